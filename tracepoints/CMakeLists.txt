@@ -1,0 +1,46 @@
+add_compile_definitions(_GNU_SOURCE)
+include_directories(preload runtime)
+
+file(GLOB annotation_files CONFIGURE_DEPENDS */annotations.toml)
+file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS generator/*.py generator/*.j2)
+
+add_library(thapi_preload SHARED
+  preload/bind.c preload/entry.S preload/libraries.c preload/lookup.c preload/warn.c)
+target_link_libraries(thapi_preload PRIVATE ${CMAKE_DL_LIBS})
+# Lazy binding would run the dynamic linker between a trampoline and its wrapper.
+add_link_options(LINKER:-z,now)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
+add_library(thapi_runtime SHARED ${runtime_sources})
+target_link_libraries(thapi_runtime PUBLIC thapi_preload PkgConfig::LTTNG_UST pthread)
+install(TARGETS thapi_preload thapi_runtime DESTINATION thapi_py/lib)
+
+# Each folder with an annotations.toml is an API, and gives two libraries: its symbols, which are
+# preloaded, and its tracer, which is loaded on the first call.
+set(bit 0)
+foreach(annotations IN LISTS annotation_files)
+  cmake_path(GET annotations PARENT_PATH folder)
+  cmake_path(GET folder FILENAME api)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${api})
+  add_custom_command(
+    OUTPUT ${generated}/api.h ${generated}/exports.c ${generated}/providers.c ${generated}/wrappers.c
+    COMMAND Python::Interpreter -B -m generator ${folder} ${bit} ${generated}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+    DEPENDS ${annotations} ${folder}/model.json ${generator_files}
+    VERBATIM)
+
+  add_library(thapi_${api} SHARED ${generated}/exports.c)
+  target_link_libraries(thapi_${api} PRIVATE thapi_preload)
+
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  add_library(thapi_${api}_tracer MODULE ${sources} ${generated}/providers.c ${generated}/wrappers.c)
+  target_include_directories(thapi_${api}_tracer PRIVATE ${generated} ${folder})
+  target_link_libraries(thapi_${api}_tracer PRIVATE thapi_${api} thapi_runtime)
+
+  install(TARGETS thapi_${api} thapi_${api}_tracer DESTINATION thapi_py/lib)
+  string(APPEND api_list "API(${api}) ")
+  math(EXPR bit "${bit} + 1")
+endforeach()
+
+file(CONFIGURE OUTPUT apis.h CONTENT "#define THAPI_APIS @api_list@\n")
+target_include_directories(thapi_preload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,73 @@
+"""What the headers do not say about an API. docs/adding-a-backend.md describes the file."""
+
+from __future__ import annotations
+
+import tomllib
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from .model import Signature
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+@dataclass(frozen=True)
+class Headers:
+    """Where the model comes from."""
+
+    files: list[str]
+    functions: list[str]
+    skip: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    constants: list[str] = field(default_factory=list)
+
+    def wants(self, function: str) -> bool:
+        return _matches(function, self.functions) and not _matches(function, self.skip)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Facts and C statements for each function that the first four fields select."""
+
+    functions: list[str] = field(default_factory=lambda: ["*"])
+    skip: list[str] = field(default_factory=list)
+    having: list[str] = field(default_factory=list)
+    returns: str = "*"
+
+    # A later rule overrides these.
+    provider: str | None = None
+    result_field: str | None = None
+    succeeded: str | None = None
+    absent: str | None = None
+    call: str | None = None
+    callback: str | None = None
+    # Later rules add to these.
+    parameters: dict[str, str] = field(default_factory=dict)
+    supply: dict[str, str] = field(default_factory=dict)
+    repeat: list[str] = field(default_factory=list)
+    before: str | None = None
+    after: str | None = None
+    last: str | None = None
+
+    def selects(self, name: str, signature: Signature) -> bool:
+        present = {each.name for each in signature.parameters}
+        return (
+            _matches(name, self.functions)
+            and not _matches(name, self.skip)
+            and present.issuperset(self.having)
+            and self.returns in ("*", signature.returns)
+        )
+
+
+@dataclass(frozen=True)
+class Annotations:
+    headers: Headers
+    rules: list[Rule]
+
+    @classmethod
+    def load(cls, path: Path) -> Annotations:
+        data = tomllib.loads(path.read_text(encoding="utf-8"))
+        return cls(Headers(**data["headers"]), [Rule(**each) for each in data["rule"]])

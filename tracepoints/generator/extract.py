@@ -1,0 +1,134 @@
+"""Extracts a model from a vendor's headers with libclang."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from clang.cindex import Cursor, CursorKind, Diagnostic, Index, TranslationUnit, Type, TypeKind
+
+from .annotations import Headers
+from .model import Member, Model, Parameter, Record, Signature
+
+_STANDARD_TYPE = re.compile(r"u?int(8|16|32|64|ptr)_t|size_t")
+_ARRAYS = (TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY)
+_FUNCTIONS = (TypeKind.FUNCTIONPROTO, TypeKind.FUNCTIONNOPROTO)
+_MACRO_PROBE = "thapi_value_of_"
+
+
+class HeaderError(Exception):
+    """The headers are missing or do not compile."""
+
+
+def extract(headers: Headers, include_folders: Sequence[Path]) -> Model:
+    source = "".join(f"#include <{name}>\n" for name in headers.files)
+    # libclang cannot evaluate a macro, but it does evaluate an enumerator that is set to one.
+    for name in headers.constants:
+        source += f"#ifdef {name}\nenum {{ {_MACRO_PROBE}{name} = {name} }};\n#endif\n"
+    unit = _parse(source, [*headers.flags, *(f"-I{folder}" for folder in include_folders)])
+
+    builder = _Builder()
+    enumerators: dict[str, int] = {}
+    declarations: dict[str, Cursor] = {}
+    for cursor in unit.cursor.get_children():
+        if cursor.kind == CursorKind.ENUM_DECL:
+            for each in cursor.get_children():
+                if each.kind == CursorKind.ENUM_CONSTANT_DECL:
+                    enumerators[each.spelling.removeprefix(_MACRO_PROBE)] = each.enum_value
+        elif cursor.kind == CursorKind.FUNCTION_DECL and headers.wants(cursor.spelling):
+            declarations.setdefault(cursor.spelling, cursor)
+
+    model = builder.model
+    for name in sorted(declarations):
+        model.functions[name] = builder.signature(name, declarations[name], declarations[name].type)
+    model.constants = {name: enumerators[name] for name in headers.constants if name in enumerators}
+    return model
+
+
+def _parse(source: str, flags: list[str]) -> TranslationUnit:
+    # The libclang wheel ships no stddef.h of its own.
+    builtin = subprocess.check_output(["gcc", "-print-file-name=include"], text=True).strip()
+    unit = Index.create().parse("api.c", [*flags, "-isystem", builtin], [("api.c", source)])
+    errors = [str(each) for each in unit.diagnostics if each.severity >= Diagnostic.Error]
+    if errors:
+        raise HeaderError("\n".join(errors))
+    return unit
+
+
+class _Builder:
+    """Spells clang's types in the model's grammar, and declares each one that it meets."""
+
+    def __init__(self) -> None:
+        self.model = Model()
+        self._tags: dict[int, str] = {}
+
+    def signature(self, function: str, cursor: Cursor, type_: Type) -> Signature:
+        declared = [each for each in cursor.get_children() if each.kind == CursorKind.PARM_DECL]
+        parameters = []
+        for position, each in enumerate(declared):
+            name = each.spelling or f"arg{position}"
+            target = each.type.get_pointee() if each.type.kind == TypeKind.POINTER else None
+            if target is not None and target.kind in _FUNCTIONS:
+                spelled = f"{function}_callback"
+                self.model.callbacks[spelled] = self.signature(spelled, each, target)
+            elif each.type.kind in _ARRAYS:
+                spelled = _pointer_to(self._spell(each.type.element_type, name))
+            else:
+                spelled = self._spell(each.type, name)
+            parameters.append(Parameter(name, spelled))
+        return Signature(self._spell(type_.get_result(), function), parameters)
+
+    def _spell(self, type_: Type, context: str) -> str:
+        """``context`` names a record that has no tag of its own."""
+        if type_.kind == TypeKind.POINTER:
+            target = type_.get_pointee()
+            if target.get_canonical().kind in (*_FUNCTIONS, *_ARRAYS):
+                return "void *"
+            return _pointer_to(self._spell(target, context))
+        base = self._base(type_, context)
+        return f"const {base}" if type_.is_const_qualified() and not base.endswith("*") else base
+
+    def _base(self, type_: Type, context: str) -> str:
+        if type_.kind == TypeKind.ELABORATED:
+            return self._base(type_.get_named_type(), context)
+        declaration = type_.get_declaration()
+        if type_.kind == TypeKind.TYPEDEF:
+            name: str = declaration.spelling
+            if not _STANDARD_TYPE.fullmatch(name) and name not in self.model.types:
+                self.model.types[name] = self._spell(declaration.underlying_typedef_type, name)
+            return name
+        if type_.kind == TypeKind.ENUM:
+            return f"int{8 * type_.get_size()}_t"
+        if type_.kind == TypeKind.RECORD:
+            return self._record(declaration, context)
+        spelling: str = type_.get_canonical().spelling
+        return spelling.removeprefix("const ")
+
+    def _record(self, declaration: Cursor, context: str) -> str:
+        if declaration.hash in self._tags:
+            return self._tags[declaration.hash]
+        tag = declaration.spelling if declaration.spelling.isidentifier() else context
+        keyword = "union" if declaration.kind == CursorKind.UNION_DECL else "struct"
+        name = self._tags[declaration.hash] = f"{keyword} {tag}"
+        if declaration.type.get_size() > 0:
+            members = [
+                self._member(tag, position, each)
+                for position, each in enumerate(declaration.type.get_fields())
+            ]
+            self.model.records[name] = Record(declaration.type.get_size(), members)
+        return name
+
+    def _member(self, tag: str, position: int, cursor: Cursor) -> Member:
+        name = cursor.spelling if cursor.spelling.isidentifier() else f"unnamed{position}"
+        type_, dimensions = cursor.type, []
+        while type_.kind == TypeKind.CONSTANTARRAY:
+            dimensions.append(type_.element_count)
+            type_ = type_.element_type
+        spelled = self._spell(type_, f"{tag}_{name}")
+        return Member(name, spelled, cursor.get_field_offsetof() // 8, dimensions)
+
+
+def _pointer_to(type_: str) -> str:
+    return type_ + ("*" if type_.endswith("*") else " *")

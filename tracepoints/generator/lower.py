@@ -1,0 +1,190 @@
+"""Decides, for each function, what its wrapper does and what its two events hold."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from .annotations import Annotations, Rule
+from .model import Model, Parameter, Signature, pointee, unqualified
+
+_DIRECTION = re.compile(r"(in|out|inout|status|text|none)(?:\[(.+)\])?")
+
+
+class AnnotationError(Exception):
+    """The annotations do not fit the model."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """One field of an event. ``value`` and ``length`` are C expressions in the wrapper."""
+
+    name: str
+    form: Literal["integer", "integer_hex", "float", "sequence", "sequence_hex", "sequence_text"]
+    type: str
+    value: str
+    length: str | None = None
+
+
+@dataclass(frozen=True)
+class Event:
+    provider: str
+    name: str
+    fields: list[Field]
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """An output that we ask for ourselves, under ``condition``, when the program passes NULL."""
+
+    name: str
+    type: str
+    condition: str
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    name: str
+    signature: Signature
+    entry: Event
+    exit: Event
+    succeeded: str
+    absent: str
+    call: str | None
+    supplied: list[Supplied]
+    before: list[str]
+    after: list[str]
+    last: list[str]
+    callback: Callback | None
+
+
+@dataclass(frozen=True)
+class Callback:
+    """A function of the program that the runtime calls back, with ``user_data`` last."""
+
+    parameter: str
+    once: bool
+    wrapper: Wrapper
+
+
+def lower(model: Model, annotations: Annotations) -> list[Wrapper]:
+    """One wrapper per function, sorted by name: the preloaded library searches them by halves."""
+    signatures = model.functions | model.callbacks
+    for rule in annotations.rules:
+        if not any(rule.selects(name, signature) for name, signature in signatures.items()):
+            raise AnnotationError(f"this rule selects no function: {rule}")
+    return [_wrapper(model, annotations, name) for name in sorted(model.functions)]
+
+
+def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
+    signature = model.functions.get(name) or model.callbacks[name]
+    rules = [rule for rule in annotations.rules if rule.selects(name, signature)]
+    types = {each.name: each.type for each in signature.parameters}
+    directions = {key: value for rule in rules for key, value in rule.parameters.items()}
+    supply = {key: value for rule in rules for key, value in rule.supply.items() if key in types}
+
+    entry = [_by_value(model, each.name, each.type, each.name) for each in signature.parameters]
+    exit_ = []
+    if signature.returns != "void":
+        exit_.append(_by_value(model, _last(rules, "result_field") or "_retval", signature.returns, "result"))
+    for each in signature.parameters:
+        inputs, outputs = _behind(model, each, directions.get(each.name))
+        entry += inputs
+        exit_ += outputs
+    for repeated in (each for rule in rules for each in rule.repeat if each in types):
+        exit_.append(_by_value(model, f"_{repeated}", types[repeated], repeated))
+
+    callback = None
+    if lifetime := _last(rules, "callback"):
+        parameter = next(each for each in signature.parameters if each.type in model.callbacks)
+        callback = Callback(parameter.name, lifetime == "once", _wrapper(model, annotations, parameter.type))
+
+    provider = _last(rules, "provider")
+    if provider is None:
+        raise AnnotationError(f"no rule gives {name} a provider")
+    return Wrapper(
+        name=name,
+        signature=signature,
+        entry=Event(provider, f"{name}_entry", entry),
+        exit=Event(provider, f"{name}_exit", exit_),
+        succeeded=_last(rules, "succeeded") or "true",
+        absent=_last(rules, "absent") or "0",
+        call=_last(rules, "call"),
+        supplied=[Supplied(key, str(pointee(types[key])), value) for key, value in supply.items()],
+        before=[rule.before for rule in rules if rule.before],
+        after=[rule.after for rule in rules if rule.after],
+        last=[rule.last for rule in rules if rule.last],
+        callback=callback,
+    )
+
+
+def _last(rules: list[Rule], setting: str) -> str | None:
+    return next((value for rule in reversed(rules) if (value := getattr(rule, setting))), None)
+
+
+def _by_value(model: Model, name: str, type_: str, value: str) -> Field:
+    match model.kind(type_):
+        case "pointer":
+            return Field(name, "integer_hex", "uint64_t", f"(uintptr_t)({value})")
+        case "record":
+            return Field(name, "sequence", "uint8_t", f"&{value}", f"sizeof {value}")
+        case "float":
+            return Field(name, "float", model.resolve(type_), value)
+        case _:
+            return Field(name, "integer", model.resolve(type_).replace("_Bool", "uint8_t"), value)
+
+
+def _default_direction(model: Model, target: str) -> str:
+    if target == "const char":
+        return "text"
+    kind = model.kind(target)
+    if (
+        kind == "void"
+        or target == "char"
+        or (kind == "record" and model.resolve(target) not in model.records)
+    ):
+        return "none"
+    if target.startswith("const "):
+        return "in" if kind == "record" else "none"
+    return "out"
+
+
+def _behind(model: Model, parameter: Parameter, annotated: str | None) -> tuple[list[Field], list[Field]]:
+    """The entry's and the exit's fields for the data behind a pointer parameter."""
+    name, target = parameter.name, pointee(parameter.type)
+    if target is None:
+        return [], []
+    parsed = _DIRECTION.fullmatch(annotated or _default_direction(model, target))
+    if parsed is None:
+        raise AnnotationError(f"{name}: cannot read the direction {annotated!r}")
+    direction, count = parsed.groups()
+    if direction == "text":
+        return [Field(f"{name}_val", "sequence_text", "char", name, f"thapi_text_length({name})")], []
+
+    def read(condition: str) -> list[Field]:
+        return [_dereferenced(model, name, unqualified(target), count, condition)]
+
+    # A failed call leaves its outputs undefined, except for the one that holds its status.
+    inputs = read(name) if direction in ("in", "inout") else []
+    if direction in ("out", "inout"):
+        return inputs, read(f"ok && {name}")
+    return inputs, read(name) if direction == "status" else []
+
+
+def _dereferenced(model: Model, name: str, target: str, count: str | None, condition: str) -> Field:
+    kind = model.kind(target)
+    if count is None and kind not in ("record", "void"):
+        return _by_value(model, f"{name}_val", target, f"{condition} ? *{name} : 0")
+    field_name = f"{name}_vals" if count else f"{name}_val"
+    if kind in ("record", "void"):
+        size = "1" if kind == "void" else f"sizeof *{name}"
+        length = f"{condition} ? thapi_capped({count or 1}, {size}) * {size} : 0"
+        return Field(field_name, "sequence", "uint8_t", name, length)
+    length = f"{condition} ? thapi_capped({count}, sizeof *{name}) : 0"
+    if kind == "pointer":
+        return Field(field_name, "sequence_hex", "uint64_t", name, length)
+    # LTTng has no sequences of floats: they are stored as their bit patterns.
+    element = model.resolve(target)
+    element = {"float": "uint32_t", "double": "uint64_t", "_Bool": "uint8_t"}.get(element, element)
+    return Field(field_name, "sequence", element, name, length)

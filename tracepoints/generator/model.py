@@ -1,0 +1,98 @@
+"""The committed description of one API: its types, constants and function signatures.
+
+Types are C type strings in a small grammar: an optional ``const``, a base name, and any number of
+``*``. A base name is a C scalar, a key of ``types`` or ``callbacks``, or ``struct``/``union`` and a tag.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Kind = Literal["void", "integer", "float", "pointer", "record"]
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str
+
+
+class Member(NamedTuple):
+    name: str
+    type: str
+    offset: int
+    dimensions: list[int]
+
+
+class Signature(NamedTuple):
+    returns: str
+    parameters: list[Parameter]
+
+
+class Record(NamedTuple):
+    size: int
+    members: list[Member]
+
+
+@dataclass
+class Model:
+    types: dict[str, str] = field(default_factory=dict)
+    records: dict[str, Record] = field(default_factory=dict)
+    constants: dict[str, int] = field(default_factory=dict)
+    callbacks: dict[str, Signature] = field(default_factory=dict)
+    functions: dict[str, Signature] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: Path) -> Model:
+        data = json.loads(path.read_text(encoding="utf-8"))
+
+        def signatures(section: str) -> dict[str, Signature]:
+            return {
+                name: Signature(returns, [Parameter(*each) for each in parameters])
+                for name, (returns, parameters) in data[section].items()
+            }
+
+        records = {
+            name: Record(size, [Member(*each) for each in members])
+            for name, (size, members) in data["records"].items()
+        }
+        return cls(
+            data["types"], records, data["constants"], signatures("callbacks"), signatures("functions")
+        )
+
+    def save(self, path: Path) -> None:
+        """Write one declaration per line, so that a new header version gives a readable diff."""
+        sections = []
+        for section, entries in asdict(self).items():
+            lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
+            sections.append(f"{json.dumps(section)}: {{\n{lines}\n}}")
+        path.write_text("{\n" + ",\n".join(sections) + "\n}\n", encoding="utf-8")
+
+    def resolve(self, type_: str) -> str:
+        """Follow typedefs until a scalar, a pointer or a record is left."""
+        type_ = unqualified(type_)
+        while type_ in self.types:
+            type_ = unqualified(self.types[type_])
+        return type_
+
+    def kind(self, type_: str) -> Kind:
+        resolved = self.resolve(type_)
+        if resolved.endswith("*") or resolved in self.callbacks:
+            return "pointer"
+        if resolved.startswith(("struct ", "union ")):
+            return "record"
+        if resolved == "void":
+            return "void"
+        return "float" if resolved in ("float", "double") else "integer"
+
+
+def unqualified(type_: str) -> str:
+    """Drop a ``const`` that applies to the value itself, as opposed to what it points to."""
+    return type_ if type_.endswith("*") else type_.removeprefix("const ")
+
+
+def pointee(type_: str) -> str | None:
+    """What a parameter spelled with a star points to. Handles hide their star, and give None."""
+    return type_[:-1].rstrip() if type_.endswith("*") else None

@@ -1,0 +1,83 @@
+"""Writes the C files of one API from the templates."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import jinja2
+
+from .annotations import Annotations
+from .lower import Event, Wrapper, lower
+from .model import Model, Parameter
+
+
+def render(folder: Path, bit: int, output: Path) -> None:
+    """``bit`` is the API's own bit in the per-thread mask of calls in progress."""
+    model = Model.load(folder / "model.json")
+    wrappers = lower(model, Annotations.load(folder / "annotations.toml"))
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(declared=_declared, passed=_passed)
+    providers = _events_by_provider(wrappers)
+    context = {
+        "api": folder.name,
+        "bit": bit,
+        "model": model,
+        "tags": _tags(model),
+        "records": _records_in_order(model),
+        "wrappers": wrappers,
+        "providers": providers,
+    }
+    output.mkdir(parents=True, exist_ok=True)
+
+    def write(template: str, name: str, **extra: object) -> None:
+        text = environment.get_template(f"{template}.j2").render(context | extra)
+        (output / name).write_text(text, encoding="utf-8")
+
+    for name in ("api.h", "exports.c", "providers.c", "wrappers.c"):
+        write(name, name)
+    for provider, events in providers.items():
+        write("provider.h", f"{provider}.h", provider=provider, events=events)
+
+
+def _declared(parameters: list[Parameter]) -> str:
+    return ", ".join(f"{each.type} {each.name}" for each in parameters) or "void"
+
+
+def _passed(parameters: list[Parameter]) -> str:
+    return ", ".join(each.name for each in parameters)
+
+
+def _events_by_provider(wrappers: list[Wrapper]) -> dict[str, list[Event]]:
+    providers: dict[str, list[Event]] = defaultdict(list)
+    for wrapper in wrappers:
+        for each in (wrapper, wrapper.callback.wrapper) if wrapper.callback else (wrapper,):
+            providers[each.entry.provider] += [each.entry, each.exit]
+    return providers
+
+
+def _tags(model: Model) -> list[str]:
+    """Every struct and union that is named anywhere, the opaque ones too."""
+    return sorted(set(re.findall(r"(?:struct|union) \w+", repr(model))))
+
+
+def _records_in_order(model: Model) -> list[str]:
+    """Each record comes after those that it holds by value."""
+    ordered: dict[str, None] = {}
+
+    def visit(name: str) -> None:
+        if name in model.records and name not in ordered:
+            for member in model.records[name].members:
+                visit(model.resolve(member.type))
+            ordered[name] = None
+
+    for name in model.records:
+        visit(name)
+    return list(ordered)

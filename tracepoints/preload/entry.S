@@ -1,0 +1,150 @@
+/* The two entry points that must leave the caller's registers and return address as they are.
+ *
+ * thapi_dispatch: reached from a trampoline. Has thapi_bind fill in the binding on the first call,
+ * tells the wrapper which binding it is serving, and jumps to it.
+ *
+ * dlsym: asks thapi_dlsym_filter, which returns either a function to jump to, or NULL and the answer.
+ * The real dlsym reads RTLD_NEXT and RTLD_DEFAULT relative to its return address, hence the jump. */
+	.text
+	.globl	thapi_dispatch, dlsym
+	.type	thapi_dispatch, %function
+	.type	dlsym, %function
+
+#if defined(__x86_64__)
+
+.macro	arguments integer, vector
+	.set	at, 0
+	.irp	register, rdi, rsi, rdx, rcx, r8, r9, rax, r11
+	\integer \register, at
+	.set	at, at + 8
+	.endr
+	.irp	register, xmm0, xmm1, xmm2, xmm3, xmm4, xmm5, xmm6, xmm7
+	\vector	\register, at
+	.set	at, at + 16
+	.endr
+.endm
+.macro	save register, at
+	mov	%\register, \at(%rsp)
+.endm
+.macro	load register, at
+	mov	\at(%rsp), %\register
+.endm
+.macro	save_vector register, at
+	movups	%\register, \at(%rsp)
+.endm
+.macro	load_vector register, at
+	movups	\at(%rsp), %\register
+.endm
+
+thapi_dispatch:
+	.cfi_startproc
+	cmpq	$0, (%r11)
+	je	1f
+	mov	thapi_thread@GOTTPOFF(%rip), %r10
+	mov	%r11, %fs:(%r10)
+	jmp	*(%r11)
+1:	sub	$200, %rsp
+	.cfi_adjust_cfa_offset 200
+	arguments save, save_vector
+	mov	%r11, %rdi
+	mov	200(%rsp), %rsi
+	call	thapi_bind
+	mov	%rax, %r10
+	arguments load, load_vector
+	add	$200, %rsp
+	.cfi_adjust_cfa_offset -200
+	jmp	*%r10
+	.cfi_endproc
+	.size	thapi_dispatch, . - thapi_dispatch
+
+dlsym:
+	.cfi_startproc
+	sub	$24, %rsp
+	.cfi_adjust_cfa_offset 24
+	mov	%rdi, (%rsp)
+	mov	%rsi, 8(%rsp)
+	mov	24(%rsp), %rdx
+	lea	16(%rsp), %rcx
+	call	thapi_dlsym_filter
+	mov	%rax, %r11
+	mov	(%rsp), %rdi
+	mov	8(%rsp), %rsi
+	mov	16(%rsp), %rax
+	add	$24, %rsp
+	.cfi_adjust_cfa_offset -24
+	test	%r11, %r11
+	jz	1f
+	jmp	*%r11
+1:	ret
+	.cfi_endproc
+	.size	dlsym, . - dlsym
+
+#elif defined(__aarch64__)
+
+.macro	arguments pair
+	\pair	x0, x1, [sp, #16]
+	\pair	x2, x3, [sp, #32]
+	\pair	x4, x5, [sp, #48]
+	\pair	x6, x7, [sp, #64]
+	\pair	x8, x9, [sp, #80]
+	\pair	q0, q1, [sp, #96]
+	\pair	q2, q3, [sp, #128]
+	\pair	q4, q5, [sp, #160]
+	\pair	q6, q7, [sp, #192]
+.endm
+.macro	enter size
+	stp	x29, x30, [sp, #-\size]!
+	.cfi_adjust_cfa_offset \size
+	.cfi_rel_offset x29, 0
+	.cfi_rel_offset x30, 8
+	mov	x29, sp
+.endm
+.macro	leave size
+	ldp	x29, x30, [sp], #\size
+	.cfi_adjust_cfa_offset -\size
+	.cfi_restore x29
+	.cfi_restore x30
+.endm
+
+thapi_dispatch:
+	.cfi_startproc
+	ldar	x16, [x9]
+	cbz	x16, 1f
+	mrs	x10, tpidr_el0
+	adrp	x11, :gottprel:thapi_thread
+	ldr	x11, [x11, #:gottprel_lo12:thapi_thread]
+	str	x9, [x10, x11]
+	br	x16
+1:	enter	224
+	arguments stp
+	mov	x0, x9
+	mov	x1, x30
+	bl	thapi_bind
+	mov	x16, x0
+	arguments ldp
+	leave	224
+	br	x16
+	.cfi_endproc
+	.size	thapi_dispatch, . - thapi_dispatch
+
+dlsym:
+	.cfi_startproc
+	enter	48
+	stp	x0, x1, [sp, #16]
+	mov	x2, x30
+	add	x3, sp, #32
+	bl	thapi_dlsym_filter
+	mov	x16, x0
+	ldp	x0, x1, [sp, #16]
+	ldr	x2, [sp, #32]
+	leave	48
+	cbz	x16, 1f
+	br	x16
+1:	mov	x0, x2
+	ret
+	.cfi_endproc
+	.size	dlsym, . - dlsym
+
+#endif
+
+	.section .note.GNU-stack, "", %progbits

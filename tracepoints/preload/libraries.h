@@ -1,0 +1,24 @@
+/* Finding a function among the libraries that the program has loaded. None of these loads anything,
+ * and none returns one of our own trampolines. */
+#pragma once
+
+#include "preload.h"
+
+/* libc's dlsym, which ours hides. */
+typedef void *(*dlsym_function)(void *, const char *);
+dlsym_function real_dlsym(void);
+
+/* What the symbol would be for everyone if we were not preloaded. On failure, dlerror says so. */
+void *find_global(const char *name);
+
+/* Searches the library that holds `address`, and those that it links. */
+void *find_beside(const void *address, const char *name);
+
+void *find_anywhere(const struct thapi_api *api, uint32_t index);
+
+/* A handle of the library that holds `address`. It is never closed, so the library stays mapped. */
+void *keep_loaded(const void *address);
+
+bool in_main_program(const void *address);
+
+void *exported_trampoline(const struct thapi_api *api, uint32_t index);

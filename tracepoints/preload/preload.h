@@ -1,0 +1,55 @@
+/* The part of the tracer that every child process loads. It links nothing but libc, and does
+ * nothing until the program calls a traced API.
+ *
+ * Each address that the program can call, an exported symbol or a pointer from a lookup, is a
+ * two-instruction trampoline with a binding of its own. The first call through it finds the real
+ * function and loads the API's tracer; from then on it leads straight to the wrapper. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define THAPI_PUBLIC __attribute__((visibility("default")))
+
+struct thapi_function {
+  const char *name;
+  intptr_t absent; /* what a call returns when no loaded library has the function */
+};
+
+struct thapi_api {
+  const char *tracer; /* the library with the wrappers, in the folder of this one */
+  uint32_t bit;
+  uint32_t count;
+  const struct thapi_function *functions; /* sorted by name */
+  const char *exported_code;              /* their trampolines, in the same order */
+  void **own_calls;                       /* cache of thapi_real_function */
+  void *library;                          /* handle of the first real library that was called */
+  void *const *wrappers;                  /* NULL until the tracer is loaded */
+  bool broken;                            /* the tracer did not load: calls pass through */
+};
+
+/* The assembly code knows this struct's size, and that target comes first. */
+struct thapi_binding {
+  void *target;
+  void *real;
+  struct thapi_api *api;
+  uint32_t index;
+};
+
+struct thapi_thread {
+  struct thapi_binding *binding; /* of the call that is entering a wrapper; first, for the assembly */
+  uint32_t inside;               /* bits of the APIs whose runtime or tracer this thread is running */
+};
+
+extern THAPI_PUBLIC __thread struct thapi_thread thapi_thread __attribute__((tls_model("initial-exec")));
+
+/* What to hand the program when a lookup of `name` gave `real`: `real` itself if the name is not in
+ * the model, otherwise an address that traces the call. */
+THAPI_PUBLIC void *thapi_intercept(struct thapi_api *api, const char *name, void *real);
+
+/* Never NULL: a function that the runtime lacks gives one that returns its `absent` value. */
+THAPI_PUBLIC void *thapi_real_function(struct thapi_api *api, uint32_t index);
+
+/* Leaves a line for iprof to show after the run. The program's own stderr is not ours to use. */
+THAPI_PUBLIC void thapi_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));

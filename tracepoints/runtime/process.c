@@ -1,0 +1,53 @@
+/* State of the process as a whole, and what fork does to it. */
+#include <errno.h>
+#include <lttng/ust-fork.h>
+#include <pthread.h>
+#include <time.h>
+
+#include "runtime.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void thapi_lock(void) { pthread_mutex_lock(&lock); }
+
+void thapi_unlock(void) { pthread_mutex_unlock(&lock); }
+
+static uint64_t next_command_id;
+
+uint64_t thapi_new_command_id(void) { return __atomic_fetch_add(&next_command_id, 1, __ATOMIC_RELAXED); }
+
+/* No command is issued in under a nanosecond, so ids that start at the time of day never catch up
+ * with those of a later program under the same pid. */
+static void restart_command_ids(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  next_command_id = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+/* Without LTTng's fork hooks a child would go on writing under its parent's pid. */
+static __thread sigset_t mask_before_fork;
+
+static void before_fork(void) {
+  thapi_lock();
+  lttng_ust_before_fork(&mask_before_fork);
+}
+
+static void after_fork_in_parent(void) {
+  int saved_errno = errno;
+  thapi_unlock();
+  lttng_ust_after_fork_parent(&mask_before_fork);
+  errno = saved_errno;
+}
+
+static void after_fork_in_child(void) {
+  int saved_errno = errno;
+  thapi_unlock();
+  restart_command_ids();
+  lttng_ust_after_fork_child(&mask_before_fork);
+  errno = saved_errno;
+}
+
+__attribute__((constructor)) static void start(void) {
+  restart_command_ids();
+  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}

@@ -1,0 +1,41 @@
+/* Writes the events that all APIs share. */
+#define LTTNG_UST_TRACEPOINT_CREATE_PROBES
+#define LTTNG_UST_TRACEPOINT_DEFINE
+#include "lttng_ust_thapi.h"
+
+#include "runtime.h"
+
+void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory destination) {
+  lttng_ust_tracepoint(lttng_ust_thapi, transfer, bytes, source, destination);
+}
+
+static uint64_t mix(uint64_t hash, uint64_t word) {
+  __uint128_t product = (__uint128_t)(hash ^ word ^ 0xa0761d6478bd642f) * 0x9e3779b97f4a7c15;
+  return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+uint64_t thapi_hash(const void *bytes, size_t length, uint64_t seed) {
+  uint64_t hash = mix(seed, length), word;
+  const char *at = bytes;
+  for (; length >= sizeof word; length -= sizeof word, at += sizeof word) {
+    memcpy(&word, at, sizeof word);
+    hash = mix(hash, word);
+  }
+  word = 0;
+  memcpy(&word, at, length);
+  return mix(hash, word);
+}
+
+/* The id is a hash of the text, so it holds in every process, and a forked child can rely on what its
+ * parent wrote. The text is written under the lock, ahead of any other thread's use of the id. */
+uint64_t thapi_name_id(const char *text) {
+  static struct thapi_map written;
+  uint64_t id = thapi_hash(text, strlen(text), 0) | 1;
+  thapi_lock();
+  if (!thapi_map_get(&written, id)) {
+    lttng_ust_tracepoint(lttng_ust_thapi, name, id, text, thapi_text_length(text));
+    thapi_map_put(&written, id, &written);
+  }
+  thapi_unlock();
+  return id;
+}

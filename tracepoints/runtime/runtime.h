@@ -1,0 +1,81 @@
+/* What the tracers of all APIs share. Loaded, with LTTng, on the first traced call. */
+#pragma once
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "preload.h"
+
+/* LTTng drops an event that does not fit in a sub-buffer, so no field holds more than this. */
+#define THAPI_FIELD_LIMIT 16384
+
+static inline size_t thapi_min(size_t a, size_t b) { return a < b ? a : b; }
+
+static inline uint32_t thapi_capped(size_t count, size_t element_size) {
+  return thapi_min(count, THAPI_FIELD_LIMIT / element_size);
+}
+
+static inline uint32_t thapi_text_length(const char *text) {
+  return text ? strnlen(text, THAPI_FIELD_LIMIT) : 0;
+}
+
+/* A callback of the program, and the user data that it expects. */
+struct thapi_closure {
+  void *function;
+  void *user_data;
+};
+
+static inline struct thapi_closure *thapi_closure_new(void *function, void *user_data) {
+  struct thapi_closure *closure = function ? malloc(sizeof *closure) : NULL;
+  if (closure)
+    *closure = (struct thapi_closure){function, user_data};
+  return closure;
+}
+
+/* The program's calls from inside a callback are its own. Returns the mask to put back afterwards. */
+static inline uint32_t thapi_return_to_program(void) {
+  uint32_t inside = thapi_thread.inside;
+  thapi_thread.inside = 0;
+  return inside;
+}
+
+/* One lock guards the tracers' tables, and is held across fork. Never call a driver under it:
+ * drivers call us back with their own locks held. */
+THAPI_PUBLIC void thapi_lock(void);
+THAPI_PUBLIC void thapi_unlock(void);
+
+/* Unique within a pid, across exec and pid reuse too. */
+THAPI_PUBLIC uint64_t thapi_new_command_id(void);
+
+THAPI_PUBLIC uint64_t thapi_hash(const void *bytes, size_t length, uint64_t seed);
+
+/* Stands for `text` in events. The first use of a text writes it to the trace. Takes the lock. */
+THAPI_PUBLIC uint64_t thapi_name_id(const char *text);
+
+/* From a handle to the tracer's record of it. Zero-initialise; use under the lock. */
+struct thapi_map {
+  void *root;
+};
+THAPI_PUBLIC void *thapi_map_get(const struct thapi_map *map, uintptr_t key);
+THAPI_PUBLIC bool thapi_map_put(struct thapi_map *map, uintptr_t key, void *value);
+
+/* The numbers are part of the trace format. */
+enum thapi_memory {
+  THAPI_MEMORY_NONE = 0, /* no such end, as for the source of a fill */
+  THAPI_MEMORY_PAGEABLE = 1,
+  THAPI_MEMORY_HOST = 2,
+  THAPI_MEMORY_DEVICE = 3,
+  THAPI_MEMORY_SHARED = 4,
+};
+
+/* The allocations of one API that are alive now. Zero-initialise; these take the lock. */
+struct thapi_allocations {
+  void *root;
+};
+THAPI_PUBLIC void thapi_allocated(struct thapi_allocations *, const void *start, size_t size,
+                                  enum thapi_memory kind);
+THAPI_PUBLIC void thapi_freed(struct thapi_allocations *, const void *start);
+THAPI_PUBLIC enum thapi_memory thapi_memory_at(struct thapi_allocations *, const void *address);
+
+/* Records bytes moved by the call in progress. */
+THAPI_PUBLIC void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory destination);

@@ -1,0 +1,72 @@
+/* The handle map and the allocation table, both on libc's balanced trees. */
+#include <search.h>
+
+#include "runtime.h"
+
+/* A map entry is a range of length one, so one comparison serves both: overlapping is equal. */
+struct range {
+  uintptr_t first, last;
+  void *value;
+};
+
+static int compare(const void *left, const void *right) {
+  const struct range *a = left, *b = right;
+  return a->last < b->first ? -1 : a->first > b->last;
+}
+
+static struct range *find(void *const *root, uintptr_t first, uintptr_t last) {
+  struct range **node = tfind(&(struct range){first, last, NULL}, root, compare);
+  return node ? *node : NULL;
+}
+
+static void drop_overlapping(void **root, uintptr_t first, uintptr_t last) {
+  for (struct range *range; (range = find(root, first, last));) {
+    tdelete(range, root, compare);
+    free(range);
+  }
+}
+
+static bool replace(void **root, uintptr_t first, uintptr_t last, void *value) {
+  drop_overlapping(root, first, last);
+  struct range *range = malloc(sizeof *range);
+  if (!range)
+    return false;
+  *range = (struct range){first, last, value};
+  if (tsearch(range, root, compare))
+    return true;
+  free(range);
+  return false;
+}
+
+void *thapi_map_get(const struct thapi_map *map, uintptr_t key) {
+  struct range *entry = find(&map->root, key, key);
+  return entry ? entry->value : NULL;
+}
+
+bool thapi_map_put(struct thapi_map *map, uintptr_t key, void *value) {
+  return replace(&map->root, key, key, value);
+}
+
+/* Whatever the new block overlaps was freed in some way that we did not see. */
+void thapi_allocated(struct thapi_allocations *table, const void *start, size_t size,
+                     enum thapi_memory kind) {
+  if (!start || !size)
+    return;
+  thapi_lock();
+  replace(&table->root, (uintptr_t)start, (uintptr_t)start + size - 1, (void *)(uintptr_t)kind);
+  thapi_unlock();
+}
+
+void thapi_freed(struct thapi_allocations *table, const void *start) {
+  thapi_lock();
+  drop_overlapping(&table->root, (uintptr_t)start, (uintptr_t)start);
+  thapi_unlock();
+}
+
+enum thapi_memory thapi_memory_at(struct thapi_allocations *table, const void *address) {
+  thapi_lock();
+  struct range *range = find(&table->root, (uintptr_t)address, (uintptr_t)address);
+  enum thapi_memory kind = range ? (uintptr_t)range->value : THAPI_MEMORY_PAGEABLE;
+  thapi_unlock();
+  return kind;
+}
