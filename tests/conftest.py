@@ -1,0 +1,99 @@
+import itertools
+import os
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
+
+
+@pytest.fixture(scope="session")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("session")
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path, scratch, monkeypatch):
+    """No test touches the user's traces or caches."""
+    monkeypatch.setenv("THAPI_HOME", str(tmp_path))
+    monkeypatch.setenv("LTTNG_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(scratch / "cache"))
+
+
+@pytest.fixture(scope="session")
+def build(scratch):
+    """Compiles a C file of fixtures/, once per set of flags, and gives the binary's path."""
+    built = {}
+
+    def compile_(source, *flags, name=None):
+        key = (source, flags, name)
+        if key not in built:
+            folder = scratch / f"build{len(built)}"
+            folder.mkdir(exist_ok=True)
+            binary = folder / (name or Path(source).stem)
+            options = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread"]
+            subprocess.run(["cc", *options, "-o", binary, FIXTURES / source, *flags], check=True)
+            built[key] = str(binary)
+        return built[key]
+
+    return compile_
+
+
+@pytest.fixture
+def iprof():
+    """Runs iprof with these arguments, and expects that status unless it is None."""
+
+    def run(*arguments, status=0, env=None, prefix=(), **keywords):
+        done = subprocess.run(
+            [*prefix, IPROF, *arguments],
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=TIMEOUT,
+            env=os.environ | (env or {}),
+            **keywords,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status is None or done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def record(iprof, tmp_path):
+    """Traces a command, with the JSON tally kept apart from the program's output."""
+    numbers = itertools.count()
+
+    def run(*command, options=(), **keywords):
+        folder = tmp_path / f"trace{next(numbers)}"
+        report = folder.with_suffix(".json")
+        outputs = ["--trace-output", folder, "--json", "--analysis-output", report]
+        done = iprof(*outputs, *options, "--", *command, **keywords)
+        return Run(done.returncode, done.stdout, done.stderr, folder, report)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def upstream(scratch):
+    """Unpacks one of upstream's recordings: a folder with trace/ and what upstream printed for it."""
+
+    def unpack(name):
+        if not (scratch / name).exists():
+            with tarfile.open(FIXTURES / "upstream" / f"{name}.tar.xz") as archive:
+                archive.extractall(scratch, filter="data")
+        return scratch / name
+
+    return unpack
+
+
+@pytest.fixture(scope="session")
+def third_party():
+    """Other people's recordings, which are not ours to ship."""
+    folder = Path(os.environ.get("THAPI_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
+    if not (folder / "ctf").is_dir():
+        reason = f"no third-party recordings in {folder}; set THAPI_TEST_DATA"
+        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+    return folder

@@ -1,0 +1,77 @@
+"""Helpers that tests import. Fixtures are in conftest.py."""
+
+import json
+import os
+import sys
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import thapi_py
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+FIXTURES = REPOSITORY / "fixtures"
+IPROF = str(Path(sys.executable).with_name("iprof"))
+THAPI = str(Path(sys.executable).with_name("thapi"))
+TIMEOUT = 300  # against hangs only; no test measures speed
+
+
+@dataclass
+class Run:
+    """A finished run of iprof. ``output`` is the program's own stdout."""
+
+    status: int
+    output: str
+    errors: str
+    folder: Path
+    report: Path
+
+    @cached_property
+    def trace(self):
+        return thapi_py.open(self.folder)
+
+    @cached_property
+    def tally(self):
+        return json.loads(self.report.read_text())
+
+    def calls(self, level=1):
+        """Calls by name, from the tally's host section."""
+        return counts(self.tally["host"][str(level)])
+
+    def commands(self):
+        return counts(self.tally["device"])
+
+    def traffic(self, level=1):
+        """Bytes by name."""
+        return counts(self.tally["traffic"][str(level)], "time")
+
+
+def counts(block, key="call"):
+    return {name: row[key] for name, row in block["data"].items() if name != "Total"}
+
+
+def messages(stderr):
+    """iprof's lines on stderr, less the one that gives the trace's location."""
+    return [line.removeprefix("iprof: ") for line in stderr.splitlines() if line.startswith("iprof: ")]
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.005)
+    return result
+
+
+def processes_with(variable, value):
+    """The live processes that inherited this setting: a way to find those of one test."""
+    wanted = os.fsencode(f"{variable}={value}")
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            if wanted in (folder / "environ").read_bytes().split(b"\0"):
+                found[int(folder.name)] = (folder / "cmdline").read_bytes().replace(b"\0", b" ").decode()
+        except OSError:
+            continue
+    return found

@@ -1,0 +1,30 @@
+"""A profiler for GPU and HPC programs. ``thapi_py.open(path)`` gives a saved trace as tables."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from thapi_py.errors import ThapiError
+
+if TYPE_CHECKING:
+    from thapi_py.trace import Trace
+
+__all__ = ["ThapiError", "Trace", "__version__", "open"]
+__version__ = "0.1.0"
+
+
+def open(path: str | os.PathLike[str], /, *more: str | os.PathLike[str]) -> Trace:
+    """Open a trace folder, or several as one. Raises ThapiError if one holds no trace."""
+    from thapi_py.trace import Trace
+
+    return Trace(path, *more)
+
+
+def __getattr__(name: str) -> object:
+    # Importing Polars takes a quarter of a second, which a program that only records must not pay.
+    if name == "Trace":
+        from thapi_py.trace import Trace
+
+        return Trace
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

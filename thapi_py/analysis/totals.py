@@ -1,0 +1,58 @@
+"""Condenses a trace, a batch at a time, to one row per thread, device and name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from thapi_py.backends.demangle import demangled
+from thapi_py.tables import TOTAL_KEYS, TOTALS, Batch, conform
+
+_THREAD = ("host", "rank", "pid", "tid", "backend")
+_PARTS_BETWEEN_MERGES = 64
+
+
+def totals(batches: Iterable[Batch], with_details: bool) -> pl.DataFrame:
+    """``with_details`` keeps work sizes and the like apart, which can make many more rows."""
+    parts = [TOTALS.to_frame()]
+    for batch in batches:
+        parts += pl.collect_all(_condense(batch, with_details))
+        if len(parts) > _PARTS_BETWEEN_MERGES:
+            parts = [merge(pl.concat(parts), TOTAL_KEYS)]
+    rows = pl.concat(parts)
+    name = pl.when(pl.col("table") == "device").then(demangled(rows["name"])).otherwise("name")
+    return merge(rows.with_columns(name=name), TOTAL_KEYS)
+
+
+def merge(rows: pl.DataFrame, keys: Iterable[str]) -> pl.DataFrame:
+    return rows.group_by(list(keys)).agg(
+        pl.col("count", "errors", "total").sum(), pl.col("min").min(), pl.col("max").max()
+    )
+
+
+def _condense(batch: Batch, with_details: bool) -> Iterator[pl.LazyFrame]:
+    detail = ["detail"] if with_details else []
+    duration = pl.col("duration")
+    for calls in batch.calls:
+        yield _group(calls.filter(duration.is_not_null()), "host", ["name"], "duration")
+    for device in batch.device:
+        ended = device.filter(duration.is_not_null() | pl.col("error"))
+        ended = ended.with_columns(name="raw_name", detail="geometry")
+        yield _group(ended, "device", ["device", "subdevice", "name", *detail], "duration")
+    for traffic in batch.traffic:
+        yield _group(traffic.with_columns(error=False), "traffic", ["name", *detail], "bytes")
+    for rows in batch.totals:
+        yield rows if with_details else conform(rows.drop("detail"), TOTALS)
+
+
+def _group(rows: pl.LazyFrame, table: str, keys: list[str], column: str) -> pl.LazyFrame:
+    value = pl.col("value")
+    grouped = (
+        rows.with_columns(value=pl.when(~pl.col("error")).then(column))
+        .group_by(*_THREAD, *keys)
+        .agg(
+            count=pl.len(), errors=pl.col("error").sum(), total=value.sum(), min=value.min(), max=value.max()
+        )
+    )
+    return conform(grouped.with_columns(table=pl.lit(table)), TOTALS)

@@ -1,0 +1,1 @@
+"""One module per API: what is an error, a device command, traffic."""

@@ -1,0 +1,59 @@
+"""What a backend's module provides, and what it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from thapi_py.reader.plan import Record
+from thapi_py.tables import Batch, Diagnostics
+
+Records = Mapping[Record, pl.DataFrame]
+
+
+@dataclass
+class Context:
+    """What the analyses of one CTF trace share."""
+
+    host: str | None
+    diagnostics: Diagnostics
+    functions: pl.Series = field(default_factory=pl.Series)  # names, by a record's ``function``
+    backends: pl.Series = field(default_factory=pl.Series)  # likewise
+    names: dict[int, str] = field(default_factory=dict)  # the texts behind our tracers' name ids
+
+    def function_name(self) -> pl.Expr:
+        return pl.lit(self.functions).gather(pl.col("function"))
+
+    def function_backend(self) -> pl.Expr:
+        return pl.lit(self.backends).gather(pl.col("function"))
+
+    def count(self, name: str, count: int, detail: str | None = None) -> None:
+        self.diagnostics.add(self.host, name, count, detail)
+
+
+class Analysis:
+    """Turns the records of one CTF trace into rows, a batch at a time.
+
+    Rows may leave out the columns that they have no data for, and ``host``, ``backend`` and a device
+    row's ``name``, which the caller fills in. The rows must not depend on where batches end.
+    """
+
+    result_field: str | None = None
+    successes: Sequence[int] = (0,)  # results that are not errors
+    records: Sequence[Record] = ()
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def has_status(self, function: str) -> bool:
+        """False for a function whose result is a value, and so never an error."""
+        return True
+
+    def feed(self, records: Records) -> Batch:
+        return Batch()
+
+    def finish(self) -> Batch:
+        """Whatever was still waiting for its other half."""
+        return Batch()

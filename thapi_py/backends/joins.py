@@ -1,0 +1,134 @@
+"""Joins that carry their state from one batch to the next, in memory that does not grow with the trace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import polars as pl
+
+
+def _stack(held: pl.DataFrame | None, new: pl.DataFrame) -> pl.DataFrame:
+    return new if held is None or held.is_empty() else pl.concat([held, new])
+
+
+class CommandJoin:
+    """Matches each command with its result by ``command_id``, whichever comes first.
+
+    A matched row has the command's columns, and those of ``result_columns``.
+    """
+
+    KEY = ("pid", "command_id")
+
+    def __init__(self, result_columns: Sequence[str]) -> None:
+        self._result_columns = result_columns
+        self.commands: pl.DataFrame | None = None  # still waiting
+        self.results: pl.DataFrame | None = None
+
+    def feed(self, commands: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
+        commands = _stack(self.commands, commands)
+        results = _stack(self.results, results.select(*self.KEY, *self._result_columns))
+        matched = commands.join(results, on=self.KEY)
+        self.commands = _without(commands, matched)
+        self.results = _without(results, matched)
+        return matched
+
+
+def _without(rows: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFrame:
+    if rows.height == matched.height:
+        return rows.clear()
+    return rows.join(matched.select(CommandJoin.KEY), on=CommandJoin.KEY, how="anti")
+
+
+class HandleJoin:
+    """Matches commands with results by a ``handle`` that the runtime reuses.
+
+    Each life of a handle has one command and at most one result, in either order, and lives do not
+    overlap. So neighbours pair up, from the left. A result can only precede its command's record if it
+    came during that command's call.
+    """
+
+    def __init__(self, result_columns: Sequence[str]) -> None:
+        self._result_columns = result_columns
+        self._left: pl.DataFrame | None = None
+
+    def feed(self, commands: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
+        results = results.select("pid", "handle", "order", "time", *self._result_columns)
+        new = pl.concat(
+            [commands.with_columns(is_result=False), results.with_columns(is_result=True)], how="diagonal"
+        )
+        rows = _stack(self._left, new).sort("pid", "handle", "order")
+
+        def following(name: str) -> pl.Expr:
+            return pl.col(name).shift(-1)
+
+        is_result = pl.col("is_result")
+        fits_next = (
+            (pl.col("pid") == following("pid"))
+            & (pl.col("handle") == following("handle"))
+            & (is_result != following("is_result"))
+            & (~is_result | (pl.col("time") >= following("call_start")))
+        ).fill_null(False)
+        row = pl.int_range(pl.len())
+        run_start = pl.when(~fits_next.shift(1, fill_value=False)).then(row).forward_fill()
+        opens = fits_next & ((row - run_start) % 2 == 0)
+        paired = rows.select(opens | opens.shift(1, fill_value=False)).to_series()
+
+        self._left = rows.filter(~paired)
+        pairs = rows.filter(paired)
+        return (
+            pairs.filter(~is_result)
+            .select(commands.columns)
+            .hstack(pairs.filter(is_result).select(self._result_columns))
+        )
+
+    @property
+    def commands(self) -> pl.DataFrame | None:
+        return None if self._left is None else self._left.filter(~pl.col("is_result"))
+
+    @property
+    def results(self) -> pl.DataFrame | None:
+        return None if self._left is None else self._left.filter("is_result")
+
+
+class Latest:
+    """What each handle stood for at each moment: the value of its latest definition before then."""
+
+    def __init__(self, value: str, dtype: type[pl.DataType]) -> None:
+        self._value = value
+        self._rows = pl.DataFrame(
+            schema={"pid": pl.Int32, "key": pl.UInt64, "order": pl.UInt64, value: dtype}
+        )
+
+    def define(self, rows: pl.DataFrame, key: str) -> None:
+        """Starts a batch: only the last of the earlier definitions of each handle can still matter."""
+        self._rows = self._rows.unique(["pid", "key"], keep="last", maintain_order=True)
+        self._add(rows, key)
+
+    def inherit(self, rows: pl.DataFrame, key: str, parent: str) -> None:
+        """Each ``key`` takes the value of its ``parent``, which may itself be one of these rows.
+
+        Where ``rows`` has the value column, that is the value for a parent that has none.
+        """
+        base, previous = self._rows, None
+        own = pl.col("own") if self._value in rows.columns else pl.lit(None)
+        rows = rows.rename({self._value: "own"}, strict=False)
+        while not rows.is_empty():
+            found = self.look_up(rows, parent).with_columns(pl.col(self._value).fill_null(own))
+            if previous is not None and found.equals(previous):
+                return
+            self._rows, previous = base, found
+            self._add(found, key)
+
+    def look_up(self, rows: pl.DataFrame, key: str) -> pl.DataFrame:
+        """``rows``, which are in trace order, with the value column added."""
+        return rows.join_asof(
+            self._rows.rename({"key": key}),
+            on="order",
+            by=["pid", key],
+            allow_exact_matches=False,
+            check_sortedness=False,
+        )
+
+    def _add(self, rows: pl.DataFrame, key: str) -> None:
+        new = rows.select("pid", pl.col(key).alias("key"), "order", self._value).drop_nulls("key")
+        self._rows = pl.concat([self._rows, new]).sort("order")

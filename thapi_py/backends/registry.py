@@ -1,0 +1,53 @@
+"""The APIs. Recording reads this too, so it imports no analysis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str  # on the command line, and in the tables' backend column
+    title: str  # of its tally section, after BACKEND_
+    number: int  # in upstream's condensed traces
+    level: int  # backends of one level share a table
+    providers: tuple[str, ...] = ()  # of its entry and exit events
+    aliases: tuple[str, ...] = ()
+    api: str | None = None  # its folder in tracepoints/ and its module here; None if it has neither
+    profiling: tuple[str, ...] = ()  # providers that --no-profile leaves out
+    chatty: tuple[str, ...] = ()  # functions that only `-m full` records
+
+
+BACKENDS = (
+    Backend(
+        "cl",
+        "OPENCL",
+        number=2,
+        level=1,
+        providers=("lttng_ust_opencl",),
+        aliases=("opencl",),
+        api="opencl",
+        profiling=("lttng_ust_opencl_profiling",),
+        chatty=(
+            "clSetKernelArg*",
+            "clGetKernelArg*",
+            "clSetKernelExecInfo*",
+            "clGetKernelInfo*",
+            "clGetMemAllocInfoINTEL*",
+        ),
+    ),
+    Backend("ze", "ZE", number=1, level=1, providers=("lttng_ust_ze",), aliases=("level-zero", "l0")),
+    Backend("cuda", "CUDA", number=3, level=1, providers=("lttng_ust_cuda",)),
+    Backend("hip", "HIP", number=6, level=1, providers=("lttng_ust_hip",)),
+    Backend("omp", "OMP", number=5, level=2, providers=("lttng_ust_ompt",), aliases=("openmp",)),
+    Backend("omp_target", "OMP_TARGET_OPERATIONS", number=4, level=2),
+    Backend("mpi", "MPI", number=7, level=3, providers=("lttng_ust_mpi",)),
+    Backend("cxi", "CXI", number=8, level=4),
+    Backend("itt", "ITT", number=9, level=5, providers=("lttng_ust_itt",)),
+    Backend("unknown", "UNKNOWN", number=0, level=0),
+)
+
+BY_NAME = {backend.name: backend for backend in BACKENDS}
+
+# Of the events that belong to no one API.
+SHARED_PROVIDER = "lttng_ust_thapi"

@@ -1,0 +1,58 @@
+"""Records that belong to no one API."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.registry import SHARED_PROVIDER
+from thapi_py.reader.plan import Field, Record, text
+from thapi_py.tables import Batch
+
+NAMES = Record([f"{SHARED_PROVIDER}:name"], {"id": Field("name_id"), "text": text("text")})
+TRANSFERS = Record(
+    [f"{SHARED_PROVIDER}:transfer"], {name: Field(name) for name in ("bytes", "source", "destination")}
+)
+LABELS = Record([f"{SHARED_PROVIDER}:metadata"], {"value": text("value")})  # upstream's, in 2023
+
+# By the numbers of enum thapi_memory in tracepoints/runtime/runtime.h.
+_MEMORY_KINDS = pl.Series([None, "pageable", "host", "device", "shared"])
+
+
+def memory_kind(column: str) -> pl.Expr:
+    return pl.lit(_MEMORY_KINDS).gather(pl.col(column), null_on_oob=True).alias(column)
+
+
+class SharedRecords(Analysis):
+    """Runs ahead of the backends, which need the names."""
+
+    records = (NAMES, TRANSFERS, LABELS)
+
+    def feed(self, records: Records) -> Batch:
+        self.context.names.update(records[NAMES].select("id", "text").iter_rows())
+        # With its call's entry lost, nothing says whose transfer it was.
+        self.context.count("unmatched_records", records[TRANSFERS]["call"].null_count())
+        transfers = records[TRANSFERS].lazy().drop_nulls("call")
+        rows = transfers.with_columns(
+            memory_kind("source"),
+            memory_kind("destination"),
+            backend=self.context.function_backend(),
+            name=self.context.function_name(),
+            start="call_start",
+        )
+        return Batch(traffic=[rows], labels=records[LABELS]["value"].drop_nulls().to_list())
+
+
+class Unread(Analysis):
+    """Counts the events of an API that upstream traces and this release cannot analyse."""
+
+    def __init__(self, context: Context, backend: str, providers: Sequence[str]) -> None:
+        super().__init__(context)
+        self._backend = backend
+        self.records = (Record([f"{provider}:*" for provider in providers], {}),)
+
+    def feed(self, records: Records) -> Batch:
+        self.context.count("events_not_analysed", records[self.records[0]].height, self._backend)
+        return Batch()

@@ -1,0 +1,1 @@
+"""The commands: options in, one call, output. The one place where errors become statuses."""

@@ -1,0 +1,120 @@
+"""The ``iprof`` command."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from thapi_py.backends.registry import BACKENDS, Backend
+from thapi_py.backends.selection import Selection
+from thapi_py.cli import console, iprof_options
+from thapi_py.cli.console import log
+from thapi_py.errors import ThapiError
+from thapi_py.record.run import Job, record
+from thapi_py.store import folders
+from thapi_py.views.names import printable
+
+
+def main() -> NoReturn:
+    console.run("iprof", _iprof)
+
+
+def _iprof(arguments: list[str]) -> int:
+    options, words = iprof_options.parse(arguments)
+    console.set_verbosity(options.debug)
+    selection = Selection.parse(options.backends, options.backend_level)
+    if options.analysis and options.analysis_output:
+        _check_writable(options.analysis_output, words)
+    if options.replay:
+        return _replay(options, selection, words)
+    if not words:
+        raise ThapiError("no program given; run `iprof PROGRAM`, or `iprof -r` to replay a trace")
+    return _record(options, selection, words)
+
+
+def _replay(options: argparse.Namespace, selection: Selection, words: list[str]) -> int:
+    from thapi_py.store.sources import discover
+
+    if options.trace_output:
+        raise ThapiError("--trace-output is for recording; to replay that folder, write `iprof -r DIR`")
+    if not all(words):
+        raise ThapiError("the path of a trace is empty; name a folder that iprof wrote")
+    paths = [Path(word) for word in words] or [folders.newest()]
+    contents = discover(paths)
+    for path in paths:
+        _announce(path)
+    if options.analysis:
+        from thapi_py.cli.report import report
+
+        report(contents, options, selection)
+    return 0
+
+
+def _record(options: argparse.Namespace, selection: Selection, command: list[str]) -> int:
+    backends = _recordable(selection, options.backends is not None)
+    job = Job(command, backends, options.tracing_mode, options.profile, options.trace_output)
+    recording = record(job, _load_analysis if options.analysis else lambda: None)
+
+    if recording.signal:
+        log.warning(
+            "%s was killed by signal %d (%s)",
+            command[0],
+            recording.signal,
+            signal.strsignal(recording.signal),
+        )
+    _announce(recording.root)
+    problem = recording.failure
+    if options.analysis:
+        from thapi_py.cli.report import report
+        from thapi_py.store.sources import discover
+
+        try:
+            report(discover([recording.root]), options, selection)
+        except ThapiError as error:
+            problem = f"{problem}; {error}" if problem else str(error)
+    if problem:
+        raise ThapiError(problem, recording.status or 1)
+    return recording.status
+
+
+def _load_analysis() -> None:
+    """Takes as long as the daemon's start, and finds a missing reader before the program has run."""
+    importlib.import_module("thapi_py.cli.report")
+    importlib.import_module("thapi_py.reader.stream").reader_type()
+
+
+def _recordable(selection: Selection, named_by_user: bool) -> list[Backend]:
+    backends = [backend for backend in selection.recorded if backend.api]
+    lacking = ", ".join(backend.name for backend in selection.recorded if not backend.api)
+    if not backends:
+        available = ", ".join(backend.name for backend in BACKENDS if backend.api)
+        raise ThapiError(f"this release cannot record {lacking}; choose from {available}")
+    if lacking and named_by_user:
+        log.warning("this release cannot record %s", lacking)
+    return backends
+
+
+def _check_writable(report: Path, words: list[str]) -> None:
+    """Without touching the file, which may hold an earlier report."""
+    if report.is_dir():
+        raise ThapiError(f"--analysis-output: {report} is a folder; name a file")
+    if not report.exists():
+        if not (report.parent.is_dir() and os.access(report.parent, os.W_OK)):
+            raise ThapiError(f"--analysis-output: cannot create {report}; name a file in a writable folder")
+    elif not os.access(report, os.W_OK):
+        raise ThapiError(f"--analysis-output: cannot write {report}; name another file")
+    elif words and os.path.isfile(words[0]) and report.samefile(words[0]):
+        raise ThapiError(f"--analysis-output: {report} is the program itself; name another file")
+
+
+def _announce(root: Path) -> None:
+    """In upstream's words, which scripts look for."""
+    with contextlib.suppress(OSError):
+        if sys.stderr:
+            print(f"THAPI: Trace location: {printable(str(root.absolute()))}", file=sys.stderr, flush=True)

@@ -1,0 +1,153 @@
+"""iprof's command line."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+
+from thapi_py import __version__
+from thapi_py.backends.registry import BACKENDS
+from thapi_py.cli.console import Parser
+from thapi_py.errors import ThapiError
+from thapi_py.record.run import MODES
+
+# Upstream accepts any unambiguous prefix of these. Its options that we lack are listed too, and our
+# own are not, so that no later release changes what a prefix means.
+_UPSTREAM = (
+    *("--analysis", "--analysis-output", "--archive", "--backends", "--debug", "--extended", "--help"),
+    *("--json", "--kernel-verbose", "--max-name-size", "--metadata", "--no-analysis", "--no-archive"),
+    *("--no-profile", "--profile", "--replay", "--sample", "--timeline", "--trace", "--trace-output"),
+    *("--traced-ranks", "--tracing-mode", "--version"),
+)
+_UPSTREAM_LETTERS = ("-l", "-s", "-t")
+
+
+def _name_size(text: str) -> int:
+    if text != "-1" and not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a length; use a whole number, or -1 for no limit")
+    return int(text)
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="iprof",
+        usage="iprof [options] [--] PROGRAM [ARGUMENT...]\n       iprof [options] -r [PATH...]",
+        description="Runs a program, records its GPU API calls, and prints where time and bytes went. "
+        "iprof's own options end at the program's name.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("-v", "--version", action="version", version=f"iprof (thapi-py) {__version__}")
+    add("-r", "--replay", action="store_true", help="analyse saved traces as one (default: the newest)")
+    add(
+        "--debug",
+        nargs="?",
+        type=int,
+        choices=range(4),
+        const=1,
+        default=3,
+        metavar="LEVEL",
+        help="say more on stderr: 1 (the default) for the main steps, 0 for everything",
+    )
+
+    add = parser.add_argument_group("recording").add_argument
+    names = ", ".join(backend.name for backend in BACKENDS if backend.api)
+    add(
+        "-b",
+        "--backends",
+        metavar="NAME[:LEVEL],...",
+        help=f"record and show only these, highest level first; equal levels share a table ({names})",
+    )
+    add("-m", "--tracing-mode", choices=MODES, default="default", help="full adds the chatty calls")
+    switch = argparse.BooleanOptionalAction
+    add("--profile", action=switch, default=True, help="time device commands (default: on)")
+    add("--trace-output", type=_path, metavar="DIR", help="a new folder for the trace")
+
+    add = parser.add_argument_group("report").add_argument
+    add("--analysis", action=switch, default=True, help="print the tally after the run (default: on)")
+    add("--analysis-output", type=_path, metavar="FILE", help="write the report there, not to stdout")
+    add(
+        "--backend-level",
+        metavar="NAME:LEVEL,...",
+        help="show only these, lowest level first; all:LEVEL keeps the rest",
+    )
+    add("-j", "--json", action="store_true", help="print JSON")
+    add("-e", "--extended", action="store_true", help="one section per thread and device")
+    add("-k", "--kernel-verbose", action="store_true", help="one row per kernel and work size")
+    add(
+        "--max-name-size",
+        type=_name_size,
+        default=80,
+        metavar="N",
+        help="shorten longer names (default: 80; -1 for no limit)",
+    )
+    add("--metadata", action="store_true", help="begin with how the trace was recorded")
+    return parser
+
+
+def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The options, and the other words: the command to run or, with ``-r``, the traces to replay."""
+    parser = _parser()
+    actions = {spelling: action for action in parser._actions for spelling in action.option_strings}
+    pending, options, words = list(arguments), list[str](), list[str]()
+    while pending:
+        word = pending.pop(0)
+        if word == "--":
+            break
+        if word.startswith("-") and word != "-":
+            options += _take_option(word, pending, actions)
+        else:
+            words.append(word)
+            if "--replay" not in options:
+                break
+    return parser.parse_args(options), words + pending
+
+
+def _take_option(word: str, pending: list[str], actions: dict[str, argparse.Action]) -> list[str]:
+    """One option in its full spelling, joined to its value. What it does not use stays in ``pending``."""
+    is_long = word.startswith("--")
+    name, attached, value = word.partition("=") if is_long else (word[:2], word[2:], word[2:])
+    name = _resolve(name, actions)
+    action = actions[name]
+    if not is_long:
+        name = action.option_strings[-1]
+        if action.nargs == 0 and value:  # as in -jek
+            pending.insert(0, f"-{value}")
+            return [name]
+    if name == "--replay" and attached:
+        pending.insert(0, value)
+        return [name]
+    if attached:
+        return [f"{name}={value}"]
+    if (
+        pending
+        and pending[0] != "--"
+        and (action.nargs is None or (action.nargs == "?" and pending[0].isdigit()))
+    ):
+        return [f"{name}={pending.pop(0)}"]
+    return [name]
+
+
+def _resolve(name: str, actions: dict[str, argparse.Action]) -> str:
+    if name in actions:
+        return name
+    exact = name in _UPSTREAM or name in _UPSTREAM_LETTERS
+    matches = [name] if exact else [each for each in _UPSTREAM if each.startswith(name)]
+    if len(matches) > 1:
+        raise ThapiError(f"{name} is ambiguous; write {' or '.join(matches)}")
+    if not matches:
+        close = difflib.get_close_matches(name, actions, n=1, cutoff=0.7)
+        raise ThapiError(
+            f"unknown option {name}; " + (f"did you mean {close[0]}?" if close else "see `iprof --help`")
+        )
+    if matches[0] not in actions:
+        raise ThapiError(f"this release does not have upstream iprof's {matches[0]}; see `iprof --help`")
+    return matches[0]

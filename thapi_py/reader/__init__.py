@@ -1,0 +1,1 @@
+"""CTF in, Arrow batches of calls and records out. Knows no API."""

@@ -1,0 +1,12 @@
+function(add_reader name)
+  Python_add_library(${name} MODULE USE_SABI 3.11 WITH_SOABI module.c core.c hash.c table.c ${ARGN})
+  target_compile_definitions(${name} PRIVATE MODULE_NAME="${name}" MODULE_INIT=PyInit_${name})
+  install(TARGETS ${name} DESTINATION thapi_py/reader)
+endfunction()
+
+if(BABELTRACE2_FOUND)
+  add_reader(_babeltrace babeltrace.c)
+  target_link_libraries(_babeltrace PRIVATE PkgConfig::BABELTRACE2)
+else()
+  message(WARNING "babeltrace2 was not found: this build cannot read traces")
+endif()

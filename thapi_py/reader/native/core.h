@@ -1,0 +1,87 @@
+/* Pairs entries with exits, and turns other events into rows. It knows no API and no trace format:
+ * Python gives it one rule per event name (plan.py), and a front end feeds it events in time order. */
+#pragma once
+
+#include "hash.h"
+#include "table.h"
+
+enum { MOST_SELECTORS = 32, MOST_SAVED = 16, RECORD_HEADER_COLUMNS = 7 };
+
+/* These two match the enums of plan.py. */
+enum role { ROLE_OTHER, ROLE_ENTRY, ROLE_EXIT };
+enum part {
+  PART_NUMBER,  /* an integer, or the bits of a double */
+  PART_TEXT,    /* a string, as its id in core.texts */
+  PART_ELEMENT, /* element `offset` of an array */
+  PART_BYTES,   /* `size` bytes at `offset` of a struct stored as bytes, little-endian */
+  PART_EACH,    /* every element of an array: the event gives one row for each */
+};
+
+struct selector {
+  char *field;
+  enum part part;
+  uint32_t offset, size;
+};
+
+/* What a front end found for a selector. A field that is absent or of another type is not present. */
+struct value {
+  uint64_t bits; /* for PART_EACH, the number of elements */
+  const uint64_t *elements;
+  bool present;
+};
+
+/* A row to add. A source is the index of a selector, or -1 - n for the enclosing call's saved value n. */
+struct output {
+  uint32_t table;
+  int sources[MOST_SELECTORS];
+};
+
+/* An entry's first `kept` selectors are saved for the length of the call. An exit's `kept` is 1 when
+ * its first selector is the result. */
+struct rule {
+  char *event;
+  enum role role;
+  uint32_t function, kept;
+  struct selector *selectors;
+  size_t selector_count;
+  struct output *outputs;
+  size_t output_count;
+};
+
+struct counters {
+  uint64_t events, unmatched_exits, lost_events, lost_packets;
+};
+
+struct core {
+  struct rule *rules; /* sorted by event name */
+  size_t rule_count;
+  struct table calls;
+  struct table *records;
+  size_t record_count;
+  struct texts texts;
+  struct counters counters;
+  struct map threads;
+  struct thread *last_thread;
+  uint64_t next_call;
+  bool out_of_memory;
+};
+
+void core_init(struct core *, uint64_t first_call);
+void core_free(struct core *);
+
+/* Adds the columns that every record starts with. */
+void core_start_record_table(struct table *);
+
+/* NULL for an event that nobody asked for: the front end only counts it. */
+const struct rule *core_rule(const struct core *, const char *event);
+
+struct value core_text(struct core *, const char *bytes, size_t length);
+
+/* `values` has one item per selector of the rule. The front end adds to counters.events afterwards. */
+void core_event(struct core *, const struct rule *, int64_t time, int32_t pid, int32_t tid,
+                const struct value *values);
+
+/* Calls that are still open become rows with no duration. */
+void core_finish(struct core *);
+
+bool core_failed(const struct core *);

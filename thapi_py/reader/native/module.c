@@ -1,0 +1,265 @@
+/* The doorway from Python to a front end and the core. _babeltrace.pyi gives the types. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "frontend.h"
+
+typedef struct {
+  PyObject_HEAD
+  struct core core;
+  struct frontend *frontend; /* NULL once the trace has ended */
+} Reader;
+
+static bool fail(PyObject *type, const char *message) {
+  PyObject *text = PyUnicode_DecodeFSDefault(message);
+  if (text)
+    PyErr_SetObject(type, text);
+  Py_XDECREF(text);
+  return false;
+}
+
+static void *allocate(size_t count, size_t size) {
+  void *memory = calloc(count + 1, size);
+  return memory ? memory : (void *)PyErr_NoMemory();
+}
+
+static char *copy_text(const char *text) {
+  char *copy = strdup(text);
+  return copy ? copy : (void *)PyErr_NoMemory();
+}
+
+/* ---- The plan, from tuples to structs */
+
+static bool load_tables(struct core *core, PyObject *tables) {
+  Py_ssize_t count = PyTuple_Size(tables);
+  if (!(core->records = allocate(count, sizeof *core->records)))
+    return false;
+  for (Py_ssize_t t = 0; t < count; t++) {
+    struct table *table = &core->records[core->record_count++];
+    core_start_record_table(table);
+    PyObject *columns = PyTuple_GetItem(tables, t);
+    for (Py_ssize_t c = 0; c < PyTuple_Size(columns); c++) {
+      const char *name;
+      int format;
+      if (!PyArg_ParseTuple(PyTuple_GetItem(columns, c), "sC", &name, &format))
+        return false;
+      table_add_column(table, name, format);
+    }
+  }
+  return !PyErr_Occurred();
+}
+
+static bool load_selector(struct selector *selector, PyObject *item) {
+  const char *field;
+  int part;
+  if (!PyArg_ParseTuple(item, "siII", &field, &part, &selector->offset, &selector->size))
+    return false;
+  selector->part = part;
+  if (selector->size > 8)
+    return fail(PyExc_ValueError, "a selector takes at most 8 bytes");
+  return (selector->field = copy_text(field));
+}
+
+static bool load_output(const struct core *core, const struct rule *rule, struct output *output, PyObject *item) {
+  PyObject *sources;
+  if (!PyArg_ParseTuple(item, "IO!", &output->table, &PyTuple_Type, &sources))
+    return false;
+  Py_ssize_t count = PyTuple_Size(sources);
+  bool valid = output->table < core->record_count && count <= MOST_SELECTORS &&
+               (size_t)count + RECORD_HEADER_COLUMNS == core->records[output->table].column_count;
+  for (Py_ssize_t i = 0; valid && i < count; i++) {
+    long source = PyLong_AsLong(PyTuple_GetItem(sources, i));
+    valid = source >= -MOST_SAVED && source < (long)rule->selector_count;
+    output->sources[i] = source;
+  }
+  return valid ? !PyErr_Occurred() : fail(PyExc_ValueError, "an output does not fit its table or its rule");
+}
+
+static bool load_rule(const struct core *core, struct rule *rule, PyObject *item) {
+  const char *event;
+  int role;
+  PyObject *selectors, *outputs;
+  if (!PyArg_ParseTuple(item, "siIIO!O!", &event, &role, &rule->function, &rule->kept, &PyTuple_Type,
+                        &selectors, &PyTuple_Type, &outputs))
+    return false;
+  rule->role = role;
+  Py_ssize_t selector_count = PyTuple_Size(selectors), output_count = PyTuple_Size(outputs);
+  if (selector_count > MOST_SELECTORS || rule->kept > MOST_SAVED || rule->kept > selector_count)
+    return fail(PyExc_ValueError, "a rule selects too many fields");
+  if (!(rule->event = copy_text(event)) || !(rule->selectors = allocate(selector_count, sizeof *rule->selectors)) ||
+      !(rule->outputs = allocate(output_count, sizeof *rule->outputs)))
+    return false;
+  for (Py_ssize_t i = 0; i < selector_count; i++)
+    if (!load_selector(&rule->selectors[rule->selector_count++], PyTuple_GetItem(selectors, i)))
+      return false;
+  for (Py_ssize_t i = 0; i < output_count; i++)
+    if (!load_output(core, rule, &rule->outputs[rule->output_count++], PyTuple_GetItem(outputs, i)))
+      return false;
+  return true;
+}
+
+static int compare_rules(const void *a, const void *b) {
+  return strcmp(((const struct rule *)a)->event, ((const struct rule *)b)->event);
+}
+
+static bool load_rules(struct core *core, PyObject *rules) {
+  Py_ssize_t count = PyTuple_Size(rules);
+  if (!(core->rules = allocate(count, sizeof *core->rules)))
+    return false;
+  for (Py_ssize_t i = 0; i < count; i++)
+    if (!load_rule(core, &core->rules[core->rule_count++], PyTuple_GetItem(rules, i)))
+      return false;
+  qsort(core->rules, count, sizeof *core->rules, compare_rules);
+  return true;
+}
+
+/* ---- Batches, as the capsules of Arrow's Python protocol */
+
+static void drop_schema(PyObject *capsule) {
+  struct ArrowSchema *schema = PyCapsule_GetPointer(capsule, "arrow_schema");
+  if (schema->release)
+    schema->release(schema);
+  free(schema);
+}
+
+static void drop_array(PyObject *capsule) {
+  struct ArrowArray *array = PyCapsule_GetPointer(capsule, "arrow_array");
+  if (array->release)
+    array->release(array);
+  free(array);
+}
+
+static PyObject *export(struct table *table) {
+  struct ArrowSchema *schema = malloc(sizeof *schema);
+  struct ArrowArray *array = malloc(sizeof *array);
+  if (schema && array && table_export(table, schema, array))
+    return Py_BuildValue("NN", PyCapsule_New(schema, "arrow_schema", drop_schema),
+                         PyCapsule_New(array, "arrow_array", drop_array));
+  free(schema);
+  free(array);
+  return PyErr_NoMemory();
+}
+
+/* ---- The Reader type */
+
+static bool open_folders(Reader *self, PyObject *folders) {
+  Py_ssize_t count = PyTuple_Size(folders);
+  const char **paths = allocate(count, sizeof *paths);
+  bool ok = paths;
+  for (Py_ssize_t i = 0; ok && i < count; i++)
+    ok = (paths[i] = PyBytes_AsString(PyTuple_GetItem(folders, i)));
+  char error[ERROR_SIZE];
+  if (ok && !(self->frontend = frontend_open(&self->core, paths, count, error)))
+    ok = fail(PyExc_RuntimeError, error);
+  free(paths);
+  return ok;
+}
+
+static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  (void)keywords;
+  PyObject *folders, *tables, *rules;
+  unsigned long long first_call;
+  if (!PyArg_ParseTuple(arguments, "O!O!O!K", &PyTuple_Type, &folders, &PyTuple_Type, &tables, &PyTuple_Type,
+                        &rules, &first_call))
+    return NULL;
+  Reader *self = (Reader *)PyType_GenericAlloc(type, 0);
+  if (!self)
+    return NULL;
+  core_init(&self->core, first_call);
+  if (!load_tables(&self->core, tables) || !load_rules(&self->core, rules) || !open_folders(self, folders))
+    Py_CLEAR(self);
+  return (PyObject *)self;
+}
+
+static void close_frontend(Reader *self) {
+  if (self->frontend)
+    frontend_close(self->frontend);
+  self->frontend = NULL;
+}
+
+static void reader_dealloc(PyObject *object) {
+  PyTypeObject *type = Py_TYPE(object);
+  close_frontend((Reader *)object);
+  core_free(&((Reader *)object)->core);
+  PyObject_Free(object);
+  Py_DECREF(type);
+}
+
+static PyObject *reader_read(PyObject *object, PyObject *argument) {
+  Reader *self = (Reader *)object;
+  struct core *core = &self->core;
+  size_t events = PyLong_AsSize_t(argument);
+  if (PyErr_Occurred())
+    return NULL;
+  if (!self->frontend)
+    Py_RETURN_NONE;
+
+  char error[ERROR_SIZE];
+  PyThreadState *state = PyEval_SaveThread();
+  enum progress progress = frontend_read(self->frontend, core->counters.events + events, error);
+  PyEval_RestoreThread(state);
+  if (progress != PROGRESS_MORE) {
+    core_finish(core);
+    close_frontend(self);
+  }
+  if (progress == PROGRESS_ERROR) {
+    fail(PyExc_RuntimeError, error);
+    return NULL;
+  }
+  if (core_failed(core))
+    return PyErr_NoMemory();
+
+  PyObject *tables = PyList_New(1 + core->record_count);
+  for (size_t i = 0; tables && i <= core->record_count; i++) {
+    PyObject *capsules = export(i ? &core->records[i - 1] : &core->calls);
+    if (!capsules || PyList_SetItem(tables, i, capsules))
+      Py_CLEAR(tables);
+  }
+  return tables;
+}
+
+static PyObject *reader_texts(PyObject *object, PyObject *argument) {
+  const struct texts *texts = &((Reader *)object)->core.texts;
+  size_t first = PyLong_AsSize_t(argument);
+  PyObject *list = PyErr_Occurred() ? NULL : PyList_New(first < texts->count ? texts->count - first : 0);
+  for (size_t id = first; list && id < texts->count; id++) {
+    PyObject *bytes = PyBytes_FromStringAndSize(texts->by_id[id]->bytes, texts->by_id[id]->length);
+    if (!bytes || PyList_SetItem(list, id - first, bytes))
+      Py_CLEAR(list);
+  }
+  return list;
+}
+
+static PyObject *reader_counters(PyObject *object, PyObject *unused) {
+  (void)unused;
+  const struct counters *counters = &((Reader *)object)->core.counters;
+  return Py_BuildValue("{sKsKsKsK}", "events", counters->events, "unmatched_exits", counters->unmatched_exits,
+                       "lost_events", counters->lost_events, "lost_packets", counters->lost_packets);
+}
+
+static PyMethodDef reader_methods[] = {
+    {"read", reader_read, METH_O, NULL},
+    {"texts", reader_texts, METH_O, NULL},
+    {"counters", reader_counters, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot reader_slots[] = {
+    {Py_tp_new, reader_new}, {Py_tp_dealloc, reader_dealloc}, {Py_tp_methods, reader_methods}, {0}};
+
+static PyType_Spec reader_spec = {
+    .name = "thapi_py.reader." MODULE_NAME ".Reader", .basicsize = sizeof(Reader), .slots = reader_slots};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = MODULE_NAME, .m_size = -1};
+
+PyMODINIT_FUNC MODULE_INIT(void) {
+  PyObject *module = PyModule_Create(&definition);
+  PyObject *type = module ? PyType_FromSpec(&reader_spec) : NULL;
+  if (!type || PyModule_AddObjectRef(module, "Reader", type))
+    Py_CLEAR(module);
+  Py_XDECREF(type);
+  return module;
+}

@@ -1,0 +1,155 @@
+"""What a backend wants from a trace, and the rules that make the native core deliver it."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+
+class Role(IntEnum):
+    OTHER = 0
+    ENTRY = 1
+    EXIT = 2
+
+
+class Part(IntEnum):
+    """Which part of a field to take. native/core.h explains each."""
+
+    NUMBER = 0
+    TEXT = 1
+    ELEMENT = 2
+    BYTES = 3
+    EACH = 4
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column of a record. It is null where the event has no such field."""
+
+    name: str
+    part: Part = Part.NUMBER
+    offset: int = 0
+    size: int = 0
+    format: Literal["L", "l", "g"] = "L"  # Arrow's letters for u64, i64 and double
+    of_entry: bool = False  # a field of the enclosing call's entry, not of the event itself
+
+    def selector(self) -> tuple[str, int, int, int]:
+        return self.name, self.part, self.offset, self.size
+
+
+def signed(name: str, *, of_entry: bool = False) -> Field:
+    return Field(name, format="l", of_entry=of_entry)
+
+
+def text(name: str, *, of_entry: bool = False) -> Field:
+    return Field(name, Part.TEXT, of_entry=of_entry)
+
+
+def elements(column: str, name: str, count: int, *, of_entry: bool = False) -> dict[str, Field]:
+    """The first ``count`` elements of an array, as ``column0``, ``column1``..."""
+    return {f"{column}{i}": Field(name, Part.ELEMENT, i, of_entry=of_entry) for i in range(count)}
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A table with a row for each event whose name matches one of the glob patterns.
+
+    Ahead of ``columns``, each row has the event's ``order`` in the trace, its ``time``, ``pid`` and
+    ``tid``, and the ``call``, ``function`` and ``call_start`` of the innermost open call on that thread.
+    An entry and an exit are inside their own call.
+    """
+
+    events: Sequence[str]
+    columns: Mapping[str, Field]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The ``_entry`` and ``_exit`` events of ``providers`` are paired into calls."""
+
+    providers: Sequence[str] = ()
+    result_field: str | None = None
+    records: Sequence[Record] = ()
+
+
+class Function(NamedTuple):
+    request: int
+    name: str
+
+
+@dataclass
+class _Rule:
+    role: Role = Role.OTHER
+    function: int = 0
+    kept: int = 0
+    selected: list[Field] = field(default_factory=list)
+    outputs: list[tuple[int, tuple[int, ...]]] = field(default_factory=list)
+
+    def select(self, wanted: Field) -> int:
+        if wanted not in self.selected:
+            self.selected.append(wanted)
+        return self.selected.index(wanted)
+
+
+class Plan:
+    """The requests, worked out for the events that one trace declares."""
+
+    def __init__(self, requests: Sequence[Request], event_names: Iterable[str]) -> None:
+        self.functions: list[Function] = []
+        self.records: list[Record] = []
+        self._rules: dict[str, _Rule] = defaultdict(_Rule)
+        names = sorted(event_names)
+        saved = [_entry_fields(request) for request in requests]
+        for position, request in enumerate(requests):
+            self._pair(position, request, saved[position], names)
+        for position, request in enumerate(requests):
+            for record in request.records:
+                self._collect(record, saved[position], names)
+
+    def _pair(self, position: int, request: Request, saved: list[Field], names: list[str]) -> None:
+        numbers: dict[str, int] = {}
+        for event in names:
+            provider, _, rest = event.partition(":")
+            function, _, suffix = rest.rpartition("_")
+            if provider not in request.providers or suffix not in ("entry", "exit"):
+                continue
+            if function not in numbers:
+                numbers[function] = len(self.functions)
+                self.functions.append(Function(position, function))
+            if suffix == "entry":
+                role, kept = Role.ENTRY, list(saved)
+            else:
+                role, kept = Role.EXIT, [signed(request.result_field)] if request.result_field else []
+            self._rules[event] = _Rule(role, numbers[function], len(kept), kept)
+
+    def _collect(self, record: Record, saved: list[Field], names: list[str]) -> None:
+        pattern = re.compile("|".join(map(fnmatch.translate, record.events)))
+        for event in filter(pattern.match, names):
+            rule = self._rules[event]
+            sources = tuple(
+                -1 - saved.index(column) if column.of_entry else rule.select(column)
+                for column in record.columns.values()
+            )
+            rule.outputs.append((len(self.records), sources))
+        self.records.append(record)
+
+    def native_tables(self) -> tuple[object, ...]:
+        return tuple(
+            tuple((name, column.format) for name, column in record.columns.items()) for record in self.records
+        )
+
+    def native_rules(self) -> tuple[object, ...]:
+        return tuple(
+            (event, r.role, r.function, r.kept, tuple(f.selector() for f in r.selected), tuple(r.outputs))
+            for event, r in self._rules.items()
+        )
+
+
+def _entry_fields(request: Request) -> list[Field]:
+    columns = (column for record in request.records for column in record.columns.values())
+    return list(dict.fromkeys(column for column in columns if column.of_entry))

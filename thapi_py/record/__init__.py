@@ -1,0 +1,1 @@
+"""Runs a program under an LTTng session of its own. Imports nothing heavy."""

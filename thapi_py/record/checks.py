@@ -1,0 +1,112 @@
+"""Looks for what recording and replay need."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from thapi_py.backends.registry import BACKENDS
+from thapi_py.errors import ThapiError
+from thapi_py.record.environment import library_folder
+from thapi_py.record.run import Job, record
+
+# Libraries are loaded in a process of their own: LTTng's would register it with a daemon.
+_LOAD = """
+import ctypes, os, sys
+ctypes.CDLL(sys.argv[1])
+stem = os.path.basename(sys.argv[1]).partition(".so")[0] + ".so"
+print(next((line.split(None, 5)[5].strip() for line in open("/proc/self/maps") if stem in line), sys.argv[1]))
+"""
+
+_COUNT_PLATFORMS = """
+import ctypes
+count = ctypes.c_uint()
+ctypes.CDLL("libOpenCL.so.1").clGetPlatformIDs(0, None, ctypes.byref(count))
+assert count.value
+print(f"{count.value} installed")
+"""
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    found: bool
+    detail: str  # where it is, or the cure
+
+
+def components() -> list[Finding]:
+    findings = [
+        _tool("lttng"),
+        _tool("lttng-sessiond"),
+        _tool("lttng-crash"),
+        _finding(
+            "liblttng-ust", _python(_LOAD, "liblttng-ust.so.1"), "install liblttng-ust-dev, 2.13 or later"
+        ),
+        _tracers(),
+        _reader(),
+    ]
+    return [*findings, _trial_recording()]
+
+
+def runtimes() -> list[Finding]:
+    return [
+        _finding("OpenCL loader", _python(_LOAD, "libOpenCL.so.1"), "install ocl-icd-libopencl1"),
+        _finding(
+            "OpenCL platforms",
+            _python(_COUNT_PLATFORMS),
+            "install your GPU's OpenCL driver, or pocl-opencl-icd for the CPU",
+        ),
+    ]
+
+
+def _finding(name: str, where: str | None, cure: str) -> Finding:
+    return Finding(name, where is not None, where or cure)
+
+
+def _output(*command: str) -> str | None:
+    environment = os.environ | {"LTTNG_UST_REGISTER_TIMEOUT": "0"}
+    try:
+        done = subprocess.run(command, capture_output=True, env=environment, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.decode(errors="replace").strip()
+
+
+def _python(code: str, *arguments: str) -> str | None:
+    return _output(sys.executable, "-P", "-c", code, *arguments)
+
+
+def _tool(name: str) -> Finding:
+    path = shutil.which(name)
+    version = re.search(r"\d+\.\d+(\.\d+)?", _output(name, "--version") or "")
+    return _finding(name, f"{path} {version[0]}" if version else None, "install lttng-tools")
+
+
+def _tracers() -> Finding:
+    try:
+        folder = library_folder()
+    except ThapiError as error:
+        return Finding("tracers", False, str(error))
+    return Finding("tracers", True, f"{', '.join(each.name for each in BACKENDS if each.api)} in {folder}")
+
+
+def _reader() -> Finding:
+    where = _python("import thapi_py.reader._babeltrace as reader; print(reader.__file__)")
+    return _finding("babeltrace2 reader", where, "install libbabeltrace2-dev, then reinstall thapi-py")
+
+
+def _trial_recording() -> Finding:
+    name = "private LTTng session"
+    with tempfile.TemporaryDirectory(prefix="thapi-doctor-") as folder:
+        backends = [each for each in BACKENDS if each.api]
+        try:
+            recording = record(Job([sys.executable, "-c", ""], backends, output=Path(folder) / "trace"))
+        except ThapiError as error:
+            return Finding(name, False, str(error))
+    return Finding(name, not recording.failure, recording.failure or "starts and stops")

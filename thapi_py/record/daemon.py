@@ -1,0 +1,157 @@
+"""A private LTTng session daemon, and the commands that are sent to it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+from thapi_py.record import linux
+
+_START_SECONDS = 30
+_COMMAND_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who the daemon runs as. As root it would ignore LTTNG_HOME and serve the whole machine.
+
+    The two ids are in a range that distributions leave unassigned. They differ because each way
+    leaves LTTng's wait file for that id behind with a different owner.
+    """
+
+    appears_as: int | None = None  # in a user namespace
+    becomes: int | None = None  # where those are forbidden, as in Docker
+
+    @classmethod
+    def candidates(cls) -> list[Identity]:
+        return [cls(appears_as=65533), cls(becomes=65532)] if os.getuid() == 0 else [cls()]
+
+    def assume(self) -> None:
+        if self.appears_as:
+            linux.appear_as(self.appears_as)
+        if self.becomes:
+            os.setgroups([])
+            os.setgid(self.becomes)
+            os.setuid(self.becomes)
+
+    def give(self, folder: Path) -> None:
+        if self.becomes:
+            os.chown(folder, self.becomes, self.becomes)
+
+    def take_back(self, folder: Path) -> None:
+        if self.becomes:
+            for path in (folder, *folder.rglob("*")):
+                os.chown(path, os.getuid(), os.getgid(), follow_symlinks=False)
+
+
+class Daemon:
+    """``home`` holds its sockets, so its path must be short."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._log = home / "daemon.log"
+        self._process: subprocess.Popen[bytes] | None = None
+        self._environment = without_lttng_locations(dict(os.environ)) | {
+            "LTTNG_HOME": str(home),
+            "LC_ALL": "C",
+        }
+        self._environment.pop("LD_PRELOAD", None)
+        self.identity, self.version = self._probe()
+        self.identity.give(home)
+
+    def _probe(self) -> tuple[Identity, tuple[int, int]]:
+        for self.identity in Identity.candidates():
+            with contextlib.suppress(subprocess.SubprocessError, OSError, ThapiError):
+                if found := re.search(r"(\d+)\.(\d+)", self.run("lttng", "--version")):
+                    return self.identity, (int(found[1]), int(found[2]))
+        if os.getuid() == 0:
+            raise ThapiError(
+                "cannot run lttng under an id other than root's, which a private daemon needs; "
+                "run iprof as an ordinary user"
+            )
+        raise ThapiError("`lttng --version` fails; reinstall lttng-tools, or see `thapi doctor`")
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def _prepare_child(self) -> None:
+        self.identity.assume()
+        linux.signal_on_parent_death(signal.SIGTERM)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def start(self) -> None:
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                ["lttng-sessiond", "--no-kernel"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self._environment,
+                cwd="/",
+                process_group=0,
+                preexec_fn=self._prepare_child,
+            )
+        deadline = time.monotonic() + _START_SECONDS
+        while not self._is_listening():
+            if not self.is_alive() or time.monotonic() > deadline:
+                said = _first_line(self._log.read_text(errors="replace")) or "it gave no reason"
+                raise ThapiError(f"lttng-sessiond did not start ({said}); see `thapi doctor`")
+            time.sleep(0.002)
+
+    def _is_listening(self) -> bool:
+        """The socket for programs is the last that it opens."""
+        return any((self._home / ".lttng").glob("lttng-ust-sock-*"))
+
+    def is_alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def lttng(self, *arguments: str) -> None:
+        self.run("lttng", "--no-sessiond", *arguments)
+
+    def run(self, *command: str) -> str:
+        name = " ".join(each for each in command[:3] if not each.startswith("-"))
+        try:
+            done = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=self._environment,
+                cwd="/",
+                preexec_fn=self._prepare_child,
+                timeout=_COMMAND_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise ThapiError(f"`{name}` gave no answer in {_COMMAND_SECONDS} s") from None
+        if done.returncode:
+            raise ThapiError(f"`{name}` failed ({_first_line(done.stderr.decode(errors='replace'))})")
+        return done.stdout.decode(errors="replace")
+
+    def kill(self) -> None:
+        """Its own shutdown spends half a second polling, and by now it holds nothing that we need."""
+        if self._process:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            # Its consumer and their workers, which the keeper has adopted.
+            with contextlib.suppress(ChildProcessError):
+                while True:
+                    os.waitpid(-self._process.pid, 0)
+            self._process = None
+
+
+def without_lttng_locations(environment: dict[str, str]) -> dict[str, str]:
+    """From LTTng 2.14 these would override LTTNG_HOME, and lead to somebody else's daemon."""
+    locations = ("LTTNG_RUNDIR", "LTTNG_UST_APP_PATH", "LTTNG_UST_CTL_PATH")
+    return {name: value for name, value in environment.items() if name not in locations}
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]

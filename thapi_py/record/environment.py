@@ -1,0 +1,60 @@
+"""The tracer's libraries, and the environment that puts them into the program."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import thapi_py
+from thapi_py.backends.registry import Backend
+from thapi_py.errors import ThapiError
+from thapi_py.record.daemon import without_lttng_locations
+
+_PRELOAD = "libthapi_preload.so"
+
+
+def library_folder() -> Path:
+    # An editable install keeps the sources and the built files in different folders.
+    for folder in (Path(each) / "lib" for each in thapi_py.__path__):
+        if (folder / _PRELOAD).exists():
+            return folder
+    raise ThapiError("this build has no tracers; install liblttng-ust-dev, then reinstall thapi-py")
+
+
+def inherited() -> dict[str, str]:
+    """The environment that iprof was given. In the C locale, Python sets LC_CTYPE in its own."""
+    environment = dict(os.environ)
+    environment.pop("LC_CTYPE", None)
+    for entry in Path("/proc/self/environ").read_bytes().split(b"\0"):
+        if entry.startswith(b"LC_CTYPE="):
+            environment["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    return environment
+
+
+def traced(
+    environment: dict[str, str], backends: Sequence[Backend], home: Path, warnings: Path
+) -> dict[str, str]:
+    folder = library_folder()
+    if re.search(r"[\s:$]", str(folder)):  # LD_PRELOAD has no way to quote these
+        (home / "lib").symlink_to(folder)
+        folder = home / "lib"
+    # The common library comes last of ours: it finds the real functions by looking past itself.
+    preload = [*(folder / f"libthapi_{backend.api}.so" for backend in backends), folder / _PRELOAD]
+
+    def ahead_of_own(name: str, *ours: object) -> dict[str, str]:
+        return {name: ":".join(filter(None, [*map(str, ours), environment.get(name)]))}
+
+    return {
+        # By default a process gives up on a busy daemon after 3 s, and runs untraced.
+        "LTTNG_UST_REGISTER_TIMEOUT": "30000",
+        "LTTNG_UST_WITHOUT_BADDR_STATEDUMP": "1",
+        **without_lttng_locations(environment),
+        **ahead_of_own("LD_PRELOAD", *preload),
+        # A program built with AddressSanitizer would refuse to start behind a preloaded library.
+        **ahead_of_own("ASAN_OPTIONS", "verify_asan_link_order=0"),
+        "LTTNG_HOME": str(home),
+        "LTTNG_UST_ALLOW_BLOCKING": "1",
+        "THAPI_WARNINGS": str(warnings),
+    }

@@ -1,0 +1,110 @@
+"""Starts the program so that it finds everything as a shell would have left it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import shutil
+import signal
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from thapi_py.errors import ThapiError
+from thapi_py.record import linux
+
+NOT_EXECUTABLE = 126
+NOT_FOUND = 127
+
+
+def locate(name: str) -> str:
+    if found := shutil.which(name):
+        return found
+    folders = [""] if os.sep in name else os.get_exec_path()
+    for path in (os.path.join(folder, name) for folder in folders if name):
+        if os.path.isfile(path):
+            raise ThapiError(f"{path} is not executable; run `chmod +x` on it", NOT_EXECUTABLE)
+        if os.path.isdir(path) and os.sep in name:
+            raise ThapiError(f"{path} is a folder; to replay a trace, use `iprof -r {path}`", NOT_EXECUTABLE)
+    if os.sep in name:
+        raise ThapiError(f"{name}: no such file; check the path", NOT_FOUND)
+    if os.path.isdir(name):
+        raise ThapiError(f"{name} is a folder; to replay a trace, use `iprof -r {name}`", NOT_FOUND)
+    cure = f"write ./{name} for the one in this folder" if os.path.isfile(name) else "check the name and PATH"
+    raise ThapiError(f"{name}: command not found; {cure}", NOT_FOUND)
+
+
+class Program:
+    """Forked at once, while iprof has one thread, and held there until ``start``.
+
+    It dies with iprof: whoever kills iprof with SIGKILL, which cannot be forwarded, means the program.
+    """
+
+    def __init__(self, path: str, command: Sequence[str], signal_mask: Iterable[int]) -> None:
+        self._path = path
+        hear_go, self._go = os.pipe()
+        self._failure, tell_failure = os.pipe()
+        parent = os.getpid()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.close(self._go)
+                linux.signal_on_parent_death(signal.SIGKILL)
+                with open(hear_go, "rb") as pipe:
+                    environment = pipe.read()
+                if environment and os.getppid() == parent:
+                    _become(path, command, json.loads(environment), signal_mask)
+            except OSError as error:
+                os.write(tell_failure, str(error.errno).encode())
+            finally:
+                os._exit(NOT_FOUND)
+        os.close(hear_go)
+        os.close(tell_failure)
+
+    def start(self, environment: dict[str, str]) -> None:
+        with contextlib.suppress(BrokenPipeError), open(self._go, "w") as pipe:
+            json.dump(environment, pipe)
+        with open(self._failure, "rb") as pipe:  # exec closes it
+            failure = pipe.read()
+        if not failure:
+            return
+        os.waitpid(self.pid, 0)
+        if int(failure) == errno.ENOENT:
+            raise ThapiError(f"{self._path}: its interpreter is missing; check its first line", NOT_FOUND)
+        reason = (
+            "not a program for this machine" if int(failure) == errno.ENOEXEC else os.strerror(int(failure))
+        )
+        raise ThapiError(
+            f"cannot run {self._path}: {reason}; check that it runs without iprof", NOT_EXECUTABLE
+        )
+
+    def cancel(self) -> None:
+        os.close(self._go)
+        os.close(self._failure)
+        os.waitpid(self.pid, 0)
+
+    def poll(self) -> int | None:
+        """Its status once it has ended, negative for a signal."""
+        pid, status = os.waitpid(self.pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if pid else None
+
+
+def _become(
+    path: str, command: Sequence[str], environment: dict[str, str], signal_mask: Iterable[int]
+) -> NoReturn:
+    # Python set these up for itself.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
+    try:
+        os.execve(path, list(command), environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        with open(path, "rb") as file:
+            if b"\0" in file.read(128):
+                raise
+    os.execve("/bin/sh", ["sh", path, *command[1:]], environment)  # a script with no #! line

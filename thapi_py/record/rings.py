@@ -1,0 +1,61 @@
+"""LTTng's per-CPU ring buffers, which the session keeps as files.
+
+Each begins with a header meant for lttng-crash that says where its two positions are. Reading them
+tells us at once when all data has reached the disk, and when a ring is stuck: a process that dies in the
+middle of an event leaves a hole that LTTng 2.13 never reads past, and never reports.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+SUBBUFFERS = 8
+_LARGEST_SUBBUFFER = 1 << 20
+_SMALLEST_SUBBUFFER = 1 << 16  # an event must fit in one
+_BUDGET = 256 << 20
+
+_MAGIC = bytes.fromhex("177bf177bf177bf177bf177bf177bf17")
+_HEADER = struct.Struct("=16s8x6xBxII")  # magic, word size, offsets of the two positions
+
+
+def subbuffer_size(folder: Path, cpus: int) -> int:
+    """The largest that keeps all rings within the budget, and within half of the room in ``folder``."""
+    budget = min(_BUDGET, shutil.disk_usage(folder).free // 2)
+    size = _LARGEST_SUBBUFFER
+    while size > _SMALLEST_SUBBUFFER and size * (SUBBUFFERS + 1) * cpus > budget:
+        size //= 2
+    return size
+
+
+class Positions(NamedTuple):
+    """Bytes since the start of the recording."""
+
+    written: int
+    saved: int
+
+
+@dataclass(frozen=True)
+class Rings:
+    folder: Path
+    channel: str
+
+    def positions(self) -> dict[Path, Positions]:
+        """The rings appear when the first process registers."""
+        files = self.folder.glob(f"*/ust/uid/*/*/{self.channel}_*")
+        return {file: found for file in files if (found := _read_positions(file))}
+
+
+def _read_positions(path: Path) -> Positions | None:
+    try:
+        with path.open("rb", buffering=0) as file:
+            magic, word, *offsets = _HEADER.unpack(file.read(_HEADER.size))
+            if magic != _MAGIC or word != 8:
+                return None
+            return Positions(*(struct.unpack("=Q", os.pread(file.fileno(), 8, at))[0] for at in offsets))
+    except (OSError, struct.error):
+        return None

@@ -1,0 +1,162 @@
+"""Records one run of a program."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import select
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from thapi_py import __version__
+from thapi_py.backends.registry import SHARED_PROVIDER, Backend
+from thapi_py.errors import ThapiError
+from thapi_py.record import environment
+from thapi_py.record.program import Program, locate
+from thapi_py.record.session import EventRule
+from thapi_py.record.signals import Relay
+from thapi_py.store.manifest import Manifest
+
+MODES = ("minimal", "default", "full")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    command: Sequence[str]
+    backends: Sequence[Backend]
+    mode: str = "default"
+    profile: bool = True
+    output: Path | None = None
+
+
+@dataclass(frozen=True)
+class Recording:
+    root: Path
+    status: int  # as a shell reports it
+    signal: int | None  # that killed the program
+    failure: str | None  # why the trace is not saved as it should be
+
+
+def record(job: Job, meanwhile: Callable[[], object] = lambda: None) -> Recording:
+    """``meanwhile`` runs while the daemon starts, and may start threads."""
+    path = locate(job.command[0])
+    _check_lttng()
+    inherited = environment.inherited()
+
+    relay = Relay()
+    program = Program(path, job.command, relay.original_mask)
+    keeper = _Keeper()
+    try:
+        try:
+            keeper.send(
+                output=job.output and str(job.output.absolute()),
+                rules=[asdict(rule) for rule in _rules(job)],
+                manifest=asdict(_manifest(job)),
+            )
+            relay.watch_group()
+            meanwhile()
+            ready = keeper.receive()
+            traced = environment.traced(inherited, job.backends, Path(ready["home"]), Path(ready["warnings"]))
+            if number := relay.interruption():
+                raise ThapiError("interrupted before the program started", 128 + number)
+        except BaseException:
+            program.cancel()
+            raise
+        _log.info("running %s with LD_PRELOAD=%s LTTNG_HOME=%s", path, traced["LD_PRELOAD"], ready["home"])
+        program.start(traced)
+        keeper.send(started=True)
+        ending = relay.wait(program)
+        status = 128 - ending if ending < 0 else ending
+        keeper.send(status=status)
+        # A second Ctrl-C close behind the first must not cost the report.
+        keeper.wait(seconds=1)
+    except BaseException:
+        keeper.close()
+        raise
+    finally:
+        relay.release()
+
+    failure = None
+    try:
+        keeper.receive()
+    except ThapiError as error:
+        failure = str(error)
+    keeper.close()
+    return Recording(Path(ready["root"]), status, -ending if ending < 0 else None, failure)
+
+
+def _check_lttng() -> None:
+    for tool in ("lttng", "lttng-sessiond"):
+        if not shutil.which(tool):
+            raise ThapiError(f"LTTng is not installed ({tool} is not on PATH); install lttng-tools")
+    environment.library_folder()
+
+
+def _rules(job: Job) -> Iterator[EventRule]:
+    yield EventRule(f"{SHARED_PROVIDER}:*", [])
+    for backend in job.backends:
+        for provider in backend.providers:
+            chatty = () if job.mode == "full" else backend.chatty
+            yield EventRule(f"{provider}:*", [f"{provider}:{function}" for function in chatty])
+        for provider in backend.profiling if job.profile else ():
+            yield EventRule(f"{provider}:*", [])
+
+
+def _manifest(job: Job) -> Manifest:
+    label = os.environ.get("LTTNG_UST_THAPI_METADATA")
+    return Manifest(
+        version=__version__,
+        command=list(job.command),
+        backends=[backend.name for backend in job.backends],
+        mode=job.mode,
+        profile=job.profile,
+        started=datetime.now().astimezone().isoformat(timespec="seconds"),
+        labels=[label] if label else [],
+    )
+
+
+class _Keeper:
+    """Our end of the conversation with keeper.py."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.keeper"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._to, self._from = self._process.stdin, self._process.stdout
+
+    def send(self, **message: object) -> None:
+        _log.debug("to the keeper: %s", message)
+        with contextlib.suppress(BrokenPipeError):
+            self._to.write(json.dumps(message).encode() + b"\n")
+            self._to.flush()
+
+    def wait(self, seconds: float) -> None:
+        select.select([self._from], [], [], seconds)
+
+    def receive(self) -> dict[str, Any]:
+        line = self._from.readline()
+        message: dict[str, Any] = json.loads(line or '{"error": "the process that keeps the recording died"}')
+        _log.debug("from the keeper: %s", message)
+        if "error" in message:
+            raise ThapiError(message["error"])
+        return message
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._to.close()
+        self._process.wait()
+        self._from.close()

@@ -1,0 +1,147 @@
+"""One LTTng session: set up, watched, and drained."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+from thapi_py.record.daemon import Daemon
+from thapi_py.record.rings import SUBBUFFERS, Positions, Rings, subbuffer_size
+
+_NAME = "thapi"
+_CHANNEL = "blocking-channel"
+
+# Finite, because with the consumer dead an endless wait would hang the program for good.
+_BLOCKING_MICROSECONDS = 2_000_000
+# Without regular flushes, a job that is killed outright leaves streams that nothing can decode.
+_METADATA_FLUSH_MICROSECONDS = 200_000
+_STUCK_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class EventRule:
+    pattern: str
+    excluded: list[str]
+
+
+class Session:
+    """``problems`` gathers a sentence for each loss."""
+
+    def __init__(self, daemon: Daemon, home: Path, output: Path) -> None:
+        self.problems: list[str] = []
+        self._daemon = daemon
+        self._home = home
+        self._output = output
+        self._rings = Rings(home / "rings", _CHANNEL)
+        self._cpus = os.sysconf("SC_NPROCESSORS_CONF")
+        self._subbuffer = subbuffer_size(home, self._cpus)
+        self._full_since: dict[tuple[Path, int], float] = {}
+        self._recording = False
+
+    def start(self, rules: list[EventRule]) -> None:
+        lttng = self._daemon.lttng
+        format_ = ["--trace-format=ctf-1.8"] if self._daemon.version >= (2, 15) else []
+        lttng("create", _NAME, f"--output={self._output}", f"--shm-path={self._rings.folder}", *format_)
+        session = ("--userspace", f"--session={_NAME}")
+        lttng(
+            "enable-channel",
+            *session,
+            f"--blocking-timeout={_BLOCKING_MICROSECONDS}",
+            f"--subbuf-size={self._subbuffer}",
+            f"--num-subbuf={SUBBUFFERS}",
+            _CHANNEL,
+        )
+        lttng("enable-channel", *session, f"--switch-timer={_METADATA_FLUSH_MICROSECONDS}", "metadata")
+        channel = (*session, f"--channel={_CHANNEL}")
+        lttng("add-context", *channel, "--type=vpid", "--type=vtid")
+        if plain := [rule.pattern for rule in rules if not rule.excluded]:
+            lttng("enable-event", *channel, ",".join(plain))
+        for rule in rules:
+            if rule.excluded:
+                lttng("enable-event", *channel, rule.pattern, f"--exclude={','.join(rule.excluded)}")
+        lttng("start", _NAME)
+        self._recording = True
+
+    def watch(self) -> None:
+        """Ends a recording that cannot go on, so that the program does not wait on it at every call."""
+        if self._recording and (trouble := self._trouble()):
+            self.problems.append(f"recording ended before the program did, because {trouble}")
+            self.stop()
+
+    def _trouble(self) -> str | None:
+        if not self._daemon.is_alive():
+            return "the LTTng daemon died"
+        ring_size = self._subbuffer * SUBBUFFERS
+        if shutil.disk_usage(self._output).free < 2 * ring_size * self._cpus:
+            return f"the disk of {self._output.parent.parent} was nearly full; set TMPDIR to a larger one"
+        now = time.monotonic()
+        self._full_since = {
+            (ring, saved): self._full_since.get((ring, saved), now)
+            for ring, (written, saved) in self._rings.positions().items()
+            if written - saved > ring_size - self._subbuffer
+        }
+        if any(now - since > _STUCK_SECONDS for since in self._full_since.values()):
+            return "LTTng stopped saving events: its consumer died, or a process was killed while writing one"
+        return None
+
+    def stop(self) -> None:
+        """Returns with the daemon gone, and with everything that could be saved in the output folder."""
+        if self._recording:
+            self._recording = False
+            before = self._rings.positions()
+            if self._daemon.is_alive():
+                # If the daemon fails us now, what it has not saved is still in the rings.
+                with contextlib.suppress(ThapiError):
+                    self._drain()
+            self._daemon.kill()
+            self._recover(before)
+        self._daemon.kill()
+
+    def _drain(self) -> None:
+        # A plain `lttng stop` that finds data pending sleeps 200 ms before it looks again.
+        self._daemon.lttng("stop", "--no-wait", _NAME)
+        previous, since = None, time.monotonic()
+        while time.monotonic() - since < 0.02:
+            positions = self._rings.positions()
+            if all(each.saved >= each.written for each in positions.values()):
+                break
+            if positions != previous:
+                previous, since = positions, time.monotonic()
+            time.sleep(0.001)
+        self._daemon.lttng("stop", _NAME)
+
+    def _recover(self, before: dict[Path, Positions]) -> None:
+        """Appends to the streams what the consumer left in the rings."""
+        now = self._rings.positions()
+        unsaved = {ring: each.written - now[ring].saved for ring, each in before.items() if ring in now}
+        unsaved = {ring: size for ring, size in unsaved.items() if size > 0}
+        if not unsaved:
+            return
+        extracted = self._home / "recovered"
+        try:
+            self._daemon.run("lttng-crash", f"--extract={extracted}", str(self._rings.folder))
+        except (ThapiError, OSError) as error:
+            self.problems.append(f"the last events could not be recovered: {error}")
+        lost = 0
+        for ring, size in unsaved.items():
+            relative = ring.relative_to(self._rings.folder)
+            lost += max(
+                0, size - self._append(extracted / relative, self._output.joinpath(*relative.parts[1:]))
+            )
+        if lost:
+            self.problems.append(f"{lost:,} bytes of events were lost when a process died while writing one")
+
+    @staticmethod
+    def _append(recovered: Path, stream: Path) -> int:
+        if not recovered.exists():
+            return 0
+        with stream.open("ab") as file:
+            size = file.write(recovered.read_bytes())
+        (stream.parent / "index" / f"{stream.name}.idx").unlink(missing_ok=True)
+        shutil.copyfile(recovered.with_name("metadata"), stream.with_name("metadata"))
+        return size

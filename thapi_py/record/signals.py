@@ -1,0 +1,94 @@
+"""Passes signals on to the program, so that it gets each exactly once."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from thapi_py.record.program import Program
+
+FORWARDED = frozenset(
+    {
+        signal.SIGHUP,
+        signal.SIGINT,
+        signal.SIGQUIT,
+        signal.SIGTERM,
+        signal.SIGUSR1,
+        signal.SIGUSR2,
+        signal.SIGALRM,
+        signal.SIGXCPU,
+    }
+)
+_AWAITED = FORWARDED | {signal.SIGCHLD}
+
+
+class Relay:
+    """Holds signals back from its creation until ``release``. Create it before any thread.
+
+    Ctrl-C, ``timeout`` and mpirun signal a whole process group, and so have reached the program already;
+    many programs take a second signal as an order to quit without saving. Nothing in a signal says
+    that it was sent to the group, so a witness, a ``cat`` with these signals blocked, sits in it too.
+    """
+
+    def __init__(self) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, no status could be had
+        self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        self._witness: subprocess.Popen[bytes] | None = None
+
+    def interruption(self) -> int | None:
+        """A signal that came before the program started, and that would have ended it."""
+        pending = signal.sigpending() & FORWARDED
+        return min((each for each in pending if signal.getsignal(each) != signal.SIG_IGN), default=None)
+
+    def watch_group(self) -> None:
+        self._dismiss_witness()
+        with contextlib.suppress(OSError):
+            self._witness = subprocess.Popen(
+                ["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+
+    def wait(self, program: Program) -> int:
+        """The program's status, negative for a signal."""
+        while (status := program.poll()) is None:
+            first = signal.sigwait(_AWAITED)
+            if first == signal.SIGCHLD:
+                continue
+            time.sleep(0.01)  # the sender may still be going through the group
+            received = {first} | _take_pending()
+            witnessed = self._witnessed() if os.getpgid(program.pid) == os.getpgrp() else set()
+            for number in received - witnessed:
+                os.kill(program.pid, number)
+            if witnessed:
+                self.watch_group()
+        return status
+
+    def _witnessed(self) -> set[int]:
+        with contextlib.suppress(OSError):
+            status = Path(f"/proc/{self._witness.pid}/status").read_text() if self._witness else ""
+            if pending := re.search(r"ShdPnd:\s*(\w+)", status):
+                return {number for number in FORWARDED if int(pending[1], 16) >> (number - 1) & 1}
+        return set()
+
+    def _dismiss_witness(self) -> None:
+        if self._witness:
+            self._witness.kill()
+            self._witness.communicate()
+            self._witness = None
+
+    def release(self) -> None:
+        """Signals that were meant for the program are dropped; later ones act on iprof itself."""
+        self._dismiss_witness()
+        _take_pending()
+        signal.pthread_sigmask(signal.SIG_SETMASK, self.original_mask)
+
+
+def _take_pending() -> set[int]:
+    taken = set()
+    while info := signal.sigtimedwait(FORWARDED, 0):
+        taken.add(info.si_signo)
+    return taken

@@ -1,0 +1,1 @@
+"""Trace folders: naming them, finding them, and what lies beside the CTF."""

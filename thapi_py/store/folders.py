@@ -1,0 +1,48 @@
+"""Where traces are kept, and what a new one is called."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from datetime import datetime
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+
+
+def trace_home() -> Path:
+    return _home("THAPI_HOME") / "thapi-traces"
+
+
+def _home(variable: str) -> Path:
+    return Path(os.environ.get(variable) or os.path.expanduser("~")).absolute()
+
+
+def claim(wanted: Path | None) -> Path:
+    """Create the folder of a new trace. ``mkdir`` is atomic, so two runs never get the same one."""
+    base = wanted or trace_home() / f"thapi--{datetime.now().astimezone().isoformat(timespec='seconds')}"
+    for attempt in itertools.count():
+        root = base.with_name(f"{base.name}_{attempt}") if attempt else base
+        try:
+            root.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                root.mkdir()
+                break
+            except FileExistsError:
+                if wanted:
+                    raise ThapiError(f"{root} exists; remove it or give another --trace-output") from None
+        except OSError as error:
+            cure = "give another --trace-output" if wanted else "set THAPI_HOME or give --trace-output"
+            raise ThapiError(f"cannot create {root}: {error.strerror}; {cure}") from None
+    # Upstream's tools look for this file.
+    (root / "thapi_metadata.yaml").write_text("---\n:type: lttng\n")
+    return root
+
+
+def newest() -> Path:
+    """The latest trace, whether we saved it, or upstream did in today's layout or in that of 2023."""
+    candidates = [*trace_home().glob("thapi*"), *(_home("LTTNG_HOME") / "lttng-traces").glob("iprof-*")]
+    folders = [each for each in candidates if each.is_dir()]
+    if not folders:
+        raise ThapiError(f"there is no trace in {trace_home()}; record one, or name one: iprof -r DIR")
+    return max(folders, key=lambda each: each.stat().st_mtime_ns)

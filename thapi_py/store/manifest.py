@@ -1,0 +1,54 @@
+"""The small file beside the CTF that says how a trace was made. Reading never requires it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+
+FILE_NAME = "thapi_manifest.json"
+FORMAT = 1
+
+
+@dataclass
+class Manifest:
+    format: int = FORMAT
+    version: str = ""
+    command: list[str] = field(default_factory=list)
+    hosts: list[str] = field(default_factory=list)
+    backends: list[str] = field(default_factory=list)
+    mode: str = "default"
+    profile: bool = True
+    started: str = ""
+    exit_status: int | None = None  # None while the program runs, and if iprof was killed
+    labels: list[str] = field(default_factory=list)  # the user's own words, shown by --metadata
+    problems: list[str] = field(default_factory=list)  # what the recording lost, and why
+
+    def save(self, root: Path) -> None:
+        draft = root / f".{FILE_NAME}"
+        draft.write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
+        draft.replace(root / FILE_NAME)
+
+    @classmethod
+    def load(cls, path: Path) -> Manifest:
+        try:
+            data = json.loads(path.read_bytes())
+            if data["format"] > FORMAT:
+                raise ThapiError(
+                    f"{path.parent} is in trace format {data['format']} and this release reads up to "
+                    f"{FORMAT}; upgrade thapi-py"
+                )
+            manifest = cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
+            manifest._check()
+        except (ValueError, KeyError, TypeError) as error:
+            raise ThapiError(
+                f"{path} is damaged ({error!r}); remove it to read the trace without it"
+            ) from None
+        return manifest
+
+    def _check(self) -> None:
+        for texts in (self.command, self.hosts, self.backends, self.labels, self.problems):
+            if not isinstance(texts, list) or not all(isinstance(each, str) for each in texts):
+                raise ValueError(f"{texts!r} is not a list of strings")

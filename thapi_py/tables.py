@@ -1,0 +1,111 @@
+"""The tables of a trace. docs/tables.md says what each column means.
+
+Times are nanoseconds. Zero is a value, and null is "no data".
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import polars as pl
+
+_ORIGIN = {"host": pl.String, "rank": pl.Int32, "pid": pl.Int32, "tid": pl.Int32, "backend": pl.String}
+
+CALLS = pl.Schema(
+    {
+        **_ORIGIN,
+        "id": pl.UInt64,
+        "name": pl.String,
+        "start": pl.Int64,
+        "duration": pl.Int64,
+        "depth": pl.UInt32,
+        "result": pl.Int64,
+        "error": pl.Boolean,
+    }
+)
+
+DEVICE = pl.Schema(
+    {
+        **_ORIGIN,
+        "call": pl.UInt64,
+        "name": pl.String,
+        "raw_name": pl.String,
+        "kind": pl.String,
+        "device": pl.UInt64,
+        "subdevice": pl.UInt64,
+        "queue": pl.UInt64,
+        "start": pl.Int64,
+        "duration": pl.Int64,
+        "error": pl.Boolean,
+        "geometry": pl.String,
+    }
+)
+
+TRAFFIC = pl.Schema(
+    {
+        **_ORIGIN,
+        "call": pl.UInt64,
+        "name": pl.String,
+        "start": pl.Int64,
+        "bytes": pl.Int64,
+        "source": pl.String,
+        "destination": pl.String,
+        "detail": pl.String,
+    }
+)
+
+SAMPLES = pl.Schema(
+    {"host": pl.String, "device": pl.String, "metric": pl.String, "time": pl.Int64, "value": pl.Float64}
+)
+
+DIAGNOSTICS = pl.Schema({"host": pl.String, "name": pl.String, "detail": pl.String, "count": pl.Int64})
+
+# Not public: what a tally is made from, and all that upstream's aggregated traces hold. ``table`` is
+# "host", "device" or "traffic". ``count`` includes ``errors``; the other three leave them out.
+TOTAL_KEYS = pl.Schema(
+    {
+        "table": pl.String,
+        **_ORIGIN,
+        "device": pl.UInt64,
+        "subdevice": pl.UInt64,
+        "name": pl.String,
+        "detail": pl.String,
+    }
+)
+TOTALS = pl.Schema(TOTAL_KEYS | dict.fromkeys(["count", "errors", "total", "min", "max"], pl.Int64()))
+
+
+def conform(frame: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
+    """Exactly the schema's columns, null where ``frame`` has none."""
+    present = frame.collect_schema()
+    return frame.select(
+        (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name)
+        for name, dtype in schema.items()
+    )
+
+
+@dataclass
+class Batch:
+    """A stretch of a trace. Columns are computed only if a query uses them."""
+
+    calls: list[pl.LazyFrame] = field(default_factory=list)
+    device: list[pl.LazyFrame] = field(default_factory=list)
+    traffic: list[pl.LazyFrame] = field(default_factory=list)
+    totals: list[pl.LazyFrame] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # the user's own words, for --metadata
+
+
+class Diagnostics:
+    """Named counts of what could not be measured."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str | None, str, str | None]] = Counter()
+
+    def add(self, host: str | None, name: str, count: int, detail: str | None = None) -> None:
+        if count:
+            self._counts[host, name, detail] += count
+
+    def frame(self) -> pl.DataFrame:
+        rows = [(*key, count) for key, count in self._counts.items()]
+        return pl.DataFrame(rows, DIAGNOSTICS, orient="row").sort("host", "name", "detail")

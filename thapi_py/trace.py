@@ -1,0 +1,87 @@
+"""A saved trace, as tables."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from thapi_py import tables
+from thapi_py.backends import pipeline
+from thapi_py.errors import ThapiError
+from thapi_py.reader.stream import BATCH_SIZE
+from thapi_py.store.sources import Contents, discover
+
+if TYPE_CHECKING:
+    import pyarrow
+
+_TABLES = ("calls", "device", "traffic", "samples", "diagnostics")
+
+
+class Trace:
+    """What ``thapi_py.open`` returns. The first use of a table reads the whole trace into memory."""
+
+    def __init__(self, path: str | os.PathLike[str], /, *more: str | os.PathLike[str]) -> None:
+        self._contents = discover([Path(each) for each in (path, *more)])
+
+    @property
+    def calls(self) -> pl.DataFrame:
+        """A row per host call."""
+        return self._table("calls")
+
+    @property
+    def device(self) -> pl.DataFrame:
+        """A row per kernel, copy, fill or barrier."""
+        return self._table("device")
+
+    @property
+    def traffic(self) -> pl.DataFrame:
+        """A row per explicit transfer."""
+        return self._table("traffic")
+
+    @property
+    def samples(self) -> pl.DataFrame:
+        """A row per telemetry value."""
+        return self._table("samples")
+
+    @property
+    def diagnostics(self) -> pl.DataFrame:
+        """A row per kind of loss. Empty when everything was measured."""
+        return self._table("diagnostics")
+
+    def to_arrow(self, table: str) -> pyarrow.Table:
+        """The table of that name, for pandas, DuckDB and the like."""
+        if table not in _TABLES:
+            raise ThapiError(f"there is no table {table!r}; choose from {', '.join(_TABLES)}")
+        return self._table(table).to_arrow()
+
+    def _table(self, name: str) -> pl.DataFrame:
+        if name != "diagnostics" and pipeline.holds_only_totals(self._contents):
+            raise ThapiError(
+                f"upstream iprof kept only this trace's totals, so it has no {name} table; "
+                "`iprof -r` shows them"
+            )
+        return self._tables[name]
+
+    @cached_property
+    def _tables(self) -> dict[str, pl.DataFrame]:
+        return read_tables(self._contents)
+
+
+def read_tables(contents: Contents, batch_size: int = BATCH_SIZE) -> dict[str, pl.DataFrame]:
+    diagnostics = tables.Diagnostics()
+    calls, device, traffic = ([each.to_frame()] for each in (tables.CALLS, tables.DEVICE, tables.TRAFFIC))
+    for batch in pipeline.read(contents, diagnostics, batch_size):
+        calls += pl.collect_all(batch.calls)
+        device += pl.collect_all(batch.device)
+        traffic += pl.collect_all(batch.traffic)
+    return {
+        "calls": pl.concat(calls).sort("start", "id"),
+        "device": pl.concat(device).sort("start", "call", "pid", "tid", "raw_name", nulls_last=True),
+        "traffic": pl.concat(traffic).sort("start", "call", maintain_order=True),
+        "samples": tables.SAMPLES.to_frame(),
+        "diagnostics": diagnostics.frame(),
+    }

@@ -1,0 +1,30 @@
+"""Names come from the traced program, and must reach the terminal as plain text."""
+
+from __future__ import annotations
+
+_ELLIPSIS = "[...]"
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that no name can move the cursor or start a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else _escape(each) for each in text)
+
+
+def _escape(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":  # a byte of a path that is not UTF-8
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character.encode("unicode_escape").decode()
+
+
+def shortened(name: str, limit: int) -> str:
+    """At most ``limit`` bytes, with the middle left out. A negative limit is none."""
+    data = name.encode()
+    if limit < 0 or len(data) <= limit:
+        return name
+    if limit <= len(_ELLIPSIS):
+        return _ELLIPSIS[:limit]
+    kept = limit - len(_ELLIPSIS)
+    head, tail = data[: kept // 2], data[kept // 2 - kept :]
+    return head.decode(errors="ignore") + _ELLIPSIS + tail.decode(errors="ignore")

@@ -1,0 +1,77 @@
+"""What a reader of the tally must know about it: losses, omissions, and how it was recorded."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from thapi_py.store.manifest import Manifest
+from thapi_py.views import units
+from thapi_py.views.names import shortened
+
+# For each diagnostic: what it counts, and what to say of that.
+_WORDING = {
+    "lost_events": (
+        "event",
+        "lost while recording; counts are too low, and times across the gap may be wrong",
+    ),
+    "lost_packets": ("packet", "of events lost; counts are too low, and times across the gap may be wrong"),
+    "unfinished_calls": ("call", "never returned"),
+    "unmatched_exits": ("call", "returned with no recorded start"),
+    "unmatched_records": ("record", "of device work or traffic matched no call"),
+    "commands_without_timing": ("device command", "had no timing"),
+    "transfers_without_size": ("image transfer", "had no recorded size"),
+    "events_not_analysed": ("event", "left out, from backends that this release cannot analyse"),
+}
+_MOST_DETAILS = 8
+
+
+def no_calls(manifests: Sequence[Manifest]) -> str:
+    backends = ", ".join(sorted({name for manifest in manifests for name in manifest.backends}))
+    return (
+        "no traced call was recorded; likely reasons: the program calls none of the traced APIs"
+        f"{f' ({backends})' if backends else ''}, it is linked statically or is setuid, "
+        "or a script in between resets LD_PRELOAD"
+    )
+
+
+def losses(diagnostics: pl.DataFrame) -> Iterator[str]:
+    counts = diagnostics.group_by("name", "detail").agg(pl.col("count").sum())
+    counts = counts.sort("name", "count", "detail", descending=[False, True, False])
+    for (name,), rows in counts.group_by("name", maintain_order=True):
+        if name == "recording_problems":
+            yield from rows["detail"]
+            continue
+        noun, fate = _WORDING[name]
+        total = int(rows["count"].sum())
+        details = [
+            shortened(detail, 80) + (f" ({count:,})" if rows.height > 1 else "")
+            for detail, count in rows.drop_nulls("detail").select("detail", "count").iter_rows()
+        ]
+        if len(details) > _MOST_DETAILS:
+            details[_MOST_DETAILS:] = [f"and {len(details) - _MOST_DETAILS} more"]
+        sentence = f"{total:,} {noun}{'' if total == 1 else 's'} {fate}"
+        yield f"{sentence}: {', '.join(details)}" if details else sentence
+
+
+def left_out(backends: Mapping[str, int], option: str) -> str:
+    names = [
+        f"{name} (with {units.time(time)} of device time)" if time else name
+        for name, time in backends.items()
+    ]
+    return f"{option} leaves out {', '.join(names)}; add all:LEVEL to keep the rest"
+
+
+def metadata(manifests: Sequence[Manifest]) -> Iterator[str]:
+    for manifest in manifests:
+        yield f"command: {shlex.join(manifest.command)}"
+        yield f"started: {manifest.started}"
+        yield f"hosts: {', '.join(manifest.hosts)}"
+        yield f"backends: {', '.join(manifest.backends)}"
+        yield f"tracing mode: {manifest.mode}"
+        if manifest.exit_status is not None:
+            yield f"exit status: {manifest.exit_status}"
+        yield f"recorded by: thapi-py {manifest.version}"
+        yield from manifest.labels

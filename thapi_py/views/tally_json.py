@@ -1,0 +1,42 @@
+"""The tally as one line of JSON, in upstream's layout."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from thapi_py.analysis.tally import Row, Section
+from thapi_py.views.tally_text import SCOPE_LABELS
+
+_NO_MINIMUM = 2**64 - 1  # upstream's, for a row in which every call failed
+
+
+def render(sections: Sequence[Section], metadata: Sequence[str] | None) -> str:
+    document: dict[str, Any] = {"units": {"size": "bytes", "time": "ns"}}
+    if metadata is not None:
+        document["metadata"] = list(metadata)
+    for section in sections:
+        if section.level is None:
+            parent, key = document, str(section.table)
+        else:
+            parent, key = document.setdefault(section.table, {}), str(section.level)
+        block: dict[str, Any] = {"data": _data(section)}
+        if section.scope is None:
+            parent[key] = block
+        else:
+            scope = {SCOPE_LABELS[name]: value or 0 for name, value in section.scope.items()}
+            parent.setdefault(key, []).append(block | scope)
+    return json.dumps(document, sort_keys=True, separators=(",", ":")) + "\n"
+
+
+def _data(section: Section) -> dict[str, dict[str, int]]:
+    # A kernel may be called Total too.
+    data = {"Total()" if row.name == "Total" else row.name: _row(row) for row in section.rows}
+    return data | {"Total": _row(section.total)}
+
+
+def _row(row: Row) -> dict[str, int]:
+    minimum = _NO_MINIMUM if row.min is None else row.min
+    values = {"call": row.calls, "max": row.max or 0, "min": minimum, "time": row.total}
+    return values | {"error": row.errors} if row.errors else values

@@ -1,0 +1,86 @@
+"""The tally as text, in upstream's layout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from thapi_py.analysis.tally import Row, Section
+from thapi_py.backends.registry import BY_NAME
+from thapi_py.views import units
+from thapi_py.views.names import printable, shortened
+
+SCOPE_LABELS = {
+    "host": "Hostname",
+    "pid": "Process",
+    "tid": "Thread",
+    "device": "Device pointer",
+    "subdevice": "Subdevice pointer",
+}
+_COUNT_LABELS = {
+    "host": "Hostnames",
+    "pid": "Processes",
+    "tid": "Threads",
+    "device": "Devices",
+    "subdevice": "Subdevices",
+}
+_AVERAGE, _MIN, _MAX, _ERROR = 4, 5, 6, 7
+
+
+def render(sections: Sequence[Section], metadata: Sequence[str], max_name_size: int) -> str:
+    lines = ["Metadata", "", *map(printable, metadata), ""] if metadata else []
+    for section in sections:
+        lines += [_heading(section), "", *_table(section, max_name_size), ""]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _heading(section: Section) -> str:
+    backends = ",".join(sorted(f"BACKEND_{BY_NAME[name].title}" for name in section.backends))
+    titles = {
+        "host": backends,
+        "device": "Device profiling",
+        "traffic": f"Explicit memory traffic ({backends})",
+    }
+    items = [titles[section.table]]
+    items += [f"{count} {_COUNT_LABELS[key]}" for key, count in (section.counts or {}).items()]
+    items += [f"{SCOPE_LABELS[key]}: {value}" for key, value in (section.scope or {}).items() if value]
+    return "".join(f"{printable(item)} | " for item in items)
+
+
+def _table(section: Section, max_name_size: int) -> Iterator[str]:
+    total = section.total
+    quantity = "Byte" if section.table == "traffic" else "Time"
+    heads = ["Name", quantity, f"{quantity}(%)", "Calls", "Average", "Min", "Max", "Error"]
+    body = [
+        [shortened(printable(row.name), max_name_size), *_cells(row, total, section)] for row in section.rows
+    ]
+    last = [total.name, *_cells(total, total, section)]
+    # A hidden cell takes its column's width all the same.
+    widths = [max(map(len, column)) for column in zip(heads, *body, last, strict=True)]
+    hidden = set() if total.errors else {_ERROR}
+
+    def line(cells: list[str], hidden: set[int]) -> str:
+        return "".join(
+            " " * (width + 3) if position in hidden else f"{cell:>{width}} | "
+            for position, (cell, width) in enumerate(zip(cells, widths, strict=True))
+        )
+
+    for cells in (heads, *body):
+        yield line(cells, hidden)
+    yield line(last, hidden | {_AVERAGE, _MIN, _MAX})
+
+
+def _cells(row: Row, total: Row, section: Section) -> list[str]:
+    if row.min is None or row.max is None:  # every call failed
+        return ["", "", str(row.calls), "", "", "", str(row.errors)]
+    show = units.size if section.table == "traffic" else units.time
+    share = f"{100 * (row.total / total.total):.2f}%" if total.total else ""
+    average = row.total / (row.calls - row.errors)
+    return [
+        show(row.total),
+        share,
+        str(row.calls),
+        show(average),
+        show(row.min),
+        show(row.max),
+        str(row.errors),
+    ]
