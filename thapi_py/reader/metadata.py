@@ -34,7 +34,7 @@ class Metadata:
             data = _unpack(data, path)
         if data.startswith(_CTF2_START):
             raise ThapiError(f"{path.parent} is CTF 2; record with `lttng create --trace-format=ctf-1.8`")
-        if not data.rstrip(b"\0 \t\r\n").endswith(b";"):
+        if not data.rstrip(b"\0 \t\r\n").endswith(b";") or data.count(b"{") > data.count(b"}"):
             raise _cut(path)
         return cls(data.decode(errors="replace"))
 

@@ -78,9 +78,15 @@ class Daemon:
             )
         raise ThapiError("`lttng --version` fails; reinstall lttng-tools, or see `thapi doctor`")
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
+    def take(self, folder: Path) -> bool:
+        """Hands it a new folder. False if, not being root, it cannot get there."""
+        self.identity.give(folder)
+        if self.identity == Identity():
+            return True
+        with contextlib.suppress(ThapiError):
+            self.run("/bin/sh", "-c", 'test -w "$0"', str(folder))
+            return True
+        return False
 
     def _prepare_child(self) -> None:
         self.identity.assume()

@@ -57,15 +57,16 @@ class _Run:
         self._root = folders.claim(Path(job["output"]) if job["output"] else None)
         # Socket paths must be short, and rings belong in memory. The trace may be large.
         self._home = staging.private_folder("/dev/shm", "/tmp", os.environ.get("XDG_RUNTIME_DIR"))
-        self._stage = staging.private_folder(os.environ.get("TMPDIR"), "/tmp", str(self._home))
+        self._daemon = Daemon(self._home)
+        self._stage = staging.private_folder(
+            os.environ.get("TMPDIR"), "/tmp", str(self._home), suits=self._daemon.take
+        )
         self._staged = self._stage / "trace"
         self._link = self._root / socket.gethostname()
         self._warnings = self._home / "warnings"
         self._warnings.touch()
 
-        self._daemon = Daemon(self._home)
         self._staged.mkdir()
-        self._daemon.identity.give(self._stage)
         self._daemon.identity.give(self._staged)
         self._session = Session(self._daemon, self._home, self._staged)
         cleanup.callback(self._daemon.kill)

@@ -94,12 +94,15 @@ class Session:
         if self._recording:
             self._recording = False
             before = self._rings.positions()
-            if self._daemon.is_alive():
-                # If the daemon fails us now, what it has not saved is still in the rings.
-                with contextlib.suppress(ThapiError):
-                    self._drain()
+            drained = False
+            # If the daemon fails us now, what it has not saved is still in the rings.
+            with contextlib.suppress(ThapiError):
+                self._drain()
+                drained = True
             self._daemon.kill()
             self._recover(before)
+            if self.problems or not drained:
+                self._restore_metadata()
         self._daemon.kill()
 
     def _drain(self) -> None:
@@ -136,6 +139,13 @@ class Session:
         if lost:
             self.problems.append(f"{lost:,} bytes of events were lost when a process died while writing one")
 
+    def _restore_metadata(self) -> None:
+        """The daemon keeps a whole copy beside the rings; the consumer's may stop anywhere."""
+        for whole in self._rings.folder.glob("*/ust/uid/*/*/metadata"):
+            saved = self._output.joinpath(*whole.relative_to(self._rings.folder).parts[1:])
+            if saved.parent.is_dir():
+                shutil.copyfile(whole, saved)
+
     @staticmethod
     def _append(recovered: Path, stream: Path) -> int:
         if not recovered.exists():
@@ -143,5 +153,4 @@ class Session:
         with stream.open("ab") as file:
             size = file.write(recovered.read_bytes())
         (stream.parent / "index" / f"{stream.name}.idx").unlink(missing_ok=True)
-        shutil.copyfile(recovered.with_name("metadata"), stream.with_name("metadata"))
         return size

@@ -6,6 +6,7 @@ import errno
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from thapi_py.errors import ThapiError
@@ -13,12 +14,15 @@ from thapi_py.errors import ThapiError
 _PREFIX = "thapi-"
 
 
-def private_folder(*parents: str | None) -> Path:
+def private_folder(*parents: str | None, suits: Callable[[Path], bool] = lambda _: True) -> Path:
     """A new folder that only its owner can enter, in the first of ``parents`` that takes one."""
     tried = []
     for parent in filter(None, parents):
         try:
-            return Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).absolute()
+            folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).absolute()
+            if suits(folder):
+                return folder
+            folder.rmdir()
         except OSError as error:
             tried.append(f"{parent}: {error.strerror}")
     raise ThapiError(f"cannot create a temporary folder ({'; '.join(tried)}); set TMPDIR to a writable one")
