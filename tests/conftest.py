@@ -3,9 +3,14 @@ import os
 import subprocess
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from polars.testing import assert_frame_equal
 from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
+
+from thapi_py.store.sources import discover
+from thapi_py.trace import read_tables
 
 
 @pytest.fixture(scope="session")
@@ -97,3 +102,20 @@ def third_party():
         reason = f"no third-party recordings in {folder}; set THAPI_TEST_DATA"
         pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
     return folder
+
+
+@pytest.fixture
+def read(tmp_path):
+    """The tables of a folder or a TraceWriter, checked to be the same at every batch size."""
+    numbers = itertools.count()
+
+    def tables(trace):
+        folder = trace if isinstance(trace, Path) else trace.save(tmp_path / f"written{next(numbers)}")
+        contents = discover([folder])
+        expected = read_tables(contents)
+        for batch_size in (1, 7):
+            for name, table in read_tables(contents, batch_size).items():
+                assert_frame_equal(table, expected[name])
+        return SimpleNamespace(**expected, folder=folder)
+
+    return tables

@@ -1,0 +1,120 @@
+"""One line with the cause and the cure, a non-zero status, and the program never runs."""
+
+import json
+import os
+import shutil
+
+import pytest
+from support import messages
+
+
+@pytest.fixture
+def refused(iprof, tmp_path):
+    def run(*arguments, status=1, **keywords):
+        done = iprof(*arguments, status=status, cwd=tmp_path, **keywords)
+        assert done.stdout == ""
+        assert len(done.stderr.splitlines()) == 1, done.stderr
+        assert not (tmp_path / "ran").exists()
+        assert not list(tmp_path.glob("thapi-traces/*"))
+        return messages(done.stderr)[0]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["-b", "opnecl"], "--backends: unknown backend 'opnecl'; did you mean cl?"),
+        (["--backend", "cdua"], "--backends: unknown backend 'cdua'; did you mean cuda?"),
+        (["-b", ""], "--backends: unknown backend ''; choose from cl, "),
+        (["-b", "cl:x"], "--backends: bad level 'x' for cl; use a whole number"),
+        (["--backend-level", "cl:-1"], "--backend-level: bad level '-1' for cl"),
+        (["--backend-level", "cl:"], "--backend-level: bad level '' for cl"),
+        (["-b", "cxi"], "this release cannot record cxi; choose from cl"),
+        (["-m", "most"], "invalid choice: 'most'"),
+        (["--max-name-size", "big"], "'big' is not a length"),
+        (["--debug", "9"], "invalid choice"),
+        (["--jsno"], "unknown option --jsno; did you mean --json?"),
+        (["--m"], "--m is ambiguous; write --max-name-size or --metadata"),
+        (["--archive"], "this release does not have upstream iprof's --archive"),
+        (["--trace-output", "."], "exists; remove it or give another --trace-output"),
+        (["--trace-output", "/proc/no/trace"], "cannot create /proc/no/trace"),
+        (["--analysis-output", "no/such/report"], "cannot create no/such/report"),
+        (["--analysis-output", "."], "is a folder; name a file"),
+    ],
+)
+def test_bad_options(refused, arguments, expected):
+    assert expected in refused(*arguments, "touch", "ran")
+
+
+def test_no_program(refused):
+    assert refused().startswith("no program given")
+    assert "expected one argument" in refused("-b")
+
+
+def test_missing_program(refused, tmp_path):
+    assert refused("./nope", status=127) == "./nope: no such file; check the path"
+    assert refused("nope", status=127) == "nope: command not found; check the name and PATH"
+    shutil.copy("/bin/true", tmp_path / "here")
+    assert "write ./here" in refused("here", status=127)
+
+
+def test_program_that_cannot_run(refused, tmp_path):
+    program = tmp_path / "app"
+    program.write_bytes(b"\x7fELF\0\0 for another machine")
+    assert "chmod +x" in refused("./app", status=126)
+    program.chmod(0o755)
+    assert "not a program for this machine" in refused("./app", status=126)
+    program.write_text("#!/no/such/shell\n")
+    assert "interpreter is missing" in refused("./app", status=127)
+    assert "iprof -r" in refused(tmp_path, status=126)
+
+
+def test_report_never_overwrites_the_program(refused, tmp_path):
+    shutil.copy("/bin/true", tmp_path / "app")
+    assert "is the program itself" in refused("--analysis-output", "app", "./app")
+
+
+def test_lttng_not_installed(refused, tmp_path):
+    message = refused(shutil.which("touch"), "ran", env={"PATH": str(tmp_path)})
+    assert message == "LTTng is not installed (lttng is not on PATH); install lttng-tools"
+
+
+def test_daemon_that_does_not_start(refused, tmp_path):
+    broken = tmp_path / "lttng-sessiond"
+    broken.write_text("#!/bin/sh\necho 'out of luck' >&2\nexit 1\n")
+    broken.chmod(0o755)
+    message = refused("touch", "ran", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert message == "lttng-sessiond did not start (out of luck); see `thapi doctor`"
+
+
+def test_paths_that_hold_no_trace(refused, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "empty" / "metadata").write_text("somebody else's file")
+    (tmp_path / "file").touch()
+    assert refused("-r", "empty") == "empty holds no trace; name a folder that iprof wrote"
+    assert "No such file" in refused("-r", "gone")
+    assert "Not a directory" in refused("-r", "file")
+    assert "there is no trace in" in refused("-r")
+
+
+@pytest.fixture
+def copy(upstream, tmp_path):
+    return shutil.copytree(upstream("cl_basic") / "trace", tmp_path / "copy")
+
+
+@pytest.mark.parametrize("size", [0, 20, 5000])
+def test_cut_metadata(refused, copy, size):
+    os.truncate(next(copy.rglob("metadata")), size)
+    assert "is cut short" in refused("-r", copy)
+
+
+def test_newer_format(refused, copy):
+    (copy / "thapi_manifest.json").write_text(json.dumps({"format": 2}))
+    assert "trace format 2" in refused("-r", copy)
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format": "1"}', '{"format": 1, "command": 3}'])
+def test_damaged_manifest(refused, copy, text):
+    (copy / "thapi_manifest.json").write_text(text)
+    assert "is damaged" in refused("-r", copy)

@@ -1,0 +1,25 @@
+import re
+import subprocess
+
+from support import THAPI, TIMEOUT
+
+
+def doctor(**keywords):
+    done = subprocess.run([THAPI, "doctor"], capture_output=True, text=True, timeout=TIMEOUT, **keywords)
+    rows = re.findall(r"^  (.+?) +(found|missing) +(.*)$", done.stdout, re.MULTILINE)
+    return done.returncode, {name: (state, detail) for name, state, detail in rows}
+
+
+def test_everything_is_found_here():
+    status, rows = doctor()
+    assert status == 0
+    for name in ("lttng", "liblttng-ust", "babeltrace2 reader", "private LTTng session", "OpenCL platforms"):
+        assert rows[name][0] == "found"
+
+
+def test_missing_things_come_with_their_cure(tmp_path):
+    status, rows = doctor(env={"PATH": str(tmp_path), "OCL_ICD_VENDORS": str(tmp_path)})
+    assert status == 1
+    assert rows["lttng-sessiond"] == ("missing", "install lttng-tools")
+    assert rows["OpenCL platforms"][0] == "missing"
+    assert "pocl-opencl-icd" in rows["OpenCL platforms"][1]

@@ -1,0 +1,71 @@
+import re
+import struct
+
+import polars as pl
+import pytest
+from ctf_writer import TraceWriter
+
+from thapi_py.reader.plan import Field, Part, Plan, Record, Request, signed, text
+from thapi_py.reader.stream import Stream
+from thapi_py.store.sources import discover
+
+
+def rows_of(folder, record, providers=()):
+    [source] = discover([folder]).sources
+    plan = Plan([Request(providers, records=[record])], source.metadata.event_names)
+    frames = [batch.records[record] for batch in Stream(source.folders, plan).batches(2)]
+    return pl.concat(frames).select(*record.columns).rows()
+
+
+def test_every_part_of_a_field(tmp_path):
+    trace = TraceWriter()
+    raw = list(struct.pack("<HI", 7, 0x01020304))
+    trace.event("p:e", number=-5, real=0.25, name="caf\udce9 é", items=[4, 5], raw=raw)
+    trace.event("p:e", number=0, real=0.0, name="", items=[], raw=raw[:5])
+    record = Record(
+        ["p:e"],
+        {
+            "number": signed("number"),
+            "real": Field("real", format="g"),
+            "name": text("name"),
+            "second": Field("items", Part.ELEMENT, 1),
+            "member": Field("raw", Part.BYTES, 2, 4),
+            "each": Field("items", Part.EACH),
+            "absent": Field("absent"),
+            "mistyped": Field("name"),
+        },
+    )
+    assert rows_of(trace.save(tmp_path), record) == [
+        (-5, 0.25, "caf\\xe9 é", 5, 0x01020304, 4, None, None),
+        (-5, 0.25, "caf\\xe9 é", 5, 0x01020304, 5, None, None),
+        (0, 0.0, "", None, None, None, None, None),
+    ]
+
+
+def test_a_record_sees_the_arguments_of_its_enclosing_call(tmp_path):
+    trace = TraceWriter()
+    for event, fields in [
+        ("note", {}),
+        ("f_entry", {"size": 1, "name": "outer"}),
+        ("g_entry", {"size": 2}),
+        ("note", {}),
+        ("g_exit", {}),
+        ("note", {}),
+    ]:
+        trace.event(f"p:{event}", **fields)
+    record = Record(["p:note"], {"size": Field("size", of_entry=True), "name": text("name", of_entry=True)})
+    assert rows_of(trace.save(tmp_path), record, ["p"]) == [(None, None), (2, None), (1, "outer")]
+
+
+@pytest.mark.parametrize(
+    "name", ["tracecompass/ros2", "babeltrace-ctf1/session-rotation", "babeltrace-ctf1/multi-domains"]
+)
+def test_other_peoples_traces_have_their_published_event_counts(third_party, name):
+    listing = (third_party / "ctf" / "SOURCES.md").read_text()
+    published = re.search(rf"^\| `{name.split('/')[1]}` .*\| Yes \| ([\d,]+) \|$", listing, re.MULTILINE)[1]
+    events = 0
+    for source in discover([third_party / "ctf" / name]).sources:
+        stream = Stream(source.folders, Plan([], []))
+        list(stream.batches())
+        events += stream.counters()["events"]
+    assert f"{events:,}" == published

@@ -1,0 +1,79 @@
+import os
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+from support import IPROF, TIMEOUT, processes_with, wait_until
+
+
+class Launch:
+    """An iprof that is still running, in a process group of its own, with a mark on all that it starts."""
+
+    def __init__(self, folder, arguments, env, prefix):
+        self.mark = uuid.uuid4().hex
+        self.trace = folder / "trace"
+        self.temporary = folder / "tmp"
+        self.temporary.mkdir(parents=True)
+        self._homes = set()
+        self.process = subprocess.Popen(
+            [*prefix, IPROF, "--trace-output", self.trace, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"TEST_MARK": self.mark, "TMPDIR": str(self.temporary)} | env,
+            start_new_session=True,
+        )
+
+    def line(self):
+        line = self.process.stdout.readline()
+        assert line, self.process.stderr.read()
+        self.processes()
+        return line.strip()
+
+    def finish(self):
+        self.output, self.errors = self.process.communicate(timeout=TIMEOUT)
+        return self.process.returncode
+
+    def processes(self, containing=""):
+        found = processes_with("TEST_MARK", self.mark)
+        for pid in found:
+            try:
+                settings = Path(f"/proc/{pid}/environ").read_text().split("\0")
+            except OSError:
+                continue
+            self._homes.update(each[11:] for each in settings if each.startswith("LTTNG_HOME=/dev/shm"))
+        return [pid for pid, command in found.items() if containing in command]
+
+    def leftovers(self):
+        folders = [home for home in self._homes if os.path.exists(home)]
+        return [*self.processes(), *folders, *self.temporary.iterdir()]
+
+    def wait_until_clean(self):
+        wait_until(lambda: not self.leftovers(), "the run has left nothing behind")
+
+
+@pytest.fixture
+def launch(tmp_path):
+    launches = []
+
+    def start(*arguments, env=None, prefix=(), folder=None):
+        launches.append(Launch(folder or tmp_path / f"run{len(launches)}", arguments, env or {}, prefix))
+        return launches[-1]
+
+    yield start
+    for each in launches:
+        if not each.process.stdout.closed:
+            each.process.kill()
+            each.finish()
+
+
+@pytest.fixture
+def stuck(build):
+    return build("launcher/stuck.c", "-lOpenCL")
+
+
+@pytest.fixture
+def queries(build):
+    return build("launcher/queries.c", "-lOpenCL")

@@ -1,0 +1,10 @@
+import pytest
+
+from thapi_py.record.rings import SUBBUFFERS, subbuffer_size
+
+
+@pytest.mark.parametrize("cpus", [1, 2, 64, 208, 384])
+def test_rings_stay_within_256_mib_whatever_the_core_count(tmp_path, cpus):
+    size = subbuffer_size(tmp_path, cpus)
+    assert size >= 65536
+    assert size * (SUBBUFFERS + 1) * cpus <= 256 << 20
