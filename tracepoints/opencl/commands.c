@@ -124,9 +124,13 @@ static void collect_at_exit(void) {
   thapi_thread.inside = 0;
 }
 
+/* The child's copy of the driver may still call back for them. */
 static void forget_parents_commands(void) {
   for (struct opencl_queue *queue = opencl_queues(); queue; queue = queue->next)
-    queue->first = queue->last = NULL;
+    while (queue->first) {
+      queue->first->written = true;
+      unlist(queue->first);
+    }
 }
 
 /* At the first command the driver has registered its own exit handlers, so ours runs before them. */
@@ -139,6 +143,10 @@ static void register_handlers(void) {
 static cl_int watch(struct opencl_queue *queue, cl_event event, uint64_t id) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, register_handlers);
+  /* Finding a function takes the dynamic linker's lock, which a constructor that waits for this command
+   * holds. So those that on_complete calls are found here, not on the driver's thread. */
+  (void)REAL(clGetEventProfilingInfo);
+  (void)REAL(clReleaseEvent);
 
   struct opencl_command *command = malloc(sizeof *command);
   if (!command) {
