@@ -35,7 +35,7 @@ static struct opencl_queue *remember(cl_command_queue handle, cl_device_id devic
     queue->device = identity;
     queue->profiling_hidden = hidden;
     free(queue->properties);
-    queue->properties = hidden && properties ? copy_of(properties, 0) : NULL;
+    queue->properties = properties ? copy_of(properties, 0) : NULL;
   }
   thapi_unlock();
   return queue;
@@ -98,6 +98,22 @@ cl_command_queue opencl_create_queue_with_properties(real_clCreateCommandQueueWi
   if (handle)
     remember(handle, device, hidden, properties);
   return handle;
+}
+
+/* Profiling stays on: the program's switch only shows it or hides it. */
+cl_int opencl_set_queue_property(real_clSetCommandQueueProperty real, cl_command_queue handle,
+                                 cl_command_queue_properties flags, cl_bool enable,
+                                 cl_command_queue_properties *old_flags) {
+  const cl_command_queue_properties profiling = CL_QUEUE_PROFILING_ENABLE;
+  struct opencl_queue *queue = opencl_is_timing() ? known(handle) : NULL;
+  cl_int status = real(handle, queue && !enable ? flags & ~profiling : flags, enable, old_flags);
+  if (queue && status == CL_SUCCESS) {
+    if (old_flags && queue->profiling_hidden)
+      *old_flags &= ~profiling;
+    if (flags & profiling)
+      queue->profiling_hidden = !enable;
+  }
+  return status;
 }
 
 static cl_int answer_with_own_list(const struct opencl_queue *queue, size_t size, void *value,

@@ -39,7 +39,7 @@ struct opencl_command;
 struct opencl_queue {
   struct opencl_device device;
   bool profiling_hidden;
-  cl_queue_properties *properties; /* the program's own list, if profiling_hidden; may be NULL */
+  cl_queue_properties *properties; /* the program's own list; may be NULL */
   struct opencl_command *first, *last; /* commands that are not timed yet, oldest first */
   struct opencl_queue *next;
 };
@@ -56,6 +56,9 @@ cl_command_queue opencl_create_queue_with_properties(real_clCreateCommandQueueWi
                                                      cl_context context, cl_device_id device,
                                                      const cl_queue_properties *properties,
                                                      cl_int *status);
+cl_int opencl_set_queue_property(real_clSetCommandQueueProperty real, cl_command_queue handle,
+                                 cl_command_queue_properties flags, cl_bool enable,
+                                 cl_command_queue_properties *old_flags);
 cl_int opencl_get_queue_info(real_clGetCommandQueueInfo real, cl_command_queue handle,
                              cl_command_queue_info what, size_t size, void *value, size_t *size_out);
 bool opencl_profiling_is_hidden(cl_event event);
