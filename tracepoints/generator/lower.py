@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from .annotations import Annotations, Rule
@@ -72,9 +73,21 @@ def lower(model: Model, annotations: Annotations) -> list[Wrapper]:
     """One wrapper per function, sorted by name: the preloaded library searches them by halves."""
     signatures = model.functions | model.callbacks
     for rule in annotations.rules:
-        if not any(rule.selects(name, signature) for name, signature in signatures.items()):
-            raise AnnotationError(f"this rule selects no function: {rule}")
+        _check(rule, {name: each for name, each in signatures.items() if rule.selects(name, each)})
     return [_wrapper(model, annotations, name) for name in sorted(model.functions)]
+
+
+def _check(rule: Rule, selected: dict[str, Signature]) -> None:
+    """A misspelt name would otherwise leave something unrecorded, with no sign."""
+    if not selected:
+        raise AnnotationError(f"this rule selects no function: {rule}")
+    for pattern in rule.functions:
+        if not any(fnmatchcase(name, pattern) for name in selected):
+            raise AnnotationError(f"{pattern} selects no function in this rule: {rule}")
+    present = {each.name for signature in selected.values() for each in signature.parameters}
+    for name in (*rule.parameters, *rule.supply, *rule.repeat):
+        if name not in present:
+            raise AnnotationError(f"no function of this rule has a parameter {name}: {rule}")
 
 
 def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
