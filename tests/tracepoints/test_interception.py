@@ -1,0 +1,57 @@
+"""However a program comes by a function, its calls are traced once, and lookups keep their meaning."""
+
+import subprocess
+from pathlib import Path
+
+LIBRARY = ("-shared", "-fPIC")
+
+
+def test_the_loader_opened_by_absolute_path_closed_and_reopened(record_unchanged, build):
+    loader = subprocess.check_output(["cc", "-print-file-name=libOpenCL.so"], text=True).strip()
+    run = record_unchanged(build("opencl/lookup/by_path.c"), Path(loader).resolve())
+    assert run.output == "platforms: some\nmissing: 1\nglobal: 0\n" * 3
+    assert run.calls() == {"clGetPlatformIDs": 3}
+
+
+def test_default_next_the_programs_handle_and_the_loaders(record_unchanged, workload):
+    run = record_unchanged(workload("lookup/by_scope"))
+    assert run.output.count("same address: 1, error: 0") == 4
+    assert run.calls() == {"clGetPlatformIDs": 5}
+
+
+def test_another_interposer_still_runs(record_unchanged, workload, build):
+    interposer = build("opencl/lookup/interposer.c", *LIBRARY)
+    run = record_unchanged(workload("lookup/interposed"), env={"LD_PRELOAD": interposer})
+    assert run.output == "interposed\nplatforms: some\n" * 3 + "1001 1001\n"
+    assert run.calls() == {"clGetPlatformIDs": 3}
+
+
+def test_a_probe_for_an_absent_runtime_finds_nothing(record_unchanged, build):
+    assert record_unchanged(build("opencl/lookup/probe.c")).output == "absent\n" * 4
+
+
+def test_a_weak_reference_to_an_absent_runtime_finds_no_platform(record_unchanged, build):
+    assert record_unchanged(build("opencl/lookup/weak.c")).output == "absent\n"
+
+
+def test_a_first_call_from_the_constructor_of_a_linked_library(record, workload, build):
+    library = workload("lookup/constructor", *LIBRARY)
+    run = record(build("opencl/lookup/host.c", "-Wl,--no-as-needed", library))
+    assert run.output == "constructed\nwith LTTng\n"
+    assert run.commands() == {"clEnqueueMarkerWithWaitList": 1}
+
+
+def test_a_first_call_from_the_constructor_of_a_plugin(record, workload, build):
+    run = record(build("opencl/lookup/host.c"), workload("lookup/constructor", *LIBRARY))
+    assert run.output == "constructed\nwith LTTng\n"
+    assert run.commands() == {"clEnqueueMarkerWithWaitList": 1}
+
+
+def test_a_process_that_makes_no_call_never_maps_lttng(record, build):
+    assert record(build("opencl/lookup/host.c"), "libOpenCL.so.1").output == "without LTTng\n"
+
+
+def test_a_program_built_with_address_sanitizer(record_unchanged, workload):
+    # The workload and PoCL both leave memory allocated at exit.
+    run = record_unchanged(workload("saxpy", "-fsanitize=address"), env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert run.commands()["saxpy"] == 100
