@@ -47,6 +47,7 @@ TRAFFIC = pl.Schema(
         **_ORIGIN,
         "call": pl.UInt64,
         "name": pl.String,
+        "raw_name": pl.String,
         "start": pl.Int64,
         "bytes": pl.Int64,
         "source": pl.String,

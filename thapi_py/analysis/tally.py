@@ -97,7 +97,7 @@ _IDENTITIES = {
 
 def _count(rows: pl.DataFrame, key: str) -> int:
     """Rows that do not say which one still prove that there was one."""
-    return max(1, rows.drop_nulls(key).select(_IDENTITIES[key]).n_unique())
+    return max(1, rows.drop_nulls(_IDENTITIES[key][1:2]).select(_IDENTITIES[key]).n_unique())
 
 
 def _backends(rows: pl.DataFrame) -> list[str]:

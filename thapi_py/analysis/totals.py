@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from thapi_py.backends.demangle import demangled
+from thapi_py.backends.naming import command_names, transfer_names
 from thapi_py.tables import TOTAL_KEYS, TOTALS, Batch, conform
 
 _THREAD = ("host", "rank", "pid", "tid", "backend")
 _PARTS_BETWEEN_MERGES = 64
 
 
-def totals(batches: Iterable[Batch], with_details: bool) -> pl.DataFrame:
+def totals(batches: Iterable[Batch], with_details: bool, long_copy_names: bool = False) -> pl.DataFrame:
     """``with_details`` keeps work sizes and the like apart, which can make many more rows."""
     parts = [TOTALS.to_frame()]
     for batch in batches:
@@ -21,7 +21,9 @@ def totals(batches: Iterable[Batch], with_details: bool) -> pl.DataFrame:
         if len(parts) > _PARTS_BETWEEN_MERGES:
             parts = [merge(pl.concat(parts), TOTAL_KEYS)]
     rows = pl.concat(parts)
-    name = pl.when(pl.col("table") == "device").then(demangled(rows["name"])).otherwise("name")
+    is_device = pl.col("table") == "device"
+    commands = command_names(rows["name"], long_copy_names)
+    name = pl.when(is_device).then(commands).otherwise(transfer_names(rows["name"], long_copy_names))
     return merge(rows.with_columns(name=name), TOTAL_KEYS)
 
 
@@ -41,7 +43,9 @@ def _condense(batch: Batch, with_details: bool) -> Iterator[pl.LazyFrame]:
         ended = ended.with_columns(name="raw_name", detail="geometry")
         yield _group(ended, "device", ["device", "subdevice", "name", *detail], "duration")
     for traffic in batch.traffic:
-        yield _group(traffic.with_columns(error=False), "traffic", ["name", *detail], "bytes")
+        yield _group(
+            traffic.with_columns(name="raw_name", error=False), "traffic", ["name", *detail], "bytes"
+        )
     for rows in batch.totals:
         yield rows if with_details else conform(rows.drop("detail"), TOTALS)
 

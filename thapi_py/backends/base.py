@@ -19,6 +19,7 @@ class Context:
 
     host: str | None
     diagnostics: Diagnostics
+    clock_offset: int = 0  # from our tracers' clock to the trace's times
     functions: pl.Series = field(default_factory=pl.Series)  # names, by a record's ``function``
     backends: pl.Series = field(default_factory=pl.Series)  # likewise
     names: dict[int, str] = field(default_factory=dict)  # the texts behind our tracers' name ids
@@ -29,6 +30,9 @@ class Context:
     def function_backend(self) -> pl.Expr:
         return pl.lit(self.backends).gather(pl.col("function"))
 
+    def name_of_id(self) -> pl.Expr:
+        return pl.col("name_id").replace_strict(self.names, default=None, return_dtype=pl.String)
+
     def count(self, name: str, count: int, detail: str | None = None) -> None:
         self.diagnostics.add(self.host, name, count, detail)
 
@@ -37,7 +41,8 @@ class Analysis:
     """Turns the records of one CTF trace into rows, a batch at a time.
 
     Rows may leave out the columns that they have no data for, and ``host``, ``backend`` and a device
-    row's ``name``, which the caller fills in. The rows must not depend on where batches end.
+    row's ``name``, which the caller fills in. Copies have their long names.
+    The rows must not depend on where batches end.
     """
 
     result_field: str | None = None

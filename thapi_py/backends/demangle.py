@@ -7,15 +7,8 @@ import re
 from collections.abc import Callable
 from functools import cache
 
-import polars as pl
-
 _OFFLOADED = re.compile(r"__omp_offloading_[^_]+_[^_]+_(.+)_([^_]+)")
 _QUALIFIERS = re.compile(r"( const| volatile| restrict| &&| &)*( requires .*)?$")
-
-
-def demangled(names: pl.Series) -> pl.Series:
-    changed = {raw: name for raw in names.unique().drop_nulls() if (name := demangle(raw)) != raw}
-    return names.replace(changed) if changed else names
 
 
 @cache

@@ -98,9 +98,7 @@ class _Own(_OpenCL):
         return self._rows(self._join.feed(records[self.COMMANDS], records[self.RESULTS]))
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
-        name_id = pl.col("name_id")
-        names = name_id.replace_strict(self.context.names, default=None, return_dtype=pl.String)
-        return commands.with_columns(is_kernel=name_id != 0, kernel_name=names)
+        return commands.with_columns(is_kernel=pl.col("name_id") != 0, kernel_name=self.context.name_of_id())
 
 
 def _exit(function: str) -> list[str]:

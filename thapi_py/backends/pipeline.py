@@ -10,7 +10,8 @@ import polars as pl
 from thapi_py import tables
 from thapi_py.backends.base import Analysis, Context
 from thapi_py.backends.condensed import Aggregates, Intervals
-from thapi_py.backends.demangle import demangled
+from thapi_py.backends.issued import IssuedCommands
+from thapi_py.backends.naming import command_names, transfer_names
 from thapi_py.backends.registry import BACKENDS, SHARED_PROVIDER, Backend
 from thapi_py.backends.shared import NAMES, SharedRecords, Unread
 from thapi_py.reader.plan import Plan, Request
@@ -40,6 +41,8 @@ def _analyses(source: Source, context: Context) -> Iterator[tuple[Backend | None
     own_trace = metadata.event_names.issuperset(NAMES.events)  # upstream writes no such event
     if SHARED_PROVIDER in metadata.providers:
         yield None, SharedRecords(context)
+    if metadata.event_names.issuperset(IssuedCommands.COMMANDS.events):
+        yield None, IssuedCommands(context)
     for condensed in (Intervals, Aggregates):
         if metadata.event_names & condensed.EVENTS:
             yield None, condensed(context)
@@ -58,7 +61,7 @@ def _analyses(source: Source, context: Context) -> Iterator[tuple[Backend | None
 class _SourceReader:
     def __init__(self, source: Source, number: int, diagnostics: Diagnostics) -> None:
         self._first_call = number << _CALL_BITS
-        self._context = context = Context(source.metadata.hostname, diagnostics)
+        self._context = context = Context(source.metadata.hostname, diagnostics, source.metadata.clock_offset)
         self._analyses = list(_analyses(source, context))
         requests = [
             Request(backend.providers if backend else (), analysis.result_field, analysis.records)
@@ -117,10 +120,14 @@ class _SourceReader:
             untimed = frame.filter(pl.col("duration").is_null() & ~pl.col("error")).group_by("raw_name").len()
             for name, count in untimed.collect().iter_rows():
                 self._context.count("commands_without_timing", count, name)
-            frame = frame.with_columns(name=pl.col("raw_name").map_batches(demangled, pl.String))
+            frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))
             batch.device.append(self._conform(frame, tables.DEVICE, backend))
         batch.labels += rows.labels
-        batch.traffic += [self._conform(frame, tables.TRAFFIC, backend) for frame in rows.traffic]
+        for frame in rows.traffic:
+            frame = frame.with_columns(
+                raw_name="name", name=pl.col("name").map_batches(transfer_names, pl.String)
+            )
+            batch.traffic.append(self._conform(frame, tables.TRAFFIC, backend))
         batch.totals += [self._conform(frame, tables.TOTALS, backend) for frame in rows.totals]
 
     def _conform(self, frame: pl.LazyFrame, schema: pl.Schema, backend: Backend | None) -> pl.LazyFrame:

@@ -16,6 +16,8 @@ class Backend:
     api: str | None = None  # its folder in tracepoints/ and its module here; None if it has neither
     profiling: tuple[str, ...] = ()  # providers that --no-profile leaves out
     chatty: tuple[str, ...] = ()  # functions that only `-m full` records
+    chatty_providers: tuple[str, ...] = ()  # likewise
+    essential: tuple[str, ...] = ()  # all that `-m minimal` records; if empty, that mode is the default
 
 
 BACKENDS = (
@@ -36,7 +38,27 @@ BACKENDS = (
             "clGetMemAllocInfoINTEL*",
         ),
     ),
-    Backend("ze", "ZE", number=1, level=1, providers=("lttng_ust_ze",), aliases=("level-zero", "l0")),
+    Backend(
+        "ze",
+        "ZE",
+        number=1,
+        level=1,
+        providers=("lttng_ust_ze", "lttng_ust_zex", "lttng_ust_zes", "lttng_ust_zet", "lttng_ust_zer"),
+        aliases=("level-zero", "l0"),
+        api="ze",
+        chatty_providers=("lttng_ust_zex", "lttng_ust_zes", "lttng_ust_zet", "lttng_ust_zer"),
+        chatty=(
+            *("*ProcAddrTable*", "*QueryStatus*", "ze*Get*Properties*"),
+            *("zeKernelSetArgumentValue*", "zeKernelGetName*", "zeKernelSetGlobalOffsetExp*"),
+            "zeKernelSuggestGroupSize*",
+        ),
+        essential=(
+            *("zeCommandListAppend*", "zeCommandListImmediateAppend*", "zeCommandListCreate*"),
+            *("zeCommandQueueExecuteCommandLists*", "zeMemAlloc*", "zeMemFree*", "zeKernelCreate*"),
+            *("zeModuleCreate*", "zeModuleDestroy*", "zeModuleGetGlobalPointer*"),
+            *("zeContextMakeMemoryResident*", "zeContextEvictMemory*"),
+        ),
+    ),
     Backend("cuda", "CUDA", number=3, level=1, providers=("lttng_ust_cuda",)),
     Backend("hip", "HIP", number=6, level=1, providers=("lttng_ust_hip",)),
     Backend("omp", "OMP", number=5, level=2, providers=("lttng_ust_ompt",), aliases=("openmp",)),

@@ -89,6 +89,12 @@ def _parser() -> Parser:
         metavar="N",
         help="shorten longer names (default: 80; -1 for no limit)",
     )
+    add(
+        "--copy-names",
+        choices=("short", "long"),
+        default="short",
+        help="zeMemoryCopy(MD), the default, or zeCommandListAppendMemoryCopy(M2D)",
+    )
     add("--metadata", action="store_true", help="begin with how the trace was recorded")
     return parser
 

@@ -27,7 +27,7 @@ def report(contents: Contents, options: argparse.Namespace, selection: Selection
             yield batch
 
     log.info("reading %d CTF traces", len(contents.sources))
-    rows = totals(batches(), with_details=options.kernel_verbose)
+    rows = totals(batches(), options.kernel_verbose, options.copy_names == "long")
     result = tally(rows, selection, per_thread=options.extended)
 
     if options.json:

@@ -54,6 +54,12 @@ class Metadata:
     def uuid(self) -> str | None:
         return self._setting("trace", "uuid")
 
+    @property
+    def clock_offset(self) -> int:
+        """What LTTng adds to CLOCK_MONOTONIC to get nanoseconds since the epoch."""
+        found = re.search(r"clock\s*\{[^{}]*?\boffset\s*=\s*(-?\d+)\s*;", self.text)
+        return int(found[1]) if found else 0
+
     def _setting(self, block: str, name: str) -> str | None:
         found = re.search(rf'{block}\s*\{{[^{{}}]*?\b{name}\s*=\s*"([^"]*)"', self.text)
         return found[1] if found else None

@@ -103,12 +103,18 @@ def _check_lttng() -> None:
 
 def _rules(job: Job) -> Iterator[EventRule]:
     yield EventRule(f"{SHARED_PROVIDER}:*", [])
+    if job.profile:
+        yield EventRule(f"{SHARED_PROVIDER}_profiling:*", [])
     for backend in job.backends:
-        for provider in backend.providers:
-            chatty = () if job.mode == "full" else backend.chatty
-            yield EventRule(f"{provider}:*", [f"{provider}:{function}" for function in chatty])
         for provider in backend.profiling if job.profile else ():
             yield EventRule(f"{provider}:*", [])
+        if job.mode == "minimal" and backend.essential:
+            yield from (EventRule(f"{backend.providers[0]}:{each}", []) for each in backend.essential)
+            continue
+        chatty = () if job.mode == "full" else backend.chatty
+        for provider in backend.providers:
+            if job.mode == "full" or provider not in backend.chatty_providers:
+                yield EventRule(f"{provider}:*", [f"{provider}:{function}" for function in chatty])
 
 
 def _manifest(job: Job) -> Manifest:

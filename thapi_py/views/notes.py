@@ -22,7 +22,7 @@ _WORDING = {
     "unmatched_exits": ("call", "returned with no recorded start"),
     "unmatched_records": ("record", "of device work or traffic matched no call"),
     "commands_without_timing": ("device command", "had no timing"),
-    "transfers_without_size": ("image transfer", "had no recorded size"),
+    "transfers_without_size": ("transfer", "had no recorded size"),
     "events_not_analysed": ("event", "left out, from backends that this release cannot analyse"),
 }
 _MOST_DETAILS = 8

@@ -23,6 +23,12 @@ class Headers:
     skip: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     constants: list[str] = field(default_factory=list)
+    structs: list[str] = field(default_factory=lambda: ["*"])  # besides those passed by value
+    declarations: str = ""  # C for functions that the library exports and its headers leave out
+    directions_in_comments: bool = False
+
+    def wants_struct(self, name: str) -> bool:
+        return _matches(name.partition(" ")[2], self.structs)
 
     def wants(self, function: str) -> bool:
         return _matches(function, self.functions) and not _matches(function, self.skip)
@@ -44,6 +50,7 @@ class Rule:
     absent: str | None = None
     call: str | None = None
     callback: str | None = None
+    slots: str | None = None
     # Later rules add to these.
     parameters: dict[str, str] = field(default_factory=dict)
     supply: dict[str, str] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 import subprocess
 from collections.abc import Sequence
@@ -24,12 +25,13 @@ class HeaderError(Exception):
 
 def extract(headers: Headers, include_folders: Sequence[Path]) -> Model:
     source = "".join(f"#include <{name}>\n" for name in headers.files)
+    source += f"{headers.declarations}\n"
     # libclang cannot evaluate a macro, but it does evaluate an enumerator that is set to one.
     for name in headers.constants:
         source += f"#ifdef {name}\nenum {{ {_MACRO_PROBE}{name} = {name} }};\n#endif\n"
     unit = _parse(source, [*headers.flags, *(f"-I{folder}" for folder in include_folders)])
 
-    builder = _Builder()
+    builder = _Builder(headers.directions_in_comments)
     enumerators: dict[str, int] = {}
     declarations: dict[str, Cursor] = {}
     for cursor in unit.cursor.get_children():
@@ -44,7 +46,41 @@ def extract(headers: Headers, include_folders: Sequence[Path]) -> Model:
     for name in sorted(declarations):
         model.functions[name] = builder.signature(name, declarations[name], declarations[name].type)
     model.constants = {name: enumerators[name] for name in headers.constants if name in enumerators}
+    model.records = _needed_records(model, headers)
     return model
+
+
+def _needed_records(model: Model, headers: Headers) -> dict[str, Record]:
+    """The others stay opaque."""
+    pending = [name for name in model.records if headers.wants_struct(name)]
+    for returns, parameters in (model.functions | model.callbacks).values():
+        pending += [returns, *(each.type for each in parameters)]
+    needed = set()
+    while pending:
+        name = model.resolve(pending.pop())
+        if name in model.records and name not in needed:
+            needed.add(name)
+            pending += [member.type for member in model.records[name].members]
+    return {name: record for name, record in model.records.items() if name in needed}
+
+
+def _documented_direction(parameter: Cursor) -> str:
+    """From a trailing comment such as ``///< [in][optional][range(0, count)]``."""
+    line = linecache.getline(parameter.location.file.name, parameter.location.line)
+    direction = re.search(r"///< *\[(in|out|in, *out)\]", line)
+    if not direction or parameter.type.kind != TypeKind.POINTER:
+        return ""
+    count = re.search(r"\[range\(0, *([*\w]+)\)\]", line)
+    word = direction[1] if direction[1] in ("in", "out") else "inout"
+    if count:
+        return f"{word.replace('inout', 'out')}[{count[1]}]"
+    # Without a count, a pointer to bytes is a buffer or a text of unknown length.
+    target = parameter.type.get_pointee()
+    if target.get_size() <= 1 and target.spelling.removeprefix("const ") in ("void", "char", "uint8_t"):
+        return ""
+    if target.get_canonical().kind == TypeKind.RECORD:
+        return "in" if word == "in" else "out"
+    return "none" if word == "in" else word  # an input that is a single value would be passed by value
 
 
 def _parse(source: str, flags: list[str]) -> TranslationUnit:
@@ -60,7 +96,8 @@ def _parse(source: str, flags: list[str]) -> TranslationUnit:
 class _Builder:
     """Spells clang's types in the model's grammar, and declares each one that it meets."""
 
-    def __init__(self) -> None:
+    def __init__(self, directions_in_comments: bool) -> None:
+        self._directions_in_comments = directions_in_comments
         self.model = Model()
         self._tags: dict[int, str] = {}
 
@@ -77,7 +114,8 @@ class _Builder:
                 spelled = _pointer_to(self._spell(each.type.element_type, name))
             else:
                 spelled = self._spell(each.type, name)
-            parameters.append(Parameter(name, spelled))
+            direction = _documented_direction(each) if self._directions_in_comments else ""
+            parameters.append(Parameter(name, spelled, direction))
         return Signature(self._spell(type_.get_result(), function), parameters)
 
     def _spell(self, type_: Type, context: str) -> str:

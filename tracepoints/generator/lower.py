@@ -86,7 +86,7 @@ def _check(rule: Rule, selected: dict[str, Signature]) -> None:
             raise AnnotationError(f"{pattern} selects no function in this rule: {rule}")
     present = {each.name for signature in selected.values() for each in signature.parameters}
     for name in (*rule.parameters, *rule.supply, *rule.repeat):
-        if name not in present:
+        if name not in present and name != "*":
             raise AnnotationError(f"no function of this rule has a parameter {name}: {rule}")
 
 
@@ -102,11 +102,20 @@ def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
     if signature.returns != "void":
         exit_.append(_by_value(model, _last(rules, "result_field") or "_retval", signature.returns, "result"))
     for each in signature.parameters:
-        inputs, outputs = _behind(model, each, directions.get(each.name))
+        unless_text = directions.get("*") if each.type != "const char *" else None
+        inputs, outputs = _behind(model, each, directions.get(each.name) or each.direction or unless_text)
         entry += inputs
         exit_ += outputs
     for repeated in (each for rule in rules for each in rule.repeat if each in types):
         exit_.append(_by_value(model, f"_{repeated}", types[repeated], repeated))
+
+    # A count that is both asked and answered says how much was written only if there was room.
+    counts = sorted({name for field in exit_ for name in re.findall(r"room_in_(\w+)", field.length or "")})
+    preamble = [f"size_t room_in_{count} = {count} ? *{count} : 0;" for count in counts]
+    if table := _last(rules, "slots"):
+        members = model.records[model.resolve(str(pointee(types[table])))].members
+        listed = ", ".join(f'"{member.type}"' for member in members)
+        preamble.append(f"static const char *const slots[] = {{{listed}, NULL}};")
 
     callback = None
     if lifetime := _last(rules, "callback"):
@@ -125,7 +134,7 @@ def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
         absent=_last(rules, "absent") or "0",
         call=_last(rules, "call"),
         supplied=[Supplied(key, str(pointee(types[key])), value) for key, value in supply.items()],
-        before=[rule.before for rule in rules if rule.before],
+        before=preamble + [rule.before for rule in rules if rule.before],
         after=[rule.after for rule in rules if rule.after],
         last=[rule.last for rule in rules if rule.last],
         callback=callback,
@@ -152,11 +161,7 @@ def _default_direction(model: Model, target: str) -> str:
     if target == "const char":
         return "text"
     kind = model.kind(target)
-    if (
-        kind == "void"
-        or target == "char"
-        or (kind == "record" and model.resolve(target) not in model.records)
-    ):
+    if kind == "void" or target == "char":
         return "none"
     if target.startswith("const "):
         return "in" if kind == "record" else "none"
@@ -172,6 +177,10 @@ def _behind(model: Model, parameter: Parameter, annotated: str | None) -> tuple[
     if parsed is None:
         raise AnnotationError(f"{name}: cannot read the direction {annotated!r}")
     direction, count = parsed.groups()
+    if direction == "out" and count and re.fullmatch(r"\*\w+", count):
+        count = f"room_in_{count[1:]} ? thapi_min(room_in_{count[1:]}, {count}) : 0"
+    if model.kind(target) == "record" and model.resolve(target) not in model.records:
+        return [], []
     if direction == "text":
         return [Field(f"{name}_val", "sequence_text", "char", name, f"thapi_text_length({name})")], []
 

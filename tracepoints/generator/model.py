@@ -17,6 +17,7 @@ Kind = Literal["void", "integer", "float", "pointer", "record"]
 class Parameter(NamedTuple):
     name: str
     type: str
+    direction: str = ""  # as the vendor documents it, in the words of an annotation
 
 
 class Member(NamedTuple):
@@ -67,6 +68,7 @@ class Model:
         sections = []
         for section, entries in asdict(self).items():
             lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
+            lines = lines.replace(', ""]', "]")  # a parameter with no direction
             sections.append(f"{json.dumps(section)}: {{\n{lines}\n}}")
         path.write_text("{\n" + ",\n".join(sections) + "\n}\n", encoding="utf-8")
 

@@ -8,6 +8,8 @@
 #define LTTNG_UST_THAPI_H
 #include <lttng/tracepoint.h>
 
+#include "command.h"
+
 LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi, name,
   LTTNG_UST_TP_ARGS(uint64_t, name_id, const char *, text, uint32_t, length),
   LTTNG_UST_TP_FIELDS(
@@ -20,6 +22,24 @@ LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi, transfer,
     lttng_ust_field_integer(uint64_t, bytes, bytes)
     lttng_ust_field_integer(uint8_t, source, source)
     lttng_ust_field_integer(uint8_t, destination, destination)))
+
+LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi, command,
+  LTTNG_UST_TP_ARGS(const struct thapi_command *, c, uint64_t, command_id),
+  LTTNG_UST_TP_FIELDS(
+    lttng_ust_field_integer(uint64_t, command_id, command_id)
+    lttng_ust_field_integer(uint8_t, backend, c->backend)
+    lttng_ust_field_integer(uint8_t, kind, c->kind)
+    lttng_ust_field_integer_hex(uint64_t, name_id, c->name_id)
+    lttng_ust_field_integer_hex(uint64_t, device, c->device)
+    lttng_ust_field_integer_hex(uint64_t, subdevice, c->subdevice)
+    lttng_ust_field_integer_hex(uint64_t, queue, c->queue)
+    lttng_ust_field_integer(uint64_t, bytes, c->bytes)
+    lttng_ust_field_integer(uint8_t, source, c->source)
+    lttng_ust_field_integer(uint8_t, destination, c->destination)
+    lttng_ust_field_integer(uint16_t, simd, c->simd)
+    lttng_ust_field_sequence(uint32_t, grid, c->grid, uint8_t, c->grid[0] ? 3 : 0)
+    lttng_ust_field_sequence(uint32_t, block, c->block, uint8_t, c->block[0] ? 3 : 0)
+    lttng_ust_field_sequence(uint32_t, engine, c->engine, uint8_t, c->has_engine ? 2 : 0)))
 
 #endif
 #include <lttng/tracepoint-event.h>

@@ -14,14 +14,28 @@ void thapi_unlock(void) { pthread_mutex_unlock(&lock); }
 
 static uint64_t next_command_id;
 
-uint64_t thapi_new_command_id(void) { return __atomic_fetch_add(&next_command_id, 1, __ATOMIC_RELAXED); }
+uint64_t thapi_new_command_ids(uint64_t count) {
+  return __atomic_fetch_add(&next_command_id, count, __ATOMIC_RELAXED);
+}
+
+uint64_t thapi_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
 
 /* No command is issued in under a nanosecond, so ids that start at the time of day never catch up
  * with those of a later program under the same pid. */
-static void restart_command_ids(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  next_command_id = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+static void restart_command_ids(void) { next_command_id = thapi_now(); }
+
+static uint32_t upper_layers;
+
+void thapi_note_layers_above(uint32_t own_bit) {
+  __atomic_fetch_or(&upper_layers, thapi_thread.inside & ~own_bit, __ATOMIC_RELAXED);
+}
+
+bool thapi_runs_on_traced_api(uint32_t own_bit) {
+  return __atomic_load_n(&upper_layers, __ATOMIC_RELAXED) & own_bit;
 }
 
 /* Without LTTng's fork hooks a child would go on writing under its parent's pid. */

@@ -3,10 +3,41 @@
 #define LTTNG_UST_TRACEPOINT_DEFINE
 #include "lttng_ust_thapi.h"
 
-#include "runtime.h"
+#include "lttng_ust_thapi_profiling.h"
+
+#include <stdio.h>
 
 void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory destination) {
   lttng_ust_tracepoint(lttng_ust_thapi, transfer, bytes, source, destination);
+}
+
+bool thapi_is_timing(void) { return lttng_ust_tracepoint_enabled(lttng_ust_thapi_profiling, timing); }
+
+void thapi_command_issued(const struct thapi_command *command, uint64_t id) {
+  lttng_ust_tracepoint(lttng_ust_thapi, command, command, id);
+}
+
+void thapi_command_timed(uint64_t id, uint64_t start, uint64_t duration) {
+  lttng_ust_tracepoint(lttng_ust_thapi_profiling, timing, id, THAPI_TIMED, start, duration);
+}
+
+void thapi_command_ended(uint64_t id, enum thapi_outcome outcome) {
+  lttng_ust_tracepoint(lttng_ust_thapi_profiling, timing, id, outcome, 0, 0);
+}
+
+void thapi_describe_transfer(struct thapi_command *command, const char *function, uint64_t bytes,
+                             enum thapi_memory source, enum thapi_memory destination) {
+  static const char letters[] = " MHDS";
+  char name[128];
+  if (source)
+    snprintf(name, sizeof name, "%s(%c2%c)", function, letters[source], letters[destination]);
+  else
+    snprintf(name, sizeof name, "%s(%c)", function, letters[destination]);
+  command->kind = source ? THAPI_COPY : THAPI_FILL;
+  command->name_id = thapi_name_id(name);
+  command->bytes = bytes;
+  command->source = source;
+  command->destination = destination;
 }
 
 static uint64_t mix(uint64_t hash, uint64_t word) {

@@ -44,20 +44,31 @@ static inline uint32_t thapi_return_to_program(void) {
 THAPI_PUBLIC void thapi_lock(void);
 THAPI_PUBLIC void thapi_unlock(void);
 
-/* Unique within a pid, across exec and pid reuse too. */
-THAPI_PUBLIC uint64_t thapi_new_command_id(void);
+/* The first of `count` consecutive ids, unique within a pid, across exec and pid reuse too. */
+THAPI_PUBLIC uint64_t thapi_new_command_ids(uint64_t count);
+
+static inline uint64_t thapi_new_command_id(void) { return thapi_new_command_ids(1); }
+
+/* Nanoseconds on the trace's clock, CLOCK_MONOTONIC. */
+THAPI_PUBLIC uint64_t thapi_now(void);
+
+/* An API that times its own commands calls this as it starts up. Any API that the thread is inside
+ * of runs on top of it, and must leave the timing and the traffic to it. */
+THAPI_PUBLIC void thapi_note_layers_above(uint32_t own_bit);
+THAPI_PUBLIC bool thapi_runs_on_traced_api(uint32_t own_bit);
 
 THAPI_PUBLIC uint64_t thapi_hash(const void *bytes, size_t length, uint64_t seed);
 
 /* Stands for `text` in events. The first use of a text writes it to the trace. Takes the lock. */
 THAPI_PUBLIC uint64_t thapi_name_id(const char *text);
 
-/* From a handle to the tracer's record of it. Zero-initialise; use under the lock. */
+/* From a handle to the tracer's record of it. Zero-initialise; use under a lock. */
 struct thapi_map {
   void *root;
 };
 THAPI_PUBLIC void *thapi_map_get(const struct thapi_map *map, uintptr_t key);
 THAPI_PUBLIC bool thapi_map_put(struct thapi_map *map, uintptr_t key, void *value);
+THAPI_PUBLIC void thapi_map_remove(struct thapi_map *map, uintptr_t key);
 
 /* The numbers are part of the trace format. */
 enum thapi_memory {
@@ -74,6 +85,10 @@ struct thapi_allocations {
 };
 THAPI_PUBLIC void thapi_allocated(struct thapi_allocations *, const void *start, size_t size,
                                   enum thapi_memory kind);
+/* `owner` is a context or a module whose end frees the block too. */
+THAPI_PUBLIC void thapi_allocated_by(struct thapi_allocations *, const void *start, size_t size,
+                                     enum thapi_memory kind, const void *owner);
+THAPI_PUBLIC void thapi_freed_with(struct thapi_allocations *, const void *owner);
 THAPI_PUBLIC void thapi_freed(struct thapi_allocations *, const void *start);
 THAPI_PUBLIC enum thapi_memory thapi_memory_at(struct thapi_allocations *, const void *address);
 

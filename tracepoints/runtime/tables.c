@@ -7,6 +7,7 @@
 struct range {
   uintptr_t first, last;
   void *value;
+  const void *owner;
 };
 
 static int compare(const void *left, const void *right) {
@@ -15,7 +16,7 @@ static int compare(const void *left, const void *right) {
 }
 
 static struct range *find(void *const *root, uintptr_t first, uintptr_t last) {
-  struct range **node = tfind(&(struct range){first, last, NULL}, root, compare);
+  struct range **node = tfind(&(struct range){.first = first, .last = last}, root, compare);
   return node ? *node : NULL;
 }
 
@@ -26,12 +27,12 @@ static void drop_overlapping(void **root, uintptr_t first, uintptr_t last) {
   }
 }
 
-static bool replace(void **root, uintptr_t first, uintptr_t last, void *value) {
+static bool replace(void **root, uintptr_t first, uintptr_t last, void *value, const void *owner) {
   drop_overlapping(root, first, last);
   struct range *range = malloc(sizeof *range);
   if (!range)
     return false;
-  *range = (struct range){first, last, value};
+  *range = (struct range){first, last, value, owner};
   if (tsearch(range, root, compare))
     return true;
   free(range);
@@ -44,16 +45,49 @@ void *thapi_map_get(const struct thapi_map *map, uintptr_t key) {
 }
 
 bool thapi_map_put(struct thapi_map *map, uintptr_t key, void *value) {
-  return replace(&map->root, key, key, value);
+  return replace(&map->root, key, key, value, NULL);
 }
 
+void thapi_map_remove(struct thapi_map *map, uintptr_t key) { drop_overlapping(&map->root, key, key); }
+
 /* Whatever the new block overlaps was freed in some way that we did not see. */
-void thapi_allocated(struct thapi_allocations *table, const void *start, size_t size,
-                     enum thapi_memory kind) {
+void thapi_allocated_by(struct thapi_allocations *table, const void *start, size_t size,
+                        enum thapi_memory kind, const void *owner) {
   if (!start || !size)
     return;
   thapi_lock();
-  replace(&table->root, (uintptr_t)start, (uintptr_t)start + size - 1, (void *)(uintptr_t)kind);
+  replace(&table->root, (uintptr_t)start, (uintptr_t)start + size - 1, (void *)(uintptr_t)kind, owner);
+  thapi_unlock();
+}
+
+void thapi_allocated(struct thapi_allocations *table, const void *start, size_t size,
+                     enum thapi_memory kind) {
+  thapi_allocated_by(table, start, size, kind, NULL);
+}
+
+/* A tree cannot change during a walk, so the walk only chains the blocks, through their values. */
+static struct {
+  const void *owner;
+  struct range *chain;
+} search;
+
+static void chain_if_owned(const void *node, VISIT visit, int depth) {
+  (void)depth;
+  struct range *range = *(struct range *const *)node;
+  if ((visit == leaf || visit == postorder) && range->owner == search.owner) {
+    range->value = search.chain;
+    search.chain = range;
+  }
+}
+
+void thapi_freed_with(struct thapi_allocations *table, const void *owner) {
+  thapi_lock();
+  search.owner = owner;
+  twalk(table->root, chain_if_owned);
+  for (struct range *range; (range = search.chain);) {
+    search.chain = range->value;
+    drop_overlapping(&table->root, range->first, range->last);
+  }
   thapi_unlock();
 }
 

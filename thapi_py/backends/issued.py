@@ -1,0 +1,95 @@
+"""Device commands in the form that our tracers share (tracepoints/runtime/command.h)."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.joins import CommandJoin
+from thapi_py.backends.registry import BACKENDS, SHARED_PROVIDER
+from thapi_py.backends.shared import memory_kind
+from thapi_py.reader.plan import Field, Record, elements, signed
+from thapi_py.tables import Batch
+
+_KINDS = pl.Series(["other", "kernel", "copy", "fill", "barrier"])
+_COPY, _FILL = 2, 3
+_TIMED, _NOT_TIMED, _FAILED = 0, 1, 2
+_BACKENDS = {backend.number: backend.name for backend in BACKENDS}
+
+_HANDLES = ("device", "subdevice", "queue")
+_TIMING = {"outcome": signed("outcome"), "began": signed("start"), "lasted": signed("duration")}
+
+
+def _geometry() -> pl.Expr:
+    def braces(column: str) -> pl.Expr:
+        return "{" + pl.concat_str([f"{column}{i}" for i in range(3)], separator=",") + "}"
+
+    parts = [
+        pl.when(pl.col("simd") != 0).then(pl.format("SIMD{}", "simd")),
+        braces("grid"),
+        braces("block"),
+        "{" + pl.format("ordinal: {}, index: {}", "engine0", "engine1") + "}",
+    ]
+    return pl.concat_str(parts, separator=", ", ignore_nulls=True).replace("", None)
+
+
+class IssuedCommands(Analysis):
+    COMMANDS = Record(
+        [f"{SHARED_PROVIDER}:command"],
+        {name: Field(name) for name in ("command_id", "backend", "kind", "name_id", *_HANDLES)}
+        | {"bytes": signed("bytes")}  # so that an unknown size is -1
+        | {name: Field(name) for name in ("source", "destination", "simd")}
+        | elements("grid", "grid", 3)
+        | elements("block", "block", 3)
+        | elements("engine", "engine", 2),
+    )
+    TIMINGS = Record([f"{SHARED_PROVIDER}_profiling:timing"], {"command_id": Field("command_id"), **_TIMING})
+    records = (COMMANDS, TIMINGS)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._join = CommandJoin(list(_TIMING))
+
+    def feed(self, records: Records) -> Batch:
+        commands, timings = records[self.COMMANDS], records[self.TIMINGS]
+        if commands.is_empty() and timings.is_empty():
+            return Batch()
+        ended = self._join.feed(commands.filter(pl.col("command_id") != 0), timings)
+        return Batch(device=[self._device(ended)], traffic=[self._traffic(commands)])
+
+    def finish(self) -> Batch:
+        commands, timings = self._join.commands, self._join.results
+        if commands is None or timings is None:
+            return Batch()
+        # A tracer may give up on a command before it learns that the runtime has refused it.
+        self.context.count("unmatched_records", timings.filter(pl.col("outcome") != _NOT_TIMED).height)
+        untimed = commands.with_columns(pl.lit(None, pl.Int64).alias(name) for name in _TIMING)
+        return Batch(device=[self._device(untimed)])
+
+    def _labelled(self, commands: pl.LazyFrame) -> pl.LazyFrame:
+        return commands.with_columns(
+            backend=pl.col("backend").replace_strict(_BACKENDS, default="unknown"),
+            raw_name=self.context.name_of_id().fill_null("(unknown)"),
+        )
+
+    def _device(self, commands: pl.DataFrame) -> pl.LazyFrame:
+        timed = pl.col("outcome") == _TIMED
+        return self._labelled(commands.lazy()).with_columns(
+            *(pl.when(pl.col(name) != 0).then(name).alias(name) for name in _HANDLES),
+            kind=pl.lit(_KINDS).gather(pl.col("kind"), null_on_oob=True),
+            start=pl.when(timed).then(pl.col("began") + self.context.clock_offset),
+            duration=pl.when(timed).then("lasted"),
+            error=pl.col("outcome").eq_missing(_FAILED),
+            geometry=_geometry(),
+        )
+
+    def _traffic(self, commands: pl.DataFrame) -> pl.LazyFrame:
+        moves_bytes, sized = pl.col("kind").is_in([_COPY, _FILL]), pl.col("bytes") >= 0
+        self.context.count("transfers_without_size", commands.select((moves_bytes & ~sized).sum()).item())
+        return self._labelled(commands.lazy().filter(moves_bytes & sized)).with_columns(
+            memory_kind("source"),
+            memory_kind("destination"),
+            name="raw_name",
+            start=pl.coalesce("call_start", "time"),
+            detail=_geometry(),
+        )

@@ -1,0 +1,34 @@
+"""From the names in a trace to the names in a report."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+import polars as pl
+
+from thapi_py.backends.demangle import demangle
+
+_TRANSFER = re.compile(r"(\w+)\(([MHDS])(?:2([MHDS]))?\)")
+
+
+def command_names(raw: pl.Series, long_copy_names: bool = False) -> pl.Series:
+    return transfer_names(_renamed(raw, demangle), long_copy_names)
+
+
+def transfer_names(raw: pl.Series, long_copy_names: bool = False) -> pl.Series:
+    """``zeCommandListAppendMemoryCopy(M2D)`` becomes ``zeMemoryCopy(MD)``."""
+    return raw if long_copy_names else _renamed(raw, _short)
+
+
+def _short(name: str) -> str:
+    transfer = _TRANSFER.fullmatch(name)
+    if not transfer:
+        return name
+    function, source, destination = transfer.groups("")
+    return f"{function.replace('zeCommandListAppend', 'ze')}({source}{destination})"
+
+
+def _renamed(names: pl.Series, rename: Callable[[str], str]) -> pl.Series:
+    changed = {raw: name for raw in names.unique().drop_nulls() if (name := rename(raw)) != raw}
+    return names.replace(changed) if changed else names

@@ -1,0 +1,20 @@
+"""Level Zero. Our tracer writes its commands in the shared form, which issued.py reads."""
+
+from __future__ import annotations
+
+from thapi_py.backends.base import Analysis, Context
+
+NOT_READY = 1
+# The two answers of a call that asks a yes-or-no question.
+_QUERY_TRUE, _QUERY_FALSE = 0x78000022, 0x78000023
+
+
+def analysis(context: Context, own_trace: bool) -> Analysis:
+    from thapi_py.backends.ze_upstream import Upstream
+
+    return LevelZero(context) if own_trace else Upstream(context)
+
+
+class LevelZero(Analysis):
+    result_field = "zeResult"
+    successes = (0, NOT_READY, _QUERY_TRUE, _QUERY_FALSE)
