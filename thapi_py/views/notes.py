@@ -22,6 +22,15 @@ _WORDING = {
     "unmatched_exits": ("call", "returned with no recorded start"),
     "unmatched_records": ("record", "of device work or traffic matched no call"),
     "commands_without_timing": ("device command", "had no timing"),
+    "commands_without_timer": (
+        "device command",
+        "left out: upstream iprof ran on stock LTTng, which zeroed its structs and so the timer's "
+        "resolution; record again with this iprof",
+    ),
+    "commands_timed_in_ticks": (
+        "device command",
+        "timed in ticks, not ns: the trace lacks the device's properties",
+    ),
     "transfers_without_size": ("transfer", "had no recorded size"),
     "events_not_analysed": ("event", "left out, from backends that this release cannot analyse"),
 }
