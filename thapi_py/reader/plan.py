@@ -138,6 +138,14 @@ class Plan:
             rule.outputs.append((len(self.records), sources))
         self.records.append(record)
 
+    def struct_fields(self) -> dict[str, set[str]]:
+        """By event, the fields that are read as bytes."""
+        return {
+            event: names
+            for event, rule in self._rules.items()
+            if (names := {each.name for each in rule.selected if each.part == Part.BYTES})
+        }
+
     def native_tables(self) -> tuple[object, ...]:
         return tuple(
             tuple((name, column.format) for name, column in record.columns.items()) for record in self.records

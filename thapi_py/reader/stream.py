@@ -12,6 +12,7 @@ import polars as pl
 
 from thapi_py.errors import ThapiError
 from thapi_py.reader.plan import Part, Plan, Record
+from thapi_py.reader.shadow import Shadows
 
 if TYPE_CHECKING:
     from thapi_py.reader._babeltrace import Reader
@@ -42,9 +43,11 @@ class Stream:
         self._folder = folders[0]
         self._plan = plan
         self._texts = pl.Series(dtype=pl.String)
-        paths = tuple(map(os.fsencode, folders))
+        self._shadows = Shadows(folders, plan.struct_fields())
         try:
-            self._reader = reader_type()(paths, plan.native_tables(), plan.native_rules(), first_call)
+            with self._shadows.opening() as shown:
+                paths = tuple(map(os.fsencode, shown))
+                self._reader = reader_type()(paths, plan.native_tables(), plan.native_rules(), first_call)
         except RuntimeError as error:
             raise self._unreadable(error) from None
 
@@ -72,7 +75,8 @@ class Stream:
         return frame.with_columns(self._texts.gather(frame[name]).alias(name) for name in names)
 
     def _unreadable(self, error: RuntimeError) -> ThapiError:
-        return ThapiError(f"cannot read {self._folder}: {' '.join(str(error).split())}")
+        reason = self._shadows.with_real_paths(" ".join(str(error).split()))
+        return ThapiError(f"cannot read {self._folder}: {reason}")
 
 
 def reader_type() -> type[Reader]:
