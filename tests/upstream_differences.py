@@ -37,6 +37,10 @@ def ties_are_ordered_by_name(report):
     return [(heading, [lines[0], *ordered(heading, lines[1:-1]), lines[-1]]) for heading, lines in report]
 
 
+def a_share_of_nothing_is_blank(report):
+    return [(heading, [line.replace("nan%", "    ") for line in lines]) for heading, lines in report]
+
+
 def threads_are_in_order(report):
     titles = [heading.split(" | ")[0] for heading, _ in report]
 

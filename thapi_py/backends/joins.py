@@ -93,15 +93,19 @@ class HandleJoin:
 class Latest:
     """What each handle stood for at each moment: the value of its latest definition before then."""
 
-    def __init__(self, value: str, dtype: type[pl.DataType]) -> None:
+    def __init__(self, value: str, dtype: type[pl.DataType] | pl.DataType) -> None:
         self._value = value
         self._rows = pl.DataFrame(
             schema={"pid": pl.Int32, "key": pl.UInt64, "order": pl.UInt64, value: dtype}
         )
 
     def define(self, rows: pl.DataFrame, key: str) -> None:
-        """Starts a batch: only the last of the earlier definitions of each handle can still matter."""
+        """Starts a batch: only the last of the earlier definitions of each handle can still matter.
+
+        A null value ends a handle's life, and frees its row.
+        """
         self._rows = self._rows.unique(["pid", "key"], keep="last", maintain_order=True)
+        self._rows = self._rows.drop_nulls(self._value)
         self._add(rows, key)
 
     def inherit(self, rows: pl.DataFrame, key: str, parent: str) -> None:
@@ -132,3 +136,86 @@ class Latest:
     def _add(self, rows: pl.DataFrame, key: str) -> None:
         new = rows.select("pid", pl.col(key).alias("key"), "order", self._value).drop_nulls("key")
         self._rows = pl.concat([self._rows, new]).sort("order")
+
+
+class EntryJoin:
+    """Holds the records of calls' entries until their exits say whether they succeeded."""
+
+    def __init__(self) -> None:
+        self._open: pl.DataFrame | None = None
+
+    def succeeded(self, entries: pl.DataFrame, exits: pl.DataFrame) -> pl.DataFrame:
+        """The entries whose exit has a ``status`` of 0, with that exit's ``order``."""
+        entries = _stack(self._open, entries)
+        if exits.is_empty():
+            self._open = entries
+            return entries.clear()
+        self._open = entries.join(exits, on="call", how="anti")
+        return entries.drop("order").join(exits.filter(status=0).select("call", "order"), on="call")
+
+
+class Ranges:
+    """What each address belonged to at each moment, among ranges that come and go.
+
+    A range is filed under the smallest aligned power-of-two block that holds it. The ranges of one
+    block all cover its middle, so only the latest can be alive, and an as-of join for each size of
+    block finds it.
+    """
+
+    _BLOCK = ("pid", "mask", "block")
+
+    def __init__(self, value: str, dtype: type[pl.DataType]) -> None:
+        self._value = value
+        numbers = dict.fromkeys(["mask", "block", "order", "first", "last", "owner", "freed"], pl.UInt64)
+        self._rows = pl.DataFrame(schema={"pid": pl.Int32, "time": pl.Int64, **numbers, value: dtype})
+
+    def update(self, added: pl.DataFrame, frees: pl.DataFrame) -> None:
+        """Starts a batch. ``added`` has ``first``, ``size``, ``owner`` and the value.
+
+        ``frees`` are exits of calls that end the ranges of an ``owner``. They spare those added during
+        the call, since another thread may get the same address before the exit is recorded.
+        """
+        if added.is_empty() and frees.is_empty():
+            return
+        first, last, mask = pl.col("first"), pl.col("last"), pl.col("mask")
+        masks = pl.Series([2**64 - 2 ** (64 - shared) for shared in range(65)], dtype=pl.UInt64)
+        added = (
+            added.filter(pl.col("size") > 0)
+            .with_columns(last=first + pl.col("size") - 1, freed=pl.lit(None, pl.UInt64))
+            .with_columns(mask=pl.lit(masks).gather((first ^ last).bitwise_leading_zeros()))
+            .with_columns(block=first & mask)
+        )
+        alive = self._rows.unique(self._BLOCK, keep="last", maintain_order=True).filter(
+            pl.col("freed").is_null()
+        )
+        self._rows = (
+            pl.concat([alive, added.select(alive.columns).sort("order")])
+            .drop("freed")
+            .join_asof(
+                frees.select("pid", "owner", time="call_start", freed="order").sort("time", "freed"),
+                on="time",
+                by=["pid", "owner"],
+                strategy="forward",
+                check_sortedness=False,
+            )
+            .select(alive.columns)
+        )
+
+    def look_up(self, rows: pl.DataFrame, address: str) -> pl.Series:
+        """The value for each of ``rows``, which are in trace order; null where no range holds it."""
+        found = rows.select(pl.repeat(None, pl.len(), dtype=self._rows.schema[self._value])).to_series()
+        asked = rows.select("pid", "order", at=address).with_row_index("row").drop_nulls("at")
+        if asked.is_empty() or self._rows.is_empty():
+            return found
+        holds = pl.col("at").is_between("first", "last") & (pl.col("freed") > pl.col("order")).fill_null(True)
+        hits = [
+            asked.with_columns(block=pl.col("at") & pl.lit(mask, pl.UInt64))
+            .join_asof(
+                ranges.with_columns(added="order"), on="order", by=["pid", "block"], check_sortedness=False
+            )
+            .filter(holds)
+            .select("row", "added", self._value)
+            for (mask,), ranges in self._rows.group_by("mask")
+        ]
+        newest = pl.concat(hits).sort("added").unique("row", keep="last")
+        return found.scatter(newest["row"], newest[self._value])
