@@ -20,6 +20,9 @@ class Backend:
     essential: tuple[str, ...] = ()  # all that `-m minimal` records; if empty, that mode is the default
 
 
+# Only upstream writes the last two.
+_ZE_EXTRAS = tuple(f"lttng_ust_{prefix}" for prefix in ("zes", "zet", "zer", "zex", "zel"))
+
 BACKENDS = (
     Backend(
         "cl",
@@ -43,10 +46,10 @@ BACKENDS = (
         "ZE",
         number=1,
         level=1,
-        providers=("lttng_ust_ze", "lttng_ust_zex", "lttng_ust_zes", "lttng_ust_zet", "lttng_ust_zer"),
+        providers=("lttng_ust_ze", *_ZE_EXTRAS),
         aliases=("level-zero", "l0"),
         api="ze",
-        chatty_providers=("lttng_ust_zex", "lttng_ust_zes", "lttng_ust_zet", "lttng_ust_zer"),
+        chatty_providers=_ZE_EXTRAS,
         chatty=(
             *("*ProcAddrTable*", "*QueryStatus*", "ze*Get*Properties*"),
             *("zeKernelSetArgumentValue*", "zeKernelGetName*", "zeKernelSetGlobalOffsetExp*"),

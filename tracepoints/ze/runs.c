@@ -1,0 +1,280 @@
+/* Matches the timestamps that appear in an event with the executions that signal it. */
+#include <pthread.h>
+
+#include "timing.h"
+
+struct l0_run {
+  struct l0_mark mark;
+  struct l0_device *device;
+  uint64_t submitted;
+  struct l0_run *next;
+};
+
+static struct {
+  struct l0_event *first, *last;
+  size_t count, count_after_full_pass;
+} busy;
+
+/* ---- The process */
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void l0_lock(void) { pthread_mutex_lock(&lock); }
+
+void l0_unlock(void) { pthread_mutex_unlock(&lock); }
+
+static void collect_at_exit(void) {
+  /* A signal handler that calls exit may have interrupted the driver, or us, with a lock held. */
+  if (thapi_thread.inside)
+    return;
+  thapi_thread.inside = THIS_API_BIT;
+  l0_lock();
+  l0_collect(SIZE_MAX);
+  l0_unlock();
+  thapi_thread.inside = 0;
+}
+
+static void forget_parents_runs(void) {
+  for (struct l0_event *event = busy.first; event; event = event->next) {
+    event->first_run = event->last_run = NULL;
+    event->first_checkpoint = event->last_checkpoint = NULL;
+    event->busy = false;
+  }
+  busy.first = busy.last = NULL;
+  busy.count = 0;
+  l0_unlock();
+}
+
+/* By now the driver has registered its own exit handlers, so ours runs before them. */
+static void register_handlers(void) {
+  atexit(collect_at_exit);
+  pthread_atfork(l0_lock, l0_unlock, forget_parents_runs);
+}
+
+void l0_prepare(void) {
+  /* Finding a function takes the dynamic linker's lock, which a constructor that needs ours may hold. */
+  static const uint32_t used_under_lock[] = {
+      index_of_zeDeviceGetGlobalTimestamps, index_of_zeDeviceGetProperties, index_of_zeEventCreate,
+      index_of_zeEventDestroy, index_of_zeEventHostReset, index_of_zeEventPoolCreate,
+      index_of_zeEventPoolDestroy, index_of_zeEventQueryKernelTimestamp, index_of_zeEventQueryStatus,
+      index_of_zeMemAllocHost, index_of_zeMemFree};
+  for (size_t i = 0; i < sizeof used_under_lock / sizeof *used_under_lock; i++)
+    thapi_real_function(THIS_API, used_under_lock[i]);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, register_handlers);
+}
+
+/* ---- One event */
+
+void l0_event_init(struct l0_event *event, ze_event_handle_t handle, ze_context_handle_t context) {
+  *event = (struct l0_event){.handle = handle, .context = context, .seen = {UINT64_MAX, UINT64_MAX}};
+}
+
+/* Keeps the event in the busy list exactly while something is expected of it. */
+static void settle(struct l0_event *event) {
+  bool expected = event->first_run || event->first_checkpoint;
+  if (expected == event->busy)
+    return;
+  event->busy = expected;
+  if (expected) {
+    event->previous = busy.last;
+    event->next = NULL;
+    *(busy.last ? &busy.last->next : &busy.first) = event;
+    busy.last = event;
+    busy.count++;
+  } else {
+    *(event->previous ? &event->previous->next : &busy.first) = event->next;
+    *(event->next ? &event->next->previous : &busy.last) = event->previous;
+    busy.count--;
+    if (event->once)
+      l0_return_event(event);
+  }
+}
+
+static void end_oldest_run(struct l0_event *event, const ze_kernel_timestamp_data_t *stamps) {
+  struct l0_run *run = event->first_run;
+  if (!(event->first_run = run->next))
+    event->last_run = NULL;
+  if (run->device && stamps)
+    l0_write_timing(run->device, run->mark.id, run->submitted, *stamps);
+  else if (run->device)
+    thapi_command_ended(run->mark.id, THAPI_NOT_TIMED);
+  free(run);
+}
+
+static void drop_runs(struct l0_event *event) {
+  while (event->first_run)
+    end_oldest_run(event, NULL);
+}
+
+void l0_confuse(struct l0_event *event) {
+  event->confused = true;
+  drop_runs(event);
+  settle(event);
+}
+
+/* A run that is under way has written its start and not yet its end. */
+static bool is_new(const struct l0_event *event, ze_kernel_timestamp_data_t stamps) {
+  return stamps.kernelStart != event->seen.kernelStart && stamps.kernelEnd != event->seen.kernelEnd;
+}
+
+static void observe(struct l0_event *event, ze_kernel_timestamp_data_t stamps) {
+  event->seen = stamps;
+  event->signalled = true;
+  if (event->first_run)
+    end_oldest_run(event, &stamps);
+}
+
+static struct l0_checkpoint *take_checkpoint(struct l0_event *event) {
+  struct l0_checkpoint *checkpoint = event->first_checkpoint;
+  if (!(event->first_checkpoint = checkpoint->next))
+    event->last_checkpoint = NULL;
+  checkpoint->pending = false;
+  return checkpoint;
+}
+
+static void read_checkpoints(struct l0_event *event) {
+  while (event->first_checkpoint &&
+         REAL(zeEventQueryStatus)(event->first_checkpoint->done->handle) == ZE_RESULT_SUCCESS) {
+    struct l0_checkpoint *checkpoint = take_checkpoint(event);
+    ze_kernel_timestamp_data_t stamps = checkpoint->done->slot->global;
+    /* An event that is not signalled holds zeros or, with Intel's driver, ones. */
+    if (stamps.kernelEnd > 1 && is_new(event, stamps))
+      observe(event, stamps);
+    if (event->first_run && event->first_run->mark.id <= checkpoint->covers) {
+      event->confused = true;
+      drop_runs(event);
+    }
+    if (checkpoint->once)
+      l0_return_checkpoint(checkpoint);
+  }
+}
+
+void l0_harvest(struct l0_event *event) {
+  read_checkpoints(event);
+  /* While a checkpoint is due, the event may hold the timestamps of a run that comes after it. */
+  if (event->first_run && !event->first_checkpoint) {
+    ze_kernel_timestamp_result_t result = {0};
+    bool ended = REAL(zeEventQueryKernelTimestamp)(event->handle, &result) == ZE_RESULT_SUCCESS;
+    if (ended && (!event->signalled || is_new(event, result.global)))
+      observe(event, result.global);
+    else if (l0_is_reached(event->first_run->mark))
+      end_oldest_run(event, NULL);
+  }
+  settle(event);
+}
+
+/* Takes whatever the event holds now as nobody's. */
+void l0_resynchronise(struct l0_event *event) {
+  ze_kernel_timestamp_result_t result = {0};
+  if (REAL(zeEventQueryKernelTimestamp)(event->handle, &result) == ZE_RESULT_SUCCESS)
+    event->seen = result.global;
+  event->signalled = true;
+}
+
+bool l0_is_exposed(struct l0_event *event) {
+  l0_harvest(event);
+  const struct l0_checkpoint *checkpoint = event->last_checkpoint;
+  return event->last_run && !(checkpoint && checkpoint->covers >= event->last_run->mark.id);
+}
+
+static void recover_if_quiet(struct l0_event *event) {
+  if (event->confused && l0_is_reached(event->quiet) && !event->first_checkpoint) {
+    event->confused = false;
+    l0_resynchronise(event);
+  }
+}
+
+void l0_expect_run(struct l0_event *event, struct l0_mark mark, struct l0_device *device) {
+  if (l0_is_exposed(event))
+    l0_confuse(event);
+  recover_if_quiet(event);
+  bool may_be_signalled_elsewhere = (event->confused || event->first_run) && event->quiet.queue != mark.queue &&
+                                    !l0_is_reached(event->quiet);
+  event->quiet = may_be_signalled_elsewhere ? (struct l0_mark){0} : mark;
+
+  struct l0_run *run = event->confused ? NULL : malloc(sizeof *run);
+  if (!run) {
+    event->confused = true;
+    if (device)
+      thapi_command_ended(mark.id, THAPI_NOT_TIMED);
+    return;
+  }
+  if (event->home && event->signalled) { /* ours, in a list that runs again */
+    REAL(zeEventHostReset)(event->handle);
+    event->signalled = false;
+  }
+  *run = (struct l0_run){mark, device, thapi_now(), NULL};
+  *(event->last_run ? &event->last_run->next : &event->first_run) = run;
+  event->last_run = run;
+  settle(event);
+}
+
+void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint) {
+  l0_harvest(event);
+  if (checkpoint->pending) { /* its list is still running from last time */
+    l0_confuse(event);
+    return;
+  }
+  recover_if_quiet(event);
+  if (!checkpoint->once)
+    REAL(zeEventHostReset)(checkpoint->done->handle);
+  checkpoint->pending = true;
+  checkpoint->covers = event->last_run ? event->last_run->mark.id : 0;
+  checkpoint->next = NULL;
+  *(event->last_checkpoint ? &event->last_checkpoint->next : &event->first_checkpoint) = checkpoint;
+  event->last_checkpoint = checkpoint;
+  settle(event);
+}
+
+void l0_expect_reset(struct l0_event *event) {
+  if (l0_is_exposed(event))
+    l0_confuse(event);
+}
+
+void l0_cancel_run(struct l0_event *event, uint64_t id) {
+  struct l0_run **link = &event->first_run;
+  event->last_run = NULL;
+  while (*link) {
+    struct l0_run *run = *link;
+    if (run->mark.id == id) {
+      *link = run->next;
+      free(run);
+    } else {
+      event->last_run = run;
+      link = &run->next;
+    }
+  }
+  settle(event);
+}
+
+void l0_abandon(struct l0_event *event) {
+  l0_harvest(event);
+  drop_runs(event);
+  /* The device may yet use these, so they are not returned. */
+  while (event->first_checkpoint)
+    take_checkpoint(event);
+  settle(event);
+}
+
+/* ---- All events */
+
+void l0_abandon_within(const void *owner) {
+  for (struct l0_event *event = busy.first, *next; event; event = next) {
+    next = event->next;
+    if (event->pool == owner || event->context == owner)
+      l0_abandon(event);
+  }
+}
+
+void l0_collect(size_t patience) {
+  /* Commands that never finish must not shield ever more finished ones from being harvested. */
+  bool full_pass = busy.count > 2 * busy.count_after_full_pass + 64;
+  for (struct l0_event *event = busy.first, *next; event && (patience || full_pass); event = next) {
+    next = event->next;
+    l0_harvest(event);
+    patience -= event->busy && patience;
+  }
+  if (full_pass || busy.count < busy.count_after_full_pass)
+    busy.count_after_full_pass = busy.count;
+}
