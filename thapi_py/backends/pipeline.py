@@ -25,9 +25,8 @@ _CALL_BITS = 40
 
 def read(contents: Contents, diagnostics: Diagnostics, batch_size: int = BATCH_SIZE) -> Iterator[Batch]:
     """``diagnostics`` is complete once the last batch has been taken."""
-    for manifest in contents.manifests:
-        for problem in manifest.problems:
-            diagnostics.add(None, "recording_problems", 1, problem)
+    for problem in contents.problems:
+        diagnostics.add(None, "recording_problems", 1, problem)
     for number, source in enumerate(contents.sources):
         yield from _SourceReader(source, number, diagnostics).batches(batch_size)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import shutil
 from datetime import datetime
 from pathlib import Path
 
@@ -15,7 +16,16 @@ def trace_home() -> Path:
 
 
 def _home(variable: str) -> Path:
-    return Path(os.environ.get(variable) or os.path.expanduser("~")).absolute()
+    return absolute(Path(os.environ.get(variable) or os.path.expanduser("~")))
+
+
+def absolute(path: Path) -> Path:
+    try:
+        return path.absolute()
+    except FileNotFoundError:
+        raise ThapiError(
+            f"{path} is relative to a working directory that was removed; change to one that exists"
+        ) from None
 
 
 def claim(wanted: Path | None) -> Path:
@@ -35,7 +45,11 @@ def claim(wanted: Path | None) -> Path:
             cure = "give another --trace-output" if wanted else "set THAPI_HOME or give --trace-output"
             raise ThapiError(f"cannot create {root}: {error.strerror}; {cure}") from None
     # Upstream's tools look for this file.
-    (root / "thapi_metadata.yaml").write_text("---\n:type: lttng\n")
+    try:
+        (root / "thapi_metadata.yaml").write_text("---\n:type: lttng\n")
+    except OSError:
+        shutil.rmtree(root, ignore_errors=True)
+        raise
     return root
 
 
