@@ -1,5 +1,10 @@
 """The one kind of error that is the user's to fix."""
 
+import signal
+
+# As a status: die of SIGINT. A shell shows 130 either way, but only this stops its loop or script.
+INTERRUPTED = -signal.SIGINT
+
 
 class ThapiError(Exception):
     """Its message is one line that names the cause and the cure. The commands exit with ``status``."""

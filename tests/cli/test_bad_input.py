@@ -75,6 +75,26 @@ def test_report_never_overwrites_the_program(refused, tmp_path):
     assert "is the program itself" in refused("--analysis-output", "app", "./app")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "env"),
+    [
+        (["--trace-output", "x", "true"], {}),
+        (["--analysis-output", "x", "true"], {}),
+        (["-r", "x"], {}),
+        (["true"], {"THAPI_HOME": "x"}),
+        (["-r"], {"THAPI_HOME": "x"}),
+    ],
+)
+def test_relative_path_in_a_removed_working_directory(refused, arguments, env):
+    prefix = ["sh", "-c", 'mkdir gone && cd gone && rmdir ../gone && exec "$@"', "sh"]
+    message = refused(*arguments, prefix=prefix, env=env)
+    assert message == "x is relative to a working directory that was removed; change to one that exists"
+
+
+def test_no_file_may_be_written(refused):
+    assert "raise `ulimit -f`" in refused("touch", "ran", prefix=["prlimit", "--fsize=0"])
+
+
 def test_lttng_not_installed(refused, tmp_path):
     message = refused(shutil.which("touch"), "ran", env={"PATH": str(tmp_path)})
     assert message == "LTTng is not installed (lttng is not on PATH); install lttng-tools"
@@ -107,6 +127,60 @@ def copy(upstream, tmp_path):
 def test_cut_metadata(refused, copy, size):
     os.truncate(next(copy.rglob("metadata")), size)
     assert "is cut short" in refused("-r", copy)
+
+
+def remove_metadata(host):
+    next(host.rglob("metadata")).unlink()
+
+
+def remove_streams(host):
+    for stream in list(host.rglob("*channel*")):
+        stream.unlink()
+
+
+def leave_a_dangling_link(host):
+    shutil.rmtree(host)
+    host.symlink_to(host.with_name("gone"))
+
+
+def describe(root, *hosts):
+    (root / "thapi_manifest.json").write_text(json.dumps({"format": 1, "hosts": hosts}))
+
+
+@pytest.mark.parametrize(
+    ("damage", "has_manifest", "expected"),
+    [
+        (remove_metadata, True, "has no metadata file"),
+        (remove_metadata, False, "has no metadata file"),
+        (remove_streams, True, "has no stream files"),
+        (leave_a_dangling_link, True, "which does not exist"),
+        (leave_a_dangling_link, False, "which does not exist"),
+        (shutil.rmtree, True, "node0 is not there"),
+    ],
+)
+def test_missing_data(refused, iprof, copy, upstream, damage, has_manifest, expected):
+    damage(copy / "node0")
+    if has_manifest:
+        describe(copy, "node0")
+    message = refused("-r", copy)
+    assert message.startswith("trace data is missing: ")
+    assert expected in message
+
+    shutil.copytree(upstream("cl_clinfo") / "trace/node0", copy / "node1")
+    if has_manifest:
+        describe(copy, "node0", "node1")
+    partial = iprof("-j", "-r", copy)
+    assert messages(partial.stderr) == [message]
+    assert json.loads(partial.stdout)["host"]["1"]["data"]["Total"]["call"] == 192
+
+
+def test_empty_host_and_the_users_own_files_are_not_missing_data(iprof, copy):
+    (copy / "idle").mkdir()
+    (copy / "plots").mkdir()
+    (copy / "plots/tally.txt").write_text("mine")
+    assert messages(iprof("-r", copy).stderr) == []
+    describe(copy, "node0", "idle")
+    assert messages(iprof("-r", copy).stderr) == []
 
 
 def test_newer_format(refused, copy):

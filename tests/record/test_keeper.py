@@ -74,7 +74,7 @@ def test_killed_during_start_up(launch, tmp_path, number, stage):
     wait_until(lambda: run.processes(stage), f"{stage} runs")
     os.killpg(run.process.pid, number)
     gate.touch()
-    assert run.finish() == (-number if number == signal.SIGKILL else 128 + number)
+    assert run.finish() == (128 + number if number == signal.SIGTERM else -number)
     run.wait_until_clean()
     assert not ran.exists()
     assert not run.trace.exists()

@@ -1,5 +1,6 @@
 """The program finds everything as it would without iprof."""
 
+import contextlib
 import os
 import pty
 import subprocess
@@ -76,7 +77,31 @@ def test_program_with_no_traced_call_is_no_error(iprof):
     assert done.stdout == ""
     [message] = messages(done.stderr)
     assert message.startswith("no traced call was recorded; likely reasons:")
+    assert "changes user" in message
     assert iprof("-j", "true").stdout == '{"units":{"size":"bytes","time":"ns"}}\n'
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_full_pipe_that_the_program_left_non_blocking(queries, stream):
+    descriptor, expected = (1, b"clGetPlatformInfo") if stream == "stdout" else (2, b"Trace location")
+    script = f"""
+import os, subprocess
+subprocess.run([{queries!r}, "1"], input=b"", capture_output=True)
+os.set_blocking({descriptor}, False)
+try:
+    while True:
+        os.write({descriptor}, b".")
+except BlockingIOError:
+    os.write({3 - descriptor}, b"full\\n")
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([IPROF, sys.executable, "-c", script], bufsize=0, **pipes) as run:
+        assert (run.stderr if descriptor == 1 else run.stdout).readline() == b"full\n"
+        # Nothing is read until an iprof that drops its output would have ended.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            run.wait(4)
+        assert expected in run.communicate(timeout=TIMEOUT)[descriptor - 1]
+    assert run.returncode == 0
 
 
 def test_closed_pipe_on_stdout_is_quiet(queries):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import struct
 import sys
@@ -10,12 +11,22 @@ import thapi_py
 
 COUNTER = """
 import signal, sys
-awaited = [signal.Signals(int(sys.argv[1]))]
+awaited = [int(sys.argv[1])]
 signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
 for _ in range(2):
     print("waiting", flush=True)
     signal.sigwait(awaited)
     print("again" if signal.sigtimedwait(awaited, 0.3) else "once", flush=True)
+"""
+
+ECHO = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+print("waiting", flush=True)
+number = 0
+while number != signal.SIGRTMAX:
+    number = signal.sigwait(signal.valid_signals())
+    print(int(number), flush=True)
 """
 
 
@@ -33,7 +44,7 @@ def test_tally_prints_after_a_signal(launch, stuck, number, send):
     run = launch(stuck)
     run.line()
     send(run.process.pid, number)
-    assert run.finish() == 128 + number
+    assert run.finish() == (-number if number == signal.SIGINT else 128 + number)
     assert_names_the_wait(run)
     assert not run.leftovers()
 
@@ -47,7 +58,7 @@ def test_tally_prints_after_a_crash(launch, stuck):
     assert unfinished["duration"].to_list() == [None]
 
 
-@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGRTMIN + 1])
 @pytest.mark.parametrize("senders", [(os.kill, os.killpg), (os.killpg, os.kill)])
 def test_each_signal_arrives_exactly_once(launch, number, senders):
     run = launch(sys.executable, "-c", COUNTER, str(int(number)))
@@ -56,6 +67,58 @@ def test_each_signal_arrives_exactly_once(launch, number, senders):
         send(run.process.pid, number)
         assert run.line() == "once"
     assert run.finish() == 0
+
+
+def test_every_fatal_signal_is_forwarded(launch):
+    names = "HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 ALRM TERM STKFLT XCPU VTALRM PROF IO PWR SYS"
+    numbers = [*(signal.Signals[f"SIG{name}"] for name in names.split()), signal.SIGRTMIN, signal.SIGRTMAX]
+    run = launch(sys.executable, "-c", ECHO)
+    assert run.line() == "waiting"
+    for number in numbers:
+        run.process.send_signal(number)
+        assert int(run.line()) == number
+    assert run.finish() == 0
+
+
+def test_real_time_signals_do_not_merge(launch):
+    run = launch(sys.executable, "-c", ECHO)
+    run.line()
+    burst = [signal.SIGRTMIN] * 5 + [signal.SIGRTMAX]
+    for number in burst:
+        run.process.send_signal(number)
+    assert [int(run.line()) for _ in burst] == burst
+    assert run.finish() == 0
+
+
+def test_ctrl_c_stops_a_shell_loop(launch, stuck):
+    loop = ["bash", "-c", 'for i in 1 2; do "$@"; echo went on; done', "bash"]
+    run = launch(stuck, prefix=loop)
+    run.line()
+    os.killpg(run.process.pid, signal.SIGINT)
+    assert run.finish() == -signal.SIGINT
+    assert "went on" not in run.output
+    assert_names_the_wait(run)
+
+
+def test_status_130_is_not_an_interruption(iprof):
+    iprof("sh", "-c", "exit 130", status=130)
+
+
+def test_ctrl_c_while_the_trace_is_saved_is_not_forgotten(launch, tmp_path):
+    stopping, gate = tmp_path / "stopping", tmp_path / "gate"
+    slow = tmp_path / "bin" / "lttng"
+    slow.parent.mkdir()
+    slow.write_text(
+        f'#!/bin/sh\nwhile [ "$2" = stop ] && [ ! -e {gate} ]; do : >{stopping}; sleep 0.01; done\n'
+        f'exec {shutil.which("lttng")} "$@"\n'
+    )
+    slow.chmod(0o755)
+    run = launch("true", env={"PATH": f"{slow.parent}:{os.environ['PATH']}"})
+    wait_until(stopping.exists, "the recording stops")
+    os.killpg(run.process.pid, signal.SIGINT)
+    gate.touch()
+    assert run.finish() == -signal.SIGINT
+    run.wait_until_clean()
 
 
 @pytest.mark.parametrize("attempt", range(4))

@@ -6,12 +6,13 @@ import argparse
 import contextlib
 import logging
 import os
+import select
 import signal
 import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from thapi_py.errors import ThapiError
+from thapi_py.errors import INTERRUPTED, ThapiError
 from thapi_py.views.names import printable
 
 log = logging.getLogger("thapi_py")
@@ -25,9 +26,9 @@ class Parser(argparse.ArgumentParser):
         raise ThapiError(f"{message}; see `{self.prog} --help`")
 
 
-class _OneLine(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(self.format(record))
 
 
 def set_verbosity(level: int) -> None:
@@ -37,27 +38,50 @@ def set_verbosity(level: int) -> None:
 def write(text: str) -> None:
     """To stdout, as UTF-8 in any locale."""
     try:
-        with open(1, "wb", closefd=False) as stdout:
-            stdout.write(text.encode())
+        _write_all(1, text.encode())
     except BrokenPipeError:
         pass  # as under `| head`
     except OSError as error:
         raise ThapiError(f"cannot write the report: {error.strerror}; use --analysis-output") from None
 
 
+def say(line: str) -> None:
+    """One line to stderr, which may be closed."""
+    if sys.stderr:
+        with contextlib.suppress(OSError):
+            _write_all(2, f"{printable(line)}\n".encode(sys.stderr.encoding, "backslashreplace"))
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    """The program may have left it non-blocking. Others share that flag, so it is not ours to clear."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
 def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine(f"{name}: %(message)s"))
+    handler = _ToStderr()
+    handler.setFormatter(logging.Formatter(f"{name}: %(message)s"))
     log.addHandler(handler)
-    logging.raiseExceptions = False  # stderr may be closed
     try:
         status = command(sys.argv[1:])
     except ThapiError as error:
-        log.error("%s", error)
         status = error.status
+        try:
+            log.error("%s", error)
+        except KeyboardInterrupt:  # while it waits for room in a pipe
+            status = INTERRUPTED
     except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
+        status = INTERRUPTED
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with contextlib.suppress(OSError):
             stream.flush()
+    if status == INTERRUPTED:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        signal.raise_signal(signal.SIGINT)
+        status = 128 + signal.SIGINT  # a container's first process survives that
     os._exit(status)  # tearing the interpreter down takes as long as reading a small trace

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import importlib
 import os
 import signal
-import sys
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,10 +13,9 @@ from thapi_py.backends.registry import BACKENDS, Backend
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, iprof_options
 from thapi_py.cli.console import log
-from thapi_py.errors import ThapiError
+from thapi_py.errors import INTERRUPTED, ThapiError
 from thapi_py.record.run import Job, record
 from thapi_py.store import folders
-from thapi_py.views.names import printable
 
 
 def main() -> NoReturn:
@@ -70,17 +67,21 @@ def _record(options: argparse.Namespace, selection: Selection, command: list[str
         )
     _announce(recording.root)
     problem = recording.failure
-    if options.analysis:
+    if not options.analysis:
+        for loss in recording.problems:
+            log.warning("%s", loss)
+    elif recording.has_trace:
         from thapi_py.cli.report import report
         from thapi_py.store.sources import discover
 
         try:
-            report(discover([recording.root]), options, selection)
+            report(discover([recording.root]), options, selection, failed=problem is not None)
         except ThapiError as error:
             problem = f"{problem}; {error}" if problem else str(error)
+    status = INTERRUPTED if recording.interrupted else recording.status
     if problem:
-        raise ThapiError(problem, recording.status or 1)
-    return recording.status
+        raise ThapiError(problem, status or 1)
+    return status
 
 
 def _load_analysis() -> None:
@@ -102,6 +103,7 @@ def _recordable(selection: Selection, named_by_user: bool) -> list[Backend]:
 
 def _check_writable(report: Path, words: list[str]) -> None:
     """Without touching the file, which may hold an earlier report."""
+    folders.absolute(report)
     if report.is_dir():
         raise ThapiError(f"--analysis-output: {report} is a folder; name a file")
     if not report.exists():
@@ -115,6 +117,4 @@ def _check_writable(report: Path, words: list[str]) -> None:
 
 def _announce(root: Path) -> None:
     """In upstream's words, which scripts look for."""
-    with contextlib.suppress(OSError):
-        if sys.stderr:
-            print(f"THAPI: Trace location: {printable(str(root.absolute()))}", file=sys.stderr, flush=True)
+    console.say(f"THAPI: Trace location: {folders.absolute(root)}")

@@ -17,7 +17,10 @@ from thapi_py.tables import Batch, Diagnostics
 from thapi_py.views import notes, tally_json, tally_text
 
 
-def report(contents: Contents, options: argparse.Namespace, selection: Selection) -> None:
+def report(
+    contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool = False
+) -> None:
+    """``failed`` says that the recording did, so that an empty trace is not the program's doing."""
     diagnostics = Diagnostics()
     metadata = list(notes.metadata(contents.manifests))
 
@@ -50,5 +53,5 @@ def report(contents: Contents, options: argparse.Namespace, selection: Selection
         log.warning(
             "%s", notes.left_out(result.left_out, "--backend-level" if selection.by_level_option else "-b")
         )
-    if rows.is_empty() and not losses:
+    if rows.is_empty() and not losses and not failed:
         log.warning("%s", notes.no_calls(contents.manifests))

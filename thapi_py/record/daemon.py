@@ -16,6 +16,7 @@ from thapi_py.record import linux
 
 _START_SECONDS = 30
 _COMMAND_SECONDS = 30
+_NO_RINGS = re.compile(rb"Error creating UST channel|ask_channel_creation consumer command failed")
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,13 @@ class Daemon:
 
     def is_alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
+
+    def lacks_rings(self) -> bool:
+        """Only its log tells. Other errors there are routine, as when a process exits while it registers."""
+        try:
+            return bool(_NO_RINGS.search(self._log.read_bytes()))
+        except OSError:
+            return False
 
     def lttng(self, *arguments: str) -> None:
         self.run("lttng", "--no-sessiond", *arguments)

@@ -5,12 +5,14 @@ ends: it takes the end of its input as iprof's death. It creates everything that
 there is no moment at which something exists that it does not know of.
 
 Messages are lines of JSON. iprof sends the job, then ``started`` once the program runs, then its
-``status``. The keeper sends ``ready`` or ``error``, and at the end ``saved``.
+``status``. The keeper sends ``ready`` or ``error``, and at the end ``problems``, or why the trace is
+``lost``, or ``error``.
 """
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import resource
@@ -29,6 +31,9 @@ from thapi_py.store import folders
 from thapi_py.store.manifest import Manifest
 
 _WATCH_SECONDS = 0.25
+_UNFINISHED = (
+    "the recording did not finish (it was killed, or is still running), so its last events are missing"
+)
 
 
 def _send(**message: object) -> None:
@@ -57,6 +62,8 @@ class _Run:
         self._root = folders.claim(Path(job["output"]) if job["output"] else None)
         # Socket paths must be short, and rings belong in memory. The trace may be large.
         self._home = staging.private_folder("/dev/shm", "/tmp", os.environ.get("XDG_RUNTIME_DIR"))
+        staging.hold(self._home)
+        staging.sweep(self._home.parent)
         self._daemon = Daemon(self._home)
         self._stage = staging.private_folder(
             os.environ.get("TMPDIR"), "/tmp", str(self._home), suits=self._daemon.take
@@ -76,24 +83,43 @@ class _Run:
         # If even the keeper is killed, the trace can still be replayed through this link.
         self._link.symlink_to(self._staged)
         self._manifest.hosts = [self._link.name]
+        self._manifest.problems = [_UNFINISHED]
         self._manifest.save(self._root)
         _send(ready=True, root=str(self._root), home=str(self._home), warnings=str(self._warnings))
 
-    def keep(self) -> None:
+    def keep(self) -> dict[str, object]:
+        """The last message."""
         if not _receive().get("started"):
-            return
+            return {}
         self._keep_trace = self._keep_staged = True
         while not select.select([0], [], [], _WATCH_SECONDS)[0]:
             self._session.watch()
         self._manifest.exit_status = _receive().get("status")
         self._session.watch()
         self._session.stop()
+        if self._session.removed or not self._staged.is_dir():
+            return {"lost": self._give_up()}
         self._save()
+        return {"problems": self._manifest.problems}
+
+    def _give_up(self) -> str:
+        assert self._root
+        reason = (
+            f"the staging folder {self._stage} was removed or emptied during the run, so the trace is lost; "
+            "give iprof a TMPDIR that nothing cleans, and the program its own: iprof env TMPDIR=DIR PROGRAM"
+        )
+        self._keep_staged = False
+        self._manifest.problems = [reason]
+        with contextlib.suppress(OSError):
+            self._manifest.save(self._root)
+            self._link.unlink()
+        return reason
 
     def _save(self) -> None:
         assert self._root
-        from_tracer = dict.fromkeys(self._warnings.read_text(errors="replace").splitlines())
-        self._manifest.problems = [*self._session.problems, *from_tracer]
+        self._manifest.problems = list(self._session.problems)
+        with contextlib.suppress(FileNotFoundError):
+            self._manifest.problems += dict.fromkeys(self._warnings.read_text(errors="replace").splitlines())
         try:
             self._daemon.identity.take_back(self._staged.parent)
             self._manifest.save(self._root)
@@ -124,17 +150,22 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    # The program's limit on files is not meant for the rings and the trace.
+    _, largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
 
     try:
         with contextlib.ExitStack() as cleanup:
-            if job := _receive():
-                _Run(job, cleanup).keep()
+            outcome = _Run(job, cleanup).keep() if (job := _receive()) else {}
     except ThapiError as error:
         _send(error=str(error))
     except Exception as error:
-        _send(error=f"recording failed: {error!r}; see `thapi doctor`")
+        too_large = isinstance(error, OSError) and error.errno == errno.EFBIG
+        _send(
+            error=f"recording failed: {error!r}; {'raise `ulimit -f`' if too_large else 'see `thapi doctor`'}"
+        )
     else:
-        _send(saved=True)
+        _send(**outcome)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,19 @@
-"""The system calls that Python 3.11 lacks."""
+"""What Python 3.11 lacks of Linux: some system calls, and /proc."""
 
 from __future__ import annotations
 
 import ctypes
 import os
+import resource
+import signal
 from pathlib import Path
+from typing import NamedTuple
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_NEWUSER = 0x10000000
+_PF_EXITING = 0x4
+_PF_SIGNALED = 0x400
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -30,6 +35,26 @@ def signal_on_parent_death(number: int) -> None:
 def adopt_orphans() -> None:
     """Descendants whose parent dies become our children, so that we can wait for them."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+class Process(NamedTuple):
+    session: int
+    started: int  # in ticks since boot
+    dying: bool
+
+    @classmethod
+    def read(cls, pid: str) -> Process:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(2048).rpartition(b")")[2].split()
+        session, flags, started, pending = (int(fields[index]) for index in (3, 6, 19, 28))
+        # The kernel turns a fatal signal into a pending SIGKILL at once.
+        dying = flags & (_PF_EXITING | _PF_SIGNALED) or pending >> (signal.SIGKILL - 1) & 1
+        return cls(session, started, bool(dying))
+
+
+def file_size_limit() -> int | None:
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    return None if limit == resource.RLIM_INFINITY else limit
 
 
 def appear_as(uid: int) -> None:

@@ -7,6 +7,7 @@ middle of an event leaves a hole that LTTng 2.13 never reads past, and never rep
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import struct
@@ -14,18 +15,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from thapi_py.record import linux
+
 SUBBUFFERS = 8
 _LARGEST_SUBBUFFER = 1 << 20
 _SMALLEST_SUBBUFFER = 1 << 16  # an event must fit in one
 _BUDGET = 256 << 20
+_HEADER_ROOM = 1 << 14  # what a ring's file holds beside its sub-buffers
 
 _MAGIC = bytes.fromhex("177bf177bf177bf177bf177bf177bf17")
 _HEADER = struct.Struct("=16s8x6xBxII")  # magic, word size, offsets of the two positions
 
 
-def subbuffer_size(folder: Path, cpus: int) -> int:
+def subbuffer_size(folder: Path, cpus: int, file_limit: int | None = None) -> int:
     """The largest that keeps all rings within the budget, and within half of the room in ``folder``."""
     budget = min(_BUDGET, shutil.disk_usage(folder).free // 2)
+    if file_limit is not None:
+        budget = min(budget, (file_limit - _HEADER_ROOM) * cpus)
     size = _LARGEST_SUBBUFFER
     while size > _SMALLEST_SUBBUFFER and size * (SUBBUFFERS + 1) * cpus > budget:
         size //= 2
@@ -48,6 +54,22 @@ class Rings:
         """The rings appear when the first process registers."""
         files = self.folder.glob(f"*/ust/uid/*/*/{self.channel}_*")
         return {file: found for file in files if (found := _read_positions(file))}
+
+    def writers(self) -> set[str]:
+        """The pids of the live processes that map them, but for the daemon's, which are in our session."""
+        if not self.folder.exists():
+            return set()
+        own = linux.Process.read("self")
+        # The path up to the private folder's name could be spelt otherwise, or escaped.
+        wanted = os.fsencode(f"/{self.folder.parent.name}/{self.folder.name}/")
+        found = set()
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError, IndexError):
+                other = linux.Process.read(pid)
+                candidate = other.started > own.started and other.session != own.session and not other.dying
+                if candidate and wanted in Path(f"/proc/{pid}/maps").read_bytes():
+                    found.add(pid)
+        return found
 
 
 def _read_positions(path: Path) -> Positions | None:

@@ -8,6 +8,7 @@ import logging
 import os
 import select
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -18,11 +19,12 @@ from typing import Any
 
 from thapi_py import __version__
 from thapi_py.backends.registry import SHARED_PROVIDER, Backend
-from thapi_py.errors import ThapiError
+from thapi_py.errors import INTERRUPTED, ThapiError
 from thapi_py.record import environment
 from thapi_py.record.program import Program, locate
 from thapi_py.record.session import EventRule
 from thapi_py.record.signals import Relay
+from thapi_py.store import folders
 from thapi_py.store.manifest import Manifest
 
 MODES = ("minimal", "default", "full")
@@ -43,12 +45,16 @@ class Recording:
     root: Path
     status: int  # as a shell reports it
     signal: int | None  # that killed the program
+    interrupted: bool  # SIGINT killed the program, or came once it had ended
     failure: str | None  # why the trace is not saved as it should be
+    problems: list[str]  # as in the manifest
+    has_trace: bool
 
 
 def record(job: Job, meanwhile: Callable[[], object] = lambda: None) -> Recording:
     """``meanwhile`` runs while the daemon starts, and may start threads."""
     path = locate(job.command[0])
+    output = job.output and str(folders.absolute(job.output))
     _check_lttng()
     inherited = environment.inherited()
 
@@ -58,7 +64,7 @@ def record(job: Job, meanwhile: Callable[[], object] = lambda: None) -> Recordin
     try:
         try:
             keeper.send(
-                output=job.output and str(job.output.absolute()),
+                output=output,
                 rules=[asdict(rule) for rule in _rules(job)],
                 manifest=asdict(_manifest(job)),
             )
@@ -67,7 +73,8 @@ def record(job: Job, meanwhile: Callable[[], object] = lambda: None) -> Recordin
             ready = keeper.receive()
             traced = environment.traced(inherited, job.backends, Path(ready["home"]), Path(ready["warnings"]))
             if number := relay.interruption():
-                raise ThapiError("interrupted before the program started", 128 + number)
+                status = INTERRUPTED if number == signal.SIGINT else 128 + number
+                raise ThapiError("interrupted before the program started", status)
         except BaseException:
             program.cancel()
             raise
@@ -83,15 +90,23 @@ def record(job: Job, meanwhile: Callable[[], object] = lambda: None) -> Recordin
         keeper.close()
         raise
     finally:
-        relay.release()
+        late = relay.release()
 
-    failure = None
+    failure, saved = None, {}
     try:
-        keeper.receive()
+        saved = keeper.receive()
     except ThapiError as error:
         failure = str(error)
     keeper.close()
-    return Recording(Path(ready["root"]), status, -ending if ending < 0 else None, failure)
+    return Recording(
+        root=Path(ready["root"]),
+        status=status,
+        signal=-ending if ending < 0 else None,
+        interrupted=ending == -signal.SIGINT or signal.SIGINT in late,
+        failure=failure or saved.get("lost"),
+        problems=saved.get("problems", []),
+        has_trace="lost" not in saved,
+    )
 
 
 def _check_lttng() -> None:

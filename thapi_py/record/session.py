@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thapi_py.errors import ThapiError
+from thapi_py.record import linux
 from thapi_py.record.daemon import Daemon
 from thapi_py.record.rings import SUBBUFFERS, Positions, Rings, subbuffer_size
 
@@ -20,6 +21,8 @@ _CHANNEL = "blocking-channel"
 _BLOCKING_MICROSECONDS = 2_000_000
 # Without regular flushes, a job that is killed outright leaves streams that nothing can decode.
 _METADATA_FLUSH_MICROSECONDS = 200_000
+# Bounds what such a job loses. An empty ring is not flushed, so an idle trace does not grow.
+_FLUSH_MICROSECONDS = 3_000_000
 _STUCK_SECONDS = 5.0
 
 
@@ -30,16 +33,18 @@ class EventRule:
 
 
 class Session:
-    """``problems`` gathers a sentence for each loss."""
+    """``problems`` gathers a sentence for each loss. ``removed`` says that the output was deleted."""
 
     def __init__(self, daemon: Daemon, home: Path, output: Path) -> None:
         self.problems: list[str] = []
+        self.removed = False
         self._daemon = daemon
         self._home = home
         self._output = output
         self._rings = Rings(home / "rings", _CHANNEL)
         self._cpus = os.sysconf("SC_NPROCESSORS_CONF")
-        self._subbuffer = subbuffer_size(home, self._cpus)
+        self._file_limit = linux.file_size_limit()
+        self._subbuffer = subbuffer_size(home, self._cpus, self._file_limit)
         self._full_since: dict[tuple[Path, int], float] = {}
         self._recording = False
 
@@ -54,9 +59,17 @@ class Session:
             f"--blocking-timeout={_BLOCKING_MICROSECONDS}",
             f"--subbuf-size={self._subbuffer}",
             f"--num-subbuf={SUBBUFFERS}",
+            f"--switch-timer={_FLUSH_MICROSECONDS}",
+            *([f"--tracefile-size={max(self._file_limit, self._subbuffer)}"] if self._file_limit else []),
             _CHANNEL,
         )
-        lttng("enable-channel", *session, f"--switch-timer={_METADATA_FLUSH_MICROSECONDS}", "metadata")
+        lttng(
+            "enable-channel",
+            *session,
+            f"--subbuf-size={self._subbuffer // 2}",  # so that it fits wherever a ring does
+            f"--switch-timer={_METADATA_FLUSH_MICROSECONDS}",
+            "metadata",
+        )
         channel = (*session, f"--channel={_CHANNEL}")
         lttng("add-context", *channel, "--type=vpid", "--type=vtid")
         if plain := [rule.pattern for rule in rules if not rule.excluded]:
@@ -71,13 +84,24 @@ class Session:
         """Ends a recording that cannot go on, so that the program does not wait on it at every call."""
         if self._recording and (trouble := self._trouble()):
             self.problems.append(f"recording ended before the program did, because {trouble}")
-            self.stop()
+            self.stop(early=True)
 
     def _trouble(self) -> str | None:
+        try:
+            free = shutil.disk_usage(self._output).free
+        except FileNotFoundError:
+            return f"{self._output} was removed"
+        if not (self._home / ".lttng").is_dir():
+            return f"LTTng's files in {self._home} were removed; keep whatever cleans up away from them"
+        limited = self._file_limit is not None
+        cure = f"raise `ulimit -f`, which limits files to {self._file_limit:,} bytes" if limited else None
+        if self._daemon.lacks_rings():
+            cure = cure or f"check the room in {self._home.parent}, and `ulimit -n` and `-v`"
+            return f"LTTng could not create its buffers; {cure}"
         if not self._daemon.is_alive():
-            return "the LTTng daemon died"
+            return "the LTTng daemon died" + (f"; {cure}" if cure else "")
         ring_size = self._subbuffer * SUBBUFFERS
-        if shutil.disk_usage(self._output).free < 2 * ring_size * self._cpus:
+        if free < 2 * ring_size * self._cpus:
             return f"the disk of {self._output.parent.parent} was nearly full; set TMPDIR to a larger one"
         now = time.monotonic()
         self._full_since = {
@@ -89,25 +113,46 @@ class Session:
             return "LTTng stopped saving events: its consumer died, or a process was killed while writing one"
         return None
 
-    def stop(self) -> None:
+    def stop(self, early: bool = False) -> None:
         """Returns with the daemon gone, and with everything that could be saved in the output folder."""
         if self._recording:
             self._recording = False
             before = self._rings.positions()
+            # Stopping takes long enough for a process to end, or to begin, so we look on both sides of it.
+            survivors = self._rings.writers()
             drained = False
             # If the daemon fails us now, what it has not saved is still in the rings.
             with contextlib.suppress(ThapiError):
+                # A plain `lttng stop` that finds data pending sleeps 200 ms before it looks again.
+                self._daemon.lttng("stop", "--no-wait", _NAME)
+                survivors |= self._rings.writers()
                 self._drain()
                 drained = True
             self._daemon.kill()
-            self._recover(before)
-            if self.problems or not drained:
-                self._restore_metadata()
+            if not early:
+                self._note_survivors(len(survivors))
+            self.removed = self._output_is_gone()
+            if not self.removed:
+                self._recover(before)
+                if self.problems or not drained:
+                    self._restore_metadata()
         self._daemon.kill()
 
+    def _note_survivors(self, count: int) -> None:
+        if count:
+            self.problems.append(
+                f"{count:,} traced {'process was' if count == 1 else 'processes were'} still running when "
+                "the program ended; any later call is missing, and one under way counts as never returned; "
+                "make the program wait for its children"
+            )
+
+    def _output_is_gone(self) -> bool:
+        """The folder itself, or the streams that the consumer has written to."""
+        if any(each.saved for each in self._rings.positions().values()):
+            return not any(self._output.glob(f"ust/uid/*/*/{_CHANNEL}_*"))
+        return not self._output.is_dir()
+
     def _drain(self) -> None:
-        # A plain `lttng stop` that finds data pending sleeps 200 ms before it looks again.
-        self._daemon.lttng("stop", "--no-wait", _NAME)
         previous, since = None, time.monotonic()
         while time.monotonic() - since < 0.02:
             positions = self._rings.positions()

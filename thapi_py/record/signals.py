@@ -8,22 +8,18 @@ import re
 import signal
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 from thapi_py.record.program import Program
 
-FORWARDED = frozenset(
-    {
-        signal.SIGHUP,
-        signal.SIGINT,
-        signal.SIGQUIT,
-        signal.SIGTERM,
-        signal.SIGUSR1,
-        signal.SIGUSR2,
-        signal.SIGALRM,
-        signal.SIGXCPU,
-    }
-)
+# Every signal that would kill iprof and can be held back. A real fault gets through a mask.
+FORWARDED = frozenset(signal.valid_signals()) - {
+    *(signal.SIGKILL, signal.SIGSTOP),
+    *(signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT),  # job control
+    *(signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH),  # harmless
+    *(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores them, and our own writes raise them
+}
 _AWAITED = FORWARDED | {signal.SIGCHLD}
 
 
@@ -42,8 +38,10 @@ class Relay:
 
     def interruption(self) -> int | None:
         """A signal that came before the program started, and that would have ended it."""
-        pending = signal.sigpending() & FORWARDED
-        return min((each for each in pending if signal.getsignal(each) != signal.SIG_IGN), default=None)
+        return min(filter(self._would_act, signal.sigpending() & FORWARDED), default=None)
+
+    def _would_act(self, number: int) -> bool:
+        return number not in self.original_mask and signal.getsignal(number) != signal.SIG_IGN
 
     def watch_group(self) -> None:
         self._dismiss_witness()
@@ -59,10 +57,12 @@ class Relay:
             if first == signal.SIGCHLD:
                 continue
             time.sleep(0.01)  # the sender may still be going through the group
-            received = {first} | _take_pending()
+            received = Counter([first, *_take_pending()])
             witnessed = self._witnessed() if os.getpgid(program.pid) == os.getpgrp() else set()
-            for number in received - witnessed:
-                os.kill(program.pid, number)
+            for number in sorted(received.keys() - witnessed):
+                # Real-time signals queue; the others merge.
+                for _ in range(received[number] if number >= signal.SIGRTMIN else 1):
+                    os.kill(program.pid, number)
             if witnessed:
                 self.watch_group()
         return status
@@ -80,15 +80,16 @@ class Relay:
             self._witness.communicate()
             self._witness = None
 
-    def release(self) -> None:
-        """Signals that were meant for the program are dropped; later ones act on iprof itself."""
+    def release(self) -> set[int]:
+        """Takes and returns the signals that came too late for the program. Later ones act on iprof."""
         self._dismiss_witness()
-        _take_pending()
+        late = set(filter(self._would_act, _take_pending()))
         signal.pthread_sigmask(signal.SIG_SETMASK, self.original_mask)
+        return late
 
 
-def _take_pending() -> set[int]:
-    taken = set()
+def _take_pending() -> list[int]:
+    taken = []
     while info := signal.sigtimedwait(FORWARDED, 0):
-        taken.add(info.si_signo)
+        taken.append(info.si_signo)
     return taken

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import fcntl
 import os
 import shutil
+import socket
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +15,7 @@ from pathlib import Path
 from thapi_py.errors import ThapiError
 
 _PREFIX = "thapi-"
+_MARK = "remove-when-unlocked"
 
 
 def private_folder(*parents: str | None, suits: Callable[[Path], bool] = lambda _: True) -> Path:
@@ -26,6 +30,45 @@ def private_folder(*parents: str | None, suits: Callable[[Path], bool] = lambda 
         except OSError as error:
             tried.append(f"{parent}: {error.strerror}")
     raise ThapiError(f"cannot create a temporary folder ({'; '.join(tried)}); set TMPDIR to a writable one")
+
+
+def hold(home: Path) -> None:
+    """Lock the folder until this process ends, and only then mark it as one that ``sweep`` may remove."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(os.open(home, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_EX)
+        (home / _MARK).write_bytes(_signature(home))
+
+
+def _signature(home: Path) -> bytes:
+    """Fits no copy of the folder, and no other machine, which might not see the lock."""
+    return os.fsencode(f"{socket.gethostname()} {home.name}\n")
+
+
+def sweep(parent: Path) -> None:
+    """Remove what this user's killed runs left in ``parent``, except for a trace staged there."""
+    for home in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
+            folder = os.open(home, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            opened.callback(os.close, folder)
+            mark = os.open(_MARK, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            opened.callback(os.close, mark)
+            # The mark's owner counts, because root may have given the folder to its daemon.
+            if os.fstat(mark).st_uid == os.geteuid() and os.read(mark, 1024) == _signature(home):
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _empty(folder)
+                home.rmdir()
+
+
+def _empty(folder: int) -> None:
+    """The mark goes last, so that a sweep that is cut short is taken up again."""
+    for entry in list(os.scandir(folder)):
+        if entry.name == _MARK or entry.name.startswith(_PREFIX):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            shutil.rmtree(entry.name, dir_fd=folder)
+        else:
+            os.unlink(entry.name, dir_fd=folder)
+    os.unlink(_MARK, dir_fd=folder)
 
 
 def save(staged: Path, link: Path) -> None:

@@ -42,7 +42,7 @@ def no_calls(manifests: Sequence[Manifest]) -> str:
     return (
         "no traced call was recorded; likely reasons: the program calls none of the traced APIs"
         f"{f' ({backends})' if backends else ''}, it is linked statically or is setuid, "
-        "or a script in between resets LD_PRELOAD"
+        "it changes user, or a script in between resets LD_PRELOAD"
     )
 
 
