@@ -27,7 +27,7 @@ from thapi_py.record.signals import Relay
 from thapi_py.store import folders
 from thapi_py.store.manifest import Manifest
 
-MODES = ("minimal", "default", "full")
+MODES = ("timing", "minimal", "default", "full")
 _log = logging.getLogger(__name__)
 
 
@@ -123,13 +123,22 @@ def _rules(job: Job) -> Iterator[EventRule]:
     for backend in job.backends:
         for provider in backend.profiling if job.profile else ():
             yield EventRule(f"{provider}:*", [])
-        if job.mode == "minimal" and backend.essential:
-            yield from (EventRule(f"{backend.providers[0]}:{each}", []) for each in backend.essential)
-            continue
-        chatty = () if job.mode == "full" else backend.chatty
-        for provider in backend.providers:
-            if job.mode == "full" or provider not in backend.chatty_providers:
-                yield EventRule(f"{provider}:*", [f"{provider}:{function}" for function in chatty])
+        yield from _call_rules(backend, job.mode)
+
+
+def _call_rules(backend: Backend, mode: str) -> Iterator[EventRule]:
+    """Each function has an ``_entry`` and an ``_exit`` event, and a ``_call`` event that replaces both."""
+    if mode == "minimal" and backend.essential:
+        for function in backend.essential:
+            yield from (
+                EventRule(f"{backend.providers[0]}:{function}_{end}", []) for end in ("entry", "exit")
+            )
+        return
+    chatty = () if mode == "full" else backend.chatty
+    wanted, excluded = ("*_call", chatty) if mode == "timing" else ("*", ("*_call", *chatty))
+    for provider in backend.providers:
+        if mode == "full" or provider not in backend.chatty_providers:
+            yield EventRule(f"{provider}:{wanted}", [f"{provider}:{pattern}" for pattern in excluded])
 
 
 def _manifest(job: Job) -> Manifest:

@@ -46,6 +46,7 @@ class Rule:
     # A later rule overrides these.
     provider: str | None = None
     result_field: str | None = None
+    status_field: str | None = None
     succeeded: str | None = None
     absent: str | None = None
     call: str | None = None

@@ -50,6 +50,7 @@ class Wrapper:
     signature: Signature
     entry: Event
     exit: Event
+    status: Field | None  # the one field of the exit that `-m timing` keeps
     succeeded: str
     absent: str
     call: str | None
@@ -122,6 +123,7 @@ def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
         parameter = next(each for each in signature.parameters if each.type in model.callbacks)
         callback = Callback(parameter.name, lifetime == "once", _wrapper(model, annotations, parameter.type))
 
+    status = _last(rules, "status_field")
     provider = _last(rules, "provider")
     if provider is None:
         raise AnnotationError(f"no rule gives {name} a provider")
@@ -130,6 +132,7 @@ def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
         signature=signature,
         entry=Event(provider, f"{name}_entry", entry),
         exit=Event(provider, f"{name}_exit", exit_),
+        status=next((each for each in exit_ if each.name == status and each.form == "integer"), None),
         succeeded=_last(rules, "succeeded") or "true",
         absent=_last(rules, "absent") or "0",
         call=_last(rules, "call"),

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from .annotations import Annotations
-from .lower import Event, Wrapper, lower
+from .lower import Wrapper, lower
 from .model import Model, Parameter
 
 
@@ -25,7 +25,7 @@ def render(folder: Path, bit: int, output: Path) -> None:
         keep_trailing_newline=True,
     )
     environment.filters.update(declared=_declared, passed=_passed)
-    providers = _events_by_provider(wrappers)
+    providers = _wrappers_by_provider(wrappers)
     context = {
         "api": folder.name,
         "bit": bit,
@@ -43,8 +43,12 @@ def render(folder: Path, bit: int, output: Path) -> None:
 
     for name in ("api.h", "exports.c", "providers.c", "wrappers.c"):
         write(name, name)
-    for provider, events in providers.items():
-        write("provider.h", f"{provider}.h", provider=provider, events=events)
+    for provider, traced in providers.items():
+        events = [event for each in traced for event in (each.entry, each.exit)]
+        statuses = sorted({each.status.name for each in traced if each.status})
+        write(
+            "provider.h", f"{provider}.h", provider=provider, traced=traced, events=events, statuses=statuses
+        )
 
 
 def _declared(parameters: list[Parameter]) -> str:
@@ -55,11 +59,11 @@ def _passed(parameters: list[Parameter]) -> str:
     return ", ".join(each.name for each in parameters)
 
 
-def _events_by_provider(wrappers: list[Wrapper]) -> dict[str, list[Event]]:
-    providers: dict[str, list[Event]] = defaultdict(list)
+def _wrappers_by_provider(wrappers: list[Wrapper]) -> dict[str, list[Wrapper]]:
+    providers: dict[str, list[Wrapper]] = defaultdict(list)
     for wrapper in wrappers:
         for each in (wrapper, wrapper.callback.wrapper) if wrapper.callback else (wrapper,):
-            providers[each.entry.provider] += [each.entry, each.exit]
+            providers[each.entry.provider].append(each)
     return providers
 
 
