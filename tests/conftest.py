@@ -9,6 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
 
+from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables
 
@@ -106,15 +107,15 @@ def third_party():
 
 @pytest.fixture
 def read(tmp_path):
-    """The tables of a folder or a TraceWriter, checked to be the same at every batch size."""
+    """The tables of a folder or a TraceWriter, checked to be the same for each reader and batch size."""
     numbers = itertools.count()
 
     def tables(trace):
         folder = trace if isinstance(trace, Path) else trace.save(tmp_path / f"written{next(numbers)}")
         contents = discover([folder])
-        expected = read_tables(contents)
-        for batch_size in (1, 7):
-            for name, table in read_tables(contents, batch_size).items():
+        expected = read_tables(contents, Options("direct"))
+        for options in (Options("babeltrace2"), Options("direct", 1), Options("babeltrace2", 7)):
+            for name, table in read_tables(contents, options).items():
                 assert_frame_equal(table, expected[name])
         return SimpleNamespace(**expected, folder=folder)
 

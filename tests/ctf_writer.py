@@ -90,7 +90,8 @@ class TraceWriter:
         text = _PREAMBLE.format(uuid=uuid.uuid4(), host=self._host)
         for name, (number, types) in self._classes.items():
             fields = " ".join(_DECLARATIONS[type_].format(field) for field, type_ in types.items())
-            text += f'event {{ name = "{name}"; id = {number}; stream_id = 0; fields := struct {{ {fields} }}; }};\n'
+            text += f'event {{ name = "{name}"; id = {number}; stream_id = 0;\n'
+            text += f"    fields := struct {{ {fields} }};\n}};\n"
         (folder / "metadata").write_text(text)
         for cpu, packets in self._packets.items():
             (folder / f"channel_{cpu}").write_bytes(b"".join(_packet(cpu, **each) for each in packets))

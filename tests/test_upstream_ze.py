@@ -13,8 +13,9 @@ from support import counts, messages
 from ze_upstream_writer import ZeWriter
 
 import thapi_py
+from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
-from thapi_py.reader.stream import Stream
+from thapi_py.reader.stream import Options, Stream
 
 TIES = differ.ties_are_ordered_by_name
 BLANK = differ.a_share_of_nothing_is_blank
@@ -144,7 +145,8 @@ def temporary(tmp_path, monkeypatch):
 
 def struct_stream(folder, *columns):
     record = Record(["a:b"], {str(number): column for number, column in enumerate(columns)})
-    return record, Stream([folder], Plan([Request(records=[record])], ["a:b"]))
+    plan = Plan([Request(records=[record])], ["a:b"])
+    return record, Stream([folder], Metadata.load(folder / "metadata"), plan, Options("babeltrace2"))
 
 
 @pytest.fixture
@@ -175,7 +177,7 @@ def test_unreadable_trace_leaves_no_shadow_and_is_called_by_its_name(iprof, upst
     folder = shutil.copytree(upstream("ze_mock") / "trace", tmp_path / "trace")
     for stream in folder.rglob("blocking-channel_?"):
         stream.write_bytes(stream.read_bytes()[:1000])
-    [message] = messages(iprof("-r", folder, status=1).stderr)
-    assert message.startswith(f"cannot read {folder}")
+    [message] = messages(iprof("--reader", "babeltrace2", "-r", folder, status=1).stderr)
+    assert message.startswith(f"babeltrace2 cannot read {folder}")
     assert "/proc/" not in message
     assert os.listdir(temporary) == []

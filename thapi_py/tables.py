@@ -94,7 +94,6 @@ class Batch:
     device: list[pl.LazyFrame] = field(default_factory=list)
     traffic: list[pl.LazyFrame] = field(default_factory=list)
     totals: list[pl.LazyFrame] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)  # the user's own words, for --metadata
 
 
 class Diagnostics:
@@ -106,6 +105,9 @@ class Diagnostics:
     def add(self, host: str | None, name: str, count: int, detail: str | None = None) -> None:
         if count:
             self._counts[host, name, detail] += count
+
+    def update(self, other: Diagnostics) -> None:
+        self._counts += other._counts
 
     def frame(self) -> pl.DataFrame:
         rows = [(*key, count) for key, count in self._counts.items()]

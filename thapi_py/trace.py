@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +13,9 @@ import polars as pl
 from thapi_py import tables
 from thapi_py.backends import pipeline
 from thapi_py.errors import ThapiError
-from thapi_py.reader.stream import BATCH_SIZE
+from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents, discover
+from thapi_py.tables import Batch
 
 if TYPE_CHECKING:
     import pyarrow
@@ -68,20 +70,27 @@ class Trace:
 
     @cached_property
     def _tables(self) -> dict[str, pl.DataFrame]:
-        return read_tables(self._contents)
+        return read_tables(self._contents, Options())
 
 
-def read_tables(contents: Contents, batch_size: int = BATCH_SIZE) -> dict[str, pl.DataFrame]:
-    diagnostics = tables.Diagnostics()
-    calls, device, traffic = ([each.to_frame()] for each in (tables.CALLS, tables.DEVICE, tables.TRAFFIC))
-    for batch in pipeline.read(contents, diagnostics, batch_size):
-        calls += pl.collect_all(batch.calls)
-        device += pl.collect_all(batch.device)
-        traffic += pl.collect_all(batch.traffic)
+def _collect(batches: Iterator[Batch]) -> list[list[pl.DataFrame]]:
+    parts: list[list[pl.DataFrame]] = [[], [], []]
+    for batch in batches:
+        for part, frames in zip(parts, (batch.calls, batch.device, batch.traffic), strict=True):
+            part += pl.collect_all(frames)
+    return parts
+
+
+def read_tables(contents: Contents, options: Options) -> dict[str, pl.DataFrame]:
+    outcome = pipeline.fold(contents, _collect, options)
+    calls, device, traffic = (
+        [schema.to_frame(), *(frame for parts in outcome.results for frame in parts[position])]
+        for position, schema in enumerate((tables.CALLS, tables.DEVICE, tables.TRAFFIC))
+    )
     return {
         "calls": pl.concat(calls).sort("start", "id"),
         "device": pl.concat(device).sort("start", "call", "pid", "tid", "raw_name", nulls_last=True),
         "traffic": pl.concat(traffic).sort("start", "call", maintain_order=True),
         "samples": tables.SAMPLES.to_frame(),
-        "diagnostics": diagnostics.frame(),
+        "diagnostics": outcome.diagnostics.frame(),
     }

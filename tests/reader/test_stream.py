@@ -6,15 +6,22 @@ import pytest
 from ctf_writer import TraceWriter
 
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, signed, text
-from thapi_py.reader.stream import Stream
+from thapi_py.reader.stream import Options, Stream
 from thapi_py.store.sources import discover
 
 
 def rows_of(folder, record, providers=()):
     [source] = discover([folder]).sources
     plan = Plan([Request(providers, records=[record])], source.metadata.event_names)
-    frames = [batch.records[record] for batch in Stream(source.folders, plan).batches(2)]
-    return pl.concat(frames).select(*record.columns).rows()
+    direct, reference = (
+        pl.concat(
+            batch.records[record]
+            for batch in Stream(source.folders, source.metadata, plan, options).batches()
+        )
+        for options in (Options("direct", 2), Options("babeltrace2"))
+    )
+    assert direct.equals(reference)
+    return direct.select(*record.columns).rows()
 
 
 def test_every_part_of_a_field(tmp_path):
@@ -65,7 +72,7 @@ def test_other_peoples_traces_have_their_published_event_counts(third_party, nam
     published = re.search(rf"^\| `{name.split('/')[1]}` .*\| Yes \| ([\d,]+) \|$", listing, re.MULTILINE)[1]
     events = 0
     for source in discover([third_party / "ctf" / name]).sources:
-        stream = Stream(source.folders, Plan([], []))
+        stream = Stream(source.folders, source.metadata, Plan([], []), Options())
         list(stream.batches())
         events += stream.counters()["events"]
     assert f"{events:,}" == published

@@ -13,14 +13,19 @@ _THREAD = ("host", "rank", "pid", "tid", "backend")
 _PARTS_BETWEEN_MERGES = 64
 
 
-def totals(batches: Iterable[Batch], with_details: bool, long_copy_names: bool = False) -> pl.DataFrame:
-    """``with_details`` keeps work sizes and the like apart, which can make many more rows."""
+def condensed(batches: Iterable[Batch], with_details: bool) -> pl.DataFrame:
+    """With names as recorded. ``with_details`` keeps work sizes and the like apart."""
     parts = [TOTALS.to_frame()]
     for batch in batches:
         parts += pl.collect_all(_condense(batch, with_details))
         if len(parts) > _PARTS_BETWEEN_MERGES:
             parts = [merge(pl.concat(parts), TOTAL_KEYS)]
-    rows = pl.concat(parts)
+    return pl.concat(parts)
+
+
+def totals(parts: Iterable[pl.DataFrame], long_copy_names: bool) -> pl.DataFrame:
+    """From what ``condensed`` gave for each source."""
+    rows = pl.concat([TOTALS.to_frame(), *parts])
     is_device = pl.col("table") == "device"
     commands = command_names(rows["name"], long_copy_names)
     name = pl.when(is_device).then(commands).otherwise(transfer_names(rows["name"], long_copy_names))

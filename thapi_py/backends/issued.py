@@ -42,6 +42,7 @@ class IssuedCommands(Analysis):
         | elements("grid", "grid", 3)
         | elements("block", "block", 3)
         | elements("engine", "engine", 2),
+        needs_call=True,
     )
     TIMINGS = Record([f"{SHARED_PROVIDER}_profiling:timing"], {"command_id": Field("command_id"), **_TIMING})
     records = (COMMANDS, TIMINGS)
@@ -52,8 +53,6 @@ class IssuedCommands(Analysis):
 
     def feed(self, records: Records) -> Batch:
         commands, timings = records[self.COMMANDS], records[self.TIMINGS]
-        if commands.is_empty() and timings.is_empty():
-            return Batch()
         ended = self._join.feed(commands.filter(pl.col("command_id") != 0), timings)
         return Batch(device=[self._device(ended)], traffic=[self._traffic(commands)])
 

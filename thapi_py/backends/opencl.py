@@ -86,6 +86,7 @@ class _Own(_OpenCL):
         {name: Field(name) for name in ("command_id", "name_id", "device", "subdevice", "queue")}
         | elements("global", "global_size", 3)
         | elements("local", "local_size", 3),
+        needs_call=True,
     )
     RESULTS = Record([f"{_COMMAND_EVENT}_results"], {"command_id": Field("command_id"), **_TIMING})
     records = (COMMANDS, RESULTS)

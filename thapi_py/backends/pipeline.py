@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import polars as pl
 
@@ -15,20 +21,54 @@ from thapi_py.backends.naming import command_names, transfer_names
 from thapi_py.backends.registry import BACKENDS, SHARED_PROVIDER, Backend
 from thapi_py.backends.shared import NAMES, SharedRecords, Unread
 from thapi_py.reader.plan import Plan, Request
-from thapi_py.reader.stream import BATCH_SIZE, Stream
+from thapi_py.reader.stream import Options, Stream
 from thapi_py.store.sources import Contents, Source
 from thapi_py.tables import Batch, Diagnostics
 
 # A call's id is its source's number, then its own number within that source.
 _CALL_BITS = 40
+_MOST_WORKERS = 16  # each holds a batch or two
+
+Result = TypeVar("Result")
 
 
-def read(contents: Contents, diagnostics: Diagnostics, batch_size: int = BATCH_SIZE) -> Iterator[Batch]:
-    """``diagnostics`` is complete once the last batch has been taken."""
+@dataclass
+class Outcome(Generic[Result]):
+    results: list[Result]  # one per source
+    diagnostics: Diagnostics
+    labels: list[str]
+
+
+def fold(
+    contents: Contents,
+    consume: Callable[[Iterator[Batch]], Result],
+    options: Options,
+    on_progress: Callable[[int], object] = lambda _: None,
+) -> Outcome[Result]:
+    """Gives ``consume`` the batches of each source, with the sources spread over the cores.
+
+    ``on_progress`` hears, from any thread, how many more bytes of the trace have been read.
+    """
+    abandoned = threading.Event()
+
+    def one(number: int, source: Source) -> tuple[Result, Context]:
+        reader = _SourceReader(source, number, options)
+        wanted = itertools.takewhile(lambda _: not abandoned.is_set(), reader.batches(on_progress))
+        return consume(wanted), reader.context
+
+    outcome = Outcome[Result]([], Diagnostics(), [])
     for problem in contents.problems:
-        diagnostics.add(None, "recording_problems", 1, problem)
-    for number, source in enumerate(contents.sources):
-        yield from _SourceReader(source, number, diagnostics).batches(batch_size)
+        outcome.diagnostics.add(None, "recording_problems", 1, problem)
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+    try:
+        for result, context in pool.map(one, itertools.count(), contents.sources):
+            outcome.results.append(result)
+            outcome.diagnostics.update(context.diagnostics)
+            outcome.labels += context.labels
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+    return outcome
 
 
 def holds_only_totals(contents: Contents) -> bool:
@@ -58,16 +98,18 @@ def _analyses(source: Source, context: Context) -> Iterator[tuple[Backend | None
 
 
 class _SourceReader:
-    def __init__(self, source: Source, number: int, diagnostics: Diagnostics) -> None:
+    def __init__(self, source: Source, number: int, options: Options) -> None:
         self._first_call = number << _CALL_BITS
-        self._context = context = Context(source.metadata.hostname, diagnostics, source.metadata.clock_offset)
+        self.context = context = Context(
+            source.metadata.hostname, Diagnostics(), source.metadata.clock_offset
+        )
         self._analyses = list(_analyses(source, context))
         requests = [
             Request(backend.providers if backend else (), analysis.result_field, analysis.records)
             for backend, analysis in self._analyses
         ]
         plan = Plan(requests, source.metadata.event_names)
-        self._stream = Stream(source.folders, plan, self._first_call)
+        self._stream = Stream(source.folders, source.metadata, plan, options, self._first_call)
 
         owners = [self._analyses[function.request] for function in plan.functions]
         context.functions = pl.Series([function.name for function in plan.functions], dtype=pl.String)
@@ -80,22 +122,37 @@ class _SourceReader:
             dtype=pl.Boolean,
         )
 
-    def batches(self, size: int) -> Iterator[Batch]:
-        for raw in self._stream.batches(size):
+    def batches(self, on_progress: Callable[[int], object]) -> Iterator[Batch]:
+        context, reported, is_first = self.context, 0, True
+        for raw in self._stream.batches():
             batch = Batch(calls=[self._calls(raw.calls)] if raw.calls.height else [])
+            if raw.totals.height:
+                totals = self._labelled(raw.totals).with_columns(table=pl.lit("host"), errors=0)
+                batch.totals.append(self._conform(totals, tables.TOTALS, None))
             for backend, analysis in self._analyses:
-                self._add(batch, analysis.feed(raw.records), backend)
+                if is_first or any(raw.records[record].height for record in analysis.records):
+                    self._add(batch, analysis.feed(raw.records), backend)
             yield batch
+            read = self._stream.counters()["bytes"]
+            on_progress(read - reported)
+            reported, is_first = read, False
         batch = Batch()
         for backend, analysis in self._analyses:
             self._add(batch, analysis.finish(), backend)
         yield batch
         for name, count in self._stream.counters().items():
-            if name != "events":
-                self._context.count(name, count)
+            if name not in ("events", "bytes"):
+                context.count(name, count)
+        for file, state, lost in self._stream.damage():
+            context.count("damaged_bytes", max(lost, 1), f"{file} is {state}")
+
+    def _labelled(self, rows: pl.DataFrame) -> pl.LazyFrame:
+        return rows.lazy().with_columns(
+            name=self.context.function_name(), backend=self.context.function_backend()
+        )
 
     def _calls(self, calls: pl.DataFrame) -> pl.LazyFrame:
-        context = self._context
+        context = self.context
         if calls["duration"].has_nulls():
             unfinished = calls.filter(pl.col("duration").is_null()).select(name=context.function_name())
             for name, count in unfinished["name"].value_counts().iter_rows():
@@ -106,9 +163,7 @@ class _SourceReader:
         for backend, analysis in self._analyses:
             if backend:
                 error &= (context.function_backend() != backend.name) | ~result.is_in(analysis.successes)
-        rows = calls.lazy().with_columns(
-            name=context.function_name(), backend=context.function_backend(), error=error.fill_null(False)
-        )
+        rows = self._labelled(calls).with_columns(error=error.fill_null(False))
         return self._conform(rows, tables.CALLS, None)
 
     def _add(self, batch: Batch, rows: Batch, backend: Backend | None) -> None:
@@ -118,10 +173,9 @@ class _SourceReader:
         for frame in rows.device:
             untimed = frame.filter(pl.col("duration").is_null() & ~pl.col("error")).group_by("raw_name").len()
             for name, count in untimed.collect().iter_rows():
-                self._context.count("commands_without_timing", count, name)
+                self.context.count("commands_without_timing", count, name)
             frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))
             batch.device.append(self._conform(frame, tables.DEVICE, backend))
-        batch.labels += rows.labels
         for frame in rows.traffic:
             frame = frame.with_columns(
                 raw_name="name", name=pl.col("name").map_batches(transfer_names, pl.String)
@@ -130,7 +184,7 @@ class _SourceReader:
         batch.totals += [self._conform(frame, tables.TOTALS, backend) for frame in rows.totals]
 
     def _conform(self, frame: pl.LazyFrame, schema: pl.Schema, backend: Backend | None) -> pl.LazyFrame:
-        defaults = {"host": self._context.host, "backend": backend and backend.name}
+        defaults = {"host": self.context.host, "backend": backend and backend.name}
         present = frame.collect_schema()
         missing = {name: pl.lit(value) for name, value in defaults.items() if name not in present}
         return tables.conform(frame.with_columns(**missing), schema)

@@ -13,7 +13,9 @@ from thapi_py.tables import Batch
 
 NAMES = Record([f"{SHARED_PROVIDER}:name"], {"id": Field("name_id"), "text": text("text")})
 TRANSFERS = Record(
-    [f"{SHARED_PROVIDER}:transfer"], {name: Field(name) for name in ("bytes", "source", "destination")}
+    [f"{SHARED_PROVIDER}:transfer"],
+    {name: Field(name) for name in ("bytes", "source", "destination")},
+    needs_call=True,
 )
 LABELS = Record([f"{SHARED_PROVIDER}:metadata"], {"value": text("value")})  # upstream's, in 2023
 
@@ -32,6 +34,9 @@ class SharedRecords(Analysis):
 
     def feed(self, records: Records) -> Batch:
         self.context.names.update(records[NAMES].select("id", "text").iter_rows())
+        self.context.labels.extend(records[LABELS]["value"].drop_nulls())
+        if records[TRANSFERS].is_empty():
+            return Batch()
         # With its call's entry lost, nothing says whose transfer it was.
         self.context.count("unmatched_records", records[TRANSFERS]["call"].null_count())
         transfers = records[TRANSFERS].lazy().drop_nulls("call")
@@ -42,7 +47,7 @@ class SharedRecords(Analysis):
             name=self.context.function_name(),
             start="call_start",
         )
-        return Batch(traffic=[rows], labels=records[LABELS]["value"].drop_nulls().to_list())
+        return Batch(traffic=[rows])
 
 
 class Unread(Analysis):

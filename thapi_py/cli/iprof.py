@@ -85,9 +85,8 @@ def _record(options: argparse.Namespace, selection: Selection, command: list[str
 
 
 def _load_analysis() -> None:
-    """Takes as long as the daemon's start, and finds a missing reader before the program has run."""
+    """Takes as long as the daemon's start."""
     importlib.import_module("thapi_py.cli.report")
-    importlib.import_module("thapi_py.reader.stream").reader_type()
 
 
 def _recordable(selection: Selection, named_by_user: bool) -> list[Backend]:

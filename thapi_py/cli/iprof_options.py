@@ -66,7 +66,13 @@ def _parser() -> Parser:
         metavar="NAME[:LEVEL],...",
         help=f"record and show only these, highest level first; equal levels share a table ({names})",
     )
-    add("-m", "--tracing-mode", choices=MODES, default="default", help="full adds the chatty calls")
+    add(
+        "-m",
+        "--tracing-mode",
+        choices=MODES,
+        default="default",
+        help="full adds the chatty calls; timing is the lightest, and keeps no arguments",
+    )
     switch = argparse.BooleanOptionalAction
     add("--profile", action=switch, default=True, help="time device commands (default: on)")
     add("--trace-output", type=_path, metavar="DIR", help="a new folder for the trace")
@@ -94,6 +100,12 @@ def _parser() -> Parser:
         choices=("short", "long"),
         default="short",
         help="zeMemoryCopy(MD), the default, or zeCommandListAppendMemoryCopy(M2D)",
+    )
+    add(
+        "--reader",
+        choices=("auto", "direct", "babeltrace2"),
+        default="auto",
+        help="auto takes the direct decoder wherever it can read the trace",
     )
     add("--metadata", action="store_true", help="begin with how the trace was recorded")
     return parser

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+import functools
 
 from thapi_py.analysis.tally import tally
-from thapi_py.analysis.totals import totals
+from thapi_py.analysis.totals import condensed, totals
 from thapi_py.backends import pipeline
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console
 from thapi_py.cli.console import log
+from thapi_py.cli.progress import progress_bar
 from thapi_py.errors import ThapiError
+from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents
-from thapi_py.tables import Batch, Diagnostics
 from thapi_py.views import notes, tally_json, tally_text
 
 
@@ -21,16 +22,12 @@ def report(
     contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool = False
 ) -> None:
     """``failed`` says that the recording did, so that an empty trace is not the program's doing."""
-    diagnostics = Diagnostics()
-    metadata = list(notes.metadata(contents.manifests))
-
-    def batches() -> Iterator[Batch]:
-        for batch in pipeline.read(contents, diagnostics):
-            metadata.extend(batch.labels)
-            yield batch
-
     log.info("reading %d CTF traces", len(contents.sources))
-    rows = totals(batches(), options.kernel_verbose, options.copy_names == "long")
+    consume = functools.partial(condensed, with_details=options.kernel_verbose)
+    with progress_bar(contents) as advance:
+        outcome = pipeline.fold(contents, consume, Options(options.reader, totals_only=True), advance)
+    metadata = [*notes.metadata(contents.manifests), *outcome.labels]
+    rows = totals(outcome.results, options.copy_names == "long")
     result = tally(rows, selection, per_thread=options.extended)
 
     if options.json:
@@ -46,7 +43,7 @@ def report(
     else:
         console.write(text)
 
-    losses = list(notes.losses(diagnostics.frame()))
+    losses = list(notes.losses(outcome.diagnostics.frame()))
     for loss in losses:
         log.warning("%s", loss)
     if result.left_out and (selection.by_level_option or not result.sections):

@@ -1,68 +1,100 @@
-"""The metadata file of a CTF trace."""
+"""The metadata file of a CTF trace: unpacked, checked against the limits, and split into events."""
 
 from __future__ import annotations
 
+import json
 import re
 import struct
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from thapi_py.errors import ThapiError
+from thapi_py.reader.tsdl import DEEPEST, MetadataError, Parser
+
+LARGEST = 64 << 20
+LARGEST_DECLARATION = 1 << 20  # of one event, and of all that is not an event
 
 _PACKET_MAGIC = {b"\x57\x1d\xd1\x75": "<", b"\x75\xd1\x1d\x57": ">"}
 _PACKET_HEADER_SIZE = 37
 _TEXT_START = b"/* CTF 1"
-_CTF2_START = b"\x1e"
+_CTF2_START = "\x1e"
+
+# Upstream declares 5,000 events in 2 MB, of which a trace uses a few dozen. So events are only
+# delimited here, by patterns that never backtrack.
+_OPAQUE = r'"(?:[^"\\]|\\.)*+"|/\*(?:[^*]++|\*(?!/))*+\*/|//[^\n]*+'
+_FLAT = rf'[^{{}}"/]++|{_OPAQUE}'
+_SETTING = re.compile(r'\b(name|id|stream_id)\s*=\s*(?:"([^"]*)"|([\w.]+))\s*;')
+
+
+def _statement(depth: int) -> re.Pattern[str]:
+    braces = rf"\{{(?:{_FLAT})*+\}}"
+    for _ in range(depth - 1):
+        braces = rf"\{{(?:{_FLAT}|{braces})*+\}}"
+    head = rf'(?:[^{{}};"/]++|{_OPAQUE})*+'
+    return re.compile(rf"(?:\s++|{_OPAQUE})*+({head}(?:{braces}{head})*+;)", re.DOTALL)
+
+
+_USUAL_STATEMENT = _statement(5)  # compiling the pattern for the full depth takes 15 ms
+
+
+class EventText(NamedTuple):
+    name: str
+    id: int
+    stream: int | None
+    text: str
 
 
 def is_metadata(path: Path) -> bool:
     """Whether a file named ``metadata`` is CTF's, whole or not."""
     with path.open("rb") as file:
         start = file.read(len(_TEXT_START))
-    return start[:4] in _PACKET_MAGIC or start.startswith(_CTF2_START) or _TEXT_START.startswith(start)
+    return (
+        start[:4] in _PACKET_MAGIC or start.startswith(_CTF2_START.encode()) or _TEXT_START.startswith(start)
+    )
+
+
+def damaged(path: Path, reason: object) -> ThapiError:
+    return ThapiError(f"{path} is damaged ({reason}), and the trace cannot be read without it; copy it again")
 
 
 @dataclass(frozen=True)
 class Metadata:
     text: str
+    preamble: str  # all but the events
+    events: list[EventText]
+    hostname: str | None
+    uuid: str | None
+    clock_offset: int  # what LTTng adds to CLOCK_MONOTONIC to get nanoseconds since the epoch
 
     @classmethod
     def load(cls, path: Path) -> Metadata:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(LARGEST + 1)
+        if len(data) > LARGEST:
+            raise ThapiError(
+                f"{path} is over the limit of {LARGEST >> 20} MiB for metadata; is it a trace's?"
+            )
         if data[:4] in _PACKET_MAGIC:
             data = _unpack(data, path)
-        if data.startswith(_CTF2_START):
-            raise ThapiError(f"{path.parent} is CTF 2; record with `lttng create --trace-format=ctf-1.8`")
-        if not data.rstrip(b"\0 \t\r\n").endswith(b";") or data.count(b"{") > data.count(b"}"):
-            raise _cut(path)
-        return cls(data.decode(errors="replace"))
+        text = data.decode(errors="replace").rstrip("\0 \t\r\n")
+        try:
+            return _from_ctf2(text) if text.startswith(_CTF2_START) else _from_tsdl(text, path)
+        except MetadataError as error:
+            raise damaged(path, error) from None
+
+    @property
+    def is_ctf2(self) -> bool:
+        return self.text.startswith(_CTF2_START)
 
     @cached_property
     def event_names(self) -> frozenset[str]:
-        return frozenset(re.findall(r'event\s*\{[^{}]*?\bname\s*=\s*"([^"]*)"', self.text))
+        return frozenset(event.name for event in self.events)
 
     @cached_property
     def providers(self) -> frozenset[str]:
         return frozenset(name.partition(":")[0] for name in self.event_names)
-
-    @property
-    def hostname(self) -> str | None:
-        return self._setting("env", "hostname")
-
-    @property
-    def uuid(self) -> str | None:
-        return self._setting("trace", "uuid")
-
-    @property
-    def clock_offset(self) -> int:
-        """What LTTng adds to CLOCK_MONOTONIC to get nanoseconds since the epoch."""
-        found = re.search(r"clock\s*\{[^{}]*?\boffset\s*=\s*(-?\d+)\s*;", self.text)
-        return int(found[1]) if found else 0
-
-    def _setting(self, block: str, name: str) -> str | None:
-        found = re.search(rf'{block}\s*\{{[^{{}}]*?\b{name}\s*=\s*"([^"]*)"', self.text)
-        return found[1] if found else None
 
 
 def _cut(path: Path) -> ThapiError:
@@ -80,3 +112,74 @@ def _unpack(data: bytes, path: Path) -> bytes:
         pieces.append(data[at + _PACKET_HEADER_SIZE : at + content])
         at += packet
     return b"".join(pieces)
+
+
+def _from_tsdl(text: str, path: Path) -> Metadata:
+    others, events, at = [], [], 0
+    while found := _USUAL_STATEMENT.match(text, at) or _deep_statement(text, at):
+        statement, at = found[1], found.end()
+        if len(statement) > LARGEST_DECLARATION:
+            raise MetadataError(f"a declaration is over the limit of {LARGEST_DECLARATION >> 20} MiB")
+        if statement.startswith("event") and statement[5:].lstrip().startswith("{"):
+            events.append(_event(statement))
+        elif not statement.startswith("callsite"):
+            others.append(statement)
+    if not others or not re.fullmatch(rf"(?:\s++|{_OPAQUE})*+", text[at:], re.DOTALL):
+        if text.count("{", at) > DEEPEST and text.endswith(";"):
+            raise MetadataError(f"a bracket or a quote is not closed, or it nests more than {DEEPEST} deep")
+        raise _cut(path)
+
+    preamble = "\n".join(others)
+    if len(preamble) > LARGEST_DECLARATION:
+        raise MetadataError(f"what it declares besides events is over {LARGEST_DECLARATION >> 20} MiB")
+    blocks = {block.kind: block for block in reversed(Parser().parse(preamble))}
+    if "trace" not in blocks:
+        raise _cut(path)
+    hostname = blocks["env"].values.get("hostname") if "env" in blocks else None
+    clock = blocks.get("clock")
+    offset = clock.number("offset_s", 0) * 10**9 + clock.number("offset", 0) if clock else 0
+    uuid = blocks["trace"].values.get("uuid")
+    return Metadata(text, preamble, events, _text(hostname), _text(uuid), _signed(offset))
+
+
+def _deep_statement(text: str, at: int) -> re.Match[str] | None:
+    return _statement(DEEPEST).match(text, at) if at < len(text) else None
+
+
+def _event(statement: str) -> EventText:
+    """Its settings nearly always come ahead of its fields."""
+    head = statement[: statement.find(":=")]
+    settings = {name: quoted or bare for name, quoted, bare in _SETTING.findall(head)}
+    if len(settings) < 3:
+        settings = {name: quoted or bare for name, quoted, bare in _SETTING.findall(statement)}
+    try:
+        stream = int(settings["stream_id"], 0) if "stream_id" in settings else None
+        name = settings.get("name", "").replace("\0", "")
+        return EventText(name, int(settings.get("id", "0"), 0), stream, statement)
+    except ValueError:
+        raise MetadataError("an event's id is not a number") from None
+
+
+def _from_ctf2(text: str) -> Metadata:
+    try:
+        fragments: list[dict[str, Any]] = [
+            json.loads(each) for each in text.split(_CTF2_START) if each.strip()
+        ]
+        first = {fragment["type"]: fragment for fragment in reversed(fragments)}
+        names = [str(each.get("name", "")) for each in fragments if each["type"] == "event-record-class"]
+        hostname = first.get("trace-class", {}).get("environment", {}).get("hostname")
+        offset = first.get("clock-class", {}).get("offset-from-origin", {})
+        nanoseconds = int(offset.get("seconds", 0)) * 10**9 + int(offset.get("cycles", 0))
+        uuid = first["preamble"].get("uuid")
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise MetadataError(f"it is not whole CTF 2: {type(error).__name__}") from None
+    events = [EventText(name, 0, None, "") for name in names]
+    return Metadata(text, "", events, _text(hostname), _text(uuid), _signed(nanoseconds))
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63

@@ -15,6 +15,7 @@ class Role(IntEnum):
     OTHER = 0
     ENTRY = 1
     EXIT = 2
+    CALL = 3
 
 
 class Part(IntEnum):
@@ -61,16 +62,18 @@ class Record:
 
     Ahead of ``columns``, each row has the event's ``order`` in the trace, its ``time``, ``pid`` and
     ``tid``, and the ``call``, ``function`` and ``call_start`` of the innermost open call on that thread.
-    An entry and an exit are inside their own call.
+    An entry and an exit are inside their own call. Under ``-m timing`` calls are written when they end:
+    a record that ``needs_call`` is then held back until its call comes, and others have none.
     """
 
     events: Sequence[str]
     columns: Mapping[str, Field]
+    needs_call: bool = False
 
 
 @dataclass(frozen=True)
 class Request:
-    """The ``_entry`` and ``_exit`` events of ``providers`` are paired into calls."""
+    """The ``_entry`` and ``_exit`` events of ``providers`` pair into calls. A ``_call`` event is one."""
 
     providers: Sequence[str] = ()
     result_field: str | None = None
@@ -88,7 +91,7 @@ class _Rule:
     function: int = 0
     kept: int = 0
     selected: list[Field] = field(default_factory=list)
-    outputs: list[tuple[int, tuple[int, ...]]] = field(default_factory=list)
+    outputs: list[tuple[int, bool, tuple[int, ...]]] = field(default_factory=list)
 
     def select(self, wanted: Field) -> int:
         if wanted not in self.selected:
@@ -103,6 +106,7 @@ class Plan:
         self.functions: list[Function] = []
         self.records: list[Record] = []
         self._rules: dict[str, _Rule] = defaultdict(_Rule)
+        self._has_whole_calls = False
         names = sorted(event_names)
         saved = [_entry_fields(request) for request in requests]
         for position, request in enumerate(requests):
@@ -116,7 +120,7 @@ class Plan:
         for event in names:
             provider, _, rest = event.partition(":")
             function, _, suffix = rest.rpartition("_")
-            if provider not in request.providers or suffix not in ("entry", "exit"):
+            if provider not in request.providers or suffix not in ("entry", "exit", "call"):
                 continue
             if function not in numbers:
                 numbers[function] = len(self.functions)
@@ -125,6 +129,8 @@ class Plan:
                 role, kept = Role.ENTRY, list(saved)
             else:
                 role, kept = Role.EXIT, [signed(request.result_field)] if request.result_field else []
+            if suffix == "call":
+                role, kept, self._has_whole_calls = Role.CALL, [Field("start"), *kept], True
             self._rules[event] = _Rule(role, numbers[function], len(kept), kept)
 
     def _collect(self, record: Record, saved: list[Field], names: list[str]) -> None:
@@ -135,8 +141,12 @@ class Plan:
                 -1 - saved.index(column) if column.of_entry else rule.select(column)
                 for column in record.columns.values()
             )
-            rule.outputs.append((len(self.records), sources))
+            rule.outputs.append((len(self.records), record.needs_call and self._has_whole_calls, sources))
         self.records.append(record)
+
+    def selected(self, event: str) -> list[Field] | None:
+        """None for an event that is only counted."""
+        return self._rules[event].selected if event in self._rules else None
 
     def struct_fields(self) -> dict[str, set[str]]:
         """By event, the fields that are read as bytes."""

@@ -1,31 +1,51 @@
-"""Reads one CTF trace, a batch at a time."""
+"""Reads one CTF trace, a batch at a time, through either front end."""
 
 from __future__ import annotations
 
 import os
+import struct
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Literal, NamedTuple
 
 import polars as pl
 
 from thapi_py.errors import ThapiError
+from thapi_py.reader import _direct
+from thapi_py.reader.bytecode import Unsupported
+from thapi_py.reader.direct import Description, stream_files
+from thapi_py.reader.metadata import Metadata, damaged
 from thapi_py.reader.plan import Part, Plan, Record
 from thapi_py.reader.shadow import Shadows
+from thapi_py.reader.tsdl import MetadataError
 
-if TYPE_CHECKING:
-    from thapi_py.reader._babeltrace import Reader
+ReaderName = Literal["auto", "direct", "babeltrace2"]
 
-BATCH_SIZE = 1 << 19
+
+@dataclass(frozen=True)
+class Options:
+    reader: ReaderName = "auto"
+    batch_size: int = 1 << 18  # events
+    totals_only: bool = False  # the reader may sum calls, and not give each a row
 
 
 @dataclass(frozen=True)
 class RawBatch:
-    """``calls`` has id, pid, tid, function, start, duration, depth and result, in order of exit."""
-
-    calls: pl.DataFrame
+    calls: pl.DataFrame  # id, pid, tid, function, start, duration, depth and result, in order of exit
+    totals: pl.DataFrame  # pid, tid, function, count, total, min and max of the calls that were summed
     records: Mapping[Record, pl.DataFrame]
+
+
+class Damage(NamedTuple):
+    file: Path
+    state: str
+    lost_bytes: int
+
+
+_STATES = ("whole", "cut short", "corrupt", "unreadable")  # as in native/direct.h
 
 
 @dataclass(frozen=True)
@@ -39,53 +59,132 @@ class _Exported:
 class Stream:
     """``folders`` are the parts of one trace. Calls are numbered from ``first_call``."""
 
-    def __init__(self, folders: Sequence[Path], plan: Plan, first_call: int = 0) -> None:
+    def __init__(
+        self, folders: Sequence[Path], metadata: Metadata, plan: Plan, options: Options, first_call: int = 0
+    ) -> None:
         self._folder = folders[0]
         self._plan = plan
+        self._batch_size = options.batch_size
         self._texts = pl.Series(dtype=pl.String)
         self._shadows = Shadows(folders, plan.struct_fields())
-        try:
-            with self._shadows.opening() as shown:
-                paths = tuple(map(os.fsencode, shown))
-                self._reader = reader_type()(paths, plan.native_tables(), plan.native_rules(), first_call)
-        except RuntimeError as error:
-            raise self._unreadable(error) from None
+        self._settings = (
+            plan.native_tables(),
+            plan.native_rules(),
+            first_call,
+            metadata.clock_offset % 2**64,
+            options.totals_only,
+        )
+        with self._explained():
+            self._files = stream_files(folders)
+            self._reader = self._open(metadata, options.reader)
 
-    def batches(self, size: int = BATCH_SIZE) -> Iterator[RawBatch]:
-        """Each batch covers ``size`` events. There is always at least one."""
-        while True:
-            try:
-                tables = self._reader.read(size)
-            except RuntimeError as error:
-                raise self._unreadable(error) from None
-            if tables is None:
-                return
-            calls, *frames = (pl.DataFrame(_Exported(each)) for each in tables)
-            if new := self._reader.texts(len(self._texts)):
-                self._texts.extend(pl.Series([each.decode(errors="backslashreplace") for each in new]))
-            records = zip(self._plan.records, frames, strict=True)
-            yield RawBatch(calls, {record: self._with_texts(record, frame) for record, frame in records})
+    def _open(self, metadata: Metadata, choice: ReaderName) -> _direct.Reader:
+        # Also for babeltrace2, which can spin on metadata that is not sound.
+        try:
+            if metadata.is_ctf2:
+                raise Unsupported("it is CTF 2")
+            description = Description(metadata, self._files, self._plan)
+            if choice != "babeltrace2":
+                return _direct.Reader(description.native, *self._settings)
+        except Unsupported:
+            if choice == "direct":
+                raise
+        with self._shadows.opening() as shown:
+            return _babeltrace()((tuple(map(os.fsencode, shown)), metadata.is_ctf2), *self._settings)
+
+    def batches(self) -> Iterator[RawBatch]:
+        """There is at least one. The next is decoded, without the GIL, while the caller has this one."""
+        with ThreadPoolExecutor(1) as decoder:
+            coming = decoder.submit(self._decode)
+            while True:
+                with self._explained():
+                    tables, new_texts = coming.result()
+                if tables is None:
+                    return
+                coming = decoder.submit(self._decode, len(self._texts) + len(new_texts))
+                if new_texts:
+                    self._texts.extend(
+                        pl.Series([each.decode(errors="backslashreplace") for each in new_texts])
+                    )
+                calls, totals, *frames = (pl.DataFrame(_Exported(each)) for each in tables)
+                records = zip(self._plan.records, frames, strict=True)
+                yield RawBatch(
+                    calls, totals, {record: self._with_texts(record, rows) for record, rows in records}
+                )
+
+    def _decode(self, known_texts: int = 0) -> tuple[list[tuple[object, object]] | None, list[bytes]]:
+        return self._reader.read(self._batch_size), self._reader.texts(known_texts)
 
     def counters(self) -> dict[str, int]:
-        """Events, unmatched exits, lost events and lost packets, so far."""
+        """Events and bytes read, unmatched exits, and losses, so far."""
         return self._reader.counters()
+
+    def damage(self) -> list[Damage]:
+        found = {
+            Path(os.fsdecode(path)): (_STATES[state], lost) for path, state, lost in self._reader.damage()
+        }
+        for file in self._files:
+            if missing := _missing_by_index(file):
+                state, lost = found.get(file, ("cut short", 0))
+                found[file] = state, lost + missing
+        return [Damage(file, *found[file]) for file in sorted(found)]
 
     def _with_texts(self, record: Record, frame: pl.DataFrame) -> pl.DataFrame:
         names = [name for name, column in record.columns.items() if column.part == Part.TEXT]
-        return frame.with_columns(self._texts.gather(frame[name]).alias(name) for name in names)
+        return (
+            frame.with_columns(self._texts.gather(frame[name]).alias(name) for name in names)
+            if names
+            else frame
+        )
 
-    def _unreadable(self, error: RuntimeError) -> ThapiError:
-        reason = self._shadows.with_real_paths(" ".join(str(error).split()))
-        return ThapiError(f"cannot read {self._folder}: {reason}")
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except MetadataError as error:
+            raise damaged(self._folder / "metadata", error) from None
+        except Unsupported as error:
+            raise ThapiError(
+                f"the direct reader cannot read {self._folder}, because {error}; use --reader babeltrace2"
+            ) from None
+        except NotImplementedError as version:
+            raise ThapiError(
+                f"{self._folder} is CTF 2, which needs babeltrace2 2.1 and this is {version}; upgrade it, "
+                "or record with `lttng create --trace-format=ctf-1.8`"
+            ) from None
+        except RuntimeError as error:
+            reason = self._shadows.with_real_paths(" ".join(str(error).split()))
+            raise ThapiError(
+                f"babeltrace2 cannot read {self._folder} ({reason}); try --reader direct"
+            ) from None
+        except OSError as error:
+            raise ThapiError(
+                f"cannot read {error.filename}: {error.strerror}; check its permissions"
+            ) from None
 
 
-def reader_type() -> type[Reader]:
+def _missing_by_index(file: Path) -> int:
+    """A file that is cut between two packets looks whole, except beside LTTng's index of it."""
+    try:
+        with (file.parent / "index" / f"{file.name}.idx").open("rb") as index:
+            magic, _, _, entry_size = struct.unpack(">4I", index.read(16))
+            entries = (index.seek(0, os.SEEK_END) - 16) // max(entry_size, 1)
+            if magic != 0xC1F1DCC1 or not entries:
+                return 0
+            index.seek(16 + (entries - 1) * entry_size)
+            offset, bits = struct.unpack(">2Q", index.read(16))
+        return int(max(0, offset + bits // 8 - file.stat().st_size))
+    except (OSError, struct.error):
+        return 0
+
+
+def _babeltrace() -> type[_direct.Reader]:
     # Its Python plugin loader would start a second interpreter inside this one.
     os.environ.setdefault("LIBBABELTRACE2_DISABLE_PYTHON_PLUGINS", "1")
     try:
         from thapi_py.reader._babeltrace import Reader
     except ImportError as error:
         raise ThapiError(
-            f"cannot read traces ({error}); install libbabeltrace2-dev, then reinstall thapi-py"
+            f"this needs babeltrace2 ({error}); install libbabeltrace2-dev, then reinstall thapi-py"
         ) from None
     return Reader

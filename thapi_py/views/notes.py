@@ -18,6 +18,7 @@ _WORDING = {
         "lost while recording; counts are too low, and times across the gap may be wrong",
     ),
     "lost_packets": ("packet", "of events lost; counts are too low, and times across the gap may be wrong"),
+    "unmeasured_losses": ("place", "in the trace had lost an unknown number of events"),
     "unfinished_calls": ("call", "never returned"),
     "unmatched_exits": ("call", "returned with no recorded start"),
     "unmatched_records": ("record", "of device work or traffic matched no call"),
@@ -52,6 +53,10 @@ def losses(diagnostics: pl.DataFrame) -> Iterator[str]:
     for (name,), rows in counts.group_by("name", maintain_order=True):
         if name == "recording_problems":
             yield from rows["detail"]
+            continue
+        if name == "damaged_bytes":
+            for what, count in rows.select("detail", "count").iter_rows():
+                yield f"{what}: {count:,} bytes of it are left out, so counts are too low"
             continue
         noun, fate = _WORDING[name]
         total = int(rows["count"].sum())

@@ -1,10 +1,10 @@
 /* The front end on libbabeltrace2: source.ctf.fs, then the muxer, then a sink that feeds the core. */
+#include "frontend.h"
+
 #include <babeltrace2/babeltrace.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "frontend.h"
 
 /* Where a named field is in the events of one class. Looking it up by name costs too much per event. */
 struct place {
@@ -163,8 +163,9 @@ static void handle_event(struct frontend *self, const bt_message *message) {
 
 /* LTTng stamps a packet with the running total of lost events when it closes it. One that was
  * recovered unclosed has an older total, which reads as a negative loss. */
-static uint64_t loss(bt_property_availability known, const uint64_t *count) {
-  return known != BT_PROPERTY_AVAILABILITY_AVAILABLE ? 1 : (int64_t)*count < 0 ? 0 : *count;
+static uint64_t loss(struct counters *counters, bt_property_availability known, const uint64_t *count) {
+  counters->unmeasured_losses += known != BT_PROPERTY_AVAILABILITY_AVAILABLE;
+  return known != BT_PROPERTY_AVAILABILITY_AVAILABLE || (int64_t)*count < 0 ? 0 : *count;
 }
 
 static void handle(struct frontend *self, const bt_message *message) {
@@ -175,10 +176,10 @@ static void handle(struct frontend *self, const bt_message *message) {
     handle_event(self, message);
     break;
   case BT_MESSAGE_TYPE_DISCARDED_EVENTS:
-    counters->lost_events += loss(bt_message_discarded_events_get_count(message, &count), &count);
+    counters->lost_events += loss(counters, bt_message_discarded_events_get_count(message, &count), &count);
     break;
   case BT_MESSAGE_TYPE_DISCARDED_PACKETS:
-    counters->lost_packets += loss(bt_message_discarded_packets_get_count(message, &count), &count);
+    counters->lost_packets += loss(counters, bt_message_discarded_packets_get_count(message, &count), &count);
     break;
   default:
     break;
@@ -235,25 +236,27 @@ static const bt_plugin *plugin(const bt_plugin **found, const char *name) {
   return *found;
 }
 
-static bt_value *source_parameters(const char *const *folders, size_t count) {
+static bt_value *source_parameters(PyObject *folders) {
   bt_value *parameters = bt_value_map_create(), *inputs;
   bool ok = parameters && !bt_value_map_insert_empty_array_entry(parameters, "inputs", &inputs);
-  for (size_t i = 0; ok && i < count; i++)
-    ok = !bt_value_array_append_string_element(inputs, folders[i]);
+  for (Py_ssize_t i = 0; ok && i < PyTuple_Size(folders); i++) {
+    const char *folder = PyBytes_AsString(PyTuple_GetItem(folders, i));
+    ok = folder && !bt_value_array_append_string_element(inputs, folder);
+  }
   if (!ok)
     BT_VALUE_PUT_REF_AND_RESET(parameters);
   return parameters;
 }
 
-static bool build_graph(struct frontend *self, const char *const *folders, size_t count) {
+static bool build_graph(struct frontend *self, PyObject *folders, uint64_t protocol) {
   static const bt_plugin *ctf, *utils;
-  if (!plugin(&ctf, "ctf") || !plugin(&utils, "utils") || !(self->graph = bt_graph_create(0)))
+  if (!plugin(&ctf, "ctf") || !plugin(&utils, "utils") || !(self->graph = bt_graph_create(protocol)))
     return false;
 
   const bt_component_source *source;
   const bt_component_filter *muxer;
   const bt_component_sink *sink;
-  bt_value *parameters = source_parameters(folders, count);
+  bt_value *parameters = source_parameters(folders);
   bool ok =
       parameters &&
       !bt_graph_add_source_component(self->graph, bt_plugin_borrow_source_component_class_by_name_const(ctf, "fs"),
@@ -272,18 +275,35 @@ static bool build_graph(struct frontend *self, const char *const *folders, size_
                                        bt_component_sink_borrow_input_port_by_index_const(sink, 0), NULL);
 }
 
-struct frontend *frontend_open(struct core *core, const char *const *folders, size_t count, char *error) {
-  struct frontend *self = calloc(1, sizeof *self);
-  if (self) {
-    self->core = core;
-    if (build_graph(self, folders, count))
-      return self;
-    explain(error, "babeltrace2's ctf and utils plugins were not found");
-    frontend_close(self);
-  } else {
-    snprintf(error, ERROR_SIZE, "out of memory");
+/* `trace` is a tuple of folders, and whether they hold CTF 2. */
+struct frontend *frontend_open(struct core *core, PyObject *trace) {
+  PyObject *folders;
+  int is_ctf2;
+  if (!PyArg_ParseTuple(trace, "O!p", &PyTuple_Type, &folders, &is_ctf2))
+    return NULL;
+  char error[ERROR_SIZE];
+  if (is_ctf2 && bt_version_get_major() == 2 && bt_version_get_minor() == 0) {
+    snprintf(error, sizeof error, "2.0.%u", bt_version_get_patch());
+    fail(PyExc_NotImplementedError, error);
+    return NULL;
   }
+  struct frontend *self = calloc(1, sizeof *self);
+  if (!self)
+    return (void *)PyErr_NoMemory();
+  self->core = core;
+  /* CTF 2 needs version 1 of the protocol between components. */
+  if (build_graph(self, folders, is_ctf2))
+    return self;
+  explain(error, "babeltrace2's ctf and utils plugins were not found");
+  fail(PyExc_RuntimeError, error);
+  frontend_close(self);
   return NULL;
+}
+
+/* babeltrace2 stops at the first damage. */
+PyObject *frontend_damage(struct frontend *self) {
+  (void)self;
+  return PyList_New(0);
 }
 
 void frontend_close(struct frontend *self) {

@@ -14,17 +14,37 @@ struct frame {
   uint64_t saved[MOST_SAVED];
 };
 
+/* A record whose call has not been seen yet. */
+struct waiting {
+  const struct output *output;
+  uint64_t order;
+  int64_t time;
+  struct value values[MOST_SELECTORS];
+};
+
 struct thread {
   int32_t pid, tid;
+  uint32_t number;
   uint32_t depth, capacity;
   struct frame *frames;
+  struct waiting *waiting;
+  size_t waiting_count, waiting_capacity;
+};
+
+struct sum {
+  const struct thread *thread;
+  uint32_t function;
+  int64_t count, total, min, max;
 };
 
 enum { CALL_ID, CALL_PID, CALL_TID, CALL_FUNCTION, CALL_START, CALL_DURATION, CALL_DEPTH, CALL_RESULT };
 enum { RECORD_ORDER, RECORD_TIME, RECORD_PID, RECORD_TID, RECORD_CALL, RECORD_FUNCTION, RECORD_CALL_START };
 
-void core_init(struct core *core, uint64_t first_call) {
-  *core = (struct core){.next_call = first_call};
+void core_init(struct core *core, uint64_t first_call, uint64_t clock_offset, bool totals_only) {
+  *core = (struct core){.next_call = first_call, .clock_offset = clock_offset, .totals_only = totals_only};
+  static const char *const summed[] = {"pid", "tid", "function", "count", "total", "min", "max"};
+  for (size_t i = 0; i < sizeof summed / sizeof *summed; i++)
+    table_add_column(&core->totals, summed[i], "iiIllll"[i]);
   static const char *const names[] = {"id", "pid", "tid", "function", "start", "duration", "depth", "result"};
   for (int i = CALL_ID; i <= CALL_RESULT; i++)
     table_add_column(&core->calls, names[i], "LiiIllIl"[i]);
@@ -38,6 +58,7 @@ void core_start_record_table(struct table *table) {
 
 static void free_thread(void *thread) {
   free(((struct thread *)thread)->frames);
+  free(((struct thread *)thread)->waiting);
   free(thread);
 }
 
@@ -54,12 +75,14 @@ void core_free(struct core *core) {
     table_free(&core->records[i]);
   free(core->records);
   table_free(&core->calls);
+  table_free(&core->totals);
+  map_free(&core->sums, free);
   texts_free(&core->texts);
   map_free(&core->threads, free_thread);
 }
 
 bool core_failed(const struct core *core) {
-  bool failed = core->out_of_memory || core->calls.failed;
+  bool failed = core->out_of_memory || core->calls.failed || core->totals.failed;
   for (size_t i = 0; i < core->record_count; i++)
     failed |= core->records[i].failed;
   return failed;
@@ -91,7 +114,7 @@ static struct thread *thread_of(struct core *core, int32_t pid, int32_t tid) {
       core->out_of_memory = true;
       return NULL;
     }
-    *thread = (struct thread){.pid = pid, .tid = tid};
+    *thread = (struct thread){.pid = pid, .tid = tid, .number = core->threads.count};
   }
   return core->last_thread = thread;
 }
@@ -103,22 +126,45 @@ static void set_or_null(struct table *table, size_t column, uint64_t value, bool
     table_set_null(table, column);
 }
 
-/* Pops the thread's innermost call. `end` is NULL for one that never returned. */
-static void close_call(struct core *core, struct thread *thread, const int64_t *end,
-                       const struct value *result) {
-  const struct frame *frame = &thread->frames[--thread->depth];
+static void add_to_sum(struct core *core, const struct thread *thread, uint32_t function, int64_t duration) {
+  uint64_t key = (uint64_t)thread->number << 32 | function;
+  struct sum *sum = map_get(&core->sums, key);
+  if (!sum) {
+    if (!(sum = malloc(sizeof *sum)) || !map_add(&core->sums, key, sum)) {
+      free(sum);
+      core->out_of_memory = true;
+      return;
+    }
+    *sum = (struct sum){thread, function, .min = INT64_MAX, .max = INT64_MIN};
+  }
+  sum->count++;
+  sum->total = (uint64_t)sum->total + duration;
+  sum->min = duration < sum->min ? duration : sum->min;
+  sum->max = duration > sum->max ? duration : sum->max;
+}
+
+/* `end` is NULL for a call that never returned. */
+static inline void add_call(struct core *core, const struct thread *thread, const struct frame *frame,
+                            const int64_t *end, const struct value *result, bool has_depth) {
+  uint64_t duration = end ? (uint64_t)*end - (uint64_t)frame->start : 0;
   struct table *calls = &core->calls;
-  if (!table_reserve(calls))
-    return;
-  table_set(calls, CALL_ID, frame->call);
-  table_set(calls, CALL_PID, thread->pid);
-  table_set(calls, CALL_TID, thread->tid);
-  table_set(calls, CALL_FUNCTION, frame->function);
-  table_set(calls, CALL_START, frame->start);
-  set_or_null(calls, CALL_DURATION, end ? (uint64_t)*end - (uint64_t)frame->start : 0, end);
-  table_set(calls, CALL_DEPTH, thread->depth);
-  set_or_null(calls, CALL_RESULT, result ? result->bits : 0, result && result->present);
-  calls->length++;
+  if (core->totals_only && end && !(result && result->bits)) {
+    add_to_sum(core, thread, frame->function, duration);
+  } else if (table_reserve(calls)) {
+    table_set(calls, CALL_ID, frame->call);
+    table_set(calls, CALL_PID, thread->pid);
+    table_set(calls, CALL_TID, thread->tid);
+    table_set(calls, CALL_FUNCTION, frame->function);
+    table_set(calls, CALL_START, frame->start);
+    set_or_null(calls, CALL_DURATION, duration, end);
+    set_or_null(calls, CALL_DEPTH, thread->depth, has_depth);
+    set_or_null(calls, CALL_RESULT, result ? result->bits : 0, result && result->present);
+    calls->length++;
+  }
+}
+
+static void close_call(struct core *core, struct thread *thread, const int64_t *end, const struct value *result) {
+  add_call(core, thread, &thread->frames[--thread->depth], end, result, true);
 }
 
 static void abandon_down_to(struct core *core, struct thread *thread, uint32_t depth) {
@@ -161,14 +207,13 @@ static bool unwind_to(struct core *core, struct thread *thread, uint32_t functio
   return depth;
 }
 
-static void add_record(struct core *core, const struct thread *thread, const struct output *output,
-                       int64_t time, const struct value *values) {
+static void add_record(struct core *core, const struct thread *thread, const struct frame *frame,
+                       const struct output *output, uint64_t order, int64_t time, const struct value *values) {
   struct table *table = &core->records[output->table];
-  const struct frame *frame = thread->depth ? &thread->frames[thread->depth - 1] : NULL;
   size_t field_count = table->column_count - RECORD_HEADER_COLUMNS;
   uint64_t rows = 1;
   for (uint64_t row = 0; row < rows && table_reserve(table); row++) {
-    table_set(table, RECORD_ORDER, core->counters.events);
+    table_set(table, RECORD_ORDER, order);
     table_set(table, RECORD_TIME, time);
     table_set(table, RECORD_PID, thread->pid);
     table_set(table, RECORD_TID, thread->tid);
@@ -192,6 +237,48 @@ static void add_record(struct core *core, const struct thread *thread, const str
   }
 }
 
+static void wait_for_call(struct core *core, struct thread *thread, const struct rule *rule,
+                          const struct output *output, int64_t time, const struct value *values) {
+  if (thread->waiting_count == thread->waiting_capacity) {
+    struct waiting *waiting = realloc(thread->waiting, (2 * thread->waiting_capacity + 2) * sizeof *waiting);
+    if (!waiting) {
+      core->out_of_memory = true;
+      return;
+    }
+    thread->waiting = waiting;
+    thread->waiting_capacity = 2 * thread->waiting_capacity + 2;
+  }
+  struct waiting *record = &thread->waiting[thread->waiting_count++];
+  record->output = output;
+  record->order = core->counters.events;
+  record->time = time;
+  memcpy(record->values, values, rule->selector_count * sizeof *values);
+}
+
+/* Gives the waiting records from `first` on to that call, or to none. */
+static void release_waiting(struct core *core, struct thread *thread, size_t first, const struct frame *frame) {
+  for (size_t i = first; i < thread->waiting_count; i++) {
+    const struct waiting *record = &thread->waiting[i];
+    add_record(core, thread, frame, record->output, record->order, record->time, record->values);
+  }
+  thread->waiting_count = first;
+}
+
+/* A call comes after those nested in it, so its depth is unknown, and what still waits is its own. */
+static void add_whole_call(struct core *core, struct thread *thread, const struct rule *rule, int64_t end,
+                           const struct value *values) {
+  struct frame frame;
+  frame.call = core->next_call++;
+  frame.start = values[0].bits + core->clock_offset;
+  frame.function = rule->function;
+  frame.present = 0;
+  size_t first = thread->waiting_count;
+  while (first && thread->waiting[first - 1].time >= frame.start)
+    first--;
+  release_waiting(core, thread, first, &frame);
+  add_call(core, thread, &frame, &end, rule->kept > 1 ? &values[1] : NULL, false);
+}
+
 void core_event(struct core *core, const struct rule *rule, int64_t time, int32_t pid, int32_t tid,
                 const struct value *values) {
   struct thread *thread = thread_of(core, pid, tid);
@@ -199,18 +286,39 @@ void core_event(struct core *core, const struct rule *rule, int64_t time, int32_
     return;
   if (rule->role == ROLE_ENTRY) {
     open_call(core, thread, rule, time, values);
+  } else if (rule->role == ROLE_CALL && rule->kept) {
+    add_whole_call(core, thread, rule, time, values);
   } else if (rule->role == ROLE_EXIT && !unwind_to(core, thread, rule->function)) {
     core->counters.unmatched_exits++;
     return;
   }
-  for (size_t i = 0; i < rule->output_count; i++)
-    add_record(core, thread, &rule->outputs[i], time, values);
+  for (const struct output *output = rule->outputs; output < rule->outputs + rule->output_count; output++) {
+    const struct frame *frame = thread->depth ? &thread->frames[thread->depth - 1] : NULL;
+    if (!frame && output->waits_for_call)
+      wait_for_call(core, thread, rule, output, time, values);
+    else
+      add_record(core, thread, frame, output, core->counters.events, time, values);
+  }
   if (rule->role == ROLE_EXIT)
     close_call(core, thread, &time, rule->kept ? values : NULL);
 }
 
 void core_finish(struct core *core) {
-  for (size_t i = 0; i < core->threads.capacity; i++)
-    if (core->threads.slots[i].value)
-      abandon_down_to(core, core->threads.slots[i].value, 0);
+  for (size_t i = 0; i < core->threads.capacity; i++) {
+    struct thread *thread = core->threads.slots[i].value;
+    if (thread) {
+      release_waiting(core, thread, 0, NULL);
+      abandon_down_to(core, thread, 0);
+    }
+  }
+  for (size_t i = 0; i < core->sums.capacity; i++) {
+    const struct sum *sum = core->sums.slots[i].value;
+    if (sum && table_reserve(&core->totals)) {
+      const int64_t cells[] = {sum->thread->pid, sum->thread->tid, sum->function, sum->count,
+                               sum->total,       sum->min,         sum->max};
+      for (size_t column = 0; column < sizeof cells / sizeof *cells; column++)
+        table_set(&core->totals, column, cells[column]);
+      core->totals.length++;
+    }
+  }
 }

@@ -8,7 +8,7 @@
 enum { MOST_SELECTORS = 32, MOST_SAVED = 16, RECORD_HEADER_COLUMNS = 7 };
 
 /* These two match the enums of plan.py. */
-enum role { ROLE_OTHER, ROLE_ENTRY, ROLE_EXIT };
+enum role { ROLE_OTHER, ROLE_ENTRY, ROLE_EXIT, ROLE_CALL /* a whole call, written at its end */ };
 enum part {
   PART_NUMBER,  /* an integer, or the bits of a double */
   PART_TEXT,    /* a string, as its id in core.texts */
@@ -33,11 +33,12 @@ struct value {
 /* A row to add. A source is the index of a selector, or -1 - n for the enclosing call's saved value n. */
 struct output {
   uint32_t table;
+  bool waits_for_call; /* outside any open call, it belongs to the ROLE_CALL event that is to come */
   int sources[MOST_SELECTORS];
 };
 
 /* An entry's first `kept` selectors are saved for the length of the call. An exit's `kept` is 1 when
- * its first selector is the result. */
+ * its first selector is the result. A whole call's selectors are its start and its result. */
 struct rule {
   char *event;
   enum role role;
@@ -49,13 +50,18 @@ struct rule {
 };
 
 struct counters {
-  uint64_t events, unmatched_exits, lost_events, lost_packets;
+  uint64_t events, bytes, unmatched_exits, lost_events, lost_packets;
+  uint64_t unmeasured_losses; /* places where the trace says that something was lost, and not how much */
 };
 
 struct core {
   struct rule *rules; /* sorted by event name */
   size_t rule_count;
   struct table calls;
+  /* With totals_only, calls that returned zero or nothing are summed, and reach `totals` at the end. */
+  bool totals_only;
+  struct map sums;
+  struct table totals;
   struct table *records;
   size_t record_count;
   struct texts texts;
@@ -63,10 +69,11 @@ struct core {
   struct map threads;
   struct thread *last_thread;
   uint64_t next_call;
+  uint64_t clock_offset; /* from a whole call's start to the trace's times */
   bool out_of_memory;
 };
 
-void core_init(struct core *, uint64_t first_call);
+void core_init(struct core *, uint64_t first_call, uint64_t clock_offset, bool totals_only);
 void core_free(struct core *);
 
 /* Adds the columns that every record starts with. */

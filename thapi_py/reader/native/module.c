@@ -1,19 +1,17 @@
-/* The doorway from Python to a front end and the core. _babeltrace.pyi gives the types. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+/* The doorway from Python to a front end and the core. _direct.pyi gives the types. */
+#include "frontend.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "frontend.h"
-
 typedef struct {
   PyObject_HEAD
   struct core core;
-  struct frontend *frontend; /* NULL once the trace has ended */
+  struct frontend *frontend;
+  bool ended;
 } Reader;
 
-static bool fail(PyObject *type, const char *message) {
+bool fail(PyObject *type, const char *message) {
   PyObject *text = PyUnicode_DecodeFSDefault(message);
   if (text)
     PyErr_SetObject(type, text);
@@ -65,8 +63,10 @@ static bool load_selector(struct selector *selector, PyObject *item) {
 
 static bool load_output(const struct core *core, const struct rule *rule, struct output *output, PyObject *item) {
   PyObject *sources;
-  if (!PyArg_ParseTuple(item, "IO!", &output->table, &PyTuple_Type, &sources))
+  int waits;
+  if (!PyArg_ParseTuple(item, "IpO!", &output->table, &waits, &PyTuple_Type, &sources))
     return false;
+  output->waits_for_call = waits;
   Py_ssize_t count = PyTuple_Size(sources);
   bool valid = output->table < core->record_count && count <= MOST_SELECTORS &&
                (size_t)count + RECORD_HEADER_COLUMNS == core->records[output->table].column_count;
@@ -145,44 +145,28 @@ static PyObject *export(struct table *table) {
 
 /* ---- The Reader type */
 
-static bool open_folders(Reader *self, PyObject *folders) {
-  Py_ssize_t count = PyTuple_Size(folders);
-  const char **paths = allocate(count, sizeof *paths);
-  bool ok = paths;
-  for (Py_ssize_t i = 0; ok && i < count; i++)
-    ok = (paths[i] = PyBytes_AsString(PyTuple_GetItem(folders, i)));
-  char error[ERROR_SIZE];
-  if (ok && !(self->frontend = frontend_open(&self->core, paths, count, error)))
-    ok = fail(PyExc_RuntimeError, error);
-  free(paths);
-  return ok;
-}
-
 static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
   (void)keywords;
-  PyObject *folders, *tables, *rules;
-  unsigned long long first_call;
-  if (!PyArg_ParseTuple(arguments, "O!O!O!K", &PyTuple_Type, &folders, &PyTuple_Type, &tables, &PyTuple_Type,
-                        &rules, &first_call))
+  PyObject *trace, *tables, *rules;
+  unsigned long long first_call, clock_offset;
+  int totals_only;
+  if (!PyArg_ParseTuple(arguments, "OO!O!KKp", &trace, &PyTuple_Type, &tables, &PyTuple_Type, &rules, &first_call,
+                        &clock_offset, &totals_only))
     return NULL;
   Reader *self = (Reader *)PyType_GenericAlloc(type, 0);
   if (!self)
     return NULL;
-  core_init(&self->core, first_call);
-  if (!load_tables(&self->core, tables) || !load_rules(&self->core, rules) || !open_folders(self, folders))
+  core_init(&self->core, first_call, clock_offset, totals_only);
+  if (!load_tables(&self->core, tables) || !load_rules(&self->core, rules) ||
+      !(self->frontend = frontend_open(&self->core, trace)))
     Py_CLEAR(self);
   return (PyObject *)self;
 }
 
-static void close_frontend(Reader *self) {
-  if (self->frontend)
-    frontend_close(self->frontend);
-  self->frontend = NULL;
-}
-
 static void reader_dealloc(PyObject *object) {
   PyTypeObject *type = Py_TYPE(object);
-  close_frontend((Reader *)object);
+  if (((Reader *)object)->frontend)
+    frontend_close(((Reader *)object)->frontend);
   core_free(&((Reader *)object)->core);
   PyObject_Free(object);
   Py_DECREF(type);
@@ -194,27 +178,26 @@ static PyObject *reader_read(PyObject *object, PyObject *argument) {
   size_t events = PyLong_AsSize_t(argument);
   if (PyErr_Occurred())
     return NULL;
-  if (!self->frontend)
+  if (self->ended)
     Py_RETURN_NONE;
 
   char error[ERROR_SIZE];
   PyThreadState *state = PyEval_SaveThread();
   enum progress progress = frontend_read(self->frontend, core->counters.events + events, error);
   PyEval_RestoreThread(state);
-  if (progress != PROGRESS_MORE) {
+  if ((self->ended = progress != PROGRESS_MORE))
     core_finish(core);
-    close_frontend(self);
-  }
   if (progress == PROGRESS_ERROR) {
-    fail(PyExc_RuntimeError, error);
+    if (*error)
+      fail(PyExc_RuntimeError, error);
     return NULL;
   }
   if (core_failed(core))
     return PyErr_NoMemory();
 
-  PyObject *tables = PyList_New(1 + core->record_count);
-  for (size_t i = 0; tables && i <= core->record_count; i++) {
-    PyObject *capsules = export(i ? &core->records[i - 1] : &core->calls);
+  PyObject *tables = PyList_New(2 + core->record_count);
+  for (size_t i = 0; tables && i < 2 + core->record_count; i++) {
+    PyObject *capsules = export(i == 0 ? &core->calls : i == 1 ? &core->totals : &core->records[i - 2]);
     if (!capsules || PyList_SetItem(tables, i, capsules))
       Py_CLEAR(tables);
   }
@@ -236,14 +219,21 @@ static PyObject *reader_texts(PyObject *object, PyObject *argument) {
 static PyObject *reader_counters(PyObject *object, PyObject *unused) {
   (void)unused;
   const struct counters *counters = &((Reader *)object)->core.counters;
-  return Py_BuildValue("{sKsKsKsK}", "events", counters->events, "unmatched_exits", counters->unmatched_exits,
-                       "lost_events", counters->lost_events, "lost_packets", counters->lost_packets);
+  return Py_BuildValue("{sKsKsKsKsKsK}", "events", counters->events, "bytes", counters->bytes, "unmatched_exits",
+                       counters->unmatched_exits, "lost_events", counters->lost_events, "lost_packets",
+                       counters->lost_packets, "unmeasured_losses", counters->unmeasured_losses);
+}
+
+static PyObject *reader_damage(PyObject *object, PyObject *unused) {
+  (void)unused;
+  return frontend_damage(((Reader *)object)->frontend);
 }
 
 static PyMethodDef reader_methods[] = {
     {"read", reader_read, METH_O, NULL},
     {"texts", reader_texts, METH_O, NULL},
     {"counters", reader_counters, METH_NOARGS, NULL},
+    {"damage", reader_damage, METH_NOARGS, NULL},
     {0},
 };
 

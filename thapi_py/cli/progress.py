@@ -1,0 +1,58 @@
+"""A progress bar for reading that takes a while."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from thapi_py.reader.direct import stream_files
+from thapi_py.store.sources import Contents
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_QUIET_SECONDS = 1.0
+
+
+@contextmanager
+def progress_bar(contents: Contents) -> Iterator[Callable[[int], None]]:
+    """Gives a function that any thread may tell of more bytes read. Shows nothing off a terminal."""
+    if not os.isatty(2):
+        yield lambda _: None
+        return
+    began, lock, done = time.monotonic(), threading.Lock(), 0
+    bar: Progress | None = None
+
+    def advance(count: int) -> None:
+        nonlocal bar, done
+        with lock:
+            done += count
+            if bar is None and time.monotonic() - began > _QUIET_SECONDS:
+                # babeltrace2 does not say how far it is, and gets a bar that only pulses.
+                bar = _start(_size(contents) if done else None)
+            if bar:
+                bar.update(bar.task_ids[0], completed=done)
+
+    try:
+        yield advance
+    finally:
+        if bar:
+            bar.stop()
+
+
+def _size(contents: Contents) -> int:
+    return sum(file.stat().st_size for source in contents.sources for file in stream_files(source.folders))
+
+
+def _start(total: int | None) -> Progress:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
+    bar.add_task("Reading the trace", total=total)
+    bar.start()
+    return bar

@@ -1,0 +1,117 @@
+"""Describes a CTF 1.8 trace to the direct decoder, native/direct.c."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from thapi_py.reader import tsdl
+from thapi_py.reader.bytecode import Compiler, Unsupported
+from thapi_py.reader.metadata import Metadata
+from thapi_py.reader.plan import Plan
+from thapi_py.reader.tsdl import Block, MetadataError, Number, Struct
+
+# The decoder expects these fields in these registers: enum fixed_register in native/direct.h.
+_ID, _PID, _TID = range(3)
+_PACKET = {
+    name: register
+    for register, name in enumerate(
+        (
+            *("magic", "stream_id", "stream_instance_id", "content_size", "packet_size"),
+            *("packet_seq_num", "events_discarded", "timestamp_begin", "timestamp_end"),
+        ),
+        start=3,
+    )
+}
+_FIRST_FREE = 3 + len(_PACKET)
+_MAGIC = 0xC1FC1FC1
+
+# Only an event with one of these can turn out to be beyond the compiler.
+_INTRICATE = re.compile(r"variant|\[\s*\w+\s*\.|align\s*=\s*[124]\s*;")
+
+Program = tuple[bytes, tuple[tuple[int, int, int], ...]]
+
+
+def stream_files(folders: Sequence[Path]) -> list[Path]:
+    found = (path for folder in folders for path in sorted(folder.iterdir()))
+    return [path for path in found if path.name != "metadata" and path.name[0] != "." and path.is_file()]
+
+
+class Description:
+    """Raises Unsupported at once, if at all. Event classes are parsed when the decoder first meets them."""
+
+    def __init__(self, metadata: Metadata, files: Sequence[Path], plan: Plan) -> None:
+        self._plan = plan
+        self._parser = tsdl.Parser()
+        blocks = self._parser.parse(metadata.preamble)
+        trace = next((block for block in blocks if block.kind == "trace"), Block("trace"))
+        if (order := tsdl.byte_order(trace)) is None:
+            raise MetadataError("it gives the trace no byte order")
+        self._byte_order = order
+        self._clocks = {str(block.values.get("name")): block for block in blocks if block.kind == "clock"}
+        streams = [block for block in blocks if block.kind == "stream"] or [Block("stream")]
+        self._streams = {stream.number("id", 0) % 2**64: stream for stream in streams}
+        only_stream = next(iter(self._streams))
+        self._events = {
+            (only_stream if event.stream is None else event.stream, event.id): event
+            for event in metadata.events
+        }
+
+        header = self._compiler()
+        header.scope(trace.types.get("packet.header"), _PACKET)
+        self.native = (
+            tuple(map(os.fsencode, files)),
+            header.assemble(),
+            self._magic(trace),
+            tuple(self._stream_class(number, stream) for number, stream in self._streams.items()),
+            self._event_class,
+        )
+        for key, event in self._events.items():
+            if _INTRICATE.search(event.text):
+                self._event_class(*key)
+
+    def _compiler(self) -> Compiler:
+        return Compiler(self._byte_order, _FIRST_FREE)
+
+    def _magic(self, trace: Block) -> bytes:
+        """What every packet starts with, if anything: the decoder looks for it after a damaged one."""
+        header = trace.types.get("packet.header")
+        name, first = (
+            next(iter(header.members.items()), ("", None)) if isinstance(header, Struct) else ("", None)
+        )
+        if name != "magic" or not isinstance(first, Number) or first.size != 32:
+            return b""
+        return _MAGIC.to_bytes(4, "big" if (first.byte_order or self._byte_order) == "be" else "little")
+
+    def _stream_class(self, number: int, stream: Block) -> tuple[object, ...]:
+        context, header, common = self._compiler(), self._compiler(), self._compiler()
+        context.scope(stream.types.get("packet.context"), _PACKET, clocks=("timestamp_begin",))
+        header.scope(stream.types.get("event.header"), {"id": _ID}, clocks=("timestamp",))
+        common.scope(stream.types.get("event.context"))
+        used = context.clocks | header.clocks | common.clocks
+        if len(used - {""}) > 1:
+            raise Unsupported("a stream has several clocks")
+        clock = self._clocks.get(max(used)) or next(iter(self._clocks.values()), None) if used else None
+        clock = clock or Block("clock")
+        frequency = clock.number("freq", 10**9)
+        if not 0 < frequency < 2**63:
+            raise MetadataError(f"it has a clock of {frequency} Hz")
+        origin = clock.number("offset_s", 0) * 10**9 + clock.number("offset", 0) * 10**9 // frequency
+        return number, context.assemble(), header.assemble(), frequency, origin % 2**64
+
+    def _event_class(self, stream: int, number: int) -> tuple[str, Program] | None:
+        if (event := self._events.get((stream, number))) is None or stream not in self._streams:
+            return None
+        [block] = self._parser.parse(event.text)
+        compiler = self._compiler()
+        compiler.scope(self._streams[stream].types.get("event.context"))
+        compiler.scope(block.types.get("context"))
+        compiler.scope(block.types.get("fields"))
+        selected = self._plan.selected(event.name)
+        if selected is not None:
+            compiler.load("vpid", _PID)
+            compiler.load("vtid", _TID)
+        takes = tuple(compiler.take(each) for each in selected or ())
+        return event.name.replace("\0", ""), (compiler.assemble(), takes)

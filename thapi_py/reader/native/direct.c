@@ -1,0 +1,223 @@
+/* The front end that decodes CTF 1.8 itself, from the description that direct.py makes. */
+#include "direct.h"
+
+#include <stdlib.h>
+
+/* ---- From Python */
+
+static struct instruction *load_program(const char *bytes, Py_ssize_t size) {
+  struct instruction *program = malloc(size);
+  return program ? memcpy(program, bytes, size) : (void *)PyErr_NoMemory();
+}
+
+static void free_event_class(void *class) {
+  free(((struct event_class *)class)->program);
+  free(class);
+}
+
+static struct event_class *load_event_class(struct frontend *self, PyObject *answer) {
+  const char *name, *code;
+  Py_ssize_t size;
+  PyObject *takes = NULL;
+  if (answer != Py_None && !PyArg_ParseTuple(answer, "s(y#O!)", &name, &code, &size, &PyTuple_Type, &takes))
+    return NULL;
+  const struct rule *rule = takes ? core_rule(self->core, name) : NULL;
+  size_t count = rule ? rule->selector_count : 0;
+  struct event_class *class = calloc(1, sizeof *class + count * sizeof *class->takes);
+  if (!class)
+    return (void *)PyErr_NoMemory();
+  class->rule = rule;
+  class->take_count = count;
+  bool ok = !takes || (class->program = load_program(code, size));
+  for (size_t i = 0; ok && i < count; i++) {
+    PyObject *item = PyTuple_GetItem(takes, i);
+    int how = 0;
+    ok = item && PyArg_ParseTuple(item, "iII", &how, &class->takes[i].r, &class->takes[i].shape);
+    class->takes[i].how = how;
+  }
+  if (ok)
+    return class;
+  free_event_class(class);
+  return NULL;
+}
+
+const struct event_class *new_event_class(struct frontend *self, struct stream_class *stream, uint64_t id) {
+  PyGILState_STATE gil = PyGILState_Ensure();
+  PyObject *answer = PyObject_CallFunction(self->describe_event, "KK", stream->id, id);
+  struct event_class *class = answer ? load_event_class(self, answer) : NULL;
+  Py_XDECREF(answer);
+  if (class && !map_add(&stream->events, id, class)) {
+    free_event_class(class);
+    class = (void *)PyErr_NoMemory();
+  }
+  self->python_failed = !class;
+  PyGILState_Release(gil);
+  return class;
+}
+
+static bool load_stream_class(struct stream_class *class, PyObject *item) {
+  const char *context, *header;
+  Py_ssize_t context_size, header_size;
+  unsigned long long id, frequency, origin;
+  if (!PyArg_ParseTuple(item, "Ky#y#KK", &id, &context, &context_size, &header, &header_size, &frequency, &origin))
+    return false;
+  *class = (struct stream_class){.id = id, .frequency = frequency, .origin = origin};
+  return (class->packet_context = load_program(context, context_size)) &&
+         (class->event_header = load_program(header, header_size));
+}
+
+static bool load_description(struct frontend *self, PyObject *description) {
+  PyObject *paths, *classes, *describe_event;
+  const char *header, *magic;
+  Py_ssize_t header_size, magic_size;
+  if (!PyArg_ParseTuple(description, "O!y#y#O!O", &PyTuple_Type, &paths, &header, &header_size, &magic, &magic_size,
+                        &PyTuple_Type, &classes, &describe_event))
+    return false;
+  self->describe_event = Py_NewRef(describe_event);
+  if ((self->has_magic = magic_size == sizeof self->magic))
+    memcpy(self->magic, magic, sizeof self->magic);
+
+  size_t file_count = PyTuple_Size(paths), class_count = PyTuple_Size(classes);
+  self->files = calloc(file_count + 1, sizeof *self->files);
+  self->streams = calloc(file_count + 1, sizeof *self->streams);
+  self->heap = calloc(file_count + 1, sizeof *self->heap);
+  self->classes = calloc(class_count + 1, sizeof *self->classes);
+  self->window = calloc(WINDOW_SIZE + PADDING, 1);
+  if (!self->files || !self->streams || !self->heap || !self->classes || !self->window)
+    return PyErr_NoMemory();
+  for (size_t i = 0; i < class_count; i++)
+    if (!load_stream_class(&self->classes[self->class_count++], PyTuple_GetItem(classes, i)))
+      return false;
+  for (size_t i = 0; i < file_count; i++) {
+    const char *path = PyBytes_AsString(PyTuple_GetItem(paths, i));
+    if (!path || !(self->files[self->file_count++].path = strdup(path)))
+      return path ? PyErr_NoMemory() : NULL;
+  }
+  return (self->packet_header = load_program(header, header_size));
+}
+
+struct frontend *frontend_open(struct core *core, PyObject *description) {
+  struct frontend *self = calloc(1, sizeof *self);
+  if (!self)
+    return (void *)PyErr_NoMemory();
+  self->core = core;
+  if (load_description(self, description))
+    return self;
+  frontend_close(self);
+  return NULL;
+}
+
+PyObject *frontend_damage(struct frontend *self) {
+  PyObject *list = PyList_New(0);
+  for (struct file *file = self->files; list && file < self->files + self->file_count; file++) {
+    PyObject *item = file->damage ? Py_BuildValue("yiK", file->path, file->damage, file->lost_bytes) : NULL;
+    if (file->damage && (!item || PyList_Append(list, item)))
+      Py_CLEAR(list);
+    Py_XDECREF(item);
+  }
+  return list;
+}
+
+void frontend_close(struct frontend *self) {
+  for (size_t i = 0; i < self->stream_count; i++)
+    free_stream(&self->streams[i]);
+  for (size_t i = 0; i < self->file_count; i++)
+    free(self->files[i].path);
+  for (size_t i = 0; i < self->class_count; i++) {
+    free(self->classes[i].packet_context);
+    free(self->classes[i].event_header);
+    map_free(&self->classes[i].events, free_event_class);
+  }
+  Py_XDECREF(self->describe_event);
+  free(self->packet_header);
+  free(self->files);
+  free(self->streams);
+  free(self->heap);
+  free(self->classes);
+  free(self->window);
+  free(self);
+}
+
+/* ---- Merging. Equal times go by stream class and then by stream, as in babeltrace2. */
+
+static int order(uint64_t a, uint64_t b) { return (a > b) - (a < b); }
+
+static int compare_files(const void *left, const void *right) {
+  const struct file *a = left, *b = right;
+  int result = order(a->class ? a->class->id : UINT64_MAX, b->class ? b->class->id : UINT64_MAX);
+  result = result ? result : order(a->instance, b->instance);
+  result = result || a->instance == UINT64_MAX ? result : order(a->begin, b->begin);
+  return result ? result : strcmp(a->path, b->path);
+}
+
+static bool precedes(const struct stream *a, const struct stream *b) {
+  return a->next_event->time < b->next_event->time || (a->next_event->time == b->next_event->time && a < b);
+}
+
+static void sift_down(struct frontend *self, size_t at) {
+  struct stream **heap = self->heap;
+  for (size_t child; (child = 2 * at + 1) < self->heap_count; at = child) {
+    child += child + 1 < self->heap_count && precedes(heap[child + 1], heap[child]);
+    if (!precedes(heap[child], heap[at]))
+      break;
+    struct stream *parent = heap[at];
+    heap[at] = heap[child];
+    heap[child] = parent;
+  }
+}
+
+static void start(struct frontend *self) {
+  struct file *files = self->files, *end = files + self->file_count;
+  for (struct file *file = files; file < end; file++)
+    identify(self, file);
+  qsort(files, self->file_count, sizeof *files, compare_files);
+  for (struct file *file = files; file < end; file++) {
+    bool continues = file > files && file->instance != UINT64_MAX && file->instance == file[-1].instance &&
+                     file->class == file[-1].class;
+    if (!continues)
+      self->streams[self->stream_count++] = (struct stream){file, .sequence = UINT64_MAX, .discarded = UINT64_MAX};
+    self->streams[self->stream_count - 1].files_end = file + 1;
+  }
+  for (size_t i = 0; i < self->stream_count; i++)
+    if (refill(self, &self->streams[i]))
+      self->heap[self->heap_count++] = &self->streams[i];
+  for (size_t i = self->heap_count; i--;)
+    sift_down(self, i);
+  self->started = true;
+}
+
+/* Feeds the core from the earliest stream for as long as it stays the earliest. */
+static void feed(struct frontend *self, uint64_t until) {
+  struct core *core = self->core;
+  struct stream **heap = self->heap, *stream = heap[0];
+  int64_t limit = INT64_MAX;
+  for (size_t i = 1; i <= 2 && i < self->heap_count; i++)
+    if (heap[i]->next_event->time < limit)
+      limit = heap[i]->next_event->time;
+
+  struct event *event = stream->next_event;
+  struct value *values = stream->next_value;
+  do {
+    if (event->rule) {
+      core_event(core, event->rule, event->time, event->pid, event->tid, values);
+      values += event->rule->selector_count;
+    }
+  } while ((++event != stream->events_end) & (++core->counters.events < until) && event->time < limit);
+  stream->next_event = event;
+  stream->next_value = values;
+
+  if (event == stream->events_end && !refill(self, stream)) {
+    free_stream(stream);
+    heap[0] = heap[--self->heap_count];
+  }
+  sift_down(self, 0);
+}
+
+enum progress frontend_read(struct frontend *self, uint64_t until, char *error) {
+  *error = '\0';
+  if (!self->started)
+    start(self);
+  while (self->heap_count && self->core->counters.events < until && !self->python_failed)
+    feed(self, until);
+  return self->python_failed ? PROGRESS_ERROR : self->heap_count ? PROGRESS_MORE : PROGRESS_END;
+}

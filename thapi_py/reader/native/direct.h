@@ -1,0 +1,95 @@
+/* The direct decoder. direct.c takes the trace's description from Python and merges the streams;
+ * packets.c reads one stream.
+ *
+ * A packet is decoded whole before any of its events is used, so a damaged one can be dropped whole. */
+#pragma once
+
+#include "frontend.h"
+#include "machine.h"
+
+/* direct.py has these too. */
+enum fixed_register {
+  R_ID, R_PID, R_TID, R_MAGIC, R_STREAM_ID, R_INSTANCE, R_CONTENT_SIZE, R_PACKET_SIZE, R_SEQUENCE,
+  R_DISCARDED, R_BEGIN, R_END, FIXED_REGISTERS
+};
+
+/* As bytecode.py's Take. */
+struct take {
+  enum { TAKE_NOTHING, TAKE_NUMBER, TAKE_FLOAT, TAKE_TEXT, TAKE_ELEMENT, TAKE_BYTES, TAKE_EACH } how;
+  uint32_t r, shape;
+};
+
+struct event_class {
+  struct instruction *program; /* NULL for an id that the metadata does not declare */
+  const struct rule *rule;
+  size_t take_count;
+  struct take takes[];
+};
+
+struct stream_class {
+  uint64_t id, frequency, origin;
+  struct instruction *packet_context, *event_header;
+  struct map events;
+};
+
+struct file {
+  char *path;
+  uint64_t size;
+  const struct stream_class *class; /* these three are from its first sound packet */
+  uint64_t instance, begin;
+  uint64_t lost_bytes;
+  enum { FILE_WHOLE, FILE_CUT, FILE_CORRUPT, FILE_UNREADABLE } damage;
+};
+
+struct event {
+  int64_t time;
+  const struct rule *rule;
+  int32_t pid, tid;
+};
+
+/* One stream, which LTTng may have split over several files. */
+struct stream {
+  struct file *file, *files_end;
+  uint64_t packet_start;                /* in the file */
+  uint64_t packet_size, content_end;    /* in bytes and in bits; zero between packets */
+  uint64_t at, clock, end_clock, last_clock;
+  struct stream_class *class;
+  uint64_t sequence, discarded;         /* of the last packet, or UINT64_MAX */
+
+  /* Decoded, and waiting to be merged. */
+  struct event *events, *next_event, *events_end;
+  size_t event_capacity;
+  struct value *values, *next_value;
+  size_t value_count, value_capacity;
+  struct element_list *element_lists;
+};
+
+struct frontend {
+  struct core *core;
+  PyObject *describe_event;
+  struct instruction *packet_header;
+  char magic[4];
+  bool has_magic;
+  struct stream_class *classes;
+  size_t class_count;
+  struct file *files;
+  size_t file_count;
+  struct stream *streams, **heap;
+  size_t stream_count, heap_count;
+  bool started, python_failed;
+  uint8_t *window; /* shared: a stream needs it only while it decodes */
+  uint64_t registers[REGISTERS + 1];
+};
+
+enum { WINDOW_SIZE = 4 << 20 };
+
+/* Asks Python, the first time. NULL if that fails or memory runs out. */
+const struct event_class *new_event_class(struct frontend *, struct stream_class *, uint64_t id);
+
+/* Sets the file's size, class, instance and begin. */
+void identify(struct frontend *, struct file *);
+
+/* Decodes more events. False at the end of the stream. */
+bool refill(struct frontend *, struct stream *);
+
+void free_stream(struct stream *);

@@ -1,0 +1,306 @@
+/* Reads one stream, packet by packet. Files are read rather than mapped: memory stays flat, and a file
+ * that shrinks or a disk that fails gives an error and not a signal. */
+#include "direct.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define UNKNOWN UINT64_MAX
+enum { HEADER_WINDOW = 4096, MOST_EVENTS = 1 << 18, MOST_VALUES = 1 << 20 };
+
+struct element_list {
+  struct element_list *next;
+  uint64_t elements[];
+};
+
+static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+/* Returns how much there was. No descriptor is kept, since a job may have thousands of streams. */
+static size_t fill_window(struct frontend *self, struct file *file, uint64_t offset, size_t size) {
+  int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
+  size_t filled = 0;
+  ssize_t got = descriptor < 0 ? -1 : 1;
+  while (descriptor >= 0 && filled < size && (got > 0 || (got < 0 && errno == EINTR)))
+    if ((got = pread(descriptor, self->window + filled, size - filled, offset + filled)) > 0)
+      filled += got;
+  if (got < 0)
+    file->damage = FILE_UNREADABLE;
+  if (descriptor >= 0)
+    close(descriptor);
+  return filled;
+}
+
+static void lose(struct stream *stream, uint64_t bytes, int damage) {
+  stream->file->lost_bytes += bytes;
+  if (damage > (int)stream->file->damage)
+    stream->file->damage = damage;
+  stream->sequence = UNKNOWN; /* the gap that follows is this loss, not another */
+}
+
+/* ---- Packet headers */
+
+static struct stream_class *class_of(struct frontend *self, uint64_t id) {
+  for (size_t i = 0; i < self->class_count; i++)
+    if (self->classes[i].id == id || id == UNKNOWN)
+      return &self->classes[i];
+  return NULL;
+}
+
+/* Leaves the header's fields in the registers. PAST_THE_END means that the file is cut. */
+static enum verdict open_packet(struct frontend *self, struct stream *stream) {
+  uint64_t *r = self->registers, left = stream->file->size - stream->packet_start;
+  size_t filled = fill_window(self, stream->file, stream->packet_start, least(left, HEADER_WINDOW));
+  struct machine m = {(uintptr_t)self->window, 0, 8 * filled, stream->clock, r};
+  for (int i = R_MAGIC; i < FIXED_REGISTERS; i++)
+    r[i] = UNKNOWN;
+
+  enum verdict verdict = run(&m, self->packet_header);
+  struct stream_class *class = class_of(self, r[R_STREAM_ID]);
+  if (verdict == DECODED && (!class || (self->has_magic && memcmp(self->window, self->magic, 4))))
+    verdict = INVALID;
+  if (verdict == DECODED)
+    verdict = run(&m, class->packet_context);
+  if (verdict != DECODED)
+    return filled < HEADER_WINDOW ? verdict : INVALID;
+
+  uint64_t packet = r[R_PACKET_SIZE], content = r[R_CONTENT_SIZE];
+  if (packet == UNKNOWN)
+    packet = content == UNKNOWN ? 8 * left : content;
+  if (content == UNKNOWN)
+    content = packet;
+  bool has_end = r[R_END] != UNKNOWN && r[R_END] > r[R_BEGIN] && r[R_BEGIN] != UNKNOWN;
+  if (!packet || packet % 8 || content > packet || content < m.at)
+    return INVALID;
+  if (content > 8 * left)
+    return PAST_THE_END;
+
+  stream->class = class;
+  stream->packet_size = least(packet / 8, left);
+  stream->content_end = content;
+  stream->at = m.at;
+  stream->clock = m.clock;
+  stream->end_clock = has_end && m.clock == r[R_BEGIN] ? r[R_END] : UNKNOWN;
+  return DECODED;
+}
+
+/* Where the next packet seems to start, or the end of the file. */
+static uint64_t next_magic(struct frontend *self, struct file *file, uint64_t from) {
+  for (size_t size = 256; self->has_magic && from < file->size; size = least(4 * size, WINDOW_SIZE)) {
+    size_t filled = fill_window(self, file, from, least(size, file->size - from));
+    const uint8_t *found = memmem(self->window, filled, self->magic, 4);
+    if (found)
+      return from + (found - self->window);
+    if (filled < 4 || from + filled == file->size)
+      break;
+    from += filled - 3;
+  }
+  return file->size;
+}
+
+/* Opens the file's next sound packet. */
+static bool find_packet(struct frontend *self, struct stream *stream) {
+  struct file *file = stream->file;
+  while (stream->packet_start < file->size) {
+    enum verdict verdict = open_packet(self, stream);
+    if (verdict == DECODED)
+      return true;
+    uint64_t next = next_magic(self, file, stream->packet_start + 1);
+    lose(stream, next - stream->packet_start, verdict == PAST_THE_END && next == file->size ? FILE_CUT : FILE_CORRUPT);
+    stream->packet_start = next;
+  }
+  return false;
+}
+
+void identify(struct frontend *self, struct file *file) {
+  struct stat status;
+  file->size = stat(file->path, &status) ? 0 : status.st_size;
+  struct file scratch = *file; /* its damage is counted when it is read */
+  struct stream stream = {.file = &scratch};
+  bool found = find_packet(self, &stream);
+  file->class = stream.class;
+  file->instance = found ? self->registers[R_INSTANCE] : UNKNOWN;
+  file->begin = self->registers[R_BEGIN];
+}
+
+/* A packet carries running totals. One that was recovered unclosed has an older total than the last. */
+static void count_losses(struct counters *counters, struct stream *stream, uint64_t sequence, uint64_t discarded) {
+  if (discarded != UNKNOWN && stream->discarded == UNKNOWN)
+    counters->unmeasured_losses += discarded != 0;
+  else if (discarded != UNKNOWN && discarded > stream->discarded)
+    counters->lost_events += discarded - stream->discarded;
+  if (sequence != UNKNOWN && stream->sequence != UNKNOWN && sequence > stream->sequence)
+    counters->lost_packets += sequence - stream->sequence - 1;
+  stream->sequence = sequence;
+  stream->discarded = discarded;
+}
+
+/* ---- Events */
+
+static struct value every_element(struct frontend *self, struct stream *stream, uintptr_t origin, uint64_t start,
+                                  uint64_t count, uint32_t shape) {
+  struct element_list *list = malloc(sizeof *list + count * sizeof *list->elements);
+  if (!list) {
+    self->core->out_of_memory = true;
+    return (struct value){0};
+  }
+  for (uint64_t i = 0; i < count; i++)
+    list->elements[i] = number_at(origin, start + i * (shape & SHAPE_SIZE), shape);
+  list->next = stream->element_lists;
+  stream->element_lists = list;
+  return (struct value){count, list->elements, true};
+}
+
+static struct value take_value(struct frontend *self, struct stream *stream, uintptr_t origin,
+                               const struct take *take, const struct selector *selector) {
+  uint64_t start = self->registers[take->r], count = self->registers[take->r + 1], size = take->shape & SHAPE_SIZE;
+  struct value value = {0};
+  switch (take->how) {
+  case TAKE_NOTHING:
+    break;
+  case TAKE_NUMBER:
+    return (struct value){.bits = start, .present = true};
+  case TAKE_FLOAT: {
+    float single;
+    memcpy(&single, &(uint32_t){start}, sizeof single);
+    memcpy(&value.bits, &(double){single}, sizeof value.bits);
+    value.present = true;
+    break;
+  }
+  case TAKE_TEXT: {
+    const char *text = (const char *)(origin + start / 8);
+    return core_text(self->core, text, strnlen(text, count));
+  }
+  case TAKE_ELEMENT:
+    if ((value.present = selector->offset < count))
+      value.bits = number_at(origin, start + selector->offset * size, take->shape);
+    break;
+  case TAKE_BYTES:
+    value.present = (uint64_t)selector->offset + selector->size <= count;
+    for (uint64_t i = 0; value.present && i < selector->size; i++)
+      value.bits |= (number_at(origin, start + (selector->offset + i) * size, take->shape) & 0xff) << 8 * i;
+    break;
+  case TAKE_EACH:
+    return count ? every_element(self, stream, origin, start, count, take->shape) : value;
+  }
+  return value;
+}
+
+static bool make_room(struct stream *stream, size_t event_count) {
+  if (event_count == stream->event_capacity) {
+    struct event *events = realloc(stream->events, (2 * event_count + 64) * sizeof *events);
+    if (!events)
+      return false;
+    stream->events = events;
+    stream->event_capacity = 2 * event_count + 64;
+  }
+  if (stream->value_count + MOST_SELECTORS > stream->value_capacity) {
+    struct value *values = realloc(stream->values, 2 * (stream->value_count + MOST_SELECTORS) * sizeof *values);
+    if (!values)
+      return false;
+    stream->values = values;
+    stream->value_capacity = 2 * (stream->value_count + MOST_SELECTORS);
+  }
+  return true;
+}
+
+static int64_t nanoseconds(const struct stream_class *class, uint64_t cycles) {
+  if (class->frequency == 1000000000)
+    return class->origin + cycles;
+  double scaled = 1e9 * cycles / class->frequency; /* rounded as babeltrace2 does */
+  return class->origin + (scaled < 1e19 ? (uint64_t)scaled : 0);
+}
+
+/* Decodes as much of the open packet as one window holds, which is nearly always all of it. */
+static bool decode_events(struct frontend *self, struct stream *stream) {
+  uint64_t *r = self->registers, first_byte = stream->at / 8, first_bit = stream->at;
+  size_t wanted = least((stream->content_end + 7) / 8 - first_byte, WINDOW_SIZE);
+  if (fill_window(self, stream->file, stream->packet_start + first_byte, wanted) < wanted)
+    return false;
+  struct machine m = {(uintptr_t)self->window - first_byte, stream->at,
+                      least(stream->content_end, 8 * (first_byte + wanted)), stream->clock, r};
+  struct stream_class *class = stream->class;
+  uint64_t last_clock = stream->last_clock;
+  size_t count = 0;
+  enum verdict verdict = DECODED;
+  while (m.at < stream->content_end && count < MOST_EVENTS && stream->value_count < MOST_VALUES) {
+    r[R_ID] = r[R_PID] = r[R_TID] = 0;
+    if ((verdict = run(&m, class->event_header)) != DECODED)
+      break;
+    const struct event_class *event = map_get(&class->events, r[R_ID]);
+    if (!event && !(event = new_event_class(self, class, r[R_ID])))
+      return false;
+    uint64_t clock = m.clock;
+    if ((verdict = event->program ? run(&m, event->program) : INVALID) != DECODED)
+      break;
+    if (m.at == stream->at || clock < last_clock)
+      return false;
+    if (!make_room(stream, count)) {
+      self->core->out_of_memory = true;
+      return false;
+    }
+    stream->events[count++] = (struct event){nanoseconds(class, clock), event->rule, r[R_PID], r[R_TID]};
+    for (size_t i = 0; i < event->take_count; i++)
+      stream->values[stream->value_count++] =
+          take_value(self, stream, m.origin, &event->takes[i], &event->rule->selectors[i]);
+    stream->at = m.at;
+    stream->clock = m.clock;
+    last_clock = clock;
+  }
+  bool only_window_ended = verdict == PAST_THE_END && m.end < stream->content_end && stream->at > first_bit;
+  /* LTTng can stamp an event a little after its packet's end. A damaged stamp puts it seconds after. */
+  bool in_time = last_clock <= stream->end_clock || last_clock - stream->end_clock < class->frequency;
+  if ((verdict != DECODED && !only_window_ended) || (count && !in_time))
+    return false;
+  stream->last_clock = last_clock;
+  stream->next_event = stream->events;
+  stream->events_end = count ? stream->events + count : stream->events;
+  stream->next_value = stream->values;
+  return true;
+}
+
+static void forget_events(struct stream *stream) {
+  for (struct element_list *list; (list = stream->element_lists); free(list))
+    stream->element_lists = list->next;
+  stream->value_count = 0;
+  stream->next_event = stream->events_end = NULL;
+}
+
+bool refill(struct frontend *self, struct stream *stream) {
+  forget_events(stream);
+  while (stream->file < stream->files_end && !self->python_failed && !self->core->out_of_memory) {
+    bool is_new = !stream->packet_size;
+    if (is_new && !find_packet(self, stream)) {
+      stream->file++;
+      stream->packet_start = 0;
+      continue;
+    }
+    uint64_t sequence = self->registers[R_SEQUENCE], discarded = self->registers[R_DISCARDED];
+    uint64_t used = is_new ? 0 : stream->at / 8;
+    bool sound = decode_events(self, stream);
+    if (!sound) {
+      forget_events(stream);
+      lose(stream, stream->packet_size - used, FILE_CORRUPT);
+    } else if (is_new) {
+      count_losses(&self->core->counters, stream, sequence, discarded);
+    }
+    if (!sound || stream->at == stream->content_end) {
+      stream->packet_start += stream->packet_size;
+      self->core->counters.bytes += stream->packet_size;
+      stream->packet_size = 0;
+    }
+    if (stream->next_event != stream->events_end)
+      return true;
+  }
+  return false;
+}
+
+void free_stream(struct stream *stream) {
+  forget_events(stream);
+  free(stream->events);
+  free(stream->values);
+  stream->events = NULL;
+  stream->values = NULL;
+}
