@@ -10,6 +10,7 @@ import polars as pl
 from thapi_py import tables
 from thapi_py.backends.base import Analysis, Context
 from thapi_py.backends.condensed import Aggregates, Intervals
+from thapi_py.backends.demangle import demangle
 from thapi_py.backends.issued import IssuedCommands
 from thapi_py.backends.naming import command_names, transfer_names
 from thapi_py.backends.registry import BACKENDS, SHARED_PROVIDER, Backend
@@ -71,7 +72,8 @@ class _SourceReader:
         self._stream = Stream(source.folders, plan, self._first_call)
 
         owners = [self._analyses[function.request] for function in plan.functions]
-        context.functions = pl.Series([function.name for function in plan.functions], dtype=pl.String)
+        # HIP exports a few functions under C++ names.
+        context.functions = pl.Series([demangle(each.name) for each in plan.functions], dtype=pl.String)
         context.backends = pl.Series([backend and backend.name for backend, _ in owners], dtype=pl.String)
         self._has_status = pl.Series(
             [

@@ -63,7 +63,7 @@ BACKENDS = (
         ),
     ),
     Backend("cuda", "CUDA", number=3, level=1, providers=("lttng_ust_cuda",)),
-    Backend("hip", "HIP", number=6, level=1, providers=("lttng_ust_hip",)),
+    Backend("hip", "HIP", number=6, level=1, providers=("lttng_ust_hip",), api="hip"),
     Backend("omp", "OMP", number=5, level=2, providers=("lttng_ust_ompt",), aliases=("openmp",)),
     Backend("omp_target", "OMP_TARGET_OPERATIONS", number=4, level=2),
     Backend("mpi", "MPI", number=7, level=3, providers=("lttng_ust_mpi",)),

@@ -86,6 +86,30 @@ void *thapi_intercept(struct thapi_api *api, const char *name, void *real) {
   return index < 0 ? real : trampoline_for(api, index, real);
 }
 
+/* A library's handle searches its dependencies too. */
+static bool links(const struct thapi_api *upper, const struct thapi_api *lower) {
+  void *theirs = NULL;
+  uint32_t index = 0;
+  while (index < lower->count && !(theirs = real_dlsym()(lower->library, lower->functions[index].name)))
+    index++;
+  bool linked = theirs && real_dlsym()(upper->library, lower->functions[index].name) == theirs;
+  dlerror();
+  return linked;
+}
+
+bool thapi_links_active_api(const struct thapi_api *api, uint32_t *examined) {
+  for (size_t i = 0; i < sizeof apis / sizeof *apis; i++) {
+    const struct thapi_api *other = apis[i];
+    if (!other || other == api || __atomic_load_n(examined, __ATOMIC_RELAXED) & other->bit ||
+        !__atomic_load_n(&other->wrappers, __ATOMIC_ACQUIRE))
+      continue;
+    if (api->library && other->library && links(api, other))
+      return true;
+    __atomic_fetch_or(examined, other->bit, __ATOMIC_RELAXED);
+  }
+  return false;
+}
+
 static void *look_up(struct thapi_api *api, uint32_t index, void *handle, const void *caller) {
   const char *name = api->functions[index].name;
   void *found = handle == RTLD_NEXT ? find_global(name) : real_dlsym()(handle, name);

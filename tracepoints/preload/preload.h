@@ -51,5 +51,9 @@ THAPI_PUBLIC void *thapi_intercept(struct thapi_api *api, const char *name, void
 /* Never NULL: a function that the runtime lacks gives one that returns its `absent` value. */
 THAPI_PUBLIC void *thapi_real_function(struct thapi_api *api, uint32_t index);
 
+/* Whether the API's runtime links the library of another traced API that this process has called.
+ * `examined` starts at zero, and makes later calls cheap. */
+THAPI_PUBLIC bool thapi_links_active_api(const struct thapi_api *api, uint32_t *examined);
+
 /* Leaves a line for iprof to show after the run. The program's own stderr is not ours to use. */
 THAPI_PUBLIC void thapi_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));

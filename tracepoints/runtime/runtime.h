@@ -90,6 +90,17 @@ THAPI_PUBLIC void thapi_allocated_by(struct thapi_allocations *, const void *sta
                                      enum thapi_memory kind, const void *owner);
 THAPI_PUBLIC void thapi_freed_with(struct thapi_allocations *, const void *owner);
 THAPI_PUBLIC void thapi_freed(struct thapi_allocations *, const void *start);
+
+/* Forgets a block ahead of the call that frees it, after which another thread may be given its address.
+ * If that call fails, thapi_allocated_by puts it back. The size is zero if there was none. */
+struct thapi_block {
+  const void *start;
+  size_t size;
+  enum thapi_memory kind;
+  const void *owner;
+};
+THAPI_PUBLIC struct thapi_block thapi_take_block(struct thapi_allocations *, const void *start);
+
 THAPI_PUBLIC enum thapi_memory thapi_memory_at(struct thapi_allocations *, const void *address);
 
 /* Records bytes moved by the call in progress. */

@@ -97,6 +97,19 @@ void thapi_freed(struct thapi_allocations *table, const void *start) {
   thapi_unlock();
 }
 
+struct thapi_block thapi_take_block(struct thapi_allocations *table, const void *start) {
+  struct thapi_block block = {0};
+  thapi_lock();
+  struct range *range = find(&table->root, (uintptr_t)start, (uintptr_t)start);
+  if (range) {
+    block = (struct thapi_block){(void *)range->first, range->last - range->first + 1, (uintptr_t)range->value,
+                                 range->owner};
+    drop_overlapping(&table->root, range->first, range->last);
+  }
+  thapi_unlock();
+  return block;
+}
+
 enum thapi_memory thapi_memory_at(struct thapi_allocations *table, const void *address) {
   thapi_lock();
   struct range *range = find(&table->root, (uintptr_t)address, (uintptr_t)address);

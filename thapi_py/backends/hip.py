@@ -1,0 +1,34 @@
+"""HIP. Our tracer writes its commands in the shared form, which issued.py reads; upstream's has none."""
+
+from __future__ import annotations
+
+from thapi_py.backends.base import Analysis, Context
+
+NOT_READY = 600
+
+# They return something other than hipError_t, in the same field.
+_RETURN_A_VALUE = frozenset(
+    {
+        "__hipRegisterFatBinary",
+        "hipApiName",
+        "hipCreateChannelDesc",
+        "hipGetCmdName",
+        "hipGetErrorName",
+        "hipGetErrorString",
+        "hipGetStreamDeviceId",
+        "hipKernelNameRef",
+        "hipKernelNameRefByPtr",
+    }
+)
+
+
+def analysis(context: Context, own_trace: bool) -> Analysis:
+    return Hip(context)
+
+
+class Hip(Analysis):
+    result_field = "hipResult"
+    successes = (0, NOT_READY)
+
+    def has_status(self, function: str) -> bool:
+        return function not in _RETURN_A_VALUE

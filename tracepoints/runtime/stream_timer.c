@@ -1,0 +1,276 @@
+#include "stream_timer.h"
+
+#include <pthread.h>
+#include <time.h>
+
+enum {
+  SMALL_BACKLOG = 64,        /* commands, which are cheap to look through after every wait */
+  GRACE = 20000000,          /* ns */
+  ANCHOR_LIFETIME = 50000000 /* ns; up to here a float of milliseconds resolves 4 ns */
+};
+
+/* A pair of events, which is in turn spare, in a launching thread's hands, and pending. */
+struct thapi_timing {
+  struct thapi_timing *next;
+  void *start, *end, *stream;
+  uint64_t id, submitted;
+  int device;
+  bool blocked;
+};
+
+struct device {
+  struct thapi_timing *spare; /* under thapi_lock */
+  void *anchor;               /* a finished event; the harvester's */
+  uint64_t anchor_time;       /* when it happened on the host's clock, as far as we know */
+};
+
+struct list {
+  struct thapi_timing *first, *last;
+};
+
+struct thapi_stream_timer {
+  struct thapi_stream_timer *next;
+  struct thapi_event_functions events;
+  struct list arrived; /* under thapi_lock, so that a launch never waits for a harvest */
+  size_t backlog;      /* atomic; arrived and pending together */
+
+  pthread_mutex_t harvester; /* guards the rest */
+  struct list pending;
+  size_t lowest_backlog; /* since the last full pass */
+  unsigned pauses;
+  struct device devices[THAPI_MOST_DEVICES];
+};
+
+static struct thapi_stream_timer *timers;
+
+/* The parent's events mean nothing in the child, and the parent writes its own commands' timings. */
+static void forget_parents_commands(void) {
+  for (struct thapi_stream_timer *timer = timers; timer; timer = timer->next)
+    *timer = (struct thapi_stream_timer){
+        .next = timer->next, .events = timer->events, .harvester = PTHREAD_MUTEX_INITIALIZER};
+}
+
+__attribute__((constructor)) static void start(void) { pthread_atfork(NULL, NULL, forget_parents_commands); }
+
+struct thapi_stream_timer *thapi_timer_new(const struct thapi_event_functions *events) {
+  struct thapi_stream_timer *timer = malloc(sizeof *timer);
+  if (!timer)
+    return NULL;
+  thapi_lock();
+  *timer = (struct thapi_stream_timer){.next = timers, .events = *events, .harvester = PTHREAD_MUTEX_INITIALIZER};
+  timers = timer;
+  thapi_unlock();
+  return timer;
+}
+
+static void splice(struct list *list, struct list tail) {
+  if (tail.first) {
+    *(list->last ? &list->last->next : &list->first) = tail.first;
+    list->last = tail.last;
+  }
+}
+
+static void recycle(struct thapi_stream_timer *timer, struct thapi_timing *timing) {
+  struct device *device = &timer->devices[timing->device];
+  thapi_lock();
+  timing->next = device->spare;
+  device->spare = timing;
+  thapi_unlock();
+}
+
+static void discard(struct thapi_stream_timer *timer, struct thapi_timing *timing) {
+  if (timing->start)
+    timer->events.destroy(timing->start);
+  if (timing->end)
+    timer->events.destroy(timing->end);
+  free(timing);
+}
+
+struct thapi_timing *thapi_timer_start(struct thapi_stream_timer *timer, int device, void *stream) {
+  if (device < 0 || device >= THAPI_MOST_DEVICES)
+    return NULL;
+  thapi_lock();
+  struct thapi_timing *timing = timer->devices[device].spare;
+  if (timing)
+    timer->devices[device].spare = timing->next;
+  thapi_unlock();
+  if (!timing && !(timing = calloc(1, sizeof *timing)))
+    return NULL;
+
+  *timing = (struct thapi_timing){.start = timing->start ? timing->start : timer->events.create(device),
+                                  .end = timing->end ? timing->end : timer->events.create(device),
+                                  .stream = stream,
+                                  .device = device};
+  timing->submitted = thapi_now();
+  if (timing->start && timing->end && timer->events.record(timing->start, stream))
+    return timing;
+  discard(timer, timing);
+  return NULL;
+}
+
+void thapi_timer_cancel(struct thapi_stream_timer *timer, struct thapi_timing *timing) { recycle(timer, timing); }
+
+void thapi_timer_stop(struct thapi_stream_timer *timer, struct thapi_timing *timing, uint64_t id, bool blocked) {
+  if (!timer->events.record(timing->end, timing->stream)) {
+    thapi_command_ended(id, THAPI_NOT_TIMED);
+    discard(timer, timing);
+    return;
+  }
+  timing->id = id;
+  timing->blocked = blocked;
+  __atomic_fetch_add(&timer->backlog, 1, __ATOMIC_RELAXED);
+  thapi_lock();
+  splice(&timer->arrived, (struct list){timing, timing});
+  thapi_unlock();
+}
+
+static size_t backlog(const struct thapi_stream_timer *timer) {
+  return __atomic_load_n(&timer->backlog, __ATOMIC_RELAXED);
+}
+
+bool thapi_timer_has_pending(const struct thapi_stream_timer *timer) { return backlog(timer); }
+
+static int64_t nanoseconds(float milliseconds) { return milliseconds * 1e6 + (milliseconds < 0 ? -0.5 : 0.5); }
+
+/* Events only give intervals, so each start is measured from the device's anchor. The anchor's own
+ * time is a guess that each command improves: none began before it was submitted, or ended after now.
+ * A command that starts at once on an idle device pins it to within the latency of a launch. */
+static uint64_t place(struct thapi_stream_timer *timer, struct thapi_timing *timing, uint64_t duration) {
+  struct device *device = &timer->devices[timing->device];
+  float milliseconds = 0;
+  bool measured = device->anchor && timer->events.elapsed(device->anchor, timing->start, &milliseconds);
+  int64_t offset = nanoseconds(milliseconds);
+  offset -= llabs(offset) >> 23; /* the float's rounding then errs early, where the bound is tight */
+
+  uint64_t start = measured ? device->anchor_time + offset : 0, latest = thapi_now() - duration;
+  if (start > latest)
+    start = latest;
+  if (start < timing->submitted)
+    start = timing->submitted;
+
+  if (measured && offset < ANCHOR_LIFETIME) {
+    device->anchor_time = start - offset;
+  } else {
+    void *retired = device->anchor;
+    device->anchor = timing->start;
+    device->anchor_time = start;
+    timing->start = retired;
+  }
+  return start;
+}
+
+static void write_timing(struct thapi_stream_timer *timer, struct thapi_timing *timing) {
+  float milliseconds;
+  if (timer->events.elapsed(timing->start, timing->end, &milliseconds) && milliseconds >= 0) {
+    uint64_t duration = nanoseconds(milliseconds);
+    thapi_command_timed(timing->id, place(timer, timing, duration), duration);
+  } else {
+    thapi_command_ended(timing->id, THAPI_NOT_TIMED);
+  }
+}
+
+static void take_arrivals(struct thapi_stream_timer *timer) {
+  thapi_lock();
+  splice(&timer->pending, timer->arrived);
+  timer->arrived = (struct list){0};
+  thapi_unlock();
+}
+
+static void unlist(struct thapi_stream_timer *timer, struct thapi_timing *previous, struct thapi_timing *timing) {
+  *(previous ? &previous->next : &timer->pending.first) = timing->next;
+  if (!timing->next)
+    timer->pending.last = previous;
+  __atomic_fetch_sub(&timer->backlog, 1, __ATOMIC_RELAXED);
+}
+
+/* Returns whether a blocking call's end event is still on its way. */
+static bool pass(struct thapi_stream_timer *timer, bool full) {
+  bool imminent = false;
+  take_arrivals(timer);
+  for (struct thapi_timing *timing = timer->pending.first, *previous = NULL, *next; timing; timing = next) {
+    next = timing->next;
+    enum thapi_progress progress = timer->events.query(timing->end);
+    if (progress == THAPI_EVENT_RUNNING) {
+      if (!full)
+        break;
+      imminent |= timing->blocked;
+      previous = timing;
+      continue;
+    }
+    unlist(timer, previous, timing);
+    if (progress == THAPI_EVENT_FINISHED) {
+      write_timing(timer, timing);
+      recycle(timer, timing);
+    } else {
+      thapi_command_ended(timing->id, THAPI_FAILED);
+      discard(timer, timing);
+    }
+  }
+  if (full || backlog(timer) < timer->lowest_backlog)
+    timer->lowest_backlog = backlog(timer);
+  return imminent;
+}
+
+/* Stopping at the first running command keeps a harvest cheap. A full pass whenever the backlog has
+ * doubled keeps one long kernel from holding back the other streams, at a constant cost per command. */
+static void harvest(struct thapi_stream_timer *timer, enum thapi_harvest occasion) {
+  if (timer->pauses)
+    return;
+  if (occasion == THAPI_LAST_CHANCE) {
+    for (uint64_t deadline = thapi_now() + GRACE; pass(timer, true) && thapi_now() < deadline;)
+      nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+  } else if (backlog(timer) <= SMALL_BACKLOG) {
+    pass(timer, occasion == THAPI_AFTER_WAIT);
+  } else {
+    pass(timer, backlog(timer) >= 2 * timer->lowest_backlog);
+  }
+}
+
+void thapi_timer_harvest(struct thapi_stream_timer *timer, enum thapi_harvest occasion) {
+  if ((occasion == THAPI_IN_PASSING ? pthread_mutex_trylock : pthread_mutex_lock)(&timer->harvester))
+    return;
+  harvest(timer, occasion);
+  pthread_mutex_unlock(&timer->harvester);
+}
+
+void thapi_timer_leave_device(struct thapi_stream_timer *timer, int ordinal) {
+  if (ordinal < 0 || ordinal >= THAPI_MOST_DEVICES)
+    return;
+  pthread_mutex_lock(&timer->harvester);
+  harvest(timer, THAPI_LAST_CHANCE);
+  take_arrivals(timer);
+  for (struct thapi_timing *timing = timer->pending.first, *previous = NULL, *next; timing; timing = next) {
+    next = timing->next;
+    if (timing->device == ordinal) {
+      unlist(timer, previous, timing);
+      thapi_command_ended(timing->id, THAPI_NOT_TIMED);
+      discard(timer, timing);
+    } else {
+      previous = timing;
+    }
+  }
+
+  thapi_lock();
+  struct device device = timer->devices[ordinal];
+  timer->devices[ordinal] = (struct device){0};
+  thapi_unlock();
+  for (struct thapi_timing *timing; (timing = device.spare);) {
+    device.spare = timing->next;
+    discard(timer, timing);
+  }
+  if (device.anchor)
+    timer->events.destroy(device.anchor);
+  pthread_mutex_unlock(&timer->harvester);
+}
+
+void thapi_timer_pause(struct thapi_stream_timer *timer) {
+  pthread_mutex_lock(&timer->harvester);
+  timer->pauses++;
+  pthread_mutex_unlock(&timer->harvester);
+}
+
+void thapi_timer_resume(struct thapi_stream_timer *timer) {
+  pthread_mutex_lock(&timer->harvester);
+  timer->pauses -= timer->pauses > 0; /* a forked child has forgotten its parent's pauses */
+  pthread_mutex_unlock(&timer->harvester);
+}

@@ -1,0 +1,51 @@
+/* Times commands with a pair of events on their stream, for APIs with streams such as HIP.
+ *
+ * Nothing here waits for the device. Finished commands are harvested on the program's own threads,
+ * inside its calls, so the caller must be inside its API (thapi_thread.inside). */
+#pragma once
+
+#include "command.h"
+
+#define THAPI_MOST_DEVICES 256
+
+enum thapi_progress { THAPI_EVENT_FINISHED, THAPI_EVENT_RUNNING, THAPI_EVENT_FAILED };
+
+/* Devices are ordinals. None of these is called under thapi_lock. */
+struct thapi_event_functions {
+  void *(*create)(int device); /* NULL on failure */
+  bool (*record)(void *event, void *stream);
+  enum thapi_progress (*query)(void *event);
+  bool (*elapsed)(void *from, void *to, float *milliseconds);
+  void (*destroy)(void *event);
+};
+
+struct thapi_stream_timer;
+struct thapi_timing;
+
+/* Lives as long as the process. A forked child's is empty. NULL without memory. */
+THAPI_PUBLIC struct thapi_stream_timer *thapi_timer_new(const struct thapi_event_functions *);
+
+/* Before the command is submitted. NULL if it cannot be timed. One of the next two must follow. */
+THAPI_PUBLIC struct thapi_timing *thapi_timer_start(struct thapi_stream_timer *, int device, void *stream);
+
+/* After it. `blocked` says that the call returned only once the command had run. */
+THAPI_PUBLIC void thapi_timer_stop(struct thapi_stream_timer *, struct thapi_timing *, uint64_t id, bool blocked);
+
+/* The runtime refused the command. Makes no call to the runtime. */
+THAPI_PUBLIC void thapi_timer_cancel(struct thapi_stream_timer *, struct thapi_timing *);
+
+enum thapi_harvest {
+  THAPI_IN_PASSING, /* after a launch or a poll: does nothing if another thread is harvesting */
+  THAPI_AFTER_WAIT, /* after a synchronising call */
+  THAPI_LAST_CHANCE /* looks at every command, and gives blocking calls' end events a moment to arrive */
+};
+
+THAPI_PUBLIC bool thapi_timer_has_pending(const struct thapi_stream_timer *);
+THAPI_PUBLIC void thapi_timer_harvest(struct thapi_stream_timer *, enum thapi_harvest);
+
+/* Before a device is reset: gives up on its unfinished commands, and destroys its events. */
+THAPI_PUBLIC void thapi_timer_leave_device(struct thapi_stream_timer *, int device);
+
+/* No event is queried between these, since a query can spoil a stream capture. They nest. */
+THAPI_PUBLIC void thapi_timer_pause(struct thapi_stream_timer *);
+THAPI_PUBLIC void thapi_timer_resume(struct thapi_stream_timer *);
