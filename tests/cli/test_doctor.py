@@ -15,6 +15,8 @@ def test_everything_is_found_here():
     assert status == 0
     for name in ("lttng", "liblttng-ust", "babeltrace2 reader", "private LTTng session", "OpenCL platforms"):
         assert rows[name][0] == "found"
+    assert "libamdhip64.so" in rows["HIP runtime"][1]
+    assert "HIP devices" in rows
 
 
 def test_missing_things_come_with_their_cure(tmp_path):

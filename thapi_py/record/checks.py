@@ -32,6 +32,14 @@ assert count.value
 print(f"{count.value} installed")
 """
 
+_COUNT_HIP_DEVICES = """
+import ctypes, sys
+count = ctypes.c_int()
+ctypes.CDLL(sys.argv[1]).hipGetDeviceCount(ctypes.byref(count))
+assert count.value > 0
+print(f"{count.value} visible")
+"""
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -61,6 +69,21 @@ def runtimes() -> list[Finding]:
             "OpenCL platforms",
             _python(_COUNT_PLATFORMS),
             "install your GPU's OpenCL driver, or pocl-opencl-icd for the CPU",
+        ),
+        *_hip(),
+    ]
+
+
+def _hip() -> list[Finding]:
+    rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
+    names = [*(f"libamdhip64.so.{major}" for major in (7, 6, 5)), str(rocm / "lib" / "libamdhip64.so")]
+    library = next(filter(None, (_python(_LOAD, name) for name in names)), None)
+    return [
+        _finding("HIP runtime", library, "install ROCm 5, 6 or 7, or libamdhip64-dev"),
+        _finding(
+            "HIP devices",
+            library and _python(_COUNT_HIP_DEVICES, library),
+            "needs an AMD GPU, the amdgpu driver, and access to /dev/kfd",
         ),
     ]
 
