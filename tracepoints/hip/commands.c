@@ -17,8 +17,11 @@ static void *create_event(int device) {
 
 static bool record_event(void *event, void *stream) { return REAL(hipEventRecord)(event, stream) == hipSuccess; }
 
+/* Not hipEventQuery: in later releases of ROCm 6 it looks into the event's stream, which the program may
+ * have destroyed. This gives the same answers. */
 static enum thapi_progress query_event(void *event) {
-  hipError_t result = REAL(hipEventQuery)(event);
+  float zero;
+  hipError_t result = REAL(hipEventElapsedTime)(&zero, event, event);
   if (result == hipErrorNotReady)
     return THAPI_EVENT_RUNNING;
   return result == hipSuccess ? THAPI_EVENT_FINISHED : THAPI_EVENT_FAILED;
@@ -62,7 +65,6 @@ static void register_exit_handler(void) { atexit(harvest_at_exit); }
 static void prepare_to_harvest(void) {
   /* Finding a function takes the dynamic linker's lock, and a constructor that holds that lock may be
    * waiting for the harvester. So those that the harvester calls are found beforehand. */
-  (void)REAL(hipEventQuery);
   (void)REAL(hipEventElapsedTime);
   (void)REAL(hipEventDestroy);
   static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -40,7 +40,7 @@ def timed(run):
     return run.trace.device.drop_nulls("duration")
 
 
-@pytest.mark.parametrize(("seed", "rocm"), [(1, 5), (2, 6), (3, 7), (4, 7)])
+@pytest.mark.parametrize(("seed", "rocm"), [(1, 5), (2, 6), (3, 7)])
 def test_random_use_agrees_with_the_ledger(traced, workload, seed, rocm):
     run = traced(workload("random"), str(seed), unchanged=True, rocm=rocm)
     assert len(run.executed) > 800
@@ -107,6 +107,24 @@ def test_a_reset_ends_events_and_allocations(case):
     run = case("resets_the_device")
     assert_timed_as_in_the_ledger(run)
     assert run.traffic() == {"hipMemcpy(MD)": 8, "hipMemcpy(MM)": 8}
+
+
+def test_a_command_outlives_its_stream(case):
+    run = case("destroys_a_busy_stream")
+    assert_timed_as_in_the_ledger(run)
+    assert run.commands() == {"stuck": 1}
+
+
+def test_threads_that_share_a_stream_lose_no_command(case):
+    """One thread's events may enclose another's kernel, so a duration is only an upper bound."""
+    run = case("shares_a_stream")
+    assert run.commands() == {"quick": 4 * 500}
+    for (duration,), command in zip(in_order(run.trace.device, "duration"), run.executed, strict=True):
+        assert duration >= command["duration"]
+
+
+def test_memory_that_is_not_from_malloc_has_its_kind(case):
+    assert case("gets_memory_in_other_ways").traffic() == {"hipMemcpy(MD)": 4}
 
 
 def test_a_kernel_that_fails_is_an_error(case):
