@@ -9,7 +9,7 @@ class Reader:
         totals_only: bool,
         /,
     ) -> None: ...
-    def read(self, events: int, /) -> list[tuple[object, object]] | None:
+    def read(self, rows: int, /) -> list[tuple[object, object]] | None:
         """Arrow capsules for the calls, their totals, and each table; None after the last batch."""
 
     def texts(self, first: int, /) -> list[bytes]: ...

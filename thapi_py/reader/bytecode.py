@@ -13,6 +13,8 @@ from thapi_py.reader.tsdl import Array, MetadataError, Number, String, Struct, T
 REGISTERS = 1024
 LONGEST_PROGRAM = 20_000  # fields, with every named type written out
 
+_SIGNED, _BIG_ENDIAN = 0x100, 0x200  # in a shape, beside the size
+
 
 class Unsupported(Exception):
     """Valid CTF that is left to babeltrace2."""
@@ -31,6 +33,9 @@ class Op(IntEnum):
     FAIL = 9
     LOOP = 10
     REPEAT = 11
+    LOAD_SIMPLE = 12
+    LOAD_SIMPLE_SIGNED = 13
+    CLOCK_SIMPLE = 14
 
 
 class Take(IntEnum):
@@ -69,6 +74,22 @@ class _Place:
 
 def _plain(name: str) -> str:
     return name.removeprefix("_")
+
+
+def _quickest(block: _Instruction) -> list[_Instruction]:
+    """The block's loads, in their simple forms if all have one. A later load into a register wins."""
+    loads = block.loads
+    simple = all(each.a % 8 == 0 and not each.shape & _BIG_ENDIAN for each in loads)
+    registers = [None if each.op == Op.CLOCK else each.register for each in loads]
+    if block.a < 8 or not simple or len(set(registers)) < len(loads):
+        return loads
+
+    def simplified(load: _Instruction) -> _Instruction:
+        op = Op.LOAD_SIMPLE_SIGNED if load.shape & _SIGNED else Op.LOAD_SIMPLE
+        op = Op.CLOCK_SIMPLE if load.op == Op.CLOCK else op
+        return _Instruction(op, load.register, a=load.a // 8, b=64 - (load.shape & 0xFF))
+
+    return sorted(map(simplified, loads), key=lambda each: each.op)
 
 
 class Compiler:
@@ -122,7 +143,7 @@ class Compiler:
         return Take.TEXT if is_text else Take.NOTHING, place.register, 0
 
     def assemble(self) -> bytes:
-        code = [each for first in self._code for each in (first, *first.loads) if each.op != Op.END]
+        code = [each for first in self._code for each in (first, *_quickest(first)) if each.op != Op.END]
         positions, position = {}, 0
         for first in self._code:  # an END in the code is only a label
             positions[first] = position
@@ -130,7 +151,8 @@ class Compiler:
         words = array("Q")
         for each in [*code, _Instruction(Op.END)]:
             c = positions[each.target] if each.target else each.c
-            words.extend((each.op, each.register, each.shape, each.a % 2**64, each.b % 2**64, c))
+            op = Op.END if each.op == Op.JUMP and c == len(code) else each.op
+            words.extend((op, each.register, each.shape, each.a % 2**64, each.b % 2**64, c))
         return words.tobytes()
 
     def _emit(self, instruction: _Instruction) -> _Instruction:
@@ -154,7 +176,8 @@ class Compiler:
     def _shape(self, number: Number) -> int:
         if number.size > 57 and number.alignment < 8:
             raise Unsupported("a wide number is not aligned to bytes")
-        return number.size | number.signed << 8 | ((number.byte_order or self._byte_order) == "be") << 9
+        big_endian = (number.byte_order or self._byte_order) == "be"
+        return number.size | number.signed * _SIGNED | big_endian * _BIG_ENDIAN
 
     def _load(self, place: _Place, register: int) -> None:
         assert place.block and isinstance(place.type, Number)
@@ -203,7 +226,7 @@ class Compiler:
             self._load(place, self._everywhere[name])
         if (number.clock or name in self._clock_names) and name != "timestamp_end":
             self.clocks.add(number.clock or "")
-            place.block.loads.append(_Instruction(Op.CLOCK, 0, self._shape(number) & ~0x100, place.offset))
+            place.block.loads.append(_Instruction(Op.CLOCK, 0, self._shape(number) & ~_SIGNED, place.offset))
 
     def _struct(self, struct: Struct, depth: int) -> dict[str, _Place]:
         self._reserve(struct.alignment, 0)

@@ -28,7 +28,7 @@ ReaderName = Literal["auto", "direct", "babeltrace2"]
 @dataclass(frozen=True)
 class Options:
     reader: ReaderName = "auto"
-    batch_size: int = 1 << 18  # events
+    batch_size: int = 1 << 17  # rows, roughly
     totals_only: bool = False  # the reader may sum calls, and not give each a row
 
 

@@ -25,6 +25,11 @@ enum op {
   OP_FAIL,
   OP_LOOP,   /* r = register a, and go to c if that is zero */
   OP_REPEAT, /* go back to c until r runs out */
+  /* These come straight after their BLOCK, in this order, and run without a dispatch. The field is at
+   * byte a, and has 64 - b bits. */
+  OP_LOAD_SIMPLE,
+  OP_LOAD_SIMPLE_SIGNED,
+  OP_CLOCK_SIMPLE, /* one at most */
 };
 
 /* A number's shape is its size in bits, and these. */
@@ -51,69 +56,91 @@ static inline uint64_t number_at(uintptr_t origin, uint64_t bit, uint64_t shape)
 
 static inline uint64_t aligned(uint64_t at, uint64_t alignment) { return (at + alignment - 1) & -alignment; }
 
-/* On any verdict but DECODED, the position and the clock are left as they were. */
-static inline enum verdict run(struct machine *m, const struct instruction *program) {
-  static const void *const code[] = {&&end,   &&block,  &&load, &&clock, &&string, &&set,
-                                     &&array, &&branch, &&jump, &&fail,  &&loop,   &&repeat};
-  const struct instruction *i = program;
-  uint64_t *const r = m->registers, at = m->at, block = at, clock = m->clock;
-  const uint64_t end = m->end;
-  const uintptr_t origin = m->origin;
-#define GO(to) goto *code[(i = (to))->op]
-  GO(i);
-block:
-  block = aligned(at, i->a);
-  if ((at = block + i->b) > end)
-    return PAST_THE_END;
-  GO(i + 1);
-load:
-  r[i->r] = number_at(origin, block + i->a, i->shape);
-  GO(i + 1);
-clock: {
-  uint64_t low = number_at(origin, block + i->a, i->shape), mask = UINT64_MAX >> (64 - (i->shape & SHAPE_SIZE));
-  clock = mask == UINT64_MAX ? low : clock + ((low - clock) & mask);
-  GO(i + 1);
+/* A field that starts on a byte and is little-endian, as nearly all are. */
+static inline uint64_t simple_number_at(uintptr_t address, uint64_t spare_bits) {
+  uint64_t word;
+  memcpy(&word, (const void *)address, sizeof word);
+  return le64toh(word) << spare_bits;
 }
-string: {
-  at = aligned(at, 8);
-  const char *start = (const char *)(origin + at / 8), *nul = at < end ? memchr(start, 0, (end - at) / 8) : NULL;
-  if (!nul)
-    return PAST_THE_END;
-  r[i->r] = at;
-  r[i->r + 1] = nul - start;
-  at += 8 * (nul - start + 1);
-  GO(i + 1);
+
+static inline void update_clock(struct machine *m, uint64_t low, uint64_t mask) {
+  m->clock += (low - m->clock) & mask;
 }
-set:
-  r[i->r] = i->a;
-  GO(i + 1);
-array: {
-  uint64_t count = r[i->c];
-  r[i->r] = at = aligned(at, i->a);
-  r[i->r + 1] = count;
-  if (count >> 40 || (at += count * i->b) > end)
-    return PAST_THE_END;
-  GO(i + 1);
-}
-branch:
-  GO(r[i->r] - i->a <= i->b ? program + i->c : i + 1);
-jump:
-  GO(program + i->c);
-loop:
-  r[i->r] = r[i->a];
-  r[i->r + 1] = at;
-  GO(r[i->r] ? i + 1 : program + i->c);
-repeat:
-  /* After an element that takes no room, all the rest would be the same. */
-  if (!--r[i->r] || r[i->r + 1] == at)
-    GO(i + 1);
-  r[i->r + 1] = at;
-  GO(program + i->c);
-#undef GO
-fail:
-  return INVALID;
-end:
-  m->at = at;
-  m->clock = clock;
-  return DECODED;
+
+/* On any verdict but DECODED, the position and the clock are left anywhere. */
+static inline __attribute__((always_inline)) enum verdict run(struct machine *m, const struct instruction *program) {
+  uint64_t *const r = m->registers, block = m->at;
+  for (const struct instruction *i = program;;) {
+    const struct instruction *const self = i++;
+    switch (self->op) {
+    case OP_END:
+      return DECODED;
+    case OP_BLOCK:
+      block = aligned(m->at, self->a);
+      if ((m->at = block + self->b) > m->end)
+        return PAST_THE_END;
+      for (; i->op == OP_LOAD_SIMPLE; i++)
+        r[i->r] = simple_number_at(m->origin + block / 8 + i->a, i->b) >> i->b;
+      for (; i->op == OP_LOAD_SIMPLE_SIGNED; i++)
+        r[i->r] = (int64_t)simple_number_at(m->origin + block / 8 + i->a, i->b) >> i->b;
+      if (i->op == OP_CLOCK_SIMPLE) {
+        update_clock(m, simple_number_at(m->origin + block / 8 + i->a, 0), UINT64_MAX >> i->b);
+        i++;
+      }
+      if (i->op == OP_END)
+        return DECODED;
+      if (i->op == OP_BRANCH && r[i->r] - i->a <= i->b)
+        i = program + i->c;
+      break;
+    case OP_LOAD:
+      r[self->r] = number_at(m->origin, block + self->a, self->shape);
+      break;
+    case OP_CLOCK:
+      update_clock(m, number_at(m->origin, block + self->a, self->shape),
+                   UINT64_MAX >> (64 - (self->shape & SHAPE_SIZE)));
+      break;
+    case OP_STRING: {
+      uint64_t at = aligned(m->at, 8);
+      const char *start = (const char *)(m->origin + at / 8);
+      const char *nul = at < m->end ? memchr(start, 0, (m->end - at) / 8) : NULL;
+      if (!nul)
+        return PAST_THE_END;
+      r[self->r] = at;
+      r[self->r + 1] = nul - start;
+      m->at = at + 8 * (nul - start + 1);
+      break;
+    }
+    case OP_SET:
+      r[self->r] = self->a;
+      break;
+    case OP_ARRAY: {
+      uint64_t count = r[self->c];
+      r[self->r] = m->at = aligned(m->at, self->a);
+      r[self->r + 1] = count;
+      if (count >> 40 || (m->at += count * self->b) > m->end)
+        return PAST_THE_END;
+      break;
+    }
+    case OP_BRANCH:
+      if (r[self->r] - self->a <= self->b)
+        i = program + self->c;
+      break;
+    case OP_JUMP:
+      i = program + self->c;
+      break;
+    case OP_LOOP:
+      r[self->r + 1] = m->at;
+      if (!(r[self->r] = r[self->a]))
+        i = program + self->c;
+      break;
+    case OP_REPEAT:
+      /* After an element that takes no room, all the rest would be the same. */
+      if (--r[self->r] && r[self->r + 1] != m->at)
+        i = program + self->c;
+      r[self->r + 1] = m->at;
+      break;
+    default:
+      return INVALID;
+    }
+  }
 }

@@ -172,10 +172,29 @@ static void reader_dealloc(PyObject *object) {
   Py_DECREF(type);
 }
 
+static size_t row_count(const struct core *core) {
+  size_t rows = core->calls.length;
+  for (size_t i = 0; i < core->record_count; i++)
+    rows += core->records[i].length;
+  return rows;
+}
+
+/* What a batch costs in Python goes by its rows, and most events may give none. The limit on events
+ * keeps the caller's progress bar and Ctrl-C alive. */
+static enum progress fill_batch(Reader *self, size_t rows, char *error) {
+  struct core *core = &self->core;
+  uint64_t step = rows < 4096 ? rows : 4096, most_events = core->counters.events + 32 * rows;
+  enum progress progress;
+  do
+    progress = frontend_read(self->frontend, core->counters.events + step, error);
+  while (progress == PROGRESS_MORE && row_count(core) < rows && core->counters.events < most_events);
+  return progress;
+}
+
 static PyObject *reader_read(PyObject *object, PyObject *argument) {
   Reader *self = (Reader *)object;
   struct core *core = &self->core;
-  size_t events = PyLong_AsSize_t(argument);
+  size_t rows = PyLong_AsSize_t(argument);
   if (PyErr_Occurred())
     return NULL;
   if (self->ended)
@@ -183,7 +202,7 @@ static PyObject *reader_read(PyObject *object, PyObject *argument) {
 
   char error[ERROR_SIZE];
   PyThreadState *state = PyEval_SaveThread();
-  enum progress progress = frontend_read(self->frontend, core->counters.events + events, error);
+  enum progress progress = fill_batch(self, rows, error);
   PyEval_RestoreThread(state);
   if ((self->ended = progress != PROGRESS_MORE))
     core_finish(core);

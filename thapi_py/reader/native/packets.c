@@ -153,39 +153,29 @@ static struct value every_element(struct frontend *self, struct stream *stream, 
   return (struct value){count, list->elements, true};
 }
 
-static struct value take_value(struct frontend *self, struct stream *stream, uintptr_t origin,
-                               const struct take *take, const struct selector *selector) {
+/* Fills `value` in place: building one and copying it stalls the processor for longer than an event takes. */
+static void take_value(struct frontend *self, struct stream *stream, uintptr_t origin, const struct take *take,
+                       const struct selector *selector, struct value *value) {
   uint64_t start = self->registers[take->r], count = self->registers[take->r + 1], size = take->shape & SHAPE_SIZE;
-  struct value value = {0};
-  switch (take->how) {
-  case TAKE_NOTHING:
-    break;
-  case TAKE_NUMBER:
-    return (struct value){.bits = start, .present = true};
-  case TAKE_FLOAT: {
+  *value = (struct value){0};
+  if (take->how == TAKE_ELEMENT && selector->offset < count) {
+    value->bits = number_at(origin, start + selector->offset * size, take->shape);
+    value->present = true;
+  } else if (take->how == TAKE_BYTES && (uint64_t)selector->offset + selector->size <= count) {
+    for (uint64_t i = 0; i < selector->size; i++)
+      value->bits |= (number_at(origin, start + (selector->offset + i) * size, take->shape) & 0xff) << 8 * i;
+    value->present = true;
+  } else if (take->how == TAKE_FLOAT) {
     float single;
     memcpy(&single, &(uint32_t){start}, sizeof single);
-    memcpy(&value.bits, &(double){single}, sizeof value.bits);
-    value.present = true;
-    break;
-  }
-  case TAKE_TEXT: {
+    memcpy(&value->bits, &(double){single}, sizeof value->bits);
+    value->present = true;
+  } else if (take->how == TAKE_TEXT) {
     const char *text = (const char *)(origin + start / 8);
-    return core_text(self->core, text, strnlen(text, count));
+    *value = core_text(self->core, text, strnlen(text, count));
+  } else if (take->how == TAKE_EACH && count) {
+    *value = every_element(self, stream, origin, start, count, take->shape);
   }
-  case TAKE_ELEMENT:
-    if ((value.present = selector->offset < count))
-      value.bits = number_at(origin, start + selector->offset * size, take->shape);
-    break;
-  case TAKE_BYTES:
-    value.present = (uint64_t)selector->offset + selector->size <= count;
-    for (uint64_t i = 0; value.present && i < selector->size; i++)
-      value.bits |= (number_at(origin, start + (selector->offset + i) * size, take->shape) & 0xff) << 8 * i;
-    break;
-  case TAKE_EACH:
-    return count ? every_element(self, stream, origin, start, count, take->shape) : value;
-  }
-  return value;
 }
 
 static bool make_room(struct stream *stream, size_t event_count) {
@@ -242,9 +232,18 @@ static bool decode_events(struct frontend *self, struct stream *stream) {
       return false;
     }
     stream->events[count++] = (struct event){nanoseconds(class, clock), event->rule, r[R_PID], r[R_TID]};
-    for (size_t i = 0; i < event->take_count; i++)
-      stream->values[stream->value_count++] =
-          take_value(self, stream, m.origin, &event->takes[i], &event->rule->selectors[i]);
+    struct value *value = stream->values + stream->value_count;
+    for (size_t i = 0, takes = event->take_count; i < takes; i++, value++) {
+      const struct take *take = &event->takes[i];
+      if (take->how == TAKE_NUMBER) {
+        value->bits = r[take->r];
+        value->elements = NULL;
+        value->present = true;
+      } else {
+        take_value(self, stream, m.origin, take, &event->rule->selectors[i], value);
+      }
+    }
+    stream->value_count += event->take_count;
     stream->at = m.at;
     stream->clock = m.clock;
     last_clock = clock;
