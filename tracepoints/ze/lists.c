@@ -138,7 +138,7 @@ static void expect(const struct l0_list *list, const struct l0_step *step, struc
   struct l0_event *event = readable_event(step->event);
   struct l0_device *timed_on = step->is_command && list->fixed ? list->device : NULL;
   if (event && step->checkpoint)
-    l0_expect_checkpoint(event, step->checkpoint);
+    l0_expect_checkpoint(event, step->checkpoint, mark.queue, list->device);
   if (step->own)
     l0_expect_run(step->own, mark, timed_on);
   if (event && step->resets)
@@ -160,6 +160,8 @@ static void conclude(const struct l0_list *list, const struct l0_step *step, str
   }
   if (mark.queue && mark.id)
     mark.queue->submitted = mark.id;
+  if (mark.queue && mark.id && mark.queue->synchronous)
+    mark.queue->finished = mark.id;
   if (!step->is_command)
     return;
   struct thapi_command command = step->command;
@@ -186,15 +188,10 @@ static bool is_capturing(ze_command_list_handle_t handle) {
          REAL(zeCommandListIsGraphCaptureEnabledExt)(handle) == ZE_RESULT_QUERY_TRUE;
 }
 
-/* A regular list runs later, so there any earlier use of the event may turn out to be exposed, and a reset
- * may even follow a command that is not appended yet. */
+/* A reset may follow a command that is not appended yet. A regular list runs later, so there any earlier
+ * use of the event may turn out to be exposed. */
 static bool needs_checkpoint(const struct l0_list *list, const struct l0_step *step, struct l0_event *event) {
-  bool gives_row = step->is_command && !step->own;
-  if (list->queue)
-    return l0_is_exposed(event) && (gives_row || event->gives_rows);
-  if (step->resets)
-    return event->gives_rows || !list->in_order || event->program_reads;
-  return event->appended && (gives_row || event->gives_rows);
+  return step->resets || (list->queue ? l0_is_exposed(event) : event->appended);
 }
 
 static void choose_events(const struct l0_list *list, struct l0_step *step) {
@@ -206,8 +203,10 @@ static void choose_events(const struct l0_list *list, struct l0_step *step) {
     return;
   if (needs_checkpoint(list, step, event))
     step->checkpoint = l0_borrow_checkpoint(list->context, list->queue);
+  /* On an immediate list it runs at once, and may copy older timestamps than we read from a pending run. */
+  if (step->checkpoint)
+    step->checkpoint->open_ended = step->resets && !(list->queue && l0_is_exposed(event));
   event->appended = !step->resets;
-  event->gives_rows |= step->is_command && !step->own;
 }
 
 ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_handle_t handle,
@@ -226,7 +225,9 @@ ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_hand
     choose_events(list, step);
   if (step->checkpoint) {
     l0_unlock();
-    if (!l0_append_checkpoint(step->checkpoint, handle, event, wait_count, waits))
+    /* A barrier waits for more than its events, so the checkpoint ahead of it must too. */
+    bool behind_barrier = step->command.kind == THAPI_BARRIER && !list->in_order;
+    if (!l0_append_checkpoint(step->checkpoint, handle, event, behind_barrier, wait_count, waits))
       step->checkpoint = NULL;
     l0_lock();
   }

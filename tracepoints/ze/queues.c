@@ -21,6 +21,7 @@ void l0_queue_created(const void *handle, const ze_command_queue_desc_t *desc) {
   if (queue) {
     queue->ordinal = desc->ordinal;
     queue->index = desc->index;
+    queue->synchronous = desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
   }
   l0_unlock();
 }

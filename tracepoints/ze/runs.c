@@ -56,8 +56,8 @@ void l0_prepare(void) {
   static const uint32_t used_under_lock[] = {
       index_of_zeDeviceGetGlobalTimestamps, index_of_zeDeviceGetProperties, index_of_zeEventCreate,
       index_of_zeEventDestroy, index_of_zeEventHostReset, index_of_zeEventPoolCreate,
-      index_of_zeEventPoolDestroy, index_of_zeEventQueryKernelTimestamp, index_of_zeEventQueryStatus,
-      index_of_zeMemAllocHost, index_of_zeMemFree};
+      index_of_zeEventPoolDestroy, index_of_zeEventQueryKernelTimestamp, index_of_zeMemAllocHost,
+      index_of_zeMemFree};
   for (size_t i = 0; i < sizeof used_under_lock / sizeof *used_under_lock; i++)
     thapi_real_function(THIS_API, used_under_lock[i]);
   static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -133,15 +133,58 @@ static struct l0_checkpoint *take_checkpoint(struct l0_event *event) {
   return checkpoint;
 }
 
+static bool is_done(struct l0_checkpoint *checkpoint) {
+  ze_kernel_timestamp_result_t result = {0};
+  bool done = REAL(zeEventQueryKernelTimestamp)(checkpoint->done->handle, &result) == ZE_RESULT_SUCCESS;
+  checkpoint->passage.ticks = result.global.kernelEnd;
+  return done;
+}
+
+/* Whether the same device's clock could have read `ticks` between the passage and now. */
+static bool could_follow(const struct l0_passage *passage, uint64_t ticks) {
+  double since = ((ticks - passage->ticks) & passage->device->mask) * passage->device->tick;
+  return passage->ticks <= 1 || since <= 1.01 * (thapi_now() - passage->submitted);
+}
+
+/* Queues that the program has not ordered pass their checkpoints in any order. So the timestamps may be
+ * those of a later run, which got in first... */
+static bool is_too_late(const struct l0_checkpoint *checkpoint, ze_kernel_timestamp_data_t stamps) {
+  static uint64_t walks;
+  checkpoint->passage.queue->visit = ++walks;
+  for (struct l0_checkpoint *later = checkpoint->next; later; later = later->next) {
+    const struct l0_passage *passage = &later->passage;
+    if (passage->queue->visit == walks)
+      continue;
+    passage->queue->visit = walks;
+    if (is_done(later) && (could_follow(passage, stamps.kernelStart) || could_follow(passage, stamps.kernelEnd)))
+      return true;
+  }
+  return false;
+}
+
+/* ...or of an earlier one, if this checkpoint got in ahead of the one before. */
+static bool is_too_early(const struct l0_event *event, const struct l0_checkpoint *checkpoint,
+                         ze_kernel_timestamp_data_t stamps) {
+  const struct l0_queue *queue = event->first_run->mark.queue;
+  return queue && queue == event->passed.queue && queue != checkpoint->passage.queue &&
+         !could_follow(&event->passed, stamps.kernelStart);
+}
+
+static bool covers_oldest_run(const struct l0_event *event, const struct l0_checkpoint *checkpoint) {
+  return event->first_run && event->first_run->mark.id <= checkpoint->covers;
+}
+
 static void read_checkpoints(struct l0_event *event) {
-  while (event->first_checkpoint &&
-         REAL(zeEventQueryStatus)(event->first_checkpoint->done->handle) == ZE_RESULT_SUCCESS) {
+  while (event->first_checkpoint && is_done(event->first_checkpoint)) {
     struct l0_checkpoint *checkpoint = take_checkpoint(event);
     ze_kernel_timestamp_data_t stamps = checkpoint->done->slot->global;
+    bool has_run = checkpoint->open_ended ? event->first_run != NULL : covers_oldest_run(event, checkpoint);
     /* An event that is not signalled holds zeros or, with Intel's driver, ones. */
-    if (stamps.kernelEnd > 1 && is_new(event, stamps))
+    if (has_run && stamps.kernelEnd > 1 && is_new(event, stamps) && !is_too_early(event, checkpoint, stamps) &&
+        !(event->scattered && is_too_late(checkpoint, stamps)))
       observe(event, stamps);
-    if (event->first_run && event->first_run->mark.id <= checkpoint->covers) {
+    event->passed = checkpoint->passage;
+    if (covers_oldest_run(event, checkpoint)) {
       event->confused = true;
       drop_runs(event);
     }
@@ -210,18 +253,26 @@ void l0_expect_run(struct l0_event *event, struct l0_mark mark, struct l0_device
   settle(event);
 }
 
-void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint) {
+void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint, struct l0_queue *queue,
+                          struct l0_device *device) {
   l0_harvest(event);
-  if (checkpoint->pending) { /* its list is still running from last time */
+  /* If it is pending, its list is still running from last time. */
+  if (checkpoint->pending || !queue || !device) {
     l0_confuse(event);
     return;
   }
   recover_if_quiet(event);
-  if (!checkpoint->once)
+  if (!checkpoint->once) {
     REAL(zeEventHostReset)(checkpoint->done->handle);
+    checkpoint->passage.submitted = thapi_now();
+  }
   checkpoint->pending = true;
   checkpoint->covers = event->last_run ? event->last_run->mark.id : 0;
+  checkpoint->passage.queue = queue;
+  checkpoint->passage.device = device;
   checkpoint->next = NULL;
+  const struct l0_checkpoint *previous = event->last_checkpoint;
+  event->scattered = previous && (event->scattered || previous->passage.queue != queue);
   *(event->last_checkpoint ? &event->last_checkpoint->next : &event->first_checkpoint) = checkpoint;
   event->last_checkpoint = checkpoint;
   settle(event);

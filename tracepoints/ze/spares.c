@@ -108,6 +108,7 @@ struct l0_checkpoint *l0_borrow_checkpoint(ze_context_handle_t context, bool onc
   *checkpoint = (struct l0_checkpoint){l0_borrow_event(context, false), l0_borrow_event(context, false), .once = once};
   if (checkpoint->gate && checkpoint->done && give_slot(checkpoint->done)) {
     *checkpoint->done->slot = (ze_kernel_timestamp_result_t){0};
+    checkpoint->passage.submitted = thapi_now();
     return checkpoint;
   }
   l0_return_checkpoint(checkpoint);
@@ -118,9 +119,11 @@ struct l0_checkpoint *l0_borrow_checkpoint(ze_context_handle_t context, bool onc
  * which may stay unsignalled. The gate holds that command back until the copy is done. In a list that
  * can run again the device resets the gate: a reset by the host could come between signal and wait. */
 bool l0_append_checkpoint(struct l0_checkpoint *checkpoint, ze_command_list_handle_t list,
-                          ze_event_handle_t event, uint32_t wait_count, ze_event_handle_t *waits) {
+                          ze_event_handle_t event, bool behind_barrier, uint32_t wait_count,
+                          ze_event_handle_t *waits) {
   ze_event_handle_t gate = checkpoint->gate->handle;
-  if (REAL(zeCommandListAppendQueryKernelTimestamps)(list, 1, &event, checkpoint->done->slot, NULL, gate,
+  if ((behind_barrier && REAL(zeCommandListAppendBarrier)(list, NULL, wait_count, waits)) ||
+      REAL(zeCommandListAppendQueryKernelTimestamps)(list, 1, &event, checkpoint->done->slot, NULL, gate,
                                                      wait_count, waits)) {
     l0_lock();
     l0_return_checkpoint(checkpoint);

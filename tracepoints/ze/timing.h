@@ -5,7 +5,8 @@
  * - A command signals an event of ours if it has none. On an in-order list it does so anyway, and a
  *   signal of the program's event follows, unless the program may read that event's timestamps.
  * - Otherwise it signals the program's event, whose pool we have given timestamps. Before the device
- *   resets or signals that event again, a checkpoint copies the timestamps out.
+ *   resets or signals that event again, a checkpoint copies the timestamps out. A copy engine cannot,
+ *   and a regular list has one before a signal only if the event was in use when the list was recorded.
  *
  * Each event has a queue of runs, the executions that are to signal it. Each new pair of timestamps, from
  * a checkpoint or read by the host, belongs to the oldest. Where that could be wrong, as when two runs
@@ -41,7 +42,9 @@ void l0_write_timing(struct l0_device *device, uint64_t id, uint64_t submitted, 
 struct l0_queue {
   const void *handle;
   uint32_t ordinal, index;
+  bool synchronous;
   uint64_t submitted, finished; /* command ids */
+  uint64_t visit;               /* scratch, to meet each queue once in a walk */
 };
 
 struct l0_queue *l0_queue_of(const void *handle);
@@ -50,6 +53,13 @@ void l0_fence_submitted(ze_fence_handle_t fence, struct l0_mark mark);
 static inline bool l0_is_reached(struct l0_mark mark) { return mark.queue && mark.queue->finished >= mark.id; }
 
 /* ---- runs.c */
+
+/* Where a checkpoint was submitted and when and, once it is done, the device's clock at that moment. */
+struct l0_passage {
+  struct l0_queue *queue;
+  struct l0_device *device;
+  uint64_t submitted, ticks;
+};
 
 struct l0_event {
   ze_event_handle_t handle;
@@ -60,8 +70,7 @@ struct l0_event {
   bool readable;      /* it has timestamps, and only this process changes it */
   bool program_reads; /* the program may read its timestamps */
   bool added_scope;
-  bool gives_rows; /* some command has been timed through it */
-  bool appended;   /* a command that signals it was appended since its last reset */
+  bool appended; /* a command that signals it was appended since its last reset */
 
   /* Ours. */
   struct l0_spares *home;
@@ -74,6 +83,8 @@ struct l0_event {
   struct l0_mark quiet; /* no signal comes after this; it has no queue if we cannot tell */
   struct l0_run *first_run, *last_run;
   struct l0_checkpoint *first_checkpoint, *last_checkpoint;
+  bool scattered;           /* its checkpoints are on several queues */
+  struct l0_passage passed; /* of the checkpoint that was read last */
   bool busy;
   struct l0_event *previous, *next; /* among the busy or, for `next`, the spare */
 };
@@ -83,6 +94,8 @@ struct l0_checkpoint {
   struct l0_event *gate, *done;
   bool once, pending;
   uint64_t covers; /* the id of the latest run that it must see */
+  bool open_ended; /* it precedes a reset, which may be waiting for a run that is not submitted yet */
+  struct l0_passage passage;
   struct l0_checkpoint *next;
 };
 
@@ -90,7 +103,8 @@ void l0_event_init(struct l0_event *event, ze_event_handle_t handle, ze_context_
 
 /* What the device is about to do with an event. A run with no device gives no row. */
 void l0_expect_run(struct l0_event *event, struct l0_mark mark, struct l0_device *device);
-void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint);
+void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint, struct l0_queue *queue,
+                          struct l0_device *device);
 void l0_expect_reset(struct l0_event *event);
 void l0_cancel_run(struct l0_event *event, uint64_t id);
 
@@ -122,4 +136,5 @@ void l0_destroy_spares(ze_context_handle_t context);
 
 /* Without the lock. False if the list cannot do it, as on a copy engine; the checkpoint is then gone. */
 bool l0_append_checkpoint(struct l0_checkpoint *checkpoint, ze_command_list_handle_t list,
-                          ze_event_handle_t event, uint32_t wait_count, ze_event_handle_t *waits);
+                          ze_event_handle_t event, bool behind_barrier, uint32_t wait_count,
+                          ze_event_handle_t *waits);
