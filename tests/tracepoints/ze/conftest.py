@@ -1,0 +1,80 @@
+import itertools
+import os
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+from support import FIXTURES, TIMEOUT
+
+pytest.register_assert_rewrite("ze_ledger")
+from ze_ledger import Ledger  # noqa: E402
+
+
+@pytest.fixture
+def workload(build):
+    """Builds a program of fixtures/ze/ against the system's loader."""
+    return lambda name: build(f"ze/{name}.c", "-lze_loader")
+
+
+@pytest.fixture(scope="session")
+def driver(build):
+    first, *others = sorted((FIXTURES / "ze" / "driver").glob("*.c"))
+    return build(first, *others, "-shared", "-fPIC", name="libze_stand_in.so")
+
+
+@pytest.fixture
+def stand_in(driver, tmp_path):
+    """An environment with a new ledger. ``bits=8`` sets ZE_STAND_IN_BITS, and so on."""
+    numbers = itertools.count()
+
+    def environment(**settings):
+        ledger = tmp_path / f"ledger{next(numbers)}.jsonl"
+        settings = {"ledger": ledger, "jitter": 100, **settings}
+        variables = {f"ZE_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
+        return {"ZE_ENABLE_ALT_DRIVERS": driver, **variables}, ledger
+
+    return environment
+
+
+@pytest.fixture
+def untraced(stand_in):
+    """Runs a command on the stand-in, without iprof."""
+
+    def run(*command, **settings):
+        env, ledger = stand_in(**settings)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, env=os.environ | env)
+        return SimpleNamespace(
+            status=done.returncode,
+            output=done.stdout,
+            errors=done.stderr,
+            ledger=Ledger(ledger, traced=False),
+        )
+
+    return run
+
+
+@pytest.fixture
+def traced(record, stand_in):
+    """Like ``record``, on the stand-in. The result also has its ``ledger``."""
+
+    def run(*command, options=(), status=0, env=None, **settings):
+        variables, ledger = stand_in(**settings)
+        done = record(*command, options=options, status=status, env=variables | (env or {}))
+        assert "stand-in Level Zero driver" not in done.errors
+        done.ledger = Ledger(ledger)
+        return done
+
+    return run
+
+
+@pytest.fixture
+def script(workload, tmp_path):
+    """The command that plays these lines; see fixtures/ze/play.c. A semicolon also ends a line."""
+    numbers = itertools.count()
+
+    def command(*parts):
+        path = tmp_path / f"script{next(numbers)}"
+        path.write_text("\n".join(parts).replace(";", "\n") + "\n")
+        return workload("play"), path
+
+    return command
