@@ -30,8 +30,13 @@ def test_a_probe_for_an_absent_runtime_finds_nothing(record_unchanged, build):
     assert record_unchanged(build("opencl/lookup/probe.c")).output == "absent\n" * 4
 
 
-def test_a_weak_reference_to_an_absent_runtime_finds_no_platform(record_unchanged, build):
+def test_a_weak_reference_to_an_absent_runtime_is_null(record_unchanged, build):
     assert record_unchanged(build("opencl/lookup/weak.c")).output == "absent\n"
+
+
+def test_a_weak_reference_to_a_present_runtime_is_traced(record_unchanged, build):
+    run = record_unchanged(build("opencl/lookup/weak.c", "-Wl,--no-as-needed", "-lOpenCL"))
+    assert (run.output, run.calls()) == ("present\n", {"clGetPlatformIDs": 1})
 
 
 def test_a_first_call_from_the_constructor_of_a_linked_library(record, workload, build):

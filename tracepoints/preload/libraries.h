@@ -22,3 +22,6 @@ void *keep_loaded(const void *address);
 bool in_main_program(const void *address);
 
 void *exported_trampoline(const struct thapi_api *api, uint32_t index);
+
+/* Whether it is the address of a symbol that we export, for any API. In lookup.c. */
+bool is_exported(const void *address);

@@ -28,9 +28,15 @@ __asm__(THAPI_TRAMPOLINES_BEGIN("pool_code")
         ".set slot, slot + 1\n.endr\n"
         THAPI_TRAMPOLINES_END);
 
-static bool is_trampoline(const struct thapi_api *api, const char *address) {
-  return (address >= pool_code && address < pool_code + POOL_SIZE * THAPI_TRAMPOLINE_SIZE) ||
-         (address >= api->exported_code && address < (char *)exported_trampoline(api, api->count));
+bool is_exported(const void *address) {
+  for (size_t i = 0; i < sizeof apis / sizeof *apis; i++)
+    if (apis[i] && address >= exported_trampoline(apis[i], 0) && address < exported_trampoline(apis[i], apis[i]->count))
+      return true;
+  return false;
+}
+
+static bool is_trampoline(const char *address) {
+  return (address >= pool_code && address < pool_code + POOL_SIZE * THAPI_TRAMPOLINE_SIZE) || is_exported(address);
 }
 
 static void *pooled_trampoline(struct thapi_api *api, uint32_t index, void *real) {
@@ -54,7 +60,7 @@ static void *pooled_trampoline(struct thapi_api *api, uint32_t index, void *real
 }
 
 static void *trampoline_for(struct thapi_api *api, uint32_t index, void *real) {
-  if (is_trampoline(api, real))
+  if (is_trampoline(real))
     return real;
   /* A function that is also linked keeps one address, however the program comes by it. */
   bool linked = find_global(api->functions[index].name) == real;
