@@ -5,7 +5,6 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Context, Records
-from thapi_py.backends.joins import CommandJoin
 from thapi_py.backends.registry import BACKENDS, SHARED_PROVIDER
 from thapi_py.backends.shared import memory_kind
 from thapi_py.reader.plan import Field, Record, elements, signed
@@ -34,36 +33,26 @@ def _geometry() -> pl.Expr:
 
 
 class IssuedCommands(Analysis):
+    TIMINGS = Record([f"{SHARED_PROVIDER}_profiling:timing"], {"command_id": Field("command_id"), **_TIMING})
     COMMANDS = Record(
         [f"{SHARED_PROVIDER}:command"],
         {name: Field(name) for name in ("command_id", "backend", "kind", "name_id", *_HANDLES)}
-        | {"bytes": signed("bytes")}  # so that an unknown size is -1
-        | {name: Field(name) for name in ("source", "destination", "simd")}
+        | {"bytes": signed("bytes")},  # so that an unknown size is -1
+        needs_call=True,
+        details={name: Field(name) for name in ("source", "destination", "simd")}
         | elements("grid", "grid", 3)
         | elements("block", "block", 3)
         | elements("engine", "engine", 2),
-        needs_call=True,
+        answers=TIMINGS,
     )
-    TIMINGS = Record([f"{SHARED_PROVIDER}_profiling:timing"], {"command_id": Field("command_id"), **_TIMING})
     records = (COMMANDS, TIMINGS)
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._join = CommandJoin(list(_TIMING))
-
     def feed(self, records: Records) -> Batch:
-        commands, timings = records[self.COMMANDS], records[self.TIMINGS]
-        ended = self._join.feed(commands.filter(pl.col("command_id") != 0), timings)
-        return Batch(device=[self._device(ended)], traffic=[self._traffic(commands)])
-
-    def finish(self) -> Batch:
-        commands, timings = self._join.commands, self._join.results
-        if commands is None or timings is None:
-            return Batch()
+        commands = records[self.COMMANDS]
         # A tracer may give up on a command before it learns that the runtime has refused it.
-        self.context.count("unmatched_records", timings.filter(pl.col("outcome") != _NOT_TIMED).height)
-        untimed = commands.with_columns(pl.lit(None, pl.Int64).alias(name) for name in _TIMING)
-        return Batch(device=[self._device(untimed)])
+        self.context.count("unmatched_records", int((records[self.TIMINGS]["outcome"] != _NOT_TIMED).sum()))
+        profiled = commands if commands["command_id"].min() else commands.filter(pl.col("command_id") != 0)
+        return Batch(device=[self._device(profiled)], traffic=[self._traffic(commands)])
 
     def _labelled(self, commands: pl.LazyFrame) -> pl.LazyFrame:
         return commands.with_columns(

@@ -11,34 +11,6 @@ def _stack(held: pl.DataFrame | None, new: pl.DataFrame) -> pl.DataFrame:
     return new if held is None or held.is_empty() else pl.concat([held, new])
 
 
-class CommandJoin:
-    """Matches each command with its result by ``command_id``, whichever comes first.
-
-    A matched row has the command's columns, and those of ``result_columns``.
-    """
-
-    KEY = ("pid", "command_id")
-
-    def __init__(self, result_columns: Sequence[str]) -> None:
-        self._result_columns = result_columns
-        self.commands: pl.DataFrame | None = None  # still waiting
-        self.results: pl.DataFrame | None = None
-
-    def feed(self, commands: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
-        commands = _stack(self.commands, commands)
-        results = _stack(self.results, results.select(*self.KEY, *self._result_columns))
-        matched = commands.join(results, on=self.KEY)
-        self.commands = _without(commands, matched)
-        self.results = _without(results, matched)
-        return matched
-
-
-def _without(rows: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFrame:
-    if rows.height == matched.height:
-        return rows.clear()
-    return rows.join(matched.select(CommandJoin.KEY), on=CommandJoin.KEY, how="anti")
-
-
 class HandleJoin:
     """Matches commands with results by a ``handle`` that the runtime reuses.
 

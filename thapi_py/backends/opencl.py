@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Context, Records
-from thapi_py.backends.joins import CommandJoin, HandleJoin, Latest
+from thapi_py.backends.joins import HandleJoin, Latest
 from thapi_py.reader.plan import Field, Part, Record, elements, signed, text
 from thapi_py.tables import Batch
 
@@ -30,17 +30,10 @@ def analysis(context: Context, own_trace: bool) -> Analysis:
 class _OpenCL(Analysis):
     result_field = "errcode_ret_val"
     successes = _SUCCESSES
-    _join: CommandJoin | HandleJoin
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
         """With ``is_kernel`` and ``kernel_name``."""
         raise NotImplementedError
-
-    def finish(self) -> Batch:
-        commands, results = self._join.commands, self._join.results
-        assert commands is not None and results is not None
-        self.context.count("unmatched_records", results.height)
-        return self._rows(commands.with_columns(pl.lit(None, pl.Int64).alias(name) for name in _TIMING))
 
     def _rows(self, commands: pl.DataFrame) -> Batch:
         queued, began, ended = pl.col("queued"), pl.col("began"), pl.col("ended")
@@ -81,22 +74,19 @@ def _braces(column: str) -> pl.Expr:
 
 
 class _Own(_OpenCL):
+    RESULTS = Record([f"{_COMMAND_EVENT}_results"], {"command_id": Field("command_id"), **_TIMING})
     COMMANDS = Record(
         [_COMMAND_EVENT],
-        {name: Field(name) for name in ("command_id", "name_id", "device", "subdevice", "queue")}
-        | elements("global", "global_size", 3)
-        | elements("local", "local_size", 3),
+        {name: Field(name) for name in ("command_id", "name_id", "device", "subdevice", "queue")},
         needs_call=True,
+        details=elements("global", "global_size", 3) | elements("local", "local_size", 3),
+        answers=RESULTS,
     )
-    RESULTS = Record([f"{_COMMAND_EVENT}_results"], {"command_id": Field("command_id"), **_TIMING})
     records = (COMMANDS, RESULTS)
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._join = CommandJoin(list(_TIMING))
-
     def feed(self, records: Records) -> Batch:
-        return self._rows(self._join.feed(records[self.COMMANDS], records[self.RESULTS]))
+        self.context.count("unmatched_records", records[self.RESULTS].height)
+        return self._rows(records[self.COMMANDS])
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
         return commands.with_columns(is_kernel=pl.col("name_id") != 0, kernel_name=self.context.name_of_id())
@@ -159,6 +149,12 @@ class _Upstream(_OpenCL):
         batch = self._rows(self._join.feed(commands, records[self.RESULTS]))
         batch.traffic.append(self._traffic(records[self.ENQUEUES]))
         return batch
+
+    def finish(self) -> Batch:
+        commands, results = self._join.commands, self._join.results
+        assert commands is not None and results is not None
+        self.context.count("unmatched_records", results.height)
+        return self._rows(commands.with_columns(pl.lit(None, pl.Int64).alias(name) for name in _TIMING))
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
         return commands.with_columns(is_kernel=pl.col("kernel").is_not_null())

@@ -109,7 +109,7 @@ class _SourceReader:
             Request(backend.providers if backend else (), analysis.result_field, analysis.records)
             for backend, analysis in self._analyses
         ]
-        plan = Plan(requests, source.metadata.event_names)
+        plan = Plan(requests, source.metadata.event_names, options.details)
         self._stream = Stream(source.folders, source.metadata, plan, options, self._first_call)
 
         owners = [self._analyses[function.request] for function in plan.functions]

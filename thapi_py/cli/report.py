@@ -24,8 +24,9 @@ def report(
     """``failed`` says that the recording did, so that an empty trace is not the program's doing."""
     log.info("reading %d CTF traces", len(contents.sources))
     consume = functools.partial(condensed, with_details=options.kernel_verbose)
+    reading = Options(options.reader, totals_only=True, details=options.kernel_verbose)
     with progress_bar(contents) as advance:
-        outcome = pipeline.fold(contents, consume, Options(options.reader, totals_only=True), advance)
+        outcome = pipeline.fold(contents, consume, reading, advance)
     metadata = [*notes.metadata(contents.manifests), *outcome.labels]
     rows = totals(outcome.results, options.copy_names == "long")
     result = tally(rows, selection, per_thread=options.extended)

@@ -64,11 +64,19 @@ class Record:
     ``tid``, and the ``call``, ``function`` and ``call_start`` of the innermost open call on that thread.
     An entry and an exit are inside their own call. Under ``-m timing`` calls are written when they end:
     a record that ``needs_call`` is then held back until its call comes, and others have none.
+
+    ``details`` are more columns, which a reader that is told so may leave null.
+
+    With ``answers``, the first column of both records is an id that is unique within a process. Each row
+    then waits for the answer with its id, whichever comes first, and gains that one's other columns.
+    They are null if the id is zero or no answer comes. The table of ``answers`` gets what is left over.
     """
 
     events: Sequence[str]
     columns: Mapping[str, Field]
     needs_call: bool = False
+    details: Mapping[str, Field] = field(default_factory=dict)
+    answers: Record | None = None
 
 
 @dataclass(frozen=True)
@@ -102,7 +110,8 @@ class _Rule:
 class Plan:
     """The requests, worked out for the events that one trace declares."""
 
-    def __init__(self, requests: Sequence[Request], event_names: Iterable[str]) -> None:
+    def __init__(self, requests: Sequence[Request], event_names: Iterable[str], details: bool = True) -> None:
+        self._details = details
         self.functions: list[Function] = []
         self.records: list[Record] = []
         self._rules: dict[str, _Rule] = defaultdict(_Rule)
@@ -112,7 +121,7 @@ class Plan:
         for position, request in enumerate(requests):
             self._pair(position, request, saved[position], names)
         for position, request in enumerate(requests):
-            for record in request.records:
+            for record in sorted(request.records, key=lambda record: record.answers is not None):
                 self._collect(record, saved[position], names)
 
     def _pair(self, position: int, request: Request, saved: list[Field], names: list[str]) -> None:
@@ -139,10 +148,18 @@ class Plan:
             rule = self._rules[event]
             sources = tuple(
                 -1 - saved.index(column) if column.of_entry else rule.select(column)
-                for column in record.columns.values()
+                for column in self._own_columns(record).values()
             )
             rule.outputs.append((len(self.records), record.needs_call and self._has_whole_calls, sources))
         self.records.append(record)
+
+    def _own_columns(self, record: Record) -> dict[str, Field]:
+        return {**record.columns, **(record.details if self._details else {})}
+
+    def columns(self, record: Record) -> dict[str, Field]:
+        """Those that the core fills, after the ones that every record has."""
+        answered = list(self._own_columns(record.answers).items())[1:] if record.answers else []
+        return self._own_columns(record) | dict(answered)
 
     def selected(self, event: str) -> list[Field] | None:
         """None for an event that is only counted."""
@@ -158,7 +175,11 @@ class Plan:
 
     def native_tables(self) -> tuple[object, ...]:
         return tuple(
-            tuple((name, column.format) for name, column in record.columns.items()) for record in self.records
+            (
+                tuple((name, column.format) for name, column in self.columns(record).items()),
+                self.records.index(record.answers) if record.answers else -1,
+            )
+            for record in self.records
         )
 
     def native_rules(self) -> tuple[object, ...]:
@@ -169,5 +190,5 @@ class Plan:
 
 
 def _entry_fields(request: Request) -> list[Field]:
-    columns = (column for record in request.records for column in record.columns.values())
+    columns = (each for record in request.records for each in {**record.columns, **record.details}.values())
     return list(dict.fromkeys(column for column in columns if column.of_entry))

@@ -30,6 +30,7 @@ class Options:
     reader: ReaderName = "auto"
     batch_size: int = 1 << 17  # rows, roughly
     totals_only: bool = False  # the reader may sum calls, and not give each a row
+    details: bool = True  # work sizes and the like are wanted
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Stream:
                 calls, totals, *frames = (pl.DataFrame(_Exported(each)) for each in tables)
                 records = zip(self._plan.records, frames, strict=True)
                 yield RawBatch(
-                    calls, totals, {record: self._with_texts(record, rows) for record, rows in records}
+                    calls, totals, {record: self._completed(record, rows) for record, rows in records}
                 )
 
     def _decode(self, known_texts: int = 0) -> tuple[list[tuple[object, object]] | None, list[bytes]]:
@@ -129,13 +130,16 @@ class Stream:
                 found[file] = state, lost + missing
         return [Damage(file, *found[file]) for file in sorted(found)]
 
-    def _with_texts(self, record: Record, frame: pl.DataFrame) -> pl.DataFrame:
-        names = [name for name, column in record.columns.items() if column.part == Part.TEXT]
-        return (
-            frame.with_columns(self._texts.gather(frame[name]).alias(name) for name in names)
-            if names
-            else frame
-        )
+    def _completed(self, record: Record, frame: pl.DataFrame) -> pl.DataFrame:
+        """With texts in place of their ids, and nulls for the details that were not read."""
+        columns = self._plan.columns(record)
+        added: list[pl.Series | pl.Expr] = [
+            self._texts.gather(frame[name]).alias(name)
+            for name, column in columns.items()
+            if column.part == Part.TEXT
+        ]
+        added += [pl.lit(None, pl.UInt64).alias(name) for name in record.details if name not in columns]
+        return frame.with_columns(added) if added else frame
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -2,7 +2,7 @@ include(CheckIPOSupported)
 check_ipo_supported(RESULT has_lto LANGUAGES C)
 
 function(add_reader name)
-  Python_add_library(${name} MODULE USE_SABI 3.11 WITH_SOABI module.c core.c hash.c table.c ${ARGN})
+  Python_add_library(${name} MODULE USE_SABI 3.11 WITH_SOABI module.c core.c hash.c rows.c table.c ${ARGN})
   target_compile_definitions(${name} PRIVATE MODULE_NAME="${name}" MODULE_INIT=PyInit_${name})
   set_target_properties(${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${has_lto})
   install(TARGETS ${name} DESTINATION thapi_py/reader)

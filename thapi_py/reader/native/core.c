@@ -38,7 +38,6 @@ struct sum {
 };
 
 enum { CALL_ID, CALL_PID, CALL_TID, CALL_FUNCTION, CALL_START, CALL_DURATION, CALL_DEPTH, CALL_RESULT };
-enum { RECORD_ORDER, RECORD_TIME, RECORD_PID, RECORD_TID, RECORD_CALL, RECORD_FUNCTION, RECORD_CALL_START };
 
 void core_init(struct core *core, uint64_t first_call, uint64_t clock_offset, bool totals_only) {
   *core = (struct core){.next_call = first_call, .clock_offset = clock_offset, .totals_only = totals_only};
@@ -71,8 +70,11 @@ void core_free(struct core *core) {
     free(rule->event);
   }
   free(core->rules);
-  for (size_t i = 0; i < core->record_count; i++)
+  for (size_t i = 0; i < core->record_count; i++) {
     table_free(&core->records[i]);
+    matcher_free(&core->matchers[i]);
+  }
+  free(core->matchers);
   free(core->records);
   table_free(&core->calls);
   table_free(&core->totals);
@@ -210,30 +212,40 @@ static bool unwind_to(struct core *core, struct thread *thread, uint32_t functio
 static void add_record(struct core *core, const struct thread *thread, const struct frame *frame,
                        const struct output *output, uint64_t order, int64_t time, const struct value *values) {
   struct table *table = &core->records[output->table];
-  size_t field_count = table->column_count - RECORD_HEADER_COLUMNS;
-  uint64_t rows = 1;
-  for (uint64_t row = 0; row < rows && table_reserve(table); row++) {
-    table_set(table, RECORD_ORDER, order);
-    table_set(table, RECORD_TIME, time);
-    table_set(table, RECORD_PID, thread->pid);
-    table_set(table, RECORD_TID, thread->tid);
-    set_or_null(table, RECORD_CALL, frame ? frame->call : 0, frame);
-    set_or_null(table, RECORD_FUNCTION, frame ? frame->function : 0, frame);
-    set_or_null(table, RECORD_CALL_START, frame ? frame->start : 0, frame);
-    for (size_t i = 0; i < field_count; i++) {
+  struct row row;
+  row.is_answer = output->matcher && output->matcher->answers == table;
+  row.cells[RECORD_ORDER] = order;
+  row.cells[RECORD_TIME] = time;
+  row.cells[RECORD_PID] = thread->pid;
+  row.cells[RECORD_TID] = thread->tid;
+  if (frame) {
+    row.cells[RECORD_CALL] = frame->call;
+    row.cells[RECORD_FUNCTION] = frame->function;
+    row.cells[RECORD_CALL_START] = frame->start;
+  }
+  for (uint64_t element = 0, rows = 1; element < rows; element++) {
+    uint64_t present = 0, *cells = row.cells + RECORD_HEADER_COLUMNS;
+    for (size_t i = 0; i < output->source_count; i++) {
       int source = output->sources[i];
       if (source < 0) {
-        bool present = frame && frame->present >> (-1 - source) & 1;
-        set_or_null(table, RECORD_HEADER_COLUMNS + i, present ? frame->saved[-1 - source] : 0, present);
-      } else if (values[source].elements && row < values[source].bits) {
+        if (frame && frame->present >> (-1 - source) & 1) {
+          cells[i] = frame->saved[-1 - source];
+          present |= UINT64_C(1) << i;
+        }
+      } else if (!values[source].elements) {
+        cells[i] = values[source].bits;
+        present |= (uint64_t)values[source].present << i;
+      } else if (element < values[source].bits) {
         rows = values[source].bits;
-        table_set(table, RECORD_HEADER_COLUMNS + i, values[source].elements[row]);
-      } else {
-        set_or_null(table, RECORD_HEADER_COLUMNS + i, values[source].bits,
-                    values[source].present && !values[source].elements);
+        cells[i] = values[source].elements[element];
+        present |= UINT64_C(1) << i;
       }
     }
-    table->length++;
+    row.present = present << RECORD_HEADER_COLUMNS | ((1u << (frame ? RECORD_HEADER_COLUMNS : RECORD_CALL)) - 1);
+    if (output->matcher)
+      matcher_add(output->matcher, &row);
+    else
+      row_append(table, &row);
   }
 }
 
@@ -311,6 +323,9 @@ void core_finish(struct core *core) {
       abandon_down_to(core, thread, 0);
     }
   }
+  for (size_t i = 0; i < core->record_count; i++)
+    if (core->matchers[i].asking)
+      matcher_finish(&core->matchers[i]);
   for (size_t i = 0; i < core->sums.capacity; i++) {
     const struct sum *sum = core->sums.slots[i].value;
     if (sum && table_reserve(&core->totals)) {

@@ -3,9 +3,10 @@
 #pragma once
 
 #include "hash.h"
+#include "rows.h"
 #include "table.h"
 
-enum { MOST_SELECTORS = 32, MOST_SAVED = 16, RECORD_HEADER_COLUMNS = 7 };
+enum { MOST_SELECTORS = MOST_COLUMNS - RECORD_HEADER_COLUMNS, MOST_SAVED = 16 };
 
 /* These two match the enums of plan.py. */
 enum role { ROLE_OTHER, ROLE_ENTRY, ROLE_EXIT, ROLE_CALL /* a whole call, written at its end */ };
@@ -32,7 +33,8 @@ struct value {
 
 /* A row to add. A source is the index of a selector, or -1 - n for the enclosing call's saved value n. */
 struct output {
-  uint32_t table;
+  uint32_t table, source_count;
+  struct matcher *matcher; /* NULL unless its table asks or answers */
   bool waits_for_call; /* outside any open call, it belongs to the ROLE_CALL event that is to come */
   int sources[MOST_SELECTORS];
 };
@@ -63,6 +65,7 @@ struct core {
   struct map sums;
   struct table totals;
   struct table *records;
+  struct matcher *matchers; /* one for each record table; in use where that table asks */
   size_t record_count;
   struct texts texts;
   struct counters counters;

@@ -19,6 +19,18 @@ bool map_add(struct map *map, uint64_t key, void *value) {
   return true;
 }
 
+/* Later slots of the run move up, unless that would put one ahead of its home. */
+void map_remove(struct map *map, struct map_slot *slot) {
+  size_t mask = map->capacity - 1, hole = slot - map->slots;
+  for (size_t at = (hole + 1) & mask; map->slots[at].value; at = (at + 1) & mask)
+    if (((at - map_home(map->slots[at].key)) & mask) >= ((at - hole) & mask)) {
+      map->slots[hole] = map->slots[at];
+      hole = at;
+    }
+  map->slots[hole].value = NULL;
+  map->count--;
+}
+
 void map_free(struct map *map, void (*free_value)(void *)) {
   for (size_t i = 0; i < map->capacity; i++)
     if (map->slots[i].value)

@@ -14,9 +14,10 @@ struct map {
   size_t capacity, count;
 };
 
+static inline size_t map_home(uint64_t key) { return (key * UINT64_C(0x9e3779b97f4a7c15)) >> 32; }
+
 static inline struct map_slot *map_slot_for(const struct map *map, uint64_t key) {
-  size_t at = (key * UINT64_C(0x9e3779b97f4a7c15)) >> 32;
-  for (;; at++) {
+  for (size_t at = map_home(key);; at++) {
     struct map_slot *slot = &map->slots[at & (map->capacity - 1)];
     if (!slot->value || slot->key == key)
       return slot;
@@ -29,6 +30,7 @@ static inline void *map_get(const struct map *map, uint64_t key) {
 
 /* The key must be new. False when out of memory. */
 bool map_add(struct map *, uint64_t key, void *value);
+void map_remove(struct map *, struct map_slot *);
 void map_free(struct map *, void (*free_value)(void *));
 
 struct text {

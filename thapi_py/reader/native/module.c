@@ -33,12 +33,18 @@ static char *copy_text(const char *text) {
 
 static bool load_tables(struct core *core, PyObject *tables) {
   Py_ssize_t count = PyTuple_Size(tables);
-  if (!(core->records = allocate(count, sizeof *core->records)))
+  if (!(core->records = allocate(count, sizeof *core->records)) ||
+      !(core->matchers = allocate(count, sizeof *core->matchers)))
     return false;
   for (Py_ssize_t t = 0; t < count; t++) {
     struct table *table = &core->records[core->record_count++];
     core_start_record_table(table);
-    PyObject *columns = PyTuple_GetItem(tables, t);
+    PyObject *columns;
+    Py_ssize_t answers;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(tables, t), "O!n", &PyTuple_Type, &columns, &answers))
+      return false;
+    if (answers >= 0 && answers < t && core->records[answers].column_count > RECORD_ID)
+      core->matchers[t] = (struct matcher){.asking = table, .answers = &core->records[answers]};
     for (Py_ssize_t c = 0; c < PyTuple_Size(columns); c++) {
       const char *name;
       int format;
@@ -68,8 +74,16 @@ static bool load_output(const struct core *core, const struct rule *rule, struct
     return false;
   output->waits_for_call = waits;
   Py_ssize_t count = PyTuple_Size(sources);
-  bool valid = output->table < core->record_count && count <= MOST_SELECTORS &&
-               (size_t)count + RECORD_HEADER_COLUMNS == core->records[output->table].column_count;
+  size_t width = RECORD_HEADER_COLUMNS + (output->source_count = count);
+  bool valid = output->table < core->record_count && count <= MOST_SELECTORS;
+  for (size_t i = 0; valid && i < core->record_count; i++) {
+    struct matcher *matcher = &core->matchers[i];
+    if (matcher->asking && (i == output->table || matcher->answers == &core->records[output->table]))
+      output->matcher = matcher;
+    if (matcher->asking && i == output->table)
+      width += answer_width(matcher);
+  }
+  valid = valid && width == core->records[output->table].column_count;
   for (Py_ssize_t i = 0; valid && i < count; i++) {
     long source = PyLong_AsLong(PyTuple_GetItem(sources, i));
     valid = source >= -MOST_SAVED && source < (long)rule->selector_count;

@@ -49,15 +49,9 @@ bool table_grow(struct table *table) {
   return !table->failed;
 }
 
-void table_set_null(struct table *table, size_t index) {
-  struct column *column = &table->columns[index];
-  table_set(table, index, 0);
-  if (!column->validity && !grow_validity(column, 0, table->capacity)) {
-    table->failed = true;
-    return;
-  }
-  column->validity[table->length / 8] &= ~(1u << table->length % 8);
-  column->null_count++;
+bool table_allow_nulls(struct table *table, struct column *column) {
+  table->failed |= !grow_validity(column, 0, table->capacity);
+  return column->validity;
 }
 
 /* The importer may move a child out and release it long after its parent, so each node owns its
@@ -124,7 +118,7 @@ bool table_export(struct table *table, struct ArrowSchema *schema, struct ArrowA
   for (size_t i = 0; ok && i < table->column_count; i++)
     ok = export_column(&table->columns[i], table->length, &schema->children[i], &array->children[i]);
 
-  table->first_capacity = table->length / 64 * 64;
+  table->first_capacity = (table->length + table->length / 8) / 64 * 64;
   table->length = table->capacity = 0;
   if (!ok) {
     table->failed = true;

@@ -29,7 +29,7 @@ void table_add_column(struct table *, const char *name, char format);
 void table_free(struct table *);
 
 bool table_grow(struct table *);
-void table_set_null(struct table *, size_t column);
+bool table_allow_nulls(struct table *, struct column *);
 
 /* To add a row: table_reserve, then table_set or table_set_null for each column, then length++. */
 static inline bool table_reserve(struct table *table) {
@@ -42,6 +42,15 @@ static inline void table_set(struct table *table, size_t column, uint64_t value)
     ((uint64_t *)to->values)[table->length] = value;
   else
     ((uint32_t *)to->values)[table->length] = (uint32_t)value;
+}
+
+static inline void table_set_null(struct table *table, size_t column) {
+  struct column *to = &table->columns[column];
+  table_set(table, column, 0);
+  if (to->validity || table_allow_nulls(table, to)) {
+    to->validity[table->length / 8] &= ~(1u << table->length % 8);
+    to->null_count++;
+  }
 }
 
 /* Moves the rows out, as a struct array, and leaves the table empty. */

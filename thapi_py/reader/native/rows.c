@@ -1,0 +1,125 @@
+#include "rows.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static inline void put(struct table *table, size_t column, const struct row *row, size_t cell, size_t count) {
+  uint64_t present = row ? row->present >> cell : 0;
+  for (size_t i = 0; i < count; i++)
+    if (present >> i & 1)
+      table_set(table, column + i, row->cells[cell + i]);
+    else
+      table_set_null(table, column + i);
+}
+
+void row_append(struct table *table, const struct row *row) {
+  if (table_reserve(table)) {
+    put(table, 0, row, 0, table->column_count);
+    table->length++;
+  }
+}
+
+static size_t width_of(const struct matcher *self, const struct row *row) {
+  return row->is_answer ? self->answers->column_count : self->asking->column_count - answer_width(self);
+}
+
+static void append_pair(struct matcher *self, const struct row *row, const struct row *answer) {
+  if (table_reserve(self->asking)) {
+    size_t width = width_of(self, row);
+    put(self->asking, 0, row, 0, width);
+    put(self->asking, width, answer, RECORD_ID + 1, answer_width(self));
+    self->asking->length++;
+  }
+}
+
+static void append_alone(struct matcher *self, const struct row *row) {
+  if (row->is_answer)
+    row_append(self->answers, row);
+  else
+    append_pair(self, row, NULL);
+}
+
+/* Rows whose keys coincide form a chain. */
+static uint64_t key_of(const struct row *row) { return row->cells[RECORD_ID] ^ row->cells[RECORD_PID] << 40; }
+
+static struct row *take_namesake(struct matcher *self, const struct row *row) {
+  struct map_slot *slot = self->waiting.capacity ? map_slot_for(&self->waiting, key_of(row)) : NULL;
+  struct row *found = slot ? slot->value : NULL, *before = NULL;
+  while (found && found->cells[RECORD_PID] != row->cells[RECORD_PID])
+    before = found, found = found->next;
+  if (found && before)
+    before->next = found->next;
+  else if (found && found->next)
+    slot->value = found->next;
+  else if (found)
+    map_remove(&self->waiting, slot);
+  return found;
+}
+
+static bool hold(struct matcher *self, const struct row *row) {
+  size_t size = offsetof(struct row, cells) + width_of(self, row) * sizeof *row->cells;
+  struct row *copy = self->spare;
+  if (copy)
+    self->spare = copy->next;
+  else if (!(copy = malloc(sizeof *copy)))
+    return false;
+  memcpy(copy, row, size);
+  struct row *first = map_get(&self->waiting, key_of(row));
+  copy->next = first ? first->next : NULL;
+  if (first)
+    first->next = copy;
+  else if (!map_add(&self->waiting, key_of(row), copy))
+    return free(copy), false;
+  return true;
+}
+
+void matcher_add(struct matcher *self, const struct row *row) {
+  if (!(row->present >> RECORD_ID & 1) || !row->cells[RECORD_ID]) {
+    append_alone(self, row);
+    return;
+  }
+  struct row *other = take_namesake(self, row);
+  bool matches = other && other->is_answer != row->is_answer;
+  if (matches)
+    append_pair(self, row->is_answer ? other : row, row->is_answer ? row : other);
+  else if (other) /* a process with the same pid has started over */
+    append_alone(self, other);
+  if (other) {
+    other->next = self->spare;
+    self->spare = other;
+  }
+  if (!matches && !hold(self, row))
+    self->asking->failed = true;
+}
+
+static int by_order(const void *a, const void *b) {
+  uint64_t left = (*(struct row *const *)a)->cells[RECORD_ORDER], right = (*(struct row *const *)b)->cells[RECORD_ORDER];
+  return (left > right) - (left < right);
+}
+
+void matcher_finish(struct matcher *self) {
+  struct row **chains = malloc((self->waiting.count + 1) * sizeof *chains);
+  size_t count = 0;
+  self->asking->failed |= !chains;
+  for (size_t i = 0; chains && i < self->waiting.capacity; i++)
+    if (self->waiting.slots[i].value)
+      chains[count++] = self->waiting.slots[i].value;
+  if (count)
+    qsort(chains, count, sizeof *chains, by_order);
+  for (size_t i = 0; i < count; i++)
+    for (const struct row *row = chains[i]; row; row = row->next)
+      append_alone(self, row);
+  free(chains);
+}
+
+static void free_chain(void *first) {
+  for (struct row *row = first, *next; row; row = next) {
+    next = row->next;
+    free(row);
+  }
+}
+
+void matcher_free(struct matcher *self) {
+  map_free(&self->waiting, free_chain);
+  free_chain(self->spare);
+}
