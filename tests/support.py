@@ -71,7 +71,8 @@ def processes_with(variable, value):
     for folder in Path("/proc").glob("[0-9]*"):
         try:
             if wanted in (folder / "environ").read_bytes().split(b"\0"):
-                found[int(folder.name)] = (folder / "cmdline").read_bytes().replace(b"\0", b" ").decode()
+                words = (folder / "cmdline").read_bytes() + (folder / "comm").read_bytes()
+                found[int(folder.name)] = words.replace(b"\0", b" ").decode()
         except OSError:
             continue
     return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.base import Analysis, Records
 from thapi_py.backends.registry import BACKENDS, SHARED_PROVIDER
 from thapi_py.backends.shared import memory_kind
 from thapi_py.reader.plan import Field, Record, elements, signed

@@ -20,6 +20,8 @@ class Backend:
     essential: tuple[str, ...] = ()  # all that `-m minimal` records; if empty, that mode is the default
 
 
+MODES = ("timing", "minimal", "default", "full")
+
 # Only upstream writes the last two.
 _ZE_EXTRAS = tuple(f"lttng_ust_{prefix}" for prefix in ("zes", "zet", "zer", "zex", "zel"))
 

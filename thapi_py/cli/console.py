@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import logging
 import os
 import select
@@ -63,6 +64,7 @@ def _write_all(descriptor: int, data: bytes) -> None:
 
 
 def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
+    gc.set_threshold(100_000)  # or importing Polars spends a tenth of its time collecting
     handler = _ToStderr()
     handler.setFormatter(logging.Formatter(f"{name}: %(message)s"))
     log.addHandler(handler)

@@ -14,7 +14,6 @@ from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, iprof_options
 from thapi_py.cli.console import log
 from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.record.run import Job, record
 from thapi_py.store import folders
 
 
@@ -54,6 +53,8 @@ def _replay(options: argparse.Namespace, selection: Selection, words: list[str])
 
 
 def _record(options: argparse.Namespace, selection: Selection, command: list[str]) -> int:
+    from thapi_py.record.run import Job, record
+
     backends = _recordable(selection, options.backends is not None)
     job = Job(command, backends, options.tracing_mode, options.profile, options.trace_output)
     recording = record(job, _load_analysis if options.analysis else lambda: None)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import json
 import os
 import resource
@@ -142,7 +143,25 @@ class _Run:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def main() -> None:
+def fork(hears: int, tells: int) -> int:
+    """Call it while iprof has one thread. Starting another Python would take longer than the daemon does."""
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        linux.set_name("thapi-keeper")  # so that `killall -9 iprof` spares it
+        null = os.open(os.devnull, os.O_WRONLY)
+        for target, source in enumerate(
+            [fcntl.fcntl(each, fcntl.F_DUPFD, 3) for each in (hears, tells, null)]
+        ):
+            os.dup2(source, target)
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        _main()
+    finally:
+        os._exit(0)
+
+
+def _main() -> None:
     # A batch system signals every process of a job. Ours is to outlive the program.
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
     linux.adopt_orphans()
@@ -166,7 +185,3 @@ def main() -> None:
         )
     else:
         _send(**outcome)
-
-
-if __name__ == "__main__":
-    main()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_NEWUSER = 0x10000000
 _PF_EXITING = 0x4
@@ -30,6 +31,10 @@ def _prctl(option: int, value: int) -> None:
 def signal_on_parent_death(number: int) -> None:
     """Holds across exec, but a change of user clears it."""
     _prctl(_PR_SET_PDEATHSIG, number)
+
+
+def set_name(name: str) -> None:
+    _check(_libc.prctl(_PR_SET_NAME, name.encode()))
 
 
 def adopt_orphans() -> None:

@@ -9,8 +9,6 @@ import os
 import select
 import shutil
 import signal
-import subprocess
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -21,13 +19,13 @@ from thapi_py import __version__
 from thapi_py.backends.registry import SHARED_PROVIDER, Backend
 from thapi_py.errors import INTERRUPTED, ThapiError
 from thapi_py.record import environment
+from thapi_py.record import keeper as keeper_process
 from thapi_py.record.program import Program, locate
 from thapi_py.record.session import EventRule
 from thapi_py.record.signals import Relay
 from thapi_py.store import folders
 from thapi_py.store.manifest import Manifest
 
-MODES = ("timing", "minimal", "default", "full")
 _log = logging.getLogger(__name__)
 
 
@@ -158,15 +156,11 @@ class _Keeper:
     """Our end of the conversation with keeper.py."""
 
     def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.keeper"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        assert self._process.stdin and self._process.stdout
-        self._to, self._from = self._process.stdin, self._process.stdout
+        (hears, to), (from_, tells) = os.pipe(), os.pipe()
+        self._pid = keeper_process.fork(hears, tells)
+        os.close(hears)
+        os.close(tells)
+        self._to, self._from = os.fdopen(to, "wb"), os.fdopen(from_, "rb")
 
     def send(self, **message: object) -> None:
         _log.debug("to the keeper: %s", message)
@@ -188,5 +182,5 @@ class _Keeper:
     def close(self) -> None:
         with contextlib.suppress(BrokenPipeError):
             self._to.close()
-        self._process.wait()
+        os.waitpid(self._pid, 0)
         self._from.close()

@@ -20,7 +20,8 @@ _CHANNEL = "blocking-channel"
 # Finite, because with the consumer dead an endless wait would hang the program for good.
 _BLOCKING_MICROSECONDS = 2_000_000
 # Without regular flushes, a job that is killed outright leaves streams that nothing can decode.
-_METADATA_FLUSH_MICROSECONDS = 200_000
+# A process that ends with metadata still unflushed also makes the daemon sleep 200 ms.
+_METADATA_FLUSH_MICROSECONDS = 50_000
 # Bounds what such a job loses. An empty ring is not flushed, so an idle trace does not grow.
 _FLUSH_MICROSECONDS = 3_000_000
 _STUCK_SECONDS = 5.0
@@ -74,9 +75,10 @@ class Session:
         lttng("add-context", *channel, "--type=vpid", "--type=vtid")
         if plain := [rule.pattern for rule in rules if not rule.excluded]:
             lttng("enable-event", *channel, ",".join(plain))
-        for rule in rules:
-            if rule.excluded:
-                lttng("enable-event", *channel, rule.pattern, f"--exclude={','.join(rule.excluded)}")
+        # An exclusion names its provider, so it does no harm to the other rules.
+        if excluded := [pattern for rule in rules for pattern in rule.excluded]:
+            patterns = ",".join(rule.pattern for rule in rules if rule.excluded)
+            lttng("enable-event", *channel, patterns, f"--exclude={','.join(excluded)}")
         lttng("start", _NAME)
         self._recording = True
 

@@ -41,7 +41,7 @@ static struct event_class *load_event_class(struct frontend *self, PyObject *ans
   return NULL;
 }
 
-const struct event_class *new_event_class(struct frontend *self, struct stream_class *stream, uint64_t id) {
+struct event_class *new_event_class(struct frontend *self, struct stream_class *stream, uint64_t id) {
   PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *answer = PyObject_CallFunction(self->describe_event, "KK", stream->id, id);
   struct event_class *class = answer ? load_event_class(self, answer) : NULL;
@@ -50,6 +50,8 @@ const struct event_class *new_event_class(struct frontend *self, struct stream_c
     free_event_class(class);
     class = (void *)PyErr_NoMemory();
   }
+  if (class)
+    class->id = id;
   self->python_failed = !class;
   PyGILState_Release(gil);
   return class;

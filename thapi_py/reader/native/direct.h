@@ -22,6 +22,8 @@ struct take {
 struct event_class {
   struct instruction *program; /* NULL for an id that the metadata does not declare */
   const struct rule *rule;
+  uint64_t id;
+  struct event_class *follower; /* the class that came next, last time */
   size_t take_count;
   struct take takes[];
 };
@@ -84,7 +86,7 @@ struct frontend {
 enum { WINDOW_SIZE = 4 << 20 };
 
 /* Asks Python, the first time. NULL if that fails or memory runs out. */
-const struct event_class *new_event_class(struct frontend *, struct stream_class *, uint64_t id);
+struct event_class *new_event_class(struct frontend *, struct stream_class *, uint64_t id);
 
 /* Sets the file's size, class, instance and begin. */
 void identify(struct frontend *, struct file *);

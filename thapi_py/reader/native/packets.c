@@ -214,14 +214,20 @@ static bool decode_events(struct frontend *self, struct stream *stream) {
   struct stream_class *class = stream->class;
   uint64_t last_clock = stream->last_clock;
   size_t count = 0;
+  struct event_class *event = NULL;
   enum verdict verdict = DECODED;
   while (m.at < stream->content_end && count < MOST_EVENTS && stream->value_count < MOST_VALUES) {
     r[R_ID] = r[R_PID] = r[R_TID] = 0;
     if ((verdict = run(&m, class->event_header)) != DECODED)
       break;
-    const struct event_class *event = map_get(&class->events, r[R_ID]);
-    if (!event && !(event = new_event_class(self, class, r[R_ID])))
-      return false;
+    /* With a good guess, the processor can go on to the next event before it has loaded this id. */
+    struct event_class *previous = event;
+    if (!previous || !(event = previous->follower) || event->id != r[R_ID]) {
+      if (!(event = map_get(&class->events, r[R_ID])) && !(event = new_event_class(self, class, r[R_ID])))
+        return false;
+      if (previous)
+        previous->follower = event;
+    }
     uint64_t clock = m.clock;
     if ((verdict = event->program ? run(&m, event->program) : INVALID) != DECODED)
       break;
