@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 LIBRARY = ("-shared", "-fPIC")
 
 
@@ -30,13 +32,34 @@ def test_a_probe_for_an_absent_runtime_finds_nothing(record_unchanged, build):
     assert record_unchanged(build("opencl/lookup/probe.c")).output == "absent\n" * 4
 
 
-def test_a_weak_reference_to_an_absent_runtime_is_null(record_unchanged, build):
-    assert record_unchanged(build("opencl/lookup/weak.c")).output == "absent\n"
+LINKINGS = {
+    "PIE": ["-fPIE", "-pie"],
+    "PIE, bound at once": ["-fPIE", "-pie", "-Wl,-z,now"],
+    "not PIE": ["-fno-pie", "-no-pie"],
+    "not PIE, from PIC": ["-fPIC", "-no-pie"],
+    "library": LIBRARY,
+}
+LINK_ALL = "-Wl,--no-as-needed"
 
 
-def test_a_weak_reference_to_a_present_runtime_is_traced(record_unchanged, build):
-    run = record_unchanged(build("opencl/lookup/weak.c", "-Wl,--no-as-needed", "-lOpenCL"))
-    assert (run.output, run.calls()) == ("present\n", {"clGetPlatformIDs": 1})
+@pytest.mark.parametrize("linking", LINKINGS)
+@pytest.mark.parametrize("runtime", ["absent", "present"])
+def test_weak_references(record_unchanged, build, linking, runtime):
+    loader = [LINK_ALL, "-lOpenCL"] if runtime == "present" else []
+    program = build("opencl/lookup/weak.c", *LINKINGS[linking], *loader)
+    if linking == "library":
+        program = build("opencl/lookup/host.c", LINK_ALL, program)
+    run = record_unchanged(program)
+    assert run.output.split()[-5:] == [runtime] * 3 + ["rw-p", "r--p"]
+    assert run.trace.calls["name"].to_list() == ["clGetPlatformIDs"] * (3 if loader else 0)
+
+
+def test_a_weak_reference_to_a_runtime_that_only_its_own_library_sees(record_unchanged, build):
+    plugin = build("opencl/lookup/weak.c", *LIBRARY, LINK_ALL, "-lOpenCL")
+    program = build("opencl/lookup/host.c", LINK_ALL, build("opencl/lookup/opener.c", *LIBRARY))
+    run = record_unchanged(program, env={"PLUGIN": plugin})
+    assert run.output.count("present") == 3
+    assert run.calls() == {"clGetPlatformIDs": 3}
 
 
 def test_a_first_call_from_the_constructor_of_a_linked_library(record, workload, build):

@@ -28,44 +28,72 @@ static void clear(const struct dl_phdr_info *object, void **slot) {
   uintptr_t size = getpagesize(), page = (uintptr_t)slot & -size;
   uintptr_t start = locked ? object->dlpi_addr + locked->p_vaddr : 0;
   bool read_only = locked && page >= (start & -size) && page < ((start + locked->p_memsz) & -size);
-  if (mprotect((void *)page, size, PROT_READ | PROT_WRITE))
+  if (read_only && mprotect((void *)page, size, PROT_READ | PROT_WRITE))
     return;
   *slot = NULL;
   if (read_only)
     mprotect((void *)page, size, PROT_READ);
 }
 
-static int restore_in(struct dl_phdr_info *object, size_t size, void *unused) {
-  (void)size, (void)unused;
+/* A walk through the weak references that are bound to our symbols, which stops at each. */
+struct walk {
+  size_t objects_done, objects_met, next_relocation;
+  struct dl_phdr_info object;
+  void **slot;
+  const char *name;
+};
+
+static bool find_next_in(const struct dl_phdr_info *object, struct walk *walk) {
   const Elf64_Phdr *dynamic = segment(object, PT_DYNAMIC);
   if (!dynamic || !(dynamic->p_flags & PF_W)) /* only a writable one has had its addresses relocated */
-    return 0;
-  uintptr_t values[DT_NUM] = {0}, relative_count = 0;
+    return false;
+  uintptr_t values[DT_NUM] = {0};
   for (const Elf64_Dyn *entry = (void *)(object->dlpi_addr + dynamic->p_vaddr); entry->d_tag; entry++) {
     if (entry->d_tag > 0 && entry->d_tag < DT_NUM)
       values[entry->d_tag] = entry->d_un.d_val;
-    else if (entry->d_tag == DT_RELACOUNT)
-      relative_count = entry->d_un.d_val;
+    else if (entry->d_tag == DT_RELACOUNT && !walk->next_relocation)
+      walk->next_relocation = entry->d_un.d_val;
     if (entry->d_tag == DT_TEXTREL)
-      return 0;
+      return false;
   }
-  const Elf64_Rela *relocations = (void *)values[DT_RELA];
-  for (size_t i = relative_count; i < values[DT_RELASZ] / sizeof *relocations; i++) {
-    uint32_t type = ELF64_R_TYPE(relocations[i].r_info);
-    void **slot = (void **)(object->dlpi_addr + relocations[i].r_offset);
+  while (walk->next_relocation < values[DT_RELASZ] / sizeof(Elf64_Rela)) {
+    const Elf64_Rela *relocation = (Elf64_Rela *)values[DT_RELA] + walk->next_relocation++;
+    uint32_t type = ELF64_R_TYPE(relocation->r_info);
+    void **slot = (void **)(object->dlpi_addr + relocation->r_offset);
     if ((type != BINDS_ADDRESS && type != STORES_ADDRESS) || (uintptr_t)slot % sizeof *slot || !is_exported(*slot))
       continue;
-    const Elf64_Sym *symbol = (Elf64_Sym *)values[DT_SYMTAB] + ELF64_R_SYM(relocations[i].r_info);
-    if (ELF64_ST_BIND(symbol->st_info) == STB_WEAK && !find_global((char *)values[DT_STRTAB] + symbol->st_name)) {
-      clear(object, slot);
-      dlerror();
+    const Elf64_Sym *symbol = (Elf64_Sym *)values[DT_SYMTAB] + ELF64_R_SYM(relocation->r_info);
+    if (ELF64_ST_BIND(symbol->st_info) == STB_WEAK) {
+      walk->object = (struct dl_phdr_info){
+          .dlpi_addr = object->dlpi_addr, .dlpi_phdr = object->dlpi_phdr, .dlpi_phnum = object->dlpi_phnum};
+      walk->slot = slot;
+      walk->name = (char *)values[DT_STRTAB] + symbol->st_name;
+      return true;
     }
   }
+  return false;
+}
+
+static int find_next(struct dl_phdr_info *object, size_t size, void *data) {
+  (void)size;
+  struct walk *walk = data;
+  if (walk->objects_met++ < walk->objects_done)
+    return 0;
+  if (find_next_in(object, walk))
+    return 1;
+  walk->objects_done++;
+  walk->next_relocation = 0;
   return 0;
 }
 
+/* A lookup from inside dl_iterate_phdr would take the loader's two locks in the wrong order. An earlier
+ * constructor may have opened a library that links the runtime outside the global scope. */
 __attribute__((constructor)) static void restore_weak_references(void) {
   int saved_errno = errno;
-  dl_iterate_phdr(restore_in, NULL);
+  for (struct walk walk = {0}; dl_iterate_phdr(find_next, &walk); walk.objects_met = 0) {
+    if (!find_global(walk.name) && !find_beside(walk.slot, walk.name))
+      clear(&walk.object, walk.slot);
+    dlerror();
+  }
   errno = saved_errno;
 }
