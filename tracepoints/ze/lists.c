@@ -158,10 +158,6 @@ static void conclude(const struct l0_list *list, const struct l0_step *step, str
       l0_cancel_run(step->own, mark.id);
     return;
   }
-  if (mark.queue && mark.id)
-    mark.queue->submitted = mark.id;
-  if (mark.queue && mark.id && mark.queue->synchronous)
-    mark.queue->finished = mark.id;
   if (!step->is_command)
     return;
   struct thapi_command command = step->command;
@@ -252,6 +248,8 @@ ze_result_t l0_append_end(struct l0_append *append, ze_result_t result) {
   l0_lock();
   if (!list || list->queue) {
     conclude(list, step, (struct l0_mark){list ? list->queue : NULL, append->id}, ok);
+    if (ok && list)
+      l0_submitted((struct l0_mark){list->queue, append->id});
     l0_collect(1);
   } else if (ok) {
     keep_step(list, step);
@@ -276,7 +274,11 @@ static const struct l0_list *nth_list(const struct l0_execution *execution, uint
 
 struct l0_execution l0_execution_begin(const void *queue, const ze_command_list_handle_t *handles, uint32_t count) {
   l0_lock();
-  struct l0_execution execution = {l0_queue_of(queue), handles, handles ? count : 0, 0};
+  struct l0_execution execution = {l0_queue_of(queue), handles, .list_count = handles ? count : 0};
+  if (execution.queue) {
+    execution.follows = execution.queue->submitted;
+    execution.overlaps = execution.queue->submitters++;
+  }
   if (thapi_is_timing()) {
     l0_collect(1);
     size_t steps = 0;
@@ -293,6 +295,17 @@ struct l0_execution l0_execution_begin(const void *queue, const ze_command_list_
   return execution;
 }
 
+/* Threads that share a queue reach it in any order, so a mark leaves out whatever may still be on its way. */
+static void leave_queue(const struct l0_execution *execution, uint64_t last_id, ze_fence_handle_t fence) {
+  struct l0_queue *queue = execution->queue;
+  struct l0_mark own = {queue, last_id && !execution->overlaps ? last_id : execution->follows};
+  if (fence)
+    l0_fence_submitted(fence, own);
+  if (queue->highest < last_id)
+    queue->highest = last_id;
+  l0_submitted(--queue->submitters ? own : (struct l0_mark){queue, queue->highest});
+}
+
 void l0_execution_end(const struct l0_execution *execution, ze_fence_handle_t fence, bool ok) {
   l0_lock();
   uint64_t id = execution->first_id;
@@ -301,8 +314,8 @@ void l0_execution_end(const struct l0_execution *execution, ze_fence_handle_t fe
     for (size_t s = 0; s < list->step_count; s++)
       conclude(list, &list->steps[s], (struct l0_mark){execution->queue, id ? id++ : 0}, ok);
   }
-  if (ok && fence && execution->queue)
-    l0_fence_submitted(fence, (struct l0_mark){execution->queue, execution->queue->submitted});
+  if (execution->queue)
+    leave_queue(execution, ok && id > execution->first_id ? id - 1 : 0, ok ? fence : NULL);
   l0_collect(1);
   l0_unlock();
 }

@@ -34,6 +34,13 @@ struct l0_mark l0_mark_of_queue(const void *handle) {
   return mark;
 }
 
+void l0_submitted(struct l0_mark mark) {
+  if (mark.queue->submitted < mark.id)
+    mark.queue->submitted = mark.id;
+  if (mark.queue->synchronous && mark.queue->finished < mark.id)
+    mark.queue->finished = mark.id;
+}
+
 void l0_fence_submitted(ze_fence_handle_t fence, struct l0_mark mark) {
   /* A fence that was not reset stays signalled, and so says nothing about later work. */
   struct l0_mark *first = thapi_map_get(&fences, (uintptr_t)fence) ? NULL : malloc(sizeof *first);

@@ -43,11 +43,14 @@ struct l0_queue {
   const void *handle;
   uint32_t ordinal, index;
   bool synchronous;
-  uint64_t submitted, finished; /* command ids */
+  uint64_t submitted, finished; /* each holds for every command up to that id */
+  uint64_t highest;             /* id that was submitted */
+  unsigned submitters;          /* threads that are executing lists on it now */
   uint64_t visit;               /* scratch, to meet each queue once in a walk */
 };
 
 struct l0_queue *l0_queue_of(const void *handle);
+void l0_submitted(struct l0_mark mark);
 void l0_fence_submitted(ze_fence_handle_t fence, struct l0_mark mark);
 
 static inline bool l0_is_reached(struct l0_mark mark) { return mark.queue && mark.queue->finished >= mark.id; }

@@ -81,6 +81,8 @@ struct l0_execution {
   const ze_command_list_handle_t *lists;
   uint32_t list_count;
   uint64_t first_id;
+  uint64_t follows; /* the queue's commands up to this id are ahead of it */
+  bool overlaps;    /* another thread was submitting to the queue, with lower ids, and may get there later */
 };
 
 void l0_list_created(ze_command_list_handle_t list, ze_context_handle_t context, ze_device_handle_t device,

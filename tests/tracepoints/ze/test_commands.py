@@ -69,6 +69,14 @@ def test_ends_follow_the_allocations_alive_at_the_time(traced, script):
     run.ledger.assert_agrees(run.trace)
 
 
+def test_memory_outlives_a_refused_free(traced, script):
+    run = traced(
+        *script("immediate l synchronous; memory m M 8; memory d D 8; context; refused free d; copy l d m 8")
+    )
+    assert run.traffic() == {"zeMemoryCopy(MD)": 8}
+    run.ledger.assert_agrees(run.trace)
+
+
 def test_a_modules_global_counts_as_shared_memory_as_in_upstream(traced, script):
     run = traced(
         *script(
@@ -168,3 +176,10 @@ def test_threads(traced, workload):
     run = traced(workload("threads"))
     assert run.commands() == dict.fromkeys("abcd", 300)
     run.ledger.assert_agrees_in_any_order(run.trace)
+
+
+@pytest.mark.parametrize("way", ["queue", "fence", "synchronous"])
+def test_threads_that_share_a_queue(traced, workload, way):
+    run = traced(workload("shared_queue"), way, jitter=0)
+    run.ledger.assert_agrees_in_any_order(run.trace)
+    assert run.commands() == dict.fromkeys("abcd", 2000)
