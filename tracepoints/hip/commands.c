@@ -1,5 +1,6 @@
 /* Issues each command, and has the stream timer time it with HIP's events. */
 #include <pthread.h>
+#include <time.h>
 
 #include "tracer.h"
 
@@ -113,6 +114,22 @@ struct hip_command hip_begin_untimed(const char *function, hipStream_t stream) {
 
 static bool may_block(const char *function) { return !strstr(function, "Async") && !strstr(function, "Launch"); }
 
+/* The queue of this thread's latest command, if that was a blocking call with an end event of ours. */
+static __thread uintptr_t blocked_on;
+
+/* After a blocking call the program may count on an idle stream, while our end event is still on its way. */
+hipError_t hip_query_stream(real_hipStreamQuery real, const char *function, hipStream_t stream) {
+  hipError_t result = real(stream);
+  if (blocked_on != queue_of(stream_meant(function, stream)))
+    return result;
+  blocked_on = 0;
+  for (long nap = THAPI_GRACE >> 10; result == hipErrorNotReady && nap <= THAPI_GRACE / 2; nap *= 2) {
+    nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
+    result = real(stream);
+  }
+  return result;
+}
+
 bool hip_submitted(struct hip_command *command, bool ok) {
   if (!ok || !command->counted || !hip_owns_commands()) {
     if (command->timing)
@@ -121,8 +138,9 @@ bool hip_submitted(struct hip_command *command, bool ok) {
   }
   command->saved_error = hip_save_error();
   command->id = command->timing || thapi_is_timing() ? thapi_new_command_id() : 0;
+  blocked_on = command->timing && may_block(command->function) ? queue_of(command->stream) : 0;
   if (command->timing)
-    thapi_timer_stop(timer, command->timing, command->id, may_block(command->function));
+    thapi_timer_stop(timer, command->timing, command->id, blocked_on);
   else if (command->id)
     thapi_command_ended(command->id, THAPI_NOT_TIMED);
   return true;

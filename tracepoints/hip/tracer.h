@@ -64,6 +64,7 @@ void hip_issue(const struct hip_command *command, struct thapi_command *descript
 /* Describes a command by the name of its function alone. */
 void hip_other(const struct hip_command *command);
 
+hipError_t hip_query_stream(real_hipStreamQuery real, const char *function, hipStream_t stream);
 void hip_harvest(enum thapi_harvest occasion);
 void hip_before_reset(void);
 

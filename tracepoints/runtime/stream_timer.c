@@ -5,7 +5,6 @@
 
 enum {
   SMALL_BACKLOG = 64,        /* commands, which are cheap to look through after every wait */
-  GRACE = 20000000,          /* ns, at most */
   ANCHOR_LIFETIME = 50000000 /* ns; up to here a float of milliseconds resolves 4 ns */
 };
 
@@ -217,7 +216,7 @@ static void harvest(struct thapi_stream_timer *timer, enum thapi_harvest occasio
   if (timer->pauses)
     return;
   if (occasion == THAPI_LAST_CHANCE) {
-    for (long nap = GRACE >> 10; pass(timer, true) && nap <= GRACE / 2; nap *= 2)
+    for (long nap = THAPI_GRACE >> 10; pass(timer, true) && nap <= THAPI_GRACE / 2; nap *= 2)
       nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
   } else if (backlog(timer) <= SMALL_BACKLOG) {
     pass(timer, occasion == THAPI_AFTER_WAIT);

@@ -8,6 +8,9 @@
 
 #define THAPI_MOST_DEVICES 256
 
+/* The most that the end event of a blocking call is waited for, in ns. */
+#define THAPI_GRACE 20000000
+
 enum thapi_progress { THAPI_EVENT_FINISHED, THAPI_EVENT_RUNNING, THAPI_EVENT_FAILED };
 
 /* Devices are ordinals. None of these is called under thapi_lock. */

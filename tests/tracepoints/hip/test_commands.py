@@ -85,6 +85,12 @@ def test_exit_times_a_blocking_copy_and_does_not_wait_for_a_kernel(case):
     assert losses(run) == {("commands_without_timing", "stuck"): 1}
 
 
+def test_a_stream_is_idle_after_a_blocking_copy(case):
+    run = case("polls_after_blocking_copies", unchanged=True)
+    assert run.output.split() == ["0", "done"]
+    assert_timed_as_in_the_ledger(run, timed(run))
+
+
 def test_a_crash_keeps_what_the_program_had_waited_for(case):
     run = case("is_killed_after_waiting", status=128 + signal.SIGKILL)
     assert run.commands() == {"quick": 1}
