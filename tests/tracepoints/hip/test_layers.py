@@ -1,4 +1,4 @@
-"""The stand-in HIP runtime on the stand-in Level Zero driver."""
+"""The stand-in HIP runtime on the stand-in Level Zero driver, and on OpenCL."""
 
 import json
 
@@ -85,3 +85,15 @@ def test_hip_times_its_own_commands_when_the_lower_layer_is_not_traced(layered, 
         for name, each in zip(["hipMemcpy(MM)", "quick"], run.executed, strict=True)
     ]
     assert run.traffic() == {"hipMemcpy(MM)": 7}
+
+
+@pytest.mark.parametrize(
+    ("options", "counter"), [([], "cl"), (["-b", "hip"], "hip")], ids=["both", "hip alone"]
+)
+def test_on_opencl_one_layer_counts(traced, build, runtime, options, counter):
+    program = build("hip/cases.c", *runtime("-DON_OPENCL", "-lOpenCL"))
+    run = traced(program, "starts_with_a_copy", options=options)
+    assert bool(run.events) == (counter == "hip")
+    assert run.trace.traffic["backend", "bytes"].rows() == [(counter, 7)]
+    assert run.trace.device.sort("call")["backend", "kind"].rows() == [(counter, "copy"), (counter, "kernel")]
+    assert run.trace.diagnostics.is_empty()
