@@ -1,8 +1,6 @@
-import re
 import struct
 
 import polars as pl
-import pytest
 from ctf_writer import TraceWriter
 
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, signed, text
@@ -62,17 +60,3 @@ def test_a_record_sees_the_arguments_of_its_enclosing_call(tmp_path):
         trace.event(f"p:{event}", **fields)
     record = Record(["p:note"], {"size": Field("size", of_entry=True), "name": text("name", of_entry=True)})
     assert rows_of(trace.save(tmp_path), record, ["p"]) == [(None, None), (2, None), (1, "outer")]
-
-
-@pytest.mark.parametrize(
-    "name", ["tracecompass/ros2", "babeltrace-ctf1/session-rotation", "babeltrace-ctf1/multi-domains"]
-)
-def test_other_peoples_traces_have_their_published_event_counts(third_party, name):
-    listing = (third_party / "ctf" / "SOURCES.md").read_text()
-    published = re.search(rf"^\| `{name.split('/')[1]}` .*\| Yes \| ([\d,]+) \|$", listing, re.MULTILINE)[1]
-    events = 0
-    for source in discover([third_party / "ctf" / name]).sources:
-        stream = Stream(source.folders, source.metadata, Plan([], []), Options())
-        list(stream.batches())
-        events += stream.counters()["events"]
-    assert f"{events:,}" == published

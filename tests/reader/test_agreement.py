@@ -1,0 +1,150 @@
+"""The two readers against each other, and against what the traces are known to hold."""
+
+import os
+import re
+import subprocess
+from collections import Counter
+
+import polars as pl
+import pytest
+from ctf_writer import Layout, TraceWriter
+from polars.testing import assert_frame_equal
+from random_trace import FIELDS, random_trace
+from support import FIXTURES, messages
+
+from thapi_py.errors import ThapiError
+from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
+from thapi_py.reader.stream import Options, Stream
+from thapi_py.store.sources import discover
+from thapi_py.trace import read_tables
+
+_CTF1 = """2packets meta-trailing-byte trace-with-index session-rotation multi-domains wk-heartbeat-u sequence
+debug-info crlf-metadata lttng-event-after-packet lttng-tracefile-rotation 2-streams-lost-in-2
+7-lost-between-2-with-index"""
+_COMPASS = "ros2 glxgears-cyg-profile ctf-sequence-empty flipping-endianness mpi_allreduce"
+_CTF2 = "2packets trace-with-index multi-domains wk-heartbeat-u sequence"
+THIRD_PARTY = [
+    *(f"babeltrace-ctf1/{name}" for name in _CTF1.split()),
+    *(f"tracecompass/{name}" for name in _COMPASS.split()),
+]
+
+
+def scan(source, reader, *records):
+    """The counters, and a table for each record."""
+    plan = Plan([Request(records=records)], source.metadata.event_names)
+    stream = Stream(source.folders, source.metadata, plan, Options(reader))
+    batches = list(stream.batches())
+    assert stream.damage() == []
+    counters = Counter({name: count for name, count in stream.counters().items() if name != "bytes"})
+    return counters, [pl.concat(batch.records[record] for batch in batches) for record in records]
+
+
+def counted(folder, reader):
+    return sum((scan(source, reader)[0] for source in discover([folder]).sources), Counter())
+
+
+def published_count(third_party, name, readable="Yes"):
+    listing = (third_party / "ctf" / "SOURCES.md").read_text()
+    row = rf"^\| `{name.split('/')[-1]}` .*\| {readable} \| ([\d,]+) \|$"
+    return int(re.search(row, listing, re.MULTILINE)[1].replace(",", ""))
+
+
+@pytest.mark.parametrize("name", THIRD_PARTY)
+def test_other_peoples_traces_have_their_published_event_counts(third_party, name):
+    assert counted(third_party / "ctf" / name, "auto")["events"] == published_count(third_party, name)
+
+
+@pytest.mark.parametrize("name", THIRD_PARTY)
+def test_other_peoples_traces_have_the_same_fields_for_both_readers(third_party, name):
+    for source in discover([third_party / "ctf" / name]).sources:
+        records = []
+        for event in {event.name: event for event in source.metadata.events}.values():
+            names = dict.fromkeys(re.findall(r"[\w}]\s+_?(\w+)\s*(?:\[[^\]]*\]\s*)?;", event.text))
+            columns = {"any": Field("cpu_id"), "procname": text("procname")}
+            for each in list(names)[:10]:
+                columns |= {f"{each} {part}": Field(each, Part(part), 1) for part in range(3)}
+            records.append(Record([event.name], columns))
+        counters, tables = scan(source, "direct", *records)
+        expected_counters, expected_tables = scan(source, "babeltrace2", *records)
+        assert counters == expected_counters
+        assert sum(table.height for table in tables) == counters["events"]
+        for record, table, expected in zip(records, tables, expected_tables, strict=True):
+            assert table.equals(expected), record.events
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("multi-domains", "728 events lost"),
+        ("2-streams-lost-in-2", "6 packets of events lost"),
+        ("7-lost-between-2-with-index", "7 packets of events lost"),
+    ],
+)
+def test_other_peoples_losses_are_reported(third_party, iprof, name, expected):
+    [message] = messages(iprof("-r", third_party / "ctf" / "babeltrace-ctf1" / name).stderr)
+    assert message.startswith(expected)
+
+
+@pytest.mark.parametrize("name", _CTF2.split())
+@pytest.mark.parametrize("reader", ["auto", "direct", "babeltrace2"])
+def test_ctf2_is_read_by_babeltrace_2_1_and_otherwise_named(third_party, name, reader):
+    banner = subprocess.run(["babeltrace2", "--version"], capture_output=True, text=True, check=True).stdout
+    folder = third_party / "ctf" / "babeltrace-ctf2" / name
+    if reader != "direct" and not banner.startswith("Babeltrace 2.0."):
+        assert counted(folder, reader)["events"] == published_count(third_party, name, readable="No")
+    else:
+        with pytest.raises(ThapiError, match=r"is CTF 2.* babeltrace2 2\.1"):
+            counted(folder, reader)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in (FIXTURES / "upstream").glob("*.tar.xz")))
+def test_upstreams_recordings(upstream, iprof, name):
+    folder = upstream(name.removesuffix(".tar.xz")) / "trace"
+    direct, reference = (read_tables(discover([folder]), Options(each)) for each in ("direct", "babeltrace2"))
+    for table in reference:
+        assert_frame_equal(direct[table], reference[table])
+    if reference["calls"].is_empty():  # upstream kept only the totals
+        reports = [iprof("--reader", each, "-j", "-r", folder).stdout for each in ("direct", "babeltrace2")]
+        assert reports[0] == reports[1] and '"Total"' in reports[0]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_traces(tmp_path, seed):
+    trace, expected = random_trace(seed)
+    contents = discover([trace.save(tmp_path)])
+    tables, reference = (read_tables(contents, Options(*each)) for each in [("direct", 97), ("babeltrace2",)])
+    for name in reference:
+        assert_frame_equal(tables[name], reference[name])
+    calls = tables["calls"]["pid", "tid", "name", "start", "duration", "depth", "result"]
+    assert Counter(calls.rows()) == Counter(expected.calls)
+    assert dict(tables["diagnostics"].group_by("name").agg(pl.sum("count")).rows()) == expected.losses
+
+    [rows], [other_rows] = (scan(*contents.sources, each, FIELDS)[1] for each in ("direct", "babeltrace2"))
+    assert_frame_equal(rows, other_rows)
+    assert Counter(rows.select("time", *FIELDS.columns).rows()) == Counter(expected.fields)
+
+
+@pytest.mark.parametrize("sizes", [[70_001] * 140, [10, 9 << 20, 10]], ids=["many events", "one event"])
+def test_a_packet_larger_than_the_decoders_window(tmp_path, sizes):
+    trace = TraceWriter(events_per_packet=1000, layout=Layout("compact"))
+    for number, size in enumerate(sizes):
+        trace.event("p:e", filler="x" * size, number=number)
+    [source] = discover([trace.save(tmp_path)]).sources
+    _, [rows] = scan(source, "direct", Record(["p:e"], {"number": Field("number")}))
+    assert rows["time", "number"].rows() == [(10 + 10 * number, number) for number in range(len(sizes))]
+
+
+def test_several_hosts_on_one_core_and_on_many(tmp_path, monkeypatch):
+    calls = {}
+    for seed in range(4):
+        trace, expected = random_trace(seed, host=f"node{seed}")
+        trace.save(tmp_path / f"node{seed}")
+        calls[f"node{seed}"] = len(expected.calls)
+    results = []
+    for cores in ({0}, {0, 1, 2}):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: cores)
+        results.append(read_tables(discover([tmp_path]), Options(batch_size=150)))
+    for name in results[0]:
+        assert_frame_equal(results[0][name], results[1][name])
+    assert dict(results[1]["calls"]["host"].value_counts().rows()) == calls
+    assert results[1]["calls"]["id"].is_unique().all()
