@@ -1,5 +1,6 @@
 """The two readers against each other, and against what the traces are known to hold."""
 
+import json
 import os
 import re
 import subprocess
@@ -10,9 +11,10 @@ import pytest
 from ctf_writer import Layout, TraceWriter
 from polars.testing import assert_frame_equal
 from random_trace import FIELDS, random_trace
-from support import FIXTURES, messages
+from support import FIXTURES, counts, messages
 
 from thapi_py.errors import ThapiError
+from thapi_py.reader import _babeltrace
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
 from thapi_py.reader.stream import Options, Stream
 from thapi_py.store.sources import discover
@@ -27,6 +29,7 @@ THIRD_PARTY = [
     *(f"babeltrace-ctf1/{name}" for name in _CTF1.split()),
     *(f"tracecompass/{name}" for name in _COMPASS.split()),
 ]
+BEYOND_DIRECT = "babeltrace-ctf1/2-streams-lost-in-2"  # a 64-bit number is aligned to bits
 
 
 def scan(source, reader, *records):
@@ -54,7 +57,7 @@ def test_other_peoples_traces_have_their_published_event_counts(third_party, nam
     assert counted(third_party / "ctf" / name, "auto")["events"] == published_count(third_party, name)
 
 
-@pytest.mark.parametrize("name", THIRD_PARTY)
+@pytest.mark.parametrize("name", [each for each in THIRD_PARTY if each != BEYOND_DIRECT])
 def test_other_peoples_traces_have_the_same_fields_for_both_readers(third_party, name):
     for source in discover([third_party / "ctf" / name]).sources:
         records = []
@@ -83,6 +86,30 @@ def test_other_peoples_traces_have_the_same_fields_for_both_readers(third_party,
 def test_other_peoples_losses_are_reported(third_party, iprof, name, expected):
     [message] = messages(iprof("-r", third_party / "ctf" / "babeltrace-ctf1" / name).stderr)
     assert message.startswith(expected)
+
+
+def test_the_list_of_other_peoples_traces_is_complete(third_party):
+    found = [*third_party.glob("ctf/babeltrace-ctf1/*/"), *third_party.glob("ctf/tracecompass/*/")]
+    assert sorted(f"{path.parent.name}/{path.name}" for path in found if path.is_dir()) == sorted(THIRD_PARTY)
+
+
+def test_auto_leaves_to_babeltrace2_an_event_that_the_direct_reader_cannot_decode(tmp_path):
+    trace = TraceWriter()
+    trace.event("p:e", **{f"text{n}": "x" for n in range(600)}, number=7)
+    [source] = discover([trace.save(tmp_path)]).sources
+    record = Record(["p:e"], {"number": Field("number")})
+    assert scan(source, "auto", record)[1][0]["number"].to_list() == [7]
+    with pytest.raises(ThapiError, match="too many arrays and strings; use --reader babeltrace2"):
+        scan(source, "direct", record)
+
+
+def test_auto_hands_ctf2_to_the_consumer(third_party, monkeypatch):
+    """Whatever the version of babeltrace2 that is installed."""
+    opened = []
+    monkeypatch.setattr(_babeltrace, "Reader", lambda trace, *_: opened.append(trace))
+    [source] = discover([third_party / "ctf" / "babeltrace-ctf2" / "2packets"]).sources
+    Stream(source.folders, source.metadata, Plan([], source.metadata.event_names), Options("auto"))
+    assert opened == [((bytes(source.folders[0]),), True)]
 
 
 @pytest.mark.parametrize("name", _CTF2.split())
@@ -148,3 +175,15 @@ def test_several_hosts_on_one_core_and_on_many(tmp_path, monkeypatch):
         assert_frame_equal(results[0][name], results[1][name])
     assert dict(results[1]["calls"]["host"].value_counts().rows()) == calls
     assert results[1]["calls"]["id"].is_unique().all()
+
+
+def test_the_tally_of_several_hosts_is_the_same_on_one_core_and_on_all(iprof, tmp_path):
+    calls = Counter()
+    for seed in range(4):
+        trace, expected = random_trace(seed, host=f"node{seed}")
+        trace.save(tmp_path / f"node{seed}")
+        calls.update(name for _, _, name, _, duration, *_ in expected.calls if duration is not None)
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    one, all_ = (iprof("-j", "-r", tmp_path, prefix=prefix) for prefix in (one_core, []))
+    assert (one.stdout, one.stderr) == (all_.stdout, all_.stderr)
+    assert counts(json.loads(one.stdout)["host"]["1"]) == calls

@@ -105,7 +105,7 @@ class Compiler:
         self._top: dict[str, _Place] = {}
         self._everywhere: dict[str, int] = {}
         self._clock_names: tuple[str, ...] = ()
-        self._fields = 0
+        self.fields = 0
 
     def scope(
         self, type_: Type | None, loads: dict[str, int] | None = None, clocks: tuple[str, ...] = ()
@@ -201,10 +201,10 @@ class Compiler:
         return place.type, self._register_of(place)
 
     def _field(self, name: str, type_: Type, depth: int) -> _Place:
-        self._fields += 1
+        self.fields += 1
         if depth > tsdl.DEEPEST:
             raise MetadataError(f"it nests more than {tsdl.DEEPEST} deep")
-        if self._fields > LONGEST_PROGRAM:
+        if self.fields > LONGEST_PROGRAM:
             raise MetadataError(f"it has an event of more than {LONGEST_PROGRAM:,} fields")
         place = _Place(type_)
         match type_:
@@ -240,7 +240,7 @@ class Compiler:
             raise MetadataError("it has a variant with no tag")
         tag, register = self._referenced(variant.tag)
         starts = {_plain(name): _Instruction(Op.END) for name in variant.options}
-        self._fields += len(tag.labels)
+        self.fields += len(tag.labels)
         for label, first, last in tag.labels:
             if _plain(label) in starts and first <= last:
                 self._emit(

@@ -28,7 +28,9 @@ _PACKET = {
 _FIRST_FREE = 3 + len(_PACKET)
 _MAGIC = 0xC1FC1FC1
 
-# Only an event with one of these can turn out to be beyond the compiler.
+MOST_FIELDS = 500_000  # in all that is compiled for one trace
+
+# Of LTTng-UST's events, only one with any of these can turn out to be beyond the compiler.
 _INTRICATE = re.compile(r"variant|\[\s*\w+\s*\.|align\s*=\s*[124]\s*;")
 
 Program = tuple[bytes, tuple[tuple[int, int, int], ...]]
@@ -44,6 +46,7 @@ class Description:
 
     def __init__(self, metadata: Metadata, files: Sequence[Path], plan: Plan) -> None:
         self._plan = plan
+        self._fields = 0
         self._parser = tsdl.Parser()
         blocks = self._parser.parse(metadata.preamble)
         trace = next((block for block in blocks if block.kind == "trace"), Block("trace"))
@@ -69,11 +72,16 @@ class Description:
             self._event_class,
         )
         for key, event in self._events.items():
-            if _INTRICATE.search(event.text):
+            if metadata.tracer != "lttng-ust" or _INTRICATE.search(event.text):
                 self._event_class(*key)
 
     def _compiler(self) -> Compiler:
         return Compiler(self._byte_order, _FIRST_FREE)
+
+    def _count(self, *compilers: Compiler) -> None:
+        self._fields += sum(each.fields for each in compilers)
+        if self._fields > MOST_FIELDS:
+            raise MetadataError(f"it is over the limit of {MOST_FIELDS:,} fields")
 
     def _magic(self, trace: Block) -> bytes:
         """What every packet starts with, if anything: the decoder looks for it after a damaged one."""
@@ -90,6 +98,7 @@ class Description:
         context.scope(stream.types.get("packet.context"), _PACKET, clocks=("timestamp_begin",))
         header.scope(stream.types.get("event.header"), {"id": _ID}, clocks=("timestamp",))
         common.scope(stream.types.get("event.context"))
+        self._count(context, header, common)
         used = context.clocks | header.clocks | common.clocks
         if len(used - {""}) > 1:
             raise Unsupported("a stream has several clocks")
@@ -102,6 +111,8 @@ class Description:
         return number, context.assemble(), header.assemble(), frequency, origin % 2**64
 
     def _event_class(self, stream: int, number: int) -> tuple[str, Program] | None:
+        if not self._events:
+            raise MetadataError("it declares no event, so it was probably cut short")
         if (event := self._events.get((stream, number))) is None or stream not in self._streams:
             return None
         [block] = self._parser.parse(event.text)
@@ -109,6 +120,7 @@ class Description:
         compiler.scope(self._streams[stream].types.get("event.context"))
         compiler.scope(block.types.get("context"))
         compiler.scope(block.types.get("fields"))
+        self._count(compiler)
         selected = self._plan.selected(event.name)
         if selected is not None:
             compiler.load("vpid", _PID)

@@ -15,6 +15,7 @@ from thapi_py.reader.tsdl import DEEPEST, MetadataError, Parser
 
 LARGEST = 64 << 20
 LARGEST_DECLARATION = 1 << 20  # of one event, and of all that is not an event
+MOST_EVENTS = 100_000
 
 _PACKET_MAGIC = {b"\x57\x1d\xd1\x75": "<", b"\x75\xd1\x1d\x57": ">"}
 _PACKET_HEADER_SIZE = 37
@@ -25,6 +26,7 @@ _CTF2_START = "\x1e"
 # delimited here, by patterns that never backtrack.
 _OPAQUE = r'"(?:[^"\\]|\\.)*+"|/\*(?:[^*]++|\*(?!/))*+\*/|//[^\n]*+'
 _FLAT = rf'[^{{}}"/]++|{_OPAQUE}'
+_CALLSITE = re.compile(r"callsite\s*\{")
 _SETTING = re.compile(r'\b(name|id|stream_id)\s*=\s*(?:"([^"]*)"|([\w.]+))\s*;')
 
 
@@ -65,6 +67,7 @@ class Metadata:
     preamble: str  # all but the events
     events: list[EventText]
     hostname: str | None
+    tracer: str | None
     uuid: str | None
     clock_offset: int  # what LTTng adds to CLOCK_MONOTONIC to get nanoseconds since the epoch
 
@@ -111,35 +114,44 @@ def _unpack(data: bytes, path: Path) -> bytes:
             raise _cut(path)
         pieces.append(data[at + _PACKET_HEADER_SIZE : at + content])
         at += packet
+    if data[at : at + 1] == data[:1]:  # other stray bytes are harmless
+        raise _cut(path)
     return b"".join(pieces)
 
 
 def _from_tsdl(text: str, path: Path) -> Metadata:
-    others, events, at = [], [], 0
+    others, events = [], []
+    at = others_size = callsites = 0
     while found := _USUAL_STATEMENT.match(text, at) or _deep_statement(text, at):
         statement, at = found[1], found.end()
         if len(statement) > LARGEST_DECLARATION:
             raise MetadataError(f"a declaration is over the limit of {LARGEST_DECLARATION >> 20} MiB")
         if statement.startswith("event") and statement[5:].lstrip().startswith("{"):
             events.append(_event(statement))
-        elif not statement.startswith("callsite"):
+        elif _CALLSITE.match(statement):
+            callsites += 1
+        else:
             others.append(statement)
+            others_size += len(statement) + 1
+        if len(events) > MOST_EVENTS or callsites > MOST_EVENTS:
+            raise MetadataError(f"it is over the limit of {MOST_EVENTS:,} events")
+        if others_size > LARGEST_DECLARATION:
+            raise MetadataError(f"what it declares besides events is over {LARGEST_DECLARATION >> 20} MiB")
     if not others or not re.fullmatch(rf"(?:\s++|{_OPAQUE})*+", text[at:], re.DOTALL):
         if text.count("{", at) > DEEPEST and text.endswith(";"):
             raise MetadataError(f"a bracket or a quote is not closed, or it nests more than {DEEPEST} deep")
         raise _cut(path)
 
     preamble = "\n".join(others)
-    if len(preamble) > LARGEST_DECLARATION:
-        raise MetadataError(f"what it declares besides events is over {LARGEST_DECLARATION >> 20} MiB")
     blocks = {block.kind: block for block in reversed(Parser().parse(preamble))}
-    if "trace" not in blocks:
+    if "trace" not in blocks or not (events or "stream" in blocks):
         raise _cut(path)
-    hostname = blocks["env"].values.get("hostname") if "env" in blocks else None
+    env = blocks["env"].values if "env" in blocks else {}
+    hostname, tracer = _text(env.get("hostname")), _text(env.get("tracer_name"))
     clock = blocks.get("clock")
     offset = clock.number("offset_s", 0) * 10**9 + clock.number("offset", 0) if clock else 0
     uuid = blocks["trace"].values.get("uuid")
-    return Metadata(text, preamble, events, _text(hostname), _text(uuid), _signed(offset))
+    return Metadata(text, preamble, events, hostname, tracer, _text(uuid), _signed(offset))
 
 
 def _deep_statement(text: str, at: int) -> re.Match[str] | None:
@@ -161,6 +173,8 @@ def _event(statement: str) -> EventText:
 
 
 def _from_ctf2(text: str) -> Metadata:
+    if text.count(_CTF2_START) > 2 * MOST_EVENTS:
+        raise MetadataError(f"it is over the limit of {MOST_EVENTS:,} events")
     try:
         fragments: list[dict[str, Any]] = [
             json.loads(each) for each in text.split(_CTF2_START) if each.strip()
@@ -174,7 +188,7 @@ def _from_ctf2(text: str) -> Metadata:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         raise MetadataError(f"it is not whole CTF 2: {type(error).__name__}") from None
     events = [EventText(name, 0, None, "") for name in names]
-    return Metadata(text, "", events, _text(hostname), _text(uuid), _signed(nanoseconds))
+    return Metadata(text, "", events, _text(hostname), None, _text(uuid), _signed(nanoseconds))
 
 
 def _text(value: object) -> str | None:

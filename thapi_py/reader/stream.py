@@ -45,7 +45,9 @@ class Damage(NamedTuple):
     lost_bytes: int
 
 
-_STATES = ("whole", "cut short", "corrupt", "unreadable")  # as in native/direct.h
+# As in native/direct.h. An event that is not declared could be the fault of either file.
+_STATES = ("whole", "cut short", "corrupt", "corrupt, or its metadata is cut short", "unreadable")
+_LARGEST_FILE = 1 << 50
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Stream:
     def __init__(
         self, folders: Sequence[Path], metadata: Metadata, plan: Plan, options: Options, first_call: int = 0
     ) -> None:
+        self._folders = folders
         self._folder = folders[0]
         self._plan = plan
         self._batch_size = options.batch_size
@@ -75,15 +78,14 @@ class Stream:
             options.totals_only,
         )
         with self._explained():
-            self._files = stream_files(folders)
             self._reader = self._open(metadata, options.reader)
 
     def _open(self, metadata: Metadata, choice: ReaderName) -> _direct.Reader:
         # Also for babeltrace2, which can spin on metadata that is not sound.
         try:
             if metadata.is_ctf2:
-                raise Unsupported("it is CTF 2")
-            description = Description(metadata, self._files, self._plan)
+                raise Unsupported("it is CTF 2, which needs babeltrace2 2.1")
+            description = Description(metadata, stream_files(self._folders), self._plan)
             if choice != "babeltrace2":
                 return _direct.Reader(description.native, *self._settings)
         except Unsupported:
@@ -123,9 +125,11 @@ class Stream:
         found = {
             Path(os.fsdecode(path)): (_STATES[state], lost) for path, state, lost in self._reader.damage()
         }
-        for file in self._files:
-            if missing := _missing_by_index(file):
-                state, lost = found.get(file, ("cut short", 0))
+        for index in (each for folder in self._folders for each in folder.glob("index/*.idx")):
+            file = index.parent.parent / index.stem
+            exists = file.exists()
+            if (missing := _size_by_index(index) - (file.stat().st_size if exists else 0)) > 0:
+                state, lost = found.get(file, ("cut short" if exists else "missing", 0))
                 found[file] = state, lost + missing
         return [Damage(file, *found[file]) for file in sorted(found)]
 
@@ -163,17 +167,17 @@ class Stream:
             ) from None
 
 
-def _missing_by_index(file: Path) -> int:
+def _size_by_index(path: Path) -> int:
     """A file that is cut between two packets looks whole, except beside LTTng's index of it."""
     try:
-        with (file.parent / "index" / f"{file.name}.idx").open("rb") as index:
+        with path.open("rb") as index:
             magic, _, _, entry_size = struct.unpack(">4I", index.read(16))
             entries = (index.seek(0, os.SEEK_END) - 16) // max(entry_size, 1)
             if magic != 0xC1F1DCC1 or not entries:
                 return 0
             index.seek(16 + (entries - 1) * entry_size)
             offset, bits = struct.unpack(">2Q", index.read(16))
-        return int(max(0, offset + bits // 8 - file.stat().st_size))
+        return int(size) if (size := offset + bits // 8) < _LARGEST_FILE else 0
     except (OSError, struct.error):
         return 0
 

@@ -56,7 +56,8 @@ def losses(diagnostics: pl.DataFrame) -> Iterator[str]:
             continue
         if name == "damaged_bytes":
             for what, count in rows.select("detail", "count").iter_rows():
-                yield f"{what}: {count:,} bytes of it are left out, so counts are too low"
+                amount = "1 byte of it is" if count == 1 else f"{count:,} bytes of it are"
+                yield f"{what}: at least {amount} left out, so counts may be too low"
             continue
         noun, fate = _WORDING[name]
         total = int(rows["count"].sum())

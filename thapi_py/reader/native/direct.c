@@ -83,6 +83,7 @@ static bool load_description(struct frontend *self, PyObject *description) {
   self->heap = calloc(file_count + 1, sizeof *self->heap);
   self->classes = calloc(class_count + 1, sizeof *self->classes);
   self->window = calloc(WINDOW_SIZE + PADDING, 1);
+  self->window_capacity = WINDOW_SIZE;
   if (!self->files || !self->streams || !self->heap || !self->classes || !self->window)
     return PyErr_NoMemory();
   for (size_t i = 0; i < class_count; i++)

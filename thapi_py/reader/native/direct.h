@@ -38,7 +38,7 @@ struct file {
   const struct stream_class *class; /* these three are from its first sound packet */
   uint64_t instance, begin;
   uint64_t lost_bytes;
-  enum { FILE_WHOLE, FILE_CUT, FILE_CORRUPT, FILE_UNREADABLE } damage;
+  enum { FILE_WHOLE, FILE_CUT, FILE_CORRUPT, FILE_UNDECLARED, FILE_UNREADABLE } damage;
 };
 
 struct event {
@@ -51,6 +51,7 @@ struct event {
 struct stream {
   struct file *file, *files_end;
   uint64_t packet_start;                /* in the file */
+  uint64_t padding_start;               /* of the last packet, in the file; zero if there was none */
   uint64_t packet_size, content_end;    /* in bytes and in bits; zero between packets */
   uint64_t at, clock, end_clock, last_clock;
   struct stream_class *class;
@@ -78,10 +79,13 @@ struct frontend {
   size_t stream_count, heap_count;
   bool started, python_failed;
   uint8_t *window; /* shared: a stream needs it only while it decodes */
+  size_t window_capacity;
   uint64_t registers[REGISTERS + 1];
 };
 
-enum { WINDOW_SIZE = 4 << 20 };
+#ifndef WINDOW_SIZE
+#define WINDOW_SIZE (4 << 20)
+#endif
 
 /* Asks Python, the first time. NULL if that fails or memory runs out. */
 const struct event_class *new_event_class(struct frontend *, struct stream_class *, uint64_t id);

@@ -129,9 +129,9 @@ static inline __attribute__((always_inline)) enum verdict run(struct machine *m,
       i = program + self->c;
       break;
     case OP_LOOP:
-      r[self->r + 1] = m->at;
       if (!(r[self->r] = r[self->a]))
         i = program + self->c;
+      r[self->r + 1] = m->at; /* last, since a fixed length is in this register */
       break;
     case OP_REPEAT:
       /* After an element that takes no room, all the rest would be the same. */

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define UNKNOWN UINT64_MAX
-enum { HEADER_WINDOW = 4096, MOST_EVENTS = 1 << 18, MOST_VALUES = 1 << 20 };
+enum { HEADER_WINDOW = 4096, MOST_EVENTS = 1 << 18, MOST_VALUES = 1 << 20, LARGEST_EVENT = 64 << 20 };
 
 struct element_list {
   struct element_list *next;
@@ -72,13 +72,15 @@ static enum verdict open_packet(struct frontend *self, struct stream *stream) {
   if (content == UNKNOWN)
     content = packet;
   bool has_end = r[R_END] != UNKNOWN && r[R_END] > r[R_BEGIN] && r[R_BEGIN] != UNKNOWN;
-  if (!packet || packet % 8 || content > packet || content < m.at)
+  /* An unclosed packet ends at zero, and a narrow stamp may wrap. */
+  bool runs_backwards = r[R_END] && r[R_END] < r[R_BEGIN] && r[R_BEGIN] != UNKNOWN && r[R_BEGIN] > UINT32_MAX;
+  if (!packet || packet % 8 || content > packet || content < m.at || runs_backwards)
     return INVALID;
   if (content > 8 * left)
     return PAST_THE_END;
 
   stream->class = class;
-  stream->packet_size = least(packet / 8, left);
+  stream->packet_size = packet / 8;
   stream->content_end = content;
   stream->at = m.at;
   stream->clock = m.clock;
@@ -103,12 +105,17 @@ static uint64_t next_magic(struct frontend *self, struct file *file, uint64_t fr
 /* Opens the file's next sound packet. */
 static bool find_packet(struct frontend *self, struct stream *stream) {
   struct file *file = stream->file;
-  while (stream->packet_start < file->size) {
-    enum verdict verdict = open_packet(self, stream);
+  while (stream->packet_start != file->size) {
+    uint64_t start = stream->packet_start;
+    enum verdict verdict = start < file->size ? open_packet(self, stream) : PAST_THE_END;
     if (verdict == DECODED)
       return true;
-    uint64_t next = next_magic(self, file, stream->packet_start + 1);
-    lose(stream, next - stream->packet_start, verdict == PAST_THE_END && next == file->size ? FILE_CUT : FILE_CORRUPT);
+    /* The fault may be in the last packet's size, which then hides others in what it calls padding. */
+    uint64_t next = next_magic(self, file, stream->padding_start ? stream->padding_start : start + 1);
+    stream->padding_start = 0;
+    if (next == start)
+      next = next_magic(self, file, start + 1);
+    lose(stream, next > start ? next - start : 0, verdict == PAST_THE_END && next == file->size ? FILE_CUT : FILE_CORRUPT);
     stream->packet_start = next;
   }
   return false;
@@ -203,10 +210,22 @@ static int64_t nanoseconds(const struct stream_class *class, uint64_t cycles) {
   return class->origin + (scaled < 1e19 ? (uint64_t)scaled : 0);
 }
 
+static bool widen_window(struct frontend *self, size_t size) {
+  uint8_t *window = size > self->window_capacity ? calloc(size + PADDING, 1) : self->window;
+  if (!window) {
+    self->core->out_of_memory = true;
+  } else if (window != self->window) {
+    free(self->window);
+    self->window = window;
+    self->window_capacity = size;
+  }
+  return window;
+}
+
 /* Decodes as much of the open packet as one window holds, which is nearly always all of it. */
-static bool decode_events(struct frontend *self, struct stream *stream) {
+static bool decode_events(struct frontend *self, struct stream *stream, size_t window_size) {
   uint64_t *r = self->registers, first_byte = stream->at / 8, first_bit = stream->at;
-  size_t wanted = least((stream->content_end + 7) / 8 - first_byte, WINDOW_SIZE);
+  size_t wanted = least((stream->content_end + 7) / 8 - first_byte, window_size);
   if (fill_window(self, stream->file, stream->packet_start + first_byte, wanted) < wanted)
     return false;
   struct machine m = {(uintptr_t)self->window - first_byte, stream->at,
@@ -223,7 +242,11 @@ static bool decode_events(struct frontend *self, struct stream *stream) {
     if (!event && !(event = new_event_class(self, class, r[R_ID])))
       return false;
     uint64_t clock = m.clock;
-    if ((verdict = event->program ? run(&m, event->program) : INVALID) != DECODED)
+    if (!event->program) {
+      lose(stream, 0, FILE_UNDECLARED);
+      return false;
+    }
+    if ((verdict = run(&m, event->program)) != DECODED)
       break;
     if (m.at == stream->at || clock < last_clock)
       return false;
@@ -248,7 +271,10 @@ static bool decode_events(struct frontend *self, struct stream *stream) {
     stream->clock = m.clock;
     last_clock = clock;
   }
-  bool only_window_ended = verdict == PAST_THE_END && m.end < stream->content_end && stream->at > first_bit;
+  bool only_window_ended = verdict == PAST_THE_END && m.end < stream->content_end;
+  if (only_window_ended && stream->at == first_bit)
+    return window_size < LARGEST_EVENT && widen_window(self, 2 * window_size) &&
+           decode_events(self, stream, 2 * window_size);
   /* LTTng can stamp an event a little after its packet's end. A damaged stamp puts it seconds after. */
   bool in_time = last_clock <= stream->end_clock || last_clock - stream->end_clock < class->frequency;
   if ((verdict != DECODED && !only_window_ended) || (count && !in_time))
@@ -273,21 +299,23 @@ bool refill(struct frontend *self, struct stream *stream) {
     bool is_new = !stream->packet_size;
     if (is_new && !find_packet(self, stream)) {
       stream->file++;
-      stream->packet_start = 0;
+      stream->packet_start = stream->padding_start = 0;
       continue;
     }
     uint64_t sequence = self->registers[R_SEQUENCE], discarded = self->registers[R_DISCARDED];
     uint64_t used = is_new ? 0 : stream->at / 8;
-    bool sound = decode_events(self, stream);
+    uint64_t present = least(stream->packet_size, stream->file->size - stream->packet_start);
+    bool sound = decode_events(self, stream, WINDOW_SIZE);
     if (!sound) {
       forget_events(stream);
-      lose(stream, stream->packet_size - used, FILE_CORRUPT);
+      lose(stream, present - used, FILE_CORRUPT);
     } else if (is_new) {
       count_losses(&self->core->counters, stream, sequence, discarded);
     }
     if (!sound || stream->at == stream->content_end) {
+      stream->padding_start = stream->packet_start + (stream->content_end + 7) / 8;
       stream->packet_start += stream->packet_size;
-      self->core->counters.bytes += stream->packet_size;
+      self->core->counters.bytes += present;
       stream->packet_size = 0;
     }
     if (stream->next_event != stream->events_end)
