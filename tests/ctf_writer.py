@@ -110,9 +110,7 @@ def _declare(name, value, layout):
         case dict():
             return f"struct {{ {' '.join(_declare(*each, layout) for each in value.items())} }} _{name};"
     options = f"{_declare('number', 0, layout)} string _text;"
-    return (
-        f"enum : uint8_t {{ _number, _text }} _{name}_tag; variant <_{name}_tag> {{ {options} }} _{name};"
-    )
+    return f"enum : uint8_t {{ _number, _text }} _{name}_tag; variant <_{name}_tag> {{ {options} }} _{name};"
 
 
 class _Bits:
