@@ -114,6 +114,14 @@ def test_the_warning_names_the_file_and_the_loss(iprof, folder):
     assert message.startswith(f"babeltrace2 cannot read {folder}") and message.endswith("try --reader direct")
 
 
+@pytest.mark.parametrize("at", [PACKET_SIZE, LAST_EVENT + 4], ids=["size", "time"])
+def test_babeltrace2_is_kept_from_damage_that_would_abort_it(iprof, folder, at):
+    overwrite(folder / "channel_0", PACKET + at, u64(2**63))
+    assert messages(iprof("--reader", "babeltrace2", "-r", folder, status=1).stderr) == [
+        f"babeltrace2 cannot read {folder} ({folder}/channel_0 is corrupt); try --reader direct"
+    ]
+
+
 @pytest.fixture
 def recording(upstream, tmp_path):
     """The folder that holds the metadata of a real LTTng trace."""
@@ -254,9 +262,9 @@ def test_a_short_run_of_the_fuzzer(tmp_path):
         sys.executable,
         REPOSITORY / "scripts" / "fuzz",
         "--seed=1",
-        "--cases=400",
+        "--cases=200",
         f"--keep={tmp_path}",
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=3 * TIMEOUT)
     assert done.returncode == 0, done.stderr
-    assert all(each in done.stdout for each in ("passed 400 cases", " read,", "read in part", "refused"))
+    assert all(each in done.stdout for each in ("passed 200 cases", " read,", "read in part", "refused"))

@@ -81,13 +81,13 @@ class Stream:
             self._reader = self._open(metadata, options.reader)
 
     def _open(self, metadata: Metadata, choice: ReaderName) -> _direct.Reader:
-        # Also for babeltrace2, which can spin on metadata that is not sound.
         try:
             if metadata.is_ctf2:
                 raise Unsupported("it is CTF 2, which needs babeltrace2 2.1")
-            description = Description(metadata, stream_files(self._folders), self._plan)
+            files = stream_files(self._folders)
             if choice != "babeltrace2":
-                return _direct.Reader(description.native, *self._settings)
+                return _direct.Reader(Description(metadata, files, self._plan).native, *self._settings)
+            _require_whole(metadata, files)
         except Unsupported:
             if choice == "direct":
                 raise
@@ -165,6 +165,15 @@ class Stream:
             raise ThapiError(
                 f"cannot read {error.filename}: {error.strerror}; check its permissions"
             ) from None
+
+
+def _require_whole(metadata: Metadata, files: Sequence[Path]) -> None:
+    """babeltrace2 can abort or spin on damage, and would take this process with it."""
+    reader = _direct.Reader(Description(metadata, files, Plan([], [])).native, (), (), 0, 0, False)
+    while reader.read(1 << 17) is not None:
+        pass
+    for path, state, _ in reader.damage():
+        raise RuntimeError(f"{os.fsdecode(path)} is {_STATES[state]}")
 
 
 def _size_by_index(path: Path) -> int:
