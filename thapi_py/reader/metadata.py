@@ -144,7 +144,7 @@ def _from_tsdl(text: str, path: Path) -> Metadata:
 
     preamble = "\n".join(others)
     blocks = {block.kind: block for block in reversed(Parser().parse(preamble))}
-    if "trace" not in blocks or not (events or "stream" in blocks):
+    if "trace" not in blocks:
         raise _cut(path)
     env = blocks["env"].values if "env" in blocks else {}
     hostname, tracer = _text(env.get("hostname")), _text(env.get("tracer_name"))
