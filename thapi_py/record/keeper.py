@@ -151,9 +151,8 @@ def fork(hears: int, tells: int) -> int:
         os.setsid()
         linux.set_name("thapi-keeper")  # so that `killall -9 iprof` spares it
         null = os.open(os.devnull, os.O_WRONLY)
-        for target, source in enumerate(
-            [fcntl.fcntl(each, fcntl.F_DUPFD, 3) for each in (hears, tells, null)]
-        ):
+        copies = [fcntl.fcntl(each, fcntl.F_DUPFD, 3) for each in (hears, tells, null)]
+        for target, source in enumerate(copies):
             os.dup2(source, target)
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         _main()

@@ -4,8 +4,8 @@
  * the program has seen the command finish, and has exited. So we also look for finished commands
  * whenever the program has waited, and at exit. Whoever comes first writes the timing, under the lock:
  * the other then finds it either unwritten or whole. */
-#define LTTNG_UST_TRACEPOINT_CREATE_PROBES
-#define LTTNG_UST_TRACEPOINT_DEFINE
+#include "probes.h"
+
 #include "lttng_ust_opencl_profiling.h"
 
 #include <pthread.h>

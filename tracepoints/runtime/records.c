@@ -1,6 +1,6 @@
 /* Writes the events that all APIs share. */
-#define LTTNG_UST_TRACEPOINT_CREATE_PROBES
-#define LTTNG_UST_TRACEPOINT_DEFINE
+#include "probes.h"
+
 #include "lttng_ust_thapi.h"
 
 #include "lttng_ust_thapi_profiling.h"
