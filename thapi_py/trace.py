@@ -61,6 +61,7 @@ class Trace:
         return self._table(table).to_arrow()
 
     def _table(self, name: str) -> pl.DataFrame:
+        self._contents.require_raw(f"the {name} table")
         if name != "diagnostics" and pipeline.holds_only_totals(self._contents):
             raise ThapiError(
                 f"upstream iprof kept only this trace's totals, so it has no {name} table; "

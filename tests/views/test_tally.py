@@ -3,7 +3,7 @@ import json
 import polars as pl
 import pytest
 
-from thapi_py.analysis.tally import tally
+from thapi_py.analysis.tally import View, partial, tally
 from thapi_py.backends.selection import Selection
 from thapi_py.tables import TOTALS
 from thapi_py.views import tally_json, tally_text, units
@@ -13,7 +13,8 @@ from thapi_py.views.names import shortened
 def sections(*rows, **options):
     defaults = {"table": "host", "host": "h", "pid": 1, "tid": 1, "backend": "hip", "count": 1, "errors": 0}
     filled = [defaults | {"min": row["total"], "max": row["total"]} | row for row in rows]
-    return tally(pl.DataFrame(filled, TOTALS), Selection.parse(**options), per_thread=False).sections
+    view = View(Selection.parse(**options), details=True)
+    return tally([partial(pl.DataFrame(filled, TOTALS), view)], view).sections
 
 
 def text(*rows, **options):

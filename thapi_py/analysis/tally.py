@@ -1,17 +1,41 @@
-"""Arranges totals into the sections of a tally."""
+"""Arranges totals into the sections of a tally.
+
+Each group of hosts is first reduced to a ``Partial``, which no longer has a row for every thread and name.
+That keeps the merging of a large job small.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import polars as pl
 
-from thapi_py.analysis.totals import merge
+from thapi_py.analysis import spread
+from thapi_py.analysis.spread import Spread
+from thapi_py.analysis.totals import merge, renamed
 from thapi_py.backends.selection import Selection
+from thapi_py.tables import TOTALS
 
 Table = Literal["host", "device", "traffic"]
+
+_WHO = ["host", "pid", "tid", "device", "subdevice"]
+_SECTION = ["table", "level"]
+_PARTS_BETWEEN_MERGES = 32
+
+
+@dataclass(frozen=True)
+class View:
+    selection: Selection = field(default_factory=Selection.parse)
+    per_thread: bool = False
+    by_rank: bool = False
+    details: bool = False
+    long_copy_names: bool = False
+
+    @property
+    def keys(self) -> list[str]:
+        return [*_SECTION, "backend", "name", *(_WHO if self.per_thread else ())]
 
 
 class Row(NamedTuple):
@@ -21,6 +45,7 @@ class Row(NamedTuple):
     total: int  # this and the next two leave the errors out
     min: int | None
     max: int | None
+    spread: Spread | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +58,7 @@ class Section:
     counts: dict[str, int] | None
     scope: dict[str, str | int | None] | None
     rows: list[Row]
+    spread: Spread | None = None  # of the total
 
     @property
     def total(self) -> Row:
@@ -43,6 +69,7 @@ class Section:
             sum(row.total for row in self.rows),
             min((row.min for row in self.rows if row.min is not None), default=None),
             max((row.max for row in self.rows if row.max is not None), default=None),
+            self.spread,
         )
 
 
@@ -52,38 +79,70 @@ class Tally:
     left_out: dict[str, int]  # the backends with data that is not shown, and their device time
 
 
-def tally(totals: pl.DataFrame, selection: Selection, per_thread: bool) -> Tally:
-    backend = pl.col("backend")
-    is_shown = backend.is_null() | backend.is_in(list(selection.levels))
-    shown = totals.filter(is_shown).with_columns(
-        level=backend.replace_strict(dict(selection.levels), default=None, return_dtype=pl.Int64),
-        name=pl.concat_str("name", "[" + pl.col("detail") + "]", ignore_nulls=True),
+class Partial(NamedTuple):
+    rows: pl.DataFrame  # totals by View.keys. Those that are not shown have a level of -1
+    who: pl.DataFrame  # each section's threads and devices
+    spread: spread.Partial
+
+
+def partial(totals: pl.DataFrame, view: View) -> Partial:
+    """``totals`` has names as recorded, and all of each rank that it has any of."""
+    backend, levels = pl.col("backend"), dict(view.selection.levels)
+    level = backend.replace_strict(levels, default=None, return_dtype=pl.Int64)
+    is_shown = backend.is_null() | level.is_not_null()
+    detail = ["[" + pl.col("detail") + "]"] if view.details else []
+    rows = renamed(totals, view.long_copy_names).with_columns(
+        level=pl.when(~is_shown).then(-1).when(pl.col("table") != "device").then(level),
+        name=pl.concat_str("name", *detail, ignore_nulls=True),
     )
+    shown = rows.filter(is_shown)
+    return Partial(
+        merge(rows, view.keys),
+        shown.select(*_SECTION, *_WHO).unique(),
+        spread.partial(shown if view.by_rank else shown.clear(), _SECTION),
+    )
+
+
+def _merged(partials: list[Partial], view: View) -> Partial:
+    return Partial(
+        merge(pl.concat(each.rows for each in partials), view.keys),
+        pl.concat(each.who for each in partials),
+        spread.merged([each.spread for each in partials], _SECTION),
+    )
+
+
+def tally(partials: Iterable[Partial], view: View) -> Tally:
+    held = [partial(TOTALS.to_frame(), view)]
+    for each in partials:
+        held.append(each)
+        if len(held) > _PARTS_BETWEEN_MERGES and not view.per_thread:
+            held = [_merged(held, view)]
+    whole = _merged(held, view)
+
+    selection = view.selection
     levels = sorted(set(selection.levels.values()), reverse=not selection.by_level_option)
     order: list[tuple[Table, int | None]] = [("host", level) for level in levels]
     order += [("device", None)]
     order += [("traffic", level) for level in levels]
-
-    sections: list[Section] = []
-    for table, level in order:
-        rows = shown.filter(table=table) if level is None else shown.filter(table=table, level=level)
-        if rows.height:
-            sections += _sections(rows, table, level, per_thread)
+    present = set(whole.rows.select(_SECTION).iter_rows())
+    sections = [each for key in order if key in present for each in _sections(whole, *key, view)]
 
     device_time = pl.col("total").filter(pl.col("table") == "device").sum()
-    left_out = totals.filter(~is_shown).group_by("backend").agg(device_time).sort("backend")
+    left_out = whole.rows.filter(level=-1).group_by("backend").agg(device_time).sort("backend")
     return Tally(sections, dict(left_out.iter_rows()))
 
 
-def _sections(rows: pl.DataFrame, table: Table, level: int | None, per_thread: bool) -> Iterator[Section]:
-    keys = ["host", "pid", "tid"] + (["device", "subdevice"] if table == "device" else [])
-    if not per_thread:
-        yield Section(
-            table, level, _backends(rows), {key: _count(rows, key) for key in keys}, None, _rows(rows)
-        )
+def _sections(whole: Partial, table: Table, level: int | None, view: View) -> Iterator[Section]:
+    is_its = (pl.col("table") == table) & pl.col("level").eq_missing(level)
+    rows, keys = whole.rows.filter(is_its), _WHO if table == "device" else _WHO[:3]
+    if view.per_thread:
+        for values, part in rows.sort(keys, nulls_last=True).group_by(keys, maintain_order=True):
+            scope = dict(zip(keys, values, strict=True))
+            yield Section(table, level, _backends(part), None, scope, _rows(part, {}))
         return
-    for values, part in rows.sort(keys, nulls_last=True).group_by(keys, maintain_order=True):
-        yield Section(table, level, _backends(part), None, dict(zip(keys, values, strict=True)), _rows(part))
+    who, spreads = whole.who.filter(is_its), spread.by_name(whole.spread, is_its)
+    counts = {key: _count(who, key) for key in keys}
+    yield Section(table, level, _backends(rows), counts, None, _rows(rows, spreads), spreads.get(None))
 
 
 _IDENTITIES = {
@@ -95,17 +154,16 @@ _IDENTITIES = {
 }
 
 
-def _count(rows: pl.DataFrame, key: str) -> int:
+def _count(who: pl.DataFrame, key: str) -> int:
     """Rows that do not say which one still prove that there was one."""
-    return max(1, rows.drop_nulls(_IDENTITIES[key][1:2]).select(_IDENTITIES[key]).n_unique())
+    return max(1, who.drop_nulls(_IDENTITIES[key][1:2]).select(_IDENTITIES[key]).n_unique())
 
 
 def _backends(rows: pl.DataFrame) -> list[str]:
     return sorted(rows["backend"].drop_nulls().unique())
 
 
-def _rows(rows: pl.DataFrame) -> list[Row]:
+def _rows(rows: pl.DataFrame, spreads: dict[str | None, Spread]) -> list[Row]:
     merged = merge(rows, ["name"]).sort("total", "name", descending=[True, False])
-    return [
-        Row(*each) for each in merged.select("name", "count", "errors", "total", "min", "max").iter_rows()
-    ]
+    values = merged.select("name", "count", "errors", "total", "min", "max").iter_rows()
+    return [Row(*each)._replace(spread=spreads.get(each[0])) for each in values]

@@ -23,13 +23,12 @@ def condensed(batches: Iterable[Batch], with_details: bool) -> pl.DataFrame:
     return pl.concat(parts)
 
 
-def totals(parts: Iterable[pl.DataFrame], long_copy_names: bool) -> pl.DataFrame:
-    """From what ``condensed`` gave for each source."""
-    rows = pl.concat([TOTALS.to_frame(), *parts])
+def renamed(rows: pl.DataFrame, long_copy_names: bool) -> pl.DataFrame:
+    """With names as the tally shows them."""
     is_device = pl.col("table") == "device"
     commands = command_names(rows["name"], long_copy_names)
     name = pl.when(is_device).then(commands).otherwise(transfer_names(rows["name"], long_copy_names))
-    return merge(rows.with_columns(name=name), TOTAL_KEYS)
+    return rows.with_columns(name=name)
 
 
 def merge(rows: pl.DataFrame, keys: Iterable[str]) -> pl.DataFrame:

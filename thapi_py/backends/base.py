@@ -23,6 +23,7 @@ class Context:
     functions: pl.Series = field(default_factory=pl.Series)  # names, by a record's ``function``
     backends: pl.Series = field(default_factory=pl.Series)  # likewise
     names: dict[int, str] = field(default_factory=dict)  # the texts behind our tracers' name ids
+    ranks: dict[int, int] = field(default_factory=dict)  # by pid
     labels: list[str] = field(default_factory=list)  # the user's own words, for --metadata
 
     def function_name(self) -> pl.Expr:

@@ -6,7 +6,7 @@ import importlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -21,6 +21,7 @@ from thapi_py.backends.issued import IssuedCommands
 from thapi_py.backends.naming import command_names, transfer_names
 from thapi_py.backends.registry import BACKENDS, SHARED_PROVIDER, Backend
 from thapi_py.backends.shared import NAMES, SharedRecords, Unread
+from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Plan, Request
 from thapi_py.reader.stream import Options, Stream
 from thapi_py.store.sources import Contents, Source
@@ -30,7 +31,9 @@ from thapi_py.tables import Batch, Diagnostics
 _CALL_BITS = 40
 _MOST_WORKERS = 16  # each holds a batch or two
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
+Progress = Callable[[int], object]  # hears, from any thread, how many more bytes of the trace have been read
 
 
 @dataclass
@@ -40,35 +43,48 @@ class Outcome(Generic[Result]):
     labels: list[str]
 
 
+class _Abandoned(Exception):
+    pass
+
+
+def spread(
+    function: Callable[[Item, Progress], Result], items: Sequence[Item], on_progress: Progress
+) -> Iterator[Result]:
+    """Maps over the cores, in order. After an error or Ctrl-C, the others stop when they next report."""
+    abandoned = threading.Event()
+
+    def tell(count: int) -> None:
+        if abandoned.is_set():
+            raise _Abandoned
+        on_progress(count)
+
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+    try:
+        yield from pool.map(function, items, itertools.repeat(tell))
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
 def fold(
     contents: Contents,
     consume: Callable[[Iterator[Batch]], Result],
     options: Options,
-    on_progress: Callable[[int], object] = lambda _: None,
+    on_progress: Progress = lambda _: None,
 ) -> Outcome[Result]:
-    """Gives ``consume`` the batches of each source, with the sources spread over the cores.
+    """Gives ``consume`` the batches of each source, with the sources spread over the cores."""
 
-    ``on_progress`` hears, from any thread, how many more bytes of the trace have been read.
-    """
-    abandoned = threading.Event()
-
-    def one(number: int, source: Source) -> tuple[Result, Context]:
-        reader = _SourceReader(source, number, options)
-        wanted = itertools.takewhile(lambda _: not abandoned.is_set(), reader.batches(on_progress))
-        return consume(wanted), reader.context
+    def one(numbered: tuple[int, Source], tell: Progress) -> tuple[Result, Context]:
+        reader = _SourceReader(numbered[1], numbered[0], options)
+        return consume(reader.batches(tell)), reader.context
 
     outcome = Outcome[Result]([], Diagnostics(), [])
     for problem in contents.problems:
         outcome.diagnostics.add(None, "recording_problems", 1, problem)
-    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
-    try:
-        for result, context in pool.map(one, itertools.count(), contents.sources):
-            outcome.results.append(result)
-            outcome.diagnostics.update(context.diagnostics)
-            outcome.labels += context.labels
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)
+    for result, context in spread(one, list(enumerate(contents.sources)), on_progress):
+        outcome.results.append(result)
+        outcome.diagnostics.update(context.diagnostics)
+        outcome.labels += context.labels
     return outcome
 
 
@@ -76,8 +92,7 @@ def holds_only_totals(contents: Contents) -> bool:
     return any(source.metadata.event_names & Aggregates.EVENTS for source in contents.sources)
 
 
-def _analyses(source: Source, context: Context) -> Iterator[tuple[Backend | None, Analysis]]:
-    metadata = source.metadata
+def _analyses(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | None, Analysis]]:
     own_trace = metadata.event_names.issuperset(NAMES.events)  # upstream writes no such event
     if SHARED_PROVIDER in metadata.providers:
         yield None, SharedRecords(context)
@@ -101,16 +116,15 @@ def _analyses(source: Source, context: Context) -> Iterator[tuple[Backend | None
 class _SourceReader:
     def __init__(self, source: Source, number: int, options: Options) -> None:
         self._first_call = number << _CALL_BITS
-        self.context = context = Context(
-            source.metadata.hostname, Diagnostics(), source.metadata.clock_offset
-        )
-        self._analyses = list(_analyses(source, context))
+        metadata = source.metadata
+        self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
+        self._analyses = list(_analyses(metadata, context))
         requests = [
             Request(backend.providers if backend else (), analysis.result_field, analysis.records)
             for backend, analysis in self._analyses
         ]
-        plan = Plan(requests, source.metadata.event_names, options.details)
-        self._stream = Stream(source.folders, source.metadata, plan, options, self._first_call)
+        plan = Plan(requests, metadata.event_names, options.details)
+        self._stream = Stream(source.folders, metadata, plan, options, self._first_call)
 
         owners = [self._analyses[function.request] for function in plan.functions]
         # HIP exports a few functions under C++ names.
@@ -124,16 +138,18 @@ class _SourceReader:
             dtype=pl.Boolean,
         )
 
-    def batches(self, on_progress: Callable[[int], object]) -> Iterator[Batch]:
+    def batches(self, on_progress: Progress) -> Iterator[Batch]:
         context, reported, is_first = self.context, 0, True
         for raw in self._stream.batches():
-            batch = Batch(calls=[self._calls(raw.calls)] if raw.calls.height else [])
-            if raw.totals.height:
-                totals = self._labelled(raw.totals).with_columns(table=pl.lit("host"), errors=0)
-                batch.totals.append(self._conform(totals, tables.TOTALS, None))
+            batch = Batch()
             for backend, analysis in self._analyses:
                 if is_first or any(raw.records[record].height for record in analysis.records):
                     self._add(batch, analysis.feed(raw.records), backend)
+            if raw.calls.height:
+                batch.calls.append(self._calls(raw.calls))
+            if raw.totals.height:
+                totals = self._labelled(raw.totals).with_columns(table=pl.lit("host"), errors=0)
+                batch.totals.append(self._conform(totals, tables.TOTALS, None))
             yield batch
             read = self._stream.counters()["bytes"]
             on_progress(read - reported)
@@ -189,4 +205,6 @@ class _SourceReader:
         defaults = {"host": self.context.host, "backend": backend and backend.name}
         present = frame.collect_schema()
         missing = {name: pl.lit(value) for name, value in defaults.items() if name not in present}
+        if self.context.ranks:
+            missing["rank"] = pl.col("pid").replace_strict(self.context.ranks, default=None)
         return tables.conform(frame.with_columns(**missing), schema)

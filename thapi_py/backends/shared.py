@@ -17,6 +17,7 @@ TRANSFERS = Record(
     {name: Field(name) for name in ("bytes", "source", "destination")},
     needs_call=True,
 )
+RANKS = Record([f"{SHARED_PROVIDER}:rank"], {"rank": Field("rank")})
 LABELS = Record([f"{SHARED_PROVIDER}:metadata"], {"value": text("value")})  # upstream's, in 2023
 
 # By the numbers of enum thapi_memory in tracepoints/runtime/runtime.h.
@@ -30,10 +31,11 @@ def memory_kind(column: str) -> pl.Expr:
 class SharedRecords(Analysis):
     """Runs ahead of the backends, which need the names."""
 
-    records = (NAMES, TRANSFERS, LABELS)
+    records = (NAMES, RANKS, TRANSFERS, LABELS)
 
     def feed(self, records: Records) -> Batch:
         self.context.names.update(records[NAMES].select("id", "text").iter_rows())
+        self.context.ranks.update(records[RANKS].select("pid", "rank").iter_rows())
         self.context.labels.extend(records[LABELS]["value"].drop_nulls())
         if records[TRANSFERS].is_empty():
             return Batch()

@@ -7,6 +7,7 @@ import contextlib
 import gc
 import logging
 import os
+import resource
 import select
 import signal
 import sys
@@ -81,9 +82,15 @@ def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with contextlib.suppress(OSError):
             stream.flush()
-    if status == INTERRUPTED:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-        signal.raise_signal(signal.SIGINT)
-        status = 128 + signal.SIGINT  # a container's first process survives that
+    if status < 0:
+        _die_of(-status)
+        status = 128 - status  # a container's first process survives that
     os._exit(status)  # tearing the interpreter down takes as long as reading a small trace
+
+
+def _die_of(number: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core must not replace the program's
+    with contextlib.suppress(OSError):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.raise_signal(number)

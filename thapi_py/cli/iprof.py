@@ -7,14 +7,18 @@ import importlib
 import os
 import signal
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from thapi_py.backends.registry import BACKENDS, Backend
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, iprof_options
 from thapi_py.cli.console import log
 from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.store import folders
+from thapi_py.store import folders, manifest, ranks
+from thapi_py.store.manifest import Manifest
+
+if TYPE_CHECKING:
+    from thapi_py.record.job import Job
 
 
 def main() -> NoReturn:
@@ -35,54 +39,101 @@ def _iprof(arguments: list[str]) -> int:
 
 
 def _replay(options: argparse.Namespace, selection: Selection, words: list[str]) -> int:
-    from thapi_py.store.sources import discover
+    from thapi_py.cli.report import contents_for, report
 
     if options.trace_output:
         raise ThapiError("--trace-output is for recording; to replay that folder, write `iprof -r DIR`")
+    if options.traced_ranks is not None or options.keep != "all":
+        raise ThapiError("--traced-ranks and --keep are for recording; a replay reads what is there")
     if not all(words):
         raise ThapiError("the path of a trace is empty; name a folder that iprof wrote")
     paths = [Path(word) for word in words] or [folders.newest()]
-    contents = discover(paths)
+    contents = contents_for(paths, options)
     for path in paths:
         _announce(path)
     if options.analysis:
-        from thapi_py.cli.report import report
-
         report(contents, options, selection)
     return 0
 
 
 def _record(options: argparse.Namespace, selection: Selection, command: list[str]) -> int:
-    from thapi_py.record.run import Job, record
+    from thapi_py.record.run import record
 
-    backends = _recordable(selection, options.backends is not None)
-    job = Job(command, backends, options.tracing_mode, options.profile, options.trace_output)
+    job = _job(options, selection, command)
     recording = record(job, _load_analysis if options.analysis else lambda: None)
 
     if recording.signal:
         log.warning(
             "%s was killed by signal %d (%s)",
-            command[0],
+            f"rank {job.place.rank} of {command[0]}" if job.place else command[0],
             recording.signal,
             signal.strsignal(recording.signal),
         )
-    _announce(recording.root)
     problem = recording.failure
-    if not options.analysis:
-        for loss in recording.problems:
-            log.warning("%s", loss)
-    elif recording.has_trace:
-        from thapi_py.cli.report import report
-        from thapi_py.store.sources import discover
-
+    if not job.place and recording.has_trace:
         try:
-            report(discover([recording.root]), options, selection, failed=problem is not None)
+            _conclude(recording.root, options, selection, failed=problem is not None)
         except ThapiError as error:
             problem = f"{problem}; {error}" if problem else str(error)
     status = INTERRUPTED if recording.interrupted else recording.status
+    if job.place and recording.signal:
+        status = -recording.signal  # Hydra ends a job for a signal, and not for a status
     if problem:
         raise ThapiError(problem, status or 1)
     return status
+
+
+def _job(options: argparse.Namespace, selection: Selection, command: list[str]) -> Job:
+    """A rank that is not to be traced becomes the program here."""
+    from thapi_py.record import environment, launchers, program
+    from thapi_py.record.job import Job
+
+    if options.scheduler:
+        raise ThapiError("--scheduler is for replay; record first, then run `iprof -r --scheduler ADDRESS`")
+    place, traced = launchers.place(os.environ), options.traced_ranks
+    rank, size = (place.rank, place.size) if place else (0, 1)
+    if traced is not None:
+        if not place and traced != {0}:
+            raise ThapiError(
+                "--traced-ranks needs a job of several ranks, each under iprof: mpirun iprof -- PROGRAM"
+            )
+        if size and min(traced) >= size:
+            raise ThapiError(
+                f"--traced-ranks names no rank of this job, which has {ranks.named(range(size))}"
+            )
+        if rank not in traced:
+            program.run_untraced(command, environment.inherited())
+    if not place and launchers.reaches_other_nodes(command, os.environ):
+        log.warning("only this machine's ranks are traced; for all, write: %s ... iprof PROGRAM", command[0])
+    return Job(
+        command,
+        _recordable(selection, options.backends is not None),
+        options.tracing_mode,
+        options.profile,
+        options.trace_output and folders.absolute(options.trace_output),
+        place,
+        traced,
+        keeps_raw=options.keep == "all",
+        summarise=_summarise if options.keep == "summary" or (place and options.analysis) else None,
+        report=lambda root: _conclude(root, options, selection),
+    )
+
+
+def _summarise(folder: Path) -> None:
+    from thapi_py.analysis.hosts import summarise
+
+    summarise(folder)
+
+
+def _conclude(root: Path, options: argparse.Namespace, selection: Selection, failed: bool = False) -> None:
+    _announce(root)
+    if options.analysis:
+        from thapi_py.cli.report import contents_for, report
+
+        report(contents_for([root], options), options, selection, failed)
+    else:
+        for problem in Manifest.load(root / manifest.FILE_NAME).problems:
+            log.warning("%s", problem)
 
 
 def _load_analysis() -> None:

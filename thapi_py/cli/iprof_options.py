@@ -11,6 +11,7 @@ from thapi_py import __version__
 from thapi_py.backends.registry import BACKENDS, MODES
 from thapi_py.cli.console import Parser
 from thapi_py.errors import ThapiError
+from thapi_py.store import ranks
 
 # Upstream accepts any unambiguous prefix of these. Its options that we lack are listed too, and our
 # own are not, so that no later release changes what a prefix means.
@@ -33,6 +34,13 @@ def _path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(text)
+
+
+def _ranks(text: str) -> frozenset[int] | None:
+    try:
+        return ranks.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _parser() -> Parser:
@@ -75,8 +83,16 @@ def _parser() -> Parser:
     switch = argparse.BooleanOptionalAction
     add("--profile", action=switch, default=True, help="time device commands (default: on)")
     add("--trace-output", type=_path, metavar="DIR", help="a new folder for the trace")
+    add("--traced-ranks", type=_ranks, metavar="RANKS", help="as in 0,4-7; the others run as without iprof")
+    add(
+        "--keep",
+        choices=("all", "summary"),
+        default="all",
+        help="summary drops the raw trace, and keeps what the tally needs",
+    )
 
-    add = parser.add_argument_group("report").add_argument
+    group = parser.add_argument_group("report")
+    add = group.add_argument
     add("--analysis", action=switch, default=True, help="print the tally after the run (default: on)")
     add("--analysis-output", type=_path, metavar="FILE", help="write the report there, not to stdout")
     add(
@@ -85,7 +101,9 @@ def _parser() -> Parser:
         help="show only these, lowest level first; all:LEVEL keeps the rest",
     )
     add("-j", "--json", action="store_true", help="print JSON")
-    add("-e", "--extended", action="store_true", help="one section per thread and device")
+    split = group.add_mutually_exclusive_group().add_argument
+    split("-e", "--extended", action="store_true", help="one section per thread and device")
+    split("--by-rank", action="store_true", help="each row's minimum, mean and maximum over ranks")
     add("-k", "--kernel-verbose", action="store_true", help="one row per kernel and work size")
     add(
         "--max-name-size",
@@ -106,6 +124,7 @@ def _parser() -> Parser:
         default="auto",
         help="auto takes the direct decoder wherever it can read the trace",
     )
+    add("--scheduler", metavar="ADDRESS", help="with -r, read the hosts on this Dask cluster")
     add("--metadata", action="store_true", help="begin with how the trace was recorded")
     return parser
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from thapi_py.reader.direct import stream_files
 from thapi_py.store.sources import Contents
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ def progress_bar(contents: Contents) -> Iterator[Callable[[int], None]]:
             done += count
             if bar is None and time.monotonic() - began > _QUIET_SECONDS:
                 # babeltrace2 does not say how far it is, and gets a bar that only pulses.
-                bar = _start(_size(contents) if done else None)
+                bar = _start(contents.size() if done else None)
             if bar:
                 bar.update(bar.task_ids[0], completed=done)
 
@@ -42,10 +41,6 @@ def progress_bar(contents: Contents) -> Iterator[Callable[[int], None]]:
     finally:
         if bar:
             bar.stop()
-
-
-def _size(contents: Contents) -> int:
-    return sum(file.stat().st_size for source in contents.sources for file in stream_files(source.folders))
 
 
 def _start(total: int | None) -> Progress:

@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 import argparse
-import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from thapi_py.analysis.tally import tally
-from thapi_py.analysis.totals import condensed, totals
-from thapi_py.backends import pipeline
+import polars as pl
+
+from thapi_py.analysis import hosts
+from thapi_py.analysis.tally import Partial, Tally, View, tally
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console
 from thapi_py.cli.console import log
 from thapi_py.cli.progress import progress_bar
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
-from thapi_py.store.sources import Contents
+from thapi_py.store import summary
+from thapi_py.store.sources import Contents, discover
+from thapi_py.tables import DIAGNOSTICS
 from thapi_py.views import notes, tally_json, tally_text
+
+
+def contents_for(paths: Sequence[Path], options: argparse.Namespace) -> Contents:
+    """Whoever names a reader means the raw trace."""
+    return discover(paths, prefer_summaries=options.reader == "auto")
 
 
 def report(
     contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool = False
 ) -> None:
     """``failed`` says that the recording did, so that an empty trace is not the program's doing."""
-    log.info("reading %d CTF traces", len(contents.sources))
-    consume = functools.partial(condensed, with_details=options.kernel_verbose)
-    reading = Options(options.reader, totals_only=True, details=options.kernel_verbose)
-    with progress_bar(contents) as advance:
-        outcome = pipeline.fold(contents, consume, reading, advance)
-    metadata = [*notes.metadata(contents.manifests), *outcome.labels]
-    rows = totals(outcome.results, options.copy_names == "long")
-    result = tally(rows, selection, per_thread=options.extended)
+    log.info("reading %d CTF traces and %d summaries", len(contents.sources), len(contents.summaries))
+    view = View(
+        selection, options.extended, options.by_rank, options.kernel_verbose, options.copy_names == "long"
+    )
+    result, noted = _tally(contents, view, options)
+    metadata = [*notes.metadata(contents.manifests), *summary.labels(noted)]
 
     if options.json:
         text = tally_json.render(result.sections, metadata if options.metadata else None)
@@ -44,12 +51,32 @@ def report(
     else:
         console.write(text)
 
-    losses = list(notes.losses(outcome.diagnostics.frame()))
+    losses = [*dict.fromkeys(contents.problems), *notes.losses(summary.diagnostics(noted))]
     for loss in losses:
         log.warning("%s", loss)
     if result.left_out and (selection.by_level_option or not result.sections):
         log.warning(
             "%s", notes.left_out(result.left_out, "--backend-level" if selection.by_level_option else "-b")
         )
-    if rows.is_empty() and not losses and not failed:
+    if not (result.sections or result.left_out or losses or failed):
         log.warning("%s", notes.no_calls(contents.manifests))
+
+
+def _tally(contents: Contents, view: View, options: argparse.Namespace) -> tuple[Tally, pl.DataFrame]:
+    reading = Options(options.reader, totals_only=True, details=view.details)
+    noted = [summary.notes(DIAGNOSTICS.to_frame(), [])]
+
+    def partials(reduced: Iterator[hosts.Reduced]) -> Iterator[Partial]:
+        for each in reduced:
+            noted.append(each.notes)
+            yield each.partial
+
+    with progress_bar(contents) as advance:
+        if options.scheduler:
+            from thapi_py.analysis.cluster import reduce_on
+            from thapi_py.record.meeting import timeout
+
+            reduced = reduce_on(options.scheduler, timeout(), contents, view, reading, advance)
+        else:
+            reduced = hosts.reduce_locally(contents, view, reading, advance)
+        return tally(partials(reduced), view), pl.concat(noted)

@@ -14,7 +14,8 @@ from pathlib import Path
 from thapi_py.backends.registry import BACKENDS
 from thapi_py.errors import ThapiError
 from thapi_py.record.environment import library_folder
-from thapi_py.record.run import Job, record
+from thapi_py.record.job import Job
+from thapi_py.record.run import record
 
 # Libraries are loaded in a process of their own: LTTng's would register it with a daemon.
 _LOAD = """

@@ -35,6 +35,22 @@ def locate(name: str) -> str:
     raise ThapiError(f"{name}: command not found; {cure}", NOT_FOUND)
 
 
+def run_untraced(command: Sequence[str], environment: dict[str, str]) -> NoReturn:
+    """In iprof's place."""
+    path = locate(command[0])
+    try:
+        _become(path, command, environment, signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    except OSError as error:
+        raise _cannot_run(path, error.errno or 0) from None
+
+
+def _cannot_run(path: str, number: int) -> ThapiError:
+    if number == errno.ENOENT:
+        return ThapiError(f"{path}: its interpreter is missing; check its first line", NOT_FOUND)
+    reason = "not a program for this machine" if number == errno.ENOEXEC else os.strerror(number)
+    return ThapiError(f"cannot run {path}: {reason}; check that it runs without iprof", NOT_EXECUTABLE)
+
+
 class Program:
     """Forked at once, while iprof has one thread, and held there until ``start``.
 
@@ -70,14 +86,7 @@ class Program:
         if not failure:
             return
         os.waitpid(self.pid, 0)
-        if int(failure) == errno.ENOENT:
-            raise ThapiError(f"{self._path}: its interpreter is missing; check its first line", NOT_FOUND)
-        reason = (
-            "not a program for this machine" if int(failure) == errno.ENOEXEC else os.strerror(int(failure))
-        )
-        raise ThapiError(
-            f"cannot run {self._path}: {reason}; check that it runs without iprof", NOT_EXECUTABLE
-        )
+        raise _cannot_run(self._path, int(failure))
 
     def cancel(self) -> None:
         os.close(self._go)

@@ -104,7 +104,9 @@ class Session:
             return "the LTTng daemon died" + (f"; {cure}" if cure else "")
         ring_size = self._subbuffer * SUBBUFFERS
         if free < 2 * ring_size * self._cpus:
-            return f"the disk of {self._output.parent.parent} was nearly full; set TMPDIR to a larger one"
+            return (
+                f"the disk of {self._output.parent.parent} was nearly full; set THAPI_TMPDIR to a larger one"
+            )
         now = time.monotonic()
         self._full_since = {
             (ring, saved): self._full_since.get((ring, saved), now)

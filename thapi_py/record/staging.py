@@ -27,9 +27,21 @@ def private_folder(*parents: str | None, suits: Callable[[Path], bool] = lambda 
             if suits(folder):
                 return folder
             folder.rmdir()
+            tried.append(f"{parent}: LTTng's daemon cannot get there")
         except OSError as error:
             tried.append(f"{parent}: {error.strerror}")
-    raise ThapiError(f"cannot create a temporary folder ({'; '.join(tried)}); set TMPDIR to a writable one")
+    raise ThapiError(
+        f"cannot create a temporary folder ({'; '.join(tried)}); set THAPI_TMPDIR to a writable one"
+    )
+
+
+def trace_folder(last_resort: Path, suits: Callable[[Path], bool]) -> Path:
+    """Where the trace stays during the run. A place that was asked for is not traded for another."""
+    if not (chosen := os.environ.get("THAPI_TMPDIR")):
+        return private_folder(os.environ.get("TMPDIR"), "/tmp", str(last_resort), suits=suits)
+    with contextlib.suppress(OSError):
+        os.makedirs(chosen, exist_ok=True)
+    return private_folder(chosen, suits=suits)
 
 
 def hold(home: Path) -> None:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from thapi_py.errors import ThapiError
 
+SUMMARY_NAME = "thapi_summary.parquet"
+
 
 def trace_home() -> Path:
     return _home("THAPI_HOME") / "thapi-traces"

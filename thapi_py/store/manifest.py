@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 from thapi_py.errors import ThapiError
+from thapi_py.store import ranks
 
 FILE_NAME = "thapi_manifest.json"
 FORMAT = 1
@@ -25,6 +26,8 @@ class Manifest:
     exit_status: int | None = None  # None while the program runs, and if iprof was killed
     labels: list[str] = field(default_factory=list)  # the user's own words, shown by --metadata
     problems: list[str] = field(default_factory=list)  # what the recording lost, and why
+    ranks: int | None = None  # of a job with several, where its launcher says
+    traced_ranks: str = "-1"
 
     def save(self, root: Path) -> None:
         draft = root / f".{FILE_NAME}"
@@ -49,6 +52,9 @@ class Manifest:
         return manifest
 
     def _check(self) -> None:
+        ranks.parse(str(self.traced_ranks))
+        if not isinstance(self.ranks, int | None):
+            raise ValueError(f"{self.ranks!r} is not a number of ranks")
         for texts in (self.command, self.hosts, self.backends, self.labels, self.problems):
             if not isinstance(texts, list) or not all(isinstance(each, str) for each in texts):
                 raise ValueError(f"{texts!r} is not a list of strings")

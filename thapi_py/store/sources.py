@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from thapi_py.errors import ThapiError
+from thapi_py.reader.direct import stream_files
 from thapi_py.reader.metadata import Metadata, is_metadata
-from thapi_py.store import folders, manifest
+from thapi_py.store import board, folders, manifest
+from thapi_py.store.board import Board
+from thapi_py.store.folders import SUMMARY_NAME
 from thapi_py.store.manifest import Manifest
 
 _ROOT_FILES = (manifest.FILE_NAME, "thapi_metadata.yaml")
@@ -21,7 +24,15 @@ class Source:
     """One CTF trace. It has several folders if LTTng rotated it into chunks."""
 
     folders: list[Path]
-    metadata: Metadata
+    host: object  # equal for the sources of one host
+    loaded: Metadata | None = None  # a job's thousands are not all held at once
+
+    @property
+    def metadata(self) -> Metadata:
+        try:
+            return self.loaded or Metadata.load(self.folders[0] / "metadata")
+        except OSError as error:
+            raise _unreadable(error) from None
 
 
 @dataclass(frozen=True)
@@ -30,40 +41,63 @@ class Contents:
     manifests: list[Manifest] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # a sentence for each part that is gone
 
+    summaries: list[Path] = field(default_factory=list)  # of the hosts that are not among the sources
+
     @property
     def problems(self) -> list[str]:
         return [*(problem for each in self.manifests for problem in each.problems), *self.missing]
 
+    def size(self) -> int:
+        """The bytes that there are to read."""
+        streams = (file for source in self.sources for file in stream_files(source.folders))
+        return sum(file.stat().st_size for file in (*streams, *self.summaries))
 
-def discover(paths: Sequence[Path]) -> Contents:
+    def require_raw(self, purpose: str) -> None:
+        if self.summaries:
+            raise ThapiError(
+                f"{purpose} needs the raw trace, and only a summary of {self.summaries[0].parent} was kept; "
+                "record again without `--keep summary`"
+            )
+
+
+def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> Contents:
     """A folder that is reached twice, by two paths or through a link, is read once."""
     files: dict[Path, None] = {}
     try:
         for path in paths:
             folders.absolute(path)
-            found = list(_marker_files(path, set()))
+            found = list(_marker_files(path, set(), prefer_summaries))
             if not found:
                 raise ThapiError(f"{path} holds no trace; name a folder that iprof wrote")
             files.update(dict.fromkeys(found))
         # A newer format is refused before any of it is read.
-        manifests = {file.parent: Manifest.load(file) for file in files if file.name == manifest.FILE_NAME}
+        manifests = {file.parent: _manifest(file) for file in files if file.name == manifest.FILE_NAME}
+        summaries = [file for file in files if file.name == SUMMARY_NAME]
         traces = [file.parent for file in files if file.name == "metadata"]
+        whole = {*traces, *(file.parent for file in summaries)}
         gaps: dict[Path, str] = {}
         for root in dict.fromkeys(file.parent for file in files if file.name in _ROOT_FILES):
-            gaps.update(_gaps(root, manifests.get(root), set(traces)))
+            gaps.update(_gaps(root, manifests.get(root), whole))
+        jobs = {root for root, each in manifests.items() if len(each.hosts) > 1}
         contents = Contents(
-            _group([folder / "metadata" for folder in traces if folder not in gaps]),
+            _group([folder for folder in traces if folder not in gaps], jobs),
             list(manifests.values()),
             [
                 f"trace data is missing: {path} {fault}; restore it, or record again"
                 for path, fault in gaps.items()
             ],
+            summaries,
         )
     except OSError as error:
-        raise ThapiError(f"cannot read {error.filename}: {error.strerror}; {_cure(error)}") from None
-    if contents.missing and not contents.sources:
+        raise _unreadable(error) from None
+    if contents.missing and not contents.sources and not summaries:
         raise ThapiError(contents.missing[0])
     return contents
+
+
+def _manifest(file: Path) -> Manifest:
+    described, nodes = Manifest.load(file), Board(file.parent)
+    return nodes.completed(described)[0] if nodes.exists() else described
 
 
 def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator[tuple[Path, str]]:
@@ -71,6 +105,8 @@ def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator
     # A recording that failed may never have had streams, and says so itself.
     had_streams = described is not None and not described.problems
     for host in (root / name for name in (described.hosts if described else sorted(os.listdir(root)))):
+        if host in traces:
+            continue
         if host.is_dir():
             if not host.name.endswith(".saving"):
                 yield from _gaps_of_host(host.resolve(), traces, had_streams)
@@ -97,34 +133,42 @@ def _is_stream(path: Path) -> bool:
         return file.read(4) in _PACKET_MAGIC
 
 
-def _cure(error: OSError) -> str:
-    if isinstance(error, PermissionError):
-        return "ask its owner for access"
-    return "name a folder that iprof wrote"
+def _unreadable(error: OSError) -> ThapiError:
+    cure = (
+        "ask its owner for access" if isinstance(error, PermissionError) else "name a folder that iprof wrote"
+    )
+    return ThapiError(f"cannot read {error.filename}: {error.strerror}; {cure}")
 
 
-def _marker_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iterator[Path]:
     names = sorted(os.listdir(folder))
     folder = folder.resolve()
     if folder in seen:
         return
     seen.add(folder)
+    if SUMMARY_NAME in names and (prefer_summaries or "ust" not in names):
+        yield folder / SUMMARY_NAME
+        return
     for path in (folder / name for name in names):
         if path.is_dir():
             # A trace that is being saved is still whole behind its link.
-            if not path.name.endswith(".saving"):
-                yield from _marker_files(path, seen)
+            if not path.name.endswith(".saving") and path.name != board.FOLDER_NAME:
+                yield from _marker_files(path, seen, prefer_summaries)
         elif path.name in _ROOT_FILES or (path.name == "metadata" and path.is_file() and is_metadata(path)):
             yield path
 
 
-def _group(files: list[Path]) -> list[Source]:
+def _group(traces: list[Path], jobs: set[Path]) -> list[Source]:
     groups: dict[object, list[tuple[Path, Metadata]]] = {}
-    for file in files:
-        metadata = Metadata.load(file)
-        groups.setdefault((metadata.uuid or file, metadata.hostname), []).append((file.parent, metadata))
-    # Metadata only grows, so the longest covers all chunks.
-    return [
-        Source([folder for folder, _ in parts], max((each for _, each in parts), key=lambda m: len(m.text)))
-        for parts in groups.values()
-    ]
+    sources = []
+    for folder in traces:
+        if host := next((each for each in folder.parents if each.parent in jobs), None):
+            sources.append(Source([folder], host))
+        else:
+            metadata = Metadata.load(folder / "metadata")
+            groups.setdefault((metadata.uuid or folder, metadata.hostname), []).append((folder, metadata))
+    for parts in groups.values():
+        # Metadata only grows, so the longest covers all chunks.
+        longest = max((each for _, each in parts), key=lambda each: len(each.text))
+        sources.append(Source([folder for folder, _ in parts], longest.hostname, longest))
+    return sources

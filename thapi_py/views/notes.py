@@ -84,6 +84,9 @@ def metadata(manifests: Sequence[Manifest]) -> Iterator[str]:
         yield f"command: {shlex.join(manifest.command)}"
         yield f"started: {manifest.started}"
         yield f"hosts: {', '.join(manifest.hosts)}"
+        if manifest.ranks:
+            traced = "" if manifest.traced_ranks == "-1" else f", of which {manifest.traced_ranks} traced"
+            yield f"ranks: {manifest.ranks}{traced}"
         yield f"backends: {', '.join(manifest.backends)}"
         yield f"tracing mode: {manifest.mode}"
         if manifest.exit_status is not None:

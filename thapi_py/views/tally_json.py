@@ -30,13 +30,15 @@ def render(sections: Sequence[Section], metadata: Sequence[str] | None) -> str:
     return json.dumps(document, sort_keys=True, separators=(",", ":")) + "\n"
 
 
-def _data(section: Section) -> dict[str, dict[str, int]]:
+def _data(section: Section) -> dict[str, dict[str, Any]]:
     # A kernel may be called Total too.
     data = {"Total()" if row.name == "Total" else row.name: _row(row) for row in section.rows}
     return data | {"Total": _row(section.total)}
 
 
-def _row(row: Row) -> dict[str, int]:
+def _row(row: Row) -> dict[str, Any]:
     minimum = _NO_MINIMUM if row.min is None else row.min
-    values = {"call": row.calls, "max": row.max or 0, "min": minimum, "time": row.total}
+    values: dict[str, Any] = {"call": row.calls, "max": row.max or 0, "min": minimum, "time": row.total}
+    if row.spread:
+        values["by_rank"] = row.spread._asdict()
     return values | {"error": row.errors} if row.errors else values

@@ -50,13 +50,16 @@ def _table(section: Section, max_name_size: int) -> Iterator[str]:
     total = section.total
     quantity = "Byte" if section.table == "traffic" else "Time"
     heads = ["Name", quantity, f"{quantity}(%)", "Calls", "Average", "Min", "Max", "Error"]
+    if section.spread:
+        slowest = "Most" if section.table == "traffic" else "Slowest"
+        heads[_AVERAGE:_ERROR] = ["Ranks", "Rank min", "Rank mean", "Rank max", slowest]
     body = [
         [shortened(printable(row.name), max_name_size), *_cells(row, total, section)] for row in section.rows
     ]
     last = [total.name, *_cells(total, total, section)]
     # A hidden cell takes its column's width all the same.
     widths = [max(map(len, column)) for column in zip(heads, *body, last, strict=True)]
-    hidden = set() if total.errors else {_ERROR}
+    hidden = set() if total.errors else {len(heads) - 1}
 
     def line(cells: list[str], hidden: set[int]) -> str:
         return "".join(
@@ -66,21 +69,18 @@ def _table(section: Section, max_name_size: int) -> Iterator[str]:
 
     for cells in (heads, *body):
         yield line(cells, hidden)
-    yield line(last, hidden | {_AVERAGE, _MIN, _MAX})
+    yield line(last, hidden if section.spread else hidden | {_AVERAGE, _MIN, _MAX})
 
 
 def _cells(row: Row, total: Row, section: Section) -> list[str]:
-    if row.min is None or row.max is None:  # every call failed
-        return ["", "", str(row.calls), "", "", "", str(row.errors)]
     show = units.size if section.table == "traffic" else units.time
+    if row.min is None or row.max is None:  # every call failed
+        return ["", "", str(row.calls), *[""] * (5 if section.spread else 3), str(row.errors)]
+    if each := row.spread:
+        middle = [str(each.ranks), *map(show, (each.min, each.mean, each.max)), printable(str(each.slowest))]
+    elif section.spread:  # no rank made the call
+        middle = ["0", "", "", "", ""]
+    else:
+        middle = [show(row.total / (row.calls - row.errors)), show(row.min), show(row.max)]
     share = f"{100 * (row.total / total.total):.2f}%" if total.total else ""
-    average = row.total / (row.calls - row.errors)
-    return [
-        show(row.total),
-        share,
-        str(row.calls),
-        show(average),
-        show(row.min),
-        show(row.max),
-        str(row.errors),
-    ]
+    return [show(row.total), share, str(row.calls), *middle, str(row.errors)]

@@ -58,6 +58,7 @@ static void after_fork_in_child(void) {
   thapi_unlock();
   restart_command_ids();
   lttng_ust_after_fork_child(&mask_before_fork);
+  write_rank();
   errno = saved_errno;
 }
 

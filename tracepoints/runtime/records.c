@@ -7,6 +7,21 @@
 
 #include <stdio.h>
 
+/* As in thapi_py/record/launchers.py: each launcher's variable, and one that proves it to be that. */
+__attribute__((constructor)) void write_rank(void) {
+  static const char *const variables[][2] = {
+      {"RANK", "TORCHELASTIC_RUN_ID"},   {"OMPI_COMM_WORLD_RANK"}, {"PALS_RANKID"}, {"PMI_RANK"},
+      {"SLURM_PROCID", "SLURM_STEP_ID"}, {"PMIX_RANK"},
+  };
+  for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
+    const char *rank = getenv(variables[i][0]);
+    if (rank && (!variables[i][1] || getenv(variables[i][1]))) {
+      lttng_ust_tracepoint(lttng_ust_thapi, rank, atoi(rank));
+      return;
+    }
+  }
+}
+
 void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory destination) {
   lttng_ust_tracepoint(lttng_ust_thapi, transfer, bytes, source, destination);
 }

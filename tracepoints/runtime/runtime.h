@@ -103,5 +103,8 @@ THAPI_PUBLIC struct thapi_block thapi_take_block(struct thapi_allocations *, con
 
 THAPI_PUBLIC enum thapi_memory thapi_memory_at(struct thapi_allocations *, const void *address);
 
+/* Says which rank this process belongs to, if any. The runtime calls it for each new process. */
+void write_rank(void);
+
 /* Records bytes moved by the call in progress. */
 THAPI_PUBLIC void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory destination);

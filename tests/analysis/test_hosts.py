@@ -1,0 +1,140 @@
+"""Summaries, --by-rank and Dask, on a written job: rank R calls clFinish R times, for 100 ns each."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from ctf_writer import TraceWriter
+from support import messages
+
+import thapi_py
+from thapi_py.analysis import hosts
+from thapi_py.analysis.tally import View, tally
+from thapi_py.reader.stream import Options
+from thapi_py.store.folders import SUMMARY_NAME
+from thapi_py.store.manifest import Manifest
+from thapi_py.store.sources import discover
+
+
+def write_job(root, nodes):
+    for node in range(nodes):
+        trace = TraceWriter(f"node{node}")
+        trace.event("lttng_ust_thapi:name", name_id=1, text="")
+        for rank in (2 * node, 2 * node + 1):
+            trace.pid = trace.tid = 100 + rank % 2
+            trace.event("lttng_ust_thapi:rank", rank=rank)
+            for name, duration in [("clFlush", 50 if rank == 1 else 10), *[("clFinish", 100)] * rank]:
+                trace.event(f"lttng_ust_opencl:{name}_entry")
+                trace.event(f"lttng_ust_opencl:{name}_exit", at=trace.now + duration, errcode_ret_val=0)
+        trace.event("lttng_ust_opencl:clWaitForEvents_entry")
+        trace.save(root / f"node{node}" / "ust")
+    Manifest(hosts=[f"node{node}" for node in range(nodes)], ranks=2 * nodes).save(root)
+    return root
+
+
+@pytest.fixture
+def job(tmp_path):
+    return write_job(tmp_path / "job", 2)
+
+
+def summarise(root, keep_raw):
+    for host in root.glob("node*"):
+        hosts.summarise(host)
+        if not keep_raw:
+            shutil.rmtree(host / "ust")
+
+
+def test_by_rank(job, iprof):
+    rows = json.loads(iprof("-j", "--by-rank", "-r", job).stdout)["host"]["1"]["data"]
+    assert {name: row["by_rank"] for name, row in rows.items()} == {
+        "clFinish": {"ranks": 3, "min": 0, "mean": 150, "max": 300, "slowest": 3},
+        "clFlush": {"ranks": 4, "min": 10, "mean": 20, "max": 50, "slowest": 1},
+        "Total": {"ranks": 4, "min": 10, "mean": 170, "max": 310, "slowest": 3},
+    }
+    lines = iprof("--by-rank", "-r", job).stdout.splitlines()
+    assert lines[0] == "BACKEND_OPENCL | 2 Hostnames | 4 Processes | 4 Threads | "
+    assert [[cell.strip() for cell in line.split("|")[3:-1]] for line in lines[2:4]] == [
+        ["Calls", "Ranks", "Rank min", "Rank mean", "Rank max", "Slowest"],
+        ["6", "3", "0ns", "150.00ns", "300ns", "3"],
+    ]
+
+
+def test_many_hosts_merge_in_stages(tmp_path, monkeypatch):
+    root = write_job(tmp_path, 40)
+    summarise(root, keep_raw=False)
+    monkeypatch.setattr(hosts, "_SUMMARIES_AT_ONCE", 1)
+    view = View(by_rank=True)
+    reduced = hosts.reduce_locally(discover([root]), view, Options(), lambda _: None)
+    [section] = tally((each.partial for each in reduced), view).sections
+    assert section.counts == {"host": 40, "pid": 80, "tid": 80}
+    assert section.rows[0] == ("clFinish", 3160, 0, 316_000, 100, 100, (79, 0, 3950, 7900, 79))
+
+
+def test_a_summary_gives_every_tally_of_its_trace(record, build, iprof, tmp_path):
+    run = record(build("opencl/work_sizes.c", "-lOpenCL"))
+    views = [["-j"], ["-k", "-e"], ["--by-rank", "--metadata"]]
+    raw = [iprof(*view, "-r", run.folder) for view in views]
+    [host] = (each for each in run.folder.iterdir() if each.is_dir())
+    hosts.summarise(host)
+    shutil.rmtree(host / "ust")
+    assert "[{" in raw[1].stdout
+    assert [iprof(*view, "-r", run.folder).stdout for view in views] == [each.stdout for each in raw]
+
+
+def test_keep_summary(record, build):
+    run = record(build("launcher/queries.c", "-lOpenCL"), "7", options=["--keep", "summary"], input="")
+    assert run.calls() == {"clGetPlatformIDs": 1, "clGetPlatformInfo": 7}
+    assert [each.name for each in run.folder.glob("*/*")] == [SUMMARY_NAME]
+    with pytest.raises(thapi_py.ThapiError, match=r"calls table needs the raw trace.*--keep summary"):
+        _ = run.trace.calls
+
+
+def test_the_tally_reads_only_summaries_and_keeps_their_diagnostics(job, iprof):
+    expected = iprof("-r", job)
+    assert messages(expected.stderr) == ["2 calls never returned: clWaitForEvents"]
+    summarise(job, keep_raw=True)
+    (job / "node0" / "ust" / "metadata").write_text("/* CTF 1.8 */ trace {")
+    found = iprof("-r", job)
+    assert (found.stdout, found.stderr) == (expected.stdout, expected.stderr)
+    assert "cut short" in iprof("--reader", "direct", "-r", job, status=1).stderr
+
+
+@pytest.mark.parametrize("kept", [0, 100, -1])
+def test_a_damaged_summary(job, iprof, kept):
+    expected = iprof("-r", job).stdout
+    summarise(job, keep_raw=True)
+    file = job / "node1" / SUMMARY_NAME
+    file.write_bytes(file.read_bytes()[:kept])
+    assert iprof("-r", job).stdout == expected
+    shutil.rmtree(job / "node1" / "ust")
+    assert f"{file} is damaged" in iprof("-r", job, status=1).stderr
+
+
+CLUSTER = """
+import sys
+from distributed import Client, LocalCluster
+if __name__ == "__main__":
+    settings = dict(host="127.0.0.1", dashboard_address=None, threads_per_worker=1)
+    with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
+        client.wait_for_workers(2)
+        print(cluster.scheduler_address, flush=True)
+        sys.stdin.read()
+        print(sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()))
+"""
+
+
+def test_dask_gives_the_tally_of_one_process(tmp_path, iprof):
+    root = write_job(tmp_path / "job", 5)
+    hosts.summarise(root / "node0")
+    (tmp_path / "cluster.py").write_text(CLUSTER)
+    command = [sys.executable, tmp_path / "cluster.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
+        address = cluster.stdout.readline().strip()
+        alone, spread = (iprof("--by-rank", "-r", root, *more) for more in ([], ["--scheduler", address]))
+        tasks = int(cluster.communicate()[0])
+    assert "10 Processes" in alone.stdout
+    assert (spread.stdout, spread.stderr, tasks) == (alone.stdout, alone.stderr, 5)
+    gone = iprof("-r", root, "--scheduler", address, status=1, env={"THAPI_TIMEOUT": "1"})
+    assert f"cannot reach a Dask scheduler at {address}" in gone.stderr

@@ -1,0 +1,229 @@
+"""Jobs with one iprof per rank. Rank N calls clGetPlatformInfo 10 + N times."""
+
+import json
+import os
+import signal
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
+
+import thapi_py
+
+MPICH = ["mpiexec.mpich"]
+TWO_NODES = [*MPICH, "-launcher", "fork", "-hosts", "localhost,127.0.0.1"]
+OPEN_MPI = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
+RANK = "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"
+
+
+@pytest.fixture
+def program(queries):
+    return ["sh", "-c", f'exec "$0" $((10 + {RANK}))', queries]
+
+
+@pytest.fixture
+def mark(monkeypatch, tmp_path):
+    """Afterwards, nothing of the job is left."""
+    mark = uuid.uuid4().hex
+    monkeypatch.setenv("TEST_MARK", mark)
+    monkeypatch.setenv("THAPI_TMPDIR", str(tmp_path / "stage"))
+    yield mark
+    wait_until(lambda: not processes_with("TEST_MARK", mark), "the job's processes have gone")
+
+
+def calls_by_rank(trace):
+    calls = thapi_py.open(trace).calls.filter(name="clGetPlatformInfo")
+    return dict(calls["rank"].value_counts().iter_rows())
+
+
+def the_report(output):
+    [line] = [line for line in output.splitlines() if line.startswith("{")]
+    return counts(json.loads(line)["host"]["1"])
+
+
+def mpirun(launcher, *arguments):
+    command = [*launcher, "-n", "4", IPROF, "-j", *arguments]
+    return subprocess.run(command, input="", capture_output=True, text=True, timeout=TIMEOUT)
+
+
+@pytest.mark.parametrize(("launcher", "nodes"), [(MPICH, 1), (OPEN_MPI, 1), (TWO_NODES, 2)])
+def test_one_trace_and_one_report(launcher, nodes, program, mark, tmp_path):
+    # Only rank 0 gets the launcher's stdin, and the others' may never end.
+    done = mpirun(launcher, "sh", "-c", '"$@" </dev/null', "sh", *program)
+    assert done.returncode == 0, done.stderr
+    assert the_report(done.stdout) == {"clGetPlatformIDs": 4, "clGetPlatformInfo": 46}
+    [trace] = (tmp_path / "thapi-traces").iterdir()
+    assert done.stderr == f"THAPI: Trace location: {trace}\n"
+    assert calls_by_rank(trace) == {0: 10, 1: 11, 2: 12, 3: 13}
+    assert len(list(trace.glob("*/ust/uid/*/*/metadata"))) == nodes  # one for each daemon
+    assert len(list(trace.iterdir())) == 2 + nodes
+    assert not list((tmp_path / "stage").iterdir())
+
+
+@pytest.mark.parametrize("launcher", [MPICH, TWO_NODES, OPEN_MPI])
+def test_a_rank_is_killed_and_the_launcher_kills_the_rest(launcher, queries, mark, tmp_path, iprof):
+    script = f"""
+        "$0" 10 </dev/null; touch {tmp_path}/called{RANK}
+        [ {RANK} = 2 ] || exec sleep 1000
+        until [ $(ls {tmp_path} | grep -c called) = 4 ]; do sleep 0.05; done
+        kill -9 $$"""
+    done = mpirun(launcher, "bash", "-c", script, queries)
+    assert done.returncode != 0
+    wait_until(lambda: not processes_with("TEST_MARK", mark), "the job's processes have gone")
+    replay = iprof("-j", "-r")
+    for each in (done, replay):
+        assert the_report(each.stdout)["clGetPlatformInfo"] == 40
+        assert "the trace is partial: rank 2 was killed by signal 9" in each.stderr
+
+
+class Ranks:
+    """Started by hand, two to a node, so that nothing kills the others when one dies."""
+
+    def __init__(self, program, size=4):
+        self.program, self.size, self.processes = program, size, {}
+
+    def start(self, ranks, *options, **variables):
+        for rank in ranks:
+            place = {"PALS_RANKID": rank, "PMI_RANK": rank, "PMI_SIZE": self.size, "PALS_LOCAL_SIZE": 2}
+            place |= {"PALS_NODEID": rank // 2, "PALS_APID": "job", **variables}
+            self.processes[rank] = subprocess.Popen(
+                [IPROF, "-j", *options, *self.program],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                env=os.environ | {name: str(value) for name, value in place.items()},
+            )
+        return self
+
+    def await_programs(self):
+        for each in self.processes.values():
+            assert each.stdout.readline() == "ready\n"
+
+    def finish(self):
+        """By rank: status, stdout and stderr."""
+        for each in self.processes.values():
+            each.stdin.close()
+            each.stdin = None
+        said = {rank: each.communicate(timeout=TIMEOUT) for rank, each in self.processes.items()}
+        return {rank: (each.returncode, *said[rank]) for rank, each in self.processes.items()}
+
+
+def only_report(results):
+    [(rank, output, errors)] = [(rank, out, err) for rank, (_, out, err) in results.items() if "{" in out]
+    return rank, the_report(output)["clGetPlatformInfo"], messages(errors)
+
+
+def test_traced_ranks_may_leave_out_the_first_of_a_node(program, mark, tmp_path):
+    results = (
+        Ranks(program).start(range(4), "--traced-ranks", "1,3", "--trace-output", tmp_path / "t").finish()
+    )
+    assert [status for status, _, _ in results.values()] == [0] * 4
+    assert results[0][1:] == results[2][1:] == ("ready\n", "")
+    assert only_report(results) == (1, 24, [])
+    assert calls_by_rank(tmp_path / "t") == {1: 11, 3: 13}
+
+
+def test_the_others_go_on_when_a_rank_dies(program, mark):
+    job = Ranks(program).start(range(4))
+    job.await_programs()
+    job.processes[0].kill()
+    job.processes[0].wait()
+    said = ["the trace is partial: rank 0 was killed together with iprof, as by the launcher"]
+    assert only_report(job.finish()) == (0, 36, said)
+
+
+def test_a_failed_rank_is_not_held_while_others_run(program, mark):
+    job = Ranks(program).start([0, 1, 2])
+    job.program = ["sh", "-c", "echo ready; exit 3"]
+    job.start([3]).await_programs()
+    assert job.processes[3].wait(TIMEOUT) == 3
+    assert only_report(job.finish()) == (0, 33, [])
+
+
+def test_a_node_that_ends_last_reports_for_one_that_had_to_let_its_ranks_go(program, mark):
+    job = Ranks(program).start(range(4))
+    job.await_programs()
+    for rank in (0, 1):
+        job.processes[rank].stdin.close()
+    assert [job.processes[rank].wait(TIMEOUT) for rank in (0, 1)] == [0, 0]
+    assert only_report(job.finish())[1:] == (46, [])
+
+
+@pytest.mark.parametrize("node", [0, 1])
+def test_a_node_dies(node, program, mark, tmp_path, iprof):
+    job = Ranks(program).start(range(4), "--trace-output", tmp_path / "t", THAPI_TIMEOUT=5)
+    job.await_programs()
+    for pid in processes_with("TEST_MARK", mark).keys() & processes_with("PALS_NODEID", node).keys():
+        os.kill(pid, signal.SIGKILL)
+    rank, calls, said = only_report(job.finish())
+    assert (rank, calls) == ((2, 25) if node == 0 else (0, 21))
+    assert f"(ranks {2 * node}-{2 * node + 1}) did not finish recording" in said[0]
+    assert messages(iprof("-r", tmp_path / "t").stderr) == said
+
+
+@pytest.mark.parametrize(
+    ("present", "absent", "calls"), [([0, 1, 2], "rank 3", 33), ([2, 3], "ranks 0-1", 25)]
+)
+def test_ranks_that_never_come_are_named(present, absent, calls, program, mark):
+    results = Ranks(program).start(present, THAPI_TIMEOUT=5).finish()
+    assert only_report(results)[1:] == (calls, [f"the trace is partial: {absent} never started under iprof"])
+
+
+def test_a_job_id_that_is_used_again(program, mark, tmp_path):
+    def start():
+        return Ranks(program).start([2, 3, 0, 1], THAPI_JOBID="same")
+
+    dead = start()
+    dead.await_programs()
+    for pid in processes_with("TEST_MARK", mark):
+        os.kill(pid, signal.SIGKILL)
+    dead.finish()
+    running = start()
+    running.await_programs()
+    assert only_report(start().finish()) == (0, 46, [])
+    assert only_report(running.finish()) == (0, 46, [])
+    assert len(list((tmp_path / "thapi-traces").glob("thapi*"))) == 3
+
+
+def test_sigterm_to_every_process_saves_the_trace(program, mark, tmp_path):
+    job = Ranks(program).start(range(4), "--trace-output", tmp_path / "t")
+    job.await_programs()
+    for pid in processes_with("TEST_MARK", mark):
+        os.kill(pid, signal.SIGTERM)
+    results = job.finish()
+    assert [status for status, _, _ in results.values()] == [-signal.SIGTERM] * 4
+    assert "ranks 0-3 were killed by signal 15" in "".join(errors for _, _, errors in results.values())
+    assert thapi_py.open(tmp_path / "t").calls["rank"].sort().to_list() == [0, 1, 2, 3]
+    assert not any(each.is_symlink() for each in (tmp_path / "t").iterdir())
+
+
+def test_an_output_that_exists_stops_every_rank(program, mark, tmp_path):
+    (tmp_path / "t").mkdir()
+    results = Ranks(program).start(range(4), "--trace-output", tmp_path / "t", THAPI_TIMEOUT=2).finish()
+    for status, output, errors in results.values():
+        assert (status, output) == (1, "")
+        assert "exists; remove it" in errors
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["stage", "t"]
+
+
+def test_the_trace_is_staged_where_asked(record, queries, tmp_path):
+    script = 'ls "$THAPI_TMPDIR"/*/trace >/dev/null && exec "$0" 3'
+    run = record("sh", "-c", script, queries, input="", env={"THAPI_TMPDIR": str(tmp_path / "a" / "b")})
+    assert run.calls()["clGetPlatformInfo"] == 3
+    refused = record("true", status=1, env={"THAPI_TMPDIR": os.devnull})
+    assert "set THAPI_TMPDIR to a writable one" in refused.errors
+
+
+def test_a_launcher_under_iprof(record, program):
+    run = record(*MPICH, "-n", "4", "sh", "-c", '"$@" </dev/null', "sh", *program, input="")
+    assert calls_by_rank(run.folder) == {0: 10, 1: 11, 2: 12, 3: 13}
+
+
+def test_traced_ranks_that_make_no_sense(iprof):
+    assert "needs a job of several ranks" in iprof("--traced-ranks", "1", "true", status=1).stderr
+    job = {"PMI_RANK": "0", "PMI_SIZE": "2"}
+    assert "which has ranks 0-1" in iprof("--traced-ranks", "2", "true", status=1, env=job).stderr
+    assert not Path(os.environ["THAPI_HOME"], "thapi-traces").exists()

@@ -1,0 +1,76 @@
+import pytest
+
+from thapi_py.errors import ThapiError
+from thapi_py.record.launchers import place, reaches_other_nodes
+from thapi_py.store import ranks
+
+STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
+# Rank 5 of 8, and the variable that differs between two jobs.
+LAUNCHERS = {
+    "torchrun": (
+        {"RANK": "5", "WORLD_SIZE": "8", "TORCHELASTIC_RUN_ID": "none", "MASTER_PORT": "1", **STEP},
+        "MASTER_PORT",
+    ),
+    "open mpi": (
+        {
+            "OMPI_COMM_WORLD_RANK": "5",
+            "OMPI_COMM_WORLD_SIZE": "8",
+            "PMIX_NAMESPACE": "a",
+            "PMIX_RANK": "5",
+            **STEP,
+        },
+        "PMIX_NAMESPACE",
+    ),
+    "pals": ({"PALS_RANKID": "5", "PMI_SIZE": "8", "PALS_APID": "a"}, "PALS_APID"),
+    "intel mpi": ({"PMI_RANK": "5", "PMI_SIZE": "8", "I_MPI_HYDRA_UUID": "a", **STEP}, "I_MPI_HYDRA_UUID"),
+    "slurm": (STEP | {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, "SLURM_STEP_ID"),
+    "pmix": ({"PMIX_RANK": "5", "PMIX_NAMESPACE": "a"}, "PMIX_NAMESPACE"),
+}
+
+
+@pytest.mark.parametrize("name", LAUNCHERS)
+def test_each_launcher(name, record, queries):
+    variables, job_id = LAUNCHERS[name]
+    found = place(variables)
+    assert (found.rank, found.size) == (5, None if name == "pmix" else 8)
+    assert place(variables | {job_id: "2"}).job != found.job
+    assert place(variables | {"THAPI_JOBID": "mine"}).job == "mine"
+    # The tracer reads the rank for itself, as it must under `iprof mpirun`.
+    run = record("env", *(f"{key}={value}" for key, value in variables.items()), queries, input="")
+    assert run.trace.calls["rank"].to_list() == [5]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {"RANK": "1", "WORLD_SIZE": "2"},
+        {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"},  # a batch script
+        STEP | {"SLURM_PTY_PORT": "1"},
+        {"PMI_RANK": "0", "PMI_SIZE": "1"},
+    ],
+)
+def test_what_is_no_job(variables):
+    assert place(variables) is None
+
+
+@pytest.mark.parametrize("rank", ["x", "", "-1", "2"])
+def test_a_bad_rank(rank):
+    with pytest.raises(ThapiError, match=r"PMI_RANK=.* is not a rank"):
+        place({"PMI_RANK": rank, "PMI_SIZE": "2"})
+
+
+def test_a_launcher_that_leaves_this_machine():
+    assert reaches_other_nodes(["/bin/mpirun", "--host", "a,b", "app"], {})
+    assert reaches_other_nodes(["srun", "app"], {"SLURM_JOB_NUM_NODES": "2"})
+    assert not reaches_other_nodes(["mpirun", "-n", "4", "app"], {})
+    assert not reaches_other_nodes(["app", "--host", "a"], {"SLURM_JOB_NUM_NODES": "2"})
+
+
+def test_sets_of_ranks():
+    assert ranks.parse("7, 0-2,1") == {0, 1, 2, 7}
+    assert ranks.parse("-1") is None
+    assert ranks.named({7, 0, 2, 1}) == "ranks 0-2,7"
+    for text in ("", "1,", "3-1", "-2", "a", "0-99999999999"):
+        with pytest.raises(ValueError, match="not a rank"):
+            ranks.parse(text)

@@ -1,0 +1,61 @@
+"""Reduces a trace's hosts on a Dask cluster, whose workers see the trace under the same path."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+
+from thapi_py import __version__
+from thapi_py.analysis import hosts
+from thapi_py.analysis.tally import View
+from thapi_py.backends.pipeline import Progress
+from thapi_py.errors import ThapiError
+from thapi_py.reader.stream import Options
+from thapi_py.store.sources import Contents
+
+
+def reduce_on(
+    address: str, seconds: float, contents: Contents, view: View, options: Options, on_progress: Progress
+) -> Iterator[hosts.Reduced]:
+    """``seconds`` is how long to wait for the scheduler, and for its first worker."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ThapiError("--scheduler needs Dask; run `pip install 'thapi-py[dask]'`") from None
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = Client(address, timeout=seconds, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ThapiError(f"cannot reach a Dask scheduler at {address} ({error}); check the address") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=seconds)
+        except TimeoutError:
+            raise ThapiError(f"the scheduler at {address} has no workers; start some") from None
+        pieces = hosts.pieces(contents)
+        futures = [client.submit(_reduce, _Job(each, view, options), pure=False) for each in pieces]
+        for piece in pieces:
+            try:
+                reduced = futures.pop(0).result()
+            except ThapiError as error:
+                raise ThapiError(f"on a worker: {error}") from None
+            except Exception as error:
+                raise ThapiError(
+                    f"the cluster failed ({error!r}); its scheduler and workers need thapi-py {__version__}"
+                ) from None
+            on_progress(piece.size())
+            yield reduced
+
+
+class _Job:
+    """Not a dataclass, which Dask would search for futures and rebuild."""
+
+    def __init__(self, piece: Contents, view: View, options: Options) -> None:
+        self.arguments, self.version = (piece, view, options), __version__
+
+
+def _reduce(job: _Job) -> hosts.Reduced:
+    if job.version != __version__:
+        raise ThapiError(f"it has thapi-py {__version__}; install {job.version} there too")
+    return hosts.reduce(*job.arguments, lambda _: None)

@@ -1,0 +1,93 @@
+"""Reduces a trace host by host: one function, mapped over the cores or over a cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from thapi_py.analysis import totals
+from thapi_py.analysis.tally import Partial, View, partial
+from thapi_py.backends import pipeline
+from thapi_py.backends.pipeline import Progress
+from thapi_py.errors import ThapiError
+from thapi_py.reader.stream import Options
+from thapi_py.store import summary
+from thapi_py.store.sources import Contents, discover
+from thapi_py.tables import TOTAL_KEYS, TOTALS
+
+_SUMMARIES_AT_ONCE = 100
+
+
+@dataclass(frozen=True)
+class Reduced:
+    partial: Partial
+    notes: pl.DataFrame  # as in a summary
+
+
+def pieces(contents: Contents) -> list[Contents]:
+    """Each holds whole hosts, and so whole ranks."""
+    by_host = defaultdict(list)
+    for source in contents.sources:
+        by_host[source.host].append(source)
+    files = contents.summaries
+    return [
+        *(
+            Contents(summaries=files[at : at + _SUMMARIES_AT_ONCE])
+            for at in range(0, len(files), _SUMMARIES_AT_ONCE)
+        ),
+        *(Contents(sources) for sources in by_host.values()),
+    ]
+
+
+def reduce(piece: Contents, view: View, options: Options, on_progress: Progress) -> Reduced:
+    if piece.summaries:
+        rows = _from_summaries(piece.summaries, options, on_progress)
+        on_progress(piece.size())
+    else:
+        rows = _condensed(piece, options, on_progress)
+    is_note = pl.col("table").is_in(["diagnostic", "label"])
+    return Reduced(partial(rows.filter(~is_note), view), rows.filter(is_note))
+
+
+def reduce_locally(
+    contents: Contents, view: View, options: Options, on_progress: Progress
+) -> Iterator[Reduced]:
+    return pipeline.spread(
+        lambda piece, tell: reduce(piece, view, options, tell), pieces(contents), on_progress
+    )
+
+
+def summarise(folder: Path) -> None:
+    """Writes the summary of one host's folder into it."""
+    summary.write(_condensed(discover([folder]), Options(totals_only=True), _unheard), folder)
+
+
+def _unheard(_: int) -> None:
+    pass
+
+
+def _condensed(contents: Contents, options: Options, on_progress: Progress) -> pl.DataFrame:
+    consume: Callable[..., pl.DataFrame] = functools.partial(totals.condensed, with_details=options.details)
+    outcome = pipeline.fold(contents, consume, options, on_progress)
+    rows = totals.merge(pl.concat([TOTALS.to_frame(), *outcome.results]), TOTAL_KEYS)
+    return pl.concat([rows, summary.notes(outcome.diagnostics.frame(), outcome.labels)])
+
+
+def _from_summaries(files: Sequence[Path], options: Options, on_progress: Progress) -> pl.DataFrame:
+    """The raw trace is the truth. Where it is there, it overrules a damaged summary or another release's."""
+    with contextlib.suppress(ThapiError):
+        rows, is_current = summary.read(files)
+        if is_current:
+            return rows
+    if len(files) > 1:
+        return pl.concat(_from_summaries([each], options, on_progress) for each in files)
+    raw = discover([files[0].parent])
+    if not raw.sources:
+        return summary.read(files)[0]
+    return _condensed(replace(raw, summaries=[]), options, _unheard)

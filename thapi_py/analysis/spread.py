@@ -1,0 +1,57 @@
+"""How each row's total is spread over the ranks. Where a trace names no ranks, processes stand for them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import polars as pl
+
+
+class Spread(NamedTuple):
+    """A rank that has no such row counts as zero."""
+
+    ranks: int  # that have the row
+    min: int
+    mean: float
+    max: int
+    slowest: int | str  # the rank with the maximum, or host:pid
+
+
+class Partial(NamedTuple):
+    rows: pl.DataFrame  # by section and name; a null name is the section's total
+    members: int
+
+
+def partial(totals: pl.DataFrame, section: list[str]) -> Partial:
+    # A launcher that calls a traced API is no rank.
+    if totals["rank"].is_not_null().any():
+        totals = totals.drop_nulls("rank").with_columns(pid=pl.lit(None, pl.Int32))
+    member = ["rank", "host", "pid"]
+    sums = [totals.group_by(*section, *name, *member).agg(pl.col("total").sum()) for name in (["name"], [])]
+    rows = pl.concat(sums, how="diagonal").with_columns(ranks=pl.lit(1, pl.Int64), min="total", max="total")
+    return Partial(_merge(rows, section), totals.select(member).n_unique())
+
+
+def merged(partials: list[Partial], section: list[str]) -> Partial:
+    rows = _merge(pl.concat(each.rows for each in partials), section)
+    return Partial(rows, sum(each.members for each in partials))
+
+
+def _merge(rows: pl.DataFrame, section: list[str]) -> pl.DataFrame:
+    slowest_first = rows.sort("max", "rank", "host", "pid", descending=[True, False, False, False])
+    return slowest_first.group_by(*section, "name").agg(
+        pl.col("ranks", "total").sum(), pl.col("min").min(), pl.col("max", "rank", "host", "pid").first()
+    )
+
+
+def by_name(whole: Partial, is_wanted: pl.Expr) -> dict[str | None, Spread]:
+    return {
+        row["name"]: Spread(
+            row["ranks"],
+            row["min"] if row["ranks"] == whole.members else 0,
+            row["total"] / whole.members,
+            row["max"],
+            f"{row['host']}:{row['pid']}" if row["rank"] is None else row["rank"],
+        )
+        for row in whole.rows.filter(is_wanted).iter_rows(named=True)
+    }

@@ -1,0 +1,127 @@
+"""Where this process stands in a parallel job, from what its launcher put in the environment.
+
+tracepoints/runtime/records.c reads the rank from the same variables, in the same order.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+
+_SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID")
+
+
+@dataclass(frozen=True)
+class Place:
+    job: str  # the same on every rank; other jobs may have it too
+    launch: str  # the launcher's own id, which is ``job`` unless THAPI_JOBID overrides it
+    node: str  # tells apart nodes that have one host name
+    rank: int
+    size: int | None
+    local_size: int | None
+
+
+@dataclass(frozen=True)
+class _Launcher:
+    rank: str
+    sizes: tuple[str, ...]
+    local_sizes: tuple[str, ...]
+    ids: tuple[tuple[str, ...], ...]  # the first group that is set
+    node: str = ""
+    proof: str = ""  # where the rank's variable is also set without this launcher
+
+
+# A launcher that can run under another comes first.
+_LAUNCHERS = (
+    _Launcher(
+        "RANK",
+        ("WORLD_SIZE",),
+        ("LOCAL_WORLD_SIZE",),
+        (("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"),),
+        "GROUP_RANK",
+        proof="TORCHELASTIC_RUN_ID",
+    ),
+    _Launcher(
+        "OMPI_COMM_WORLD_RANK",
+        ("OMPI_COMM_WORLD_SIZE",),
+        ("OMPI_COMM_WORLD_LOCAL_SIZE",),
+        (("PMIX_NAMESPACE",), ("OMPI_MCA_ess_base_jobid",)),
+    ),
+    _Launcher("PALS_RANKID", ("PMI_SIZE",), ("PALS_LOCAL_SIZE",), (("PALS_APID",),), "PALS_NODEID"),
+    _Launcher(
+        "PMI_RANK",
+        ("PMI_SIZE",),
+        ("MPI_LOCALNRANKS", "PMI_LOCAL_SIZE"),
+        (("I_MPI_HYDRA_UUID",), ("--control-port",), ("PMI_JOBID",), _SLURM_STEP),
+        "--proxy-id",
+    ),
+    _Launcher(
+        "SLURM_PROCID",
+        ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
+        (),
+        (_SLURM_STEP,),
+        "SLURM_NODEID",
+        proof="SLURM_STEP_ID",  # a batch script has a SLURM_PROCID too
+    ),
+    _Launcher("PMIX_RANK", (), (), (("PMIX_NAMESPACE",),)),
+)
+
+
+def place(environment: Mapping[str, str]) -> Place | None:
+    """None outside a job, and in a job of one rank."""
+    present = (each for each in _LAUNCHERS if {each.rank, each.proof or each.rank} <= environment.keys())
+    launcher = next(present, None)
+    # `srun --pty bash` gives a shell to its first task, and nothing to the others.
+    if launcher is None or (launcher.rank == "SLURM_PROCID" and "SLURM_PTY_PORT" in environment):
+        return None
+    facts = {**environment, **(_hydra_options() if launcher.rank == "PMI_RANK" else {})}
+    rank, size = _number(facts, launcher.rank), _number(facts, *launcher.sizes)
+    if rank is None or (size is not None and rank >= size):
+        raise ThapiError(f"{launcher.rank}={facts[launcher.rank]!r} is not a rank of this job; unset it")
+    if size == 1:
+        return None
+    ids = next((group for group in launcher.ids if group[-1] in facts), ())
+    launch = " ".join([launcher.rank, *(facts.get(name, "") for name in ids)])
+    return Place(
+        job=environment.get("THAPI_JOBID") or launch,
+        launch=launch,
+        node=facts.get(launcher.node, ""),
+        rank=rank,
+        size=size,
+        local_size=_number(facts, *launcher.local_sizes),
+    )
+
+
+def _number(facts: Mapping[str, str], *names: str) -> int | None:
+    text = next((facts[name] for name in names if name in facts), "")
+    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else None
+
+
+def _hydra_options() -> dict[str, str]:
+    """Hydra names no job. But its proxies, one of which is our ancestor, all have mpiexec's port."""
+    pid = os.getppid()
+    with contextlib.suppress(OSError):
+        while pid > 1:
+            words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+            if words[0].endswith("hydra_pmi_proxy"):
+                return {name: value for name, value in itertools.pairwise(words) if name[:2] == "--"}
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return {}
+
+
+def reaches_other_nodes(command: list[str], environment: Mapping[str, str]) -> bool:
+    """Whether the command seems to be a launcher with more than this machine to launch on."""
+    if not re.match(r"mpirun|mpiexec|srun$|aprun$|torchrun$", os.path.basename(command[0])):
+        return False
+    names_hosts = any(re.match(r"--?(host|machinefile|nnodes|nodes)|-[HfN]$", word) for word in command[1:])
+    nodes = _number(environment, "SLURM_JOB_NUM_NODES") or 1
+    with contextlib.suppress(KeyError, OSError):
+        nodes = len(set(Path(environment["PBS_NODEFILE"]).read_bytes().split()))
+    return names_hosts or nodes > 1

@@ -1,0 +1,225 @@
+"""How the nodes of a job find their trace's folder, and settle which of them prints the report.
+
+The node with the first traced rank creates the folder, and leaves an offer where the others look. They take
+one up only once they have seen its maker's heart beat, so what a dead run left behind is never joined; and
+only if their rank is free, so neither is a live run that has the same job id.
+
+No two clocks are compared. A node counts as dead when its state has not changed for the whole timeout.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+from thapi_py.record.launchers import Place
+from thapi_py.store import board, folders
+from thapi_py.store.board import Board, NodeState
+from thapi_py.store.manifest import Manifest
+
+# How long a rank that has no partner at hand waits for one that may be about to come.
+SETTLE_SECONDS = 2.0
+
+
+def timeout() -> float:
+    text = os.environ.get("THAPI_TIMEOUT") or "60"
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ThapiError(f"THAPI_TIMEOUT={text!r} is not a number of seconds; correct it, or unset it for 60")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+class _Pulses:
+    """Tells the living from the dead by looking more than once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[object, tuple[int | None, float, bool]] = {}
+
+    def take(self, key: object, state: NodeState | None) -> tuple[bool, float]:
+        """Whether it has been seen to beat, and for how many seconds it has not."""
+        beat, now = state.beat if state else None, time.monotonic()
+        last, since, has_beaten = self._seen.get(key, (beat, now, False))
+        if beat != last and beat is not None:
+            since, has_beaten = now, True
+        self._seen[key] = beat, since, has_beaten
+        return has_beaten, now - since
+
+
+class Meeting:
+    """One node's part. Whoever changes ``state`` calls ``post``."""
+
+    board: Board
+
+    def __init__(self, place: Place, output: Path | None, manifest: Manifest) -> None:
+        self.state = NodeState()
+        self.name = uuid.uuid4().hex[:12]
+        self._place, self._output, self._manifest = place, output, manifest
+        self._offers = output.parent if output else folders.trace_home()
+        self._offer_prefix = f".thapi-job-{digest(place.job, output and output.name)}-"
+        self._offer: Path | None = None
+        self._stand_in: Path | None = None
+        self._timeout = timeout()
+        self._began = time.monotonic()
+        self._pulses = _Pulses()
+        self._lock = threading.Lock()
+        self._posted = 0.0
+        self._leads = self._all_joined = False
+
+    # ---- Finding the folder
+
+    def try_to_meet(self, rank: int) -> bool:
+        """Once this is true there is a ``board``, on which ``rank`` is ours."""
+        if rank == min(board.expected(self._manifest, [rank])):
+            self._offer_folder(rank)
+            return True
+        if self._accept_offer(rank):
+            return True
+        if self._waited() < self._timeout:
+            return False
+        # The first rank is not coming. Of the nodes that give up on it, one gets to stand in.
+        stand_in = self._offers / f"{self._offer_prefix}stand-in"
+        try:
+            self._offers.mkdir(parents=True, exist_ok=True)
+            stand_in.mkdir()
+            self._stand_in = stand_in
+        except FileExistsError:
+            if self._waited() < 2 * self._timeout:
+                return False
+        self._offer_folder(rank)
+        return True
+
+    def _waited(self) -> float:
+        return time.monotonic() - self._began
+
+    def _offer_folder(self, rank: int) -> None:
+        self.board = Board(folders.claim(self._output))
+        self._manifest.save(self.board.root)
+        self.board.create()
+        self.board.claim(rank, self.name)
+        self._leads = self.board.take_lead(-1, self.name)
+        self.post()
+        self._offer = self._offers / f"{self._offer_prefix}{self.name}"
+        self._offer.write_text(json.dumps([self.board.root.name, self._place.launch]))
+
+    def _accept_offer(self, rank: int) -> bool:
+        for offered, launch in self._open_offers():
+            maker = offered.lead()[1]
+            is_alive, _ = self._pulses.take(offered.root, offered.state(maker))
+            # Two launches at once can have one THAPI_JOBID.
+            suits = launch == self._place.launch or self._waited() > SETTLE_SECONDS
+            if is_alive and suits and not offered.is_closed():
+                self.board = offered
+                self.post()  # first, or the lead might see every rank there and no node at work
+                if offered.claim(rank, self.name):
+                    return True
+                offered.retract(self.name)
+        return False
+
+    def _open_offers(self) -> Iterator[tuple[Board, str]]:
+        for offer in sorted(self._offers.glob(f"{self._offer_prefix}*")):
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                name, launch = json.loads(offer.read_bytes())
+                if offer.stat().st_uid == os.geteuid():
+                    yield Board(self._offers / name), launch
+
+    def withdraw_offer(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._offer:
+                self._offer.unlink(missing_ok=True)
+            if self._stand_in:
+                self._stand_in.rmdir()
+
+    def nobody_is_awaited(self) -> bool:
+        """Every traced rank has joined, or has had its time to."""
+        if not self._all_joined and (self._manifest.ranks or self._waited() > SETTLE_SECONDS):
+            joined = self.board.joined()
+            self._all_joined = joined >= board.expected(self._manifest, joined)
+        return self._all_joined or self._waited() > self._timeout
+
+    # ---- Staying alive
+
+    def post(self) -> None:
+        """Trouble with the shared file system may pass. If it does not, the others find this node silent."""
+        with self._lock, contextlib.suppress(OSError):
+            self.state.beat += 1
+            self._posted = time.monotonic()
+            self.board.post(self.name, self.state)
+
+    def beat(self) -> None:
+        """Nodes wait for the lead's next beat, mostly at the start. The others need only not seem dead."""
+        period = min(self._timeout / 6, 10 if not self._leads else 1 if self._waited() > 30 else 0.05)
+        if time.monotonic() - self._posted >= period:
+            self.post()
+
+    @contextlib.contextmanager
+    def beating(self) -> Iterator[None]:
+        """For work that takes the keeper's whole attention."""
+        done = threading.Event()
+
+        def keep_beating() -> None:
+            while not done.wait(0.05):
+                self.beat()
+
+        thread = threading.Thread(target=keep_beating)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    # ---- The end
+
+    def await_turn_to_report(self, pause: Callable[[bool], object]) -> bool:
+        """False as soon as another node is sure to. ``pause`` hears whether programs are still running."""
+        done: set[str] = set()
+        while not self.board.is_closed():
+            number, lead = self.board.lead()
+            if lead == self.name:
+                awaited = not self.nobody_is_awaited()
+                stages = self._unfinished(done)
+                if not stages and not awaited:
+                    return self.board.close(self.name)
+                pause(awaited or "running" in stages)
+            elif self._leads:
+                return False
+            else:
+                state = self.board.state(lead)
+                is_alive, silence = self._pulses.take(number, state)
+                if is_alive and state and (state.holds_ranks or not self.state.holds_ranks):
+                    return False
+                if is_alive or silence > self._timeout:
+                    self._leads = self.board.take_lead(number, self.name)
+                pause(silence > SETTLE_SECONDS)
+            self.beat()
+        return False
+
+    def _unfinished(self, done: set[str]) -> set[str]:
+        """The stages of the nodes that are still at work."""
+        stages: set[str] = set()
+        for node in set(self.board.nodes()) - done:
+            state = self.board.state(node)
+            if state and state.stage == "done":
+                done.add(node)
+            elif self._pulses.take(node, state)[1] < self._timeout:
+                stages.add(state.stage if state else "running")
+        return stages
+
+    def write_manifest(self) -> None:
+        manifest, all_done = self.board.completed(self._manifest)
+        manifest.save(self.board.root)
+        if all_done:
+            self.board.remove()

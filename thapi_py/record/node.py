@@ -1,0 +1,221 @@
+"""The keeper of a node in a job with several ranks. The first rank to arrive starts it, and all connect.
+
+It also does the analysis, and prints the report to the stdout that its lowest rank has handed over: when a
+rank dies, launchers kill all the others, iprof included.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import itertools
+import os
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from thapi_py.record import channel, keeper, meeting
+from thapi_py.record.channel import Channel
+from thapi_py.record.job import Job
+from thapi_py.record.launchers import Place
+from thapi_py.record.meeting import Meeting
+from thapi_py.record.recorder import Recorder
+
+# A launcher acts on a rank's end only when its iprof exits, and other ranks may be stuck until it does.
+_MOST_HELD_SECONDS = 2.0
+
+
+def keepers(job: Job, place: Place) -> Iterator[Channel]:
+    """Connections to try until one is accepted. A keeper refuses a rank that belongs to another run."""
+    name = meeting.digest(os.geteuid(), socket.gethostname(), place.job, place.launch, place.node, job.output)
+    for attempt in itertools.count():
+        address = f"\0thapi-{name}-{attempt}"  # an abstract address goes with its process, so none is stale
+        while not (connection := _connect(address)):
+            listener = socket.socket(socket.AF_UNIX, channel.KIND)
+            try:
+                listener.bind(address)
+            except OSError as error:
+                listener.close()
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                time.sleep(0.005)
+            else:
+                listener.listen(socket.SOMAXCONN)
+                keeper.fork(lambda listening: _Node(job, place, listening).run(), listener)
+        if connection.is_own():
+            connection.send([each for each in (1, 2) if _is_open(each)], rank=place.rank)
+            yield connection
+        connection.socket.close()
+
+
+def _connect(address: str) -> Channel | None:
+    connection = socket.socket(socket.AF_UNIX, channel.KIND)
+    if connection.connect_ex(address):
+        connection.close()
+        return None
+    return Channel(connection)
+
+
+def _is_open(descriptor: int) -> bool:
+    return os.path.exists(f"/proc/self/fd/{descriptor}")
+
+
+@dataclass
+class _Member:
+    channel: Channel
+    rank: int | None = None
+    admitted: bool = False
+    ended_at: float | None = None
+    failed: bool = False
+
+
+class _Node:
+    def __init__(self, job: Job, place: Place, listener: socket.socket) -> None:
+        self._job, self._place = job, place
+        self._listener: socket.socket | None = listener
+        self._members: dict[socket.socket, _Member] = {}
+        self._lowest: int | None = None
+        self._meeting = Meeting(place, job.output, job.manifest())
+        self._state = self._meeting.state
+
+    def run(self) -> None:
+        outcome: dict[str, object] = {}
+        try:
+            with contextlib.ExitStack() as cleanup:
+                recorder = Recorder(self._job, cleanup)
+                if not self._record(recorder):
+                    return
+                outcome = self._save(recorder)
+            self._state.stage = "done"
+            self._meeting.post()
+            if self._meeting.await_turn_to_report(self._pause):
+                self._meeting.withdraw_offer()
+                self._meeting.write_manifest()
+                self._job.report(self._meeting.board.root)
+        except Exception as error:
+            outcome = {"error": keeper.explained(error)}
+            self._serve(0.1)
+        finally:
+            self._meeting.withdraw_offer()
+        self._say_goodbye(outcome)
+
+    def _say_goodbye(self, outcome: dict[str, object]) -> None:
+        """One rank tells of a failure. All that have not started fail, though."""
+        members = sorted(self._members.values(), key=lambda member: member.rank or 0)
+        if not members and "error" in outcome:
+            os.write(2, f"iprof: {outcome['error']}\n".encode(errors="backslashreplace"))
+        for member in members:
+            member.channel.send(**(outcome if member is members[0] or not member.admitted else {}), done=True)
+
+    def _record(self, recorder: Recorder) -> bool:
+        """False if every rank left before it could start."""
+        self._serve(keeper.WATCH_SECONDS)
+        while not (first := self._first_waiting()) or not self._meeting.try_to_meet(first.rank or 0):
+            if not self._members:
+                return False
+            self._serve(0.02)
+        self._state.host = recorder.attach(self._meeting.board.root)
+        recorder.holds_trace = True
+        self._admit(first, recorder)
+        watched = 0.0
+        while self._is_running():
+            self._serve(0.05)
+            while member := self._first_waiting():
+                if self._meeting.board.claim(member.rank or 0, self._meeting.name):
+                    self._admit(member, recorder)
+                else:
+                    self._dismiss(member, refused=True)
+            self._release_the_ended()
+            self._meeting.beat()
+            if time.monotonic() - watched > keeper.WATCH_SECONDS:
+                recorder.watch()
+                watched = time.monotonic()
+        assert self._listener
+        self._listener.close()
+        self._listener = None
+        return True
+
+    def _first_waiting(self) -> _Member | None:
+        waiting = (each for each in self._members.values() if each.rank is not None and not each.admitted)
+        return min(waiting, key=lambda member: member.rank or 0, default=None)
+
+    def _admit(self, member: _Member, recorder: Recorder) -> None:
+        assert member.rank is not None
+        member.admitted = True
+        self._state.endings[str(member.rank)] = None
+        self._meeting.post()
+        if self._lowest is None or member.rank < self._lowest:
+            self._lowest = member.rank
+            for standard, descriptor in enumerate(member.channel.descriptors, 1):
+                os.dup2(descriptor, standard)
+        self._drop_descriptors(member)
+        member.channel.send(**recorder.ready())
+
+    def _is_running(self) -> bool:
+        if any(member.ended_at is None for member in self._members.values()):
+            return True
+        all_came = len(self._state.endings) >= (self._place.local_size or float("inf"))
+        return not all_came and not self._meeting.nobody_is_awaited()
+
+    def _save(self, recorder: Recorder) -> dict[str, object]:
+        self._state.stage = "saving"
+        self._meeting.post()
+        try:
+            self._state.problems = recorder.stop()
+            with self._meeting.beating():
+                in_haste = any(ending is None or ending < 0 for ending in self._state.endings.values())
+                self._state.problems += recorder.save(in_haste)
+        except Exception as error:
+            self._state.problems.append(keeper.explained(error))
+            return {"error": keeper.explained(error)}
+        return {}
+
+    def _pause(self, others_run: bool) -> None:
+        self._serve(0.05)
+        if others_run:
+            self._release_the_ended()
+
+    def _release_the_ended(self) -> None:
+        """A rank that left before all had joined could be in its next run by the time they do."""
+        for member in list(self._members.values()):
+            overdue = member.ended_at and time.monotonic() - member.ended_at > _MOST_HELD_SECONDS
+            if overdue and (member.failed or self._meeting.nobody_is_awaited()):
+                self._dismiss(member, done=True)
+
+    def _serve(self, seconds: float) -> None:
+        """Waits that long for the first message, and takes all that are there."""
+        while ready := channel.readable([*filter(None, [self._listener]), *self._members], seconds):
+            seconds = 0
+            for each in ready:
+                if each is self._listener:
+                    connection = Channel(each.accept()[0])
+                    if connection.is_own():
+                        self._members[connection.socket] = _Member(connection)
+                else:
+                    self._hear(self._members[each])
+
+    def _hear(self, member: _Member) -> None:
+        message = member.channel.receive()
+        if "rank" in message:
+            member.rank = message["rank"]
+        elif "ending" in message:
+            member.ended_at, member.failed = time.monotonic(), message["ending"] != 0
+            self._state.endings[str(member.rank)] = message["ending"]
+        elif not message:
+            self._dismiss(member)
+
+    def _dismiss(self, member: _Member, **message: object) -> None:
+        if message:
+            member.channel.send(**message)
+        self._drop_descriptors(member)
+        del self._members[member.channel.socket]
+        member.channel.socket.close()
+        if member.admitted and not self._members:
+            self._state.holds_ranks = False
+            self._meeting.post()
+
+    @staticmethod
+    def _drop_descriptors(member: _Member) -> None:
+        while member.channel.descriptors:
+            os.close(member.channel.descriptors.pop())

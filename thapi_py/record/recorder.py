@@ -1,0 +1,113 @@
+"""One machine's part of a recording: its daemon and temporary folders, and the saving of its trace."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import shutil
+import socket
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+from thapi_py.record import staging
+from thapi_py.record.daemon import Daemon
+from thapi_py.record.job import Job
+from thapi_py.record.rules import rules
+from thapi_py.record.session import Session
+
+
+class Lost(ThapiError):
+    """The trace is gone."""
+
+
+class Recorder:
+    """``cleanup`` ends the daemon and removes the folders, except one that holds a trace not yet saved."""
+
+    def __init__(self, job: Job, cleanup: contextlib.ExitStack) -> None:
+        self._job = job
+        self.holds_trace = False
+        self._home = self._stage = None
+        cleanup.callback(self._remove_folders)
+
+        # Socket paths must be short, and rings belong in memory. The trace may be large.
+        self._home = staging.private_folder("/dev/shm", "/tmp", os.environ.get("XDG_RUNTIME_DIR"))
+        staging.hold(self._home)
+        staging.sweep(self._home.parent)
+        self._daemon = Daemon(self._home)
+        self._stage = staging.trace_folder(self._home, suits=self._daemon.take)
+        self._staged = self._stage / "trace"
+        self._warnings = self._home / "warnings"
+        self._warnings.touch()
+
+        self._staged.mkdir()
+        self._daemon.identity.give(self._staged)
+        self._session = Session(self._daemon, self._home, self._staged)
+        cleanup.callback(self._daemon.kill)
+        self._daemon.start()
+        self._session.start(list(rules(job)))
+        self.watch = self._session.watch
+
+    def attach(self, root: Path) -> str:
+        """Names this host's folder. If even the keeper is killed, the trace can be replayed through it."""
+        for attempt in itertools.count():
+            self._link = root / (socket.gethostname() + (f"_{attempt}" if attempt else ""))
+            with contextlib.suppress(FileExistsError):
+                if not os.path.lexists(f"{self._link}.saving"):
+                    self._link.symlink_to(self._staged)
+                    break
+        return self._link.name
+
+    def ready(self) -> dict[str, object]:
+        """The message that lets a program start."""
+        return {"root": str(self._link.parent), "home": str(self._home), "warnings": str(self._warnings)}
+
+    def stop(self) -> list[str]:
+        """A sentence for each loss."""
+        self._session.watch()
+        self._session.stop()
+        if self._session.removed or not self._staged.is_dir():
+            self.holds_trace = False
+            with contextlib.suppress(OSError):
+                self._link.unlink()
+            raise Lost(
+                f"the staging folder {self._stage} was removed or emptied during the run, so the trace is "
+                "lost; set THAPI_TMPDIR to a folder that nothing cleans"
+            )
+        problems = list(self._session.problems)
+        with contextlib.suppress(FileNotFoundError):
+            problems += dict.fromkeys(self._warnings.read_text(errors="replace").splitlines())
+        return problems
+
+    def save(self, in_haste: bool) -> list[str]:
+        """``in_haste`` says that a signal ended the program, and a SIGKILL may follow: saving comes first."""
+        problems = []
+        condenses_first = not self._job.keeps_raw and not in_haste
+        try:
+            self._daemon.identity.take_back(self._staged.parent)
+            if condenses_first:
+                problems = self._condense(self._staged)
+            staging.save(self._staged, self._link)
+            self.holds_trace = False
+        except OSError as error:
+            raise ThapiError(
+                f"could not move the trace into {self._link.parent} ({error.strerror or 'the copy failed'}); "
+                f"it is kept in {self._staged}"
+            ) from None
+        return problems if condenses_first else self._condense(self._link)
+
+    def _condense(self, folder: Path) -> list[str]:
+        if self._job.summarise and (folder / "ust").is_dir():
+            try:
+                self._job.summarise(folder)
+            except (ThapiError, OSError) as error:
+                return [f"no summary could be made, so the raw trace is kept: {error}"]
+            if not self._job.keeps_raw:
+                shutil.rmtree(folder / "ust", ignore_errors=True)
+        return []
+
+    def _remove_folders(self) -> None:
+        home_holds_it = self.holds_trace and self._stage and self._stage.parent == self._home
+        for folder, keep in ((self._stage, self.holds_trace), (self._home, home_holds_it)):
+            if folder and not keep:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,34 @@
+"""Which events a job records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from thapi_py.backends.registry import SHARED_PROVIDER, Backend
+from thapi_py.record.job import Job
+from thapi_py.record.session import EventRule
+
+
+def rules(job: Job) -> Iterator[EventRule]:
+    yield EventRule(f"{SHARED_PROVIDER}:*", [])
+    if job.profile:
+        yield EventRule(f"{SHARED_PROVIDER}_profiling:*", [])
+    for backend in job.backends:
+        for provider in backend.profiling if job.profile else ():
+            yield EventRule(f"{provider}:*", [])
+        yield from _call_rules(backend, job.mode)
+
+
+def _call_rules(backend: Backend, mode: str) -> Iterator[EventRule]:
+    """Each function has an ``_entry`` and an ``_exit`` event, and a ``_call`` event that replaces both."""
+    if mode == "minimal" and backend.essential:
+        for function in backend.essential:
+            yield from (
+                EventRule(f"{backend.providers[0]}:{function}_{end}", []) for end in ("entry", "exit")
+            )
+        return
+    chatty = () if mode == "full" else backend.chatty
+    wanted, excluded = ("*_call", chatty) if mode == "timing" else ("*", ("*_call", *chatty))
+    for provider in backend.providers:
+        if mode == "full" or provider not in backend.chatty_providers:
+            yield EventRule(f"{provider}:{wanted}", [f"{provider}:{pattern}" for pattern in excluded])

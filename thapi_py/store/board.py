@@ -1,0 +1,168 @@
+"""The folder in a job's trace through which its nodes hear of each other.
+
+    ranks/RANK   a link whose target is the name of the node that has that rank
+    nodes/NODE   that node's state, rewritten as its heartbeat
+    leads/N      a link like a rank's. The highest is to the node that will print the report
+    closed       the report has been made
+
+Links are used because making one is atomic on every shared file system. The folder goes when the job has
+ended in order. While it is there, it and not the manifest says what became of each node.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from thapi_py.store import ranks
+from thapi_py.store.manifest import Manifest
+
+FOLDER_NAME = "thapi_job"
+_MOST_NAMED = 8
+
+
+@dataclass
+class NodeState:
+    host: str = ""  # its folder in the trace
+    stage: Literal["running", "saving", "done"] = "running"
+    # By rank: the program's status, negative for a signal. None until it ends, and if its iprof died.
+    endings: dict[str, int | None] = field(default_factory=dict)
+    holds_ranks: bool = True  # once they have all gone, a batch system may kill the node's keeper
+    problems: list[str] = field(default_factory=list)
+    beat: int = 0
+
+
+class Board:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._folder = root / FOLDER_NAME
+
+    def create(self) -> None:
+        for name in ("ranks", "nodes", "leads"):
+            (self._folder / name).mkdir(parents=True)
+
+    def exists(self) -> bool:
+        return self._folder.is_dir()
+
+    def remove(self) -> None:
+        gone = self._folder.with_suffix(".saving")  # a name that readers pass over
+        self._folder.rename(gone)
+        shutil.rmtree(gone, ignore_errors=True)
+
+    def _list(self, name: str) -> list[str]:
+        """Listing, unlike a lookup, is never answered from an NFS client's cache of absent names."""
+        try:
+            return [each for each in os.listdir(self._folder / name) if not each.startswith(".")]
+        except FileNotFoundError:
+            return []
+
+    def _link(self, name: str, node: str) -> bool:
+        try:
+            os.symlink(node, self._folder / name)
+        except (FileExistsError, FileNotFoundError):
+            return False
+        return True
+
+    def claim(self, rank: int, node: str) -> bool:
+        """False if the rank is taken, so that this is another run's board."""
+        return self._link(f"ranks/{rank}", node)
+
+    def joined(self) -> set[int]:
+        return {int(each) for each in self._list("ranks") if each.isdecimal()}
+
+    def nodes(self) -> list[str]:
+        return self._list("nodes")
+
+    def post(self, node: str, state: NodeState) -> None:
+        draft = self._folder / "nodes" / f".{node}"
+        draft.write_text(json.dumps(asdict(state)))
+        draft.replace(draft.with_name(node))
+
+    def retract(self, node: str) -> None:
+        (self._folder / "nodes" / node).unlink(missing_ok=True)
+
+    def state(self, node: str) -> NodeState | None:
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return NodeState(**json.loads((self._folder / "nodes" / node).read_bytes()))
+        return None
+
+    def lead(self) -> tuple[int, str]:
+        """The number of the latest lead, and its node. -1 before there is one."""
+        number = max(map(int, self._list("leads")), default=-1)
+        with contextlib.suppress(OSError):
+            return number, os.readlink(self._folder / "leads" / str(number))
+        return -1, ""
+
+    def take_lead(self, after: int, node: str) -> bool:
+        return self._link(f"leads/{after + 1}", node)
+
+    def close(self, node: str) -> bool:
+        """True for the one node that gets to."""
+        return self._link("closed", node)
+
+    def is_closed(self) -> bool:
+        names = self._list("")
+        return "closed" in names or not names
+
+    def completed(self, manifest: Manifest) -> tuple[Manifest, bool]:
+        """The manifest with what the nodes have posted, and whether they are all done."""
+        states = [state for node in self.nodes() if (state := self.state(node)) and state.endings]
+        states.sort(key=lambda state: min(map(int, state.endings), default=0))
+        endings = {int(rank): ending for state in states for rank, ending in state.endings.items()}
+        faults = list(_faults(states, expected(manifest, endings) - endings.keys()))
+        failures = (128 - each if each < 0 else each for _, each in sorted(endings.items()) if each)
+        whole = replace(
+            manifest,
+            hosts=[state.host for state in states if state.host],
+            exit_status=next(failures, None if faults else 0),
+            problems=[*(f"the trace is partial: {fault}" for fault in faults), *_problems(states)],
+        )
+        return whole, all(state.stage == "done" for state in states)
+
+
+def expected(manifest: Manifest, seen: Iterable[int]) -> set[int]:
+    """The ranks that should be in the trace. Some launchers do not say how many there are."""
+    size = manifest.ranks or max(seen, default=-1) + 1
+    traced = ranks.parse(manifest.traced_ranks)
+    return set(range(size)) if traced is None else {rank for rank in traced if rank < size}
+
+
+def _faults(states: list[NodeState], absent: set[int]) -> Iterator[str]:
+    by_fate = defaultdict(list)
+    for state in states:
+        for rank, ending in state.endings.items():
+            if ending is None and state.stage != "running":
+                by_fate["killed together with iprof, as by the launcher"].append(int(rank))
+            elif ending and ending < 0:
+                by_fate[f"killed by signal {-ending} ({signal.strsignal(-ending)})"].append(int(rank))
+    for fate, those in sorted(by_fate.items()):
+        yield f"{ranks.named(those)} {'was' if len(those) == 1 else 'were'} {fate}"
+    if silent := [state for state in states if state.stage != "done"]:
+        those = [int(rank) for state in silent for rank in state.endings]
+        yield (
+            f"{_hosts(silent)} ({ranks.named(those)}) did not finish recording, having died, "
+            "been killed, or not ended yet"
+        )
+    if absent:
+        yield f"{ranks.named(absent)} never started under iprof"
+
+
+def _problems(states: list[NodeState]) -> Iterator[str]:
+    by_problem = defaultdict(list)
+    for state in states:
+        for problem in state.problems:
+            by_problem[problem].append(state)
+    return (f"on {_hosts(those)}: {problem}" for problem, those in by_problem.items())
+
+
+def _hosts(states: list[NodeState]) -> str:
+    names = ", ".join(state.host or "a node" for state in states[:_MOST_NAMED])
+    return names if len(states) <= _MOST_NAMED else f"{names} and {len(states) - _MOST_NAMED:,} more"

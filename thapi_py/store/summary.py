@@ -1,0 +1,58 @@
+"""A host's summary: all that a tally needs of its trace, in one small Parquet file.
+
+Its rows are those of ``tables.TOTALS``, with details and with names as recorded. Three more values of
+``table`` hold the rest: a ``diagnostic`` has its ``name``, ``detail`` and ``count``; a ``label`` and the
+``version`` that wrote the file have their text in ``detail``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from thapi_py import __version__
+from thapi_py.errors import ThapiError
+from thapi_py.store.folders import SUMMARY_NAME
+from thapi_py.tables import DIAGNOSTICS, TOTALS, conform
+
+
+def notes(diagnostics: pl.DataFrame, labels: Sequence[str]) -> pl.DataFrame:
+    rows = [
+        diagnostics.lazy().with_columns(table=pl.lit("diagnostic")),
+        pl.LazyFrame({"detail": labels}, {"detail": pl.String}).with_columns(table=pl.lit("label")),
+    ]
+    return pl.concat(conform(each, TOTALS) for each in rows).collect()
+
+
+def diagnostics(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.filter(table="diagnostic").select(*DIAGNOSTICS)
+
+
+def labels(rows: pl.DataFrame) -> list[str]:
+    return rows.filter(table="label")["detail"].to_list()
+
+
+def write(rows: pl.DataFrame, folder: Path) -> None:
+    version = conform(pl.LazyFrame({"table": ["version"], "detail": [__version__]}), TOTALS).collect()
+    draft = folder / f".{SUMMARY_NAME}"
+    with draft.open("wb") as file:
+        pl.concat([rows, version]).write_parquet(file, statistics=False)
+    draft.replace(folder / SUMMARY_NAME)
+
+
+def read(files: Sequence[Path]) -> tuple[pl.DataFrame, bool]:
+    """The rows, and whether this release wrote them all."""
+    try:
+        scan = pl.scan_parquet([each.read_bytes() for each in files], schema=TOTALS)
+        rows = scan.collect()
+    except OSError as error:
+        raise ThapiError(f"cannot read {error.filename or files[0]}: {error.strerror or error}") from None
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        reason = str(error).partition("\n")[0]
+        raise ThapiError(f"{files[0]} is damaged ({reason}); copy it again, or remove it") from None
+    versions = rows.filter(table="version")["detail"]
+    if len(versions) != len(files):
+        raise ThapiError(f"{files[0]} is not a summary that iprof wrote; remove it")
+    return rows.filter(pl.col("table") != "version"), bool((versions == __version__).all())
