@@ -42,5 +42,7 @@ foreach(annotations IN LISTS annotation_files)
   math(EXPR bit "${bit} + 1")
 endforeach()
 
+add_subdirectory(omp)
+
 file(CONFIGURE OUTPUT apis.h CONTENT "#define THAPI_APIS @api_list@\n")
 target_include_directories(thapi_preload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

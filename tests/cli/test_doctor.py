@@ -17,6 +17,7 @@ def test_everything_is_found_here():
         assert rows[name][0] == "found"
     assert "libamdhip64.so" in rows["HIP runtime"][1]
     assert "HIP devices" in rows
+    assert "libomp.so" in rows["OpenMP runtime"][1]
 
 
 def test_missing_things_come_with_their_cure(tmp_path):

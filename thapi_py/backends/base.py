@@ -53,6 +53,10 @@ class Analysis:
     def __init__(self, context: Context) -> None:
         self.context = context
 
+    def row_name(self, function: str) -> str:
+        """For a name that an event's cannot spell."""
+        return function
+
     def has_status(self, function: str) -> bool:
         """False for a function whose result is a value, and so never an error."""
         return True

@@ -114,7 +114,8 @@ class _SourceReader:
 
         owners = [self._analyses[function.request] for function in plan.functions]
         # HIP exports a few functions under C++ names.
-        context.functions = pl.Series([demangle(each.name) for each in plan.functions], dtype=pl.String)
+        names = [self._analyses[each.request][1].row_name(demangle(each.name)) for each in plan.functions]
+        context.functions = pl.Series(names, dtype=pl.String)
         context.backends = pl.Series([backend and backend.name for backend, _ in owners], dtype=pl.String)
         self._has_status = pl.Series(
             [

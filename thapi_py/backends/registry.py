@@ -18,6 +18,8 @@ class Backend:
     chatty: tuple[str, ...] = ()  # functions that only `-m full` records
     chatty_providers: tuple[str, ...] = ()  # likewise
     essential: tuple[str, ...] = ()  # all that `-m minimal` records; if empty, that mode is the default
+    always_whole_calls: bool = False  # in every mode, a call that cannot nest is one `_call` event
+    ompt_tool: str | None = None  # the library that an OpenMP runtime is to load
 
 
 MODES = ("timing", "minimal", "default", "full")
@@ -66,7 +68,21 @@ BACKENDS = (
     ),
     Backend("cuda", "CUDA", number=3, level=1, providers=("lttng_ust_cuda",)),
     Backend("hip", "HIP", number=6, level=1, providers=("lttng_ust_hip",), api="hip"),
-    Backend("omp", "OMP", number=5, level=2, providers=("lttng_ust_ompt",), aliases=("openmp",)),
+    Backend(
+        "omp",
+        "OMP",
+        number=5,
+        level=2,
+        providers=("lttng_ust_ompt",),
+        aliases=("openmp",),
+        api="omp",
+        chatty=tuple(
+            f"ompt_callback_{name}*"
+            for name in ("parallel", "implicit_task", "work", "masked", "sync_region", "mutex_acquire")
+        ),
+        always_whole_calls=True,
+        ompt_tool="libthapi_omp_start.so",
+    ),
     Backend("omp_target", "OMP_TARGET_OPERATIONS", number=4, level=2),
     Backend("mpi", "MPI", number=7, level=3, providers=("lttng_ust_mpi",)),
     Backend("cxi", "CXI", number=8, level=4),

@@ -71,7 +71,14 @@ def runtimes() -> list[Finding]:
             "install your GPU's OpenCL driver, or pocl-opencl-icd for the CPU",
         ),
         *_hip(),
+        _openmp(),
     ]
+
+
+def _openmp() -> Finding:
+    library = next(filter(None, (_python(_LOAD, name) for name in ("libomp.so.5", "libiomp5.so"))), None)
+    cure = "install libomp-19-dev, or load a compiler's module; GCC's libgomp has no tool interface"
+    return _finding("OpenMP runtime", library, cure)
 
 
 def _hip() -> list[Finding]:

@@ -54,7 +54,17 @@ def traced(
         **ahead_of_own("LD_PRELOAD", *preload),
         # A program built with AddressSanitizer would refuse to start behind a preloaded library.
         **ahead_of_own("ASAN_OPTIONS", "verify_asan_link_order=0"),
+        **_ompt_tools(environment, [folder / each.ompt_tool for each in backends if each.ompt_tool]),
         "LTTNG_HOME": str(home),
         "LTTNG_UST_ALLOW_BLOCKING": "1",
         "THAPI_WARNINGS": str(warnings),
     }
+
+
+def _ompt_tools(environment: dict[str, str], ours: Sequence[Path]) -> dict[str, str]:
+    """A runtime takes the first tool that accepts, so ours goes last.
+
+    Untraced, LLVM's would end by trying Archer, which accepts in a program built with ThreadSanitizer.
+    """
+    tools = [environment.get("OMP_TOOL_LIBRARIES"), "libarcher.so", *map(str, ours)]
+    return {"OMP_TOOL_LIBRARIES": ":".join(filter(None, tools))} if ours else {}

@@ -1,0 +1,51 @@
+"""OpenMP. Our tool writes entries and exits, which the reader pairs, and an event for each transfer."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.omp_rows import DATA_OPS, PROVIDER, row_name
+from thapi_py.backends.omp_upstream import Upstream
+from thapi_py.backends.shared import memory_kind
+from thapi_py.reader.plan import Field, Record, signed
+from thapi_py.tables import Batch
+
+
+def analysis(context: Context, own_trace: bool) -> Analysis:
+    return OpenMP(context) if own_trace else Upstream(context)
+
+
+class OpenMP(Analysis):
+    TRANSFERS = Record(
+        [f"{PROVIDER}:transfer"],
+        {"began": signed("start"), "kind": signed("optype")}
+        | {name: Field(name) for name in ("bytes", "is_emi", "source", "destination")},
+        needs_call=True,
+    )
+    records = (TRANSFERS,)
+
+    def row_name(self, function: str) -> str:
+        return function.replace("__", ":")
+
+    def feed(self, records: Records) -> Batch:
+        if records[self.TRANSFERS].is_empty():
+            return Batch()
+        name = (
+            pl.when(pl.col("is_emi") != 0)
+            .then(row_name("ompt_callback_target_data_op_emi", DATA_OPS))
+            .otherwise(row_name("ompt_callback_target_data_op", DATA_OPS))
+        )
+        # An operation that is written whole, inside another call, finds that one open instead of itself.
+        is_own_call = self.context.function_name() == name
+        transfers = records[self.TRANSFERS].lazy()
+        rows = transfers.with_columns(
+            memory_kind("source"),
+            memory_kind("destination"),
+            name=name,
+            call=pl.when(is_own_call).then("call"),
+            start=pl.when(is_own_call)
+            .then("call_start")
+            .otherwise(pl.col("began") + self.context.clock_offset),
+        )
+        return Batch(traffic=[rows])

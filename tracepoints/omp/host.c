@@ -1,0 +1,84 @@
+/* Parallel regions, worksharing and synchronisation, for `-m full`. */
+#include <errno.h>
+
+#include "tracer.h"
+
+static void on_this_thread(int endpoint, enum row row, const void *codeptr_ra) {
+  if (endpoint & OMPT_SCOPE_BEGIN)
+    enter(row, &(struct arguments){.codeptr_ra = codeptr_ra});
+  if (endpoint & OMPT_SCOPE_END)
+    leave(row, NULL);
+}
+
+static void on_parallel_begin(tool_data *task, const void *frame, tool_data *parallel, unsigned requested_parallelism,
+                              int flags, const void *codeptr_ra) {
+  (void)task, (void)frame, (void)parallel, (void)requested_parallelism, (void)flags;
+  on_this_thread(OMPT_SCOPE_BEGIN, ompt_callback_parallel, codeptr_ra);
+}
+
+static void on_parallel_end(tool_data *parallel, tool_data *task, int flags, const void *codeptr_ra) {
+  (void)parallel, (void)task, (void)flags;
+  on_this_thread(OMPT_SCOPE_END, ompt_callback_parallel, codeptr_ra);
+}
+
+/* An initial task begins inside whichever call first uses OpenMP and lasts until exit, so it cannot nest. */
+static void on_implicit_task(int endpoint, tool_data *parallel, tool_data *task, unsigned actual_parallelism,
+                             unsigned index, int flags) {
+  (void)parallel, (void)task, (void)actual_parallelism, (void)index;
+  if (!(flags & OMPT_TASK_INITIAL))
+    on_this_thread(endpoint, ompt_callback_implicit_task, NULL);
+}
+
+static void on_work(int work_type, int endpoint, tool_data *parallel, tool_data *task, uint64_t count,
+                    const void *codeptr_ra) {
+  (void)work_type, (void)parallel, (void)task, (void)count;
+  on_this_thread(endpoint, ompt_callback_work, codeptr_ra);
+}
+
+static void on_masked(int endpoint, tool_data *parallel, tool_data *task, const void *codeptr_ra) {
+  (void)parallel, (void)task;
+  on_this_thread(endpoint, ompt_callback_masked, codeptr_ra);
+}
+
+static void on_sync_region(int kind, int endpoint, tool_data *parallel, tool_data *task, const void *codeptr_ra) {
+  (void)parallel;
+  enum row row = ROW_OF_KIND(SYNC_ROWS, ompt_callback_sync_region, kind);
+  if (kind != OMPT_SYNC_REGION_TASKGROUP) {
+    on_this_thread(endpoint, row, codeptr_ra);
+    return;
+  }
+  /* An untied task may move to another thread inside its group. */
+  if (endpoint & OMPT_SCOPE_BEGIN)
+    begin(BY_TASK, (uintptr_t)task, row, &(struct arguments){.codeptr_ra = codeptr_ra}, false);
+  if (endpoint & OMPT_SCOPE_END)
+    end(BY_TASK, (uintptr_t)task, row, NULL);
+}
+
+/* A failed test, or a nested lock that is already held, has no `acquired`, and so could have no exit. */
+static __thread uint64_t waiting_since;
+
+static void on_mutex_acquire(int kind, unsigned hint, unsigned impl, uint64_t wait_id, const void *codeptr_ra) {
+  (void)kind, (void)hint, (void)impl, (void)wait_id, (void)codeptr_ra;
+  waiting_since = thapi_now();
+}
+
+static void on_mutex_acquired(int kind, uint64_t wait_id, const void *codeptr_ra) {
+  (void)wait_id, (void)codeptr_ra;
+  int saved_errno = errno;
+  if (waiting_since)
+    write_call(ROW_OF_KIND(MUTEX_ROWS, ompt_callback_mutex_acquire, kind), waiting_since);
+  waiting_since = 0;
+  errno = saved_errno;
+}
+
+void register_host_callbacks(callback_setter set) {
+  set(OMPT_CALLBACK_PARALLEL_BEGIN, (any_function)on_parallel_begin);
+  set(OMPT_CALLBACK_PARALLEL_END, (any_function)on_parallel_end);
+  set(OMPT_CALLBACK_IMPLICIT_TASK, (any_function)on_implicit_task);
+  set(OMPT_CALLBACK_WORK, (any_function)on_work);
+  set(OMPT_CALLBACK_MASKED, (any_function)on_masked);
+  set(OMPT_CALLBACK_SYNC_REGION, (any_function)on_sync_region);
+  set(OMPT_CALLBACK_REDUCTION, (any_function)on_sync_region);
+  set(OMPT_CALLBACK_MUTEX_ACQUIRE, (any_function)on_mutex_acquire);
+  set(OMPT_CALLBACK_MUTEX_ACQUIRED, (any_function)on_mutex_acquired);
+}

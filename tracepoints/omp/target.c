@@ -1,0 +1,131 @@
+/* Target regions, data operations and kernel submissions. */
+#include <errno.h>
+
+#include "tracer.h"
+
+enum { MOST_DEVICES = 1024 };
+static bool initialized[MOST_DEVICES];
+
+static void on_device_initialize(int device_num, const char *type, void *device, function_lookup lookup,
+                                 const char *documentation) {
+  (void)type, (void)device, (void)lookup, (void)documentation;
+  thapi_omp_note(&thapi_omp.connected);
+  if (device_num >= 0 && device_num < MOST_DEVICES)
+    __atomic_store_n(&initialized[device_num], true, __ATOMIC_RELAXED);
+}
+
+/* The host's number cannot be used: libomp tells tools 0, and then calls it by the number of devices. */
+static enum thapi_memory memory_of(int device_num) {
+  bool is_device =
+      device_num >= 0 && device_num < MOST_DEVICES && __atomic_load_n(&initialized[device_num], __ATOMIC_RELAXED);
+  return is_device ? THAPI_MEMORY_DEVICE : THAPI_MEMORY_PAGEABLE;
+}
+
+static void warn_once(bool *said, const char *message) {
+  int saved_errno = errno;
+  if (!__atomic_exchange_n(said, true, __ATOMIC_RELAXED))
+    thapi_warn("%s", message);
+  errno = saved_errno;
+}
+
+/* NULL for an operation that moves nothing. */
+static struct transfer *describe(struct transfer *transfer, int optype, bool is_emi, const struct arguments *a) {
+  *transfer = (struct transfer){.bytes = a->bytes, .optype = optype, .is_emi = is_emi};
+  switch (optype) {
+  case OMPT_TARGET_DATA_TRANSFER_TO_DEVICE:
+  case OMPT_TARGET_DATA_TRANSFER_TO_DEVICE_ASYNC:
+    transfer->source = memory_of(a->src_device_num);
+    transfer->destination = THAPI_MEMORY_DEVICE;
+    return transfer;
+  case OMPT_TARGET_DATA_TRANSFER_FROM_DEVICE:
+  case OMPT_TARGET_DATA_TRANSFER_FROM_DEVICE_ASYNC:
+    transfer->source = THAPI_MEMORY_DEVICE;
+    transfer->destination = memory_of(a->dest_device_num);
+    return transfer;
+  }
+  static bool said;
+  if (a->bytes && ROW_OF_KIND(DATA_OP_ROWS, ompt_callback_target_data_op, optype) == ompt_callback_target_data_op)
+    warn_once(&said, "the OpenMP runtime reported data operations newer than OpenMP 5.2; they are not in the traffic");
+  return NULL;
+}
+
+/* `slot` is where the runtime keeps a value of ours from the beginning to the end. */
+static void in_slot(int endpoint, uint64_t *slot, enum row row, const struct arguments *arguments,
+                    bool expect_nesting, struct transfer *transfer) {
+  if (endpoint == (OMPT_SCOPE_BEGIN | OMPT_SCOPE_END))
+    instant(row, transfer);
+  else if (endpoint == OMPT_SCOPE_BEGIN && slot)
+    begin(BY_OWN_ID, *slot = thapi_new_command_id(), row, arguments, expect_nesting);
+  else if (endpoint == OMPT_SCOPE_BEGIN)
+    enter(row, arguments);
+  else if (slot)
+    end(BY_OWN_ID, *slot, row, transfer);
+  else
+    leave(row, transfer);
+}
+
+static void on_target_emi(int kind, int endpoint, int device_num, tool_data *task, tool_data *target_task,
+                          tool_data *target, const void *codeptr_ra) {
+  (void)task, (void)target_task;
+  in_slot(endpoint, target ? &target->value : NULL, ROW_OF_KIND(TARGET_ROWS, ompt_callback_target_emi, kind),
+          &(struct arguments){.device_num = device_num, .codeptr_ra = codeptr_ra}, kind < OMPT_TARGET_NOWAIT, NULL);
+}
+
+static void on_data_op_emi(int endpoint, tool_data *target_task, tool_data *target, uint64_t *host_op_id, int optype,
+                           void *src_addr, int src_device_num, void *dest_addr, int dest_device_num, size_t bytes,
+                           const void *codeptr_ra) {
+  (void)target_task, (void)target;
+  struct arguments arguments = {codeptr_ra, src_addr, dest_addr, .src_device_num = src_device_num,
+                                .dest_device_num = dest_device_num, .bytes = bytes};
+  struct transfer transfer;
+  in_slot(endpoint, host_op_id, ROW_OF_KIND(DATA_OP_ROWS, ompt_callback_target_data_op_emi, optype), &arguments,
+          optype < OMPT_TARGET_DATA_ALLOC_ASYNC, describe(&transfer, optype, true, &arguments));
+}
+
+static void on_submit_emi(int endpoint, tool_data *target, uint64_t *host_op_id, unsigned requested_num_teams) {
+  (void)target;
+  in_slot(endpoint, host_op_id, ompt_callback_target_submit_emi,
+          &(struct arguments){.requested_num_teams = requested_num_teams}, true, NULL);
+}
+
+static void on_target(int kind, int endpoint, int device_num, tool_data *task, uint64_t target_id,
+                      const void *codeptr_ra) {
+  (void)task;
+  enum row row = ROW_OF_KIND(TARGET_ROWS, ompt_callback_target, kind);
+  if (endpoint & OMPT_SCOPE_BEGIN)
+    begin(BY_TARGET_ID, target_id, row, &(struct arguments){.device_num = device_num, .codeptr_ra = codeptr_ra},
+          kind < OMPT_TARGET_NOWAIT);
+  if (endpoint & OMPT_SCOPE_END)
+    end(BY_TARGET_ID, target_id, row, NULL);
+}
+
+static void without_end(enum row row, struct transfer *transfer) {
+  static bool said;
+  warn_once(&said, "the OpenMP runtime does not report when data operations or submissions end, so only the counts "
+                   "of those rows mean anything; their time is in the target regions");
+  instant(row, transfer);
+}
+
+static void on_data_op(uint64_t target_id, uint64_t host_op_id, int optype, void *src_addr, int src_device_num,
+                       void *dest_addr, int dest_device_num, size_t bytes, const void *codeptr_ra) {
+  (void)target_id, (void)host_op_id;
+  struct arguments arguments = {codeptr_ra, src_addr, dest_addr, .src_device_num = src_device_num,
+                                .dest_device_num = dest_device_num, .bytes = bytes};
+  struct transfer transfer;
+  without_end(ROW_OF_KIND(DATA_OP_ROWS, ompt_callback_target_data_op, optype),
+              describe(&transfer, optype, false, &arguments));
+}
+
+static void on_submit(uint64_t target_id, uint64_t host_op_id, unsigned requested_num_teams) {
+  (void)target_id, (void)host_op_id, (void)requested_num_teams;
+  without_end(ompt_callback_target_submit, NULL);
+}
+
+void register_target_callbacks(callback_setter set) {
+#define SET(callback, function) (set(OMPT_CALLBACK_##callback, (any_function)function) >= OMPT_SET_SOMETIMES)
+  (void)SET(DEVICE_INITIALIZE, on_device_initialize);
+  if (!(SET(TARGET_EMI, on_target_emi) || SET(TARGET, on_target)))
+    thapi_omp_note(&thapi_omp.lacks_target_callbacks);
+  (void)(SET(TARGET_DATA_OP_EMI, on_data_op_emi) || SET(TARGET_DATA_OP, on_data_op));
+  (void)(SET(TARGET_SUBMIT_EMI, on_submit_emi) || SET(TARGET_SUBMIT, on_submit));
+}
