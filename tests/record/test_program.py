@@ -12,7 +12,7 @@ from support import IPROF, TIMEOUT, messages
 SURROUNDINGS = r"""
 grep -E '^Sig(Blk|Ign)' /proc/self/status
 ls /proc/self/fd; umask; pwd; ulimit -n
-env | grep -vE '^(LD_PRELOAD|LTTNG_|THAPI_WARNINGS|ASAN_OPTIONS|_=)' | sort
+env | grep -vE '^(LD_PRELOAD|LTTNG_|THAPI_WARNINGS|ASAN_OPTIONS|OMP_TOOL_LIBRARIES|_=)' | sort
 """
 
 

@@ -9,19 +9,38 @@ import polars as pl
 PROVIDER = "lttng_ust_ompt"
 
 TARGET_KINDS = {
-    **{1: "target", 2: "enter_data", 3: "exit_data", 4: "update"},
-    **{9: "nowait", 10: "enter_data_nowait", 11: "exit_data_nowait", 12: "update_nowait"},
+    1: "target",
+    2: "enter_data",
+    3: "exit_data",
+    4: "update",
+    9: "nowait",
+    10: "enter_data_nowait",
+    11: "exit_data_nowait",
+    12: "update_nowait",
 }
 DATA_OPS = {
-    **{1: "alloc", 2: "transfer_to_device", 3: "transfer_from_device", 4: "delete"},
-    **{5: "associate", 6: "disassociate"},
-    **{17: "alloc_async", 18: "transfer_to_device_async", 19: "transfer_from_device_async"},
+    1: "alloc",
+    2: "transfer_to_device",
+    3: "transfer_from_device",
+    4: "delete",
+    5: "associate",
+    6: "disassociate",
+    17: "alloc_async",
+    18: "transfer_to_device_async",
+    19: "transfer_from_device_async",
     20: "delete_async",
 }
 SYNC_KINDS = {
-    **{1: "barrier", 2: "barrier_implicit", 3: "barrier_explicit", 4: "barrier_implementation"},
-    **{5: "taskwait", 6: "taskgroup", 7: "reduction"},
-    **{8: "barrier_implicit_workshare", 9: "barrier_implicit_parallel", 10: "barrier_teams"},
+    1: "barrier",
+    2: "barrier_implicit",
+    3: "barrier_explicit",
+    4: "barrier_implementation",
+    5: "taskwait",
+    6: "taskgroup",
+    7: "reduction",
+    8: "barrier_implicit_workshare",
+    9: "barrier_implicit_parallel",
+    10: "barrier_teams",
 }
 
 

@@ -40,18 +40,31 @@ static void on_masked(int endpoint, tool_data *parallel, tool_data *task, const 
   on_this_thread(endpoint, ompt_callback_masked, codeptr_ra);
 }
 
+static task_info_getter get_task_info;
+
+/* Not the callback's own argument: for a taskgroup, libomp passes a copy on its stack. */
+static uintptr_t current_task(void) {
+  tool_data *task = NULL, *parallel;
+  void *frame;
+  int flags, thread_num;
+  if (get_task_info)
+    get_task_info(0, &flags, &task, &frame, &parallel, &thread_num);
+  return (uintptr_t)task;
+}
+
 static void on_sync_region(int kind, int endpoint, tool_data *parallel, tool_data *task, const void *codeptr_ra) {
-  (void)parallel;
+  (void)parallel, (void)task;
   enum row row = ROW_OF_KIND(SYNC_ROWS, ompt_callback_sync_region, kind);
-  if (kind != OMPT_SYNC_REGION_TASKGROUP) {
+  /* An untied task may move to another thread inside its group. */
+  uintptr_t owner = kind == OMPT_SYNC_REGION_TASKGROUP ? current_task() : 0;
+  if (!owner) {
     on_this_thread(endpoint, row, codeptr_ra);
     return;
   }
-  /* An untied task may move to another thread inside its group. */
   if (endpoint & OMPT_SCOPE_BEGIN)
-    begin(BY_TASK, (uintptr_t)task, row, &(struct arguments){.codeptr_ra = codeptr_ra}, false);
+    begin(BY_TASK, owner, row, &(struct arguments){.codeptr_ra = codeptr_ra}, false);
   if (endpoint & OMPT_SCOPE_END)
-    end(BY_TASK, (uintptr_t)task, row, NULL);
+    end(BY_TASK, owner, row, NULL);
 }
 
 /* A failed test, or a nested lock that is already held, has no `acquired`, and so could have no exit. */
@@ -71,7 +84,8 @@ static void on_mutex_acquired(int kind, uint64_t wait_id, const void *codeptr_ra
   errno = saved_errno;
 }
 
-void register_host_callbacks(callback_setter set) {
+void register_host_callbacks(callback_setter set, function_lookup lookup) {
+  get_task_info = (task_info_getter)lookup("ompt_get_task_info");
   set(OMPT_CALLBACK_PARALLEL_BEGIN, (any_function)on_parallel_begin);
   set(OMPT_CALLBACK_PARALLEL_END, (any_function)on_parallel_end);
   set(OMPT_CALLBACK_IMPLICIT_TASK, (any_function)on_implicit_task);

@@ -11,6 +11,8 @@ typedef union {
 typedef void (*any_function)(void);
 typedef any_function (*function_lookup)(const char *name);
 typedef int (*callback_setter)(int callback, any_function function);
+typedef int (*task_info_getter)(int ancestor_level, int *flags, tool_data **task, void **frame, tool_data **parallel,
+                                int *thread_num);
 
 struct tool {
   int (*initialize)(function_lookup lookup, int initial_device_num, tool_data *data);

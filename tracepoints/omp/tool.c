@@ -9,7 +9,7 @@ static int initialize(function_lookup lookup, int initial_device_num, tool_data 
   register_target_callbacks(set);
   /* These come at every barrier and lock, so the other modes do not even ask for them. */
   if (records_call(ompt_callback_parallel))
-    register_host_callbacks(set);
+    register_host_callbacks(set, lookup);
   return 1;
 }
 

@@ -32,4 +32,4 @@ void instant(enum row row, struct transfer *transfer);
 
 /* target.c and host.c */
 void register_target_callbacks(callback_setter set);
-void register_host_callbacks(callback_setter set);
+void register_host_callbacks(callback_setter set, function_lookup lookup);

@@ -1,0 +1,74 @@
+"""The tool gives way to the user's, and says when it has recorded nothing."""
+
+import re
+import subprocess
+
+import pytest
+from support import REPOSITORY, messages
+
+NOT_RECORDED = "OpenMP was not recorded, because "
+
+
+@pytest.fixture
+def own_tool(with_ompt):
+    return with_ompt("own_tool", "-shared", "-fPIC")
+
+
+@pytest.mark.parametrize("variable", ["OMP_TOOL_LIBRARIES", "LD_PRELOAD"])
+def test_the_users_tool_keeps_working(record_unchanged, offload, own_tool, variable):
+    run = record_unchanged(offload, "host", env={variable: own_tool})
+    assert "own tool saw 1" in run.output
+    assert f"{NOT_RECORDED}the program has an OMPT tool of its own" in run.errors
+    assert run.trace.calls.is_empty()
+
+
+def test_a_tool_that_declines_leaves_the_place_to_ours(record, offload, own_tool, libraries):
+    env = {"OMP_TOOL_LIBRARIES": own_tool, "DECLINE": "1", "LD_LIBRARY_PATH": str(libraries)}
+    run = record(offload, "host", env=env)
+    assert run.calls(2)["ompt_callback_target_emi:target"] == 1
+    assert messages(run.errors) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [("OMP_TOOL=disabled", "OMP_TOOL turns tools off"), ("OMP_TOOL_LIBRARIES=", "the program replaced")],
+)
+def test_a_script_that_turns_the_tool_off(record_unchanged, offload, setting, reason):
+    run = record_unchanged("env", setting, offload, "host")
+    assert NOT_RECORDED + reason in run.errors
+    assert run.trace.calls.is_empty()
+
+
+def test_a_process_without_openmp_loads_no_tracer_and_hears_nothing(record):
+    run = record("cat", "/proc/self/maps", env={"OMP_TOOL": "disabled"})
+    assert "libthapi_omp.so" in run.output
+    assert not re.search("liblttng|libomp|libthapi_omp_", run.output)
+    assert "OpenMP" not in run.errors
+
+
+def test_offload_that_is_loaded_late_names_the_cure(record, build, clang, libraries):
+    command = build("omp/late.c"), clang("offload.so", "-shared", "-fPIC"), "regions"
+    assert "add the folder that holds libomp.so" in record(*command).errors
+    cured = record(*command, env={"LD_LIBRARY_PATH": str(libraries)})
+    assert cured.calls(2)["ompt_callback_target_emi:target"] == 3
+    assert messages(cured.errors) == []
+
+
+def test_our_numbers_are_those_of_the_real_header(llvm):
+    folder = REPOSITORY / "tracepoints" / "omp"
+    constants = re.findall(r"^ +(OMPT_\w+) = (\d+)", (folder / "ompt.h").read_text(), re.MULTILINE)
+    prefixes = {"TARGET": "target", "DATA_OP": "target_data", "SYNC": "sync_region", "MUTEX": "mutex"}
+    for family, rows in re.findall(
+        r"#define (\w+)_ROWS\(ROW, stem\)(.*?)\n\n", (folder / "rows.h").read_text(), re.DOTALL
+    ):
+        for number, word in re.findall(r"ROW\((\d+), stem##__(\w+)", rows):
+            constants.append((f"ompt_{prefixes[family]}_{word}".replace("target_target", "target"), number))
+    assert len(constants) == 27 + 8 + 10 + 10 + 7
+    checks = "".join(f'_Static_assert({name.lower()} == {value}, "");\n' for name, value in constants)
+    done = subprocess.run(
+        ["cc", "-fsyntax-only", "-idirafter", llvm / "include", "-xc", "-"],
+        input=f"#include <omp-tools.h>\n{checks}",
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
