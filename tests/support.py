@@ -14,7 +14,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 FIXTURES = REPOSITORY / "fixtures"
 IPROF = str(Path(sys.executable).with_name("iprof"))
 THAPI = str(Path(sys.executable).with_name("thapi"))
-TIMEOUT = float(os.environ.get("THAPI_TEST_TIMEOUT", 120))  # against hangs only; no test measures speed
+TIMEOUT = 120  # against hangs only; no test measures speed
 
 
 @dataclass

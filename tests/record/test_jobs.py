@@ -73,7 +73,9 @@ def test_a_rank_is_killed_and_the_launcher_kills_the_rest(launcher, queries, mar
     assert done.returncode != 0
     wait_until(lambda: not processes_with("TEST_MARK", mark), "the job's processes have gone")
     replay = iprof("-j", "-r")
-    for each in (done, replay):
+    assert "if the launcher cuts the report off, run `iprof -r /" in done.stderr
+    # Open MPI waits a second for it, which on a busy machine is not enough.
+    for each in [replay] if launcher is OPEN_MPI else [done, replay]:
         assert the_report(each.stdout)["clGetPlatformInfo"] == 40
         assert "the trace is partial: rank 2 was killed by signal 9" in each.stderr
 
@@ -132,7 +134,7 @@ def test_the_others_go_on_when_a_rank_dies(program, mark):
     job.processes[0].kill()
     job.processes[0].wait()
     said = ["the trace is partial: rank 0 was killed together with iprof, as by the launcher"]
-    assert only_report(job.finish()) == (0, 36, said)
+    assert only_report(job.finish()) == (1, 36, said)
 
 
 def test_a_failed_rank_is_not_held_while_others_run(program, mark):

@@ -60,7 +60,7 @@ def _record(options: argparse.Namespace, selection: Selection, command: list[str
     from thapi_py.record.run import record
 
     job = _job(options, selection, command)
-    recording = record(job, _load_analysis if options.analysis else lambda: None)
+    recording = record(job)
 
     if recording.signal:
         log.warning(
@@ -69,6 +69,8 @@ def _record(options: argparse.Namespace, selection: Selection, command: list[str
             recording.signal,
             signal.strsignal(recording.signal),
         )
+        if job.place and recording.signal not in (signal.SIGINT, signal.SIGTERM):
+            log.warning("if the launcher cuts the report off, run `iprof -r %s`", recording.root)
     problem = recording.failure
     if not job.place and recording.has_trace:
         try:
@@ -114,6 +116,7 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
         place,
         traced,
         keeps_raw=options.keep == "all",
+        prepare=_load_analysis if options.analysis else lambda: None,
         summarise=_summarise if options.keep == "summary" or (place and options.analysis) else None,
         report=lambda root: _conclude(root, options, selection),
     )

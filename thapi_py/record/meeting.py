@@ -186,7 +186,7 @@ class Meeting:
     def await_turn_to_report(self, pause: Callable[[bool], object]) -> bool:
         """False as soon as another node is sure to. ``pause`` hears whether programs are still running."""
         done: set[str] = set()
-        while not self.board.is_closed():
+        while self.state.can_print and not self.board.is_closed():
             number, lead = self.board.lead()
             if lead == self.name:
                 awaited = not self.nobody_is_awaited()
@@ -199,9 +199,15 @@ class Meeting:
             else:
                 state = self.board.state(lead)
                 is_alive, silence = self._pulses.take(number, state)
-                if is_alive and state and (state.holds_ranks or not self.state.holds_ranks):
+                has_resigned = state and not state.can_print
+                if (
+                    is_alive
+                    and state
+                    and not has_resigned
+                    and (state.holds_ranks or not self.state.holds_ranks)
+                ):
                     return False
-                if is_alive or silence > self._timeout:
+                if is_alive or has_resigned or silence > self._timeout:
                     self._leads = self.board.take_lead(number, self.name)
                 pause(silence > SETTLE_SECONDS)
             self.beat()

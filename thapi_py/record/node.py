@@ -75,7 +75,7 @@ class _Node:
         self._job, self._place = job, place
         self._listener: socket.socket | None = listener
         self._members: dict[socket.socket, _Member] = {}
-        self._lowest: int | None = None
+        self._voice: _Member | None = None  # whose stdout and stderr are ours
         self._meeting = Meeting(place, job.output, job.manifest())
         self._state = self._meeting.state
 
@@ -145,12 +145,14 @@ class _Node:
         member.admitted = True
         self._state.endings[str(member.rank)] = None
         self._meeting.post()
-        if self._lowest is None or member.rank < self._lowest:
-            self._lowest = member.rank
-            for standard, descriptor in enumerate(member.channel.descriptors, 1):
-                os.dup2(descriptor, standard)
-        self._drop_descriptors(member)
+        if not self._voice or member.rank < (self._voice.rank or 0):
+            self._speak_through(member)
         member.channel.send(**recorder.ready())
+
+    def _speak_through(self, member: _Member | None) -> None:
+        self._voice = member
+        for standard, descriptor in enumerate(member.channel.descriptors if member else (0, 0), 1):
+            os.dup2(descriptor, standard)  # our stdin is /dev/null
 
     def _is_running(self) -> bool:
         if any(member.ended_at is None for member in self._members.values()):
@@ -202,20 +204,23 @@ class _Node:
         elif "ending" in message:
             member.ended_at, member.failed = time.monotonic(), message["ending"] != 0
             self._state.endings[str(member.rank)] = message["ending"]
+            if member.failed:
+                self._job.prepare()  # Open MPI will soon give the others a second to end
         elif not message:
             self._dismiss(member)
 
     def _dismiss(self, member: _Member, **message: object) -> None:
         if message:
             member.channel.send(**message)
-        self._drop_descriptors(member)
         del self._members[member.channel.socket]
-        member.channel.socket.close()
-        if member.admitted and not self._members:
-            self._state.holds_ranks = False
-            self._meeting.post()
-
-    @staticmethod
-    def _drop_descriptors(member: _Member) -> None:
+        # Hydra may not notice a rank's death while its stdout is open.
+        if member is self._voice and (member.failed or member.ended_at is None):
+            others = [each for each in self._members.values() if each.admitted]
+            if others or message:
+                self._speak_through(min(others, key=lambda each: each.rank or 0, default=None))
         while member.channel.descriptors:
             os.close(member.channel.descriptors.pop())
+        member.channel.socket.close()
+        if member.admitted and not self._members:
+            self._state.holds_ranks, self._state.can_print = False, self._voice is not None
+            self._meeting.post()

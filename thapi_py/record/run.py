@@ -8,7 +8,6 @@ import os
 import shutil
 import signal
 import socket
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,8 +32,7 @@ class Recording:
     has_trace: bool
 
 
-def record(job: Job, meanwhile: Callable[[], object] = lambda: None) -> Recording:
-    """``meanwhile`` runs while the daemon starts, and may start threads. A rank of several does without."""
+def record(job: Job) -> Recording:
     path = locate(job.command[0])
     _check_lttng()
     if job.place:
@@ -46,7 +44,7 @@ def record(job: Job, meanwhile: Callable[[], object] = lambda: None) -> Recordin
     link = _Link(job, relay)
     try:
         try:
-            ready = link.open(meanwhile)
+            ready = link.open()
             traced = environment.traced(inherited, job.backends, Path(ready["home"]), Path(ready["warnings"]))
             _stop_if_interrupted(relay)
         except BaseException:
@@ -110,14 +108,14 @@ class _Link:
         self._job, self._relay = job, relay
         self._own_keeper: int | None = None
 
-    def open(self, meanwhile: Callable[[], object]) -> dict[str, Any]:
+    def open(self) -> dict[str, Any]:
         """What the program needs."""
         if not self._job.place:
             ours, theirs = socket.socketpair(socket.AF_UNIX, channel.KIND)
             self.keeper = Channel(ours)
             self._own_keeper = keeper.fork(functools.partial(keeper.keep_for_one, self._job), theirs)
             self._relay.watch_group()
-            meanwhile()
+            self._job.prepare()  # may start threads, so it comes after the forks
             return _checked(self.keeper.receive())
         self._relay.watch_group()
         hung_up = 0

@@ -36,6 +36,7 @@ class NodeState:
     # By rank: the program's status, negative for a signal. None until it ends, and if its iprof died.
     endings: dict[str, int | None] = field(default_factory=dict)
     holds_ranks: bool = True  # once they have all gone, a batch system may kill the node's keeper
+    can_print: bool = True
     problems: list[str] = field(default_factory=list)
     beat: int = 0
 
