@@ -74,8 +74,8 @@ def test_a_rank_is_killed_and_the_launcher_kills_the_rest(launcher, queries, mar
     wait_until(lambda: not processes_with("TEST_MARK", mark), "the job's processes have gone")
     replay = iprof("-j", "-r")
     assert "if the launcher cuts the report off, run `iprof -r /" in done.stderr
-    # Open MPI waits a second for it, which on a busy machine is not enough.
-    for each in [replay] if launcher is OPEN_MPI else [done, replay]:
+    # Open MPI waits only a second for the report, and Hydra not at all once a node has failed.
+    for each in [done, replay] if launcher is MPICH else [replay]:
         assert the_report(each.stdout)["clGetPlatformInfo"] == 40
         assert "the trace is partial: rank 2 was killed by signal 9" in each.stderr
 
@@ -145,13 +145,13 @@ def test_a_failed_rank_is_not_held_while_others_run(program, mark):
     assert only_report(job.finish()) == (0, 33, [])
 
 
-def test_a_node_that_ends_last_reports_for_one_that_had_to_let_its_ranks_go(program, mark):
+def test_a_node_that_ends_long_after_the_first_prints_the_report(program, mark):
     job = Ranks(program).start(range(4))
     job.await_programs()
     for rank in (0, 1):
         job.processes[rank].stdin.close()
     assert [job.processes[rank].wait(TIMEOUT) for rank in (0, 1)] == [0, 0]
-    assert only_report(job.finish())[1:] == (46, [])
+    assert only_report(job.finish()) == (2, 46, [])
 
 
 @pytest.mark.parametrize("node", [0, 1])

@@ -160,7 +160,7 @@ class Meeting:
 
     def beat(self) -> None:
         """Nodes wait for the lead's next beat, mostly at the start. The others need only not seem dead."""
-        period = min(self._timeout / 6, 10 if not self._leads else 1 if self._waited() > 30 else 0.05)
+        period = min(self._timeout / 6, 3 if not self._leads else 1 if self._waited() > 30 else 0.05)
         if time.monotonic() - self._posted >= period:
             self.post()
 
@@ -183,46 +183,56 @@ class Meeting:
 
     # ---- The end
 
-    def await_turn_to_report(self, pause: Callable[[bool], object]) -> bool:
-        """False as soon as another node is sure to. ``pause`` hears whether programs are still running."""
+    def await_turn_to_report(self, pause: Callable[[], object]) -> bool:
+        """False as soon as another node is sure to.
+
+        A node does not wait for long on programs that still run: a launcher may act on a rank's end only once
+        all of its node's output is closed, and those programs may be stuck until it does.
+        """
         done: set[str] = set()
-        while self.state.can_print and not self.board.is_closed():
+        began = time.monotonic()
+        while not self.board.is_closed():
             number, lead = self.board.lead()
-            if lead == self.name:
-                awaited = not self.nobody_is_awaited()
-                stages = self._unfinished(done)
-                if not stages and not awaited:
-                    return self.board.close(self.name)
-                pause(awaited or "running" in stages)
-            elif self._leads:
-                return False
-            else:
-                state = self.board.state(lead)
-                is_alive, silence = self._pulses.take(number, state)
-                has_resigned = state and not state.can_print
-                if (
-                    is_alive
-                    and state
-                    and not has_resigned
-                    and (state.holds_ranks or not self.state.holds_ranks)
-                ):
+            if lead != self.name:
+                if self._leads or self._is_sure_to_report(number, lead):
                     return False
-                if is_alive or has_resigned or silence > self._timeout:
-                    self._leads = self.board.take_lead(number, self.name)
-                pause(silence > SETTLE_SECONDS)
+            else:
+                awaited = not self.nobody_is_awaited()
+                unfinished = self._unfinished(done)
+                if not unfinished and not awaited:
+                    return self.board.close(self.name)
+                if time.monotonic() - began > SETTLE_SECONDS and not awaited and self._one_runs(unfinished):
+                    self.state.has_resigned = True
+                    self.post()
+                    return False
+            pause()
             self.beat()
         return False
 
-    def _unfinished(self, done: set[str]) -> set[str]:
-        """The stages of the nodes that are still at work."""
-        stages: set[str] = set()
+    def _is_sure_to_report(self, number: int, lead: str) -> bool:
+        """Where the lead will never, this node tries to take its place."""
+        state = self.board.state(lead)
+        is_alive, silence = self._pulses.take(number, state)
+        if (state and state.has_resigned) or silence > self._timeout:
+            self._leads = self.board.take_lead(number, self.name)
+            return False
+        return is_alive
+
+    def _one_runs(self, nodes: dict[str, NodeState | None]) -> bool:
+        """Proved by a beat since this was first asked."""
+        running = {node: state for node, state in nodes.items() if state and state.stage == "running"}
+        return any(self._pulses.take(("late", node), state)[0] for node, state in running.items())
+
+    def _unfinished(self, done: set[str]) -> dict[str, NodeState | None]:
+        """The nodes that are neither done nor dead."""
+        found = {}
         for node in set(self.board.nodes()) - done:
             state = self.board.state(node)
             if state and state.stage == "done":
                 done.add(node)
             elif self._pulses.take(node, state)[1] < self._timeout:
-                stages.add(state.stage if state else "running")
-        return stages
+                found[node] = state
+        return found
 
     def write_manifest(self) -> None:
         manifest, all_done = self.board.completed(self._manifest)

@@ -149,10 +149,10 @@ class _Node:
             self._speak_through(member)
         member.channel.send(**recorder.ready())
 
-    def _speak_through(self, member: _Member | None) -> None:
+    def _speak_through(self, member: _Member) -> None:
         self._voice = member
-        for standard, descriptor in enumerate(member.channel.descriptors if member else (0, 0), 1):
-            os.dup2(descriptor, standard)  # our stdin is /dev/null
+        for standard, descriptor in enumerate(member.channel.descriptors, 1):
+            os.dup2(descriptor, standard)
 
     def _is_running(self) -> bool:
         if any(member.ended_at is None for member in self._members.values()):
@@ -173,16 +173,15 @@ class _Node:
             return {"error": keeper.explained(error)}
         return {}
 
-    def _pause(self, others_run: bool) -> None:
+    def _pause(self) -> None:
         self._serve(0.05)
-        if others_run:
-            self._release_the_ended()
+        self._release_the_ended(only_failed=True)
 
-    def _release_the_ended(self) -> None:
+    def _release_the_ended(self, only_failed: bool = False) -> None:
         """A rank that left before all had joined could be in its next run by the time they do."""
         for member in list(self._members.values()):
             overdue = member.ended_at and time.monotonic() - member.ended_at > _MOST_HELD_SECONDS
-            if overdue and (member.failed or self._meeting.nobody_is_awaited()):
+            if overdue and (member.failed or (not only_failed and self._meeting.nobody_is_awaited())):
                 self._dismiss(member, done=True)
 
     def _serve(self, seconds: float) -> None:
@@ -214,13 +213,9 @@ class _Node:
             member.channel.send(**message)
         del self._members[member.channel.socket]
         # Hydra may not notice a rank's death while its stdout is open.
-        if member is self._voice and (member.failed or member.ended_at is None):
-            others = [each for each in self._members.values() if each.admitted]
-            if others or message:
-                self._speak_through(min(others, key=lambda each: each.rank or 0, default=None))
+        others = [each for each in self._members.values() if each.admitted]
+        if member is self._voice and (member.failed or member.ended_at is None) and others:
+            self._speak_through(min(others, key=lambda each: each.rank or 0))
         while member.channel.descriptors:
             os.close(member.channel.descriptors.pop())
         member.channel.socket.close()
-        if member.admitted and not self._members:
-            self._state.holds_ranks, self._state.can_print = False, self._voice is not None
-            self._meeting.post()

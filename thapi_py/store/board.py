@@ -35,8 +35,7 @@ class NodeState:
     stage: Literal["running", "saving", "done"] = "running"
     # By rank: the program's status, negative for a signal. None until it ends, and if its iprof died.
     endings: dict[str, int | None] = field(default_factory=dict)
-    holds_ranks: bool = True  # once they have all gone, a batch system may kill the node's keeper
-    can_print: bool = True
+    has_resigned: bool = False  # it will not print the report
     problems: list[str] = field(default_factory=list)
     beat: int = 0
 
