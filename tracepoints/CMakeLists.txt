@@ -42,5 +42,8 @@ foreach(annotations IN LISTS annotation_files)
   math(EXPR bit "${bit} + 1")
 endforeach()
 
+# More optimisation buys MPI's 600 short wrappers and their probes little, and is slow to compile.
+target_compile_options(thapi_mpi_tracer PRIVATE -O1)
+
 file(CONFIGURE OUTPUT apis.h CONTENT "#define THAPI_APIS @api_list@\n")
 target_include_directories(thapi_preload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

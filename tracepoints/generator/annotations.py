@@ -52,9 +52,13 @@ class Rule:
     call: str | None = None
     callback: str | None = None
     slots: str | None = None
+    admit: str | None = None
+    stem: str | None = None
     # Later rules add to these.
     parameters: dict[str, str] = field(default_factory=dict)
     supply: dict[str, str] = field(default_factory=dict)
+    recorded_as: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
     repeat: list[str] = field(default_factory=list)
     before: str | None = None
     after: str | None = None
@@ -74,8 +78,10 @@ class Rule:
 class Annotations:
     headers: Headers
     rules: list[Rule]
+    shared_classes: bool = False
 
     @classmethod
     def load(cls, path: Path) -> Annotations:
         data = tomllib.loads(path.read_text(encoding="utf-8"))
-        return cls(Headers(**data["headers"]), [Rule(**each) for each in data["rule"]])
+        rules = [Rule(**each) for each in data["rule"]]
+        return cls(Headers(**data["headers"]), rules, data.get("shared_classes", False))

@@ -106,12 +106,14 @@ class _Builder:
         parameters = []
         for position, each in enumerate(declared):
             name = each.spelling or f"arg{position}"
+            name = "result_" if name == "result" else name  # the wrappers have a variable of that name
             target = each.type.get_pointee() if each.type.kind == TypeKind.POINTER else None
             if target is not None and target.kind in _FUNCTIONS:
                 spelled = f"{function}_callback"
                 self.model.callbacks[spelled] = self.signature(spelled, each, target)
             elif each.type.kind in _ARRAYS:
-                spelled = _pointer_to(self._spell(each.type.element_type, name))
+                element = each.type.element_type
+                spelled = "void *" if element.kind in _ARRAYS else _pointer_to(self._spell(element, name))
             else:
                 spelled = self._spell(each.type, name)
             direction = _documented_direction(each) if self._directions_in_comments else ""

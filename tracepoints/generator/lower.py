@@ -59,6 +59,8 @@ class Wrapper:
     after: list[str]
     last: list[str]
     callback: Callback | None
+    admit: str | None
+    aliases: dict[str, str]  # other symbols of the function, and the C function that serves each
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,25 @@ class Callback:
     wrapper: Wrapper
 
 
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    served_by: str
+    wrapper: Wrapper
+
+
+def symbols(wrappers: list[Wrapper]) -> list[Symbol]:
+    """What is exported, sorted by name: the preloaded library searches them by halves."""
+    found: dict[str, Symbol] = {}
+    for wrapper in wrappers:
+        for name, served_by in [(wrapper.name, ""), *wrapper.aliases.items()]:
+            if name in found:
+                raise AnnotationError(f"{name} stands for {found[name].wrapper.name} and {wrapper.name}")
+            found[name] = Symbol(name, served_by or f"traced_{wrapper.name}", wrapper)
+    return [found[name] for name in sorted(found)]
+
+
 def lower(model: Model, annotations: Annotations) -> list[Wrapper]:
-    """One wrapper per function, sorted by name: the preloaded library searches them by halves."""
     signatures = model.functions | model.callbacks
     for rule in annotations.rules:
         _check(rule, {name: each for name, each in signatures.items() if rule.selects(name, each)})
@@ -97,8 +116,12 @@ def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
     types = {each.name: each.type for each in signature.parameters}
     directions = {key: value for rule in rules for key, value in rule.parameters.items()}
     supply = {key: value for rule in rules for key, value in rule.supply.items() if key in types}
+    forms = {key: value for rule in rules for key, value in rule.recorded_as.items()}
 
-    entry = [_by_value(model, each.name, each.type, each.name) for each in signature.parameters]
+    entry = [
+        _by_value(model, each.name, each.type, forms.get(each.type, "{}").format(each.name))
+        for each in signature.parameters
+    ]
     exit_ = []
     if signature.returns != "void":
         exit_.append(_by_value(model, _last(rules, "result_field") or "_retval", signature.returns, "result"))
@@ -141,7 +164,20 @@ def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
         after=[rule.after for rule in rules if rule.after],
         last=[rule.last for rule in rules if rule.last],
         callback=callback,
+        admit=_last(rules, "admit"),
+        aliases=_aliases(name, rules),
     )
+
+
+def _aliases(name: str, rules: list[Rule]) -> dict[str, str]:
+    stem = re.fullmatch(_last(rules, "stem") or "(.*)", name)
+    if stem is None:
+        raise AnnotationError(f"{name} does not match its stem pattern")
+    return {
+        pattern.format(name=name, stem=stem[1], lower=stem[1].lower()): served_by
+        for rule in rules
+        for pattern, served_by in rule.aliases.items()
+    }
 
 
 def _last(rules: list[Rule], setting: str) -> str | None:

@@ -9,14 +9,15 @@ from pathlib import Path
 import jinja2
 
 from .annotations import Annotations
-from .lower import Wrapper, lower
+from .lower import Wrapper, lower, symbols
 from .model import Model, Parameter
 
 
 def render(folder: Path, bit: int, output: Path) -> None:
     """``bit`` is the API's own bit in the per-thread mask of calls in progress."""
     model = Model.load(folder / "model.json")
-    wrappers = lower(model, Annotations.load(folder / "annotations.toml"))
+    annotations = Annotations.load(folder / "annotations.toml")
+    wrappers = lower(model, annotations)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         undefined=jinja2.StrictUndefined,
@@ -33,7 +34,9 @@ def render(folder: Path, bit: int, output: Path) -> None:
         "tags": _tags(model),
         "records": _records_in_order(model),
         "wrappers": wrappers,
+        "symbols": symbols(wrappers),
         "providers": providers,
+        "classes": _classes(providers) if annotations.shared_classes else {},
     }
     output.mkdir(parents=True, exist_ok=True)
 
@@ -65,6 +68,19 @@ def _wrappers_by_provider(wrappers: list[Wrapper]) -> dict[str, list[Wrapper]]:
         for each in (wrapper, wrapper.callback.wrapper) if wrapper.callback else (wrapper,):
             providers[each.entry.provider].append(each)
     return providers
+
+
+def _classes(providers: dict[str, list[Wrapper]]) -> dict[str, str]:
+    """For each event, the first one with the same fields. The two can share their code."""
+    first: dict[object, str] = {}
+    return {
+        event.name: first.setdefault(
+            (provider, *((each.name, each.form, each.type) for each in event.fields)), event.name
+        )
+        for provider, wrappers in providers.items()
+        for wrapper in wrappers
+        for event in (wrapper.entry, wrapper.exit)
+    }
 
 
 def _tags(model: Model) -> list[str]:

@@ -61,6 +61,7 @@ static void *absent(const struct thapi_api *api, uint32_t index) {
 /* Called by thapi_dispatch. Returns where to jump. */
 void *thapi_bind(struct thapi_binding *binding, const void *caller) {
   int saved_errno = errno;
+  restore_weak_references();
   struct thapi_api *api = binding->api;
   void *real = binding->real ? binding->real : find_linked(api, binding->index, caller);
   void *target;

@@ -23,5 +23,8 @@ bool in_main_program(const void *address);
 
 void *exported_trampoline(const struct thapi_api *api, uint32_t index);
 
+/* Does for the libraries opened since the last call what start-up did for the first ones. In weak.c. */
+void restore_weak_references(void);
+
 /* Whether it is the address of a symbol that we export, for any API. In lookup.c. */
 bool is_exported(const void *address);

@@ -92,6 +92,10 @@ void *thapi_intercept(struct thapi_api *api, const char *name, void *real) {
   return index < 0 ? real : trampoline_for(api, index, real);
 }
 
+bool thapi_is_defined_ahead(const struct thapi_api *api, uint32_t index) {
+  return real_dlsym()(RTLD_DEFAULT, api->functions[index].name) != exported_trampoline(api, index);
+}
+
 /* A library's handle searches its dependencies too. */
 static bool links(const struct thapi_api *upper, const struct thapi_api *lower) {
   void *theirs = NULL;
@@ -136,6 +140,9 @@ static void *look_up(struct thapi_api *api, uint32_t index, void *handle, const 
 /* Called by dlsym in entry.S. Returns the function that is to answer instead, or NULL. */
 __attribute__((no_sanitize("address", "undefined"))) dlsym_function
 thapi_dlsym_filter(void *handle, const char *name, const void *caller, void **answer) {
+  /* A lookup is how a program enters a library that it has just opened. */
+  if (handle != RTLD_DEFAULT && handle != RTLD_NEXT)
+    restore_weak_references();
   for (size_t i = 0; i < sizeof apis / sizeof *apis; i++) {
     int64_t index = apis[i] ? index_of(apis[i], name) : -1;
     /* RTLD_NEXT from a library is another interposer, which our wrapper already calls. */

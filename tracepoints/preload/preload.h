@@ -51,6 +51,9 @@ THAPI_PUBLIC void *thapi_intercept(struct thapi_api *api, const char *name, void
 /* Never NULL: a function that the runtime lacks gives one that returns its `absent` value. */
 THAPI_PUBLIC void *thapi_real_function(struct thapi_api *api, uint32_t index);
 
+/* Whether the program, or a library ahead of ours, defines the symbol: its callers then never reach us. */
+THAPI_PUBLIC bool thapi_is_defined_ahead(const struct thapi_api *api, uint32_t index);
+
 /* Whether the API's runtime links the library of another traced API that this process has called.
  * `examined` starts at zero, and makes later calls cheap. */
 THAPI_PUBLIC bool thapi_links_active_api(const struct thapi_api *api, uint32_t *examined);

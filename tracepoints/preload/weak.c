@@ -1,9 +1,10 @@
 /* A program may ask whether a runtime is there by testing a weak reference to one of its functions.
  * The dynamic linker has bound those to our symbols; where nothing else has them, they become NULL again.
- * This covers the program and the libraries that it starts with. */
+ * A library that is opened later has its turn at the next lookup or first call, so after its constructors. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -28,11 +29,16 @@ static void clear(const struct dl_phdr_info *object, void **slot) {
   uintptr_t size = getpagesize(), page = (uintptr_t)slot & -size;
   uintptr_t start = locked ? object->dlpi_addr + locked->p_vaddr : 0;
   bool read_only = locked && page >= (start & -size) && page < ((start + locked->p_memsz) & -size);
-  if (read_only && mprotect((void *)page, size, PROT_READ | PROT_WRITE))
-    return;
-  *slot = NULL;
-  if (read_only)
-    mprotect((void *)page, size, PROT_READ);
+  /* One thread must not lock the page again while another is writing to it. */
+  static bool busy;
+  while (__atomic_test_and_set(&busy, __ATOMIC_ACQUIRE))
+    sched_yield();
+  if (!read_only || !mprotect((void *)page, size, PROT_READ | PROT_WRITE)) {
+    *slot = NULL;
+    if (read_only)
+      mprotect((void *)page, size, PROT_READ);
+  }
+  __atomic_clear(&busy, __ATOMIC_RELEASE);
 }
 
 /* A walk through the weak references that are bound to our symbols, which stops at each. */
@@ -86,14 +92,51 @@ static int find_next(struct dl_phdr_info *object, size_t size, void *data) {
   return 0;
 }
 
+struct census {
+  size_t objects;
+  uint64_t opened;
+};
+
+static uint64_t opened_at_last_walk;
+
+static int count_object(struct dl_phdr_info *object, size_t size, void *data) {
+  (void)size;
+  struct census *census = data;
+  *census = (struct census){census->objects + 1, object->dlpi_adds};
+  return census->opened == __atomic_load_n(&opened_at_last_walk, __ATOMIC_ACQUIRE);
+}
+
+static bool started;
+
 /* A lookup from inside dl_iterate_phdr would take the loader's two locks in the wrong order. An earlier
  * constructor may have opened a library that links the runtime outside the global scope. */
-__attribute__((constructor)) static void restore_weak_references(void) {
+__attribute__((noinline)) static void walk_new_objects(void) {
+  uint64_t opened_before = __atomic_load_n(&opened_at_last_walk, __ATOMIC_ACQUIRE);
+  struct census census = {0};
+  dl_iterate_phdr(count_object, &census);
+  if (census.opened == opened_before || census.opened == __atomic_load_n(&opened_at_last_walk, __ATOMIC_ACQUIRE))
+    return;
   int saved_errno = errno;
-  for (struct walk walk = {0}; dl_iterate_phdr(find_next, &walk); walk.objects_met = 0) {
+  find_global("dlsym"); /* waits for any other thread's dlopen, so all that were counted are relocated */
+  /* New objects join the end of the list. */
+  size_t fresh = census.opened - opened_before;
+  struct walk walk = {.objects_done = fresh < census.objects ? census.objects - fresh : 0};
+  for (; dl_iterate_phdr(find_next, &walk); walk.objects_met = 0) {
     if (!find_global(walk.name) && !find_beside(walk.slot, walk.name))
       clear(&walk.object, walk.slot);
     dlerror();
   }
+  __atomic_store_n(&opened_at_last_walk, census.opened, __ATOMIC_RELEASE);
   errno = saved_errno;
+}
+
+/* A sanitizer that is starting up comes here through dlsym, and cannot yet serve dl_iterate_phdr. */
+__attribute__((no_sanitize("address", "undefined"))) void restore_weak_references(void) {
+  if (started)
+    walk_new_objects();
+}
+
+__attribute__((constructor)) static void start(void) {
+  walk_new_objects();
+  started = true;
 }

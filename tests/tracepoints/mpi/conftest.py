@@ -1,0 +1,59 @@
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from support import FIXTURES
+
+STANDARD = Path(sys.prefix) / "mpi-abi"  # scripts/setup --dev puts PyPI's MPICH 5 there
+
+
+@dataclass(frozen=True)
+class Library:
+    cc: tuple
+    fortran: str | None
+    launcher: tuple
+
+
+LIBRARIES = {
+    "mpich": Library(("mpicc.mpich",), "mpifort.mpich", ("mpiexec.mpich",)),
+    "openmpi": Library(
+        ("mpicc.openmpi",),
+        "mpifort.openmpi",
+        (
+            *("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"),
+            *("--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "osc", "sm"),
+            *("--mca", "btl_vader_single_copy_mechanism", "none"),
+        ),
+    ),
+    "standard": Library((STANDARD / "bin" / "mpicc_abi",), None, (STANDARD / "bin" / "mpiexec",)),
+}
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    """Builds a source of fixtures/mpi/ for one of the libraries."""
+
+    def compile_(library, source, *flags, name="program"):
+        found = LIBRARIES[library]
+        is_c = source.endswith(".c")
+        compiler = [*found.cc, "-Wall", "-Wextra", "-Werror"] if is_c else [found.fortran, "-w"]
+        command = [*compiler, "-o", tmp_path / name, FIXTURES / "mpi" / source, *flags]
+        subprocess.run(command, check=True, cwd=tmp_path)
+        return tmp_path / name
+
+    return compile_
+
+
+@pytest.fixture
+def job(record):
+    """Records MPI alone, on four ranks, and requires that iprof has nothing to remark on."""
+
+    def run(library, *command, mode="default", env=None):
+        launcher = LIBRARIES[library].launcher
+        done = record(*launcher, "-n", "4", *command, options=["-b", "mpi", "-m", mode], env=env)
+        assert done.trace.diagnostics.rows() == []
+        return done
+
+    return run

@@ -1,0 +1,16 @@
+"""Which MPI calls have failed, in our traces and upstream's."""
+
+from __future__ import annotations
+
+import re
+
+from thapi_py.backends.base import Analysis
+
+_RETURNS_A_VALUE = re.compile(r"P?MPI_(Wtime|Wtick|Aint_add|Aint_diff|(?!Status_)\w+_(c2f|f2c))")
+
+
+class Mpi(Analysis):
+    result_field = "mpiResult"
+
+    def has_status(self, function: str) -> bool:
+        return not _RETURNS_A_VALUE.fullmatch(function)

@@ -1,0 +1,110 @@
+/* What the MPI wrappers call. */
+#pragma once
+
+#include "api.h"
+#include "runtime.h"
+
+/* abi.c: what differs between libraries. */
+
+struct abi {
+  bool known; /* if not, nothing below is set, and the tracer calls no function of the library */
+  bool has_int_handles;
+  int proc_null, root, cartesian, graph;
+  const void *in_place;
+  uintptr_t no_op, message_no_proc;
+};
+extern struct abi abi;
+
+bool is_in_library(const void *code);
+
+/* The upper half of a register that holds an int is undefined. */
+static inline uintptr_t handle(const void *passed) {
+  return abi.has_int_handles ? (uint32_t)(uintptr_t)passed : (uintptr_t)passed;
+}
+
+static inline uintptr_t handle_at(const void *handles, size_t position) {
+  return abi.has_int_handles ? ((const uint32_t *)handles)[position] : ((const uintptr_t *)handles)[position];
+}
+
+/* By its profiling name, so that the program's own tools do not see the tracer's calls. */
+#define PMPI(name) ((real_MPI_##name)thapi_real_function(THIS_API, index_of_PMPI_##name))
+
+/* callers.c: which calls are the program's. */
+
+/* The Fortran call that this thread is in. */
+struct fortran_call {
+  uint32_t function;
+  bool recorded;
+  bool lacks_arguments; /* its C wrapper is running with zeros for arguments */
+};
+extern __thread struct fortran_call *in_fortran;
+
+/* Both are about the symbol of thapi_thread.binding. */
+bool is_programs_call(const void *caller);
+bool is_tools_own_call(void);
+
+/* callbacks.c: a function that stands for the program's, whose calls to MPI are then recorded. */
+void *as_callback(void *function);
+
+/* fortran.c: serves every Fortran symbol. All arguments are addresses or lengths, and there are at most these. */
+#define FORTRAN_PARAMETERS                                                                                   \
+  void *a, void *b, void *c, void *d, void *e, void *f, void *g, void *h, void *i, void *j, void *k, void *l, \
+      void *m, void *n, void *o, void *p
+intptr_t fortran_call(FORTRAN_PARAMETERS);
+
+/* traffic.c: bytes by the rules of docs/backends.md. */
+
+#define NOTHING INT64_C(-1) /* no transfer, as opposed to an empty one */
+
+static inline bool has_arguments(void) { return !in_fortran || !in_fortran->lacks_arguments; }
+
+bool measurable(bool succeeded);
+#define MOVED(bytes) moved = measurable(ok) ? (bytes) : NOTHING
+
+static inline void transferred(int64_t bytes) {
+  if (bytes != NOTHING)
+    thapi_transfer(bytes, THAPI_MEMORY_NONE, THAPI_MEMORY_NONE);
+}
+
+int64_t bytes_of(int64_t count, MPI_Datatype type);
+int64_t with_peer(int64_t count, MPI_Datatype type, int rank);
+int64_t both(int64_t one, int64_t other);
+int64_t fetched(int64_t origin_count, MPI_Datatype origin_type, int64_t result_count, MPI_Datatype result_type,
+                MPI_Op op, int rank);
+bool is_from_no_process(const MPI_Message *message);
+
+/* collectives.c */
+
+/* One side of a collective: a block for each peer. Nothing is read until it is known to be significant. */
+struct blocks {
+  int64_t count;
+  const void *counts; /* in place of count, unless count_size is zero */
+  size_t count_size;
+  MPI_Datatype type;
+  const void *types; /* in place of type, unless NULL */
+};
+#define SAME(count, type) (&(struct blocks){count, NULL, 0, type, NULL})
+#define EACH(counts, type) (&(struct blocks){0, counts, sizeof *counts, type, NULL})
+#define TYPED(counts, types) (&(struct blocks){0, counts, sizeof *counts, NULL, types})
+
+int64_t rooted(const void *own_buffer, const struct blocks *own, const struct blocks *roots, int root, MPI_Comm);
+int64_t gathered_by_all(const void *send_buffer, const struct blocks *sent, const struct blocks *received, MPI_Comm);
+int64_t exchanged(const void *send_buffer, const struct blocks *sent, const struct blocks *received, MPI_Comm);
+int64_t reduced_and_scattered(const struct blocks *received, MPI_Comm);
+int64_t gathered_from_neighbours(const struct blocks *sent, const struct blocks *received, MPI_Comm);
+int64_t exchanged_with_neighbours(const struct blocks *sent, const struct blocks *received, MPI_Comm);
+
+/* requests.c: what each start of a persistent request moves. */
+
+void request_made(const MPI_Request *request, int64_t bytes);
+int64_t request_taken(const MPI_Request *request);
+
+struct starts {
+  int count;
+  struct start {
+    uintptr_t request;
+    int64_t bytes;
+  } *each, few[32];
+};
+void starts_begin(struct starts *, int count, const MPI_Request *requests);
+void starts_end(struct starts *, const MPI_Request *requests, bool succeeded);
