@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Context, Records
-from thapi_py.backends.mpi import Mpi
+from thapi_py.backends.mpi_calls import Mpi
 from thapi_py.reader.plan import Field, Record, signed
 from thapi_py.tables import Batch
 
@@ -51,7 +51,11 @@ def _handle() -> pl.Expr:
 
 class UpstreamMpi(Mpi):
     CALLS = Record(
-        [f"lttng_ust_mpi:MPI_{name}{form}_exit" for name in _MOVING for form in ("", "_c", "_init", "_init_c")],
+        [
+            f"lttng_ust_mpi:MPI_{name}{form}_exit"
+            for name in _MOVING
+            for form in ("", "_c", "_init", "_init_c")
+        ],
         {
             "result": signed("mpiResult"),
             "datatype": Field("datatype", of_entry=True),

@@ -8,11 +8,15 @@ typedef intptr_t (*callback)(PARAMETERS);
 
 #define SLOTS 256
 static void *functions[SLOTS];
+static bool handles_errors[SLOTS];
+
+__thread unsigned errors_handled;
 
 /* An error handler that throws or jumps out leaves the thread outside of MPI, which is where it then is. */
 __attribute__((noinline)) static intptr_t run(PARAMETERS, int slot) {
   struct fortran_call *fortran = in_fortran;
   in_fortran = NULL;
+  errors_handled += handles_errors[slot];
   uint32_t inside = thapi_return_to_program();
   intptr_t result = ((callback)functions[slot])(ARGUMENTS);
   thapi_thread.inside = inside;
@@ -33,18 +37,24 @@ EVERY_SLOT(DEFINE)
 #define LIST(slot) run_##slot,
 static const callback ours[SLOTS] = {EVERY_SLOT(LIST)};
 
-void *as_callback(void *function) {
+static void *stand_in_for(void *function, bool is_error_handler) {
   /* Predefined functions may be small numbers, or be recognised by their address. */
   if (!abi.known || (uintptr_t)function < 4096 || is_in_library(function))
     return function;
   for (int slot = 0; slot < SLOTS; slot++) {
     void *held = NULL;
     if (__atomic_compare_exchange_n(&functions[slot], &held, function, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE) ||
-        held == function)
+        held == function) {
+      handles_errors[slot] |= is_error_handler;
       return ours[slot];
+    }
   }
   static bool warned;
   if (!__atomic_test_and_set(&warned, __ATOMIC_RELAXED))
     thapi_warn("a process gave MPI over %d callbacks; MPI calls from the later ones were not recorded", SLOTS);
   return function;
 }
+
+void *as_callback(void *function) { return stand_in_for(function, false); }
+
+void *as_error_handler(void *function) { return stand_in_for(function, true); }

@@ -21,7 +21,7 @@ struct call {
 /* Those that MPICH or Open MPI implement without the C function of the same name. */
 static const struct {
   const char *pattern;
-  uint8_t callbacks; /* how many of the first arguments */
+  uint8_t callbacks; /* how many of the first arguments: an error handler, or a key's two functions */
 } own_implementations[] = {
     {"MPI_*_create_keyval", 2}, {"MPI_Keyval_create", 2}, {"MPI_*_create_errhandler", 1},
     {"MPI_Errhandler_create", 1}, {"MPI_*_[gs]et_attr", 0}, {"MPI_Attr_[gp][eu]t", 0},
@@ -89,8 +89,9 @@ intptr_t fortran_call(FORTRAN_PARAMETERS) {
 
   call.state.recorded = is_tools_own_call();
   in_fortran = &call.state;
-  for (int position = 0; position < traits[call.state.function].callbacks; position++)
-    call.arguments[position] = as_callback(call.arguments[position]);
+  int callbacks = traits[call.state.function].callbacks;
+  for (int position = 0; position < callbacks; position++)
+    call.arguments[position] = (callbacks == 1 ? as_error_handler : as_callback)(call.arguments[position]);
   if (call.state.recorded || (abi.known && !traits[call.state.function].has_own_implementation))
     run(&call);
   /* If it has run, it returned early: with nothing to wait for, say. */

@@ -45,6 +45,8 @@ bool is_tools_own_call(void);
 
 /* callbacks.c: a function that stands for the program's, whose calls to MPI are then recorded. */
 void *as_callback(void *function);
+void *as_error_handler(void *function);
+extern __thread unsigned errors_handled; /* how often this thread has run one */
 
 /* fortran.c: serves every Fortran symbol. All arguments are addresses or lengths, and there are at most these. */
 #define FORTRAN_PARAMETERS                                                                                   \

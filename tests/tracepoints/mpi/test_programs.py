@@ -38,7 +38,9 @@ def test_messages_windows_and_files(job, compiled, tmp_path, library, mode):
         Sendrecv Sendrecv_replace Isend Issend Comm_create_errhandler Win_allocate Get Accumulate Fetch_and_op
         Compare_and_swap Win_free File_open File_write_at_all File_iread_at File_close""",
         **dict.fromkeys(("Type_commit", "Type_contiguous", "Send_init", "Recv", "Mprobe", "Mrecv"), 2),
-        **dict.fromkeys(("Comm_set_errhandler", "Ssend", "Error_class", "Win_fence", "Put"), 2),
+        **dict.fromkeys(("Ssend", "Win_fence", "Put"), 2),
+        Comm_set_errhandler=3,
+        Error_class=1,
         Get_accumulate=2,
         Startall=3,
         Waitall=3,
@@ -46,7 +48,8 @@ def test_messages_windows_and_files(job, compiled, tmp_path, library, mode):
         Wait=5,
     )
     assert run.calls(LEVEL) == calls | ({"MPI_Wtime": 8} if mode == "full" else {})
-    assert errors(run) == {"MPI_Ssend": 8}
+    # MPICH 5 returns success from the call whose error went to the program's handler.
+    assert errors(run) == {"MPI_Ssend": 4 if library == "standard" else 8}
     assert transfers(run) == {
         "Irecv": [3 * 48] * 4,
         "Send": [2 * 48] * 4,
@@ -113,7 +116,9 @@ def test_collectives_and_callbacks(job, compiled, library):
 def test_persistent_collectives_partitions_and_large_counts(job, compiled, library):
     run = job(library, compiled(library, "version4.c"))
     expected = {"Start": [8 + 32] * 12}
-    calls = on_each_rank("Init Comm_rank Finalize Allgather_init Barrier_init", Start=4, Wait=4, Request_free=2)
+    calls = on_each_rank(
+        "Init Comm_rank Finalize Allgather_init Barrier_init", Start=4, Wait=4, Request_free=2
+    )
     if library != "openmpi":
         expected |= {
             "Startall": [80] * 8,
@@ -162,9 +167,15 @@ def test_mpi4py(job, tmp_path, library, form):
         (tmp_path / "libmpi.so.12").symlink_to(path)
         environment["LD_LIBRARY_PATH"] = str(tmp_path)
     run = job(library, sys.executable, FIXTURES / "mpi" / "ring.py", env=environment)
-    assert transfers(run) == {f"Irecv{form}": [80] * 12, f"Send{form}": [80] * 12, f"Allreduce{form}": [80] * 4}
+    assert transfers(run) == {
+        f"Irecv{form}": [80] * 12,
+        f"Send{form}": [80] * 12,
+        f"Allreduce{form}": [80] * 4,
+    }
     repeated = dict.fromkeys((f"Irecv{form}", f"Send{form}", "Wait"), 3)
-    assert run.calls(LEVEL).items() >= on_each_rank(f"Init_thread Allreduce{form} Finalize", **repeated).items()
+    assert (
+        run.calls(LEVEL).items() >= on_each_rank(f"Init_thread Allreduce{form} Finalize", **repeated).items()
+    )
 
 
 @pytest.mark.parametrize(("library", "shared"), [("mpich", False), ("openmpi", False), ("mpich", True)])
