@@ -6,11 +6,12 @@ import os
 from typing import TYPE_CHECKING
 
 from thapi_py.errors import ThapiError
+from thapi_py.marks import region, start, stop
 
 if TYPE_CHECKING:
     from thapi_py.trace import Trace
 
-__all__ = ["ThapiError", "Trace", "__version__", "open"]
+__all__ = ["ThapiError", "Trace", "__version__", "open", "region", "start", "stop"]
 __version__ = "0.1.0"
 
 

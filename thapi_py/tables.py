@@ -22,6 +22,7 @@ CALLS = pl.Schema(
         "depth": pl.UInt32,
         "result": pl.Int64,
         "error": pl.Boolean,
+        "region": pl.String,
     }
 )
 
@@ -39,6 +40,7 @@ DEVICE = pl.Schema(
         "duration": pl.Int64,
         "error": pl.Boolean,
         "geometry": pl.String,
+        "region": pl.String,
     }
 )
 
@@ -53,6 +55,7 @@ TRAFFIC = pl.Schema(
         "source": pl.String,
         "destination": pl.String,
         "detail": pl.String,
+        "region": pl.String,
     }
 )
 

@@ -51,7 +51,7 @@ def reduce(piece: Contents, view: View, options: Options, on_progress: Progress)
         on_progress(piece.size())
     else:
         rows = _condensed(piece, options, on_progress)
-    is_note = pl.col("table").is_in(["diagnostic", "label"])
+    is_note = ~pl.col("table").is_in(["host", "device", "traffic"])
     return Reduced(partial(rows.filter(~is_note), view), rows.filter(is_note))
 
 
@@ -76,7 +76,7 @@ def _condensed(contents: Contents, options: Options, on_progress: Progress) -> p
     consume: Callable[..., pl.DataFrame] = functools.partial(totals.condensed, with_details=options.details)
     outcome = pipeline.fold(contents, consume, options, on_progress)
     rows = totals.merge(pl.concat([TOTALS.to_frame(), *outcome.results]), TOTAL_KEYS)
-    return pl.concat([rows, summary.notes(outcome.diagnostics.frame(), outcome.labels)])
+    return pl.concat([rows, summary.notes(outcome.diagnostics.frame(), outcome.labels, outcome.starts)])
 
 
 def _from_summaries(files: Sequence[Path], options: Options, on_progress: Progress) -> pl.DataFrame:

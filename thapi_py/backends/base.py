@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from thapi_py.backends.paths import Paths
 from thapi_py.reader.plan import Record
 from thapi_py.tables import Batch, Diagnostics
 
@@ -24,6 +25,8 @@ class Context:
     backends: pl.Series = field(default_factory=pl.Series)  # likewise
     names: dict[int, str] = field(default_factory=dict)  # the texts behind our tracers' name ids
     ranks: dict[int, int] = field(default_factory=dict)  # by pid
+    paths: Paths = field(default_factory=Paths)
+    starts: int = 0  # times that the program resumed the recording
     labels: list[str] = field(default_factory=list)  # the user's own words, for --metadata
 
     def function_name(self) -> pl.Expr:
@@ -50,6 +53,7 @@ class Analysis:
     result_field: str | None = None
     successes: Sequence[int] = (0,)  # results that are not errors
     records: Sequence[Record] = ()
+    region_event: tuple[str, str] | None = None
 
     def __init__(self, context: Context) -> None:
         self.context = context

@@ -19,7 +19,9 @@ from thapi_py.backends.condensed import Aggregates, Intervals
 from thapi_py.backends.demangle import demangle
 from thapi_py.backends.issued import IssuedCommands
 from thapi_py.backends.naming import command_names, transfer_names
-from thapi_py.backends.registry import BACKENDS, SHARED_PROVIDER, Backend
+from thapi_py.backends.paths import Paths
+from thapi_py.backends.regions import Regions
+from thapi_py.backends.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 from thapi_py.backends.shared import NAMES, SharedRecords, Unread
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Plan, Request
@@ -29,6 +31,9 @@ from thapi_py.tables import Batch, Diagnostics
 
 # A call's id is its source's number, then its own number within that source.
 _CALL_BITS = 40
+_FROM_RECORDS = 1 << (
+    _CALL_BITS - 1
+)  # for the rows that backends make, apart from those that the reader does
 _MOST_WORKERS = 16  # each holds a batch or two
 
 Item = TypeVar("Item")
@@ -41,6 +46,7 @@ class Outcome(Generic[Result]):
     results: list[Result]  # one per source
     diagnostics: Diagnostics
     labels: list[str]
+    starts: int = 0
 
 
 class _Abandoned(Exception):
@@ -85,6 +91,7 @@ def fold(
         outcome.results.append(result)
         outcome.diagnostics.update(context.diagnostics)
         outcome.labels += context.labels
+        outcome.starts += context.starts
     return outcome
 
 
@@ -96,6 +103,8 @@ def _analyses(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | 
     own_trace = metadata.event_names.issuperset(NAMES.events)  # upstream writes no such event
     if SHARED_PROVIDER in metadata.providers:
         yield None, SharedRecords(context)
+    if REGIONS_PROVIDER in metadata.providers:
+        yield None, Regions(context)
     if metadata.event_names.issuperset(IssuedCommands.COMMANDS.events):
         yield None, IssuedCommands(context)
     for condensed in (Intervals, Aggregates):
@@ -118,9 +127,15 @@ class _SourceReader:
         self._first_call = number << _CALL_BITS
         metadata = source.metadata
         self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
+        self._options, context.paths = options, Paths(options.region)
         self._analyses = list(_analyses(metadata, context))
         requests = [
-            Request(backend.providers if backend else (), analysis.result_field, analysis.records)
+            Request(
+                backend.providers if backend else (),
+                analysis.result_field,
+                analysis.records,
+                analysis.region_event,
+            )
             for backend, analysis in self._analyses
         ]
         plan = Plan(requests, metadata.event_names, options.details)
@@ -187,7 +202,7 @@ class _SourceReader:
 
     def _add(self, batch: Batch, rows: Batch, backend: Backend | None) -> None:
         for frame in rows.calls:
-            frame = frame.with_columns(id=pl.col("order") + self._first_call)
+            frame = frame.with_columns(id=pl.col("order") + (self._first_call + _FROM_RECORDS))
             batch.calls.append(self._conform(frame, tables.CALLS, backend))
         for frame in rows.device:
             untimed = frame.filter(pl.col("duration").is_null() & ~pl.col("error")).group_by("raw_name").len()
@@ -208,4 +223,17 @@ class _SourceReader:
         missing = {name: pl.lit(value) for name, value in defaults.items() if name not in present}
         if self.context.ranks:
             missing["rank"] = pl.col("pid").replace_strict(self.context.ranks, default=None)
-        return tables.conform(frame.with_columns(**missing), schema)
+        if "path" in present:
+            missing["region"] = self.context.paths.innermost()
+        return tables.conform(self._narrowed(frame, present).with_columns(**missing), schema)
+
+    def _narrowed(self, frame: pl.LazyFrame, present: pl.Schema) -> pl.LazyFrame:
+        region, (begin, end) = self._options.region, self._options.window
+        if region is not None:
+            is_inside = self.context.paths.is_inside_wanted() if "path" in present else pl.lit(False)
+            frame = frame.filter(
+                is_inside | (pl.col("name") == region) if "is_region" in present else is_inside
+            )
+        if begin is not None:
+            frame = frame.filter(pl.col("start") >= begin)
+        return frame if end is None else frame.filter(pl.col("start") < end)

@@ -19,6 +19,7 @@ class Backend:
     chatty_providers: tuple[str, ...] = ()  # likewise
     essential: tuple[str, ...] = ()  # all that `-m minimal` records; if empty, that mode is the default
     always_whole_calls: bool = False  # in every mode, a call that cannot nest is one `_call` event
+    always_recorded: bool = False  # the preloaded library itself has it
     ompt_tool: str | None = None  # the library that an OpenMP runtime is to load
 
 
@@ -95,6 +96,7 @@ BACKENDS = (
     ),
     Backend("cxi", "CXI", number=8, level=4),
     Backend("itt", "ITT", number=9, level=5, providers=("lttng_ust_itt",)),
+    Backend("region", "REGION", number=12, level=5, always_recorded=True),
     Backend("unknown", "UNKNOWN", number=0, level=0),
 )
 
@@ -102,3 +104,4 @@ BY_NAME = {backend.name: backend for backend in BACKENDS}
 
 # Of the events that belong to no one API.
 SHARED_PROVIDER = "lttng_ust_thapi"
+REGIONS_PROVIDER = "lttng_ust_thapi_regions"

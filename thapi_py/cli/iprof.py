@@ -43,8 +43,8 @@ def _replay(options: argparse.Namespace, selection: Selection, words: list[str])
 
     if options.trace_output:
         raise ThapiError("--trace-output is for recording; to replay that folder, write `iprof -r DIR`")
-    if options.traced_ranks is not None or options.keep != "all":
-        raise ThapiError("--traced-ranks and --keep are for recording; a replay reads what is there")
+    if options.traced_ranks is not None or options.keep != "all" or options.start_paused:
+        raise ThapiError("--traced-ranks, --keep and --start-paused are for recording, not for -r")
     if not all(words):
         raise ThapiError("the path of a trace is empty; name a folder that iprof wrote")
     paths = [Path(word) for word in words] or [folders.newest()]
@@ -92,6 +92,8 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
 
     if options.scheduler:
         raise ThapiError("--scheduler is for replay; record first, then run `iprof -r --scheduler ADDRESS`")
+    if options.keep == "summary" and (options.region is not None or options.time_range):
+        raise ThapiError("--region and --time-range need the raw trace; leave out `--keep summary`")
     place, traced = launchers.place(os.environ), options.traced_ranks
     rank, size = (place.rank, place.size) if place else (0, 1)
     if traced is not None:
@@ -115,6 +117,7 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
         options.trace_output and folders.absolute(options.trace_output),
         place,
         traced,
+        start_paused=options.start_paused,
         keeps_raw=options.keep == "all",
         prepare=_load_analysis if options.analysis else lambda: None,
         summarise=_summarise if options.keep == "summary" or (place and options.analysis) else None,
@@ -146,9 +149,10 @@ def _load_analysis() -> None:
 
 def _recordable(selection: Selection, named_by_user: bool) -> list[Backend]:
     backends = [backend for backend in selection.recorded if backend.api]
-    lacking = ", ".join(backend.name for backend in selection.recorded if not backend.api)
-    if not backends:
-        available = ", ".join(backend.name for backend in BACKENDS if backend.api)
+    can_record = [backend.name for backend in BACKENDS if backend.api or backend.always_recorded]
+    lacking = ", ".join(backend.name for backend in selection.recorded if backend.name not in can_record)
+    if not any(backend.name in can_record for backend in selection.recorded):
+        available = ", ".join(can_record)
         raise ThapiError(f"this release cannot record {lacking}; choose from {available}")
     if lacking and named_by_user:
         log.warning("this release cannot record %s", lacking)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from thapi_py import __version__
 from thapi_py.backends.registry import BACKENDS, MODES
+from thapi_py.cli import narrowing
 from thapi_py.cli.console import Parser
 from thapi_py.errors import ThapiError
 from thapi_py.store import ranks
@@ -66,7 +67,7 @@ def _parser() -> Parser:
     )
 
     add = parser.add_argument_group("recording").add_argument
-    names = ", ".join(backend.name for backend in BACKENDS if backend.api)
+    names = ", ".join(backend.name for backend in BACKENDS if backend.api or backend.always_recorded)
     add(
         "-b",
         "--backends",
@@ -83,6 +84,7 @@ def _parser() -> Parser:
     switch = argparse.BooleanOptionalAction
     add("--profile", action=switch, default=True, help="time device commands (default: on)")
     add("--trace-output", type=_path, metavar="DIR", help="a new folder for the trace")
+    add("--start-paused", action="store_true", help="record nothing until the program calls start")
     add("--traced-ranks", type=_ranks, metavar="RANKS", help="as in 0,4-7; the others run as without iprof")
     add(
         "--keep",
@@ -100,6 +102,7 @@ def _parser() -> Parser:
         metavar="NAME:LEVEL,...",
         help="show only these, lowest level first; all:LEVEL keeps the rest",
     )
+    narrowing.add_to(group)
     add("-j", "--json", action="store_true", help="print JSON")
     split = group.add_mutually_exclusive_group().add_argument
     split("-e", "--extended", action="store_true", help="one section per thread and device")

@@ -11,7 +11,7 @@ import polars as pl
 from thapi_py.analysis import hosts
 from thapi_py.analysis.tally import Partial, Tally, View, tally
 from thapi_py.backends.selection import Selection
-from thapi_py.cli import console
+from thapi_py.cli import console, narrowing
 from thapi_py.cli.console import log
 from thapi_py.cli.progress import progress_bar
 from thapi_py.errors import ThapiError
@@ -24,7 +24,7 @@ from thapi_py.views import notes, tally_json, tally_text
 
 def contents_for(paths: Sequence[Path], options: argparse.Namespace) -> Contents:
     """Whoever names a reader means the raw trace."""
-    return discover(paths, prefer_summaries=options.reader == "auto")
+    return discover(paths, prefer_summaries=options.reader == "auto" and not narrowing.is_asked(options))
 
 
 def report(
@@ -58,12 +58,18 @@ def report(
         log.warning(
             "%s", notes.left_out(result.left_out, "--backend-level" if selection.by_level_option else "-b")
         )
-    if not (result.sections or result.left_out or losses or failed):
+    is_empty = not (result.sections or result.left_out)
+    if any(each.start_paused for each in contents.manifests) and not summary.starts(noted):
+        log.warning("%s", notes.NEVER_STARTED)
+    elif is_empty and narrowing.is_asked(options):
+        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+    elif is_empty and not (losses or failed):
         log.warning("%s", notes.no_calls(contents.manifests))
 
 
 def _tally(contents: Contents, view: View, options: argparse.Namespace) -> tuple[Tally, pl.DataFrame]:
     reading = Options(options.reader, totals_only=True, details=view.details)
+    reading = narrowing.applied(options, contents, reading)
     noted = [summary.notes(DIAGNOSTICS.to_frame(), [])]
 
     def partials(reduced: Iterator[hosts.Reduced]) -> Iterator[Partial]:

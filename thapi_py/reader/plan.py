@@ -16,6 +16,7 @@ class Role(IntEnum):
     ENTRY = 1
     EXIT = 2
     CALL = 3
+    PATH = 4
 
 
 class Part(IntEnum):
@@ -43,6 +44,10 @@ class Field:
         return self.name, self.part, self.offset, self.size
 
 
+TIME = Field("", format="l")  # the event's own, which an answer would otherwise not pass on
+_SOURCE_TIME = -17  # as in native/core.h
+
+
 def signed(name: str, *, of_entry: bool = False) -> Field:
     return Field(name, format="l", of_entry=of_entry)
 
@@ -60,8 +65,8 @@ def elements(column: str, name: str, count: int, *, of_entry: bool = False) -> d
 class Record:
     """A table with a row for each event whose name matches one of the glob patterns.
 
-    Ahead of ``columns``, each row has the event's ``order`` in the trace, its ``time``, ``pid`` and
-    ``tid``, and the ``call``, ``function`` and ``call_start`` of the innermost open call on that thread.
+    Ahead of ``columns``, each row has the event's ``order`` in the trace, its ``time``, ``pid``,
+    ``tid`` and ``path``, and the ``call``, ``function`` and ``call_start`` of the innermost open call on that thread.
     An entry and an exit are inside their own call. Under ``-m timing`` calls are written when they end:
     a record that ``needs_call`` is then held back until its call comes, and others have none.
 
@@ -86,6 +91,8 @@ class Request:
     providers: Sequence[str] = ()
     result_field: str | None = None
     records: Sequence[Record] = ()
+    # An event and its field, whose latest value on a thread is the ``path`` of its calls and records.
+    region_event: tuple[str, str] | None = None
 
 
 class Function(NamedTuple):
@@ -101,7 +108,11 @@ class _Rule:
     selected: list[Field] = field(default_factory=list)
     outputs: list[tuple[int, bool, tuple[int, ...]]] = field(default_factory=list)
 
-    def select(self, wanted: Field) -> int:
+    def source(self, wanted: Field, saved: list[Field]) -> int:
+        if wanted is TIME:
+            return _SOURCE_TIME
+        if wanted.of_entry:
+            return -1 - saved.index(wanted)
         if wanted not in self.selected:
             self.selected.append(wanted)
         return self.selected.index(wanted)
@@ -125,6 +136,8 @@ class Plan:
                 self._collect(record, saved[position], names)
 
     def _pair(self, position: int, request: Request, saved: list[Field], names: list[str]) -> None:
+        if request.region_event:
+            self._rules[request.region_event[0]] = _Rule(Role.PATH, 0, 1, [Field(request.region_event[1])])
         numbers: dict[str, int] = {}
         for event in names:
             provider, _, rest = event.partition(":")
@@ -146,10 +159,7 @@ class Plan:
         pattern = re.compile("|".join(map(fnmatch.translate, record.events)))
         for event in filter(pattern.match, names):
             rule = self._rules[event]
-            sources = tuple(
-                -1 - saved.index(column) if column.of_entry else rule.select(column)
-                for column in self._own_columns(record).values()
-            )
+            sources = tuple(rule.source(column, saved) for column in self._own_columns(record).values())
             rule.outputs.append((len(self.records), record.needs_call and self._has_whole_calls, sources))
         self.records.append(record)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,11 +31,18 @@ class Options:
     batch_size: int = 1 << 17  # rows, roughly
     totals_only: bool = False  # the reader may sum calls, and not give each a row
     details: bool = True  # work sizes and the like are wanted
+    # For the backends, which then keep only the rows inside that region, and that start between those times.
+    region: str | None = None
+    window: tuple[int | None, int | None] = (None, None)
+
+    @property
+    def narrows(self) -> bool:
+        return self.region is not None or self.window != (None, None)
 
 
 @dataclass(frozen=True)
 class RawBatch:
-    calls: pl.DataFrame  # id, pid, tid, function, start, duration, depth and result, in order of exit
+    calls: pl.DataFrame  # id, pid, tid, function, start, duration, depth, path and result, in order of exit
     totals: pl.DataFrame  # pid, tid, function, count, total, min and max of the calls that were summed
     records: Mapping[Record, pl.DataFrame]
 
@@ -76,7 +83,7 @@ class Stream:
             plan.native_rules(),
             first_call,
             metadata.clock_offset % 2**64,
-            options.totals_only,
+            options.totals_only and not options.narrows,
         )
         with self._explained():
             self._reader = self._open(metadata, options.reader)
@@ -95,7 +102,7 @@ class Stream:
         with self._shadows.opening() as shown:
             return _babeltrace()((tuple(map(os.fsencode, shown)), metadata.is_ctf2), *self._settings)
 
-    def batches(self) -> Iterator[RawBatch]:
+    def batches(self) -> Generator[RawBatch, None, None]:
         """There is at least one. The next is decoded, without the GIL, while the caller has this one."""
         with ThreadPoolExecutor(1) as decoder:
             coming = decoder.submit(self._decode)

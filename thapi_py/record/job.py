@@ -24,6 +24,7 @@ class Job:
     output: Path | None = None
     place: Place | None = None  # if this is one rank of several
     traced_ranks: frozenset[int] | None = None
+    start_paused: bool = False
     keeps_raw: bool = True
     prepare: Callable[[], object] = lambda: None  # loads the analysis, when there is time to spare
     # The keeper calls these: on each host's folder, and on the whole trace of a job with several ranks.
@@ -40,6 +41,7 @@ class Job:
             profile=self.profile,
             started=datetime.now().astimezone().isoformat(timespec="seconds"),
             labels=[label] if label else [],
+            start_paused=self.start_paused,
             ranks=self.place.size if self.place else None,
             traced_ranks="-1" if self.traced_ranks is None else ranks.written(self.traced_ranks),
         )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from thapi_py.backends.registry import SHARED_PROVIDER, Backend
+from thapi_py.backends.registry import REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 from thapi_py.record.job import Job
 from thapi_py.record.session import EventRule
 
 
 def rules(job: Job) -> Iterator[EventRule]:
     yield EventRule(f"{SHARED_PROVIDER}:*", [])
+    yield EventRule(f"{REGIONS_PROVIDER}:*", [])
     if job.profile:
         yield EventRule(f"{SHARED_PROVIDER}_profiling:*", [])
     for backend in job.backends:

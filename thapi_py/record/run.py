@@ -46,6 +46,8 @@ def record(job: Job) -> Recording:
         try:
             ready = link.open()
             traced = environment.traced(inherited, job.backends, Path(ready["home"]), Path(ready["warnings"]))
+            traced.pop("THAPI_START_PAUSED", None)
+            traced |= {"THAPI_START_PAUSED": "1"} if job.start_paused else {}
             _stop_if_interrupted(relay)
         except BaseException:
             program.cancel()

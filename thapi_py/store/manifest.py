@@ -26,6 +26,7 @@ class Manifest:
     exit_status: int | None = None  # None while the program runs, and if iprof was killed
     labels: list[str] = field(default_factory=list)  # the user's own words, shown by --metadata
     problems: list[str] = field(default_factory=list)  # what the recording lost, and why
+    start_paused: bool = False
     ranks: int | None = None  # of a job with several, where its launcher says
     traced_ranks: str = "-1"
 

@@ -1,7 +1,8 @@
 """A host's summary: all that a tally needs of its trace, in one small Parquet file.
 
-Its rows are those of ``tables.TOTALS``, with details and with names as recorded. Three more values of
-``table`` hold the rest: a ``diagnostic`` has its ``name``, ``detail`` and ``count``; a ``label`` and the
+Its rows are those of ``tables.TOTALS``, with details and with names as recorded. More values of
+``table`` hold the rest: a ``diagnostic`` has its ``name``, ``detail`` and ``count``; ``starts`` has the ``count``
+of times that recording was resumed; a ``label`` and the
 ``version`` that wrote the file have their text in ``detail``.
 """
 
@@ -18,8 +19,9 @@ from thapi_py.store.folders import SUMMARY_NAME
 from thapi_py.tables import DIAGNOSTICS, TOTALS, conform
 
 
-def notes(diagnostics: pl.DataFrame, labels: Sequence[str]) -> pl.DataFrame:
+def notes(diagnostics: pl.DataFrame, labels: Sequence[str], starts: int = 0) -> pl.DataFrame:
     rows = [
+        pl.LazyFrame({"table": ["starts"], "count": [starts]}),
         diagnostics.lazy().with_columns(table=pl.lit("diagnostic")),
         pl.LazyFrame({"detail": labels}, {"detail": pl.String}).with_columns(table=pl.lit("label")),
     ]
@@ -32,6 +34,10 @@ def diagnostics(rows: pl.DataFrame) -> pl.DataFrame:
 
 def labels(rows: pl.DataFrame) -> list[str]:
     return rows.filter(table="label")["detail"].to_list()
+
+
+def starts(rows: pl.DataFrame) -> int:
+    return int(rows.filter(table="starts")["count"].sum())
 
 
 def write(rows: pl.DataFrame, folder: Path) -> None:

@@ -20,6 +20,7 @@ _WORDING = {
     "lost_packets": ("packet", "of events lost; counts are too low, and times across the gap may be wrong"),
     "unmeasured_losses": ("place", "in the trace had lost an unknown number of events"),
     "unfinished_calls": ("call", "never returned"),
+    "unfinished_regions": ("region", "never ended"),
     "unmatched_exits": ("call", "returned with no recorded start"),
     "unmatched_records": ("record", "of device work or traffic matched no call"),
     "commands_without_timing": ("device command", "had no timing"),
@@ -45,6 +46,19 @@ def no_calls(manifests: Sequence[Manifest]) -> str:
         f"{f' ({backends})' if backends else ''}, it is linked statically or is setuid, "
         "it changes user, or a script in between resets LD_PRELOAD"
     )
+
+
+NEVER_STARTED = (
+    "recording was paused by --start-paused, and start was never called; call thapi_py.start(), "
+    "thapi_start() or your vendor's profiler start in the program"
+)
+
+
+def nothing_within(region: str | None, time_range: bool) -> str:
+    if region is None:
+        return "nothing starts within --time-range, whose times count from the trace's first event"
+    where = " within --time-range" if time_range else ""
+    return f"there is no region named {region!r}{where}; the tally without --region lists their names"
 
 
 def losses(diagnostics: pl.DataFrame) -> Iterator[str]:

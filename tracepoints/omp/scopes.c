@@ -10,6 +10,7 @@ enum { DEEPEST_ENTRY = 128 };
 struct scope {
   enum row row;
   bool has_entry; /* an entry event was written */
+  bool silent;    /* it began during a pause */
   uint64_t start;
   uint64_t id; /* of a keyed scope */
 };
@@ -67,16 +68,27 @@ static bool make_room(void) {
   return true;
 }
 
+static struct scope new_scope(enum row row) {
+  bool was_silent = thapi_begin_recording();
+  struct scope scope = {.row = row, .silent = thapi_thread.silent, .start = thapi_now()};
+  thapi_thread.silent = was_silent;
+  return scope;
+}
+
 static void push(struct scope *scope, const struct arguments *arguments) {
   if (!make_room())
     return;
-  scope->has_entry = stack.depth < DEEPEST_ENTRY && records_entry(scope->row);
+  scope->has_entry = !scope->silent && stack.depth < DEEPEST_ENTRY && records_entry(scope->row);
   stack.scopes[stack.depth++] = *scope;
   if (scope->has_entry)
     write_entry(scope->row, arguments);
 }
 
 static void write_end(const struct scope *scope, struct transfer *transfer) {
+  if (scope->silent)
+    return;
+  if (!scope->has_entry)
+    thapi_update_region();
   if (transfer) {
     transfer->start = scope->start;
     write_transfer(transfer);
@@ -89,7 +101,8 @@ static void write_end(const struct scope *scope, struct transfer *transfer) {
 
 void enter(enum row row, const struct arguments *arguments) {
   int saved_errno = errno;
-  push(&(struct scope){.row = row, .start = thapi_now()}, arguments);
+  struct scope scope = new_scope(row);
+  push(&scope, arguments);
   errno = saved_errno;
 }
 
@@ -138,8 +151,9 @@ static bool recall(struct thapi_map *map, uint64_t key, struct scope *scope) {
 
 void begin(enum family family, uint64_t key, enum row row, const struct arguments *arguments, bool expect_nesting) {
   int saved_errno = errno;
-  struct scope scope = {.row = row, .start = thapi_now(), .id = thapi_new_command_id()};
-  if (expect_nesting && records_entry(row) && !__atomic_load_n(&failed_to_nest[row], __ATOMIC_RELAXED))
+  struct scope scope = new_scope(row);
+  scope.id = thapi_new_command_id();
+  if (expect_nesting && !scope.silent && records_entry(row) && !__atomic_load_n(&failed_to_nest[row], __ATOMIC_RELAXED))
     push(&scope, arguments);
   remember(&open_scopes[family], key, &scope);
   errno = saved_errno;
@@ -165,6 +179,7 @@ void end(enum family family, uint64_t key, enum row row, struct transfer *transf
 
 void instant(enum row row, struct transfer *transfer) {
   int saved_errno = errno;
-  write_end(&(struct scope){.row = row, .start = thapi_now()}, transfer);
+  struct scope scope = new_scope(row);
+  write_end(&scope, transfer);
   errno = saved_errno;
 }

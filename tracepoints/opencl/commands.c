@@ -64,7 +64,7 @@ static void write_timing_and_lock(struct opencl_command *command, cl_int status)
   for (int i = 0; i < 4; i++)
     statuses[i] = REAL(clGetEventProfilingInfo)(command->event, moments[i], sizeof *times, &times[i], NULL);
   thapi_lock();
-  if (!command->written)
+  if (!command->written && !thapi_is_silent_id(command->id))
     lttng_ust_tracepoint(lttng_ust_opencl_profiling, event_profiling_results, command->event, status,
                          statuses, times, command->id);
   command->written = true;
@@ -206,7 +206,8 @@ cl_event *opencl_enqueued(struct opencl_enqueue *enqueue, cl_event *argument, bo
   else if (event && lent)
     REAL(clReleaseEvent)(event);
   struct opencl_device device = queue ? queue->device : (struct opencl_device){0};
-  lttng_ust_tracepoint(lttng_ust_opencl_profiling, event_profiling, status, event, id, name_id, &device, enqueue);
+  if (!thapi_thread.silent)
+    lttng_ust_tracepoint(lttng_ust_opencl_profiling, event_profiling, status, event, id, name_id, &device, enqueue);
   return lent ? NULL : argument;
 }
 

@@ -13,23 +13,28 @@
 
 __thread struct thapi_thread thapi_thread;
 
+void *load_beside_us(const char *library, const char *symbol) {
+  static const char anchor;
+  Dl_info self;
+  dladdr(&anchor, &self);
+  char path[PATH_MAX];
+  int folder_length = (int)(strrchr(self.dli_fname, '/') - self.dli_fname);
+  snprintf(path, sizeof path, "%.*s/%s", folder_length, self.dli_fname, library);
+
+  void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  void *found = handle ? real_dlsym()(handle, symbol) : NULL;
+  if (!found)
+    thapi_warn("a process ran untraced because the tracer did not load: %s", dlerror());
+  return found;
+}
+
 static void *const *load_wrappers(struct thapi_api *api) {
   void *const *wrappers = __atomic_load_n(&api->wrappers, __ATOMIC_ACQUIRE);
   if (wrappers || api->broken)
     return wrappers;
 
-  Dl_info self;
-  dladdr(api->functions, &self);
-  char path[PATH_MAX];
-  int folder_length = (int)(strrchr(self.dli_fname, '/') - self.dli_fname);
-  snprintf(path, sizeof path, "%.*s/%s", folder_length, self.dli_fname, api->tracer);
-
-  void *tracer = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  wrappers = tracer ? real_dlsym()(tracer, "thapi_wrappers") : NULL;
-  if (!wrappers) {
-    thapi_warn("a process ran untraced because the tracer did not load: %s", dlerror());
-    api->broken = true;
-  }
+  wrappers = load_beside_us(api->tracer, "thapi_wrappers");
+  api->broken = !wrappers;
   __atomic_store_n(&api->wrappers, wrappers, __ATOMIC_RELEASE);
   return wrappers;
 }

@@ -28,3 +28,6 @@ void restore_weak_references(void);
 
 /* Whether it is the address of a symbol that we export, for any API. In lookup.c. */
 bool is_exported(const void *address);
+
+/* The exception: loads one of our own libraries. NULL, with a warning, if that fails. */
+void *load_beside_us(const char *library, const char *symbol);

@@ -40,6 +40,8 @@ struct thapi_binding {
 struct thapi_thread {
   struct thapi_binding *binding; /* of the call that is entering a wrapper; first, for the assembly */
   uint32_t inside;               /* bits of the APIs whose runtime or tracer this thread is running */
+  bool silent;                   /* its innermost call began while the recording was paused */
+  uint64_t region, written_region; /* the path of its open regions, and the last that the trace has */
 };
 
 extern THAPI_PUBLIC __thread struct thapi_thread thapi_thread __attribute__((tls_model("initial-exec")));
@@ -57,6 +59,17 @@ THAPI_PUBLIC bool thapi_is_defined_ahead(const struct thapi_api *api, uint32_t i
 /* Whether the API's runtime links the library of another traced API that this process has called.
  * `examined` starts at zero, and makes later calls cheap. */
 THAPI_PUBLIC bool thapi_links_active_api(const struct thapi_api *api, uint32_t *examined);
+
+/* For a library that must not load LTTng until it is needed: calls a function of libthapi_runtime.so, unless
+ * that cannot be loaded. `use` is what goes before the call, such as `return`, or nothing. */
+#define THAPI_RUNTIME_CALL(use, function, ...)                                     \
+  do {                                                                             \
+    static void *cache;                                                            \
+    __typeof__(function) *loaded = thapi_runtime_function(#function, &cache);      \
+    if (loaded)                                                                    \
+      use loaded(__VA_ARGS__);                                                     \
+  } while (0)
+THAPI_PUBLIC void *thapi_runtime_function(const char *name, void **cache);
 
 /* Leaves a line for iprof to show after the run. The program's own stderr is not ours to use. */
 THAPI_PUBLIC void thapi_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));

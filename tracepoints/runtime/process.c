@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <time.h>
 
-#include "runtime.h"
+#include "regions.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -15,7 +15,7 @@ void thapi_unlock(void) { pthread_mutex_unlock(&lock); }
 static uint64_t next_command_id;
 
 uint64_t thapi_new_command_ids(uint64_t count) {
-  return __atomic_fetch_add(&next_command_id, count, __ATOMIC_RELAXED);
+  return __atomic_fetch_add(&next_command_id, count * THAPI_ID_STEP, __ATOMIC_RELAXED) | thapi_thread.silent;
 }
 
 uint64_t thapi_now(void) {
@@ -24,9 +24,9 @@ uint64_t thapi_now(void) {
   return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
 }
 
-/* No command is issued in under a nanosecond, so ids that start at the time of day never catch up
+/* No command is issued in under two nanoseconds, so ids that start at the time of day never catch up
  * with those of a later program under the same pid. */
-static void restart_command_ids(void) { next_command_id = thapi_now(); }
+static void restart_command_ids(void) { next_command_id = thapi_now() / THAPI_ID_STEP * THAPI_ID_STEP; }
 
 static uint32_t upper_layers;
 
@@ -59,6 +59,7 @@ static void after_fork_in_child(void) {
   restart_command_ids();
   lttng_ust_after_fork_child(&mask_before_fork);
   write_rank();
+  forget_regions_in_child();
   errno = saved_errno;
 }
 

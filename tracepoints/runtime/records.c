@@ -23,21 +23,25 @@ __attribute__((constructor)) void write_rank(void) {
 }
 
 void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory destination) {
-  lttng_ust_tracepoint(lttng_ust_thapi, transfer, bytes, source, destination);
+  if (!thapi_thread.silent)
+    lttng_ust_tracepoint(lttng_ust_thapi, transfer, bytes, source, destination);
 }
 
 bool thapi_is_timing(void) { return lttng_ust_tracepoint_enabled(lttng_ust_thapi_profiling, timing); }
 
 void thapi_command_issued(const struct thapi_command *command, uint64_t id) {
-  lttng_ust_tracepoint(lttng_ust_thapi, command, command, id);
+  if (!thapi_thread.silent)
+    lttng_ust_tracepoint(lttng_ust_thapi, command, command, id);
 }
 
 void thapi_command_timed(uint64_t id, uint64_t start, uint64_t duration) {
-  lttng_ust_tracepoint(lttng_ust_thapi_profiling, timing, id, THAPI_TIMED, start, duration);
+  if (!thapi_is_silent_id(id))
+    lttng_ust_tracepoint(lttng_ust_thapi_profiling, timing, id, THAPI_TIMED, start, duration);
 }
 
 void thapi_command_ended(uint64_t id, enum thapi_outcome outcome) {
-  lttng_ust_tracepoint(lttng_ust_thapi_profiling, timing, id, outcome, 0, 0);
+  if (!thapi_is_silent_id(id))
+    lttng_ust_tracepoint(lttng_ust_thapi_profiling, timing, id, outcome, 0, 0);
 }
 
 void thapi_describe_transfer(struct thapi_command *command, const char *function, uint64_t bytes,

@@ -44,7 +44,33 @@ static inline uint32_t thapi_return_to_program(void) {
 THAPI_PUBLIC void thapi_lock(void);
 THAPI_PUBLIC void thapi_unlock(void);
 
-/* The first of `count` consecutive ids, unique within a pid, across exec and pid reuse too. */
+extern THAPI_PUBLIC bool thapi_paused;
+THAPI_PUBLIC void thapi_switch(bool on);
+
+/* Programs call their vendor's start and stop for other tools too, so those count only under --start-paused. */
+THAPI_PUBLIC void thapi_vendor_switch(bool on);
+
+THAPI_PUBLIC void thapi_write_region(void);
+
+static inline void thapi_update_region(void) {
+  if (thapi_thread.region != thapi_thread.written_region)
+    thapi_write_region();
+}
+
+/* Settles whether the call that is beginning is recorded, with all that it issues, whatever pause comes
+ * before they end. Returns the value to put back in thapi_thread.silent afterwards. */
+static inline bool thapi_begin_recording(void) {
+  bool was_silent = thapi_thread.silent;
+  if (!(thapi_thread.silent = __atomic_load_n(&thapi_paused, __ATOMIC_RELAXED)))
+    thapi_update_region();
+  return was_silent;
+}
+
+/* The tracers keep track of commands during a pause too, but give them ids that are never written. */
+enum { THAPI_ID_STEP = 2 };
+static inline bool thapi_is_silent_id(uint64_t id) { return id & 1; }
+
+/* The first of `count` rising ids, THAPI_ID_STEP apart and unique within a pid, across exec and pid reuse too. */
 THAPI_PUBLIC uint64_t thapi_new_command_ids(uint64_t count);
 
 static inline uint64_t thapi_new_command_id(void) { return thapi_new_command_ids(1); }

@@ -287,8 +287,8 @@ struct l0_execution l0_execution_begin(const void *queue, const ze_command_list_
     uint64_t id = execution.first_id = thapi_new_command_ids(steps);
     for (uint32_t i = 0; i < execution.list_count; i++) {
       const struct l0_list *list = nth_list(&execution, i);
-      for (size_t s = 0; s < list->step_count; s++)
-        expect(list, &list->steps[s], (struct l0_mark){execution.queue, id++});
+      for (size_t s = 0; s < list->step_count; s++, id += THAPI_ID_STEP)
+        expect(list, &list->steps[s], (struct l0_mark){execution.queue, id});
     }
   }
   l0_unlock();
@@ -311,11 +311,11 @@ void l0_execution_end(const struct l0_execution *execution, ze_fence_handle_t fe
   uint64_t id = execution->first_id;
   for (uint32_t i = 0; i < execution->list_count; i++) {
     const struct l0_list *list = nth_list(execution, i);
-    for (size_t s = 0; s < list->step_count; s++)
-      conclude(list, &list->steps[s], (struct l0_mark){execution->queue, id ? id++ : 0}, ok);
+    for (size_t s = 0; s < list->step_count; s++, id += id ? THAPI_ID_STEP : 0)
+      conclude(list, &list->steps[s], (struct l0_mark){execution->queue, id}, ok);
   }
   if (execution->queue)
-    leave_queue(execution, ok && id > execution->first_id ? id - 1 : 0, ok ? fence : NULL);
+    leave_queue(execution, ok && id > execution->first_id ? id - THAPI_ID_STEP : 0, ok ? fence : NULL);
   l0_collect(1);
   l0_unlock();
 }

@@ -7,7 +7,7 @@
 enum { DEEPEST = 256 };
 
 struct frame {
-  uint64_t call;
+  uint64_t call, path;
   int64_t start;
   uint32_t function;
   uint32_t present; /* a bit per saved value */
@@ -25,6 +25,7 @@ struct waiting {
 struct thread {
   int32_t pid, tid;
   uint32_t number;
+  uint64_t path;
   uint32_t depth, capacity;
   struct frame *frames;
   struct waiting *waiting;
@@ -37,22 +38,22 @@ struct sum {
   int64_t count, total, min, max;
 };
 
-enum { CALL_ID, CALL_PID, CALL_TID, CALL_FUNCTION, CALL_START, CALL_DURATION, CALL_DEPTH, CALL_RESULT };
+enum { CALL_ID, CALL_PID, CALL_TID, CALL_FUNCTION, CALL_START, CALL_DURATION, CALL_DEPTH, CALL_PATH, CALL_RESULT };
 
 void core_init(struct core *core, uint64_t first_call, uint64_t clock_offset, bool totals_only) {
   *core = (struct core){.next_call = first_call, .clock_offset = clock_offset, .totals_only = totals_only};
   static const char *const summed[] = {"pid", "tid", "function", "count", "total", "min", "max"};
   for (size_t i = 0; i < sizeof summed / sizeof *summed; i++)
     table_add_column(&core->totals, summed[i], "iiIllll"[i]);
-  static const char *const names[] = {"id", "pid", "tid", "function", "start", "duration", "depth", "result"};
+  static const char *const names[] = {"id", "pid", "tid", "function", "start", "duration", "depth", "path", "result"};
   for (int i = CALL_ID; i <= CALL_RESULT; i++)
-    table_add_column(&core->calls, names[i], "LiiIllIl"[i]);
+    table_add_column(&core->calls, names[i], "LiiIllILl"[i]);
 }
 
 void core_start_record_table(struct table *table) {
-  static const char *const names[] = {"order", "time", "pid", "tid", "call", "function", "call_start"};
+  static const char *const names[] = {"order", "time", "pid", "tid", "path", "call", "function", "call_start"};
   for (int i = RECORD_ORDER; i < RECORD_HEADER_COLUMNS; i++)
-    table_add_column(table, names[i], "LliiLIl"[i]);
+    table_add_column(table, names[i], "LliiLLIl"[i]);
 }
 
 static void free_thread(void *thread) {
@@ -157,6 +158,7 @@ static inline void add_call(struct core *core, const struct thread *thread, cons
     table_set(calls, CALL_PID, thread->pid);
     table_set(calls, CALL_TID, thread->tid);
     table_set(calls, CALL_FUNCTION, frame->function);
+    table_set(calls, CALL_PATH, frame->path);
     table_set(calls, CALL_START, frame->start);
     set_or_null(calls, CALL_DURATION, duration, end);
     set_or_null(calls, CALL_DEPTH, thread->depth, has_depth);
@@ -189,6 +191,7 @@ static void open_call(struct core *core, struct thread *thread, const struct rul
   }
   struct frame *frame = &thread->frames[thread->depth++];
   frame->call = core->next_call++;
+  frame->path = thread->path;
   frame->start = time;
   frame->function = rule->function;
   frame->present = 0;
@@ -218,6 +221,7 @@ static void add_record(struct core *core, const struct thread *thread, const str
   row.cells[RECORD_TIME] = time;
   row.cells[RECORD_PID] = thread->pid;
   row.cells[RECORD_TID] = thread->tid;
+  row.cells[RECORD_PATH] = thread->path;
   if (frame) {
     row.cells[RECORD_CALL] = frame->call;
     row.cells[RECORD_FUNCTION] = frame->function;
@@ -227,7 +231,10 @@ static void add_record(struct core *core, const struct thread *thread, const str
     uint64_t present = 0, *cells = row.cells + RECORD_HEADER_COLUMNS;
     for (size_t i = 0; i < output->source_count; i++) {
       int source = output->sources[i];
-      if (source < 0) {
+      if (source == SOURCE_TIME) {
+        cells[i] = time;
+        present |= UINT64_C(1) << i;
+      } else if (source < 0) {
         if (frame && frame->present >> (-1 - source) & 1) {
           cells[i] = frame->saved[-1 - source];
           present |= UINT64_C(1) << i;
@@ -282,6 +289,7 @@ static void add_whole_call(struct core *core, struct thread *thread, const struc
   struct frame frame;
   frame.call = core->next_call++;
   frame.start = values[0].bits + core->clock_offset;
+  frame.path = thread->path;
   frame.function = rule->function;
   frame.present = 0;
   size_t first = thread->waiting_count;
@@ -300,6 +308,8 @@ void core_event(struct core *core, const struct rule *rule, int64_t time, int32_
     open_call(core, thread, rule, time, values);
   } else if (rule->role == ROLE_CALL && rule->kept) {
     add_whole_call(core, thread, rule, time, values);
+  } else if (rule->role == ROLE_PATH && rule->kept) {
+    thread->path = values[0].bits;
   } else if (rule->role == ROLE_EXIT && !unwind_to(core, thread, rule->function)) {
     core->counters.unmatched_exits++;
     return;

@@ -9,7 +9,13 @@
 enum { MOST_SELECTORS = MOST_COLUMNS - RECORD_HEADER_COLUMNS, MOST_SAVED = 16 };
 
 /* These two match the enums of plan.py. */
-enum role { ROLE_OTHER, ROLE_ENTRY, ROLE_EXIT, ROLE_CALL /* a whole call, written at its end */ };
+enum role {
+  ROLE_OTHER,
+  ROLE_ENTRY,
+  ROLE_EXIT,
+  ROLE_CALL, /* a whole call, written at its end */
+  ROLE_PATH, /* its first selector is stamped on the thread's later calls and records */
+};
 enum part {
   PART_NUMBER,  /* an integer, or the bits of a double */
   PART_TEXT,    /* a string, as its id in core.texts */
@@ -32,6 +38,7 @@ struct value {
 };
 
 /* A row to add. A source is the index of a selector, or -1 - n for the enclosing call's saved value n. */
+enum { SOURCE_TIME = -1 - MOST_SAVED }; /* or the event's own time */
 struct output {
   uint32_t table, source_count;
   struct matcher *matcher; /* NULL unless its table asks or answers */

@@ -1,0 +1,37 @@
+"""``--time-range``, whose times count from the trace's first event."""
+
+from __future__ import annotations
+
+import contextlib
+
+from thapi_py.backends import pipeline
+from thapi_py.backends.condensed import Intervals
+from thapi_py.reader.plan import Plan, Record, Request, signed
+from thapi_py.reader.stream import Options, ReaderName, Stream
+from thapi_py.store.sources import Contents, Source
+
+Window = tuple[int | None, int | None]
+
+
+def first_time(contents: Contents, reader: ReaderName = "auto") -> int:
+    firsts = pipeline.spread(lambda source, _: _first_time(source, reader), contents.sources, lambda _: None)
+    return min((each for each in firsts if each is not None), default=0)
+
+
+def placed(window: Window, contents: Contents, reader: ReaderName) -> Window:
+    origin = first_time(contents, reader)
+    begin, end = (None if each is None else origin + each for each in window)
+    return begin, end
+
+
+def _first_time(source: Source, reader: ReaderName) -> int | None:
+    metadata = source.metadata
+    # Upstream's intervals have no clock, and come in order of their ends.
+    has_clock = not metadata.event_names & Intervals.EVENTS
+    record = Record(["*"], {}) if has_clock else Record(sorted(Intervals.EVENTS), {"ts": signed("ts")})
+    plan = Plan([Request(records=[record])], metadata.event_names)
+    stream = Stream(source.folders, metadata, plan, Options(reader, 1 if has_clock else Options.batch_size))
+    with contextlib.closing(stream.batches()) as batches:
+        frames = (batch.records[record] for batch in batches)
+        times = (rows["time" if has_clock else "ts"].sort()[0] for rows in frames if rows.height)
+        return next(times, None) if has_clock else min(times, default=None)

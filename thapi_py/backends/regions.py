@@ -1,0 +1,54 @@
+"""The program's regions and pauses, as tracepoints/runtime/regions.c writes them for every API."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from thapi_py.backends.base import Analysis, Records
+from thapi_py.backends.registry import BACKENDS, REGIONS_PROVIDER
+from thapi_py.reader.plan import TIME, Field, Record
+from thapi_py.tables import Batch
+
+_BACKENDS = {backend.number: backend.name for backend in BACKENDS}
+
+
+def _record(event: str, *columns: str) -> Record:
+    return Record([f"{REGIONS_PROVIDER}:{event}"], {name: Field(name) for name in columns})
+
+
+class Regions(Analysis):
+    """Runs ahead of the backends, whose rows need the paths."""
+
+    ENDS = Record([f"{REGIONS_PROVIDER}:end"], {"id": Field("id"), "end": TIME})
+    BEGINNINGS = Record(
+        [f"{REGIONS_PROVIDER}:begin"],
+        {name: Field(name) for name in ("id", "backend", "name_id")},
+        answers=ENDS,
+    )
+    PATHS = _record("path", "path_id", "parent_id", "name_id")
+    SWITCHES = _record("switched", "on")
+    records = (BEGINNINGS, ENDS, PATHS, SWITCHES)
+    region_event = (f"{REGIONS_PROVIDER}:in_region", "path_id")
+
+    def feed(self, records: Records) -> Batch:
+        context = self.context
+        for path, parent, name_id in (
+            records[self.PATHS].select("path_id", "parent_id", "name_id").iter_rows()
+        ):
+            context.paths.add(path, parent, context.names.get(name_id, "(unknown)"))
+        context.starts += int(records[self.SWITCHES]["on"].sum())
+        context.count("unmatched_exits", records[self.ENDS].height)
+        if records[self.BEGINNINGS].is_empty():
+            return Batch()
+
+        rows = records[self.BEGINNINGS].with_columns(
+            backend=pl.col("backend").replace_strict(_BACKENDS, default="unknown"),
+            name=context.name_of_id().fill_null("(unknown)"),
+            start="time",
+            duration=pl.when(pl.col("id") == 0).then(0).otherwise(pl.col("end") - pl.col("time")),  # a mark
+            error=False,
+            is_region=True,
+        )
+        for name, count in rows.filter(pl.col("duration").is_null())["name"].value_counts().iter_rows():
+            context.count("unfinished_regions", count, name)
+        return Batch(calls=[rows.lazy()])

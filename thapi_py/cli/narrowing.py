@@ -1,0 +1,60 @@
+"""``--region`` and ``--time-range``, which every view of a trace takes."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from dataclasses import replace
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+from thapi_py.errors import ThapiError
+
+if TYPE_CHECKING:
+    from thapi_py.analysis.window import Window
+    from thapi_py.reader.stream import Options
+    from thapi_py.store.sources import Contents
+
+_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
+_TIME = re.compile(rf"([0-9]{{1,15}}(?:\.[0-9]*)?|\.[0-9]+) ?({'|'.join(_UNITS)})")
+_LONGEST = 10**18
+
+
+def add_to(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--region", metavar="NAME", help="only what is inside regions of this name")
+    parser.add_argument(
+        "--time-range",
+        type=_time_range,
+        metavar="A:B",
+        help="only what starts between these times after the first event, as in 1.5:2 or 200ms:",
+    )
+
+
+def _time_range(text: str) -> Window:
+    times = [_TIME.fullmatch(each.strip()) if each.strip() else None for each in text.split(":")]
+    if len(times) != 2 or sum(map(bool, times)) != sum(bool(each.strip()) for each in text.split(":")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a range; write it as in 1.5:2 (seconds) or 200ms:")
+    begin, end = (min(int(Fraction(each[1]) * _UNITS[each[2]]), _LONGEST) if each else None for each in times)
+    if end is not None and end <= (begin or 0):
+        raise argparse.ArgumentTypeError(f"{text!r} does not end after it begins")
+    return begin, end
+
+
+def is_asked(options: argparse.Namespace) -> bool:
+    return options.region is not None or options.time_range is not None
+
+
+def applied(options: argparse.Namespace, contents: Contents, reading: Options) -> Options:
+    if not is_asked(options):
+        return reading
+    from thapi_py.analysis import window
+    from thapi_py.backends import pipeline
+
+    option = "--time-range" if options.region is None else "--region"
+    contents.require_raw(option)
+    if pipeline.holds_only_totals(contents):
+        raise ThapiError(f"upstream iprof kept only this trace's totals, which {option} cannot narrow")
+    times = (
+        window.placed(options.time_range, contents, reading.reader) if options.time_range else (None, None)
+    )
+    return replace(reading, region=options.region, window=times)

@@ -1,0 +1,82 @@
+"""What a traced Python program calls. It reaches the tracer through tracepoints/preload/user.c."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@functools.cache
+def _tracer() -> Any:
+    """None when the program is not traced."""
+    try:
+        import ctypes
+
+        library = ctypes.CDLL(None)
+        library.thapi_user_push.argtypes = [ctypes.c_size_t, ctypes.c_char_p]
+        library.thapi_user_pop.argtypes = [ctypes.c_size_t]
+    except (ImportError, AttributeError, OSError, TypeError):
+        return None
+    return library
+
+
+def start() -> None:
+    """Resume the recording of this process, as after ``iprof --start-paused``."""
+    if tracer := _tracer():
+        tracer.thapi_user_switch(1)
+
+
+def stop() -> None:
+    """Pause the recording of this process."""
+    if tracer := _tracer():
+        tracer.thapi_user_switch(0)
+
+
+class region:
+    """A named part of the program, as a context manager or a decorator. Untraced, it does nothing."""
+
+    def __init__(self, name: str, /) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f'a region needs a name, as in region("solve"), not {name!r}')
+        self._name = name
+        self._encoded = name.replace("\0", "\\0").encode(errors="backslashreplace")
+
+    def __enter__(self) -> None:
+        if tracer := _tracer():
+            tracer.thapi_user_push(id(self), self._encoded)
+
+    def __exit__(self, *exception: object) -> None:
+        if tracer := _tracer():
+            tracer.thapi_user_pop(id(self))
+
+    def __call__(self, function: Function) -> Function:
+        """For a coroutine or a generator, the region lasts from its first step to its last."""
+        import inspect
+
+        # Each call has a region of its own, because calls that take turns on a thread end in any order.
+        def called(*arguments: Any, **keywords: Any) -> Any:
+            with self._again():
+                return function(*arguments, **keywords)
+
+        async def awaited(*arguments: Any, **keywords: Any) -> Any:
+            with self._again():
+                return await function(*arguments, **keywords)
+
+        def iterated(*arguments: Any, **keywords: Any) -> Any:
+            with self._again():
+                return (yield from function(*arguments, **keywords))
+
+        if inspect.isasyncgenfunction(function):
+            raise TypeError("an asynchronous generator cannot be decorated; write `with region(...)` in it")
+        is_coroutine, is_generator = (
+            inspect.iscoroutinefunction(function),
+            inspect.isgeneratorfunction(function),
+        )
+        wrapper = awaited if is_coroutine else iterated if is_generator else called
+        return cast(Function, functools.wraps(function)(wrapper))
+
+    def _again(self) -> region:
+        return region(self._name)
