@@ -12,6 +12,7 @@ import thapi_py
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 FIXTURES = REPOSITORY / "fixtures"
+INCLUDE = f"-I{REPOSITORY / 'thapi_py' / 'include'}"
 IPROF = str(Path(sys.executable).with_name("iprof"))
 THAPI = str(Path(sys.executable).with_name("thapi"))
 TIMEOUT = 120  # against hangs only; no test measures speed

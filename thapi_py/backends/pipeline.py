@@ -158,9 +158,14 @@ class _SourceReader:
         context, reported, is_first = self.context, 0, True
         for raw in self._stream.batches():
             batch = Batch()
-            for backend, analysis in self._analyses:
-                if is_first or any(raw.records[record].height for record in analysis.records):
-                    self._add(batch, analysis.feed(raw.records), backend)
+            # All are fed first, since rows need the ranks and regions that any of them may find.
+            fed = [
+                (analysis.feed(raw.records), backend)
+                for backend, analysis in self._analyses
+                if is_first or any(raw.records[record].height for record in analysis.records)
+            ]
+            for rows, backend in fed:
+                self._add(batch, rows, backend)
             if raw.calls.height:
                 batch.calls.append(self._calls(raw.calls))
             if raw.totals.height:

@@ -17,8 +17,6 @@ def _record(event: str, *columns: str) -> Record:
 
 
 class Regions(Analysis):
-    """Runs ahead of the backends, whose rows need the paths."""
-
     ENDS = Record([f"{REGIONS_PROVIDER}:end"], {"id": Field("id"), "end": TIME})
     BEGINNINGS = Record(
         [f"{REGIONS_PROVIDER}:begin"],

@@ -65,8 +65,8 @@ def elements(column: str, name: str, count: int, *, of_entry: bool = False) -> d
 class Record:
     """A table with a row for each event whose name matches one of the glob patterns.
 
-    Ahead of ``columns``, each row has the event's ``order`` in the trace, its ``time``, ``pid``,
-    ``tid`` and ``path``, and the ``call``, ``function`` and ``call_start`` of the innermost open call on that thread.
+    Ahead of ``columns``, each row has the event's ``order`` in the trace, its ``time``, ``pid``, ``tid``
+    and ``path``, and the ``call``, ``function`` and ``call_start`` of the innermost open call on that thread.
     An entry and an exit are inside their own call. Under ``-m timing`` calls are written when they end:
     a record that ``needs_call`` is then held back until its call comes, and others have none.
 

@@ -1,9 +1,8 @@
 """A host's summary: all that a tally needs of its trace, in one small Parquet file.
 
-Its rows are those of ``tables.TOTALS``, with details and with names as recorded. More values of
-``table`` hold the rest: a ``diagnostic`` has its ``name``, ``detail`` and ``count``; ``starts`` has the ``count``
-of times that recording was resumed; a ``label`` and the
-``version`` that wrote the file have their text in ``detail``.
+Its rows are those of ``tables.TOTALS``, with details and with names as recorded. More values of ``table``
+hold the rest. A ``diagnostic`` has its ``name``, ``detail`` and ``count``. ``starts`` has the ``count`` of
+times that recording was resumed. A ``label``, and the ``version`` that wrote the file, are in ``detail``.
 """
 
 from __future__ import annotations

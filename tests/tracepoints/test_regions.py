@@ -1,0 +1,161 @@
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+from support import FIXTURES, INCLUDE, THAPI, counts, messages
+
+import thapi_py
+
+LEVEL = 5
+
+
+def python(record, code, **keywords):
+    return record(
+        sys.executable, "-c", f"import asyncio, os, thapi_py\nfrom thapi_py import region\n{code}", **keywords
+    )
+
+
+def rows(run):
+    return run.trace.calls.select("name", "region").rows()
+
+
+@pytest.mark.parametrize("mode", ["default", "timing"])
+def test_each_region_of_a_pyopencl_script_has_its_kernels(record_unchanged, iprof, mode):
+    run = record_unchanged(sys.executable, FIXTURES / "regions" / "solver.py", options=["-m", mode])
+    assert run.calls(LEVEL) == {"load": 1, "step": 3, "sweep": 4}
+    launches = {("sweep", "stencil"): 8, ("step", "norm"): 3, (None, "stencil"): 1, (None, "norm"): 1}
+    assert Counter(run.trace.device.filter(kind="kernel").select("region", "name").rows()) == launches
+    assert Counter(run.trace.calls.filter(name="clEnqueueNDRangeKernel")["region"]) == {
+        "sweep": 8,
+        "step": 3,
+        None: 2,
+    }
+    assert run.trace.traffic.select("region", "bytes").rows() == [("load", 400)]
+
+    step = json.loads(iprof("-j", "-r", run.folder, "--region", "step").stdout)
+    assert counts(step["device"]) == {"stencil": 6, "norm": 3}
+    assert counts(step["host"][str(LEVEL)]) == {"step": 3, "sweep": 3}
+    assert counts(step["host"]["1"])["clEnqueueNDRangeKernel"] == 9
+    assert "traffic" not in step
+    assert "no region named 'stp'" in iprof("-r", run.folder, "--region", "stp", status=1).stderr
+
+
+def test_python_regions_of_every_shape(record):
+    run = python(
+        record,
+        """
+@region("again")
+def again(depth):
+    return again(depth - 1) if depth else 7
+
+@region("steps")
+def steps():
+    with region("in steps"):
+        yield 1
+
+@region("task")
+async def task(name, turns):
+    with region(name):
+        for _ in range(turns):
+            await asyncio.sleep(0.01)
+
+async def both():
+    await asyncio.gather(task("short", 1), task("long", 20))
+
+print(again(1), list(steps()), again.__name__)
+try:
+    with region("caf\\xe9\\udce9\\0"):
+        raise KeyError
+except KeyError:
+    asyncio.run(both())
+region("open").__enter__()
+""",
+    )
+    assert run.output == "7 [1] again\n"
+    assert rows(run)[:5] == [
+        ("again", None),
+        ("again", "again"),
+        ("steps", None),
+        ("in steps", "steps"),
+        ("caf\xe9\\udce9\\0", None),
+    ]
+    assert rows(run)[-1] == ("open", None)
+    durations = dict(run.trace.calls.select("name", "duration").rows())
+    assert durations["long"] >= 200_000_000 and durations["long"] > durations["short"]
+    assert messages(run.errors) == ["1 region never ended: open"]
+
+
+def test_a_forked_child_is_inside_its_parents_region(record):
+    run = python(
+        record,
+        """
+with region("parent"):
+    if child := os.fork():
+        os.waitpid(child, 0)
+    else:
+        with region("child"):
+            pass
+""",
+    )
+    assert rows(run) == [("parent", None), ("child", "parent")]
+    assert run.trace.diagnostics.is_empty()
+
+
+def test_untraced_they_do_nothing_and_import_little():
+    code = """
+import sys, thapi_py
+thapi_py.start()
+with thapi_py.region("a"):
+    thapi_py.stop()
+print([name for name in ("polars", "pyarrow", "rich", "numpy") if name in sys.modules])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+    with pytest.raises(TypeError, match="needs a name"):
+        thapi_py.region(print)
+
+
+@pytest.fixture
+def paused(build):
+    return build("regions/paused.c", INCLUDE, "-lOpenCL")
+
+
+def event_counts(run):
+    listing = subprocess.check_output(["babeltrace2", run.folder, "--fields=trace:hostname"], text=True)
+    return Counter(word for word in listing.split() if word.startswith("lttng_ust_"))
+
+
+@pytest.mark.parametrize("mode", ["default", "timing"])
+def test_only_what_is_between_start_and_stop_is_written(record_unchanged, record, paused, mode):
+    options = ["--start-paused", "-m", mode]
+    run = record_unchanged(paused, "50", options=options)
+    assert run.calls() == {"clEnqueueNDRangeKernel": 2, "clEnqueueWriteBuffer": 2}
+    assert run.commands() == {"made_early": 2, "clEnqueueWriteBuffer": 2}
+    assert run.traffic() == {"clEnqueueWriteBuffer": 16}
+    regions = run.trace.calls.filter(backend="region").select("name", "region").rows()
+    assert regions == [("round", "outer"), ("round", "outer"), ("across", "outer")]
+    assert messages(run.errors) == []
+    assert event_counts(run) == event_counts(record(paused, "0", options=options))
+
+
+def test_stop_needs_no_option(record, paused):
+    assert record(paused, "5").commands()["made_early"] == 7
+
+
+def test_it_says_when_start_was_never_called(record, build, iprof):
+    queries = build("launcher/queries.c", "-lOpenCL")
+    for run in (record(program, input="", options=["--start-paused"]) for program in (queries, "true")):
+        [said] = messages(run.errors)
+        assert "start was never called" in said
+        assert messages(iprof("-r", run.folder).stderr) == [said]
+    started = python(record, "thapi_py.start()", options=["--start-paused", "--keep", "summary"])
+    assert "never called" not in started.errors
+
+
+@pytest.mark.parametrize("compiler", [("cc", "-std=c99", "-xc"), ("clang-19", "-std=c++11", "-xc++")])
+def test_the_header_is_plain_c_and_cpp(compiler):
+    folder = subprocess.check_output([THAPI, "include-dir"], text=True).strip()
+    command = [*compiler, "-Wall", "-Wextra", "-pedantic", "-Werror", "-fsyntax-only", f"-I{folder}", "-"]
+    done = subprocess.run(command, input="#include <thapi.h>\n", text=True, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, "")
