@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 
 import pytest
 from ctf_writer import TraceWriter
@@ -13,6 +14,7 @@ import thapi_py
 from thapi_py.analysis import hosts
 from thapi_py.analysis.tally import View, tally
 from thapi_py.reader.stream import Options
+from thapi_py.store.board import Board, NodeState
 from thapi_py.store.folders import SUMMARY_NAME
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.sources import discover
@@ -59,6 +61,36 @@ def test_by_rank(job, iprof):
         ["Calls", "Ranks", "Rank min", "Rank mean", "Rank max", "Slowest"],
         ["6", "3", "0ns", "150.00ns", "300ns", "3"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("described", "least", "mean"),
+    [
+        ({"ranks": 8}, 0, 10),
+        ({"ranks": 8, "traced_ranks": "0-4"}, 0, 16),
+        ({"ranks": 8, "problems": ["the trace is partial: ranks 4-7 never started under iprof"]}, 10, 20),
+    ],
+)
+def test_by_rank_counts_a_rank_that_made_no_call(described, least, mean, job, iprof):
+    Manifest(hosts=["node0", "node1"], **described).save(job)
+    rows = json.loads(iprof("-j", "--by-rank", "-r", job).stdout)["host"]["1"]["data"]
+    assert rows["clFlush"]["by_rank"] == {"ranks": 4, "min": least, "mean": mean, "max": 50, "slowest": 1}
+
+
+def test_a_replay_waits_for_a_node_that_is_saving(job, tmp_path):
+    nodes = Board(job)
+    nodes.create()
+    nodes.post("a", NodeState("node0", "done", {"0": 0, "1": 0}))
+    nodes.post("b", NodeState("node1", "saving", {"2": 0, "3": 0}))
+    (job / "node1").rename(tmp_path / "moving")
+
+    def finish():
+        (tmp_path / "moving").rename(job / "node1")
+        nodes.post("b", NodeState("node1", "done", {"2": 0, "3": 0}))
+
+    threading.Timer(0.3, finish).start()
+    contents = discover([job])
+    assert (len(contents.sources), contents.problems) == (2, [])
 
 
 def test_many_hosts_merge_in_stages(tmp_path, monkeypatch):

@@ -128,6 +128,24 @@ def test_traced_ranks_may_leave_out_the_first_of_a_node(program, mark, tmp_path)
     assert calls_by_rank(tmp_path / "t") == {1: 11, 3: 13}
 
 
+def test_a_node_that_makes_no_call_is_no_problem(program, mark):
+    job = Ranks(program).start([0, 1], "--by-rank")
+    job.program = ["true"]
+    assert only_report(job.start([2, 3], "--by-rank").finish()) == (0, 21, [])
+
+
+def test_a_program_that_catches_sigterm_has_its_trace_saved_first(queries, mark, tmp_path):
+    script = 'trap "exit 0" TERM; "$0" 3 </dev/null; while :; do sleep 0.05; done'
+    job = Ranks(["sh", "-c", script, queries], size=2)
+    job.start([0, 1], "--keep", "summary", "--trace-output", tmp_path / "t").await_programs()
+    for each in job.processes.values():
+        each.terminate()
+    assert only_report(job.finish()) == (0, 6, [])
+    [summary] = (tmp_path / "t").glob("*/*.parquet")
+    # Had the folder been moved after its last entry was changed, its ctime would be the later.
+    assert summary.parent.stat().st_ctime_ns == summary.parent.stat().st_mtime_ns
+
+
 def test_the_others_go_on_when_a_rank_dies(program, mark):
     job = Ranks(program).start(range(4))
     job.await_programs()

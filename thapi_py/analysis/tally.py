@@ -111,13 +111,15 @@ def _merged(partials: list[Partial], view: View) -> Partial:
     )
 
 
-def tally(partials: Iterable[Partial], view: View) -> Tally:
+def tally(partials: Iterable[Partial], view: View, rank_count: int = 0) -> Tally:
+    """``rank_count`` includes the ranks that have no row at all, and so are in no partial."""
     held = [partial(TOTALS.to_frame(), view)]
     for each in partials:
         held.append(each)
         if len(held) > _PARTS_BETWEEN_MERGES and not view.per_thread:
             held = [_merged(held, view)]
     whole = _merged(held, view)
+    whole = whole._replace(spread=whole.spread._replace(members=max(whole.spread.members, rank_count)))
 
     selection = view.selection
     levels = sorted(set(selection.levels.values()), reverse=not selection.by_level_option)

@@ -79,4 +79,4 @@ def _tally(contents: Contents, view: View, options: argparse.Namespace) -> tuple
             reduced = reduce_on(options.scheduler, timeout(), contents, view, reading, advance)
         else:
             reduced = hosts.reduce_locally(contents, view, reading, advance)
-        return tally(partials(reduced), view), pl.concat(noted)
+        return tally(partials(reduced), view, contents.rank_count), pl.concat(noted)

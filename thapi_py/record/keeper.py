@@ -5,7 +5,8 @@ ends: it takes the end of a connection as iprof's death. It creates everything t
 there is no moment at which something exists that it does not know of.
 
 It sends iprof what the program needs, or an ``error``. iprof sends ``started`` once the program runs, then
-its ``ending``. The keeper's last message is ``done``, or why the trace is ``lost``, or an ``error``.
+its ``ending`` and whether it was ``signalled``. The keeper's last message is ``done``, or why the trace is
+``lost``, or an ``error``.
 """
 
 from __future__ import annotations
@@ -97,7 +98,8 @@ def _record(job: Job, iprof: Channel, cleanup: contextlib.ExitStack) -> dict[str
     recorder.holds_trace = started = True
     while not iprof.wait(WATCH_SECONDS):
         recorder.watch()
-    ending = iprof.receive().get("ending")
+    last = iprof.receive()
+    ending = last.get("ending")
     manifest.exit_status = 128 - ending if ending and ending < 0 else ending
     try:
         manifest.problems = recorder.stop()
@@ -108,7 +110,7 @@ def _record(job: Job, iprof: Channel, cleanup: contextlib.ExitStack) -> dict[str
         return {"lost": str(reason)}
     with contextlib.suppress(OSError):  # saving the trace will fail too, and say where it is
         manifest.save(root)
-    if late := recorder.save(in_haste=ending is None or ending < 0):
+    if late := recorder.save(in_haste=last.get("signalled", True)):
         manifest.problems += late
         manifest.save(root)
     return {"done": True}

@@ -160,8 +160,8 @@ class Meeting:
 
     def beat(self) -> None:
         """Nodes wait for the lead's next beat, mostly at the start. The others need only not seem dead."""
-        period = min(self._timeout / 6, 3 if not self._leads else 1 if self._waited() > 30 else 0.05)
-        if time.monotonic() - self._posted >= period:
+        period = board.LONGEST_BEAT_SECONDS if not self._leads else 1 if self._waited() > 30 else 0.05
+        if time.monotonic() - self._posted >= min(period, self._timeout / 6):
             self.post()
 
     @contextlib.contextmanager

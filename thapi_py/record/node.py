@@ -76,6 +76,7 @@ class _Node:
         self._listener: socket.socket | None = listener
         self._members: dict[socket.socket, _Member] = {}
         self._voice: _Member | None = None  # whose stdout and stderr are ours
+        self._was_signalled = False
         self._meeting = Meeting(place, job.output, job.manifest())
         self._state = self._meeting.state
 
@@ -166,7 +167,7 @@ class _Node:
         try:
             self._state.problems = recorder.stop()
             with self._meeting.beating():
-                in_haste = any(ending is None or ending < 0 for ending in self._state.endings.values())
+                in_haste = self._was_signalled or None in self._state.endings.values()
                 self._state.problems += recorder.save(in_haste)
         except Exception as error:
             self._state.problems.append(keeper.explained(error))
@@ -203,6 +204,7 @@ class _Node:
         elif "ending" in message:
             member.ended_at, member.failed = time.monotonic(), message["ending"] != 0
             self._state.endings[str(member.rank)] = message["ending"]
+            self._was_signalled |= message["signalled"]
             if member.failed:
                 self._job.prepare()  # Open MPI will soon give the others a second to end
         elif not message:

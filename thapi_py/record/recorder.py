@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import signal
 import socket
 from pathlib import Path
 
@@ -80,8 +81,9 @@ class Recorder:
         return problems
 
     def save(self, in_haste: bool) -> list[str]:
-        """``in_haste`` says that a signal ended the program, and a SIGKILL may follow: saving comes first."""
+        """``in_haste`` says that the program got a signal, and a SIGKILL may follow: saving comes first."""
         problems = []
+        in_haste = in_haste or signal.SIGTERM in signal.sigpending()  # a batch system's, to every process
         condenses_first = not self._job.keeps_raw and not in_haste
         try:
             self._daemon.identity.take_back(self._staged.parent)
@@ -97,7 +99,7 @@ class Recorder:
         return problems if condenses_first else self._condense(self._link)
 
     def _condense(self, folder: Path) -> list[str]:
-        if self._job.summarise and (folder / "ust").is_dir():
+        if self._job.summarise and any(folder.glob("ust/**/metadata")):  # or no call was made
             try:
                 self._job.summarise(folder)
             except (ThapiError, OSError) as error:

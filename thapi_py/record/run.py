@@ -54,7 +54,7 @@ def record(job: Job) -> Recording:
         program.start(traced)
         link.keeper.send(started=True)
         ending = relay.wait(program)
-        link.keeper.send(ending=ending)
+        link.keeper.send(ending=ending, signalled=relay.has_signalled or ending < 0)
         # A second Ctrl-C close behind the first must not cost the report.
         link.keeper.wait(seconds=1)
     except BaseException:

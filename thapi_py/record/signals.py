@@ -35,6 +35,7 @@ class Relay:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, no status could be had
         self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         self._witness: subprocess.Popen[bytes] | None = None
+        self.has_signalled = False  # the program, which may have caught it
 
     def interruption(self) -> int | None:
         """A signal that came before the program started, and that would have ended it."""
@@ -56,6 +57,7 @@ class Relay:
             first = signal.sigwait(_AWAITED)
             if first == signal.SIGCHLD:
                 continue
+            self.has_signalled = True
             time.sleep(0.01)  # the sender may still be going through the group
             received = Counter([first, *_take_pending()])
             witnessed = self._witnessed() if os.getpgid(program.pid) == os.getpgrp() else set()

@@ -16,6 +16,7 @@ import json
 import os
 import shutil
 import signal
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -26,7 +27,9 @@ from thapi_py.store import ranks
 from thapi_py.store.manifest import Manifest
 
 FOLDER_NAME = "thapi_job"
+PARTIAL = "the trace is partial"
 _MOST_NAMED = 8
+LONGEST_BEAT_SECONDS = 3
 
 
 @dataclass
@@ -61,7 +64,7 @@ class Board:
         """Listing, unlike a lookup, is never answered from an NFS client's cache of absent names."""
         try:
             return [each for each in os.listdir(self._folder / name) if not each.startswith(".")]
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def _link(self, name: str, node: str) -> bool:
@@ -112,6 +115,17 @@ class Board:
         names = self._list("")
         return "closed" in names or not names
 
+    def await_saving(self) -> None:
+        """A launcher that kills its ranks returns while their nodes are still moving their traces."""
+        nodes, last, since = self.nodes(), {}, time.monotonic()
+        while nodes and time.monotonic() - since < LONGEST_BEAT_SECONDS + 1:
+            states = ((node, self.state(node)) for node in nodes)
+            beats = {node: state.beat for node, state in states if state and state.stage == "saving"}
+            if beats != last:
+                last, since = beats, time.monotonic()
+            if nodes := list(beats):
+                time.sleep(0.1)
+
     def completed(self, manifest: Manifest) -> tuple[Manifest, bool]:
         """The manifest with what the nodes have posted, and whether they are all done."""
         states = [state for node in self.nodes() if (state := self.state(node)) and state.endings]
@@ -123,7 +137,7 @@ class Board:
             manifest,
             hosts=[state.host for state in states if state.host],
             exit_status=next(failures, None if faults else 0),
-            problems=[*(f"the trace is partial: {fault}" for fault in faults), *_problems(states)],
+            problems=[*(f"{PARTIAL}: {fault}" for fault in faults), *_problems(states)],
         )
         return whole, all(state.stage == "done" for state in states)
 

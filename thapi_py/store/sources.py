@@ -47,6 +47,15 @@ class Contents:
     def problems(self) -> list[str]:
         return [*(problem for each in self.manifests for problem in each.problems), *self.missing]
 
+    @property
+    def rank_count(self) -> int:
+        """How many ranks were traced, with calls or without. 0 unless this is one whole job."""
+        if len(self.manifests) != 1 or self.missing:
+            return 0
+        [described] = self.manifests
+        is_partial = any(problem.startswith(board.PARTIAL) for problem in described.problems)
+        return 0 if is_partial else len(board.expected(described, []))
+
     def size(self) -> int:
         """The bytes that there are to read."""
         streams = (file for source in self.sources for file in stream_files(source.folders))
@@ -66,6 +75,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> Contents:
     try:
         for path in paths:
             folders.absolute(path)
+            Board(path).await_saving()
             found = list(_marker_files(path, set(), prefer_summaries))
             if not found:
                 raise ThapiError(f"{path} holds no trace; name a folder that iprof wrote")
@@ -96,8 +106,13 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> Contents:
 
 
 def _manifest(file: Path) -> Manifest:
-    described, nodes = Manifest.load(file), Board(file.parent)
-    return nodes.completed(described)[0] if nodes.exists() else described
+    """A job may end meanwhile. Its board goes only once the manifest is whole."""
+    nodes = Board(file.parent)
+    if nodes.exists():
+        completed, _ = nodes.completed(Manifest.load(file))
+        if nodes.exists():
+            return completed
+    return Manifest.load(file)
 
 
 def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator[tuple[Path, str]]:
