@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 import uuid
 from pathlib import Path
 
@@ -11,6 +12,9 @@ import pytest
 from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
 
 import thapi_py
+from thapi_py.record import meeting
+from thapi_py.record.launchers import Place
+from thapi_py.store.manifest import Manifest
 
 MPICH = ["mpiexec.mpich"]
 TWO_NODES = [*MPICH, "-launcher", "fork", "-hosts", "localhost,127.0.0.1"]
@@ -206,6 +210,32 @@ def test_a_job_id_that_is_used_again(program, mark, tmp_path):
     assert only_report(start().finish()) == (0, 46, [])
     assert only_report(running.finish()) == (0, 46, [])
     assert len(list((tmp_path / "thapi-traces").glob("thapi*"))) == 3
+
+
+def meeting_of(rank):
+    return meeting.Meeting(Place("job", "job", str(rank), rank, 3, 1), None, Manifest(ranks=3))
+
+
+def test_a_late_rank_joins_the_earlier_of_a_scripts_two_runs():
+    first, second, late = meeting_of(0), meeting_of(0), meeting_of(1)
+    assert first.try_to_meet(0)
+    time.sleep(0.02)  # for the file system's clock
+    assert second.try_to_meet(0)
+    for beating in (second, second, first):
+        assert not late.try_to_meet(1)
+        beating.post()
+    assert late.try_to_meet(1)
+    assert late.board.root == first.board.root
+
+
+def test_one_node_says_once_who_is_awaited(monkeypatch):
+    monkeypatch.setattr(meeting, "_UNEXPLAINED_SECONDS", 0)
+    assert meeting_of(1).why_waiting([1]) is None
+    assert "60 s for rank 0 to start" in meeting_of(2).why_waiting([2])
+    lead = meeting_of(0)
+    assert lead.try_to_meet(0)
+    assert "for ranks 1-2 to start" in lead.why_waiting([0])
+    assert lead.why_waiting([0]) is None
 
 
 def test_sigterm_to_every_process_saves_the_trace(program, mark, tmp_path):

@@ -17,17 +17,18 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from thapi_py.errors import ThapiError
 from thapi_py.record.launchers import Place
-from thapi_py.store import board, folders
+from thapi_py.store import board, folders, ranks
 from thapi_py.store.board import Board, NodeState
 from thapi_py.store.manifest import Manifest
 
 # How long a rank that has no partner at hand waits for one that may be about to come.
 SETTLE_SECONDS = 2.0
+_UNEXPLAINED_SECONDS = 10.0
 
 
 def timeout() -> float:
@@ -76,7 +77,7 @@ class Meeting:
         self._pulses = _Pulses()
         self._lock = threading.Lock()
         self._posted = 0.0
-        self._leads = self._all_joined = False
+        self._leads = self._all_joined = self._has_explained = False
 
     # ---- Finding the folder
 
@@ -115,9 +116,14 @@ class Meeting:
         self._offer.write_text(json.dumps([self.board.root.name, self._place.launch]))
 
     def _accept_offer(self, rank: int) -> bool:
-        for offered, launch in self._open_offers():
-            maker = offered.lead()[1]
-            is_alive, _ = self._pulses.take(offered.root, offered.state(maker))
+        offers = [
+            (offered, launch, *self._pulses.take(offered.root, offered.state(offered.lead()[1])))
+            for _, offered, launch in sorted(self._open_offers(), key=lambda offer: offer[0])
+        ]
+        for offered, launch, is_alive, silence in offers:
+            # A script's first rank may be in its second run already. Its first has the first claim on us.
+            if not is_alive and silence < SETTLE_SECONDS and launch == self._place.launch:
+                return False
             # Two launches at once can have one THAPI_JOBID.
             suits = launch == self._place.launch or self._waited() > SETTLE_SECONDS
             if is_alive and suits and not offered.is_closed():
@@ -128,12 +134,13 @@ class Meeting:
                 offered.retract(self.name)
         return False
 
-    def _open_offers(self) -> Iterator[tuple[Board, str]]:
-        for offer in sorted(self._offers.glob(f"{self._offer_prefix}*")):
+    def _open_offers(self) -> Iterator[tuple[int, Board, str]]:
+        for offer in self._offers.glob(f"{self._offer_prefix}*"):
             with contextlib.suppress(OSError, ValueError, TypeError):
                 name, launch = json.loads(offer.read_bytes())
-                if offer.stat().st_uid == os.geteuid():
-                    yield Board(self._offers / name), launch
+                status = offer.stat()
+                if status.st_uid == os.geteuid():
+                    yield status.st_mtime_ns, Board(self._offers / name), launch
 
     def withdraw_offer(self) -> None:
         with contextlib.suppress(OSError):
@@ -148,6 +155,24 @@ class Meeting:
             joined = self.board.joined()
             self._all_joined = joined >= board.expected(self._manifest, joined)
         return self._all_joined or self._waited() > self._timeout
+
+    def why_waiting(self, present: Iterable[int]) -> str | None:
+        """For a long wait, once, and on one node: the lead or, until there is one, that of the last rank."""
+        here = set(present)
+        if self._has_explained or not here or not _UNEXPLAINED_SECONDS < self._waited() < self._timeout:
+            return None
+        self._has_explained = True
+        expected = board.expected(self._manifest, here)
+        if self._leads:
+            absent = expected - self.board.joined()
+        else:
+            absent = {min(expected)} if not self.state.endings and here & {max(expected)} else set()
+        if not absent:
+            return None
+        return (
+            f"waiting up to {self._timeout:g} s for {ranks.named(absent)} to start under iprof; "
+            "if only some ranks run under it, name them with --traced-ranks"
+        )
 
     # ---- Staying alive
 

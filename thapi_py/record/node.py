@@ -116,6 +116,7 @@ class _Node:
             if not self._members:
                 return False
             self._serve(0.02)
+            self._explain_wait()
         self._state.host = recorder.attach(self._meeting.board.root)
         recorder.holds_trace = True
         self._admit(first, recorder)
@@ -128,6 +129,7 @@ class _Node:
                 else:
                     self._dismiss(member, refused=True)
             self._release_the_ended()
+            self._explain_wait()
             self._meeting.beat()
             if time.monotonic() - watched > keeper.WATCH_SECONDS:
                 recorder.watch()
@@ -177,6 +179,16 @@ class _Node:
     def _pause(self) -> None:
         self._serve(0.05)
         self._release_the_ended(only_failed=True)
+        self._explain_wait()
+
+    def _explain_wait(self) -> None:
+        held = {
+            each.rank: each.channel
+            for each in self._members.values()
+            if each.rank is not None and (not each.admitted or each.ended_at)
+        }
+        if reason := self._meeting.why_waiting(held):
+            held[min(held)].send(notice=reason)
 
     def _release_the_ended(self, only_failed: bool = False) -> None:
         """A rank that left before all had joined could be in its next run by the time they do."""

@@ -65,7 +65,9 @@ def record(job: Job) -> Recording:
 
     failure, saved = None, {}
     try:
-        saved = _checked(link.keeper.receive())
+        while _is_notice(last := link.keeper.receive()):
+            pass
+        saved = _checked(last)
     except ThapiError as error:
         failure = str(error)
     link.close()
@@ -90,6 +92,13 @@ def _stop_if_interrupted(relay: Relay) -> None:
     if number := relay.interruption():
         status = INTERRUPTED if number == signal.SIGINT else 128 + number
         raise ThapiError("interrupted before the program started", status)
+
+
+def _is_notice(message: dict[str, Any]) -> bool:
+    """Passes one on."""
+    if "notice" in message:
+        _log.warning("%s", message["notice"])
+    return "notice" in message
 
 
 def _checked(message: dict[str, Any]) -> dict[str, Any]:
@@ -121,9 +130,8 @@ class _Link:
         hung_up = 0
         for connection in node.keepers(self._job, self._job.place):
             self.keeper = connection
-            while not self.keeper.wait(0.1):
+            while not self.keeper.wait(0.1) or _is_notice(answer := self.keeper.receive()):
                 _stop_if_interrupted(self._relay)
-            answer = self.keeper.receive()
             hung_up += not answer  # as a keeper does whose other ranks have all just ended
             if hung_up > 3 or (answer and "refused" not in answer):
                 break

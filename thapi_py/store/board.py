@@ -117,7 +117,8 @@ class Board:
 
     def await_saving(self) -> None:
         """A launcher that kills its ranks returns while their nodes are still moving their traces."""
-        nodes, last, since = self.nodes(), {}, time.monotonic()
+        nodes, since = self.nodes(), time.monotonic()
+        last: dict[str, int] = {}
         while nodes and time.monotonic() - since < LONGEST_BEAT_SECONDS + 1:
             states = ((node, self.state(node)) for node in nodes)
             beats = {node: state.beat for node, state in states if state and state.stage == "saving"}
