@@ -24,7 +24,8 @@ _CTF2_START = "\x1e"
 
 # Upstream declares 5,000 events in 2 MB, of which a trace uses a few dozen. So events are only
 # delimited here, by patterns that never backtrack.
-_OPAQUE = r'"(?:[^"\\]|\\.)*+"|/\*(?:[^*]++|\*(?!/))*+\*/|//[^\n]*+'
+# Before Python 3.11.5, `(?:...)*+` goes on from wherever its last alternative failed. `(?!)` fails in place.
+_OPAQUE = r'"(?:[^"\\]|\\.|(?!))*+"|/\*(?:[^*]++|\*(?!/)|(?!))*+\*/|//[^\n]*+|(?!)'
 _FLAT = rf'[^{{}}"/]++|{_OPAQUE}'
 _CALLSITE = re.compile(r"callsite\s*\{")
 _SETTING = re.compile(r'\b(name|id|stream_id)\s*=\s*(?:"([^"]*)"|([\w.]+))\s*;')
@@ -33,9 +34,9 @@ _SETTING = re.compile(r'\b(name|id|stream_id)\s*=\s*(?:"([^"]*)"|([\w.]+))\s*;')
 def _statement(depth: int) -> re.Pattern[str]:
     braces = rf"\{{(?:{_FLAT})*+\}}"
     for _ in range(depth - 1):
-        braces = rf"\{{(?:{_FLAT}|{braces})*+\}}"
+        braces = rf"\{{(?:{_FLAT}|{braces}|(?!))*+\}}"
     head = rf'(?:[^{{}};"/]++|{_OPAQUE})*+'
-    return re.compile(rf"(?:\s++|{_OPAQUE})*+({head}(?:{braces}{head})*+;)", re.DOTALL)
+    return re.compile(rf"(?:\s++|{_OPAQUE})*+({head}(?:{braces}{head}|(?!))*+;)", re.DOTALL)
 
 
 _USUAL_STATEMENT = _statement(5)  # compiling the pattern for the full depth takes 15 ms

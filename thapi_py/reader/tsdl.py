@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 DEEPEST = 32
 
 _TOKEN = re.compile(
-    r"""(?:\s++|/\*(?s:.)*?\*/|//[^\n]*+)*+
-    ( "(?:[^"\\]|\\(?s:.))*+" | \w++ | := | \.\.\. | (?s:.) | \Z )""",
+    r"""(?:\s++|/\*(?s:.)*?\*/|//[^\n]*+|(?!))*+
+    ( "(?:[^"\\]|\\(?s:.)|(?!))*+" | \w++ | := | \.\.\. | (?s:.) | \Z )""",
     re.VERBOSE | re.ASCII,
 )
 _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,22}|[1-9]\d{0,19})[uUlL]{0,3}", re.ASCII)
