@@ -245,7 +245,9 @@ def test_sigterm_to_every_process_saves_the_trace(program, mark, tmp_path):
         os.kill(pid, signal.SIGTERM)
     results = job.finish()
     assert [status for status, _, _ in results.values()] == [-signal.SIGTERM] * 4
-    assert "ranks 0-3 were killed by signal 15" in "".join(errors for _, _, errors in results.values())
+    said = "".join(errors for _, _, errors in results.values())
+    assert "ranks 0-3 were killed by signal 15" in said
+    assert "daemon died" not in said
     assert thapi_py.open(tmp_path / "t").calls["rank"].sort().to_list() == [0, 1, 2, 3]
     assert not any(each.is_symlink() for each in (tmp_path / "t").iterdir())
 

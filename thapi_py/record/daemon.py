@@ -91,8 +91,10 @@ class Daemon:
 
     def _prepare_child(self) -> None:
         self.identity.assume()
-        linux.signal_on_parent_death(signal.SIGTERM)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        # A batch system sends SIGTERM to every process. Shutting down on it would lose events and metadata.
+        linux.signal_on_parent_death(signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])
 
     def start(self) -> None:
         with self._log.open("wb") as log:
