@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 import uuid
 from pathlib import Path
 
@@ -11,6 +12,9 @@ import pytest
 from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
 
 import thapi_py
+from thapi_py.record import meeting
+from thapi_py.record.launchers import Place
+from thapi_py.store.manifest import Manifest
 
 MPICH = ["mpiexec.mpich"]
 TWO_NODES = [*MPICH, "-launcher", "fork", "-hosts", "localhost,127.0.0.1"]
@@ -128,6 +132,24 @@ def test_traced_ranks_may_leave_out_the_first_of_a_node(program, mark, tmp_path)
     assert calls_by_rank(tmp_path / "t") == {1: 11, 3: 13}
 
 
+def test_a_node_that_makes_no_call_is_no_problem(program, mark):
+    job = Ranks(program).start([0, 1], "--by-rank")
+    job.program = ["true"]
+    assert only_report(job.start([2, 3], "--by-rank").finish()) == (0, 21, [])
+
+
+def test_a_program_that_catches_sigterm_has_its_trace_saved_first(queries, mark, tmp_path):
+    script = 'trap "exit 0" TERM; "$0" 3 </dev/null; while :; do sleep 0.05; done'
+    job = Ranks(["sh", "-c", script, queries], size=2)
+    job.start([0, 1], "--keep", "summary", "--trace-output", tmp_path / "t").await_programs()
+    for each in job.processes.values():
+        each.terminate()
+    assert only_report(job.finish()) == (0, 6, [])
+    [summary] = (tmp_path / "t").glob("*/*.parquet")
+    # Had the folder been moved after its last entry was changed, its ctime would be the later.
+    assert summary.parent.stat().st_ctime_ns == summary.parent.stat().st_mtime_ns
+
+
 def test_the_others_go_on_when_a_rank_dies(program, mark):
     job = Ranks(program).start(range(4))
     job.await_programs()
@@ -190,6 +212,32 @@ def test_a_job_id_that_is_used_again(program, mark, tmp_path):
     assert len(list((tmp_path / "thapi-traces").glob("thapi*"))) == 3
 
 
+def meeting_of(rank):
+    return meeting.Meeting(Place("job", "job", str(rank), rank, 3, 1), None, Manifest(ranks=3))
+
+
+def test_a_late_rank_joins_the_earlier_of_a_scripts_two_runs():
+    first, second, late = meeting_of(0), meeting_of(0), meeting_of(1)
+    assert first.try_to_meet(0)
+    time.sleep(0.02)  # for the file system's clock
+    assert second.try_to_meet(0)
+    for beating in (second, second, first):
+        assert not late.try_to_meet(1)
+        beating.post()
+    assert late.try_to_meet(1)
+    assert late.board.root == first.board.root
+
+
+def test_one_node_says_once_who_is_awaited(monkeypatch):
+    monkeypatch.setattr(meeting, "_UNEXPLAINED_SECONDS", 0)
+    assert meeting_of(1).why_waiting([1]) is None
+    assert "60 s for rank 0 to start" in meeting_of(2).why_waiting([2])
+    lead = meeting_of(0)
+    assert lead.try_to_meet(0)
+    assert "for ranks 1-2 to start" in lead.why_waiting([0])
+    assert lead.why_waiting([0]) is None
+
+
 def test_sigterm_to_every_process_saves_the_trace(program, mark, tmp_path):
     job = Ranks(program).start(range(4), "--trace-output", tmp_path / "t")
     job.await_programs()
@@ -197,7 +245,9 @@ def test_sigterm_to_every_process_saves_the_trace(program, mark, tmp_path):
         os.kill(pid, signal.SIGTERM)
     results = job.finish()
     assert [status for status, _, _ in results.values()] == [-signal.SIGTERM] * 4
-    assert "ranks 0-3 were killed by signal 15" in "".join(errors for _, _, errors in results.values())
+    said = "".join(errors for _, _, errors in results.values())
+    assert "ranks 0-3 were killed by signal 15" in said
+    assert "daemon died" not in said
     assert thapi_py.open(tmp_path / "t").calls["rank"].sort().to_list() == [0, 1, 2, 3]
     assert not any(each.is_symlink() for each in (tmp_path / "t").iterdir())
 

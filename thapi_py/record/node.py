@@ -76,6 +76,7 @@ class _Node:
         self._listener: socket.socket | None = listener
         self._members: dict[socket.socket, _Member] = {}
         self._voice: _Member | None = None  # whose stdout and stderr are ours
+        self._was_signalled = False
         self._meeting = Meeting(place, job.output, job.manifest())
         self._state = self._meeting.state
 
@@ -115,6 +116,7 @@ class _Node:
             if not self._members:
                 return False
             self._serve(0.02)
+            self._explain_wait()
         self._state.host = recorder.attach(self._meeting.board.root)
         recorder.holds_trace = True
         self._admit(first, recorder)
@@ -127,6 +129,7 @@ class _Node:
                 else:
                     self._dismiss(member, refused=True)
             self._release_the_ended()
+            self._explain_wait()
             self._meeting.beat()
             if time.monotonic() - watched > keeper.WATCH_SECONDS:
                 recorder.watch()
@@ -166,7 +169,7 @@ class _Node:
         try:
             self._state.problems = recorder.stop()
             with self._meeting.beating():
-                in_haste = any(ending is None or ending < 0 for ending in self._state.endings.values())
+                in_haste = self._was_signalled or None in self._state.endings.values()
                 self._state.problems += recorder.save(in_haste)
         except Exception as error:
             self._state.problems.append(keeper.explained(error))
@@ -176,6 +179,16 @@ class _Node:
     def _pause(self) -> None:
         self._serve(0.05)
         self._release_the_ended(only_failed=True)
+        self._explain_wait()
+
+    def _explain_wait(self) -> None:
+        held = {
+            each.rank: each.channel
+            for each in self._members.values()
+            if each.rank is not None and (not each.admitted or each.ended_at)
+        }
+        if reason := self._meeting.why_waiting(held):
+            held[min(held)].send(notice=reason)
 
     def _release_the_ended(self, only_failed: bool = False) -> None:
         """A rank that left before all had joined could be in its next run by the time they do."""
@@ -203,6 +216,7 @@ class _Node:
         elif "ending" in message:
             member.ended_at, member.failed = time.monotonic(), message["ending"] != 0
             self._state.endings[str(member.rank)] = message["ending"]
+            self._was_signalled |= message["signalled"]
             if member.failed:
                 self._job.prepare()  # Open MPI will soon give the others a second to end
         elif not message:
