@@ -112,10 +112,12 @@ class _Node:
     def _record(self, recorder: Recorder) -> bool:
         """False if every rank left before it could start."""
         self._serve(keeper.WATCH_SECONDS)
+        pause = 0.02
         while not (first := self._first_waiting()) or not self._meeting.try_to_meet(first.rank or 0):
             if not self._members:
                 return False
-            self._serve(0.02)
+            self._serve(pause)
+            pause = min(1.3 * pause, 0.5)  # thousands of nodes may be listing one folder
             self._explain_wait()
         self._state.host = recorder.attach(self._meeting.board.root)
         recorder.holds_trace = True
