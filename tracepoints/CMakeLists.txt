@@ -43,8 +43,9 @@ foreach(annotations IN LISTS annotation_files)
 endforeach()
 
 add_subdirectory(omp)
-# More optimisation buys MPI's 600 short wrappers and their probes little, and is slow to compile.
+# More optimisation buys MPI's and CUDA's 600 short wrappers and their probes little, and is slow to compile.
 target_compile_options(thapi_mpi_tracer PRIVATE -O1)
+target_compile_options(thapi_cuda_tracer PRIVATE -O1)
 
 file(CONFIGURE OUTPUT apis.h CONTENT "#define THAPI_APIS @api_list@\n")
 target_include_directories(thapi_preload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

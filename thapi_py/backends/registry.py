@@ -66,7 +66,7 @@ BACKENDS = (
             *("zeContextMakeMemoryResident*", "zeContextEvictMemory*"),
         ),
     ),
-    Backend("cuda", "CUDA", number=3, level=1, providers=("lttng_ust_cuda",)),
+    Backend("cuda", "CUDA", number=3, level=1, providers=("lttng_ust_cuda",), api="cuda"),
     Backend("hip", "HIP", number=6, level=1, providers=("lttng_ust_hip",), api="hip"),
     Backend(
         "omp",

@@ -1,7 +1,4 @@
 /* Issues each command, and has the stream timer time it with HIP's events. */
-#include <pthread.h>
-#include <time.h>
-
 #include "tracer.h"
 
 /* An event belongs to the device that was current when it was made. */
@@ -35,7 +32,6 @@ static bool elapsed(void *from, void *to, float *milliseconds) {
 static void destroy_event(void *event) { REAL(hipEventDestroy)(event); }
 
 static struct thapi_stream_timer *timer;
-static bool exiting;
 
 __attribute__((constructor)) static void make_timer(void) {
   timer = thapi_timer_new(
@@ -50,26 +46,12 @@ void hip_harvest(enum thapi_harvest occasion) {
   hip_restore_error(saved);
 }
 
-static void harvest_at_exit(void) {
-  /* A signal handler that calls exit may have interrupted the runtime, or us, with a lock held. */
-  if (thapi_thread.inside)
-    return;
-  __atomic_store_n(&exiting, true, __ATOMIC_RELAXED);
-  thapi_thread.inside = THIS_API_BIT;
-  hip_harvest(THAPI_LAST_CHANCE);
-  thapi_thread.inside = 0;
-}
-
-/* By the first command the runtime has registered its own exit handlers, so ours runs before them. */
-static void register_exit_handler(void) { atexit(harvest_at_exit); }
-
 static void prepare_to_harvest(void) {
   /* Finding a function takes the dynamic linker's lock, and a constructor that holds that lock may be
    * waiting for the harvester. So those that the harvester calls are found beforehand. */
   (void)REAL(hipEventElapsedTime);
   (void)REAL(hipEventDestroy);
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, register_exit_handler);
+  thapi_timer_at_exit(timer, THIS_API_BIT, hip_harvest);
 }
 
 /* The default stream as our own calls must name it. Older runtimes do not know hipStreamLegacy. */
@@ -123,10 +105,8 @@ hipError_t hip_query_stream(real_hipStreamQuery real, const char *function, hipS
   if (blocked_on != queue_of(stream_meant(function, stream)))
     return result;
   blocked_on = 0;
-  for (long nap = THAPI_GRACE >> 10; result == hipErrorNotReady && nap <= THAPI_GRACE / 2; nap *= 2) {
-    nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
+  for (long nap = 0; result == hipErrorNotReady && thapi_grace_nap(&nap);)
     result = real(stream);
-  }
   return result;
 }
 
@@ -159,10 +139,9 @@ void hip_other(const struct hip_command *command) {
   hip_issue(command, &(struct thapi_command){.name_id = thapi_name_id(command->function)}, command->id);
 }
 
-/* A destructor that runs after our exit handler may still issue commands. */
 void hip_finish(struct hip_command *command) {
   if (command->timing)
-    thapi_timer_harvest(timer, __atomic_load_n(&exiting, __ATOMIC_RELAXED) ? THAPI_LAST_CHANCE : THAPI_IN_PASSING);
+    thapi_timer_harvest(timer, THAPI_IN_PASSING);
   hip_restore_error(command->saved_error);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api.h"
+#include "kernel_names.h"
 #include "stream_timer.h"
 
 /* In a wrapper: the name of the function that it traces. */
@@ -73,11 +74,6 @@ void hip_capture_begun(const char *function, hipStream_t stream, bool ok);
 void hip_capture_ended(const char *function, hipStream_t stream, hipError_t result);
 
 /* ---- kernels.c */
-
-/* `kernel` is a host stub or a hipFunction_t, and `module` what it is unloaded with. */
-void hip_name_kernel(const void *kernel, const char *name, const void *module);
-void hip_name_kernel_like(const void *kernel, const void *known);
-void hip_forget_kernels(const void *module);
 
 void hip_kernel(const struct hip_command *command, const void *stub, dim3 grid, dim3 block);
 void hip_module_kernel(const struct hip_command *command, hipFunction_t function, dim3 grid, dim3 block);

@@ -5,7 +5,7 @@
 #include "runtime.h"
 
 /* As in thapi_py/backends/registry.py. */
-enum thapi_backend { THAPI_ZE = 1, THAPI_HIP = 6 };
+enum thapi_backend { THAPI_ZE = 1, THAPI_CUDA = 3, THAPI_HIP = 6 };
 
 enum thapi_kind { THAPI_OTHER = 0, THAPI_KERNEL = 1, THAPI_COPY = 2, THAPI_FILL = 3, THAPI_BARRIER = 4 };
 

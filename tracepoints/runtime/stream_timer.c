@@ -30,6 +30,11 @@ struct list {
 struct thapi_stream_timer {
   struct thapi_stream_timer *next;
   struct thapi_event_functions events;
+  struct ending {
+    uint32_t api_bit; /* atomic, like `begun` */
+    void (*harvest)(enum thapi_harvest);
+    bool begun;
+  } ending;
   struct list arrived; /* under thapi_lock, so that a launch never waits for a harvest */
   size_t backlog;      /* atomic; arrived and pending together */
 
@@ -46,7 +51,7 @@ static struct thapi_stream_timer *timers;
 static void forget_parents_commands(void) {
   for (struct thapi_stream_timer *timer = timers; timer; timer = timer->next)
     *timer = (struct thapi_stream_timer){
-        .next = timer->next, .events = timer->events, .harvester = PTHREAD_MUTEX_INITIALIZER};
+        .next = timer->next, .events = timer->events, .ending = timer->ending, .harvester = PTHREAD_MUTEX_INITIALIZER};
 }
 
 __attribute__((constructor)) static void start(void) { pthread_atfork(NULL, NULL, forget_parents_commands); }
@@ -201,7 +206,7 @@ static bool pass(struct thapi_stream_timer *timer, bool full) {
       write_timing(timer, timing);
       recycle(timer, timing);
     } else {
-      thapi_command_ended(timing->id, THAPI_FAILED);
+      thapi_command_ended(timing->id, progress == THAPI_EVENT_LOST ? THAPI_NOT_TIMED : THAPI_FAILED);
       discard(timer, timing);
     }
   }
@@ -210,14 +215,22 @@ static bool pass(struct thapi_stream_timer *timer, bool full) {
   return imminent;
 }
 
+bool thapi_grace_nap(long *nap) {
+  *nap = *nap ? 2 * *nap : THAPI_GRACE >> 10;
+  if (*nap > THAPI_GRACE / 2)
+    return false;
+  nanosleep(&(struct timespec){.tv_nsec = *nap}, NULL);
+  return true;
+}
+
 /* Stopping at the first running command keeps a harvest cheap. A full pass whenever the backlog has
  * doubled keeps one long kernel from holding back the other streams, at a constant cost per command. */
 static void harvest(struct thapi_stream_timer *timer, enum thapi_harvest occasion) {
   if (timer->pauses)
     return;
   if (occasion == THAPI_LAST_CHANCE) {
-    for (long nap = THAPI_GRACE >> 10; pass(timer, true) && nap <= THAPI_GRACE / 2; nap *= 2)
-      nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
+    for (long nap = 0; pass(timer, true) && thapi_grace_nap(&nap);)
+      continue;
   } else if (backlog(timer) <= SMALL_BACKLOG) {
     pass(timer, occasion == THAPI_AFTER_WAIT);
   } else {
@@ -226,10 +239,34 @@ static void harvest(struct thapi_stream_timer *timer, enum thapi_harvest occasio
 }
 
 void thapi_timer_harvest(struct thapi_stream_timer *timer, enum thapi_harvest occasion) {
+  /* A destructor that runs after our exit handler may still issue commands. */
+  if (__atomic_load_n(&timer->ending.begun, __ATOMIC_RELAXED))
+    occasion = THAPI_LAST_CHANCE;
   if ((occasion == THAPI_IN_PASSING ? pthread_mutex_trylock : pthread_mutex_lock)(&timer->harvester))
     return;
   harvest(timer, occasion);
   pthread_mutex_unlock(&timer->harvester);
+}
+
+static void harvest_at_exit(int status, void *argument) {
+  (void)status;
+  struct ending *ending = argument;
+  /* A signal handler that calls exit may have interrupted the runtime, or us, with a lock held. */
+  if (thapi_thread.inside)
+    return;
+  __atomic_store_n(&ending->begun, true, __ATOMIC_RELAXED);
+  thapi_thread.inside = ending->api_bit;
+  ending->harvest(THAPI_LAST_CHANCE);
+  thapi_thread.inside = 0;
+}
+
+void thapi_timer_at_exit(struct thapi_stream_timer *timer, uint32_t api_bit, void (*harvest)(enum thapi_harvest)) {
+  struct ending *ending = &timer->ending;
+  if (__atomic_load_n(&ending->api_bit, __ATOMIC_RELAXED) ||
+      __atomic_exchange_n(&ending->api_bit, api_bit, __ATOMIC_RELAXED))
+    return;
+  ending->harvest = harvest;
+  on_exit(harvest_at_exit, ending);
 }
 
 void thapi_timer_leave_device(struct thapi_stream_timer *timer, int ordinal) {

@@ -1,4 +1,4 @@
-/* Times commands with a pair of events on their stream, for APIs with streams such as HIP.
+/* Times commands with a pair of events on their stream, for APIs with streams such as HIP and CUDA.
  *
  * Nothing here waits for the device. Finished commands are harvested on the program's own threads,
  * inside its calls, so the caller must be inside its API (thapi_thread.inside). */
@@ -11,9 +11,13 @@
 /* The most that the end event of a blocking call is waited for, in ns. */
 #define THAPI_GRACE 20000000
 
-enum thapi_progress { THAPI_EVENT_FINISHED, THAPI_EVENT_RUNNING, THAPI_EVENT_FAILED };
+/* Sleeps for longer each time, from a `nap` of zero. False once the grace is used up. */
+THAPI_PUBLIC bool thapi_grace_nap(long *nap);
 
-/* Devices are ordinals. None of these is called under thapi_lock. */
+/* A lost event says nothing about its command. */
+enum thapi_progress { THAPI_EVENT_FINISHED, THAPI_EVENT_RUNNING, THAPI_EVENT_FAILED, THAPI_EVENT_LOST };
+
+/* A device is the number of whatever owns events: for CUDA, a context. None of these is called under thapi_lock. */
 struct thapi_event_functions {
   void *(*create)(int device); /* NULL on failure */
   bool (*record)(void *event, void *stream);
@@ -45,6 +49,11 @@ enum thapi_harvest {
 
 THAPI_PUBLIC bool thapi_timer_has_pending(const struct thapi_stream_timer *);
 THAPI_PUBLIC void thapi_timer_harvest(struct thapi_stream_timer *, enum thapi_harvest);
+
+/* Has `harvest` called at exit, inside the API. Only the first call counts. Make it at a command: by then
+ * the runtime has registered its own exit handlers, so ours runs before them. */
+THAPI_PUBLIC void thapi_timer_at_exit(struct thapi_stream_timer *, uint32_t api_bit,
+                                      void (*harvest)(enum thapi_harvest));
 
 /* Before a device is reset: gives up on its unfinished commands, and destroys its events. */
 THAPI_PUBLIC void thapi_timer_leave_device(struct thapi_stream_timer *, int device);

@@ -1,0 +1,129 @@
+/* What annotations.toml calls. */
+#pragma once
+
+#include "api.h"
+#include "kernel_names.h"
+#include "stream_timer.h"
+
+/* In a wrapper: the name of the function that it traces. */
+#define CUDA_FUNCTION (__func__ + sizeof "traced_" - 1)
+
+#define CU_STREAM_LEGACY ((CUstream)1)
+#define CU_STREAM_PER_THREAD ((CUstream)2)
+
+/* ---- contexts.c */
+
+/* One life of a context. Events belong to a context, so its slot is the stream timer's "device". */
+struct cuda_context {
+  CUcontext handle;
+  int slot; /* -1 if there is none */
+  uint64_t life, device_id;
+};
+
+struct cuda_context cuda_context_of(CUstream stream);
+struct cuda_context cuda_context_in(int slot);
+bool cuda_is_alive(const struct cuda_context *context);
+
+/* Makes a context current for calls of our own. cuda_leave must follow unless it failed. */
+enum cuda_visit { CUDA_NOT_ENTERED, CUDA_WAS_CURRENT, CUDA_PUSHED };
+enum cuda_visit cuda_enter(CUcontext handle);
+void cuda_leave(enum cuda_visit visit);
+
+void cuda_context_created(CUcontext handle);
+void cuda_context_ending(CUcontext handle);
+void cuda_green_context_ending(CUgreenCtx green);
+void cuda_primary_context_ending(CUdevice device);
+void cuda_primary_context_releasing(void);
+void cuda_primary_context_released(void);
+
+/* ---- events.c */
+
+extern struct thapi_stream_timer *cuda_timer;
+
+/* Our own calls go between these two, where no capture forbids them, in any thread or mode. */
+CUstreamCaptureMode cuda_relax(void);
+void cuda_restore_mode(CUstreamCaptureMode mode);
+
+void cuda_prepare_to_harvest(void);
+void cuda_harvest(enum thapi_harvest occasion);
+
+/* Keep our events off the streams while a capture begins. */
+bool cuda_hold_events(void);
+void cuda_release_events(bool held);
+void cuda_count_graphics_captures(int change);
+
+/* ---- commands.c */
+
+/* One call that may put a command on a stream. */
+struct cuda_command {
+  const char *function;
+  CUstream stream;
+  struct cuda_context context;
+  bool captured;
+  uint64_t id;
+  struct thapi_timing *timing;
+  CUstreamCaptureMode mode;
+};
+
+/* `kernel` is NULL unless the command is a launch. */
+struct cuda_command cuda_begin(const char *function, CUstream stream, CUfunction kernel);
+struct cuda_command cuda_begin_untimed(const char *function, CUstream stream);
+
+/* If this is true, describe the command, which issues it, and then call cuda_finish. */
+bool cuda_submitted(struct cuda_command *command, bool ok);
+void cuda_finish(const struct cuda_command *command);
+
+#define CUDA_ISSUE(describe, ...)                                                                           \
+  if (cuda_submitted(&command, ok))                                                                         \
+    describe(&command, ##__VA_ARGS__), cuda_finish(&command);
+
+/* Fills in the backend, device and queue. */
+void cuda_issue(const struct cuda_command *command, struct thapi_command *description, uint64_t id);
+
+/* Describes a command by the name of its function alone. */
+void cuda_other(const struct cuda_command *command);
+
+CUresult cuda_query_stream(real_cuStreamQuery real, const char *function, CUstream stream);
+
+/* ---- kernels.c */
+
+struct cuda_shape {
+  uint32_t grid[3], block[3];
+};
+#define CUDA_SHAPE(of) ((struct cuda_shape){{of gridDimX, of gridDimY, of gridDimZ}, {of blockDimX, of blockDimY, of blockDimZ}})
+
+/* A launch takes a CUkernel or a CUfunction, and other calls only one of them. */
+void cuda_note_kernel(const void *handle, bool is_kernel);
+
+/* Handles have ended that we cannot list, and their addresses may come back. */
+void cuda_doubt_names(void);
+
+void cuda_load_kernel(CUfunction handle, CUcontext context);
+void cuda_kernel(const struct cuda_command *command, CUfunction handle, struct cuda_shape shape);
+void cuda_kernels_on_devices(const char *function, const CUDA_LAUNCH_PARAMS *launches, size_t count);
+
+/* ---- transfers.c */
+
+/* One end of a copy, as the program states it. */
+struct cuda_end {
+  uint64_t address;
+  int type;
+};
+#define CUDA_ANY(address) ((struct cuda_end){(uintptr_t)(address), CU_MEMORYTYPE_UNIFIED})
+#define CUDA_DEVICE(address) ((struct cuda_end){address, CU_MEMORYTYPE_DEVICE})
+#define CUDA_ARRAY ((struct cuda_end){0, CU_MEMORYTYPE_ARRAY})
+#define CUDA_END(end)                                                                                       \
+  ((struct cuda_end){end##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)end##Host : end##Device, end##MemoryType})
+#define CUDA_AREA(copy) ((uint64_t)(copy)->WidthInBytes * (copy)->Height)
+
+void cuda_copy(const struct cuda_command *command, struct cuda_end to, struct cuda_end from, uint64_t bytes);
+void cuda_fill(const struct cuda_command *command, CUdeviceptr to, uint64_t bytes);
+void cuda_copy_3d(const struct cuda_command *command, const CUDA_MEMCPY3D_BATCH_OP *copy);
+void cuda_copy_batch(const struct cuda_command *command, const CUdeviceptr *to, const CUdeviceptr *from,
+                     const size_t *sizes, size_t count);
+void cuda_copy_3d_batch(const struct cuda_command *command, const CUDA_MEMCPY3D_BATCH_OP *copies, size_t count);
+
+/* ---- lookup.c */
+
+/* What to hand the program when the driver answered a lookup with `real`. */
+void *cuda_intercept(const char *symbol, void *real, int version, uint64_t flags);
