@@ -51,6 +51,14 @@ def counts(block, key="call"):
     return {name: row[key] for name, row in block["data"].items() if name != "Total"}
 
 
+def in_order(table, *columns):
+    return table.sort("tid", "call", maintain_order=True).select(columns).rows()
+
+
+def losses(run):
+    return {(name, detail): n for name, detail, n in run.trace.diagnostics["name", "detail", "count"].rows()}
+
+
 def messages(stderr):
     """iprof's lines on stderr, less the one that gives the trace's location."""
     return [line.removeprefix("iprof: ") for line in stderr.splitlines() if line.startswith("iprof: ")]

@@ -41,6 +41,13 @@ assert count.value > 0
 print(f"{count.value} visible")
 """
 
+_COUNT_CUDA_DEVICES = """
+import ctypes
+driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+assert driver.cuInit(0) == driver.cuDeviceGetCount(ctypes.byref(count)) == 0 < count.value
+print(f"{count.value} visible")
+"""
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -71,9 +78,15 @@ def runtimes() -> list[Finding]:
             _python(_COUNT_PLATFORMS),
             "install your GPU's OpenCL driver, or pocl-opencl-icd for the CPU",
         ),
+        _finding("CUDA driver", _python(_LOAD, "libcuda.so.1"), "install NVIDIA's driver"),
+        _finding("CUDA devices", cuda_devices(), "needs an NVIDIA GPU, and access to /dev/nvidia*"),
         *_hip(),
         _openmp(),
     ]
+
+
+def cuda_devices() -> str | None:
+    return _python(_COUNT_CUDA_DEVICES)
 
 
 def _openmp() -> Finding:

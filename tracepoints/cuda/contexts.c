@@ -1,5 +1,7 @@
 /* The contexts in which commands have run, and their ends. A call on an event of a context that has ended
  * is undefined, so each slot counts its lives, and an event of an earlier life is left alone. */
+#include <pthread.h>
+
 #include "tracer.h"
 
 /* Under the lock, except that `life` is atomic too. */
@@ -14,6 +16,15 @@ static int slots_used;
 
 /* Those from cuCtxCreate. Any other is a primary context, or a green one that ends with it. */
 static struct thapi_map regular;
+
+static pthread_mutex_t endings = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+bool cuda_hold_endings(void) { return CUDA_LOCK(pthread_mutex_clocklock, &endings); }
+
+void cuda_release_endings(bool held) {
+  if (held)
+    pthread_mutex_unlock(&endings);
+}
 
 enum cuda_visit cuda_enter(CUcontext handle) {
   CUcontext current = NULL;
@@ -66,8 +77,10 @@ static void give_up(int index, uint64_t life, bool ended) {
     return;
   cuda_doubt_names();
   CUstreamCaptureMode mode = cuda_relax();
+  bool held = cuda_hold_endings();
   if (cuda_timer)
     thapi_timer_leave_device(cuda_timer, index);
+  cuda_release_endings(held);
   cuda_restore_mode(mode);
   thapi_lock();
   __atomic_store_n(&slot->life, life + 1, __ATOMIC_RELEASE);
@@ -174,10 +187,12 @@ void cuda_primary_context_ending(CUdevice device) {
 
 /* Only the last release ends the context, and the count is the driver's secret. Giving up beforehand
  * would lose running commands at every other release, so no event is touched until we can ask. */
-void cuda_primary_context_releasing(void) {
+bool cuda_primary_context_releasing(void) {
+  bool held = cuda_hold_endings();
   cuda_harvest(THAPI_LAST_CHANCE);
   if (cuda_timer)
     thapi_timer_pause(cuda_timer);
+  return held;
 }
 
 static bool has_ended(const struct slot *slot) {
@@ -187,7 +202,7 @@ static bool has_ended(const struct slot *slot) {
   return !active || slot->id != id_of(slot->handle);
 }
 
-void cuda_primary_context_released(void) {
+void cuda_primary_context_released(bool held) {
   for (int index = 0; index < THAPI_MOST_DEVICES; index++) {
     struct slot slot = slot_at(index);
     if (slot.handle && ends_with_primary(&slot) && has_ended(&slot))
@@ -195,4 +210,5 @@ void cuda_primary_context_released(void) {
   }
   if (cuda_timer)
     thapi_timer_resume(cuda_timer);
+  cuda_release_endings(held);
 }

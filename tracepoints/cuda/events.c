@@ -1,6 +1,5 @@
 /* Gives the stream timer CUDA's events, in a way that no capture notices. */
 #include <pthread.h>
-#include <time.h>
 
 #include "tracer.h"
 
@@ -16,15 +15,10 @@ void cuda_restore_mode(CUstreamCaptureMode mode) {
 }
 
 /* Another thread may begin a capture during a call of the program, and an event on the legacy stream would
- * then invalidate it. So asking and recording are one step. Neither side waits longer than the grace. */
+ * then invalidate it. So asking and recording are one step. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
-static bool pass_gate(int (*lock)(pthread_rwlock_t *, clockid_t, const struct timespec *)) {
-  uint64_t deadline = thapi_now() + THAPI_GRACE;
-  return !lock(&gate, CLOCK_MONOTONIC, &(struct timespec){deadline / 1000000000, deadline % 1000000000});
-}
-
-bool cuda_hold_events(void) { return pass_gate(pthread_rwlock_clockwrlock); }
+bool cuda_hold_events(void) { return CUDA_LOCK(pthread_rwlock_clockwrlock, &gate); }
 
 void cuda_release_events(bool held) {
   if (held)
@@ -67,7 +61,7 @@ static void *create_event(int slot) {
 
 static bool record_event(void *opaque, void *stream) {
   struct event *event = opaque;
-  if (__atomic_load_n(&graphics_captures, __ATOMIC_RELAXED) > 0 || !pass_gate(pthread_rwlock_clockrdlock))
+  if (__atomic_load_n(&graphics_captures, __ATOMIC_RELAXED) > 0 || !CUDA_LOCK(pthread_rwlock_clockrdlock, &gate))
     return false;
   CUstreamCaptureStatus capture;
   bool recorded = REAL(cuStreamIsCapturing)(stream, &capture) == CUDA_SUCCESS &&
@@ -117,7 +111,9 @@ void cuda_harvest(enum thapi_harvest occasion) {
   if (!cuda_timer || !thapi_timer_has_pending(cuda_timer))
     return;
   CUstreamCaptureMode mode = cuda_relax();
+  bool held = occasion == THAPI_LAST_CHANCE && cuda_hold_endings();
   thapi_timer_harvest(cuda_timer, occasion);
+  cuda_release_endings(held);
   cuda_restore_mode(mode);
 }
 

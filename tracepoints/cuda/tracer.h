@@ -1,6 +1,8 @@
 /* What annotations.toml calls. */
 #pragma once
 
+#include <time.h>
+
 #include "api.h"
 #include "kernel_names.h"
 #include "stream_timer.h"
@@ -10,6 +12,13 @@
 
 #define CU_STREAM_LEGACY ((CUstream)1)
 #define CU_STREAM_PER_THREAD ((CUstream)2)
+
+/* For a lock that is held across a call to the driver. Gives up after a second, so it cannot hang the program. */
+#define CUDA_LOCK(take, lock)                                                                               \
+  ({                                                                                                        \
+    uint64_t now = thapi_now();                                                                             \
+    !take(lock, CLOCK_MONOTONIC, &(struct timespec){now / 1000000000 + 1, now % 1000000000});               \
+  })
 
 /* ---- contexts.c */
 
@@ -33,8 +42,12 @@ void cuda_context_created(CUcontext handle);
 void cuda_context_ending(CUcontext handle);
 void cuda_green_context_ending(CUgreenCtx green);
 void cuda_primary_context_ending(CUdevice device);
-void cuda_primary_context_releasing(void);
-void cuda_primary_context_released(void);
+bool cuda_primary_context_releasing(void);
+void cuda_primary_context_released(bool held);
+
+/* A release pauses the timer. Whoever has no later chance to harvest waits here for that to end. */
+bool cuda_hold_endings(void);
+void cuda_release_endings(bool held);
 
 /* ---- events.c */
 

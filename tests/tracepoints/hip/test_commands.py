@@ -4,6 +4,7 @@ import signal
 
 import polars as pl
 import pytest
+from support import in_order, losses
 
 MEMORY = {"M": "pageable", "H": "host", "D": "device", "S": "shared", "": None}
 
@@ -11,14 +12,6 @@ MEMORY = {"M": "pageable", "H": "host", "D": "device", "S": "shared", "": None}
 def raw_name(command):
     ends = "2".join(filter(None, [command["source"], command["destination"]]))
     return f"{command['name']}({ends})" if ends else command["name"]
-
-
-def in_order(table, *columns):
-    return table.sort("tid", "call", maintain_order=True).select(columns).rows()
-
-
-def losses(run):
-    return {(name, detail): n for name, detail, n in run.trace.diagnostics["name", "detail", "count"].rows()}
 
 
 def assert_timed_as_in_the_ledger(run, table=None):
