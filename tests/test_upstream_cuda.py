@@ -10,7 +10,13 @@ from support import messages
 
 
 @pytest.mark.parametrize(
-    ("flags", "file"), [([], "tally.txt"), (["-k"], "tally_kernel_verbose.txt"), (["-j"], "tally.json")]
+    ("flags", "file"),
+    [
+        ([], "tally.txt"),
+        (["-e"], "tally_extended.txt"),
+        (["-k"], "tally_kernel_verbose.txt"),
+        (["-j"], "tally.json"),
+    ],
 )
 def test_the_report_is_upstreams(iprof, upstream, flags, file):
     done = iprof(*flags, "-r", upstream("cuda_mock") / "trace")

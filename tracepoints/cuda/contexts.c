@@ -188,6 +188,7 @@ void cuda_primary_context_ending(CUdevice device) {
 /* Only the last release ends the context, and the count is the driver's secret. Giving up beforehand
  * would lose running commands at every other release, so no event is touched until we can ask. */
 bool cuda_primary_context_releasing(void) {
+  cuda_doubt_names();
   bool held = cuda_hold_endings();
   cuda_harvest(THAPI_LAST_CHANCE);
   if (cuda_timer)
