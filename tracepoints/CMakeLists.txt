@@ -43,6 +43,10 @@ foreach(annotations IN LISTS annotation_files)
 endforeach()
 
 add_subdirectory(omp)
+add_subdirectory(marks)
+add_subdirectory(itt)
+add_subdirectory(nvtx)
+add_subdirectory(roctx)
 # More optimisation buys MPI's 600 short wrappers and their probes little, and is slow to compile.
 target_compile_options(thapi_mpi_tracer PRIVATE -O1)
 

@@ -91,6 +91,6 @@ def test_which_opencl_results_are_errors(read, status, error):
 
 def test_events_of_a_backend_that_is_not_analysed_are_counted(read):
     trace = TraceWriter()
-    trace.event("lttng_ust_itt:__itt_task_end", domain=1)
+    trace.event("lttng_ust_cuda:cuInit_entry", Flags=0)
     trace.event("somebody_else:event")
-    assert read(trace).diagnostics.rows() == [("node", "events_not_analysed", "itt", 1)]
+    assert read(trace).diagnostics.rows() == [("node", "events_not_analysed", "cuda", 1)]

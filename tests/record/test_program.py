@@ -12,7 +12,8 @@ from support import IPROF, TIMEOUT, messages
 SURROUNDINGS = r"""
 grep -E '^Sig(Blk|Ign)' /proc/self/status
 ls /proc/self/fd; umask; pwd; ulimit -n
-env | grep -vE '^(LD_PRELOAD|LTTNG_|THAPI_WARNINGS|ASAN_OPTIONS|OMP_TOOL_LIBRARIES|_=)' | sort
+env | grep -vE '^(LD_PRELOAD|LTTNG_|THAPI_WARNINGS|ASAN_OPTIONS|OMP_TOOL_LIBRARIES|_=)' |
+    grep -vE '^(NVTX_INJECTION64_PATH|INTEL_LIBITTNOTIFY64)=' | sort
 """
 
 

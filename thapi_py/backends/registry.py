@@ -13,7 +13,7 @@ class Backend:
     level: int  # backends of one level share a table
     providers: tuple[str, ...] = ()  # of its entry and exit events
     aliases: tuple[str, ...] = ()
-    api: str | None = None  # its folder in tracepoints/ and its module here; None if it has neither
+    api: str | None = None  # its folder in tracepoints/ and, if it has providers, its module here
     profiling: tuple[str, ...] = ()  # providers that --no-profile leaves out
     chatty: tuple[str, ...] = ()  # functions that only `-m full` records
     chatty_providers: tuple[str, ...] = ()  # likewise
@@ -21,6 +21,7 @@ class Backend:
     always_whole_calls: bool = False  # in every mode, a call that cannot nest is one `_call` event
     always_recorded: bool = False  # the preloaded library itself has it
     ompt_tool: str | None = None  # the library that an OpenMP runtime is to load
+    tool_variable: str | None = None  # by which the program itself loads our library, in place of a preload
 
 
 MODES = ("timing", "minimal", "default", "full")
@@ -95,7 +96,17 @@ BACKENDS = (
         chatty=("MPI_Wtime*", "MPI_Wtick*", "MPI_Aint_*"),
     ),
     Backend("cxi", "CXI", number=8, level=4),
-    Backend("itt", "ITT", number=9, level=5, providers=("lttng_ust_itt",)),
+    Backend(
+        "itt",
+        "ITT",
+        number=9,
+        level=5,
+        providers=("lttng_ust_itt",),  # upstream's
+        api="itt",
+        tool_variable="INTEL_LIBITTNOTIFY64",
+    ),
+    Backend("nvtx", "NVTX", number=10, level=5, api="nvtx", tool_variable="NVTX_INJECTION64_PATH"),
+    Backend("roctx", "ROCTX", number=11, level=5, api="roctx"),
     Backend("region", "REGION", number=12, level=5, always_recorded=True),
     Backend("unknown", "UNKNOWN", number=0, level=0),
 )

@@ -43,7 +43,7 @@ def traced(
             (home / "lib").symlink_to(folder)
         folder = home / "lib"
     # The common library comes last of ours: it finds the real functions by looking past itself.
-    preload = [*(folder / f"libthapi_{backend.api}.so" for backend in backends), folder / _PRELOAD]
+    preload = [*(folder / _library(each) for each in backends if not each.tool_variable), folder / _PRELOAD]
 
     def ahead_of_own(name: str, *ours: object) -> dict[str, str]:
         return {name: ":".join(filter(None, [*map(str, ours), environment.get(name)]))}
@@ -57,10 +57,32 @@ def traced(
         # A program built with AddressSanitizer would refuse to start behind a preloaded library.
         **ahead_of_own("ASAN_OPTIONS", "verify_asan_link_order=0"),
         **_ompt_tools(environment, [folder / each.ompt_tool for each in backends if each.ompt_tool]),
+        **_sole_tools(environment, backends, folder, warnings),
         "LTTNG_HOME": str(home),
         "LTTNG_UST_ALLOW_BLOCKING": "1",
         "THAPI_WARNINGS": str(warnings),
     }
+
+
+def _library(backend: Backend) -> str:
+    return f"libthapi_{backend.api}.so"
+
+
+def _sole_tools(
+    environment: dict[str, str], backends: Sequence[Backend], folder: Path, warnings: Path
+) -> dict[str, str]:
+    """These APIs take one tool each, and the user's own comes first."""
+    settings = {}
+    for backend in backends:
+        if not (variable := backend.tool_variable):
+            continue
+        if os.path.basename(environment.get(variable) or _library(backend)) == _library(backend):
+            settings[variable] = str(folder / _library(backend))
+        else:
+            # Through this file a node's ranks say it once.
+            with contextlib.suppress(OSError), warnings.open("a") as file:
+                file.write(f"{backend.title} is not recorded, because {variable} names another tool\n")
+    return settings
 
 
 def _ompt_tools(environment: dict[str, str], ours: Sequence[Path]) -> dict[str, str]:

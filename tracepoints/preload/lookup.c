@@ -110,7 +110,7 @@ static bool links(const struct thapi_api *upper, const struct thapi_api *lower) 
 bool thapi_links_active_api(const struct thapi_api *api, uint32_t *examined) {
   for (size_t i = 0; i < sizeof apis / sizeof *apis; i++) {
     const struct thapi_api *other = apis[i];
-    if (!other || other == api || __atomic_load_n(examined, __ATOMIC_RELAXED) & other->bit ||
+    if (!other || other == api || !other->bit || __atomic_load_n(examined, __ATOMIC_RELAXED) & other->bit ||
         !__atomic_load_n(&other->wrappers, __ATOMIC_ACQUIRE))
       continue;
     if (api->library && other->library && links(api, other))
