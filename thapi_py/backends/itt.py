@@ -71,7 +71,7 @@ class Upstream(Analysis):
         return Batch(calls=[rows.lazy()])
 
     def _paired(self, steps: pl.DataFrame) -> pl.DataFrame:
-        """Beginnings and notes, with their beginning's order as ``owner``, and a duration once it has ended."""
+        """Beginnings and notes. ``owner`` is their beginning's order; open ones have no duration."""
         step, height, floor = pl.col("step"), pl.col("height"), pl.col("floor")
         rows = (
             steps.sort("order")

@@ -14,7 +14,7 @@ def test_every_form_with_nvidias_headers(record, tmp_path, language):
     subprocess.run(["cc", "-x", language, "-I", headers, source, "-o", program, "-pthread"], check=True)
     run = record(program)
     assert run.output == "0 0 1 2 0 2 1 1\n"
-    once = ["a", "net:send", "é€😀", "ex", "handed over", "wide:w", "child", "bad\ufffd"]
+    once = ["a", "net:send", "é€😀", "ex", "handed over", "wide:w", "child", r"bad\xff"]
     expected = dict.fromkeys([*once, "net:".ljust(16384, "x")], 1) | {"range": 2, "mark": 2, "(unnamed)": 3}
     assert run.calls(5) == expected
     assert run.trace.calls["pid"].n_unique() == 2
