@@ -87,10 +87,3 @@ def test_which_opencl_results_are_errors(read, status, error):
     enter(trace, "clSVMFree")
     trace.event("lttng_ust_opencl:clSVMFree_exit")
     assert read(trace).calls.select("result", "error").rows() == [(status, error), (None, False)]
-
-
-def test_events_of_a_backend_that_is_not_analysed_are_counted(read):
-    trace = TraceWriter()
-    trace.event("lttng_ust_itt:__itt_task_end", domain=1)
-    trace.event("somebody_else:event")
-    assert read(trace).diagnostics.rows() == [("node", "events_not_analysed", "itt", 1)]

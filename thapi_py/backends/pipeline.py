@@ -22,7 +22,7 @@ from thapi_py.backends.naming import command_names, transfer_names
 from thapi_py.backends.paths import Paths
 from thapi_py.backends.regions import Regions
 from thapi_py.backends.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
-from thapi_py.backends.shared import NAMES, SharedRecords, Unread
+from thapi_py.backends.shared import NAMES, SharedRecords
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Plan, Request
 from thapi_py.reader.stream import Options, Stream
@@ -111,15 +111,9 @@ def _analyses(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | 
         if metadata.event_names & condensed.EVENTS:
             yield None, condensed(context)
     for backend in BACKENDS:
-        if metadata.providers.isdisjoint(backend.providers):
-            continue
-        if backend.api:
-            yield (
-                backend,
-                importlib.import_module(f"{__package__}.{backend.api}").analysis(context, own_trace),
-            )
-        else:
-            yield None, Unread(context, backend.name, backend.providers)
+        if not metadata.providers.isdisjoint(backend.providers):
+            module = importlib.import_module(f"{__package__}.{backend.api}")
+            yield backend, module.analysis(context, own_trace)
 
 
 class _SourceReader:

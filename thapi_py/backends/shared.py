@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.base import Analysis, Records
 from thapi_py.backends.registry import SHARED_PROVIDER
 from thapi_py.reader.plan import Field, Record, text
 from thapi_py.tables import Batch
@@ -50,16 +48,3 @@ class SharedRecords(Analysis):
             start="call_start",
         )
         return Batch(traffic=[rows])
-
-
-class Unread(Analysis):
-    """Counts the events of an API that upstream traces and this release cannot analyse."""
-
-    def __init__(self, context: Context, backend: str, providers: Sequence[str]) -> None:
-        super().__init__(context)
-        self._backend = backend
-        self.records = (Record([f"{provider}:*" for provider in providers], {}),)
-
-    def feed(self, records: Records) -> Batch:
-        self.context.count("events_not_analysed", records[self.records[0]].height, self._backend)
-        return Batch()

@@ -34,7 +34,6 @@ _WORDING = {
         "timed in ticks, not ns: the trace lacks the device's properties",
     ),
     "transfers_without_size": ("transfer", "had no recorded size"),
-    "events_not_analysed": ("event", "left out, from backends that this release cannot analyse"),
 }
 _MOST_DETAILS = 8
 
