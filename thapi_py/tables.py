@@ -96,6 +96,7 @@ class Batch:
     calls: list[pl.LazyFrame] = field(default_factory=list)
     device: list[pl.LazyFrame] = field(default_factory=list)
     traffic: list[pl.LazyFrame] = field(default_factory=list)
+    samples: list[pl.LazyFrame] = field(default_factory=list)
     totals: list[pl.LazyFrame] = field(default_factory=list)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from thapi_py.backends.registry import BACKENDS, Backend
 from thapi_py.backends.selection import Selection
-from thapi_py.cli import console, iprof_options
+from thapi_py.cli import console, iprof_options, narrowing
 from thapi_py.cli.console import log
 from thapi_py.errors import INTERRUPTED, ThapiError
 from thapi_py.store import folders, manifest, ranks
@@ -39,7 +39,7 @@ def _iprof(arguments: list[str]) -> int:
 
 
 def _replay(options: argparse.Namespace, selection: Selection, words: list[str]) -> int:
-    from thapi_py.cli.report import contents_for, report
+    from thapi_py.store.sources import discover
 
     if options.trace_output:
         raise ThapiError("--trace-output is for recording; to replay that folder, write `iprof -r DIR`")
@@ -48,11 +48,9 @@ def _replay(options: argparse.Namespace, selection: Selection, words: list[str])
     if not all(words):
         raise ThapiError("the path of a trace is empty; name a folder that iprof wrote")
     paths = [Path(word) for word in words] or [folders.newest()]
-    contents = contents_for(paths, options)
-    for path in paths:
-        _announce(path)
-    if options.analysis:
-        report(contents, options, selection)
+    if not options.analysis:
+        discover(paths, prefer_summaries=True)
+    _show(paths, options, selection)
     return 0
 
 
@@ -92,8 +90,8 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
 
     if options.scheduler:
         raise ThapiError("--scheduler is for replay; record first, then run `iprof -r --scheduler ADDRESS`")
-    if options.keep == "summary" and (options.region is not None or options.time_range):
-        raise ThapiError("--region and --time-range need the raw trace; leave out `--keep summary`")
+    if options.keep == "summary" and (narrowing.is_asked(options) or options.trace or options.timeline):
+        raise ThapiError("-t, -l, --region and --time-range need the raw trace; leave out `--keep summary`")
     place, traced = launchers.place(os.environ), options.traced_ranks
     rank, size = (place.rank, place.size) if place else (0, 1)
     if traced is not None:
@@ -132,19 +130,30 @@ def _summarise(folder: Path) -> None:
 
 
 def _conclude(root: Path, options: argparse.Namespace, selection: Selection, failed: bool = False) -> None:
-    _announce(root)
-    if options.analysis:
-        from thapi_py.cli.report import contents_for, report
-
-        report(contents_for([root], options), options, selection, failed)
-    else:
+    _show([root], options, selection, failed)
+    if not options.analysis:
         for problem in Manifest.load(root / manifest.FILE_NAME).problems:
             log.warning("%s", problem)
 
 
+def _show(paths: list[Path], options: argparse.Namespace, selection: Selection, failed: bool = False) -> None:
+    """A live run and a replay both end here."""
+    for path in paths:
+        if path.is_dir():
+            _announce(path)
+    if not options.analysis:
+        return
+    if options.trace:
+        importlib.import_module("thapi_py.cli.listing").show(paths, options, selection)
+    if options.timeline:
+        importlib.import_module("thapi_py.cli.timeline").show(paths, options, selection)
+    if not options.trace and not options.timeline:
+        importlib.import_module("thapi_py.cli.tally").show(paths, options, selection, failed)
+
+
 def _load_analysis() -> None:
     """Takes as long as the daemon's start."""
-    importlib.import_module("thapi_py.cli.report")
+    importlib.import_module("thapi_py.cli.tally")
 
 
 def _recordable(selection: Selection, named_by_user: bool) -> list[Backend]:

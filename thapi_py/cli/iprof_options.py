@@ -9,7 +9,7 @@ from pathlib import Path
 
 from thapi_py import __version__
 from thapi_py.backends.registry import BACKENDS, MODES
-from thapi_py.cli import narrowing
+from thapi_py.cli import narrowing, traces
 from thapi_py.cli.console import Parser
 from thapi_py.errors import ThapiError
 from thapi_py.store import ranks
@@ -22,19 +22,13 @@ _UPSTREAM = (
     *("--no-profile", "--profile", "--replay", "--sample", "--timeline", "--trace", "--trace-output"),
     *("--traced-ranks", "--tracing-mode", "--version"),
 )
-_UPSTREAM_LETTERS = ("-l", "-s", "-t")
+_UPSTREAM_LETTERS = ("-s",)
 
 
 def _name_size(text: str) -> int:
     if text != "-1" and not (text.isascii() and text.isdigit()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a length; use a whole number, or -1 for no limit")
     return int(text)
-
-
-def _path(text: str) -> Path:
-    if not text:
-        raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text)
 
 
 def _ranks(text: str) -> frozenset[int] | None:
@@ -83,7 +77,7 @@ def _parser() -> Parser:
     )
     switch = argparse.BooleanOptionalAction
     add("--profile", action=switch, default=True, help="time device commands (default: on)")
-    add("--trace-output", type=_path, metavar="DIR", help="a new folder for the trace")
+    add("--trace-output", type=traces.path, metavar="DIR", help="a new folder for the trace")
     add("--start-paused", action="store_true", help="record nothing until the program calls start")
     add("--traced-ranks", type=_ranks, metavar="RANKS", help="as in 0,4-7; the others run as without iprof")
     add(
@@ -96,13 +90,23 @@ def _parser() -> Parser:
     group = parser.add_argument_group("report")
     add = group.add_argument
     add("--analysis", action=switch, default=True, help="print the tally after the run (default: on)")
-    add("--analysis-output", type=_path, metavar="FILE", help="write the report there, not to stdout")
+    add("--analysis-output", type=traces.path, metavar="FILE", help="write the report there, not to stdout")
     add(
         "--backend-level",
         metavar="NAME:LEVEL,...",
         help="show only these, lowest level first; all:LEVEL keeps the rest",
     )
     narrowing.add_to(group)
+    add("-t", "--trace", action="store_true", help="list the events, in place of the tally")
+    add(
+        "-l",
+        "--timeline",
+        nargs="?",
+        type=traces.path,
+        const=Path("out.pftrace"),
+        metavar="FILE",
+        help="write a Perfetto trace (default: out.pftrace), in place of the tally",
+    )
     add("-j", "--json", action="store_true", help="print JSON")
     split = group.add_mutually_exclusive_group().add_argument
     split("-e", "--extended", action="store_true", help="one section per thread and device")

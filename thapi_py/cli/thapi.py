@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import importlib
 from typing import NoReturn
 
 from thapi_py import __version__
-from thapi_py.cli import console, doctor
+from thapi_py.cli import console
+
+# Each is a module here, with a SUMMARY and an add_to(parser). It imports what is slow only when it runs.
+_COMMANDS = (
+    "doctor",
+    "include-dir",
+)
 
 
 def main() -> NoReturn:
     console.run("thapi", _thapi)
-
-
-def _include_dir(_: object) -> int:
-    console.write(f"{Path(__file__).resolve().parent.parent / 'include'}\n")
-    return 0
 
 
 def _thapi(arguments: list[str]) -> int:
@@ -24,9 +25,10 @@ def _thapi(arguments: list[str]) -> int:
     )
     parser.add_argument("-v", "--version", action="version", version=f"thapi (thapi-py) {__version__}")
     subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    doctor.add_to(subcommands.add_parser("doctor", help=doctor.SUMMARY, description=doctor.SUMMARY))
-    summary = "print the folder of thapi.h, for a C compiler's -I"
-    subcommands.add_parser("include-dir", help=summary, description=summary).set_defaults(run=_include_dir)
+    for name in [each for each in arguments[:1] if each in _COMMANDS] or _COMMANDS:
+        module = importlib.import_module(f"{__package__}.{name.replace('-', '_')}")
+        summary = module.SUMMARY
+        module.add_to(subcommands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     options = parser.parse_args(arguments)
     status: int = options.run(options)
     return status

@@ -1,4 +1,4 @@
-"""Prints the tally of a trace. A live run and a replay both end here."""
+"""Prints the tally of a trace."""
 
 from __future__ import annotations
 
@@ -22,15 +22,10 @@ from thapi_py.tables import DIAGNOSTICS
 from thapi_py.views import notes, tally_json, tally_text
 
 
-def contents_for(paths: Sequence[Path], options: argparse.Namespace) -> Contents:
-    """Whoever names a reader means the raw trace."""
-    return discover(paths, prefer_summaries=options.reader == "auto" and not narrowing.is_asked(options))
-
-
-def report(
-    contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool = False
-) -> None:
+def show(paths: Sequence[Path], options: argparse.Namespace, selection: Selection, failed: bool) -> None:
     """``failed`` says that the recording did, so that an empty trace is not the program's doing."""
+    # Whoever names a reader means the raw trace.
+    contents = discover(paths, prefer_summaries=options.reader == "auto" and not narrowing.is_asked(options))
     log.info("reading %d CTF traces and %d summaries", len(contents.sources), len(contents.summaries))
     view = View(
         selection, options.extended, options.by_rank, options.kernel_verbose, options.copy_names == "long"

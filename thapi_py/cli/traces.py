@@ -1,0 +1,49 @@
+"""What the views of a trace's rows share: opening it, and telling what it lacks."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from thapi_py.cli import narrowing
+from thapi_py.cli.console import log
+from thapi_py.errors import ThapiError
+
+if TYPE_CHECKING:
+    from thapi_py.reader.stream import Options
+    from thapi_py.store.sources import Contents
+    from thapi_py.tables import Diagnostics
+
+
+def path(text: str) -> Path:
+    """For argparse."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("trace", type=path, metavar="TRACE", help="a folder that iprof wrote")
+    narrowing.add_to(parser)
+
+
+def opened(paths: Sequence[Path], options: argparse.Namespace, purpose: str) -> tuple[Contents, Options]:
+    """For a view that a summary cannot give. ``purpose`` names it, as in "the timeline"."""
+    from thapi_py.backends import pipeline
+    from thapi_py.reader.stream import Options
+    from thapi_py.store.sources import discover
+
+    contents = discover(paths)
+    contents.require_raw(purpose)
+    if pipeline.holds_only_totals(contents):
+        raise ThapiError(f"{purpose} needs more than the totals that upstream iprof kept; record again")
+    return contents, narrowing.applied(options, contents, Options(getattr(options, "reader", "auto")))
+
+
+def warn_of_losses(diagnostics: Diagnostics) -> None:
+    from thapi_py.views import notes
+
+    for loss in notes.losses(diagnostics.frame()):
+        log.warning("%s", loss)
