@@ -19,6 +19,7 @@ from thapi_py.store.manifest import Manifest
 
 if TYPE_CHECKING:
     from thapi_py.record.job import Job
+    from thapi_py.store.sources import Contents
 
 
 def main() -> NoReturn:
@@ -39,8 +40,6 @@ def _iprof(arguments: list[str]) -> int:
 
 
 def _replay(options: argparse.Namespace, selection: Selection, words: list[str]) -> int:
-    from thapi_py.store.sources import discover
-
     if options.trace_output:
         raise ThapiError("--trace-output is for recording; to replay that folder, write `iprof -r DIR`")
     if options.traced_ranks is not None or options.keep != "all" or options.start_paused:
@@ -48,9 +47,11 @@ def _replay(options: argparse.Namespace, selection: Selection, words: list[str])
     if not all(words):
         raise ThapiError("the path of a trace is empty; name a folder that iprof wrote")
     paths = [Path(word) for word in words] or [folders.newest()]
-    if not options.analysis:
-        discover(paths, prefer_summaries=True)
-    _show(paths, options, selection)
+    contents = _contents(paths, options)
+    for path in paths:
+        _announce(path)
+    if options.analysis:
+        _show(contents, options, selection)
     return 0
 
 
@@ -130,25 +131,32 @@ def _summarise(folder: Path) -> None:
 
 
 def _conclude(root: Path, options: argparse.Namespace, selection: Selection, failed: bool = False) -> None:
-    _show([root], options, selection, failed)
-    if not options.analysis:
+    _announce(root)
+    if options.analysis:
+        _show(_contents([root], options), options, selection, failed)
+    else:
         for problem in Manifest.load(root / manifest.FILE_NAME).problems:
             log.warning("%s", problem)
 
 
-def _show(paths: list[Path], options: argparse.Namespace, selection: Selection, failed: bool = False) -> None:
+def _contents(paths: list[Path], options: argparse.Namespace) -> Contents:
+    from thapi_py.store.sources import discover
+
+    # Whoever names a reader means the raw trace.
+    needs_raw = options.trace or options.timeline or narrowing.is_asked(options) or options.reader != "auto"
+    return discover(paths, prefer_summaries=not needs_raw)
+
+
+def _show(
+    contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool = False
+) -> None:
     """A live run and a replay both end here."""
-    for path in paths:
-        if path.is_dir():
-            _announce(path)
-    if not options.analysis:
-        return
     if options.trace:
-        importlib.import_module("thapi_py.cli.listing").show(paths, options, selection)
+        importlib.import_module("thapi_py.cli.listing").show(contents, options, selection)
     if options.timeline:
-        importlib.import_module("thapi_py.cli.timeline").show(paths, options, selection)
+        importlib.import_module("thapi_py.cli.timeline").show(contents, options, selection)
     if not options.trace and not options.timeline:
-        importlib.import_module("thapi_py.cli.tally").show(paths, options, selection, failed)
+        importlib.import_module("thapi_py.cli.tally").show(contents, options, selection, failed)
 
 
 def _load_analysis() -> None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -17,15 +16,13 @@ from thapi_py.cli.progress import progress_bar
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store import summary
-from thapi_py.store.sources import Contents, discover
+from thapi_py.store.sources import Contents
 from thapi_py.tables import DIAGNOSTICS
 from thapi_py.views import notes, tally_json, tally_text
 
 
-def show(paths: Sequence[Path], options: argparse.Namespace, selection: Selection, failed: bool) -> None:
+def show(contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool) -> None:
     """``failed`` says that the recording did, so that an empty trace is not the program's doing."""
-    # Whoever names a reader means the raw trace.
-    contents = discover(paths, prefer_summaries=options.reader == "auto" and not narrowing.is_asked(options))
     log.info("reading %d CTF traces and %d summaries", len(contents.sources), len(contents.summaries))
     view = View(
         selection, options.extended, options.by_rank, options.kernel_verbose, options.copy_names == "long"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,17 +28,15 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     narrowing.add_to(parser)
 
 
-def opened(paths: Sequence[Path], options: argparse.Namespace, purpose: str) -> tuple[Contents, Options]:
+def reading(contents: Contents, options: argparse.Namespace, purpose: str) -> Options:
     """For a view that a summary cannot give. ``purpose`` names it, as in "the timeline"."""
     from thapi_py.backends import pipeline
     from thapi_py.reader.stream import Options
-    from thapi_py.store.sources import discover
 
-    contents = discover(paths)
     contents.require_raw(purpose)
     if pipeline.holds_only_totals(contents):
         raise ThapiError(f"{purpose} needs more than the totals that upstream iprof kept; record again")
-    return contents, narrowing.applied(options, contents, Options(getattr(options, "reader", "auto")))
+    return narrowing.applied(options, contents, Options(getattr(options, "reader", "auto")))
 
 
 def warn_of_losses(diagnostics: Diagnostics) -> None:
