@@ -26,6 +26,16 @@ class Headers:
     structs: list[str] = field(default_factory=lambda: ["*"])  # besides those passed by value
     declarations: str = ""  # C for functions that the library exports and its headers leave out
     directions_in_comments: bool = False
+    enums_in_comments: bool = False
+    function_types: list[str] = field(default_factory=list)  # typedefs to take as callbacks
+    bit_sets: list[str] = field(default_factory=list)  # enumerations of flags that no type is named for
+
+    @classmethod
+    def load(cls, path: Path) -> Headers:
+        return cls(**tomllib.loads(path.read_text(encoding="utf-8"))["headers"])
+
+    def wants_function_type(self, name: str) -> bool:
+        return _matches(name, self.function_types)
 
     def wants_struct(self, name: str) -> bool:
         return _matches(name.partition(" ")[2], self.structs)

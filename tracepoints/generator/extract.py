@@ -10,6 +10,7 @@ from pathlib import Path
 
 from clang.cindex import Cursor, CursorKind, Diagnostic, Index, TranslationUnit, Type, TypeKind
 
+from . import macros
 from .annotations import Headers
 from .model import Member, Model, Parameter, Record, Signature
 
@@ -26,14 +27,17 @@ class HeaderError(Exception):
 def extract(headers: Headers, include_folders: Sequence[Path]) -> Model:
     source = "".join(f"#include <{name}>\n" for name in headers.files)
     source += f"{headers.declarations}\n"
+    flags = [*headers.flags, *(f"-I{folder}" for folder in include_folders)]
+    groups = macros.groups(_files(_parse(source, flags), headers)) if headers.enums_in_comments else {}
     # libclang cannot evaluate a macro, but it does evaluate an enumerator that is set to one.
-    for name in headers.constants:
+    for name in dict.fromkeys([*headers.constants, *(each for group in groups.values() for each in group)]):
         source += f"#ifdef {name}\nenum {{ {_MACRO_PROBE}{name} = {name} }};\n#endif\n"
-    unit = _parse(source, [*headers.flags, *(f"-I{folder}" for folder in include_folders)])
+    unit = _parse(source, flags)
 
     builder = _Builder(headers.directions_in_comments)
     enumerators: dict[str, int] = {}
     declarations: dict[str, Cursor] = {}
+    typedefs: dict[str, Cursor] = {}
     for cursor in unit.cursor.get_children():
         if cursor.kind == CursorKind.ENUM_DECL:
             for each in cursor.get_children():
@@ -41,13 +45,42 @@ def extract(headers: Headers, include_folders: Sequence[Path]) -> Model:
                     enumerators[each.spelling.removeprefix(_MACRO_PROBE)] = each.enum_value
         elif cursor.kind == CursorKind.FUNCTION_DECL and headers.wants(cursor.spelling):
             declarations.setdefault(cursor.spelling, cursor)
+        elif cursor.kind == CursorKind.TYPEDEF_DECL:
+            typedefs[cursor.spelling] = cursor
 
     model = builder.model
     for name in sorted(declarations):
         model.functions[name] = builder.signature(name, declarations[name], declarations[name].type)
     model.constants = {name: enumerators[name] for name in headers.constants if name in enumerators}
-    model.records = _needed_records(model, headers)
+    for name, cursor in typedefs.items():
+        target = cursor.underlying_typedef_type.get_canonical().get_pointee()
+        if headers.wants_function_type(name) and target.kind in _FUNCTIONS:
+            model.callbacks[name] = builder.signature(name, cursor, target)
+        # Level Zero passes an integer x_flags_t, whose bits the enumeration x_flag_t names.
+        plural = re.sub(r"_flag(_\w+)$", r"_flags\1", name)
+        if name in headers.bit_sets or (plural != name and plural in model.types):
+            model.flags[name if name in headers.bit_sets else plural] = _enumerators(cursor.type)
+    for name, group in groups.items():
+        is_bit_set = name in typedefs and typedefs[name].underlying_typedef_type.spelling == "cl_bitfield"
+        values = {each: enumerators[each] for each in group if each in enumerators}
+        (model.flags if is_bit_set else model.enums)[name] = values
+    needed = _needed_records(model, headers)
+    model.layouts = {name: record for name, record in model.records.items() if name not in needed}
+    model.records = needed
     return model
+
+
+def _files(unit: TranslationUnit, headers: Headers) -> list[Path]:
+    included = dict.fromkeys(each.include.name for each in unit.get_includes())
+    return [Path(name) for name in included if name.endswith(tuple(headers.files))]
+
+
+def _enumerators(type_: Type) -> dict[str, int]:
+    return {
+        each.spelling: each.enum_value
+        for each in type_.get_canonical().get_declaration().get_children()
+        if each.kind == CursorKind.ENUM_CONSTANT_DECL and not each.spelling.endswith("_FORCE_UINT32")
+    }
 
 
 def _needed_records(model: Model, headers: Headers) -> dict[str, Record]:
@@ -137,14 +170,21 @@ class _Builder:
         if type_.kind == TypeKind.TYPEDEF:
             name: str = declaration.spelling
             if not _STANDARD_TYPE.fullmatch(name) and name not in self.model.types:
+                if type_.get_canonical().kind == TypeKind.ENUM and not _is_alias(declaration):
+                    return self._enum(name, type_)
                 self.model.types[name] = self._spell(declaration.underlying_typedef_type, name)
             return name
         if type_.kind == TypeKind.ENUM:
-            return f"int{8 * type_.get_size()}_t"
+            return self._enum(declaration.spelling if declaration.spelling.isidentifier() else context, type_)
         if type_.kind == TypeKind.RECORD:
             return self._record(declaration, context)
         spelling: str = type_.get_canonical().spelling
         return spelling.removeprefix("const ")
+
+    def _enum(self, name: str, type_: Type) -> str:
+        self.model.types[name] = f"int{8 * type_.get_size()}_t"
+        self.model.enums[name] = _enumerators(type_)
+        return name
 
     def _record(self, declaration: Cursor, context: str) -> str:
         if declaration.hash in self._tags:
@@ -168,6 +208,10 @@ class _Builder:
             type_ = type_.element_type
         spelled = self._spell(type_, f"{tag}_{name}")
         return Member(name, spelled, cursor.get_field_offsetof() // 8, dimensions)
+
+
+def _is_alias(typedef: Cursor) -> bool:
+    return bool(typedef.underlying_typedef_type.get_declaration().kind == CursorKind.TYPEDEF_DECL)
 
 
 def _pointer_to(type_: str) -> str:

@@ -44,6 +44,10 @@ class Model:
     constants: dict[str, int] = field(default_factory=dict)
     callbacks: dict[str, Signature] = field(default_factory=dict)
     functions: dict[str, Signature] = field(default_factory=dict)
+    # Only the event listing reads these.
+    enums: dict[str, dict[str, int]] = field(default_factory=dict)
+    flags: dict[str, dict[str, int]] = field(default_factory=dict)
+    layouts: dict[str, Record] = field(default_factory=dict)  # of the records that are opaque to the tracer
 
     @classmethod
     def load(cls, path: Path) -> Model:
@@ -55,12 +59,21 @@ class Model:
                 for name, (returns, parameters) in data[section].items()
             }
 
-        records = {
-            name: Record(size, [Member(*each) for each in members])
-            for name, (size, members) in data["records"].items()
-        }
+        def records(section: str) -> dict[str, Record]:
+            return {
+                name: Record(size, [Member(*each) for each in members])
+                for name, (size, members) in data[section].items()
+            }
+
         return cls(
-            data["types"], records, data["constants"], signatures("callbacks"), signatures("functions")
+            data["types"],
+            records("records"),
+            data["constants"],
+            signatures("callbacks"),
+            signatures("functions"),
+            data["enums"],
+            data["flags"],
+            records("layouts"),
         )
 
     def save(self, path: Path) -> None:
