@@ -40,7 +40,7 @@ def set_verbosity(level: int) -> None:
 def write(text: str) -> None:
     """To stdout, as UTF-8 in any locale."""
     try:
-        _write_all(1, text.encode())
+        write_all(1, text.encode())
     except BrokenPipeError:
         pass  # as under `| head`
     except OSError as error:
@@ -51,10 +51,10 @@ def say(line: str) -> None:
     """One line to stderr, which may be closed."""
     if sys.stderr:
         with contextlib.suppress(OSError):
-            _write_all(2, f"{printable(line)}\n".encode(sys.stderr.encoding, "backslashreplace"))
+            write_all(2, f"{printable(line)}\n".encode(sys.stderr.encoding, "backslashreplace"))
 
 
-def _write_all(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     """The program may have left it non-blocking. Others share that flag, so it is not ours to clear."""
     rest = memoryview(data)
     while rest:

@@ -36,6 +36,8 @@ class Op(IntEnum):
     LOAD_SIMPLE = 12
     LOAD_SIMPLE_SIGNED = 13
     CLOCK_SIMPLE = 14
+    SHOW = 15
+    NOTE = 16
 
 
 class Take(IntEnum):
@@ -51,23 +53,23 @@ class Take(IntEnum):
 
 
 @dataclass(eq=False)
-class _Instruction:
+class Instruction:
     op: Op
     register: int = 0
     shape: int = 0
     a: int = 0
     b: int = 0
-    target: _Instruction | None = None  # stands for its own position, in ``c``
+    target: Instruction | None = None  # stands for its own position, in ``c``
     c: int = 0
-    loads: list[_Instruction] = field(default_factory=list)  # that follow a BLOCK
+    loads: list[Instruction] = field(default_factory=list)  # that follow a BLOCK
 
 
 @dataclass
-class _Place:
+class Place:
     """A field that has been passed. A number is loaded only once something asks for it."""
 
     type: Type
-    block: _Instruction | None = None
+    block: Instruction | None = None
     offset: int = 0
     register: int | None = None
 
@@ -76,7 +78,7 @@ def _plain(name: str) -> str:
     return name.removeprefix("_")
 
 
-def _quickest(block: _Instruction) -> list[_Instruction]:
+def _quickest(block: Instruction) -> list[Instruction]:
     """The block's loads, in their simple forms if all have one. A later load into a register wins."""
     loads = block.loads
     simple = all(each.a % 8 == 0 and not each.shape & _BIG_ENDIAN for each in loads)
@@ -84,10 +86,10 @@ def _quickest(block: _Instruction) -> list[_Instruction]:
     if block.a < 8 or not simple or len(set(registers)) < len(loads):
         return loads
 
-    def simplified(load: _Instruction) -> _Instruction:
+    def simplified(load: Instruction) -> Instruction:
         op = Op.LOAD_SIMPLE_SIGNED if load.shape & _SIGNED else Op.LOAD_SIMPLE
         op = Op.CLOCK_SIMPLE if load.op == Op.CLOCK else op
-        return _Instruction(op, load.register, a=load.a // 8, b=64 - (load.shape & 0xFF))
+        return Instruction(op, load.register, a=load.a // 8, b=64 - (load.shape & 0xFF))
 
     return sorted(map(simplified, loads), key=lambda each: each.op)
 
@@ -99,10 +101,10 @@ class Compiler:
         self.clocks: set[str] = set()
         self._byte_order = byte_order
         self._free = first_free_register
-        self._code: list[_Instruction] = []
-        self._block: _Instruction | None = None
-        self._open_structs: list[dict[str, _Place]] = []
-        self._top: dict[str, _Place] = {}
+        self._code: list[Instruction] = []
+        self._block: Instruction | None = None
+        self._open_structs: list[dict[str, Place]] = []
+        self._top: dict[str, Place] = {}
         self._everywhere: dict[str, int] = {}
         self._clock_names: tuple[str, ...] = ()
         self.fields = 0
@@ -149,13 +151,13 @@ class Compiler:
             positions[first] = position
             position += (first.op != Op.END) + len(first.loads)
         words = array("Q")
-        for each in [*code, _Instruction(Op.END)]:
+        for each in [*code, Instruction(Op.END)]:
             c = positions[each.target] if each.target else each.c
             op = Op.END if each.op == Op.JUMP and c == len(code) else each.op
             words.extend((op, each.register, each.shape, each.a % 2**64, each.b % 2**64, c))
         return words.tobytes()
 
-    def _emit(self, instruction: _Instruction) -> _Instruction:
+    def _emit(self, instruction: Instruction) -> Instruction:
         self._code.append(instruction)
         self._block = None
         return instruction
@@ -166,9 +168,9 @@ class Compiler:
             raise Unsupported("an event has too many arrays and strings")
         return self._free - count
 
-    def _reserve(self, alignment: int, size: int) -> tuple[_Instruction, int]:
+    def _reserve(self, alignment: int, size: int) -> tuple[Instruction, int]:
         if self._block is None or alignment > self._block.a:
-            self._block = self._emit(_Instruction(Op.BLOCK, a=alignment))
+            self._block = self._emit(Instruction(Op.BLOCK, a=alignment))
         offset = -(-self._block.b // alignment) * alignment
         self._block.b = offset + size
         return self._block, offset
@@ -179,12 +181,12 @@ class Compiler:
         big_endian = (number.byte_order or self._byte_order) == "be"
         return number.size | number.signed * _SIGNED | big_endian * _BIG_ENDIAN
 
-    def _load(self, place: _Place, register: int) -> None:
+    def _load(self, place: Place, register: int) -> None:
         assert place.block and isinstance(place.type, Number)
-        place.block.loads.append(_Instruction(Op.LOAD, register, self._shape(place.type), place.offset))
+        place.block.loads.append(Instruction(Op.LOAD, register, self._shape(place.type), place.offset))
         place.register = register
 
-    def _register_of(self, place: _Place) -> int:
+    def _register_of(self, place: Place) -> int:
         if place.register is None:
             self._load(place, self._allocate(1))
         assert place.register is not None
@@ -200,18 +202,18 @@ class Compiler:
             raise MetadataError(f"it takes a length or a tag from {path[:40]}, which is not an integer")
         return place.type, self._register_of(place)
 
-    def _field(self, name: str, type_: Type, depth: int) -> _Place:
+    def _field(self, name: str, type_: Type, depth: int) -> Place:
         self.fields += 1
         if depth > tsdl.DEEPEST:
             raise MetadataError(f"it nests more than {tsdl.DEEPEST} deep")
         if self.fields > LONGEST_PROGRAM:
             raise MetadataError(f"it has an event of more than {LONGEST_PROGRAM:,} fields")
-        place = _Place(type_)
+        place = Place(type_)
         match type_:
             case Number():
                 self._number(name, place, type_)
             case String():
-                place.register = self._emit(_Instruction(Op.STRING, self._allocate(2))).register
+                place.register = self._emit(Instruction(Op.STRING, self._allocate(2))).register
             case Struct():
                 self._struct(type_, depth)
             case Variant():
@@ -220,56 +222,67 @@ class Compiler:
                 place.register = self._array(type_, depth)
         return place
 
-    def _number(self, name: str, place: _Place, number: Number) -> None:
+    def _number(self, name: str, place: Place, number: Number) -> None:
         place.block, place.offset = self._reserve(number.alignment, number.size)
         if name in self._everywhere:
             self._load(place, self._everywhere[name])
         if (number.clock or name in self._clock_names) and name != "timestamp_end":
             self.clocks.add(number.clock or "")
-            place.block.loads.append(_Instruction(Op.CLOCK, 0, self._shape(number) & ~_SIGNED, place.offset))
+            place.block.loads.append(Instruction(Op.CLOCK, 0, self._shape(number) & ~_SIGNED, place.offset))
 
-    def _struct(self, struct: Struct, depth: int) -> dict[str, _Place]:
+    def _struct(self, struct: Struct, depth: int) -> dict[str, Place]:
         self._reserve(struct.alignment, 0)
         self._open_structs.append(places := {})
         for name, type_ in struct.members.items():
-            places[_plain(name)] = self._field(_plain(name), type_, depth + 1)
+            places[_plain(name)] = self._member(_plain(name), type_, depth + 1)
         return self._open_structs.pop()
+
+    def _member(self, name: str, type_: Type, depth: int) -> Place:
+        return self._field(name, type_, depth)
+
+    def _element(self, type_: Type, depth: int) -> None:
+        self._field("", type_, depth)
+
+    @staticmethod
+    def _is_flat(array_: Array) -> bool:
+        element = array_.element
+        return isinstance(element, Number) and element.size % element.alignment == 0 and not element.clock
 
     def _variant(self, variant: Variant, depth: int) -> None:
         if variant.tag is None:
             raise MetadataError("it has a variant with no tag")
         tag, register = self._referenced(variant.tag)
-        starts = {_plain(name): _Instruction(Op.END) for name in variant.options}
+        starts = {_plain(name): Instruction(Op.END) for name in variant.options}
         self.fields += len(tag.labels)
         for label, first, last in tag.labels:
             if _plain(label) in starts and first <= last:
                 self._emit(
-                    _Instruction(Op.BRANCH, register, a=first, b=last - first, target=starts[_plain(label)])
+                    Instruction(Op.BRANCH, register, a=first, b=last - first, target=starts[_plain(label)])
                 )
-        self._emit(_Instruction(Op.FAIL))
-        end = _Instruction(Op.END)
+        self._emit(Instruction(Op.FAIL))
+        end = Instruction(Op.END)
         for name, type_ in variant.options.items():
             self._emit(starts[_plain(name)])
             self._field(_plain(name), type_, depth + 1)
-            self._emit(_Instruction(Op.JUMP, target=end))
+            self._emit(Instruction(Op.JUMP, target=end))
         self._emit(end)
 
     def _array(self, array_: Array, depth: int) -> int | None:
         """Returns the registers with its start and its length, if its elements are numbers."""
         register = self._allocate(2)
         if isinstance(array_.length, int):
-            count = self._emit(_Instruction(Op.SET, register + 1, a=array_.length)).register
+            count = self._emit(Instruction(Op.SET, register + 1, a=array_.length)).register
         else:
             count = self._referenced(array_.length)[1]
         element = array_.element
-        if isinstance(element, Number) and element.size % element.alignment == 0 and not element.clock:
-            self._emit(_Instruction(Op.ARRAY, register, a=element.alignment, b=element.size, c=count))
+        if isinstance(element, Number) and self._is_flat(array_):
+            self._emit(Instruction(Op.ARRAY, register, a=element.alignment, b=element.size, c=count))
             return register
         self._reserve(array_.alignment, 0)
-        body, end = _Instruction(Op.END), _Instruction(Op.END)
-        self._emit(_Instruction(Op.LOOP, register, a=count, target=end))
+        body, end = Instruction(Op.END), Instruction(Op.END)
+        self._emit(Instruction(Op.LOOP, register, a=count, target=end))
         self._emit(body)
-        self._field("", element, depth + 1)
-        self._emit(_Instruction(Op.REPEAT, register, target=body))
+        self._element(element, depth + 1)
+        self._emit(Instruction(Op.REPEAT, register, target=body))
         self._emit(end)
         return None

@@ -11,10 +11,10 @@ from thapi_py.reader import tsdl
 from thapi_py.reader.bytecode import Compiler, Unsupported
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Plan
-from thapi_py.reader.tsdl import Block, MetadataError, Number, Struct
+from thapi_py.reader.tsdl import Block, MetadataError, Number, Struct, Type
 
 # The decoder expects these fields in these registers: enum fixed_register in native/direct.h.
-_ID, _PID, _TID = range(3)
+_ID, PID, TID = range(3)
 _PACKET = {
     name: register
     for register, name in enumerate(
@@ -25,7 +25,7 @@ _PACKET = {
         start=3,
     )
 }
-_FIRST_FREE = 3 + len(_PACKET)
+FIRST_FREE = 3 + len(_PACKET)
 _MAGIC = 0xC1FC1FC1
 
 MOST_FIELDS = 500_000  # in all that is compiled for one trace
@@ -76,7 +76,7 @@ class Description:
                 self._event_class(*key)
 
     def _compiler(self) -> Compiler:
-        return Compiler(self._byte_order, _FIRST_FREE)
+        return Compiler(self._byte_order, FIRST_FREE)
 
     def _count(self, *compilers: Compiler) -> None:
         self._fields += sum(each.fields for each in compilers)
@@ -116,14 +116,18 @@ class Description:
         if (event := self._events.get((stream, number))) is None or stream not in self._streams:
             return None
         [block] = self._parser.parse(event.text)
-        compiler = self._compiler()
-        compiler.scope(self._streams[stream].types.get("event.context"))
-        compiler.scope(block.types.get("context"))
-        compiler.scope(block.types.get("fields"))
+        scopes = [self._streams[stream].types.get("event.context"), *map(block.types.get, ("context", "fields"))]
+        compiler, program = self._program(event.name, scopes)
         self._count(compiler)
-        selected = self._plan.selected(event.name)
+        return event.name.replace("\0", ""), program
+
+    def _program(self, name: str, scopes: list[Type | None]) -> tuple[Compiler, Program]:
+        compiler = self._compiler()
+        for scope in scopes:
+            compiler.scope(scope)
+        selected = self._plan.selected(name)
         if selected is not None:
-            compiler.load("vpid", _PID)
-            compiler.load("vtid", _TID)
+            compiler.load("vpid", PID)
+            compiler.load("vtid", TID)
         takes = tuple(compiler.take(each) for each in selected or ())
-        return event.name.replace("\0", ""), (compiler.assemble(), takes)
+        return compiler, (compiler.assemble(), takes)

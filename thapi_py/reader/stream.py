@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-import struct
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import polars as pl
 
 from thapi_py.errors import ThapiError
-from thapi_py.reader import _direct
+from thapi_py.reader import _direct, damage
 from thapi_py.reader.bytecode import Unsupported
 from thapi_py.reader.direct import Description, stream_files
 from thapi_py.reader.metadata import Metadata, damaged
@@ -45,17 +44,6 @@ class RawBatch:
     calls: pl.DataFrame  # id, pid, tid, function, start, duration, depth, path and result, in order of exit
     totals: pl.DataFrame  # pid, tid, function, count, total, min and max of the calls that were summed
     records: Mapping[Record, pl.DataFrame]
-
-
-class Damage(NamedTuple):
-    file: Path
-    state: str
-    lost_bytes: int
-
-
-# As in native/direct.h. An event that is not declared could be the fault of either file.
-_STATES = ("whole", "cut short", "corrupt", "corrupt, or its metadata is cut short", "unreadable")
-_LARGEST_FILE = 1 << 50
 
 
 @dataclass(frozen=True)
@@ -129,17 +117,8 @@ class Stream:
         """Events and bytes read, unmatched exits, and losses, so far."""
         return self._reader.counters()
 
-    def damage(self) -> list[Damage]:
-        found = {
-            Path(os.fsdecode(path)): (_STATES[state], lost) for path, state, lost in self._reader.damage()
-        }
-        for index in (each for folder in self._folders for each in folder.glob("index/*.idx")):
-            file = index.parent.parent / index.stem
-            exists = file.exists()
-            if (missing := _size_by_index(index) - (file.stat().st_size if exists else 0)) > 0:
-                state, lost = found.get(file, ("cut short" if exists else "missing", 0))
-                found[file] = state, lost + missing
-        return [Damage(file, *found[file]) for file in sorted(found)]
+    def damage(self) -> list[damage.Damage]:
+        return damage.found(self._folders, self._reader.damage())
 
     def _completed(self, record: Record, frame: pl.DataFrame) -> pl.DataFrame:
         """With texts in place of their ids, and nulls for the details that were not read."""
@@ -184,22 +163,7 @@ def _require_whole(metadata: Metadata, files: Sequence[Path]) -> None:
     while reader.read(1 << 17) is not None:
         pass
     for path, state, _ in reader.damage():
-        raise RuntimeError(f"{os.fsdecode(path)} is {_STATES[state]}")
-
-
-def _size_by_index(path: Path) -> int:
-    """A file that is cut between two packets looks whole, except beside LTTng's index of it."""
-    try:
-        with path.open("rb") as index:
-            magic, _, _, entry_size = struct.unpack(">4I", index.read(16))
-            entries = (index.seek(0, os.SEEK_END) - 16) // max(entry_size, 1)
-            if magic != 0xC1F1DCC1 or not entries:
-                return 0
-            index.seek(16 + (entries - 1) * entry_size)
-            offset, bits = struct.unpack(">2Q", index.read(16))
-        return int(size) if (size := offset + bits // 8) < _LARGEST_FILE else 0
-    except (OSError, struct.error):
-        return 0
+        raise RuntimeError(f"{os.fsdecode(path)} is {damage.STATES[state]}")
 
 
 def _babeltrace() -> type[_direct.Reader]:

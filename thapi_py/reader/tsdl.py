@@ -32,6 +32,7 @@ class Number:
     text: bool = False
     clock: str | None = None
     labels: tuple[tuple[str, int, int], ...] = ()  # of an enumeration, each with its range
+    hexadecimal: bool = False
 
 
 @dataclass(frozen=True)
@@ -299,4 +300,5 @@ def _number(block: Block) -> Number:
         real=real,
         text=size == 8 and str(block.values.get("encoding", "none")).lower() != "none",
         clock=mapped[1] if len(mapped) == 3 else None,
+        hexadecimal=str(block.values.get("base")).lower() in ("16", "x", "p", "hex", "hexadecimal"),
     )

@@ -47,6 +47,10 @@ struct event {
   int64_t time;
   const struct rule *rule;
   int32_t pid, tid;
+#ifdef LISTING
+  const struct instruction *program;
+  uint64_t at; /* past its header */
+#endif
 };
 
 /* One stream, which LTTng may have split over several files. */
@@ -65,6 +69,8 @@ struct stream {
   struct value *values, *next_value;
   size_t value_count, value_capacity;
   struct element_list *element_lists;
+  uint8_t *kept; /* for the listing, a copy of the window that the events are in */
+  struct machine kept_machine;
 };
 
 struct frontend {

@@ -30,6 +30,9 @@ enum op {
   OP_LOAD_SIMPLE,
   OP_LOAD_SIMPLE_SIGNED,
   OP_CLOCK_SIMPLE, /* one at most */
+  /* Only the listing has these. */
+  OP_SHOW, /* write r in format a; if b, the array at r, r+1: as bytes, or with a shape as numbers; c has a key */
+  OP_NOTE, /* comes first, for sieve.c: r is the event's part, and shape whether its backend is listed */
 };
 
 /* A number's shape is its size in bits, and these. */
@@ -43,7 +46,10 @@ struct machine {
   uintptr_t origin; /* where the packet's first byte would be: only a window of it may be in memory */
   uint64_t at, end, clock;
   uint64_t *registers;
+  struct printer *printer; /* NULL unless a line is being written */
 };
+
+void show(const struct machine *, const struct instruction *);
 
 enum verdict { DECODED, PAST_THE_END, INVALID };
 
@@ -139,6 +145,14 @@ static inline __attribute__((always_inline)) enum verdict run(struct machine *m,
         i = program + self->c;
       r[self->r + 1] = m->at;
       break;
+#ifdef LISTING
+    case OP_SHOW:
+      if (m->printer)
+        show(m, self);
+      break;
+    case OP_NOTE:
+      break;
+#endif
     default:
       return INVALID;
     }

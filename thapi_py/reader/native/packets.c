@@ -53,7 +53,7 @@ static struct stream_class *class_of(struct frontend *self, uint64_t id) {
 static enum verdict open_packet(struct frontend *self, struct stream *stream) {
   uint64_t *r = self->registers, left = stream->file->size - stream->packet_start;
   size_t filled = fill_window(self, stream->file, stream->packet_start, least(left, HEADER_WINDOW));
-  struct machine m = {(uintptr_t)self->window, 0, 8 * filled, stream->clock, r};
+  struct machine m = {(uintptr_t)self->window, 0, 8 * filled, stream->clock, r, NULL};
   for (int i = R_MAGIC; i < FIXED_REGISTERS; i++)
     r[i] = UNKNOWN;
 
@@ -229,7 +229,7 @@ static bool decode_events(struct frontend *self, struct stream *stream, size_t w
   if (fill_window(self, stream->file, stream->packet_start + first_byte, wanted) < wanted)
     return false;
   struct machine m = {(uintptr_t)self->window - first_byte, stream->at,
-                      least(stream->content_end, 8 * (first_byte + wanted)), stream->clock, r};
+                      least(stream->content_end, 8 * (first_byte + wanted)), stream->clock, r, NULL};
   struct stream_class *class = stream->class;
   uint64_t last_clock = stream->last_clock;
   size_t count = 0;
@@ -247,7 +247,8 @@ static bool decode_events(struct frontend *self, struct stream *stream, size_t w
       if (previous)
         previous->follower = event;
     }
-    uint64_t clock = m.clock;
+    const struct machine after_header = m;
+    uint64_t clock = after_header.clock;
     if (!event->program) {
       lose(stream, 0, FILE_UNDECLARED);
       return false;
@@ -260,7 +261,12 @@ static bool decode_events(struct frontend *self, struct stream *stream, size_t w
       self->core->out_of_memory = true;
       return false;
     }
-    stream->events[count++] = (struct event){nanoseconds(class, clock), event->rule, r[R_PID], r[R_TID]};
+    stream->events[count++] = (struct event){
+        nanoseconds(class, clock), event->rule, r[R_PID], r[R_TID],
+#ifdef LISTING
+        event->program, after_header.at,
+#endif
+    };
     struct value *value = stream->values + stream->value_count;
     for (size_t i = 0, takes = event->take_count; i < takes; i++, value++) {
       const struct take *take = &event->takes[i];
@@ -285,6 +291,15 @@ static bool decode_events(struct frontend *self, struct stream *stream, size_t w
   bool in_time = last_clock <= stream->end_clock || last_clock - stream->end_clock < class->frequency;
   if ((verdict != DECODED && !only_window_ended) || (count && !in_time))
     return false;
+#ifdef LISTING
+  free(stream->kept);
+  if (!(stream->kept = malloc(wanted + PADDING))) {
+    self->core->out_of_memory = true;
+    return false;
+  }
+  memcpy(stream->kept, self->window, wanted + PADDING);
+  stream->kept_machine = (struct machine){(uintptr_t)stream->kept - first_byte, .end = m.end, .registers = r};
+#endif
   stream->last_clock = last_clock;
   stream->next_event = stream->events;
   stream->events_end = count ? stream->events + count : stream->events;
@@ -334,6 +349,8 @@ void free_stream(struct stream *stream) {
   forget_events(stream);
   free(stream->events);
   free(stream->values);
+  free(stream->kept);
+  stream->kept = NULL;
   stream->events = NULL;
   stream->values = NULL;
 }

@@ -1,0 +1,66 @@
+"""Lists a trace's events."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from thapi_py.backends.registry import BACKENDS
+from thapi_py.backends.selection import Selection
+from thapi_py.cli import console, narrowing, traces
+from thapi_py.cli.console import log
+from thapi_py.errors import ThapiError
+from thapi_py.listing.looks import look
+from thapi_py.reader.listing import Listing
+from thapi_py.store.sources import Contents
+from thapi_py.tables import Diagnostics
+from thapi_py.views import notes
+
+
+def show(contents: Contents, options: argparse.Namespace, selection: Selection) -> None:
+    if options.reader == "babeltrace2":
+        raise ThapiError("-t has only the direct reader; leave out --reader, or run `babeltrace2` itself")
+    reading = traces.reading(contents, options, "the event listing")
+    hidden = [each.number for each in BACKENDS if each.name not in selection.levels]
+    listing = Listing(
+        ((source.folders, source.metadata) for source in contents.sources),
+        partial(look, shown=selection.levels),
+        hidden,
+        reading.region,
+        reading.window,
+    )
+    try:
+        size = _write(listing.chunks(), options.analysis_output)
+    except BrokenPipeError:
+        return  # as under `| head`
+
+    diagnostics = Diagnostics()
+    for host, counts, damage in listing.losses():
+        for name, count in counts.items():
+            diagnostics.add(host, name, count)
+        for file, state, lost in damage:
+            diagnostics.add(host, "damaged_bytes", max(lost, 1), f"{file} is {state}")
+    for problem in dict.fromkeys(contents.problems):
+        log.warning("%s", problem)
+    traces.warn_of_losses(diagnostics)
+    if size:
+        return
+    if narrowing.is_asked(options):
+        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+    log.warning("the trace has no events%s", " of the selected backends" if hidden else "")
+
+
+def _write(chunks: Iterator[bytes], path: Path | None) -> int:
+    try:
+        with open(path or 1, "wb", buffering=0, closefd=path is not None) as file:
+            size = 0
+            for chunk in chunks:
+                console.write_all(file.fileno(), chunk)
+                size += len(chunk)
+            return size
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ThapiError(f"cannot write {path or 'the listing'}: {error.strerror}") from None

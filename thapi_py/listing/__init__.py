@@ -1,0 +1,1 @@
+"""What the APIs' values look like in the event listing."""

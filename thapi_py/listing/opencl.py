@@ -1,0 +1,82 @@
+"""What OpenCL's headers do not say: the type of each query's answer, and which lists hold properties."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from thapi_py.listing.model import Model
+from thapi_py.reader.formats import Format, Item, Kind
+from thapi_py.reader.lines import Look
+
+RESULT = "result codes"
+
+# The first pattern that matches the end of a query's name gives its type. Others are integers.
+_ANSWERS = {
+    "char": "_NAMES?|_VENDOR|PROFILE|EXTENSIONS|(PLATFORM|DEVICE|DRIVER|_C|_IL)_VERSION(_KHR)?|_PASSED|SUFFIX_KHR"
+    "|SPIR_VERSIONS|BUILT_IN_KERNELS|_SOURCE|_OPTIONS|_LOG|KERNEL_ATTRIBUTES|_AMD_BOARD",
+    "void": "_WITH_VERSION(_KHR)?|_ALL_VERSIONS|_C_FEATURES|[UL]UID_KHR|PROGRAM_IL(_KHR)?|_INFO_KHR|TOPOLOGY_AMD"
+    "|FAMILY_PROPERTIES_INTEL|NUMERIC_VERSION(_KHR)?",
+    "cl_uint": "_NUM_DEVICES|MAX_SUB_DEVICES",
+    "void *": "_PLATFORM|_DEVICES?|_CONTEXT|_PROGRAM|_QUEUE|_PTR(_INTEL)?|MEMOBJECT|BINARIES|IMAGE_BUFFER"
+    "|QUEUE_DEVICE_DEFAULT",
+    "size_t": "_SIZES(_INTEL)?|COMPILE_WORK_GROUP_SIZE|GLOBAL_WORK_SIZE|PROPERTIES_ARRAY|PARTITION_(PROPERTIES|TYPE)"
+    "|(CONTEXT|MEM|SAMPLER|PIPE)_PROPERTIES",
+    "cl_bool": "_AVAILABLE|_SUPPORT|ENDIAN_LITTLE|UNIFIED_MEMORY|USER_SYNC|FORWARD_PROGRESS|NORMALIZED_COORDS"
+    "|USES_SVM_POINTER|[CD]TORS_PRESENT",
+    "cl_device_type": "CL_DEVICE_TYPE",
+    "cl_device_fp_config": "_FP_CONFIG",
+    "cl_device_affinity_domain": "AFFINITY_DOMAIN",
+    "cl_device_svm_capabilities": "SVM_CAPABILITIES",
+    "cl_device_atomic_capabilities": "ATOMIC_(MEMORY|FENCE)_CAPABILITIES",
+    "cl_device_device_enqueue_capabilities": "ENQUEUE_CAPABILITIES",
+    "cl_device_exec_capabilities": "EXECUTION_CAPABILITIES",
+    "cl_device_mem_cache_type": "CACHE_TYPE",
+    "cl_device_local_mem_type": "LOCAL_MEM_TYPE",
+    "cl_command_queue_properties": "QUEUE_(ON_HOST_|ON_DEVICE_)?PROPERTIES",
+    "cl_mem_object_type": "CL_MEM_TYPE",
+    "cl_mem_flags": "CL_MEM_FLAGS",
+    "cl_image_format": "IMAGE_FORMAT",
+    "cl_addressing_mode": "ADDRESSING_MODE",
+    "cl_filter_mode": "FILTER_MODE",
+    "cl_build_status": "BUILD_STATUS",
+    "cl_program_binary_type": "BINARY_TYPE",
+    "cl_kernel_arg_address_qualifier": "ADDRESS_QUALIFIER",
+    "cl_kernel_arg_access_qualifier": "ACCESS_QUALIFIER",
+    "cl_kernel_arg_type_qualifier": "TYPE_QUALIFIER",
+    "cl_command_type": "COMMAND_TYPE",
+    "cl_int": "EXECUTION_STATUS",
+}
+_LISTS = re.compile(r"_DEVICES$|BINARIES")
+_PROPERTIES = {
+    "cl_context_properties": "cl_context_properties",
+    "cl_queue_properties": "cl_command_queue_info",
+    "cl_sampler_properties": "cl_sampler_info",
+}
+
+
+def answer(model: Model, look: Look, query_type: str) -> Format:
+    queries = model.enums.get(query_type, {})
+    items = (Item(value, value, format=_answer(model, look, name)) for name, value in queries.items())
+    return Format(Kind.CHOICE, inner=Format(Kind.BYTES), items=tuple(items))
+
+
+def _answer(model: Model, look: Look, query: str) -> Format:
+    type_ = next((key for key, pattern in _ANSWERS.items() if re.search(f"({pattern})$", query)), None)
+    if type_ is None:
+        return Format(Kind.ANY_INTEGER)
+    if type_ == "char":
+        return Format(Kind.TEXT)
+    format_ = model.format(type_)
+    if format_ is None:
+        return Format(Kind.BYTES)
+    is_list = type_ == "size_t" or (type_ == "void *" and _LISTS.search(query))
+    return look.list_of(format_) if is_list else format_
+
+
+def properties(model: Model, look: Look, element_type: str) -> Format | None:
+    """A list of keys, each followed by its value."""
+    if (keys := _PROPERTIES.get(element_type.removeprefix("const "))) is None:
+        return None
+    items = tuple(Item(value, value, f'"{name}"') for name, value in model.enums[keys].items())
+    return replace(look.list_of(Format(Kind.DECIMAL, 8), Kind.PROPERTIES), items=items)

@@ -1,0 +1,91 @@
+"""Lists the events of several CTF traces, merged by time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+from thapi_py.reader import _listing, damage
+from thapi_py.reader.bytecode import Compiler, Unsupported
+from thapi_py.reader.direct import FIRST_FREE, PID, TID, Description, Program, stream_files
+from thapi_py.reader.formats import Formats
+from thapi_py.reader.lines import LineCompiler, Look
+from thapi_py.reader.metadata import Metadata, damaged
+from thapi_py.reader.plan import Plan
+from thapi_py.reader.tsdl import MetadataError, Type
+
+_CHUNK = 1 << 16  # what a pipe holds
+_LATEST = 2**63 - 1
+
+
+class _Lines(Description):
+    def __init__(
+        self, folders: Sequence[Path], metadata: Metadata, formats: Formats, look: Callable[[str], Look]
+    ) -> None:
+        self.folders, self.host = folders, metadata.hostname
+        self._formats, self._look = formats, look
+        with self._explained():
+            if metadata.is_ctf2:
+                raise Unsupported("it is CTF 2")
+            super().__init__(metadata, stream_files(folders), Plan([], []))
+
+    def _event_class(self, stream: int, number: int) -> tuple[str, Program] | None:
+        with self._explained():
+            return super()._event_class(stream, number)
+
+    def _program(self, name: str, scopes: list[Type | None]) -> tuple[Compiler, Program]:
+        compiler = LineCompiler(self._byte_order, FIRST_FREE, self._formats, self._look(name))
+        compiler.line(self.host, name, scopes[:-1], scopes[-1])
+        compiler.load("vpid", PID)
+        compiler.load("vtid", TID)
+        return compiler, (compiler.assemble(), ())
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        folder = self.folders[0]
+        try:
+            yield
+        except MetadataError as error:
+            raise damaged(folder / "metadata", error) from None
+        except Unsupported as error:
+            raise ThapiError(f"cannot list {folder}, because {error}; run `babeltrace2` on it") from None
+        except OSError as error:
+            raise ThapiError(f"cannot read {error.filename}: {error.strerror}; check its permissions") from None
+
+
+class Listing:
+    """Each trace is its folders and its metadata. ``hidden`` has the numbers of backends."""
+
+    def __init__(
+        self,
+        traces: Iterator[tuple[Sequence[Path], Metadata]],
+        look: Callable[[str], Look],
+        hidden: Sequence[int] = (),
+        region: str | None = None,
+        window: tuple[int | None, int | None] = (None, None),
+    ) -> None:
+        formats = Formats()
+        self._traces = [_Lines(folders, metadata, formats, look) for folders, metadata in traces]
+        begin, end = window
+        self._lister = _listing.Lister(
+            tuple(each.native for each in self._traces),
+            formats.native,
+            None if region is None else region.encode(errors="surrogateescape"),
+            sum(1 << number for number in set(hidden)),
+            -_LATEST - 1 if begin is None else min(begin, _LATEST),
+            _LATEST if end is None else min(end, _LATEST),
+        )
+
+    def chunks(self) -> Iterator[bytes]:
+        """Whole lines, in UTF-8."""
+        while (chunk := self._lister.read(_CHUNK)) is not None:
+            if chunk:
+                yield chunk
+
+    def losses(self) -> Iterator[tuple[str | None, dict[str, int], list[damage.Damage]]]:
+        """For each trace, its host and what was found missing so far."""
+        for index, trace in enumerate(self._traces):
+            counts, reported = self._lister.losses(index)
+            yield trace.host, counts, damage.found(trace.folders, reported)

@@ -1,0 +1,66 @@
+#include "sieve.h"
+
+static bool has(const struct map *set, uint64_t key) { return map_get(set, key); }
+
+static void mark(struct sieve *self, struct map *set, uint64_t key, bool is_member) {
+  if (has(set, key) == is_member)
+    return;
+  if (is_member)
+    self->out_of_memory |= !map_add(set, key, self);
+  else
+    map_remove(set, map_slot_for(set, key));
+}
+
+static bool names_the_region(const struct sieve *self, const char *text, size_t room) {
+  return self->region && strnlen(text, room) == self->region_length && !memcmp(text, self->region, self->region_length);
+}
+
+bool passes(struct sieve *self, const struct instruction *note, const struct machine *m, uint32_t pid, uint32_t tid) {
+  bool is_chosen = note->shape;
+  if (!self->region && !self->hidden_backends)
+    return is_chosen;
+
+  const uint64_t *r = m->registers, a = r[note->a], b = r[note->b], c = r[note->c];
+  uint64_t thread = (uint64_t)pid << 32 | tid, id = a ^ pid * UINT64_C(0x9e3779b97f4a7c15);
+  bool is_inside = !self->region || has(&self->threads_inside, thread);
+  switch (note->r) {
+  case IS_CALL:
+    mark(self, &self->threads_in_hidden_call, thread, !is_chosen);
+    break;
+  case IS_OF_CALL:
+    is_chosen = !has(&self->threads_in_hidden_call, thread);
+    break;
+  case IS_NAME:
+    if (note->b != REGISTERS && names_the_region(self, (const char *)(m->origin + b / 8), r[note->b + 1]))
+      mark(self, &self->names, a, true);
+    break;
+  case IS_PATH:
+    if (has(&self->paths, b) || has(&self->names, c))
+      mark(self, &self->paths, a, true);
+    break;
+  case IS_IN_REGION:
+    if (self->region)
+      mark(self, &self->threads_inside, thread, is_inside = has(&self->paths, a));
+    break;
+  case IS_OPENING:
+    is_chosen &= note->b == REGISTERS || b > 63 || !(self->hidden_backends >> b & 1);
+    is_inside |= note->c != REGISTERS && has(&self->names, c);
+    if (a && is_chosen && is_inside)
+      mark(self, &self->open_ids, id, true);
+    break;
+  case IS_CLOSING:
+    is_inside = has(&self->open_ids, id);
+    mark(self, &self->open_ids, id, false);
+    break;
+  }
+  return is_chosen && is_inside;
+}
+
+static void keep(void *member) { (void)member; }
+
+void free_sieve(struct sieve *self) {
+  struct map *sets[] = {&self->names, &self->paths, &self->threads_inside, &self->threads_in_hidden_call,
+                        &self->open_ids};
+  for (size_t i = 0; i < sizeof sets / sizeof *sets; i++)
+    map_free(sets[i], keep);
+}
