@@ -87,7 +87,7 @@ class _ApiLook(Look):
         function = re.sub("_(entry|exit|call)$", "", self.event.partition(":")[2])
         returns, parameters = model.signature(function) or model.signature(f"{function}_t") or (None, {})
         if self.is_terse and field == "param_value_vals" and "param_name" in parameters:
-            return opencl.answer(model, self, parameters["param_name"])
+            return opencl.answer(model, parameters["param_name"])
         type_ = self._listed_type(field) or (returns if field in _RESULTS else None)
         type_ = type_ or _type_behind(model, parameters, field)
         format_ = model.format(type_) if type_ else None
@@ -146,7 +146,11 @@ def look(event: str, shown: Collection[str]) -> Look:
     part, *fields = _PARTS.get(event, (Part.CALL if is_call else Part.PLAIN,))
     if backend is None:
         return Look(provider.startswith(SHARED_PROVIDER) or "unknown" in shown, part, tuple(fields))
-    is_chosen = backend.name in shown or (backend.name == "omp" and "omp_target" in shown and "target" in event)
+    is_chosen = backend.name in shown or (
+        backend.name == "omp" and "omp_target" in shown and "target" in event
+    )
     if backend.api not in _MODELLED:
         return Look(is_chosen, part, tuple(fields))
-    return _ApiLook(is_chosen, part, tuple(fields), backend.api == "opencl", "_param_name", backend.api, event)
+    return _ApiLook(
+        is_chosen, part, tuple(fields), backend.api == "opencl", "_param_name", backend.api, event
+    )

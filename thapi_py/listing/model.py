@@ -67,7 +67,7 @@ class Model:
             if _ADDRESSES.fullmatch(name) and scalar:
                 return self._look.address(scalar.size)
             if _VERSIONS.fullmatch(name):
-                return Format(Kind.VERSION, 4)
+                return Format(Kind.VERSION, 4, items=(Item(16, 16), Item(0, 16, ".")))
             if name in self._flags:
                 size = scalar.size if scalar else 8
                 brackets = self._look.list_of(self._look.address(size))

@@ -13,15 +13,17 @@ RESULT = "result codes"
 
 # The first pattern that matches the end of a query's name gives its type. Others are integers.
 _ANSWERS = {
-    "char": "_NAMES?|_VENDOR|PROFILE|EXTENSIONS|(PLATFORM|DEVICE|DRIVER|_C|_IL)_VERSION(_KHR)?|_PASSED|SUFFIX_KHR"
-    "|SPIR_VERSIONS|BUILT_IN_KERNELS|_SOURCE|_OPTIONS|_LOG|KERNEL_ATTRIBUTES|_AMD_BOARD",
-    "void": "_WITH_VERSION(_KHR)?|_ALL_VERSIONS|_C_FEATURES|[UL]UID_KHR|PROGRAM_IL(_KHR)?|_INFO_KHR|TOPOLOGY_AMD"
-    "|FAMILY_PROPERTIES_INTEL|NUMERIC_VERSION(_KHR)?",
+    "char": "_NAMES?|_VENDOR|PROFILE|EXTENSIONS|(PLATFORM|DEVICE|DRIVER|_C|_IL)_VERSION(_KHR)?|_PASSED"
+    "|SUFFIX_KHR|ICDL_\\w+|SPIR_VERSIONS|BUILT_IN_KERNELS|_SOURCE|_OPTIONS|_LOG|KERNEL_ATTRIBUTES|_AMD_BOARD",
+    "cl_name_version": "_WITH_VERSION(_KHR)?|_ALL_VERSIONS|_C_FEATURES",
+    "cl_version": "NUMERIC_VERSION(_KHR)?",
+    "void": "[UL]UID_KHR|PROGRAM_IL(_KHR)?|_INFO_KHR|TOPOLOGY_AMD|FAMILY_PROPERTIES_INTEL",
     "cl_uint": "_NUM_DEVICES|MAX_SUB_DEVICES",
     "void *": "_PLATFORM|_DEVICES?|_CONTEXT|_PROGRAM|_QUEUE|_PTR(_INTEL)?|MEMOBJECT|BINARIES|IMAGE_BUFFER"
     "|QUEUE_DEVICE_DEFAULT",
-    "size_t": "_SIZES(_INTEL)?|COMPILE_WORK_GROUP_SIZE|GLOBAL_WORK_SIZE|PROPERTIES_ARRAY|PARTITION_(PROPERTIES|TYPE)"
+    "size_t": "_SIZES(_INTEL)?|COMPILE_WORK_GROUP_SIZE|GLOBAL_WORK_SIZE|PROPERTIES_ARRAY|PARTITION_TYPE"
     "|(CONTEXT|MEM|SAMPLER|PIPE)_PROPERTIES",
+    "cl_device_partition_property": "PARTITION_PROPERTIES",
     "cl_bool": "_AVAILABLE|_SUPPORT|ENDIAN_LITTLE|UNIFIED_MEMORY|USER_SYNC|FORWARD_PROGRESS|NORMALIZED_COORDS"
     "|USES_SVM_POINTER|[CD]TORS_PRESENT",
     "cl_device_type": "CL_DEVICE_TYPE",
@@ -47,7 +49,19 @@ _ANSWERS = {
     "cl_command_type": "COMMAND_TYPE",
     "cl_int": "EXECUTION_STATUS",
 }
-_LISTS = re.compile(r"_DEVICES$|BINARIES")
+_VERSION = Format(Kind.VERSION, 4, items=(Item(22, 10), Item(12, 10, "."), Item(0, 12, ".")))
+_NAME_VERSION = Format(
+    Kind.STRUCT,
+    68,
+    items=(Item(4, 64, "name: ", Format(Kind.BARE_TEXT)), Item(0, 4, ", version: ", _VERSION)),
+)
+# No function's signature has these, and so neither has the model.
+_UNMODELLED = {
+    "char": Format(Kind.TEXT),
+    "cl_version": _VERSION,
+    "cl_name_version": Format(Kind.LIST, open="[ ", close=" ]", inner=_NAME_VERSION),
+}
+_LISTS = re.compile(r"(CONTEXT|PROGRAM)_DEVICES|BINARIES|PARTITION_PROPERTIES")
 _PROPERTIES = {
     "cl_context_properties": "cl_context_properties",
     "cl_queue_properties": "cl_command_queue_info",
@@ -55,23 +69,23 @@ _PROPERTIES = {
 }
 
 
-def answer(model: Model, look: Look, query_type: str) -> Format:
+def answer(model: Model, query_type: str) -> Format:
     queries = model.enums.get(query_type, {})
-    items = (Item(value, value, format=_answer(model, look, name)) for name, value in queries.items())
+    items = (Item(value, value, format=_answer(model, name)) for name, value in queries.items())
     return Format(Kind.CHOICE, inner=Format(Kind.BYTES), items=tuple(items))
 
 
-def _answer(model: Model, look: Look, query: str) -> Format:
+def _answer(model: Model, query: str) -> Format:
     type_ = next((key for key, pattern in _ANSWERS.items() if re.search(f"({pattern})$", query)), None)
     if type_ is None:
         return Format(Kind.ANY_INTEGER)
-    if type_ == "char":
-        return Format(Kind.TEXT)
+    if type_ in _UNMODELLED:
+        return _UNMODELLED[type_]
     format_ = model.format(type_)
     if format_ is None:
         return Format(Kind.BYTES)
-    is_list = type_ == "size_t" or (type_ == "void *" and _LISTS.search(query))
-    return look.list_of(format_) if is_list else format_
+    is_list = type_ == "size_t" or _LISTS.search(query)
+    return Format(Kind.LIST, open="[ ", close=" ]", inner=format_) if is_list else format_
 
 
 def properties(model: Model, look: Look, element_type: str) -> Format | None:

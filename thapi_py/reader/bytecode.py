@@ -97,6 +97,8 @@ def _quickest(block: Instruction) -> list[Instruction]:
 class Compiler:
     """One program. Fields that lie at fixed distances share a BLOCK, and so one bounds check."""
 
+    widest_unaligned = 57  # bits, that one load of 8 bytes is sure to hold
+
     def __init__(self, byte_order: str, first_free_register: int) -> None:
         self.clocks: set[str] = set()
         self._byte_order = byte_order
@@ -176,7 +178,7 @@ class Compiler:
         return self._block, offset
 
     def _shape(self, number: Number) -> int:
-        if number.size > 57 and number.alignment < 8:
+        if number.size > self.widest_unaligned and number.alignment < 8:
             raise Unsupported("a wide number is not aligned to bytes")
         big_endian = (number.byte_order or self._byte_order) == "be"
         return number.size | number.signed * _SIGNED | big_endian * _BIG_ENDIAN

@@ -22,9 +22,7 @@ _LARGEST_FILE = 1 << 50
 
 def found(folders: Sequence[Path], reported: list[tuple[bytes, int, int]]) -> list[Damage]:
     """What the decoder reported, and what the indexes show besides."""
-    files = {
-        Path(os.fsdecode(path)): (STATES[state], lost) for path, state, lost in reported
-    }
+    files = {Path(os.fsdecode(path)): (STATES[state], lost) for path, state, lost in reported}
     for index in (each for folder in folders for each in folder.glob("index/*.idx")):
         file = index.parent.parent / index.stem
         exists = file.exists()
@@ -47,5 +45,3 @@ def _size_by_index(path: Path) -> int:
         return int(size) if (size := offset + bits // 8) < _LARGEST_FILE else 0
     except (OSError, struct.error):
         return 0
-
-

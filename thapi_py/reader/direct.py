@@ -116,7 +116,10 @@ class Description:
         if (event := self._events.get((stream, number))) is None or stream not in self._streams:
             return None
         [block] = self._parser.parse(event.text)
-        scopes = [self._streams[stream].types.get("event.context"), *map(block.types.get, ("context", "fields"))]
+        scopes = [
+            self._streams[stream].types.get("event.context"),
+            *map(block.types.get, ("context", "fields")),
+        ]
         compiler, program = self._program(event.name, scopes)
         self._count(compiler)
         return event.name.replace("\0", ""), program

@@ -12,7 +12,7 @@ class Kind(IntEnum):
     POINTER = 1  # 16 hexadecimal digits
     HEX = 2
     REAL = 3
-    VERSION = 4  # major.minor, of 16 bits each
+    VERSION = 4  # for each item, its text and the ``last`` bits from bit ``first``
     ENUM = 5  # the text of the first item whose range holds the value, or else the number
     FLAGS = 6  # the text of the item for the whole value, or else those of its bits
     LITERAL = 7  # ``open``

@@ -66,6 +66,8 @@ def holds_bytes(type_: Type) -> bool:
 class LineCompiler(Compiler):
     """Text is written between the instructions that decode, so that it follows variants and loops."""
 
+    widest_unaligned = 64
+
     def __init__(self, byte_order: str, first_free_register: int, formats: Formats, look: Look) -> None:
         super().__init__(byte_order, first_free_register)
         self._formats, self._look = formats, look

@@ -31,6 +31,11 @@ class _Lines(Description):
                 raise Unsupported("it is CTF 2")
             super().__init__(metadata, stream_files(folders), Plan([], []))
 
+    def _compiler(self) -> Compiler:
+        compiler = super()._compiler()
+        compiler.widest_unaligned = LineCompiler.widest_unaligned
+        return compiler
+
     def _event_class(self, stream: int, number: int) -> tuple[str, Program] | None:
         with self._explained():
             return super()._event_class(stream, number)
@@ -52,7 +57,9 @@ class _Lines(Description):
         except Unsupported as error:
             raise ThapiError(f"cannot list {folder}, because {error}; run `babeltrace2` on it") from None
         except OSError as error:
-            raise ThapiError(f"cannot read {error.filename}: {error.strerror}; check its permissions") from None
+            raise ThapiError(
+                f"cannot read {error.filename}: {error.strerror}; check its permissions"
+            ) from None
 
 
 class Listing:

@@ -72,7 +72,7 @@ def extract(headers: Headers, include_folders: Sequence[Path]) -> Model:
 
 def _files(unit: TranslationUnit, headers: Headers) -> list[Path]:
     included = dict.fromkeys(each.include.name for each in unit.get_includes())
-    return [Path(name) for name in included if name.endswith(tuple(headers.files))]
+    return [Path(name) for wanted in headers.files for name in included if name.endswith(wanted)]
 
 
 def _enumerators(type_: Type) -> dict[str, int]:

@@ -10,6 +10,8 @@ RESULTS = "result codes"  # which have no type of their own
 
 _DEFINITION = re.compile(r"#define\s+(CL_\w+)\s+(?:\(\(\w+\)\s*)?\(?\s*(?:-?\d|CL_)")
 _HEADING = re.compile(r"/\*\s*(?:(cl_\w+)(?:\s+(?:and|or)\s+(cl_\w+))?|(?i:error codes?))")
+_ASIDE = re.compile("deprecated|reserved", re.IGNORECASE)
+_SCALAR = re.compile(r"cl_(u?(char|short|int|long)|bitfield)")
 
 
 def groups(files: Iterable[Path]) -> dict[str, list[str]]:
@@ -18,11 +20,11 @@ def groups(files: Iterable[Path]) -> dict[str, list[str]]:
     for file in files:
         types: list[str] = []
         for line in file.read_text(encoding="utf-8").splitlines():
-            if heading := _HEADING.match(line):
+            if (heading := _HEADING.match(line)) and not _SCALAR.fullmatch(heading[1] or ""):
                 types = [each for each in heading.groups() if each] or [RESULTS]
             elif definition := _DEFINITION.match(line):
                 for type_ in types:
                     found.setdefault(type_, []).append(definition[1])
-            elif line.strip() and not line.startswith(("#", " ")) and "deprecated" not in line.lower():
+            elif line.strip() and not line.startswith(("#", " ")) and not _ASIDE.search(line):
                 types = []
     return found

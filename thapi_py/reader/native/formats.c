@@ -126,9 +126,10 @@ void put_number(struct buffer *out, const struct format *format, uint64_t value)
     put_real(out, format, bits);
     break;
   case KIND_VERSION:
-    put_digits(out, bits >> 16, 10, 1);
-    PUT(out, ".");
-    put_digits(out, bits & 0xffff, 10, 1);
+    for (item = format->items; item < format->items + format->item_count; item++) {
+      put_piece(out, item->text);
+      put_digits(out, bits >> item->first & ~(UINT64_MAX << item->last), 10, 1);
+    }
     break;
   case KIND_FLAGS:
     put_flags(out, format, bits);

@@ -57,6 +57,12 @@ static inline uint64_t number_at(uintptr_t origin, uint64_t bit, uint64_t shape)
   uint64_t word, spare = 64 - (shape & SHAPE_SIZE);
   memcpy(&word, (const void *)(origin + bit / 8), sizeof word);
   word = shape & SHAPE_BIG_ENDIAN ? be64toh(word) << bit % 8 : le64toh(word) >> bit % 8 << spare;
+#ifdef LISTING /* which cannot leave such a trace to babeltrace2 */
+  if (bit % 8 > spare) {
+    uint64_t ninth = *(const uint8_t *)(origin + bit / 8 + 8);
+    word |= shape & SHAPE_BIG_ENDIAN ? ninth >> (8 - bit % 8) : ninth << (64 - bit % 8) << spare;
+  }
+#endif
   return shape & SHAPE_SIGNED ? (uint64_t)((int64_t)word >> spare) : word >> spare;
 }
 
