@@ -14,6 +14,18 @@ DIFFERENCES = {
     "entry: properties: 0,": "entry: properties: 0x0,",
     "entry: properties: 140721018099824,": f"entry: properties: {140721018099824:#x},",
     r'param_value_vals: "\x00\x00\xC0\x00"': "param_value_vals: 3.0.0",
+    ", CL_DEVICE_PARTITION_BY_COUNTS_LIST_END": "",
+    "CL_DEVICE_QUEUE_ON_HOST_PROPERTIES": "CL_DEVICE_QUEUE_PROPERTIES",
+    "CL_DEVICE_IL_VERSION_KHR": "CL_DEVICE_IL_VERSION",
+    "param_name: 4777": "param_name: CL_DEVICE_COMMAND_BUFFER_CAPABILITIES_KHR",
+    "param_name: 4778": "param_name: CL_DEVICE_COMMAND_BUFFER_REQUIRED_QUEUE_PROPERTIES_KHR",
+    r'param_value_vals: "\r' + r"\x00" * 7 + '"': "param_value_vals: 13",
+    'param_value_vals: "' + r"\x00" * 8 + '"': "param_value_vals: 0",
+    **{
+        f"OCLICD_entry: param_name: {number},": f"OCLICD_entry: param_name: CL_ICDL_{name},"
+        for number, name in enumerate(("OCL_VERSION", "VERSION", "NAME", "VENDOR"), start=1)
+    },
+    **{f'{end}\\x00"': f'{end}"' for end in ("ICD Loader", "free software", "2.3.1", "OpenCL 3.0")},
 }
 
 

@@ -95,7 +95,7 @@ class _ApiLook(Look):
             # Some integers are addresses or handles, which only the trace says.
             return None if format_ and format_.kind == Kind.DECIMAL else format_
         if holds_bytes(declared) and (format_ is None or (format_.is_number and format_.size == 1)):
-            return None if _is_text(declared, type_) else Format(Kind.BYTES)
+            return Format(Kind.TEXT if _is_text(declared, type_) else Kind.BYTES)
         if format_ is None or type_ is None:
             return None
         if holds_bytes(declared) and not field.endswith("_vals"):
@@ -111,11 +111,11 @@ class _ApiLook(Look):
 
 
 def _is_text(declared: Type, type_: str | None) -> bool:
-    """Upstream declares all bytes as text, but its strings as strings. Our strings are signed."""
+    """Upstream declares all bytes as text, so the C type decides where there is one."""
+    if type_:
+        return type_.removeprefix("const ") == "char"
     element = declared.element if isinstance(declared, Array) else None
-    if not isinstance(element, Number) or not element.text:
-        return False
-    return type_.removeprefix("const ") == "char" if type_ else element.signed
+    return isinstance(element, Number) and element.text and element.signed
 
 
 def _type_behind(model: Model, parameters: dict[str, str], field: str) -> str | None:
