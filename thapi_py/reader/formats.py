@@ -1,4 +1,4 @@
-"""How a value is written in the event listing. native/formats.c does the writing."""
+"""How a value is written in the event listing. native/listing/formats.c does the writing."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from thapi_py.views.names import printable
 
 
 class Part(IntEnum):
-    """What an event means to native/sieve.c, and the fields that it reads."""
+    """What an event means to native/listing/sieve.c, and the fields that it reads."""
 
     PLAIN = 0
     CALL = 1

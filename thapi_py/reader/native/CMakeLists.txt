@@ -10,7 +10,8 @@ endfunction()
 
 add_reader(_direct module.c direct.c packets.c)
 
-add_reader(_listing listing.c formats.c sieve.c direct.c packets.c)
+add_reader(_listing listing/listing.c listing/formats.c listing/sieve.c direct.c packets.c)
+target_include_directories(_listing PRIVATE .)
 # Every stream of every host holds a window at once.
 target_compile_definitions(_listing PRIVATE LISTING WINDOW_SIZE=32768)
 file(GLOB models CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tracepoints/*/model.json)
