@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from thapi_py.backends.paths import Paths
+from thapi_py.backends.paths import Paths, looked_up
 from thapi_py.reader.plan import Record
 from thapi_py.tables import Batch, Diagnostics
 
@@ -36,7 +36,7 @@ class Context:
         return pl.lit(self.backends).gather(pl.col("function"))
 
     def name_of_id(self) -> pl.Expr:
-        return pl.col("name_id").replace_strict(self.names, default=None, return_dtype=pl.String)
+        return looked_up("name_id", self.names, pl.String)
 
     def count(self, name: str, count: int, detail: str | None = None) -> None:
         self.diagnostics.add(self.host, name, count, detail)

@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import polars as pl
+
+
+def looked_up(column: str, table: Mapping[int, object], dtype: type[pl.DataType]) -> pl.Expr:
+    """Null where the table has nothing. Unlike ``replace_strict``, it costs no more for a large table."""
+
+    def look_up(ids: pl.Series) -> pl.Series:
+        found = {each: table[each] for each in ids.unique().to_list() if each in table}
+        if not found:
+            return pl.repeat(None, len(ids), dtype=dtype, eager=True)
+        keys, values = pl.Series(list(found), dtype=ids.dtype), pl.Series(list(found.values()), dtype=dtype)
+        return ids.replace_strict(keys, values, default=None, return_dtype=dtype)
+
+    return pl.col(column).map_batches(look_up, dtype, is_elementwise=True)
 
 
 class Paths:
     def __init__(self, wanted: str | None = None) -> None:
         self._wanted = wanted
         self._names: dict[int, str] = {}
-        self._inside_wanted: set[int] = set()
+        self._inside_wanted: dict[int, bool] = {}
 
     def add(self, path: int, parent: int, name: str) -> None:
         """A parent comes before its children."""
         self._names[path] = name
         if name == self._wanted or parent in self._inside_wanted:
-            self._inside_wanted.add(path)
+            self._inside_wanted[path] = True
 
     def innermost(self) -> pl.Expr:
         """The name, for a row's ``path``."""
-        if not self._names:
-            return pl.lit(None, pl.String)
-        return pl.col("path").map_batches(self._look_up, pl.String, is_elementwise=True)
-
-    def _look_up(self, paths: pl.Series) -> pl.Series:
-        names = {path: self._names[path] for path in paths.unique() if path in self._names}
-        return paths.replace_strict(names, default=None, return_dtype=pl.String)
+        return looked_up("path", self._names, pl.String) if self._names else pl.lit(None, pl.String)
 
     def is_inside_wanted(self) -> pl.Expr:
-        return pl.col("path").is_in(pl.Series(list(self._inside_wanted), dtype=pl.UInt64).implode())
+        return looked_up("path", self._inside_wanted, pl.Boolean).fill_null(False)
