@@ -15,7 +15,8 @@ def _tracer() -> Any:
     try:
         import ctypes
 
-        library = ctypes.CDLL(None)
+        # CDLL would give up the GIL, and a region would include the wait to get it back.
+        library = ctypes.PyDLL(None)
         library.thapi_user_push.argtypes = [ctypes.c_size_t, ctypes.c_char_p]
         library.thapi_user_pop.argtypes = [ctypes.c_size_t]
     except (ImportError, AttributeError, OSError, TypeError):
