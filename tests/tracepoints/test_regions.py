@@ -103,6 +103,47 @@ with region("parent"):
     assert run.trace.diagnostics.is_empty()
 
 
+def test_the_program_after_an_exec_is_in_no_region(record):
+    later = "import thapi_py\nwith thapi_py.region('later'): pass"
+    code = f"""
+with region("setup"), region("inner"):
+    pass
+os.execv({sys.executable!r}, ["python", "-c", {later!r}])
+"""
+    assert rows(python(record, code)) == [("setup", None), ("inner", "setup"), ("later", None)]
+
+
+def test_a_region_lets_no_other_python_thread_in(record):
+    code = """
+import sys, threading
+sys.setswitchinterval(1000)
+thapi_py.start()
+gate, ran = threading.Event(), []
+threading.Thread(target=lambda: ran.append(gate.wait())).start()
+gate.set()
+for _ in range(5000):
+    with region("empty"):
+        pass
+print(ran)
+"""
+    assert python(record, code).output == "[]\n"
+
+
+def test_a_pause_writes_only_the_names_of_regions_that_outlast_it(record):
+    code = """
+with region("outer"):
+    for step in range(100):
+        with region(f"step {step}"):
+            if step == 50:
+                thapi_py.start()
+                with region("recorded"):
+                    thapi_py.stop()
+"""
+    run = python(record, code, options=["--start-paused"])
+    assert rows(run) == [("recorded", "step 50")]
+    assert event_counts(run)["lttng_ust_thapi:name:"] == 3
+
+
 def test_untraced_they_do_nothing_and_import_little():
     code = """
 import sys, thapi_py

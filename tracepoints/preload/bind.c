@@ -11,7 +11,7 @@
 
 #include "libraries.h"
 
-__thread struct thapi_thread thapi_thread;
+__thread struct thapi_thread thapi_thread = {.written_region = THAPI_REGION_UNWRITTEN};
 
 void *load_beside_us(const char *library, const char *symbol) {
   static const char anchor;

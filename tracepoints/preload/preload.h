@@ -37,6 +37,10 @@ struct thapi_binding {
   uint32_t index;
 };
 
+/* No path has this id. A new thread must say where it is, since the trace may have another's region under
+ * its tid: that of the program before an exec, or of a thread that has ended. */
+enum { THAPI_REGION_UNWRITTEN = 2 };
+
 struct thapi_thread {
   struct thapi_binding *binding; /* of the call that is entering a wrapper; first, for the assembly */
   uint32_t inside;               /* bits of the APIs whose runtime or tracer this thread is running */

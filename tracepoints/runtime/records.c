@@ -80,7 +80,7 @@ uint64_t thapi_hash(const void *bytes, size_t length, uint64_t seed) {
  * parent wrote. The text is written under the lock, ahead of any other thread's use of the id. */
 uint64_t thapi_name_id(const char *text) {
   static struct thapi_map written;
-  uint64_t id = thapi_hash(text, strlen(text), 0) | 1;
+  uint64_t id = thapi_unwritten_name_id(text);
   thapi_lock();
   if (!thapi_map_get(&written, id)) {
     lttng_ust_tracepoint(lttng_ust_thapi, name, id, text, thapi_text_length(text));

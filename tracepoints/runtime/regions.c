@@ -15,6 +15,7 @@ struct region {
   enum thapi_backend backend;
   uintptr_t key;
   uint64_t name_id, id, path;
+  char *unwritten_name; /* of one that opened during a pause, until it encloses something that is recorded */
 };
 
 static __thread struct {
@@ -26,6 +27,8 @@ static pthread_key_t stack_owner;
 static bool has_stack_owner;
 
 static void free_stack(void *regions) {
+  for (size_t i = 0; i < stack.depth; i++)
+    free(stack.regions[i].unwritten_name);
   free(regions);
   memset(&stack, 0, sizeof stack);
   thapi_thread.region = 0;
@@ -34,14 +37,19 @@ static void free_stack(void *regions) {
 __attribute__((constructor)) static void start(void) { has_stack_owner = !pthread_key_create(&stack_owner, free_stack); }
 
 void forget_regions_in_child(void) {
-  thapi_thread.written_region = 0;
+  thapi_thread.written_region = THAPI_REGION_UNWRITTEN;
   for (size_t i = 0; i < stack.depth; i++)
     stack.regions[i].id = 0;
 }
 
-void thapi_write_region(void) {
+static void describe_paths(void) {
   static struct thapi_map described;
-  int saved_errno = errno;
+  for (struct region *each = stack.regions; each < stack.regions + stack.depth; each++)
+    if (each->unwritten_name) {
+      thapi_name_id(each->unwritten_name);
+      free(each->unwritten_name);
+      each->unwritten_name = NULL;
+    }
   thapi_lock();
   size_t first = stack.depth;
   while (first && !thapi_map_get(&described, stack.regions[first - 1].path))
@@ -51,17 +59,23 @@ void thapi_write_region(void) {
     thapi_map_put(&described, each->path, &described);
   }
   thapi_unlock();
+}
+
+void thapi_write_region(void) {
+  int saved_errno = errno;
+  if (stack.depth)
+    describe_paths();
   lttng_ust_tracepoint(lttng_ust_thapi_regions, in_region, thapi_thread.written_region = thapi_thread.region);
   errno = saved_errno;
 }
 
-static uint64_t name_id_of(const char *name) { return thapi_name_id(name && *name ? name : "(unnamed)"); }
+static const char *or_unnamed(const char *name) { return name && *name ? name : "(unnamed)"; }
 
 static uint64_t begin(enum thapi_backend backend, const char *name, bool is_mark) {
   bool was_silent = thapi_begin_recording();
   uint64_t id = thapi_new_command_id();
   if (!thapi_is_silent_id(id)) {
-    uint64_t name_id = name_id_of(name);
+    uint64_t name_id = thapi_name_id(or_unnamed(name));
     lttng_ust_tracepoint(lttng_ust_thapi_regions, begin, is_mark ? 0 : id, backend, name_id);
   }
   thapi_thread.silent = was_silent;
@@ -123,8 +137,11 @@ int thapi_region_open(enum thapi_backend backend, uintptr_t key, const char *nam
     stack.ignored++;
   } else {
     others = count_open(backend, key);
-    uint64_t name_id = name_id_of(name), id = begin(backend, name, false);
-    stack.regions[stack.depth++] = (struct region){backend, key, name_id, id, 0};
+    name = or_unnamed(name);
+    struct region region = {backend, key, thapi_unwritten_name_id(name), begin(backend, name, false), 0, NULL};
+    if (thapi_is_silent_id(region.id) && !(region.unwritten_name = strdup(name)))
+      thapi_name_id(name);
+    stack.regions[stack.depth++] = region;
     renew_paths(stack.depth - 1);
   }
   errno = saved_errno;
@@ -140,6 +157,7 @@ int thapi_region_close(enum thapi_backend backend, uintptr_t key) {
     struct region *region = &stack.regions[i];
     if (region->backend == backend && region->key == key) {
       thapi_range_end(region->id);
+      free(region->unwritten_name);
       memmove(region, region + 1, (--stack.depth - i) * sizeof *region);
       renew_paths(i);
       return count_open(backend, key);

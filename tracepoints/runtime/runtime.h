@@ -85,6 +85,8 @@ THAPI_PUBLIC bool thapi_runs_on_traced_api(uint32_t own_bit);
 
 THAPI_PUBLIC uint64_t thapi_hash(const void *bytes, size_t length, uint64_t seed);
 
+static inline uint64_t thapi_unwritten_name_id(const char *text) { return thapi_hash(text, strlen(text), 0) | 1; }
+
 /* Stands for `text` in events. The first use of a text writes it to the trace. Takes the lock. */
 THAPI_PUBLIC uint64_t thapi_name_id(const char *text);
 
