@@ -65,8 +65,21 @@ SAMPLES = pl.Schema(
 
 DIAGNOSTICS = pl.Schema({"host": pl.String, "name": pl.String, "detail": pl.String, "count": pl.Int64})
 
+SCHEMAS = {
+    "calls": CALLS,
+    "device": DEVICE,
+    "traffic": TRAFFIC,
+    "samples": SAMPLES,
+    "diagnostics": DIAGNOSTICS,
+}
+BATCHED = ("calls", "device", "traffic", "samples")  # the fields of a Batch
+
+# Not public: the calls of a reader that is asked for self times.
+SELF_TIMED_CALLS = pl.Schema(CALLS | {"self_time": pl.Int64()})
+
 # Not public: what a tally is made from, and all that upstream's aggregated traces hold. ``table`` is
-# "host", "device" or "traffic". ``count`` includes ``errors``; the other three leave them out.
+# "host", "device", "traffic", or "self" for the host's rows in self time. ``count`` includes ``errors``;
+# the other three leave them out.
 TOTAL_KEYS = pl.Schema(
     {
         "table": pl.String,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ from thapi_py.tables import Batch
 if TYPE_CHECKING:
     import pyarrow
 
-_TABLES = ("calls", "device", "traffic", "samples", "diagnostics")
+_TABLES = tuple(tables.SCHEMAS)
 
 
 class Trace:
@@ -74,24 +74,34 @@ class Trace:
         return read_tables(self._contents, Options())
 
 
-def _collect(batches: Iterator[Batch]) -> list[list[pl.DataFrame]]:
-    parts: list[list[pl.DataFrame]] = [[], [], []]
-    for batch in batches:
-        for part, frames in zip(parts, (batch.calls, batch.device, batch.traffic), strict=True):
-            part += pl.collect_all(frames)
-    return parts
+_ORDER = {
+    "calls": ["start", "id"],
+    "device": ["start", "call", "pid", "tid", "raw_name"],
+    "traffic": ["start", "call"],
+    "samples": ["time", "host", "device", "metric"],
+}
 
 
-def read_tables(contents: Contents, options: Options) -> dict[str, pl.DataFrame]:
-    outcome = pipeline.fold(contents, _collect, options)
-    calls, device, traffic = (
-        [schema.to_frame(), *(frame for parts in outcome.results for frame in parts[position])]
-        for position, schema in enumerate((tables.CALLS, tables.DEVICE, tables.TRAFFIC))
-    )
-    return {
-        "calls": pl.concat(calls).sort("start", "id"),
-        "device": pl.concat(device).sort("start", "call", "pid", "tid", "raw_name", nulls_last=True),
-        "traffic": pl.concat(traffic).sort("start", "call", maintain_order=True),
-        "samples": tables.SAMPLES.to_frame(),
-        "diagnostics": outcome.diagnostics.frame(),
-    }
+def read_tables(
+    contents: Contents,
+    options: Options,
+    wanted: Collection[str] = tables.BATCHED,
+    on_progress: pipeline.Progress = lambda _: None,
+) -> dict[str, pl.DataFrame]:
+    """The ``wanted`` tables, and the diagnostics."""
+    names = [name for name in tables.BATCHED if name in wanted]
+
+    def collect(batches: Iterator[Batch]) -> dict[str, list[pl.DataFrame]]:
+        parts: dict[str, list[pl.DataFrame]] = {name: [] for name in names}
+        for batch in batches:
+            for name in names:
+                parts[name] += pl.collect_all(getattr(batch, name))
+        return parts
+
+    outcome = pipeline.fold(contents, collect, options, on_progress)
+    found = {}
+    for name in names:
+        frames = [frame for parts in outcome.results for frame in parts.pop(name)]
+        rows = pl.concat([tables.SCHEMAS[name].to_frame(), *frames])
+        found[name] = rows.sort(_ORDER[name], nulls_last=name == "device", maintain_order=True)
+    return found | {"diagnostics": outcome.diagnostics.frame()}

@@ -14,6 +14,7 @@ import polars as pl
 from thapi_py.analysis import totals
 from thapi_py.analysis.tally import Partial, View, partial
 from thapi_py.backends import pipeline
+from thapi_py.backends.nesting import NoSelfTime
 from thapi_py.backends.pipeline import Progress
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
@@ -46,12 +47,17 @@ def pieces(contents: Contents) -> list[Contents]:
 
 
 def reduce(piece: Contents, view: View, options: Options, on_progress: Progress) -> Reduced:
+    options = replace(options, self_time=view.self_time)
     if piece.summaries:
         rows = _from_summaries(piece.summaries, options, on_progress)
         on_progress(piece.size())
     else:
         rows = _condensed(piece, options, on_progress)
-    is_note = ~pl.col("table").is_in(["host", "device", "traffic"])
+    table = pl.col("table")
+    rows = rows.filter(table != ("host" if view.self_time else "self"))
+    if view.self_time:
+        rows = rows.with_columns(table.replace("self", "host"))
+    is_note = ~table.is_in(["host", "device", "traffic"])
     return Reduced(partial(rows.filter(~is_note), view), rows.filter(is_note))
 
 
@@ -65,7 +71,12 @@ def reduce_locally(
 
 def summarise(folder: Path) -> None:
     """Writes the summary of one host's folder into it."""
-    summary.write(_condensed(discover([folder]), Options(totals_only=True), _unheard), folder)
+    contents = discover([folder])
+    try:
+        rows = _condensed(contents, Options(self_time=True), _unheard)
+    except NoSelfTime:
+        rows = _condensed(contents, Options(totals_only=True), _unheard)
+    summary.write(rows, folder)
 
 
 def _unheard(_: int) -> None:
@@ -76,18 +87,25 @@ def _condensed(contents: Contents, options: Options, on_progress: Progress) -> p
     consume: Callable[..., pl.DataFrame] = functools.partial(totals.condensed, with_details=options.details)
     outcome = pipeline.fold(contents, consume, options, on_progress)
     rows = totals.merge(pl.concat([TOTALS.to_frame(), *outcome.results]), TOTAL_KEYS)
-    return pl.concat([rows, summary.notes(outcome.diagnostics.frame(), outcome.labels, outcome.starts)])
+    notes = summary.notes(outcome.diagnostics.frame(), outcome.labels, outcome.starts, options.self_time)
+    return pl.concat([rows, notes])
 
 
 def _from_summaries(files: Sequence[Path], options: Options, on_progress: Progress) -> pl.DataFrame:
     """The raw trace is the truth. Where it is there, it overrules a damaged summary or another release's."""
     with contextlib.suppress(ThapiError):
         rows, is_current = summary.read(files)
-        if is_current:
+        if is_current and (not options.self_time or summary.have_self_times(rows, len(files))):
             return rows
     if len(files) > 1:
         return pl.concat(_from_summaries([each], options, on_progress) for each in files)
     raw = discover([files[0].parent])
     if not raw.sources:
-        return summary.read(files)[0]
+        rows, _ = summary.read(files)
+        if options.self_time and not summary.have_self_times(rows, 1):
+            raise NoSelfTime(
+                f"{files[0]} has no self times, and its raw trace was not kept; leave out --self-time, "
+                "or record again"
+            )
+        return rows
     return _condensed(replace(raw, summaries=[]), options, _unheard)

@@ -32,6 +32,7 @@ class View:
     by_rank: bool = False
     details: bool = False
     long_copy_names: bool = False
+    self_time: bool = False
 
     @property
     def keys(self) -> list[str]:
@@ -59,6 +60,11 @@ class Section:
     scope: dict[str, str | int | None] | None
     rows: list[Row]
     spread: Spread | None = None  # of the total
+    is_self_time: bool = False
+
+    @property
+    def unit(self) -> str:
+        return "bytes" if self.table == "traffic" else "ns"
 
     @property
     def total(self) -> Row:
@@ -137,14 +143,17 @@ def tally(partials: Iterable[Partial], view: View, rank_count: int = 0) -> Tally
 def _sections(whole: Partial, table: Table, level: int | None, view: View) -> Iterator[Section]:
     is_its = (pl.col("table") == table) & pl.col("level").eq_missing(level)
     rows, keys = whole.rows.filter(is_its), _WHO if table == "device" else _WHO[:3]
+    is_self = view.self_time and table == "host"
     if view.per_thread:
         for values, part in rows.sort(keys, nulls_last=True).group_by(keys, maintain_order=True):
             scope = dict(zip(keys, values, strict=True))
-            yield Section(table, level, _backends(part), None, scope, _rows(part, {}))
+            yield Section(table, level, _backends(part), None, scope, _rows(part, {}), None, is_self)
         return
     who, spreads = whole.who.filter(is_its), spread.by_name(whole.spread, is_its)
     counts = {key: _count(who, key) for key in keys}
-    yield Section(table, level, _backends(rows), counts, None, _rows(rows, spreads), spreads.get(None))
+    yield Section(
+        table, level, _backends(rows), counts, None, _rows(rows, spreads), spreads.get(None), is_self
+    )
 
 
 _IDENTITIES = {

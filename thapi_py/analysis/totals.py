@@ -41,7 +41,10 @@ def _condense(batch: Batch, with_details: bool) -> Iterator[pl.LazyFrame]:
     detail = ["detail"] if with_details else []
     duration = pl.col("duration")
     for calls in batch.calls:
-        yield _group(calls.filter(duration.is_not_null()), "host", ["name"], "duration")
+        returned = calls.filter(duration.is_not_null())
+        yield _group(returned, "host", ["name"], "duration")
+        if "self_time" in calls.collect_schema():
+            yield _group(returned, "self", ["name"], "self_time")
     for device in batch.device:
         ended = device.filter(duration.is_not_null() | pl.col("error"))
         ended = ended.with_columns(name="raw_name", detail="geometry")

@@ -100,4 +100,5 @@ def _calls(rows: pl.DataFrame) -> pl.DataFrame:
         rows.filter(step=_BEGIN)
         .join(notes, on="owner", how="left", maintain_order="left")
         .with_columns(name=pl.col("name") + suffix, start="time", error=False, is_region=True)
+        .with_columns(nests=~pl.col("is_event"))
     )

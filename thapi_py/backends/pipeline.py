@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import itertools
 import os
@@ -19,6 +20,7 @@ from thapi_py.backends.condensed import Aggregates, Intervals
 from thapi_py.backends.demangle import demangle
 from thapi_py.backends.issued import IssuedCommands
 from thapi_py.backends.naming import command_names, transfer_names
+from thapi_py.backends.nesting import Nesting, NoSelfTime, may_nest, nesting
 from thapi_py.backends.paths import Paths
 from thapi_py.backends.regions import Regions
 from thapi_py.backends.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
@@ -120,6 +122,10 @@ class _SourceReader:
     def __init__(self, source: Source, number: int, options: Options) -> None:
         self._first_call = number << _CALL_BITS
         metadata = source.metadata
+        if options.self_time and metadata.event_names & Aggregates.EVENTS:
+            raise NoSelfTime(
+                "--self-time needs each call, and upstream iprof kept only this trace's totals; record again"
+            )
         self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
         self._options, context.paths = options, Paths(options.region)
         self._analyses = list(_analyses(metadata, context))
@@ -149,6 +155,18 @@ class _SourceReader:
         )
 
     def batches(self, on_progress: Progress) -> Iterator[Batch]:
+        with nesting() if self._options.self_time else contextlib.nullcontext() as nested:
+            for batch in self._batches(on_progress):
+                batch.calls = self._finished(batch.calls, nested)
+                yield batch
+
+    def _finished(self, calls: list[pl.LazyFrame], nested: Nesting | None) -> list[pl.LazyFrame]:
+        """Self times come before narrowing, since what is left out still ran inside its caller."""
+        if nested is None:
+            return [self._conform(each, tables.CALLS, None) for each in calls]
+        return [self._conform(each, tables.SELF_TIMED_CALLS, None) for each in nested.measured(calls)]
+
+    def _batches(self, on_progress: Progress) -> Iterator[Batch]:
         context, reported, is_first = self.context, 0, True
         for raw in self._stream.batches():
             batch = Batch()
@@ -197,12 +215,17 @@ class _SourceReader:
             if backend:
                 error &= (context.function_backend() != backend.name) | ~result.is_in(analysis.successes)
         rows = self._labelled(calls).with_columns(error=error.fill_null(False))
-        return self._conform(rows, tables.CALLS, None)
+        if self._options.self_time:
+            nests = pl.select(may_nest(pl.lit(context.functions))).to_series()
+            return rows.with_columns(nests=pl.lit(nests).gather(pl.col("function")))
+        return rows
 
     def _add(self, batch: Batch, rows: Batch, backend: Backend | None) -> None:
         for frame in rows.calls:
             frame = frame.with_columns(id=pl.col("order") + (self._first_call + _FROM_RECORDS))
-            batch.calls.append(self._conform(frame, tables.CALLS, backend))
+            if backend and "backend" not in frame.collect_schema():
+                frame = frame.with_columns(backend=pl.lit(backend.name))
+            batch.calls.append(frame)
         for frame in rows.device:
             untimed = frame.filter(pl.col("duration").is_null() & ~pl.col("error")).group_by("raw_name").len()
             for name, count in untimed.collect().iter_rows():
@@ -214,7 +237,14 @@ class _SourceReader:
                 raw_name="name", name=pl.col("name").map_batches(transfer_names, pl.String)
             )
             batch.traffic.append(self._conform(frame, tables.TRAFFIC, backend))
+        batch.samples += map(self._samples, rows.samples)
         batch.totals += [self._conform(frame, tables.TOTALS, backend) for frame in rows.totals]
+
+    def _samples(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        if "host" not in frame.collect_schema():
+            frame = frame.with_columns(host=pl.lit(self.context.host))
+        frame = tables.conform(frame, tables.SAMPLES).with_columns(start="time")
+        return self._narrowed(frame, tables.SAMPLES).drop("start")
 
     def _conform(self, frame: pl.LazyFrame, schema: pl.Schema, backend: Backend | None) -> pl.LazyFrame:
         defaults = {"host": self.context.host, "backend": backend and backend.name}

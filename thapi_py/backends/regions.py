@@ -20,7 +20,7 @@ class Regions(Analysis):
     ENDS = Record([f"{REGIONS_PROVIDER}:end"], {"id": Field("id"), "end": TIME})
     BEGINNINGS = Record(
         [f"{REGIONS_PROVIDER}:begin"],
-        {name: Field(name) for name in ("id", "backend", "name_id")},
+        {name: Field(name) for name in ("id", "backend", "name_id", "nests")},
         answers=ENDS,
     )
     PATHS = _record("path", "path_id", "parent_id", "name_id")
@@ -46,6 +46,7 @@ class Regions(Analysis):
             duration=pl.when(pl.col("id") == 0).then(0).otherwise(pl.col("end") - pl.col("time")),  # a mark
             error=False,
             is_region=True,
+            nests=pl.col("nests").ne_missing(0),
         )
         for name, count in rows.filter(pl.col("duration").is_null())["name"].value_counts().iter_rows():
             context.count("unfinished_regions", count, name)

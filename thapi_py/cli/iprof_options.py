@@ -25,7 +25,7 @@ _UPSTREAM = (
 _UPSTREAM_LETTERS = ("-s",)
 
 
-def _name_size(text: str) -> int:
+def name_size(text: str) -> int:
     if text != "-1" and not (text.isascii() and text.isdigit()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a length; use a whole number, or -1 for no limit")
     return int(text)
@@ -107,14 +107,17 @@ def _parser() -> Parser:
         metavar="FILE",
         help="write a Perfetto trace (default: out.pftrace), in place of the tally",
     )
-    add("-j", "--json", action="store_true", help="print JSON")
+    form = group.add_mutually_exclusive_group().add_argument
+    form("-j", "--json", action="store_true", help="print JSON")
+    form("--csv", action="store_true", help="print the tally as CSV")
+    add("--self-time", action="store_true", help="take nested calls and regions out of their callers' times")
     split = group.add_mutually_exclusive_group().add_argument
     split("-e", "--extended", action="store_true", help="one section per thread and device")
     split("--by-rank", action="store_true", help="each row's minimum, mean and maximum over ranks")
     add("-k", "--kernel-verbose", action="store_true", help="one row per kernel and work size")
     add(
         "--max-name-size",
-        type=_name_size,
+        type=name_size,
         default=80,
         metavar="N",
         help="shorten longer names (default: 80; -1 for no limit)",
@@ -151,7 +154,12 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
             words.append(word)
             if "--replay" not in options:
                 break
-    return parser.parse_args(options), words + pending
+    parsed = parser.parse_args(options)
+    if (parsed.csv or parsed.self_time) and (parsed.trace or parsed.timeline):
+        raise ThapiError("--csv and --self-time are for the tally; leave out -t and -l")
+    if parsed.csv and parsed.metadata:
+        raise ThapiError("CSV has no place for --metadata; leave it out, or use --json")
+    return parsed, words + pending
 
 
 def _take_option(word: str, pending: list[str], actions: dict[str, argparse.Action]) -> list[str]:

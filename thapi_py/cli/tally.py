@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Iterator
 
 import polars as pl
@@ -18,20 +19,27 @@ from thapi_py.reader.stream import Options
 from thapi_py.store import summary
 from thapi_py.store.sources import Contents
 from thapi_py.tables import DIAGNOSTICS
-from thapi_py.views import notes, tally_json, tally_text
+from thapi_py.views import notes, tally_csv, tally_json, tally_text
 
 
 def show(contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool) -> None:
     """``failed`` says that the recording did, so that an empty trace is not the program's doing."""
     log.info("reading %d CTF traces and %d summaries", len(contents.sources), len(contents.summaries))
     view = View(
-        selection, options.extended, options.by_rank, options.kernel_verbose, options.copy_names == "long"
+        selection,
+        options.extended,
+        options.by_rank,
+        options.kernel_verbose,
+        options.copy_names == "long",
+        options.self_time,
     )
-    result, noted = _tally(contents, view, options)
+    result, noted = read(contents, view, options)
     metadata = [*notes.metadata(contents.manifests), *summary.labels(noted)]
 
     if options.json:
         text = tally_json.render(result.sections, metadata if options.metadata else None)
+    elif options.csv:
+        text = tally_csv.render(result.sections, view, os.isatty(1) and not options.analysis_output)
     else:
         text = tally_text.render(result.sections, metadata if options.metadata else [], options.max_name_size)
     if options.analysis_output:
@@ -59,7 +67,8 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection, 
         log.warning("%s", notes.no_calls(contents.manifests))
 
 
-def _tally(contents: Contents, view: View, options: argparse.Namespace) -> tuple[Tally, pl.DataFrame]:
+def read(contents: Contents, view: View, options: argparse.Namespace) -> tuple[Tally, pl.DataFrame]:
+    """The tally, and the notes that a summary has."""
     reading = Options(options.reader, totals_only=True, details=view.details)
     reading = narrowing.applied(options, contents, reading)
     noted = [summary.notes(DIAGNOSTICS.to_frame(), [])]

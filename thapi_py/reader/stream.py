@@ -34,6 +34,7 @@ class Options:
     # For the backends, which then keep only the rows inside that region, and that start between those times.
     region: str | None = None
     window: tuple[int | None, int | None] = (None, None)
+    self_time: bool = False  # each call gets that column too
 
     @property
     def narrows(self) -> bool:
@@ -83,7 +84,7 @@ class Stream:
             plan.native_rules(),
             first_call,
             metadata.clock_offset % 2**64,
-            options.totals_only and not options.narrows,
+            options.totals_only and not options.narrows and not options.self_time,
         )
         with self._explained():
             self._reader = self._open(metadata, options.reader)

@@ -3,6 +3,7 @@
 Its rows are those of ``tables.TOTALS``, with details and with names as recorded. More values of ``table``
 hold the rest. A ``diagnostic`` has its ``name``, ``detail`` and ``count``. ``starts`` has the ``count`` of
 times that recording was resumed. A ``label``, and the ``version`` that wrote the file, are in ``detail``.
+A ``has_self`` row says that the ``self`` rows are there, even if there are none.
 """
 
 from __future__ import annotations
@@ -18,12 +19,16 @@ from thapi_py.store.folders import SUMMARY_NAME
 from thapi_py.tables import DIAGNOSTICS, TOTALS, conform
 
 
-def notes(diagnostics: pl.DataFrame, labels: Sequence[str], starts: int = 0) -> pl.DataFrame:
+def notes(
+    diagnostics: pl.DataFrame, labels: Sequence[str], starts: int = 0, has_self: bool = False
+) -> pl.DataFrame:
     rows = [
         pl.LazyFrame({"table": ["starts"], "count": [starts]}),
         diagnostics.lazy().with_columns(table=pl.lit("diagnostic")),
         pl.LazyFrame({"detail": labels}, {"detail": pl.String}).with_columns(table=pl.lit("label")),
     ]
+    if has_self:
+        rows.append(pl.LazyFrame({"table": ["has_self"]}))
     return pl.concat(conform(each, TOTALS) for each in rows).collect()
 
 
@@ -37,6 +42,10 @@ def labels(rows: pl.DataFrame) -> list[str]:
 
 def starts(rows: pl.DataFrame) -> int:
     return int(rows.filter(table="starts")["count"].sum())
+
+
+def have_self_times(rows: pl.DataFrame, files: int) -> bool:
+    return rows.filter(table="has_self").height == files
 
 
 def write(rows: pl.DataFrame, folder: Path) -> None:

@@ -16,6 +16,8 @@ def render(sections: Sequence[Section], metadata: Sequence[str] | None) -> str:
     document: dict[str, Any] = {"units": {"size": "bytes", "time": "ns"}}
     if metadata is not None:
         document["metadata"] = list(metadata)
+    if any(section.is_self_time for section in sections):
+        document["self_time"] = True
     for section in sections:
         if section.level is None:
             parent, key = document, str(section.table)

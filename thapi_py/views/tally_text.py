@@ -33,14 +33,18 @@ def render(sections: Sequence[Section], metadata: Sequence[str], max_name_size: 
     return "".join(f"{line}\n" for line in lines)
 
 
-def _heading(section: Section) -> str:
-    backends = ",".join(sorted(f"BACKEND_{BY_NAME[name].title}" for name in section.backends))
+def title(table: str, names: Sequence[str]) -> str:
+    backends = ",".join(sorted(f"BACKEND_{BY_NAME[name].title}" for name in names))
     titles = {
         "host": backends,
         "device": "Device profiling",
         "traffic": f"Explicit memory traffic ({backends})",
     }
-    items = [titles[section.table]]
+    return titles[table]
+
+
+def _heading(section: Section) -> str:
+    items = [title(section.table, section.backends)]
     items += [f"{count} {_COUNT_LABELS[key]}" for key, count in (section.counts or {}).items()]
     items += [f"{SCOPE_LABELS[key]}: {value}" for key, value in (section.scope or {}).items() if value]
     return "".join(f"{printable(item)} | " for item in items)
@@ -48,7 +52,7 @@ def _heading(section: Section) -> str:
 
 def _table(section: Section, max_name_size: int) -> Iterator[str]:
     total = section.total
-    quantity = "Byte" if section.table == "traffic" else "Time"
+    quantity = "Byte" if section.table == "traffic" else "Self" if section.is_self_time else "Time"
     heads = ["Name", quantity, f"{quantity}(%)", "Calls", "Average", "Min", "Max", "Error"]
     if section.spread:
         slowest = "Most" if section.table == "traffic" else "Slowest"

@@ -10,11 +10,12 @@
 #include <stdint.h>
 
 LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi_regions, begin,
-  LTTNG_UST_TP_ARGS(uint64_t, id, uint8_t, backend, uint64_t, name_id),
+  LTTNG_UST_TP_ARGS(uint64_t, id, uint8_t, backend, uint64_t, name_id, uint8_t, nests),
   LTTNG_UST_TP_FIELDS(
     lttng_ust_field_integer(uint64_t, id, id)
     lttng_ust_field_integer(uint8_t, backend, backend)
-    lttng_ust_field_integer_hex(uint64_t, name_id, name_id)))
+    lttng_ust_field_integer_hex(uint64_t, name_id, name_id)
+    lttng_ust_field_integer(uint8_t, nests, nests)))
 
 LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi_regions, end,
   LTTNG_UST_TP_ARGS(uint64_t, id),

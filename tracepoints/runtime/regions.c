@@ -57,12 +57,14 @@ void thapi_write_region(void) {
 
 static uint64_t name_id_of(const char *name) { return thapi_name_id(name && *name ? name : "(unnamed)"); }
 
-static uint64_t begin(enum thapi_backend backend, const char *name, bool is_mark) {
+enum shape { MARK, RANGE, REGION };
+
+static uint64_t begin(enum thapi_backend backend, const char *name, enum shape shape) {
   bool was_silent = thapi_begin_recording();
   uint64_t id = thapi_new_command_id();
   if (!thapi_is_silent_id(id)) {
     uint64_t name_id = name_id_of(name);
-    lttng_ust_tracepoint(lttng_ust_thapi_regions, begin, is_mark ? 0 : id, backend, name_id);
+    lttng_ust_tracepoint(lttng_ust_thapi_regions, begin, shape == MARK ? 0 : id, backend, name_id, shape == REGION);
   }
   thapi_thread.silent = was_silent;
   return id;
@@ -70,7 +72,7 @@ static uint64_t begin(enum thapi_backend backend, const char *name, bool is_mark
 
 uint64_t thapi_range_begin(enum thapi_backend backend, const char *name) {
   int saved_errno = errno;
-  uint64_t id = begin(backend, name, false);
+  uint64_t id = begin(backend, name, RANGE);
   errno = saved_errno;
   return id;
 }
@@ -82,7 +84,7 @@ void thapi_range_end(uint64_t id) {
 
 void thapi_mark(enum thapi_backend backend, const char *name) {
   int saved_errno = errno;
-  begin(backend, name, true);
+  begin(backend, name, MARK);
   errno = saved_errno;
 }
 
@@ -123,7 +125,7 @@ int thapi_region_open(enum thapi_backend backend, uintptr_t key, const char *nam
     stack.ignored++;
   } else {
     others = count_open(backend, key);
-    uint64_t name_id = name_id_of(name), id = begin(backend, name, false);
+    uint64_t name_id = name_id_of(name), id = begin(backend, name, REGION);
     stack.regions[stack.depth++] = (struct region){backend, key, name_id, id, 0};
     renew_paths(stack.depth - 1);
   }

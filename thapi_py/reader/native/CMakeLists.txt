@@ -16,3 +16,6 @@ if(BABELTRACE2_FOUND)
 else()
   message(WARNING "babeltrace2 was not found: this build reads CTF 1.8 only")
 endif()
+
+Python_add_library(_cover MODULE USE_SABI 3.11 WITH_SOABI cover/module.c cover/cover.c hash.c)
+install(TARGETS _cover DESTINATION thapi_py/reader)

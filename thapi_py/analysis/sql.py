@@ -1,0 +1,63 @@
+"""Polars SQL on the tables, with errors that a user can act on."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping
+
+import polars as pl
+
+from thapi_py.errors import ThapiError
+from thapi_py.tables import SCHEMAS
+
+_FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, NotImplementedError)
+
+
+def named(query: str) -> list[str]:
+    """The tables that the query may use."""
+    return [table for table in SCHEMAS if re.search(rf"\b{table}\b", query, re.IGNORECASE)]
+
+
+def check(query: str) -> None:
+    """Finds what it can before a trace is read."""
+    if not query.strip("; \t\r\n"):
+        raise ThapiError('the query is empty; write one, as in "SELECT name, duration FROM device"')
+    try:
+        query.encode()
+        _planned(query, {}).collect_schema()
+    except UnicodeEncodeError:
+        raise ThapiError("the query is not UTF-8; write it in that encoding") from None
+    except _FAULTS as error:
+        raise _explained(error, query) from None
+
+
+def run(query: str, tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+    try:
+        rows = _planned(query, tables).collect()
+    except _FAULTS as error:
+        raise _explained(error, query) from None
+    if not rows.width:
+        raise ThapiError("the query gives no column; select at least one")
+    return rows
+
+
+def _planned(query: str, tables: Mapping[str, pl.DataFrame]) -> pl.LazyFrame:
+    frames = {name: tables.get(name, schema.to_frame()).lazy() for name, schema in SCHEMAS.items()}
+    return pl.SQLContext(frames).execute(query, eager=False)
+
+
+def _explained(error: BaseException, query: str) -> ThapiError:
+    cause = str(error).strip().partition("\n")[0].partition("; valid columns")[0].rstrip(".")
+    cure = "see Polars' SQL reference"
+    if re.search("relation .* not found", cause):
+        cure = f"the tables are {', '.join(SCHEMAS)}"
+    elif isinstance(error, pl.exceptions.ColumnNotFoundError) or "no column named" in cause:
+        columns = list(dict.fromkeys(name for table in named(query) for name in SCHEMAS[table]))
+        wanted = re.search(r"""["']([^"']*)["']""", cause)
+        close = difflib.get_close_matches(wanted[1].lower(), columns, n=1) if wanted else []
+        if wanted and close and close[0] != wanted[1]:
+            cure = f"did you mean {close[0]}?"
+        elif columns:
+            cure = f"texts go in single quotes, and the columns are {', '.join(columns)}"
+    return ThapiError(f"bad query: {cause}; {cure}")

@@ -1,0 +1,96 @@
+"""Each call's self time: its duration, less what ran inside it on its thread.
+
+It goes by times alone, so that it covers the calls that the reader pairs, those that are written whole,
+and those that backends make. Each of them arrives in the batch that has its end.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import polars as pl
+
+from thapi_py.errors import ThapiError
+from thapi_py.reader import _cover
+
+
+class NoSelfTime(ThapiError):
+    """The trace can still give a plain tally."""
+
+
+def may_nest(name: pl.Expr) -> pl.Expr:
+    """OpenMP's deferred operations run beside their thread's work, and not inside or around it."""
+    return ~name.str.contains(r"^ompt_callback_.*(nowait|_async)$").fill_null(False)
+
+
+@contextmanager
+def nesting() -> Iterator[Nesting]:
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(tempfile.TemporaryFile(dir=os.environ.get("THAPI_TMPDIR") or None))
+        except OSError as error:
+            raise _no_room(error.strerror) from None
+        yield Nesting(file.fileno())
+
+
+class Nesting:
+    def __init__(self, file: int) -> None:
+        self._cover = _cover.create(file)
+
+    def measured(self, calls: Sequence[pl.LazyFrame]) -> list[pl.LazyFrame]:
+        """All of one batch's calls, with ``self_time``. A row whose ``nests`` is false keeps its duration."""
+        if not calls:
+            return []
+        parts = pl.collect_all(map(_spans, calls))
+        spans = pl.concat(parts).with_row_index()
+        nested = spans.filter("nests").with_columns(end=pl.col("start") + pl.col("duration"))
+        if not (nested["end"].diff() > 0).all():
+            nested = nested.sort("end", "duration", maintain_order=True)
+        times = spans["duration"].rechunk().clone()
+        if nested.height:
+            times.scatter(nested["index"], self._self_times(nested))
+        measured, first = [], 0
+        for frame, part in zip(calls, parts, strict=True):
+            own = times.slice(first, part.height).alias("self_time")
+            measured.append(frame.with_columns(own))
+            first += part.height
+        return measured
+
+    def _self_times(self, spans: pl.DataFrame) -> pl.Series:
+        import pyarrow
+
+        size = 8 * spans.height
+        columns = (spans[name].rechunk().to_arrow() for name in ("thread", "start", "duration"))
+        threads, starts, durations = (each.buffers()[1].slice(8 * each.offset, size) for each in columns)
+        times = pyarrow.allocate_buffer(size)
+        error = _cover.add(self._cover, threads, starts, durations, times)
+        if error == errno.EDOM:
+            raise NoSelfTime(
+                "--self-time cannot tell which calls nest, because a thread's times go backwards in this "
+                "trace; leave it out, or record again"
+            )
+        if error:
+            raise _no_room(os.strerror(error))
+        return pl.Series(pyarrow.Array.from_buffers(pyarrow.int64(), spans.height, [None, times]))
+
+
+def _spans(calls: pl.LazyFrame) -> pl.LazyFrame:
+    present = calls.collect_schema()
+    pid, tid = (pl.col(name).cast(pl.UInt32, wrap_numerical=True).cast(pl.UInt64) for name in ("pid", "tid"))
+    thread = (pid * 2**32 + tid).fill_null(0)
+    if "host" in present:  # upstream's intervals have all hosts in one trace
+        thread ^= pl.col("host").hash()
+    nests = pl.col("nests") if "nests" in present else may_nest(pl.col("name"))
+    return calls.select(
+        pl.col("start", "duration").cast(pl.Int64),
+        thread=thread,
+        nests=nests & pl.col("start").is_not_null() & pl.col("duration").is_not_null(),
+    )
+
+
+def _no_room(reason: str | None) -> NoSelfTime:
+    return NoSelfTime(f"--self-time cannot write its temporary file: {reason}; set THAPI_TMPDIR elsewhere")

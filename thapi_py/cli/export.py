@@ -1,0 +1,48 @@
+"""``thapi export``."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+
+from thapi_py.cli import console, narrowing, traces
+from thapi_py.errors import ThapiError
+
+SUMMARY = "write a trace's tables as Parquet, Arrow or CSV files"
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    traces.add_to(parser)
+    add = parser.add_argument
+    add("-o", "--output", type=traces.path, required=True, metavar="DIR", help="no file in it is replaced")
+    add("--format", choices=("parquet", "arrow", "csv"), default="parquet", help="default: parquet")
+    parser.set_defaults(run=_export)
+
+
+def _export(options: argparse.Namespace) -> int:
+    import polars as pl
+
+    from thapi_py.backends import pipeline
+    from thapi_py.cli.progress import progress_bar
+    from thapi_py.store.sources import discover
+    from thapi_py.tables import BATCHED, Batch
+    from thapi_py.views import export, notes
+
+    contents = discover([options.trace])
+    reading = traces.reading(contents, options, "an export")
+    with export.writing(options.output, options.format) as files, progress_bar(contents) as advance:
+
+        def write(batches: Iterator[Batch]) -> None:
+            for batch in batches:
+                for table in BATCHED:
+                    if frames := getattr(batch, table):
+                        files.add(table, pl.concat(frames).collect())
+
+        diagnostics = pipeline.fold(contents, write, reading, advance).diagnostics
+        if narrowing.is_asked(options) and not any(files.counts.values()):
+            raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+        files.add("diagnostics", diagnostics.frame())
+    traces.warn_of_losses(diagnostics)
+    counts = ", ".join(f"{table} {count:,}" for table, count in files.counts.items())
+    console.say(f"Rows written to {options.output}: {counts}")
+    return 0

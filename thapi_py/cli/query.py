@@ -1,0 +1,50 @@
+"""``thapi query``."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from thapi_py.cli import console, narrowing, traces
+from thapi_py.cli.console import log
+from thapi_py.errors import ThapiError
+
+SUMMARY = "run Polars SQL on a trace's tables: calls, device, traffic, samples and diagnostics"
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    traces.add_to(parser)
+    parser.add_argument("sql", metavar="SQL", help='as in "SELECT name, duration FROM device"')
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("-j", "--json", action="store_true", help="print an array with an object for each row")
+    form("--csv", action="store_true", help="print CSV")
+    parser.set_defaults(run=_query)
+
+
+def _query(options: argparse.Namespace) -> int:
+    from thapi_py.analysis import sql
+    from thapi_py.cli.progress import progress_bar
+    from thapi_py.store.sources import discover
+    from thapi_py.tables import BATCHED
+    from thapi_py.trace import read_tables
+    from thapi_py.views import notes, rows
+
+    contents = discover([options.trace])
+    sql.check(options.sql)
+    reading = traces.reading(contents, options, "a query")
+    # Only all the tables together can show that a region's name is wrong.
+    wanted = BATCHED if narrowing.is_asked(options) else sql.named(options.sql)
+    with progress_bar(contents) as advance:
+        tables = read_tables(contents, reading, wanted, advance)
+    if narrowing.is_asked(options) and not any(tables[name].height for name in BATCHED):
+        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+    result = sql.run(options.sql, tables)
+    if options.json:
+        pieces = rows.as_json(result)
+    else:
+        pieces = rows.as_csv(result, os.isatty(1)) if options.csv else rows.as_text(result)
+    for piece in pieces:
+        console.write(piece)
+    for loss in notes.losses(tables["diagnostics"]):
+        log.warning("%s", loss)
+    return 0

@@ -1,0 +1,17 @@
+/* The time that each thread's spans have covered so far. Spans come in order of their ends, so a span's self
+ * time is the part of it that is not covered yet. */
+#pragma once
+
+#include "../hash.h"
+
+struct cover {
+  struct map threads;
+  /* A span that is still to come may have begun at any time, so nothing can be forgotten: under `-m timing`
+   * nothing announces it. The older stretches go to this file, which keeps memory flat. */
+  int file;
+  int64_t file_size;
+};
+
+/* Needs start < end. Gives 0, EDOM for a span that ends before an earlier one of its thread, or an errno. */
+int cover_add(struct cover *, uint64_t thread, int64_t start, int64_t end, int64_t *self_time);
+void cover_free(struct cover *);

@@ -1,0 +1,108 @@
+"""A comparison of two runs as text, JSON and CSV."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from thapi_py.analysis.diff import Change, Comparison
+from thapi_py.views import csv_text, units
+from thapi_py.views.names import printable, shortened
+from thapi_py.views.tally_text import title
+
+_COLUMNS = pl.Schema(
+    {
+        "section": pl.String,
+        "level": pl.Int64,
+        "backends": pl.String,
+        "name": pl.String,
+        "state": pl.String,
+        "unit": pl.String,
+        **dict.fromkeys(["total_a", "total_b", "change"], pl.Int64),
+        "percent": pl.Float64,
+        **dict.fromkeys(["calls_a", "calls_b", "errors_a", "errors_b"], pl.Int64),
+    }
+)
+
+
+def as_text(sections: Sequence[Comparison], max_name_size: int) -> str:
+    return "".join(f"{line}\n" for section in sections for line in _lines(section, max_name_size))
+
+
+def _lines(section: Comparison, max_name_size: int) -> Iterator[str]:
+    quantity = "Byte" if section.table == "traffic" else "Self" if section.is_self_time else "Time"
+    heads = ["Name", f"{quantity} A", f"{quantity} B", "Change", "Change(%)", "Calls A", "Calls B"]
+    if any(row.errors for row in (section.total.a, section.total.b) if row):
+        heads += ["Error A", "Error B"]
+    body = [[shortened(printable(row.name), max_name_size), *_cells(row, section)] for row in section.rows]
+    table = [each[: len(heads)] for each in (heads, *body, ["Total", *_cells(section.total, section)])]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    yield from (title(section.table, section.backends), "")
+    for cells in table:
+        yield " | ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True)) + " |"
+    yield ""
+
+
+def _cells(change: Change, section: Comparison) -> list[str]:
+    show = units.size if section.table == "traffic" else units.time
+    sides, amount = (change.a, change.b), change.amount
+    if change.a is None or change.b is None:
+        percent = change.state
+    else:
+        percent = "" if change.percent is None else f"{float(change.percent):+.2f}%"
+    return [
+        *(show(row.total) if row else "" for row in sides),
+        ("+" if amount > 0 else "-" if amount else "") + show(abs(amount)),
+        percent,
+        *(str(row.calls) if row else "" for row in sides),
+        *(str(row.errors) if row else "" for row in sides),
+    ]
+
+
+def growth(section: Comparison, change: Change) -> str:
+    a, b = _cells(change, section)[:2]
+    percent = "" if change.percent is None else f" ({float(change.percent):+.2f}%)"
+    name = shortened(change.name, 80)
+    return f"{name} of {title(section.table, section.backends)} grew from {a or 'nothing'} to {b}{percent}"
+
+
+def as_json(sections: Sequence[Comparison]) -> str:
+    blocks = [
+        {
+            "section": each.table,
+            "level": each.level,
+            "backends": each.backends,
+            "unit": each.unit,
+            "self_time": each.is_self_time,
+            "rows": [_values(row) for row in each.rows],
+            "total": _values(each.total),
+        }
+        for each in sections
+    ]
+    return json.dumps({"sections": blocks}, separators=(",", ":")) + "\n"
+
+
+def as_csv(sections: Sequence[Comparison], for_terminal: bool) -> str:
+    rows = [
+        {"section": each.table, "level": each.level, "backends": " ".join(each.backends) or None}
+        | {"unit": each.unit, **_values(row)}
+        for each in sections
+        for row in each.rows
+    ]
+    return csv_text.render(pl.DataFrame(rows, _COLUMNS), for_terminal=for_terminal)
+
+
+def _values(change: Change) -> dict[str, object]:
+    return {
+        "name": change.name,
+        "state": change.state,
+        "change": change.amount,
+        "percent": None if change.percent is None else float(change.percent),
+        **{
+            f"{field}_{side}": getattr(row, field) if row else None
+            for field in ("total", "calls", "errors")
+            for side, row in (("a", change.a), ("b", change.b))
+        },
+    }

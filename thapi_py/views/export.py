@@ -1,0 +1,106 @@
+"""Writes a trace's tables as files, a batch at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import polars as pl
+import pyarrow.ipc
+import pyarrow.parquet
+
+from thapi_py.errors import ThapiError
+from thapi_py.tables import SCHEMAS
+from thapi_py.views import csv_text
+
+Append = Callable[[pl.DataFrame], object]
+
+
+class Files:
+    """Any thread may add rows."""
+
+    def __init__(self, appenders: dict[str, Append]) -> None:
+        self._appenders = appenders
+        self._lock = threading.Lock()
+        self.counts = dict.fromkeys(appenders, 0)
+
+    def add(self, table: str, rows: pl.DataFrame) -> None:
+        if rows.height:
+            with self._lock:
+                self._appenders[table](rows)
+                self.counts[table] += rows.height
+
+
+@contextlib.contextmanager
+def writing(folder: Path, form: str) -> Iterator[Files]:
+    """The files get their names only once all are whole, and never in place of another file."""
+    targets = {table: folder / f"{table}.{form}" for table in SCHEMAS}
+    try:
+        if os.path.lexists(folder) and not folder.is_dir():
+            raise ThapiError(f"{folder} is not a folder; name another with -o")
+        for target in filter(os.path.lexists, targets.values()):
+            raise _exists(target)
+        with _made(folder), tempfile.TemporaryDirectory(prefix=".thapi-export-", dir=folder) as name:
+            drafts = {table: Path(name, target.name) for table, target in targets.items()}
+            with contextlib.ExitStack() as stack:
+                yield Files(
+                    {
+                        table: stack.enter_context(_appender(draft, SCHEMAS[table], form))
+                        for table, draft in drafts.items()
+                    }
+                )
+            _publish({drafts[table]: target for table, target in targets.items()})
+    except OSError as error:
+        raise ThapiError(
+            f"cannot write in {folder}: {error.strerror or error}; name another folder with -o"
+        ) from None
+
+
+def _exists(target: Path) -> ThapiError:
+    return ThapiError(f"{target} already exists; remove it, or name another folder with -o")
+
+
+@contextlib.contextmanager
+def _made(folder: Path) -> Iterator[None]:
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    except BaseException:
+        if is_new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def _publish(targets: dict[Path, Path]) -> None:
+    """Claims each name first, since a rename would replace a file that has appeared meanwhile."""
+    with contextlib.ExitStack() as undo:
+        for draft, target in targets.items():
+            try:
+                target.touch(exist_ok=False)
+            except FileExistsError:
+                raise _exists(target) from None
+            undo.callback(target.unlink)
+            draft.replace(target)
+        undo.pop_all()
+
+
+@contextlib.contextmanager
+def _appender(path: Path, schema: pl.Schema, form: str) -> Iterator[Append]:
+    def arrow(rows: pl.DataFrame) -> pyarrow.Table:
+        return rows.to_arrow(compat_level=pl.CompatLevel.oldest())  # which every reader knows
+
+    empty = schema.to_frame()
+    with path.open("xb") as file:
+        if form == "csv":
+            file.write(csv_text.render(empty).encode())
+            yield lambda rows: file.write(csv_text.render(rows, header=False).encode())
+        else:
+            open_writer = pyarrow.parquet.ParquetWriter if form == "parquet" else pyarrow.ipc.new_file
+            with open_writer(file, arrow(empty).schema) as writer:
+                yield lambda rows: writer.write_table(arrow(rows))

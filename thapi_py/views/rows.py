@@ -1,0 +1,58 @@
+"""A query's result, whole, a piece at a time."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+import polars as pl
+
+from thapi_py.views import cells, csv_text
+from thapi_py.views.names import printable
+
+_ROWS_AT_ONCE = 1 << 16
+
+
+def as_text(rows: pl.DataFrame) -> Iterator[str]:
+    def texts(part: pl.DataFrame) -> list[pl.Series]:
+        return [cells.escaped(cells.flat(each).cast(pl.String)).fill_null("null") for each in part]
+
+    heads = [printable(name) for name in rows.columns]
+    widths = [len(head) for head in heads]
+    for part in rows.iter_slices(_ROWS_AT_ONCE):
+        longest = (each.str.len_chars().top_k(1).item() for each in texts(part))
+        widths = [max(pair) for pair in zip(widths, longest, strict=True)]
+    is_right = [dtype.is_numeric() for dtype in rows.dtypes]
+    pads = widths if is_right[-1] else [*widths[:-1], 0]
+
+    def lines(columns: list[pl.Series]) -> str:
+        padded = [
+            pl.lit(each.str.pad_start(pad) if right else each.str.pad_end(pad))
+            for each, pad, right in zip(columns, pads, is_right, strict=True)
+        ]
+        return f"{pl.select(pl.concat_str(padded, separator=' | ').str.join(chr(10))).item()}\n"
+
+    yield lines([pl.Series([head]) for head in heads])
+    yield "-+-".join("-" * width for width in widths) + "\n"
+    for part in rows.iter_slices(_ROWS_AT_ONCE):
+        yield lines(texts(part))
+
+
+def as_csv(rows: pl.DataFrame, for_terminal: bool) -> Iterator[str]:
+    yield csv_text.render(rows.clear(), for_terminal=for_terminal)
+    for part in rows.iter_slices(_ROWS_AT_ONCE):
+        yield csv_text.render(part, header=False, for_terminal=for_terminal)
+
+
+def as_json(rows: pl.DataFrame) -> Iterator[str]:
+    """An array with an object for each row."""
+    yield "["
+    for number, part in enumerate(rows.iter_slices(_ROWS_AT_ONCE)):
+        part = part.with_columns(cells.flat(each) for each in part if not each.dtype.is_nested())
+        text = part.write_json()[1:-1]
+        # JSON itself asks only for the controls below a blank to be escaped.
+        for character in set() if text.isprintable() else set(text):
+            if not character.isprintable():
+                text = text.replace(character, json.dumps(character).strip('"').replace("\x7f", "\\u007f"))
+        yield f",{text}" if number else text
+    yield "]\n"

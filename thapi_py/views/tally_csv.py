@@ -1,0 +1,52 @@
+"""The tally as CSV: a line for each row, and none for totals, so that a column can be summed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from thapi_py.analysis.tally import Row, Section, View
+from thapi_py.views import csv_text
+
+_SECTION = {"section": pl.String, "level": pl.Int64, "backends": pl.String}
+_SCOPE = {"host": pl.String, "pid": pl.Int64, "tid": pl.Int64, "device": pl.UInt64, "subdevice": pl.UInt64}
+_ROW = {
+    "name": pl.String,
+    "unit": pl.String,
+    **dict.fromkeys(["total", "calls", "errors"], pl.Int64),
+    "average": pl.Float64,
+    **dict.fromkeys(["min", "max"], pl.Int64),
+}
+_SPREAD = {
+    "ranks": pl.Int64,
+    "rank_min": pl.Int64,
+    "rank_mean": pl.Float64,
+    "rank_max": pl.Int64,
+    "slowest": pl.String,
+}
+
+
+def render(sections: Sequence[Section], view: View, for_terminal: bool) -> str:
+    schema = pl.Schema(
+        {**_SECTION, **(_SCOPE if view.per_thread else {}), **_ROW, **(_SPREAD if view.by_rank else {})}
+    )
+    rows = [_row(row, section) for section in sections for row in section.rows]
+    return csv_text.render(pl.DataFrame(rows, schema), for_terminal=for_terminal)
+
+
+def _row(row: Row, section: Section) -> dict[str, object]:
+    successes = row.calls - row.errors
+    values = {
+        "section": section.table,
+        "level": section.level,
+        "backends": " ".join(section.backends) or None,
+        **(section.scope or {}),
+        **row._asdict(),
+        "unit": section.unit,
+        "average": row.total / successes if successes else None,
+    }
+    del values["spread"]
+    if each := row.spread:
+        values |= zip(_SPREAD, (*each[:-1], str(each.slowest)), strict=True)
+    return values
