@@ -33,7 +33,7 @@ def write(folder, spans, timing=False):
         else:
             pair = [(f"{api}:{name}_entry", start, {}), (f"{api}:{name}_exit", end, {})]
         events += [(at, tid, event, fields) for event, at, fields in pair if at is not None]
-    for at, trace.tid, event, fields in sorted(events, key=lambda each: each[0]):  # noqa: B020
+    for at, trace.tid, event, fields in sorted(events, key=lambda each: each[0]):
         trace.event(f"lttng_ust_{event}", at=at, **fields)
     trace.save(folder / "node" / "ust")
     return folder

@@ -32,7 +32,7 @@ def write(folder, calls, kernels=(), copied=None):
         trace.event(f"lttng_ust_opencl:{name}_exit", at=trace.now + duration, errcode_ret_val=0)
     for number, (name, duration) in enumerate(kernels, 1):
         trace.event("lttng_ust_thapi:name", name_id=number, text=name)
-        trace.event("lttng_ust_thapi:command", command_id=number, backend=1, kind=0, name_id=number, bytes=0)
+        trace.event("lttng_ust_thapi:command", command_id=number, backend=1, kind=1, name_id=number, bytes=0)
         timing = {"command_id": number, "outcome": 0, "start": trace.now, "duration": duration}
         trace.event("lttng_ust_thapi_profiling:timing", **timing)
     trace.save(folder / "node" / "ust")

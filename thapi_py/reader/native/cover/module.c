@@ -2,6 +2,7 @@
 #include <Python.h>
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "cover.h"
 
