@@ -12,9 +12,11 @@ import pytest
 from ctf_writer import TraceWriter
 
 from thapi_py.analysis import hosts
+from thapi_py.backends.shared import SharedRecords
 from thapi_py.cli.iprof import _iprof
 from thapi_py.cli.thapi import _thapi
 from thapi_py.errors import ThapiError
+from thapi_py.tables import Batch
 from thapi_py.views import csv_text
 
 FORMULA = '=HYPERLINK("x")\x1b[2J\x9b'
@@ -101,6 +103,16 @@ def test_export_keeps_the_users_files_and_leaves_none_when_it_fails(a, thapi, tm
     assert pl.read_parquet(out / "calls.parquet")["duration"].to_list() == [200, 400]
 
 
+def test_samples_reach_an_export_and_a_query(a, thapi, tmp_path, monkeypatch):
+    samples = pl.LazyFrame({"metric": "power", "time": [2500, 500], "value": [7.5, 9.0]})
+    monkeypatch.setattr(SharedRecords, "finish", lambda _: Batch(samples=[samples]))
+    thapi("export", a, "-o", tmp_path / "out", "--time-range", "2us:")
+    assert pl.read_parquet(tmp_path / "out" / "samples.parquet").rows() == [
+        ("node", None, "power", 2500, 7.5)
+    ]
+    assert thapi("query", a, "SELECT value FROM samples", "--csv") == "value\n9.0\n7.5\n"
+
+
 def test_query_forms(a, thapi):
     sql = "SELECT name, SUM(duration) AS ns, ARRAY_AGG(duration) AS each FROM calls GROUP BY name ORDER BY ns"
     assert thapi("query", a, sql).splitlines() == [
@@ -118,6 +130,7 @@ def test_query_forms(a, thapi):
     narrowed = thapi("query", a, sql, "-j", "--time-range", "3us:4us")
     assert json.loads(narrowed) == [{"name": "clFinish", "ns": 400, "each": [400]}]
     assert json.loads(thapi("query", a, "SELECT * FROM samples", "-j")) == []
+    assert json.loads(thapi("query", a, "SELECT 1.5::DECIMAL(5,2) AS x", "-j")) == [{"x": 1.5}]
 
 
 def test_query_shows_everything_and_escapes_controls(thapi, tmp_path):

@@ -48,6 +48,7 @@ def as_json(rows: pl.DataFrame) -> Iterator[str]:
     """An array with an object for each row."""
     yield "["
     for number, part in enumerate(rows.iter_slices(_ROWS_AT_ONCE)):
+        part = part.with_columns(pl.selectors.decimal().cast(pl.Float64))  # or they would be texts
         part = part.with_columns(cells.flat(each) for each in part if not each.dtype.is_nested())
         text = part.write_json()[1:-1]
         # JSON itself asks only for the controls below a blank to be escaped.
