@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from thapi_py.backends.registry import BACKENDS, Backend
 from thapi_py.backends.selection import Selection
-from thapi_py.cli import console, iprof_options, narrowing
+from thapi_py.cli import console, iprof_options, narrowing, timeline_file
 from thapi_py.cli.console import log
 from thapi_py.errors import INTERRUPTED, ThapiError
 from thapi_py.store import folders, manifest, ranks
@@ -32,6 +32,8 @@ def _iprof(arguments: list[str]) -> int:
     selection = Selection.parse(options.backends, options.backend_level)
     if options.analysis and options.analysis_output:
         _check_writable(options.analysis_output, words)
+    if options.analysis and options.timeline:
+        timeline_file.check(options.timeline)
     if options.replay:
         return _replay(options, selection, words)
     if not words:

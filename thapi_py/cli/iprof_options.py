@@ -9,7 +9,7 @@ from pathlib import Path
 
 from thapi_py import __version__
 from thapi_py.backends.registry import BACKENDS, MODES
-from thapi_py.cli import narrowing, traces
+from thapi_py.cli import narrowing, timeline_file, traces
 from thapi_py.cli.console import Parser
 from thapi_py.errors import ThapiError
 from thapi_py.store import ranks
@@ -146,7 +146,7 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         if word == "--":
             break
         if word.startswith("-") and word != "-":
-            options += _take_option(word, pending, actions)
+            options += _take_option(word, pending, actions, "--replay" in options)
         else:
             words.append(word)
             if "--replay" not in options:
@@ -154,7 +154,9 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     return parser.parse_args(options), words + pending
 
 
-def _take_option(word: str, pending: list[str], actions: dict[str, argparse.Action]) -> list[str]:
+def _take_option(
+    word: str, pending: list[str], actions: dict[str, argparse.Action], replays: bool
+) -> list[str]:
     """One option in its full spelling, joined to its value. What it does not use stays in ``pending``."""
     is_long = word.startswith("--")
     name, attached, value = word.partition("=") if is_long else (word[:2], word[2:], word[2:])
@@ -170,6 +172,8 @@ def _take_option(word: str, pending: list[str], actions: dict[str, argparse.Acti
         return [name]
     if attached:
         return [f"{name}={value}"]
+    if name == "--timeline":
+        return [f"{name}={pending.pop(0)}" if timeline_file.is_named_by(pending, replays) else name]
     if (
         pending
         and pending[0] != "--"

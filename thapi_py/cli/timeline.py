@@ -1,0 +1,61 @@
+"""Writes the timeline of a trace."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from thapi_py.backends import pipeline
+from thapi_py.backends.selection import Selection
+from thapi_py.cli import console, narrowing, timeline_file, traces
+from thapi_py.cli.console import log
+from thapi_py.cli.progress import progress_bar
+from thapi_py.errors import ThapiError
+from thapi_py.store import folders
+from thapi_py.store.sources import Contents
+from thapi_py.views import notes, perfetto
+from thapi_py.views.timeline import Timeline
+
+
+def show(contents: Contents, options: argparse.Namespace, selection: Selection) -> None:
+    reading = traces.reading(contents, options, "the timeline")
+    with (
+        timeline_file.replacing(options.timeline) as output,
+        # Beside the output, because the usual temporary folder may be memory.
+        TemporaryFile(dir=Path(output.name).parent) as commands,
+        TemporaryFile(dir=Path(output.name).parent) as transfers,
+        progress_bar(contents) as advance,
+    ):
+        file = perfetto.File(output)
+        timeline = Timeline(
+            file,
+            (commands, transfers),
+            selection.levels,
+            in_step=bool(contents.manifests),
+            long_copy_names=options.copy_names == "long",
+        )
+        for consume, how in (
+            (timeline.gather, replace(reading, totals_only=True)),
+            (timeline.write_calls, replace(reading, details=False)),
+        ):
+            outcome = pipeline.fold(contents, consume, how, lambda count: advance(count // 2))
+        timeline.write_commands()
+
+    traces.warn_of_losses(outcome.diagnostics)
+    if timeline.left_out and (selection.by_level_option or not file.rows):
+        option = "--backend-level" if selection.by_level_option else "-b"
+        log.warning("%s", notes.left_out(dict.fromkeys(sorted(timeline.left_out), 0), option))
+    if any(each.start_paused for each in contents.manifests) and not outcome.starts:
+        log.warning("%s", notes.NEVER_STARTED)
+    elif not file.rows and not timeline.left_out:
+        if narrowing.is_asked(options):
+            raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+        if outcome.diagnostics.frame().is_empty():
+            log.warning("%s", notes.no_calls(contents.manifests))
+    if file.rows:
+        # In upstream's words, which scripts look for.
+        console.say(f"THAPI: Perfetto trace location: {folders.absolute(options.timeline)}")
+    else:
+        log.warning("there is nothing to show, so %s was not written", options.timeline)

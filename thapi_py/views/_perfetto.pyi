@@ -1,0 +1,3 @@
+def new_sequence(id: int, /) -> object: ...
+def encode(sequence: object, arrow_stream: object, layout: int, /) -> tuple[bytes, bytes]:
+    """The packets, and for each new lane two native u64: the row that opened it, and its uuid."""

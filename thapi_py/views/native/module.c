@@ -1,0 +1,84 @@
+/* The Python side of packets.c; _perfetto.pyi describes it. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+
+#include "packets.h"
+
+/* Its layout is fixed by the specification of the Arrow C stream interface. */
+struct ArrowArrayStream {
+  int (*get_schema)(struct ArrowArrayStream *, struct ArrowSchema *);
+  int (*get_next)(struct ArrowArrayStream *, struct ArrowArray *);
+  const char *(*get_last_error)(struct ArrowArrayStream *);
+  void (*release)(struct ArrowArrayStream *);
+  void *private_data;
+};
+
+static const char CAPSULE[] = "thapi_py.sequence";
+
+static void destroy(PyObject *capsule) {
+  struct sequence *sequence = PyCapsule_GetPointer(capsule, CAPSULE);
+  sequence_free(sequence);
+  free(sequence);
+}
+
+static PyObject *new_sequence(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  unsigned id;
+  if (!PyArg_ParseTuple(arguments, "I", &id))
+    return NULL;
+  struct sequence *sequence = calloc(1, sizeof *sequence);
+  if (!sequence)
+    return PyErr_NoMemory();
+  sequence->id = id;
+  PyObject *capsule = PyCapsule_New(sequence, CAPSULE, destroy);
+  if (!capsule)
+    free(sequence);
+  return capsule;
+}
+
+static bool add_all(struct sequence *sequence, struct ArrowArrayStream *stream, enum layout layout) {
+  struct ArrowSchema schema;
+  struct ArrowArray rows;
+  if (stream->get_schema(stream, &schema))
+    return false;
+  bool is_sound = columns_suit(&schema, layout);
+  while (is_sound && (is_sound = !stream->get_next(stream, &rows)) && rows.release) {
+    sequence_add(sequence, &schema, &rows, layout);
+    rows.release(&rows);
+  }
+  schema.release(&schema);
+  return is_sound;
+}
+
+static PyObject *bytes_of(const struct buffer *buffer) {
+  return PyBytes_FromStringAndSize((const char *)buffer->bytes, buffer->size);
+}
+
+static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *state, *rows;
+  int layout;
+  struct sequence *sequence;
+  struct ArrowArrayStream *stream;
+  if (!PyArg_ParseTuple(arguments, "OOi", &state, &rows, &layout) ||
+      !(sequence = PyCapsule_GetPointer(state, CAPSULE)) ||
+      !(stream = PyCapsule_GetPointer(rows, "arrow_array_stream")))
+    return NULL;
+  sequence->packets.size = sequence->new_lanes.size = sequence->rows = 0;
+  PyThreadState *thread = PyEval_SaveThread();
+  bool is_sound = add_all(sequence, stream, layout);
+  PyEval_RestoreThread(thread);
+  if (sequence->out_of_memory)
+    return PyErr_NoMemory();
+  if (!is_sound)
+    return PyErr_Format(PyExc_TypeError, "the rows do not have the columns of layout %d", layout);
+  return Py_BuildValue("NN", bytes_of(&sequence->packets), bytes_of(&sequence->new_lanes));
+}
+
+static PyMethodDef methods[] = {
+    {"new_sequence", new_sequence, METH_VARARGS, NULL},
+    {"encode", encode, METH_VARARGS, NULL},
+    {0},
+};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_perfetto", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__perfetto(void) { return PyModuleDef_Init(&definition); }

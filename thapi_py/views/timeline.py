@@ -1,0 +1,178 @@
+"""The tables as a timeline: which tracks there are, and what each slice carries.
+
+A command reaches the tables when its timing does, which may be long after its call. So the trace is read
+twice: ``gather`` puts commands and transfers aside, and ``write_calls`` gives each call its own.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterator, Mapping
+from typing import IO, Any
+
+import polars as pl
+
+from thapi_py import tables
+from thapi_py.backends.naming import command_names
+from thapi_py.backends.registry import BACKENDS, BY_NAME
+from thapi_py.tables import Batch
+from thapi_py.views.by_call import CALLS_PER_BUCKET, ByCall
+from thapi_py.views.perfetto import File, Layout, Sequence, TrackPath
+
+_MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].level]
+_THREAD_TRACKS = ("", " regions", " unfinished")
+_TRANSFERS = pl.Schema({"call": pl.UInt64, "raw_name": pl.String, "bytes": pl.Int64, "direction": pl.String})
+_CALL_ARGUMENTS = ("result", "error", "bytes", "direction", "region")
+_COMMAND_ARGUMENTS = ("kind", "bytes", "direction", "geometry", "region")
+_FIRST_FLOW = pl.col("call").hash() // 2  # the halving leaves room for a call's other commands
+
+Row = Mapping[str, Any]
+
+
+class Timeline:
+    """``in_step`` says that a call's transfers come in the order of its commands, as our tracers' do."""
+
+    def __init__(
+        self,
+        file: File,
+        scratch: tuple[IO[bytes], IO[bytes]],
+        backends: Collection[str],
+        *,
+        in_step: bool = True,
+        long_copy_names: bool = False,
+    ) -> None:
+        self._file, self._shared = file, Sequence(file)
+        self._commands, self._transfers = ByCall(scratch[0], tables.DEVICE), ByCall(scratch[1], _TRANSFERS)
+        self._hidden = [each.name for each in BACKENDS if each.name not in backends]
+        self._in_step, self._long_copy_names = in_step, long_copy_names
+        self.left_out: set[str] = set()
+
+    def gather(self, batches: Iterator[Batch]) -> None:
+        for batch in batches:
+            for frame in batch.device:
+                commands = self._shown(frame.collect())
+                self._commands.add(commands)
+                if commands["call"].has_nulls():
+                    self._write_commands(commands.filter(pl.col("call").is_null()), _TRANSFERS.to_frame())
+            for frame in batch.traffic:
+                ends = pl.format("{} to {}", "source", "destination")
+                direction = pl.coalesce(ends, "to " + pl.col("destination"))
+                self._transfers.add(frame.with_columns(direction=direction).select(*_TRANSFERS).collect())
+            for frame in batch.samples:
+                samples = frame.drop_nulls(["time", "value"]).with_columns(
+                    start="time", track=_key("host", "device", "metric")
+                )
+                self._shared.write(samples.collect(), Layout.COUNTER, _counter_path)
+
+    def write_calls(self, batches: Iterator[Batch]) -> None:
+        sequence, issued = Sequence(self._file), functools.lru_cache(4)(self._issued)
+        # Ranges need not nest with calls, and what has no end would take that of the call around it.
+        part = (
+            pl.when(pl.col("duration").is_null())
+            .then(2)
+            .otherwise(pl.col("backend").is_in(_MARKERS).fill_null(False).cast(pl.Int32))
+        )
+        for batch in batches:
+            if not batch.calls:
+                continue
+            calls = pl.concat(batch.calls).drop("depth").drop_nulls("start")
+            if len(batch.calls) > 1:
+                calls = calls.sort(pl.col("start") + pl.col("duration"), maintain_order=True)
+            rows = self._shown(
+                calls.with_columns(part=part, error=pl.when("error").then(True))
+                .with_columns(track=_key("host", "pid", "tid", "part"))
+                .collect()
+            )
+            if rows.height:
+                links = pl.concat(map(issued, (rows["id"] // CALLS_PER_BUCKET).unique().sort()))
+                rows = rows.join(links, left_on="id", right_on="call", how="left", maintain_order="left")
+                sequence.write(rows, Layout.NESTED, _thread_path, _CALL_ARGUMENTS)
+
+    def write_commands(self) -> None:
+        """After the calls: of two slices that start together, an arrow leaves the one written first."""
+        for bucket in self._commands.buckets():
+            self._write_commands(self._commands.read(bucket), self._transfers.read(bucket))
+
+    def _shown(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if not self._hidden:
+            return rows
+        is_hidden = rows["backend"].is_in(self._hidden).fill_null(False)
+        self.left_out.update(rows["backend"].filter(is_hidden).unique())
+        return rows.filter(~is_hidden)
+
+    def _issued(self, bucket: int) -> pl.DataFrame:
+        """What each call of the bucket gains from its commands and transfers."""
+        commands = self._commands.read(bucket, ["call", "duration"]).lazy().drop_nulls("duration")
+        arrows = commands.group_by("call").agg(flows=pl.len().cast(pl.UInt64)).with_columns(flow=_FIRST_FLOW)
+        direction = pl.col("direction")
+        moved = (
+            self._transfers.read(bucket, ["call", "bytes", "direction"])
+            .lazy()
+            .group_by("call")
+            .agg(pl.col("bytes").sum(), direction.first(), directions=direction.n_unique())
+            .select("call", "bytes", pl.when(pl.col("directions") == 1).then(direction))
+        )
+        return arrows.join(moved, on="call", how="full", coalesce=True).collect()
+
+    def _write_commands(self, commands: pl.DataFrame, transfers: pl.DataFrame) -> None:
+        # Only the call and the name tie a transfer to its command, so namesakes go by their order.
+        namesakes = ["call", "raw_name"]
+        if not self._in_step:
+            transfers = transfers.filter(pl.col("bytes").n_unique().over(namesakes) == 1)
+        is_simple = (
+            commands["call"].n_unique() == commands.height and not transfers["call"].is_duplicated().any()
+        )
+        place = {"nth": pl.int_range(pl.len()).over(namesakes), "of": pl.len().over(namesakes)}
+        rows = commands.lazy()
+        if is_simple:
+            rows = rows.join(transfers.lazy(), on=namesakes, how="left")
+        else:
+            placed = transfers.lazy().with_columns(**place)
+            rows = rows.with_columns(**place).join(placed, on=[*namesakes, *place], how="left")
+        nth = pl.lit(0, pl.UInt64) if is_simple else pl.int_range(pl.len(), dtype=pl.UInt64).over("call")
+        timed = (
+            rows.drop_nulls(["start", "duration"])
+            .with_columns(
+                track=_key("host", "pid", "device", "subdevice", "queue"),
+                flow=pl.when(pl.col("call").is_not_null()).then(_FIRST_FLOW + nth),
+                flows=pl.lit(1, pl.UInt64),
+            )
+            .sort("start", "duration")
+            .collect()
+        )
+        if self._long_copy_names:
+            timed = timed.with_columns(name=command_names(timed["raw_name"], long_copy_names=True))
+        self._shared.write(timed, Layout.FLAT, _queue_path, _COMMAND_ARGUMENTS)
+
+
+def _key(*columns: str) -> pl.Expr:
+    """Faster than the hash of a struct. The odd factors keep equal values from cancelling out."""
+    hashes = (pl.col(name).hash() * pl.lit(2 * at + 1, pl.UInt64) for at, name in enumerate(columns))
+    return functools.reduce(pl.Expr.xor, hashes)
+
+
+def _host(row: Row) -> str:
+    return f"Host {row['host'] or '(unknown)'}"
+
+
+def _process(row: Row) -> TrackPath:
+    return _host(row), f"Process {row['pid']}" if row[
+        "rank"
+    ] is None else f"Rank {row['rank']} ({row['pid']})"
+
+
+def _thread_path(row: Row) -> TrackPath:
+    return *_process(row), f"Thread {row['tid']}{_THREAD_TRACKS[row['part']]}"
+
+
+def _queue_path(row: Row) -> TrackPath:
+    device, subdevice, queue = row["device"], row["subdevice"], row["queue"]
+    name = "Device (unknown)" if device is None else f"Device {device:#x}"
+    if subdevice not in (None, device):
+        name += f", sub-device {subdevice:#x}"
+    return *_process(row), name, "Queue" if queue is None else f"Queue {queue:#x}"
+
+
+def _counter_path(row: Row) -> TrackPath:
+    device = () if row["device"] is None else (f"Device {row['device']}",)
+    return _host(row), "Samples", *device, row["metric"] or "(unknown)"
