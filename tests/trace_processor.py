@@ -15,7 +15,8 @@ _NULL, _INTEGER, _REAL, _TEXT = 1, 2, 3, 4
 _QUERIES = (
     "select id, parent_id, name from track",
     "select id, name, ts, dur, track_id, parent_id, arg_set_id from slice order by ts, id",
-    "select arg_set_id, key, int_value, string_value from args where key glob 'debug.*'",
+    "select arg_set_id, key, coalesce(int_value, real_value), string_value from args"
+    " where key glob 'debug.*'",
     "select slice_out, slice_in from flow",
     "select track_id, ts, value from counter order by ts",
     "select name from stats where value > 0 and severity != 'info'",
@@ -30,6 +31,7 @@ class Slice:
     track: tuple[str, ...]
     parent: "Slice | None"
     arguments: dict
+    own_arguments: dict
 
 
 def _package(name):
@@ -51,7 +53,7 @@ def _ask(data):
         timeout=TIMEOUT,
     )
     assert done.returncode == 0, done.stderr.decode()[-2000:]
-    rows = []
+    rows, width = [], 0
     for reply in stream.FromString(done.stdout).msg:
         result = reply.query_result
         assert not (reply.fatal_error or reply.append_result.error or result.error), reply
@@ -62,8 +64,8 @@ def _ask(data):
                 _TEXT: iter(batch.string_cells.split("\0")),
             }
             cells = [None if kind == _NULL else next(values[kind]) for kind in batch.cells]
-            if cells:
-                rows += zip(*[iter(cells)] * len(result.column_names), strict=True)
+            width = len(result.column_names) or width  # only a query's first reply has them
+            rows += zip(*[iter(cells)] * width, strict=True)
             if batch.is_last_batch:
                 yield rows
                 rows = []
@@ -78,12 +80,15 @@ def load(file):
     def path(number):
         return () if number is None else (*path(tracks[number][0]), tracks[number][1])
 
-    arguments, slices, counters = defaultdict(dict), {}, defaultdict(list)
-    for owner, key, integer, text in values:
-        arguments[owner][key.removeprefix("debug.")] = integer if text is None else text
+    arguments, own, slices, counters = defaultdict(dict), defaultdict(dict), {}, defaultdict(list)
+    for owner, key, number, text in values:
+        *group, name = key.split(".")[1:]
+        (own if group else arguments)[owner][name] = number if text is None else text
     for number, name, start, duration, track, parent, owner in rows:
         duration = None if duration == -1 else duration
-        slices[number] = Slice(name, start, duration, path(track), slices.get(parent), arguments[owner])
+        slices[number] = Slice(
+            name, start, duration, path(track), slices.get(parent), arguments[owner], own[owner]
+        )
     for track, time, value in samples:
         counters[path(track)].append((time, value))
     arrows = [(slices[source], slices[target]) for source, target in flows]

@@ -3,11 +3,14 @@ import random
 from collections import Counter
 
 import polars as pl
-from ctf_writer import TraceWriter
+from ctf_writer import Integer, Single, TraceWriter
 from trace_processor import load
 
 import thapi_py
 from thapi_py import tables
+from thapi_py.backends import pipeline
+from thapi_py.reader.stream import Options
+from thapi_py.store.sources import discover
 from thapi_py.tables import Batch
 from thapi_py.views import by_call, perfetto
 from thapi_py.views.timeline import Timeline
@@ -45,6 +48,8 @@ def test_a_real_program_in_both_modes(iprof, build, tmp_path):
         ("clEnqueueWriteBuffer", "clEnqueueWriteBuffer"): 2 * 2,
         ("clEnqueueReadBuffer", "clEnqueueReadBuffer"): 2 * 1,
     }
+    sizes = [each.own_arguments.get("size") for each in timeline.slices if each.name == "clCreateBuffer"]
+    assert sizes == [4_000_000, 4_000_000, None, None]  # -m timing keeps no arguments
     for call, command in timeline.arrows:
         if command.name == "saxpy":
             assert call.arguments == {"result": 0}
@@ -107,13 +112,29 @@ def test_hosts_ranks_failures_and_narrowing(iprof, tmp_path):
     assert shown("--region", "solve") == [each for each in expected if each[1] != "stuck"]
 
 
+def test_scalar_arguments_across_batches(tmp_path):
+    scalars = {"count": Integer(-3, 32, signed=True), "region": Integer(200, 8), "scale": Single(0.5)}
+    writer = TraceWriter()
+    writer.event("lttng_ust_opencl:outer_entry", sizes=[1, 2], text="x", **scalars)
+    for n in range(3):
+        writer.event("lttng_ust_opencl:inner_entry", n=n)
+        writer.event("lttng_ust_opencl:inner_exit")
+    writer.event("lttng_ust_opencl:outer_exit")
+    contents = discover([writer.save(tmp_path / "trace")])
+    [batches] = pipeline.fold(contents, list, Options(batch_size=1, arguments=True)).results
+    assert [each.own_arguments for each in written(tmp_path, batches).slices] == [
+        {"count": -3, "region": 200, "scale": 0.5},
+        *({"n": n} for n in range(3)),
+    ]
+
+
 def frame(schema, rows):
     return tables.conform(pl.LazyFrame(rows).with_columns(host=pl.lit("h"), pid=1), schema)
 
 
-def written(tmp_path, batches, **options):
+def written(tmp_path, batches):
     with (tmp_path / "own").open("wb") as output:
-        timeline = Timeline(perfetto.File(output), (io.BytesIO(), io.BytesIO()), ["cl"], **options)
+        timeline = Timeline(perfetto.File(output), (io.BytesIO(), io.BytesIO()), ["cl"])
         timeline.gather(iter(batches))
         timeline.write_calls(iter(batches))
         timeline.write_commands()

@@ -14,6 +14,7 @@ from typing import Generic, TypeVar
 import polars as pl
 
 from thapi_py import tables
+from thapi_py.backends import arguments
 from thapi_py.backends.base import Analysis, Context
 from thapi_py.backends.condensed import Aggregates, Intervals
 from thapi_py.backends.demangle import demangle
@@ -132,7 +133,12 @@ class _SourceReader:
             )
             for backend, analysis in self._analyses
         ]
+        providers = [provider for request in requests for provider in request.providers]
+        self._arguments = arguments.Arguments(metadata, providers) if options.arguments else None
+        requests += [Request(records=[self._arguments.record])] if self._arguments else []
         plan = Plan(requests, metadata.event_names, options.details)
+        if self._arguments:
+            self._signatures = self._arguments.signatures(each.name for each in plan.functions)
         self._stream = Stream(source.folders, metadata, plan, options, self._first_call)
 
         owners = [self._analyses[function.request] for function in plan.functions]
@@ -160,8 +166,9 @@ class _SourceReader:
             ]
             for rows, backend in fed:
                 self._add(batch, rows, backend)
-            if raw.calls.height:
-                batch.calls.append(self._calls(raw.calls))
+            calls = self._arguments.attach(raw.calls, raw.records) if self._arguments else raw.calls
+            if calls.height:
+                batch.calls.append(self._calls(calls))
             if raw.totals.height:
                 totals = self._labelled(raw.totals).with_columns(table=pl.lit("host"), errors=0)
                 batch.totals.append(self._conform(totals, tables.TOTALS, None))
@@ -197,6 +204,9 @@ class _SourceReader:
             if backend:
                 error &= (context.function_backend() != backend.name) | ~result.is_in(analysis.successes)
         rows = self._labelled(calls).with_columns(error=error.fill_null(False))
+        if self._arguments:
+            rows = rows.with_columns(signature=pl.lit(self._signatures).gather(pl.col("function")))
+            return self._conform(rows, pl.Schema(tables.CALLS | arguments.SCHEMA), None)
         return self._conform(rows, tables.CALLS, None)
 
     def _add(self, batch: Batch, rows: Batch, backend: Backend | None) -> None:

@@ -38,7 +38,7 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection) 
         )
         for consume, how in (
             (timeline.gather, replace(reading, totals_only=True)),
-            (timeline.write_calls, replace(reading, details=False)),
+            (timeline.write_calls, replace(reading, details=False, arguments=True)),
         ):
             outcome = pipeline.fold(contents, consume, how, lambda count: advance(count // 2))
         timeline.write_commands()

@@ -6,7 +6,7 @@ import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
@@ -82,6 +82,7 @@ class Record:
     needs_call: bool = False
     details: Mapping[str, Field] = field(default_factory=dict)
     answers: Record | None = None
+    renamed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by event, a column's field
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,10 @@ class Plan:
         pattern = re.compile("|".join(map(fnmatch.translate, record.events)))
         for event in filter(pattern.match, names):
             rule = self._rules[event]
-            sources = tuple(rule.source(column, saved) for column in self._own_columns(record).values())
+            columns: Iterable[Field] = self._own_columns(record).values()
+            if (fields := record.renamed.get(event)) is not None:
+                columns = (replace(each, name=fields.get(each.name, "(absent)")) for each in columns)
+            sources = tuple(rule.source(column, saved) for column in columns)
             rule.outputs.append((len(self.records), record.needs_call and self._has_whole_calls, sources))
         self.records.append(record)
 

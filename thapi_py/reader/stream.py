@@ -31,6 +31,7 @@ class Options:
     batch_size: int = 1 << 17  # rows, roughly
     totals_only: bool = False  # the reader may sum calls, and not give each a row
     details: bool = True  # work sizes and the like are wanted
+    arguments: bool = False  # calls gain the columns of backends/arguments.py
     # For the backends, which then keep only the rows inside that region, and that start between those times.
     region: str | None = None
     window: tuple[int | None, int | None] = (None, None)

@@ -13,6 +13,7 @@ from typing import IO, Any
 import polars as pl
 
 from thapi_py import tables
+from thapi_py.backends import arguments
 from thapi_py.backends.naming import command_names
 from thapi_py.backends.registry import BACKENDS, BY_NAME
 from thapi_py.tables import Batch
@@ -75,7 +76,7 @@ class Timeline:
         for batch in batches:
             if not batch.calls:
                 continue
-            calls = pl.concat(batch.calls).drop("depth").drop_nulls("start")
+            calls = pl.concat(batch.calls, how="diagonal").drop("depth").drop_nulls("start")
             if len(batch.calls) > 1:
                 calls = calls.sort(pl.col("start") + pl.col("duration"), maintain_order=True)
             rows = self._shown(
@@ -86,7 +87,8 @@ class Timeline:
             if rows.height:
                 links = pl.concat(map(issued, (rows["id"] // CALLS_PER_BUCKET).unique().sort()))
                 rows = rows.join(links, left_on="id", right_on="call", how="left", maintain_order="left")
-                sequence.write(rows, Layout.NESTED, _thread_path, _CALL_ARGUMENTS)
+                own = tuple(arguments.SCHEMA) if "signature" in rows.columns else ()
+                sequence.write(rows, Layout.NESTED, _thread_path, _CALL_ARGUMENTS + own)
 
     def write_commands(self) -> None:
         """After the calls: of two slices that start together, an arrow leaves the one written first."""

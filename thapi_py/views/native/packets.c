@@ -9,7 +9,8 @@
 enum { TRACE_PACKET = 1 };
 enum { PACKET_TIMESTAMP = 8, PACKET_SEQUENCE = 10, PACKET_EVENT = 11, PACKET_INTERNED = 12 };
 enum { EVENT_ARGUMENT = 4, EVENT_TYPE = 9, EVENT_NAME = 10, EVENT_TRACK = 11, EVENT_VALUE = 44, EVENT_FLOW = 47 };
-enum { ARGUMENT_NAME = 1, ARGUMENT_BOOL = 2, ARGUMENT_INT = 4, ARGUMENT_TEXT = 17 };
+enum { ARGUMENT_NAME = 1, ARGUMENT_BOOL = 2, ARGUMENT_UINT = 3, ARGUMENT_INT = 4, ARGUMENT_REAL = 5 };
+enum { ARGUMENT_POINTER = 7, ARGUMENT_MEMBER = 11, ARGUMENT_TEXT = 17 };
 enum { INTERNED_EVENT_NAME = 2, INTERNED_ARGUMENT_NAME = 3, INTERNED_ARGUMENT_TEXT = 29 };
 enum { INTERNED_ID = 1, INTERNED_TEXT = 2 };
 
@@ -176,12 +177,56 @@ static void add_sample(struct sequence *self, const struct column *columns, int6
   end_event(self, event);
 }
 
-static void add_slice(struct sequence *self, struct column *columns, int64_t count, int64_t row, bool nests) {
+/* A call's own arguments: a column of signatures, as in backends/arguments.py, then those of the values. */
+struct signature {
+  struct column *column; /* NULL if the rows have none */
+  size_t most, count;
+  uint64_t text, group; /* the ids of the one that is parsed, and of the name that its values go under */
+  uint64_t names[MOST_COLUMNS];
+  char letters[MOST_COLUMNS];
+};
+
+static void parse(struct sequence *self, struct signature *signature, uint64_t id) {
+  if (!id || id == signature->text)
+    return;
+  const struct text *words = self->texts.by_id[id - 1];
+  const char *word = words->bytes, *stop = word + words->length, *space;
+  signature->text = id;
+  for (signature->count = 0; signature->count < signature->most; word = space + 1) {
+    if (!(space = memchr(word, ' ', stop - word)) || space == word)
+      break;
+    signature->letters[signature->count] = word[0];
+    signature->names[signature->count++] = intern(self, word + 1, space - word - 1);
+  }
+}
+
+static uint8_t *own_arguments(uint8_t *at, const struct signature *signature, int64_t row) {
+  uint8_t *group = begin(at, EVENT_ARGUMENT);
+  uint8_t *start = at, *first = at = number(group, ARGUMENT_NAME, signature->group);
+  for (size_t i = 0; i < signature->count; i++) {
+    const struct column *values = signature->column + 1 + i;
+    if (!has(values, row))
+      continue;
+    char letter = signature->letters[i];
+    unsigned field = letter == 'p' ? ARGUMENT_POINTER : letter == 'i' ? ARGUMENT_INT : ARGUMENT_UINT;
+    uint8_t *member = begin(at, ARGUMENT_MEMBER);
+    at = number(member, ARGUMENT_NAME, signature->names[i]);
+    at = letter == 'g' ? fixed(at, ARGUMENT_REAL, bits(values, row)) : number(at, field, bits(values, row));
+    at = end(member, at);
+  }
+  return at == first ? start : end(group, at);
+}
+
+static void add_slice(struct sequence *self, struct column *columns, int64_t count, struct signature *signature,
+                      int64_t row, bool nests) {
   /* Texts come first, because a new one is a packet of its own. */
   uint64_t name = has(&columns[COLUMN_NAME], row) ? text(self, &columns[COLUMN_NAME], row) : intern(self, "", 0);
   for (struct column *column = columns + FIRST_ARGUMENT; column < columns + count; column++)
     if (column->format == 'v' && has(column, row))
       text(self, column, row);
+  bool has_signature = signature->column && has(signature->column, row);
+  if (has_signature)
+    parse(self, signature, text(self, signature->column, row));
 
   bool ends = has(&columns[COLUMN_DURATION], row);
   uint64_t start = bits(&columns[COLUMN_START], row);
@@ -209,10 +254,19 @@ static void add_slice(struct sequence *self, struct column *columns, int64_t cou
       at = number(at, ARGUMENT_INT, bits(column, row));
     at = end(argument, at);
   }
-  event.at = at;
+  event.at = has_signature ? own_arguments(at, signature, row) : at;
   end_event(self, event);
   if (ends)
     end_event(self, begin_event(self, slice.end, TYPE_END, lane));
+}
+
+/* The number of columns ahead of the signature, or of all if there is none. */
+static int64_t plain_columns(const struct ArrowSchema *schema) {
+  int64_t count = schema->n_children;
+  while (count > FIRST_ARGUMENT && !strcmp(schema->children[count - 1]->format, "L"))
+    count--;
+  bool has_signature = count < schema->n_children && !strcmp(schema->children[count - 1]->format, "vu");
+  return has_signature ? count - 1 : schema->n_children;
 }
 
 bool columns_suit(const struct ArrowSchema *schema, enum layout layout) {
@@ -220,7 +274,7 @@ bool columns_suit(const struct ArrowSchema *schema, enum layout layout) {
   int64_t fixed_count = layout == LAYOUT_COUNTER ? COLUMN_VALUE + 1 : FIRST_ARGUMENT;
   if (schema->n_children < fixed_count || schema->n_children > MOST_COLUMNS)
     return false;
-  for (int64_t i = 0; i < schema->n_children; i++) {
+  for (int64_t i = 0; i < plain_columns(schema); i++) {
     const char *format = schema->children[i]->format;
     if (i < fixed_count ? strcmp(format, layout == LAYOUT_COUNTER ? sample[i] : slice[i])
                         : strcmp(format, "l") && strcmp(format, "b") && strcmp(format, "vu"))
@@ -232,20 +286,27 @@ bool columns_suit(const struct ArrowSchema *schema, enum layout layout) {
 void sequence_add(struct sequence *self, const struct ArrowSchema *schema, const struct ArrowArray *rows,
                   enum layout layout) {
   struct column columns[MOST_COLUMNS];
+  int64_t plain = plain_columns(schema);
+  struct signature signature = {0};
+  if (plain < schema->n_children) {
+    signature.column = &columns[plain];
+    signature.most = schema->n_children - plain - 1;
+    signature.group = intern(self, "arguments", strlen("arguments"));
+  }
   for (int64_t i = 0; i < schema->n_children; i++) {
     const struct ArrowSchema *field = schema->children[i];
     columns[i] = (struct column){
         .array = rows->children[i],
         .offset = rows->offset + rows->children[i]->offset,
         .format = field->format[0],
-        .name = i < FIRST_ARGUMENT ? 0 : intern(self, field->name, strlen(field->name)),
+        .name = i < FIRST_ARGUMENT || i >= plain ? 0 : intern(self, field->name, strlen(field->name)),
     };
   }
   for (int64_t row = 0; row < rows->length && !self->out_of_memory; row++, self->rows++) {
     if (layout == LAYOUT_COUNTER)
       add_sample(self, columns, row);
     else
-      add_slice(self, columns, schema->n_children, row, layout == LAYOUT_NESTED);
+      add_slice(self, columns, plain, &signature, row, layout == LAYOUT_NESTED);
   }
 }
 

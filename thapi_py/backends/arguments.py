@@ -1,0 +1,51 @@
+"""The scalar arguments of calls, for a view that asks for them with ``Options.arguments``."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+
+import polars as pl
+
+from thapi_py.backends.base import Records
+from thapi_py.reader.metadata import Metadata
+from thapi_py.reader.plan import Field, Record
+
+VALUES = tuple(f"argument{i}" for i in range(12))  # each holds the bits of one, of whatever type
+# A signature has a word for each value, with a space after it: a letter, then the name. The letters are
+# p for a pointer or handle, i and u for signed and unsigned, and g for a real number.
+SCHEMA = pl.Schema({"signature": pl.String()} | dict.fromkeys(VALUES, pl.UInt64()))
+
+# Arrays end in brackets, and their lengths begin with two underscores.
+_SCALAR = re.compile(r"\b(integer|floating_point) \{([^{}]*)\}(?: \{[^{}]*\})? _([A-Za-z]\w*);")
+
+
+def _letter(kind: str, settings: str) -> str:
+    if kind == "floating_point":
+        return "g"
+    return "p" if "base = 16" in settings else "i" if re.search("signed = (1|true)", settings) else "u"
+
+
+class Arguments:
+    def __init__(self, metadata: Metadata, providers: Collection[str]) -> None:
+        self._signatures: dict[str, str] = {}
+        fields: dict[str, dict[str, str]] = {}
+        for event in metadata.events:
+            provider, _, function = event.name.partition(":")
+            if provider in providers and function.endswith("_entry"):
+                scalars = _SCALAR.findall(event.text)[: len(VALUES)]
+                fields[event.name] = dict(zip(VALUES, (name for *_, name in scalars), strict=False))
+                words = (f"{_letter(kind, settings)}{name} " for kind, settings, name in scalars)
+                self._signatures[function.removesuffix("_entry")] = "".join(words)
+        entries = [f"{provider}:*_entry" for provider in providers] or [""]
+        self.record = Record(entries, {name: Field(name) for name in VALUES}, renamed=fields)
+        self._open = pl.DataFrame(schema=dict.fromkeys(("call", *VALUES), pl.UInt64))
+
+    def signatures(self, functions: Iterable[str]) -> pl.Series:
+        return pl.Series([self._signatures.get(each) or None for each in functions], dtype=pl.String)
+
+    def attach(self, calls: pl.DataFrame, records: Records) -> pl.DataFrame:
+        """For every batch, since a call may end in a later one than it began in."""
+        entries = pl.concat([self._open, records[self.record].select("call", *VALUES)], rechunk=False)
+        self._open = entries.join(calls.select(call="id"), on="call", how="anti")
+        return calls.join(entries, left_on="id", right_on="call", how="left", maintain_order="left")
