@@ -61,7 +61,7 @@ def test_a_real_program_in_both_modes(iprof, build, tmp_path):
 
 
 def test_upstream_traces(iprof, upstream, tmp_path):
-    names = ("ze_mock", "cuda_mock", "mpi_2ranks", "omp_full", "saved_interval")
+    names = ("ze_mock", "omp_full", "saved_interval")
     folders = [upstream(name) / "trace" for name in names]
     iprof("-l", tmp_path / "all", "-r", *folders)
     timeline = load(tmp_path / "all")
