@@ -15,6 +15,7 @@ from typing import Generic, TypeVar
 import polars as pl
 
 from thapi_py import tables
+from thapi_py.backends import arguments
 from thapi_py.backends.base import Analysis, Context
 from thapi_py.backends.condensed import Aggregates, Intervals
 from thapi_py.backends.demangle import demangle
@@ -138,7 +139,12 @@ class _SourceReader:
             )
             for backend, analysis in self._analyses
         ]
+        providers = [provider for request in requests for provider in request.providers]
+        self._arguments = arguments.Arguments(metadata, providers) if options.arguments else None
+        requests += [Request(records=[self._arguments.record])] if self._arguments else []
         plan = Plan(requests, metadata.event_names, options.details)
+        if self._arguments:
+            self._signatures = self._arguments.signatures(each.name for each in plan.functions)
         self._stream = Stream(source.folders, metadata, plan, options, self._first_call)
 
         owners = [self._analyses[function.request] for function in plan.functions]
@@ -163,7 +169,13 @@ class _SourceReader:
     def _finished(self, calls: list[pl.LazyFrame], nested: Nesting | None) -> list[pl.LazyFrame]:
         """Self times come before narrowing, since what is left out still ran inside its caller."""
         if nested is None:
-            return [self._conform(each, tables.CALLS, None) for each in calls]
+            with_arguments = pl.Schema(tables.CALLS | arguments.SCHEMA)
+            return [
+                self._conform(
+                    each, with_arguments if "signature" in each.collect_schema() else tables.CALLS, None
+                )
+                for each in calls
+            ]
         return [self._conform(each, tables.SELF_TIMED_CALLS, None) for each in nested.measured(calls)]
 
     def _batches(self, on_progress: Progress) -> Iterator[Batch]:
@@ -178,8 +190,9 @@ class _SourceReader:
             ]
             for rows, backend in fed:
                 self._add(batch, rows, backend)
-            if raw.calls.height:
-                batch.calls.append(self._calls(raw.calls))
+            calls = self._arguments.attach(raw.calls, raw.records) if self._arguments else raw.calls
+            if calls.height:
+                batch.calls.append(self._calls(calls))
             if raw.totals.height:
                 totals = self._labelled(raw.totals).with_columns(table=pl.lit("host"), errors=0)
                 batch.totals.append(self._conform(totals, tables.TOTALS, None))
@@ -218,6 +231,8 @@ class _SourceReader:
         if self._options.self_time:
             nests = pl.select(may_nest(pl.lit(context.functions))).to_series()
             return rows.with_columns(nests=pl.lit(nests).gather(pl.col("function")))
+        if self._arguments:
+            rows = rows.with_columns(signature=pl.lit(self._signatures).gather(pl.col("function")))
         return rows
 
     def _add(self, batch: Batch, rows: Batch, backend: Backend | None) -> None:
