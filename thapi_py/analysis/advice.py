@@ -1,35 +1,109 @@
-"""Reads a trace, and says what to fix."""
+"""Reads a trace host by host, and says what to fix."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from thapi_py.analysis import intervals
-from thapi_py.analysis.findings import Advice, DeviceUse, Gap
+from thapi_py.analysis import activity, device_use, hosts, imbalance, rules
+from thapi_py.analysis.findings import Advice, Bandwidth, DeviceUse, Finding
+from thapi_py.analysis.process import Process
 from thapi_py.backends import pipeline
 from thapi_py.backends.pipeline import Progress
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents
-from thapi_py.tables import Batch, Diagnostics
+from thapi_py.tables import Diagnostics
+
+
+@dataclass
+class _Host:
+    diagnostics: Diagnostics
+    starts: int
+    is_empty: bool
+    findings: list[Finding] = field(default_factory=list)
+    loads: list[imbalance.Load] = field(default_factory=list)
+    bandwidths: list[Bandwidth] = field(default_factory=list)
+    devices: list[DeviceUse] = field(default_factory=list)
 
 
 def advise(contents: Contents, options: Options, on_progress: Progress) -> tuple[Advice, Diagnostics]:
-    outcome = pipeline.fold(contents, _devices, options, on_progress)
-    return Advice(devices=[each for found in outcome.results for each in found]), outcome.diagnostics
+    options = replace(options, totals_only=False, details=True)
+    pieces = hosts.pieces(Contents(contents.sources))
+    found = list(pipeline.spread(lambda piece, tell: _host(piece, options, tell), pieces, on_progress))
+    diagnostics = Diagnostics()
+    for problem in contents.problems:
+        diagnostics.add(None, "recording_problems", 1, problem)
+    for host in found:
+        diagnostics.update(host.diagnostics)
+
+    findings = _worst([each for host in found for each in host.findings])
+    # A rank's pauses would count as its work.
+    was_paused = any(host.starts > max(len(host.loads), 1) for host in found)
+    if not was_paused and (uneven := imbalance.finding([each for host in found for each in host.loads])):
+        findings.append(uneven)
+    advice = Advice(
+        sorted(findings, key=lambda each: (-each.at_stake, each.rule)),
+        sorted((each for host in found for each in host.devices), key=lambda each: each.host or ""),
+        _summed([each for host in found for each in host.bandwidths]),
+        is_empty=all(host.is_empty for host in found),
+    )
+    return advice, diagnostics
 
 
-def _devices(batches: Iterator[Batch]) -> list[DeviceUse]:
-    end = pl.col("start") + pl.col("duration")
-    kept = [f.select("host", "device", "kind", "start", end=end).collect() for b in batches for f in b.device]
-    found = []
-    for (host, device), rows in pl.concat(kept).drop_nulls("end").group_by("host", "device") if kept else ():
-        holes = intervals.holes(rows).select("start", duration=pl.col("end") - pl.col("start"))
-        copies, kernels = rows.filter(kind="copy"), rows.filter(kind="kernel")
-        copying = intervals.length(copies)
-        gaps = [Gap(*row, None) for row in holes.sort("duration", descending=True).head(5).rows()]
-        overlap = copying - intervals.outside(kernels, copies)
-        busy, idle = intervals.length(rows), int(holes["duration"].sum())
-        found.append(DeviceUse(host, device, busy, idle, copying, intervals.length(kernels), overlap, gaps))
-    return found
+def _host(piece: Contents, options: Options, on_progress: Progress) -> _Host:
+    """The gaps are known only at the end, and reading twice is cheaper than keeping every call."""
+
+    def tell(count: int) -> None:
+        on_progress(count // 2)
+
+    host, gaps = _examined(piece, options, tell)
+    if not any(each.height for each in gaps):
+        tell(piece.size())
+        return host
+    # The call behind a gap may have begun before the region or the time range.
+    everything = replace(options, region=None, window=(None, None), details=False)
+    again = pipeline.fold(piece, lambda batches: device_use.cover(batches, pl.concat(gaps)), everything, tell)
+    host.devices = [device_use.explained(use, pl.concat(again.results)) for use in host.devices]
+    return host
+
+
+def _examined(piece: Contents, options: Options, on_progress: Progress) -> tuple[_Host, list[pl.DataFrame]]:
+    name = piece.sources[0].host
+    read = pipeline.fold(piece, lambda each: activity.gathered(each, options.region), options, on_progress)
+    kept = activity.joined(read.results)
+    pids = pl.concat(each["pid"].unique() for each in (kept.extents, kept.commands, kept.regions))
+    host = _Host(read.diagnostics, read.starts, pids.is_empty())
+    for pid in pids.unique().sort():
+        process = Process(name, pid, kept)
+        host.findings += rules.findings(process)
+        host.loads += filter(None, [imbalance.load(process)])
+        timed = process.copies.drop_nulls("time").group_by("source", "destination")
+        totals = timed.agg(pl.col("count", "bytes", "time").cast(pl.Int64).sum())
+        host.bandwidths += [Bandwidth(f"{row[0]} to {row[1]}", *row[2:]) for row in totals.rows()]
+        del process
+    measured = list(device_use.measured(name, kept))
+    host.devices = [use for use, _ in measured]
+    return host, [gaps for _, gaps in measured]
+
+
+def _worst(findings: list[Finding]) -> list[Finding]:
+    """Processes run side by side, so their times do not add up."""
+    by_rule = defaultdict(list)
+    for each in findings:
+        by_rule[each.rule].append(each)
+    return [
+        replace(min(same, key=lambda each: (-each.at_stake, each.where)), processes=len(same))
+        for same in by_rule.values()
+    ]
+
+
+def _summed(bandwidths: list[Bandwidth]) -> list[Bandwidth]:
+    sums: dict[str, Bandwidth] = {}
+    for each in bandwidths:
+        old = sums.get(each.direction, Bandwidth(each.direction, 0, 0, 0))
+        sums[each.direction] = replace(
+            old, copies=old.copies + each.copies, bytes=old.bytes + each.bytes, time=old.time + each.time
+        )
+    return sorted(sums.values(), key=lambda each: (-each.bytes, each.direction))

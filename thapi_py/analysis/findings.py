@@ -11,14 +11,18 @@ class Finding:
     title: str
     evidence: str
     advice: str
-    at_stake: int
+    at_stake: int  # in the process that is worst off, which the evidence describes too
+    where: str = ""  # that process, as in "rank 3 on node7"
+    span: int = 0  # its time in the trace
+    processes: int = 1  # that have this finding
 
 
 @dataclass(frozen=True)
 class Gap:
     start: int
     duration: int
-    behind: str | None  # the host call that covers most of it; None if the program was in no traced call
+    behind: str | None  # the function that covers the most of it; None if none covers a quarter
+    covered: int = 0  # by that function's calls
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class DeviceUse:
     computing: int
     overlap: int  # of those two
     gaps: list[Gap]  # the largest first
+    untimed: int = 0  # commands, whose time counts as idle
 
 
 @dataclass(frozen=True)
@@ -46,3 +51,4 @@ class Advice:
     findings: list[Finding] = field(default_factory=list)  # the most at stake first
     devices: list[DeviceUse] = field(default_factory=list)
     bandwidths: list[Bandwidth] = field(default_factory=list)
+    is_empty: bool = False  # there was no call or command to look at

@@ -10,6 +10,7 @@ from thapi_py.cli import console
 
 # Each is a module here, with a SUMMARY and an add_to(parser). It imports what is slow only when it runs.
 _COMMANDS = (
+    "advise",
     "doctor",
     "include-dir",
 )

@@ -14,6 +14,10 @@ def size(count: float) -> str:
     return _scaled(count, _SIZE, "B")
 
 
+def rate(count: int, nanoseconds: int) -> str:
+    return f"{size(count * 1e9 / nanoseconds)}/s" if nanoseconds else "-"
+
+
 def _scaled(value: float, units: tuple[tuple[str, float], ...], smallest: str) -> str:
     """In the smallest unit an int prints whole, and a float, such as an average, with two decimals."""
     for unit, factor in units:

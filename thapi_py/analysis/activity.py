@@ -1,0 +1,120 @@
+"""The part of a host's trace that advice is made from, in narrow columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from thapi_py import tables
+from thapi_py.analysis.roles import ROLE, is_question, role_of
+from thapi_py.backends.registry import BACKENDS
+from thapi_py.tables import Batch
+
+MARKERS = [each.name for each in BACKENDS if each.level == 5]
+END = (pl.col("start") + pl.col("duration")).alias("end")
+
+_DEVICE_APIS = [each.name for each in BACKENDS if each.level == 1]
+_KIND = pl.Enum(["kernel", "copy", "fill", "barrier", "other"])
+_MEMORY = pl.Enum(["pageable", "host", "device", "shared", "unknown"])
+_NAME = pl.col("name").cast(pl.Categorical)
+_RAW_NAME = pl.col("raw_name").cast(pl.Categorical)
+
+
+@dataclass(frozen=True)
+class Activity:
+    calls: pl.DataFrame  # those with a role, and those that failed: pid, tid, id, name, role, start, end...
+    commands: pl.DataFrame  # pid, call, name, raw_name, kind, device, start, end, error
+    transfers: pl.DataFrame  # copies only: pid, call, raw_name, bytes, source, destination, is_device_api
+    regions: pl.DataFrame  # those that the view is narrowed to: pid, tid, start, end
+    extents: pl.DataFrame  # of each process's calls: pid, rank, start, end
+
+
+def gathered(batches: Iterator[Batch], region: str | None) -> Activity:
+    return joined([_kept(batch, region) for batch in batches])
+
+
+def joined(parts: list[Activity]) -> Activity:
+    return Activity(
+        pl.concat(each.calls for each in parts),
+        pl.concat(each.commands for each in parts),
+        pl.concat(each.transfers for each in parts),
+        pl.concat(each.regions for each in parts),
+        _extents(pl.concat(each.extents for each in parts)),
+    )
+
+
+def whole(frames: Iterable[pl.LazyFrame], schema: pl.Schema) -> pl.LazyFrame:
+    return pl.concat([schema.to_frame().lazy(), *frames])
+
+
+def _kept(batch: Batch, region: str | None) -> Activity:
+    columns = ("pid", "rank", "tid", "id", _NAME, "start", END, "error", "depth")
+    is_marker = pl.col("backend").is_in(MARKERS).alias("is_marker")
+    calls = whole(batch.calls, tables.CALLS).select(*columns, is_marker).collect()
+    regions = calls.filter("is_marker", pl.col("name") == region) if region is not None else calls.clear()
+    calls = calls.filter(~pl.col("is_marker")).drop_nulls("end")
+    return Activity(
+        _calls(calls),
+        _commands(whole(batch.device, tables.DEVICE)),
+        _transfers(whole(batch.traffic, tables.TRAFFIC)),
+        regions.select("pid", "tid", "start", "end"),
+        _extents(calls),
+    )
+
+
+def _extents(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.group_by("pid").agg(pl.col("rank").max(), pl.col("start").min(), pl.col("end").max())
+
+
+def _calls(calls: pl.DataFrame) -> pl.DataFrame:
+    names = calls["name"].unique().drop_nulls()
+    known = pl.DataFrame(
+        [(name, role_of(name), is_question(name)) for name in names],
+        {"name": pl.Categorical, "role": ROLE, "is_question": pl.Boolean},
+        orient="row",
+    )
+    # A layer that gets an error from the one below either copes with it or fails too.
+    failed = pl.col("error") & ~pl.col("is_question") & (pl.col("depth").fill_null(0) == 0)
+    return (
+        calls.join(known, on="name")
+        .select("pid", "tid", "id", "name", "role", "start", "end", "error", failed=failed)
+        .filter(pl.col("role").is_not_null() | pl.col("failed"))
+    )
+
+
+def _commands(device: pl.LazyFrame) -> pl.DataFrame:
+    rows = device.select("pid", "call", _NAME, _RAW_NAME, "kind", "device", "start", END, "error").collect()
+    if rows["kind"].has_nulls():  # upstream's interval traces have only names
+        name = pl.col("raw_name").cast(pl.String)
+        guess = (
+            pl.when(~name.str.contains(r"^(clEnqueue|zeCommandList|zeMemory|cuMem)"))
+            .then(pl.lit("kernel"))
+            .when(name.str.contains("Read|Write(Buffer|Image)|Copy|Memcpy"))
+            .then(pl.lit("copy"))
+            .otherwise(pl.lit("other"))
+        )
+        rows = rows.with_columns(pl.col("kind").fill_null(guess))
+    return rows.with_columns(pl.col("kind").cast(_KIND))
+
+
+def _transfers(traffic: pl.LazyFrame) -> pl.DataFrame:
+    name, backend = pl.col("raw_name"), pl.col("backend")
+    is_copy = name.str.contains("Read|Write|Copy|Memcpy|transfer_") & ~name.str.contains("Debug")
+
+    def end(column: str, on_device: str) -> pl.Expr:
+        """Upstream's OpenCL and CUDA traces have no kinds, but a function's name may give one end away."""
+        by_name = pl.when(name.str.contains(on_device)).then(pl.lit("device")).otherwise(pl.lit("unknown"))
+        return pl.col(column).fill_null(by_name).cast(_MEMORY)
+
+    return (
+        traffic.filter(is_copy, backend != "mpi")
+        .select(
+            *("pid", "call", _RAW_NAME, "bytes"),
+            end("source", "clEnqueue(Read|Copy)|Memcpy[DA]to|from_device"),
+            end("destination", "clEnqueue(Write|Copy)|Memcpy.to[DA]|to_device"),
+            is_device_api=backend.is_in(_DEVICE_APIS),
+        )
+        .collect()
+    )

@@ -1,0 +1,105 @@
+"""How busy each device was, and what the host did while it was not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from thapi_py import tables
+from thapi_py.analysis import intervals
+from thapi_py.analysis.activity import END, MARKERS, Activity, whole
+from thapi_py.analysis.findings import DeviceUse, Gap
+from thapi_py.tables import Batch
+
+_MOST_GAPS = 5
+_START, _END = pl.col("start"), pl.col("end")
+
+
+def measured(host: str | None, activity: Activity) -> Iterator[tuple[DeviceUse, pl.DataFrame]]:
+    """Each comes with its gaps and the ``pid`` and ``tid`` whose command ended them."""
+    # A barrier's time is spent waiting.
+    commands = activity.commands.select("device", "pid", "call", "kind", "start", "end", "error")
+    commands = commands.filter(pl.col("kind") != "barrier")
+    for device in commands["device"].unique().sort():
+        rows = commands.filter(pl.col("device").eq_missing(device))
+        untimed = rows.select((_END.is_null() & ~pl.col("error")).sum()).item()
+        rows = rows.drop_nulls("end")
+        if rows.is_empty():
+            continue
+        busy = intervals.merged(rows)
+        holes = intervals.holes(busy)
+        if activity.regions.height:
+            holes = _within_regions(holes, rows, activity)
+        holes = holes.with_columns(duration=_END - _START)
+        largest = holes.top_k(_MOST_GAPS, by=["duration", "start"], reverse=[False, True])
+        enders = _with_threads(rows.filter(_START.is_in(largest["end"].implode())), activity)
+        enders = enders.sort("pid", "tid").unique("start", keep="first").select("pid", "tid", end="start")
+        largest = largest.join(enders, on="end").sort("duration", "start", descending=[True, False])
+        copies, kernels = (intervals.merged(rows.filter(kind=kind)) for kind in ("copy", "kernel"))
+        copying = intervals.length(copies)
+        use = DeviceUse(
+            host,
+            device,
+            busy=intervals.length(busy),
+            idle=int(holes["duration"].sum()),
+            copying=copying,
+            computing=intervals.length(kernels),
+            overlap=copying - intervals.outside(kernels, copies),
+            gaps=[Gap(*row, None) for row in largest["start", "duration"].rows()],
+            untimed=untimed,
+        )
+        yield use, largest.select("pid", "tid", "start", "end", device=pl.lit(device, pl.UInt64))
+
+
+def _with_threads(commands: pl.DataFrame, activity: Activity) -> pl.DataFrame:
+    calls = activity.calls.filter(pl.col("id").is_in(commands["call"].implode()))
+    return commands.join(calls.select("tid", call="id", issued="start"), on="call", how="left")
+
+
+def _within_regions(holes: pl.DataFrame, commands: pl.DataFrame, activity: Activity) -> pl.DataFrame:
+    """Between two visits to the region, the device may be busy with commands that were left out."""
+    visits = activity.regions.select("pid", "tid", visit="start").sort("visit")
+    commands = _with_threads(commands, activity).drop_nulls("issued").sort("issued")
+    commands = commands.join_asof(
+        visits, left_on="issued", right_on="visit", by=["pid", "tid"], check_sortedness=False
+    )
+    spans = intervals.merged(commands.group_by("pid", "tid", "visit").agg(_START.min(), _END.max()))
+    holes = holes.join_asof(spans.rename({"end": "until"}), on="start", check_sortedness=False)
+    return holes.filter(pl.col("until") >= _END).drop("until")
+
+
+def cover(batches: Iterator[Batch], gaps: pl.DataFrame) -> pl.DataFrame:
+    """For how long each function, at each depth, ran during each gap on the thread that ended it."""
+    gaps = gaps.rename({"start": "gap", "end": "until", "tid": "ender"})
+    shared = pl.min_horizontal(_END, "until") - pl.max_horizontal(_START, "gap")
+    parts = []
+    for batch in batches:
+        calls = whole(batch.calls, tables.CALLS).filter(~pl.col("backend").is_in(MARKERS))
+        rows = calls.select("pid", "tid", "name", "depth", "start", END).collect()
+        first, last = rows["start"].min(), rows["end"].max()
+        near = gaps.clear() if last is None else gaps.filter(pl.col("until") > first, pl.col("gap") < last)
+        parts.append(
+            rows.lazy()
+            .join(near.lazy(), on="pid")
+            .filter(shared > 0, (pl.col("tid") == pl.col("ender")).fill_null(True))
+            .group_by("device", "gap", "tid", "name", "depth")
+            .agg(covered=shared.sum())
+            .collect()
+        )
+    return pl.concat(parts)
+
+
+def explained(use: DeviceUse, covers: pl.DataFrame) -> DeviceUse:
+    covers = covers.filter(pl.col("device").eq_missing(use.device), pl.col("depth").fill_null(0) == 0)
+    totals = covers.group_by("gap", "tid", "name").agg(pl.col("covered").sum())
+    longest = totals.sort("covered", "name", descending=[True, False]).unique("gap", keep="first")
+    behind = {start: (name, covered) for start, name, covered in longest["gap", "name", "covered"].rows()}
+
+    def named(gap: Gap) -> Gap:
+        name, covered = behind.get(gap.start, (None, 0))
+        # A call at the edge of a long stretch of the program's own code is not behind it.
+        return replace(gap, behind=name, covered=covered) if covered * 4 >= gap.duration else gap
+
+    return replace(use, gaps=[named(gap) for gap in use.gaps])
