@@ -56,12 +56,17 @@ def _kept(batch: Batch, region: str | None) -> Activity:
     regions = calls.filter("is_marker", pl.col("name") == region) if region is not None else calls.clear()
     calls = calls.filter(~pl.col("is_marker")).drop_nulls("end")
     return Activity(
-        _calls(calls),
-        _commands(whole(batch.device, tables.DEVICE)),
-        _transfers(whole(batch.traffic, tables.TRAFFIC)),
+        _copied(_calls(calls)),
+        _copied(_commands(whole(batch.device, tables.DEVICE))),
+        _copied(_transfers(whole(batch.traffic, tables.TRAFFIC))),
         regions.select("pid", "tid", "start", "end"),
         _extents(calls),
     )
+
+
+def _copied(rows: pl.DataFrame) -> pl.DataFrame:
+    """A column that is still the reader's would keep its whole batch in memory."""
+    return pl.concat([rows[:1], rows[1:]], rechunk=True)
 
 
 def _extents(rows: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 
 import polars as pl
@@ -10,6 +11,8 @@ from thapi_py.analysis import intervals
 from thapi_py.analysis.activity import Activity
 
 _START, _END, _ROLE, _KIND = pl.col("start"), pl.col("end"), pl.col("role"), pl.col("kind")
+_WHOLE_TRANSFER = re.compile(r"_emi:transfer_\w+_device$")
+_ROWS_AT_ONCE = 1 << 17
 
 
 class Process:
@@ -19,7 +22,9 @@ class Process:
         self.regions = self._own(activity.regions).with_columns(_END.fill_null(self.extent["end"].max()))
         self.commands = self._own(activity.commands)
         rank = self.extent["rank"].max()
-        self.label = (f"process {pid}" if rank is None else f"rank {rank!s}") + (f" on {host}" if host else "")
+        self.label = (f"process {pid}" if rank is None else f"rank {rank!s}") + (
+            f" on {host}" if host else ""
+        )
 
     def _own(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.filter(pl.col("pid").eq_missing(self._pid)).drop("pid")
@@ -43,8 +48,11 @@ class Process:
         )
 
     def _with_step(self, rows: pl.DataFrame) -> pl.DataFrame:
-        steps = self._calls.select("step", call="id")
-        return rows.join(steps, on="call", how="left", maintain_order="left")
+        """A search takes a fraction of a join's memory."""
+        steps = self._calls.select("id", "step").sort("id")
+        at = steps["id"].search_sorted(rows["call"].fill_null(0))
+        found = steps.select(pl.all().gather(at, null_on_oob=True))
+        return rows.with_columns(step=pl.when(pl.col("call") == found["id"]).then(found["step"]))
 
     @cached_property
     def issued(self) -> pl.DataFrame:
@@ -83,33 +91,21 @@ class Process:
         """A row per call and name: ``count`` copies, and their ``time`` if each was timed."""
         transfers = self._own(self._activity.transfers).drop_nulls("call")
         is_offload = not transfers["is_device_api"].any()
-        keys, size = ["call", "raw_name"], pl.col("bytes")
-        # OpenMP's transfers are carried out by the layer below, if that is traced.
-        rows = (
-            transfers.filter(pl.col("is_device_api") | is_offload)
-            .group_by(keys)
-            .agg(
-                size.sum(),
-                pl.col("source", "destination").first(),
-                count=pl.len(),
-                largest=size.max(),
-                is_mixed=(pl.col("source").min() != pl.col("source").max())
-                | (pl.col("destination").min() != pl.col("destination").max()),
-            )
-        )
         if is_offload:
             # Only the _emi callbacks have a duration, and an _async one's is that of queueing.
-            is_whole = pl.col("name").cast(pl.String).str.contains(r"_emi:transfer_\w+_device$")
-            commands = self._calls.filter(is_whole).select("start", "end", call="id", raw_name="name")
+            names = [name for name in self._calls["name"].unique() if _WHOLE_TRANSFER.search(name)]
+            calls = self._calls.filter(pl.col("name").is_in(names))
+            commands = calls.select("start", "end", call="id", raw_name="name")
         else:
-            commands = self.commands.filter(kind="copy")
-        times = commands.group_by(keys).agg(
-            time=(_END - _START).sum(), timed=_END.count(), began=_START.min(), ended=_END.max()
+            # OpenMP's transfers are carried out by the layer below.
+            transfers = transfers.filter("is_device_api")
+            commands = self.commands.select("call", "raw_name", "kind", "start", "end").filter(kind="copy")
+        parts = transfers.height // _ROWS_AT_ONCE + 1
+        part = pl.col("call").hash() % parts
+        rows = pl.concat(
+            _paired(transfers.filter(part == n), commands.filter(part == n)) for n in range(parts)
         )
-        rows = rows.filter(~pl.col("is_mixed")).join(times, on=keys, how="left")
-        rows = rows.with_columns(pl.when(pl.col("timed") == pl.col("count")).then(pl.col("time")))
-        rows = rows.drop("timed", "is_mixed").with_columns(is_offload=is_offload)
-        return self._with_step(rows).drop("call")
+        return self._with_step(rows).drop("call").with_columns(is_offload=is_offload)
 
     @cached_property
     def running(self) -> pl.DataFrame:
@@ -124,3 +120,15 @@ class Process:
     def _on_its_devices(self) -> pl.DataFrame:
         is_its = pl.col("device").is_in(self.commands["device"].unique().implode(), nulls_equal=True)
         return self._activity.commands.select("device", "kind", "start", "end").filter(is_its)
+
+
+def _paired(transfers: pl.DataFrame, commands: pl.DataFrame) -> pl.DataFrame:
+    """The tables tie a transfer to its command only by their call and name."""
+    keys, size, ends = ["call", "raw_name"], pl.col("bytes"), pl.col("source", "destination")
+    times = commands.group_by(keys).agg(
+        time=(_END - _START).sum(), timed=_END.count(), began=_START.min(), ended=_END.max()
+    )
+    rows = transfers.group_by(*keys, ends).agg(size.sum(), count=pl.len(), largest=size.max())
+    is_timed = (pl.col("timed") == pl.col("count")) & pl.struct(keys).is_unique()
+    rows = rows.join(times, on=keys, how="left").with_columns(pl.when(is_timed).then(pl.col("time")))
+    return rows.drop("timed", "raw_name")

@@ -1,0 +1,331 @@
+"""The arithmetic of advice, on traces whose every time is stated here, in microseconds."""
+
+import itertools
+import json
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+from ctf_writer import TraceWriter
+from support import THAPI, TIMEOUT
+
+from thapi_py.analysis.advice import advise
+from thapi_py.analysis.findings import Bandwidth, DeviceUse, Gap
+from thapi_py.analysis.roles import role_of
+from thapi_py.reader.stream import Options
+from thapi_py.store.sources import discover
+
+US = 1000
+PAGEABLE, HOST, DEVICE = 1, 2, 3
+KERNEL, COPY, BARRIER = 1, 2, 4
+APIS = {"cu": ("cuda", "cuResult"), "ze": ("ze", "zeResult"), "hi": ("hip", "hipResult")}
+APIS |= {"MP": ("mpi", "mpiResult"), "om": ("ompt", "unused")}
+
+
+class Program:
+    """Calls follow each other with no time between them. ``now`` is the host's clock."""
+
+    def __init__(self, host="node"):
+        self.host, self.now, self.pid, self.tid = host, 0, 1, 1
+        self._events, self._names, self._ids = [], {}, itertools.count(1)
+
+    def event(self, name, **fields):
+        self._events.append((self.now * US, self.pid, self.tid, f"lttng_ust_{name}", fields))
+
+    def _name(self, text):
+        if text not in self._names:
+            self._names[text] = len(self._names) + 1
+            self.event("thapi:name", name_id=self._names[text], text=text)
+        return self._names[text]
+
+    @contextmanager
+    def inside(self, function, result=0):
+        provider, field = APIS[function[:2]]
+        self.event(f"{provider}:{function}_entry")
+        yield
+        self.event(f"{provider}:{function}_exit", **{field: result})
+
+    @contextmanager
+    def region(self, name):
+        number, name_id = next(self._ids), self._name(name)
+        self.event("thapi_regions:path", path_id=name_id, parent_id=0, name_id=name_id)
+        self.event("thapi_regions:begin", id=number, backend=12, name_id=name_id)
+        self.event("thapi_regions:in_region", path_id=name_id)
+        yield
+        self.event("thapi_regions:in_region", path_id=0)
+        self.event("thapi_regions:end", id=number)
+
+    def call(self, function, lasts, result=0):
+        with self.inside(function, result):
+            self.now += lasts
+
+    def command(self, name, kind, delay, runs, size=0, ends=(0, 0), outcome=0):
+        number = next(self._ids)
+        self.event(
+            "thapi:command",
+            **{"command_id": number, "backend": 3, "kind": kind, "name_id": self._name(name), "device": 7},
+            **{"subdevice": 0, "queue": 1, "bytes": size, "source": ends[0], "destination": ends[1]},
+        )
+        start = (self.now + delay) * US
+        self.event(
+            "thapi_profiling:timing", command_id=number, outcome=outcome, start=start, duration=runs * US
+        )
+
+    def launch(self, lasts, delay, runs, name="k", function="cuLaunchKernel"):
+        with self.inside(function):
+            self.command(name, KERNEL, delay, runs)
+            self.now += lasts
+
+    def copy(self, size, lasts, delay, runs, ends=(PAGEABLE, DEVICE), function="cuMemcpy"):
+        with self.inside(function):
+            self.command(f"{function}{ends}", COPY, delay, runs, size, ends)
+            self.now += lasts
+
+    def save(self, folder):
+        writer = TraceWriter(self.host, events_per_packet=1000)
+        for at, writer.pid, writer.tid, name, fields in sorted(self._events, key=lambda each: each[0]):
+            writer.event(name, at=at, **fields)
+        writer.save(folder / self.host)
+        return folder
+
+
+@pytest.fixture
+def advised(tmp_path):
+    numbers = itertools.count()
+
+    def run(*programs, batch_sizes=(), **options):
+        folder = tmp_path / f"trace{next(numbers)}"
+        for each in programs:
+            each.save(folder)
+        first, *others = (
+            advise(discover([folder]), Options(batch_size=size, **options), lambda _: None)[0]
+            for size in (Options.batch_size, *batch_sizes)
+        )
+        assert others == [first] * len(others)
+        return first
+
+    return run
+
+
+def stakes(advice):
+    return {each.rule: each.at_stake / US for each in advice.findings}
+
+
+def test_device_use_gaps_and_bandwidth(advised):
+    p = Program()
+    p.copy(4000, 10, 0, 40)  # 0 to 40
+    p.launch(10, 20, 70)  # 30 to 100
+    p.call("cuCtxSynchronize", 90)
+    p.call("cuModuleLoad", 280)  # 110 to 390
+    p.launch(10, 10, 50)  # 400 to 450
+    with p.inside("cuStreamWaitEvent"):
+        p.command("barrier", BARRIER, 0, 500)
+        p.command("lost", KERNEL, 0, 0, outcome=1)
+    p.tid = 2
+    p.call("cuMemAlloc_v2", 200)  # on a thread that the device is not waiting for
+    p.tid = 1
+    p.copy(1000, 10, 0, 20, (DEVICE, HOST))  # 600 to 620
+    advice = advised(p, batch_sizes=(1, 7))
+    gaps = [Gap(100 * US, 300 * US, "cuModuleLoad", 280 * US), Gap(450 * US, 150 * US, None)]
+    assert advice.devices == [DeviceUse("node", 7, 170 * US, 450 * US, 60 * US, 120 * US, 10 * US, gaps, 1)]
+    assert advice.bandwidths == [
+        Bandwidth("pageable to device", 1, 4000, 40 * US),
+        Bandwidth("device to host", 1, 1000, 20 * US),
+    ]
+
+
+def test_the_time_between_two_visits_to_a_region_is_not_idle(advised):
+    p = Program()
+    for _ in range(2):
+        with p.region("solve"):
+            p.launch(30, 0, 10)
+            p.launch(30, 0, 10)
+        p.launch(1000, 0, 1000)
+    (device,) = advised(p, region="solve").devices
+    assert (device.busy, device.idle) == (40 * US, 40 * US)
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "expected"), [(100, 4096, {"tiny-copies": 99 * 20}), (99, 4096, {}), (100, 4097, {})]
+)
+def test_tiny_copies(advised, count, size, expected):
+    p = Program()
+    for _ in range(count):
+        p.copy(size, 20, 5, 10)
+    assert stakes(advised(p)) == expected
+
+
+def test_tiny_copies_behind_a_kernel_cost_nothing(advised):
+    p = Program()
+    p.launch(10, 10, 10_000)
+    for _ in range(200):
+        p.copy(8, 20, 5, 10)
+    assert stakes(advised(p)) == {}
+
+
+def test_layers_count_once(advised):
+    p = Program()
+    for _ in range(100):
+        with p.inside("hipMemcpy"):
+            p.copy(8, 20, 5, 10, function="zeCommandListAppendMemoryCopy")
+            p.call("zeEventHostSynchronize", 10)
+    with p.inside("hipMalloc", 2):
+        p.call("zeMemAllocDevice", 7, 5)
+    with p.inside("hipFree"):
+        p.call("zeMemFree", 9, 5)
+    p.call("hipGetDeviceCount", 11, 100)
+    advice = advised(p, batch_sizes=[97])
+    assert stakes(advice) == {"tiny-copies": 99 * 30, "failed-calls": 7}
+    assert [each.evidence.split(": ")[1] for each in advice.findings] == ["hipMemcpy x100", "hipMalloc x1"]
+
+
+@pytest.mark.parametrize("on_level_zero", [False, True])
+def test_openmp_transfers_count_unless_the_layer_below_has_them(advised, on_level_zero):
+    p = Program()
+    p.event("thapi:name", name_id=99, text="ours")
+    for _ in range(100):
+        with p.inside("ompt_callback_target_data_op_emi__transfer_to_device"):
+            p.event("ompt:transfer", start=p.now * US, optype=2, bytes=8, is_emi=1, source=1, destination=3)
+            if on_level_zero:
+                p.copy(8, 0, 5, 10, function="zeCommandListAppendMemoryCopy")
+            p.now += 20
+    advice = advised(p)
+    assert stakes(advice) == {"tiny-copies": 99 * 20}
+    assert advice.bandwidths == [
+        Bandwidth("pageable to device", 100, 800, (1000 if on_level_zero else 2000) * US)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rounds", "pinned", "at_stake"), [(10, None, 4000), (10, 100, 3000), (10, 400, None), (9, None, None)]
+)
+def test_pageable_copies(advised, rounds, pinned, at_stake):
+    p = Program()
+    for _ in range(rounds):
+        p.copy(1 << 20, 400, 0, 400)
+        p.launch(100, 0, 100)
+    if pinned:
+        p.copy(1 << 20, pinned, 0, pinned, (HOST, DEVICE))
+    assert stakes(advised(p)).get("pageable-copies") == at_stake
+
+
+@pytest.mark.parametrize(("runs", "reads", "at_stake"), [(60, 0, 100 * 30), (60, 1, None), (6000, 0, None)])
+def test_wait_after_launch(advised, runs, reads, at_stake):
+    """The device is idle for 20 before each kernel and 10 after. The first and the last launch do not count."""
+    p = Program()
+    for _ in range(102):
+        p.launch(5, 20, runs)
+        p.call("cuStreamSynchronize", 15 + runs + 10)
+        if reads:
+            p.copy(8, 10, 0, 5, (DEVICE, HOST))
+    # Before the first kernel that counts, only the wait's 15 of those 20 do.
+    assert stakes(advised(p)) == ({"wait-after-launch": at_stake + 15} if at_stake else {})
+
+
+@pytest.mark.parametrize(
+    ("delay", "runs", "expected"), [(20, 3, {"short-kernels": 100 * 17}), (20, 20, {}), (2, 17, {})]
+)
+def test_short_kernels(advised, delay, runs, expected):
+    """In the last case each launch is long only because it waits for its kernel."""
+    p = Program()
+    for _ in range(101):
+        p.launch(20, delay, runs)
+    assert stakes(advised(p)) == expected
+
+
+@pytest.mark.parametrize(
+    ("suffix", "frees", "expected"),
+    [("_v2", True, {"allocation-in-loop": 10 * (100 + 30)}), ("_v2", False, {}), ("Async", True, {})],
+)
+def test_allocation_in_loop(advised, suffix, frees, expected):
+    p = Program()
+    for _ in range(11):
+        p.call(f"cuMemAlloc{suffix}", 100)
+        p.launch(10, 10, 500)
+        p.call(f"cuMemFree{suffix}" if frees else "cuCtxSynchronize", 500 + 30)
+    assert stakes(advised(p)) == expected
+
+
+@pytest.mark.parametrize(("names", "expected"), [("aaaaaa", {"compilation-in-loop": 5000}), ("abcdefgh", {})])
+def test_compilation_in_loop(advised, names, expected):
+    p = Program()
+    for name in names:
+        p.call("cuModuleLoadData", 1000)
+        p.launch(20, 0, 10, name)
+        p.launch(20, 0, 10, "shared")
+    assert stakes(advised(p)) == expected
+
+
+def ranks(*works):
+    """One on each host, and the hosts' clocks disagree."""
+    for rank, work in enumerate(works):
+        p = Program(f"node{rank}")
+        p.now = rank * 7_000_000
+        p.event("thapi:rank", rank=rank)
+        p.call("MPI_Init", 50_000 * (rank + 1))
+        p.now += work * 1000
+        p.call("MPI_Allreduce", (max(works) - work + 1) * 1000)
+        p.call("MPI_Finalize", 10)
+        yield p
+
+
+def test_rank_imbalance_across_hosts(advised):
+    (finding,) = advised(*ranks(100, 400, 100)).findings
+    assert (finding.rule, finding.where, finding.at_stake) == (
+        "rank-imbalance",
+        "rank 1 on node1",
+        200_000_000,
+    )
+
+
+@pytest.mark.parametrize("works", [(1000, 1050, 990), (0, 900, 900), (1, 40)])
+def test_even_ranks_a_manager_and_noise_are_no_imbalance(advised, works):
+    assert advised(*ranks(*works)).findings == []
+
+
+def test_processes_do_not_add_up(advised):
+    programs = [Program("a"), Program("b")]
+    for p, lasts in zip(programs, (20, 30), strict=True):
+        for _ in range(100):
+            p.copy(8, lasts, 5, 10)
+    (finding,) = advised(*programs).findings
+    assert (finding.at_stake, finding.where, finding.processes) == (99 * 30 * US, "process 1 on b", 2)
+
+
+def test_roles():
+    expected = {
+        "wait": "clFinish zeFenceHostSynchronize zeCommandQueueSynchronize hipDeviceSynchronize",
+        "allocate": "clSVMAlloc zeMemAllocShared hipHostMalloc cuMemHostAlloc hipMallocManaged",
+        "free": "zeMemFree hipFree cuMemFreeHost ompt_callback_target_data_op_emi:delete",
+        "compile": "clBuildProgram zeModuleCreate hipModuleLoadData cuLibraryLoadData",
+        "issue": "hipModuleLaunchKernel cuGraphLaunch hipMemcpyAsync zeCommandQueueExecuteCommandLists",
+        "mpi_wait": "MPI_Waitall MPI_Send MPI_Recv_c MPI_Alltoallv",
+        None: "hipMallocAsync cuMemAllocFromPoolAsync MPI_Send_init MPI_Initialized MPI_File_write_all",
+    }
+    for role, names in expected.items():
+        assert {name: role_of(name) for name in names.split()} == dict.fromkeys(names.split(), role)
+
+
+def thapi(*arguments):
+    return subprocess.run([THAPI, "advise", *arguments], capture_output=True, text=True, timeout=TIMEOUT)
+
+
+def test_the_command(tmp_path):
+    p = Program()
+    for _ in range(201):
+        p.launch(20, 20, 3, "k\x1b[2J")
+    folder = p.save(tmp_path / "trace")
+    text = thapi(folder).stdout
+    assert "[short-kernels]: 3.40ms (85%) at stake" in text and "k\\x1b[2J x200" in text
+    # Ten kernels start from 20 us to 200 us.
+    narrowed = json.loads(thapi(folder, "--json", "--time-range", ":210us").stdout)
+    assert (narrowed["findings"], narrowed["devices"][0]["busy"]) == ([], 30 * US)
+    refused = thapi(folder, "--region", "absent")
+    assert refused.returncode != 0 and "no region named 'absent'" in refused.stderr
+
+
+def test_upstreams_trace(upstream):
+    """By upstream's own tally, two writes moved 32768 bytes, and one read failed."""
+    advice, _ = advise(discover([upstream("cl_basic") / "trace"]), Options(), lambda _: None)
+    assert [each.evidence for each in advice.findings] == ["1 call(s) failed: clEnqueueReadBuffer x1"]
+    assert ("unknown to device", 2, 32768) in [(b.direction, b.copies, b.bytes) for b in advice.bandwidths]

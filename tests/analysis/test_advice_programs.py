@@ -1,0 +1,54 @@
+"""Each rule on a real program that has its fault, and on one that does the same work well."""
+
+import subprocess
+
+from support import FIXTURES, INCLUDE
+
+from thapi_py.analysis.advice import advise
+from thapi_py.reader.stream import Options
+from thapi_py.store.sources import discover
+
+RULES = (
+    *("tiny-copies", "pageable-copies", "wait-after-launch", "short-kernels"),
+    *("allocation-in-loop", "compilation-in-loop", "failed-calls"),
+)
+
+
+def found(run, region=None):
+    advice, _ = advise(discover([run.folder]), Options(region=region), lambda _: None)
+    assert not advice.is_empty
+    return {each.rule: each for each in advice.findings}
+
+
+def test_each_fault_is_found_in_its_region(record, build):
+    run = record(build("advice/faults.c", "-lOpenCL", INCLUDE), "faulty")
+    by_region = {rule: found(run, rule) for rule in RULES}
+    assert [rule for rule in RULES if rule not in by_region[rule]] == []
+    for rule, words in {
+        "tiny-copies": "2000 copies of 64B",
+        "pageable-copies": "36 copies to the device moved 301.99MB",
+        "wait-after-launch": "998 of 1000 launches",
+        "allocation-in-loop": "in 35 rounds",
+        "compilation-in-loop": "6 of 7 builds",
+        "failed-calls": "1 call(s) failed: clEnqueueReadBuffer",
+    }.items():
+        assert words in by_region[rule][rule].evidence
+
+
+def test_a_sound_program_gets_no_advice(record, build):
+    run = record(build("advice/faults.c", "-lOpenCL", INCLUDE), "sound")
+    assert [found(run, region) for region in (None, *RULES)] == [{}] * 8
+
+
+def test_rank_imbalance(record, tmp_path):
+    program = tmp_path / "ranks"
+    flags = ["-Wall", "-Wextra", "-Werror"]
+    subprocess.run(["mpicc.mpich", *flags, "-o", program, FIXTURES / "advice" / "ranks.c"], check=True)
+    faulty, sound = (
+        found(record(program, kind, options=["-b", "mpi"], prefix=["mpiexec.mpich", "-n", "2"]))
+        for kind in ("faulty", "sound")
+    )
+    assert list(faulty) == ["rank-imbalance"]
+    assert faulty["rank-imbalance"].where.startswith("rank 1 on ")
+    assert faulty["rank-imbalance"].at_stake > 200_000_000  # half of 0.8 s, less the machine's noise
+    assert sound == {}
