@@ -17,7 +17,7 @@ from thapi_py.store.sources import discover
 
 US = 1000
 PAGEABLE, HOST, DEVICE = 1, 2, 3
-KERNEL, COPY, BARRIER = 1, 2, 4
+OTHER, KERNEL, COPY, BARRIER = 0, 1, 2, 4
 APIS = {"cu": ("cuda", "cuResult"), "ze": ("ze", "zeResult"), "hi": ("hip", "hipResult")}
 APIS |= {"MP": ("mpi", "mpiResult"), "om": ("ompt", "unused")}
 
@@ -63,8 +63,16 @@ class Program:
         number = next(self._ids)
         self.event(
             "thapi:command",
-            **{"command_id": number, "backend": 3, "kind": kind, "name_id": self._name(name), "device": 7},
-            **{"subdevice": 0, "queue": 1, "bytes": size, "source": ends[0], "destination": ends[1]},
+            command_id=number,
+            backend=3,
+            kind=kind,
+            name_id=self._name(name),
+            device=7,
+            subdevice=0,
+            queue=1,
+            bytes=size,
+            source=ends[0],
+            destination=ends[1],
         )
         start = (self.now + delay) * US
         self.event(
@@ -163,6 +171,16 @@ def test_tiny_copies_behind_a_kernel_cost_nothing(advised):
     assert stakes(advised(p)) == {}
 
 
+def test_tiny_copies_that_each_feed_a_graph_cannot_be_packed(advised):
+    p = Program()
+    for _ in range(100):
+        p.copy(8, 20, 5, 10)
+        with p.inside("cuGraphLaunch"):
+            p.command("cuGraphLaunch", OTHER, 5, 10)
+            p.now += 20
+    assert stakes(advised(p)) == {}
+
+
 def test_layers_count_once(advised):
     p = Program()
     for _ in range(100):
@@ -211,7 +229,7 @@ def test_pageable_copies(advised, rounds, pinned, at_stake):
 
 @pytest.mark.parametrize(("runs", "reads", "at_stake"), [(60, 0, 100 * 30), (60, 1, None), (6000, 0, None)])
 def test_wait_after_launch(advised, runs, reads, at_stake):
-    """The device is idle for 20 before each kernel and 10 after. The first and the last launch do not count."""
+    """The device is idle for 20 before each kernel and 10 after. The first and last launch do not count."""
     p = Program()
     for _ in range(102):
         p.launch(5, 20, runs)
@@ -325,7 +343,7 @@ def test_the_command(tmp_path):
 
 
 def test_upstreams_trace(upstream):
-    """By upstream's own tally, two writes moved 32768 bytes, and one read failed."""
+    """By upstream's own listing, two writes moved 32768 bytes, and one read failed."""
     advice, _ = advise(discover([upstream("cl_basic") / "trace"]), Options(), lambda _: None)
     assert [each.evidence for each in advice.findings] == ["1 call(s) failed: clEnqueueReadBuffer x1"]
     assert ("unknown to device", 2, 32768) in [(b.direction, b.copies, b.bytes) for b in advice.bandwidths]

@@ -70,7 +70,7 @@ def _host(piece: Contents, options: Options, on_progress: Progress) -> _Host:
 
 
 def _examined(piece: Contents, options: Options, on_progress: Progress) -> tuple[_Host, list[pl.DataFrame]]:
-    name = piece.sources[0].host
+    name = piece.sources[0].metadata.hostname
     read = pipeline.fold(piece, lambda each: activity.gathered(each, options.region), options, on_progress)
     kept = activity.joined(read.results)
     pids = pl.concat(each["pid"].unique() for each in (kept.extents, kept.commands, kept.regions))

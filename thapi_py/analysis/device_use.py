@@ -47,7 +47,7 @@ def measured(host: str | None, activity: Activity) -> Iterator[tuple[DeviceUse, 
             copying=copying,
             computing=intervals.length(kernels),
             overlap=copying - intervals.outside(kernels, copies),
-            gaps=[Gap(*row, None) for row in largest["start", "duration"].rows()],
+            gaps=[Gap(start, duration, None) for start, duration in largest["start", "duration"].rows()],
             untimed=untimed,
         )
         yield use, largest.select("pid", "tid", "start", "end", device=pl.lit(device, pl.UInt64))

@@ -12,6 +12,9 @@ from thapi_py.analysis.activity import Activity
 
 _START, _END, _ROLE, _KIND = pl.col("start"), pl.col("end"), pl.col("role"), pl.col("kind")
 _WHOLE_TRANSFER = re.compile(r"_emi:transfer_\w+_device$")
+# Where kernels have no commands of their own, only a call's name says that it launches them.
+_HIDES_KERNELS = re.compile("Graph|CommandBuffer|target_submit")
+_MAY_LAUNCH = re.compile(f"{_HIDES_KERNELS.pattern}|Launch|Kernel|Task|CommandLists")
 _ROWS_AT_ONCE = 1 << 17
 
 
@@ -65,10 +68,9 @@ class Process:
         """The outermost calls by ``step``, and whether each ``launches`` kernels or does ``more``."""
         steps = self._calls.filter("is_outermost").drop("is_outermost", "id")
         step, is_kernel = pl.col("step"), self.issued["kind"] == "kernel"
-        names = [name for name in steps["name"].unique() if "Launch" in name or "Kernel" in name]
-        # With no commands recorded, only its name says that a call launches.
-        names += ["ompt_callback_target_submit_emi", "ompt_callback_target_submit"]
-        by_name = pl.col("name").is_in(names) & (_ROLE == "issue") & self.commands.is_empty()
+        pattern = _MAY_LAUNCH if self.commands.is_empty() else _HIDES_KERNELS
+        names = [name for name in steps["name"].unique() if pattern.search(name)]
+        by_name = pl.col("name").is_in(names) & (_ROLE == "issue")
         return steps.with_columns(
             launches=step.is_in(self.issued["step"].filter(is_kernel).implode()) | by_name.fill_null(False),
             more=step.is_in(self.issued["step"].filter(~is_kernel).implode()),
@@ -114,7 +116,8 @@ class Process:
 
     @cached_property
     def computing(self) -> pl.DataFrame:
-        return intervals.merged(self._on_its_devices.filter(kind="kernel"))
+        """With graphs, which are of the kind "other"."""
+        return intervals.merged(self._on_its_devices.filter(_KIND.is_in(["kernel", "other"])))
 
     @property
     def _on_its_devices(self) -> pl.DataFrame:
