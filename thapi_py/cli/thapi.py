@@ -13,6 +13,7 @@ _COMMANDS = (
     "export",
     "query",
     "diff",
+    "advise",
     "doctor",
     "include-dir",
 )

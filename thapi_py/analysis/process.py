@@ -1,0 +1,137 @@
+"""One process as the rules of advice see it: its own calls, with the layers below folded into them."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+import polars as pl
+
+from thapi_py.analysis import intervals
+from thapi_py.analysis.activity import Activity
+
+_START, _END, _ROLE, _KIND = pl.col("start"), pl.col("end"), pl.col("role"), pl.col("kind")
+_WHOLE_TRANSFER = re.compile(r"_emi:transfer_\w+_device$")
+# Where kernels have no commands of their own, only a call's name says that it launches them.
+_HIDES_KERNELS = re.compile("Graph|CommandBuffer|target_submit")
+_MAY_LAUNCH = re.compile(f"{_HIDES_KERNELS.pattern}|Launch|Kernel|Task|CommandLists")
+_ROWS_AT_ONCE = 1 << 17
+
+
+class Process:
+    def __init__(self, host: str | None, pid: int, activity: Activity) -> None:
+        self._activity, self._pid = activity, pid
+        self.extent = self._own(activity.extents)
+        self.regions = self._own(activity.regions).with_columns(_END.fill_null(self.extent["end"].max()))
+        self.commands = self._own(activity.commands)
+        rank = self.extent["rank"].max()
+        self.label = (f"process {pid}" if rank is None else f"rank {rank!s}") + (
+            f" on {host}" if host else ""
+        )
+
+    def _own(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.filter(pl.col("pid").eq_missing(self._pid)).drop("pid")
+
+    @cached_property
+    def span(self) -> int:
+        """The time that a finding is a share of."""
+        if self.regions.is_empty():
+            return intervals.length(self.extent)
+        return intervals.length(self.regions)
+
+    @cached_property
+    def _calls(self) -> pl.DataFrame:
+        """``step`` numbers the outermost calls, thread by thread. Containment needs no recorded depth."""
+        calls = self._own(self._activity.calls).sort(
+            "tid", "start", "end", "id", descending=[False, False, True, False]
+        )
+        is_outermost = (_END.cum_max().shift().over("tid") < _END).fill_null(True)
+        return calls.with_columns(is_outermost=is_outermost).with_columns(
+            step=pl.col("is_outermost").cum_sum() - 1
+        )
+
+    def _with_step(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A search takes a fraction of a join's memory."""
+        steps = self._calls.select("id", "step").sort("id")
+        at = steps["id"].search_sorted(rows["call"].fill_null(0))
+        found = steps.select(pl.all().gather(at, null_on_oob=True))
+        return rows.with_columns(step=pl.when(pl.col("call") == found["id"]).then(found["step"]))
+
+    @cached_property
+    def issued(self) -> pl.DataFrame:
+        """The commands that do work, each with its ``step``."""
+        rows = self.commands.filter(_KIND != "barrier").select("call", "name", "kind", "start", "end")
+        return self._with_step(rows).drop("call").drop_nulls("step")
+
+    @cached_property
+    def steps(self) -> pl.DataFrame:
+        """The outermost calls by ``step``, and whether each ``launches`` kernels or does ``more``."""
+        steps = self._calls.filter("is_outermost").drop("is_outermost", "id")
+        step, is_kernel = pl.col("step"), self.issued["kind"] == "kernel"
+        pattern = _MAY_LAUNCH if self.commands.is_empty() else _HIDES_KERNELS
+        names = [name for name in steps["name"].unique() if pattern.search(name)]
+        by_name = pl.col("name").is_in(names) & (_ROLE == "issue")
+        return steps.with_columns(
+            launches=step.is_in(self.issued["step"].filter(is_kernel).implode()) | by_name.fill_null(False),
+            more=step.is_in(self.issued["step"].filter(~is_kernel).implode()),
+        )
+
+    @cached_property
+    def launches(self) -> pl.DataFrame:
+        """The steps that issue one timed kernel and nothing else, with that ``kernel``, ``began``, ``ended``.
+
+        A kernel's first launch may compile or load it, and is left out.
+        """
+        kernels = self.issued.filter(kind="kernel").sort("step")
+        kernels = kernels.filter(pl.col("step").is_unique(), ~pl.col("name").is_first_distinct())
+        kernels = kernels.drop_nulls("end").select("step", kernel="name", began="start", ended="end")
+        steps = self.steps.select("start", "end", "more")[kernels["step"]]
+        return kernels.hstack(steps).filter(~pl.col("more")).drop("more")
+
+    @cached_property
+    def copies(self) -> pl.DataFrame:
+        """A row per call and name: ``count`` copies, and their ``time`` if each was timed."""
+        transfers = self._own(self._activity.transfers).drop_nulls("call")
+        is_offload = not transfers["is_device_api"].any()
+        if is_offload:
+            # Only the _emi callbacks have a duration, and an _async one's is that of queueing.
+            names = [name for name in self._calls["name"].unique() if _WHOLE_TRANSFER.search(name)]
+            calls = self._calls.filter(pl.col("name").is_in(names))
+            commands = calls.select("start", "end", call="id", raw_name="name")
+        else:
+            # OpenMP's transfers are carried out by the layer below.
+            transfers = transfers.filter("is_device_api")
+            commands = self.commands.select("call", "raw_name", "kind", "start", "end").filter(kind="copy")
+        parts = transfers.height // _ROWS_AT_ONCE + 1
+        part = pl.col("call").hash() % parts
+        rows = pl.concat(
+            _paired(transfers.filter(part == n), commands.filter(part == n)) for n in range(parts)
+        )
+        return self._with_step(rows).drop("call").with_columns(is_offload=is_offload)
+
+    @cached_property
+    def running(self) -> pl.DataFrame:
+        """When its devices ran a command, of any process."""
+        return intervals.merged(self._on_its_devices.filter(_KIND != "barrier"))
+
+    @cached_property
+    def computing(self) -> pl.DataFrame:
+        """With graphs, which are of the kind "other"."""
+        return intervals.merged(self._on_its_devices.filter(_KIND.is_in(["kernel", "other"])))
+
+    @property
+    def _on_its_devices(self) -> pl.DataFrame:
+        is_its = pl.col("device").is_in(self.commands["device"].unique().implode(), nulls_equal=True)
+        return self._activity.commands.select("device", "kind", "start", "end").filter(is_its)
+
+
+def _paired(transfers: pl.DataFrame, commands: pl.DataFrame) -> pl.DataFrame:
+    """The tables tie a transfer to its command only by their call and name."""
+    keys, size, ends = ["call", "raw_name"], pl.col("bytes"), pl.col("source", "destination")
+    times = commands.group_by(keys).agg(
+        time=(_END - _START).sum(), timed=_END.count(), began=_START.min(), ended=_END.max()
+    )
+    rows = transfers.group_by(*keys, ends).agg(size.sum(), count=pl.len(), largest=size.max())
+    is_timed = (pl.col("timed") == pl.col("count")) & pl.struct(keys).is_unique()
+    rows = rows.join(times, on=keys, how="left").with_columns(pl.when(is_timed).then(pl.col("time")))
+    return rows.drop("timed", "raw_name")
