@@ -12,6 +12,7 @@ from thapi_py.cli import console
 _COMMANDS = (
     "doctor",
     "include-dir",
+    "report",
 )
 
 

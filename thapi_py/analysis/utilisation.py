@@ -1,0 +1,66 @@
+"""When each device was running a command, and when each host was inside a traced call."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from thapi_py.analysis.bins import Bins
+from thapi_py.tables import Batch, conform
+
+LANE = pl.Schema({"table": pl.String, "host": pl.String, "device": pl.UInt64})
+_STRETCH = pl.Schema({**LANE, "start": pl.Int64, "end": pl.Int64})
+# They enclose the program's own work, and would keep every host busy.
+_MARKERS = ["region", "nvtx", "roctx", "itt"]
+# Timings come out of order. One that is later than this many others may count its overlap twice.
+_HELD = 20_000
+
+
+def empty() -> Bins:
+    return Bins(LANE, pl.Schema({"busy": pl.Int64}), [pl.col("busy").sum()])
+
+
+class Utilisation:
+    def __init__(self) -> None:
+        self._bins = empty()
+        self._held = {"host": _STRETCH.to_frame(), "device": _STRETCH.to_frame()}
+
+    def feed(self, batch: Batch) -> None:
+        calls = [each.filter(~pl.col("backend").is_in(_MARKERS).fill_null(False)) for each in batch.calls]
+        for table, frames in (("host", calls), ("device", batch.device)):
+            if frames:
+                new = pl.concat(_stretches(each, table) for each in frames).collect()
+                united = _united(pl.concat([self._held[table], new]))
+                if united.height > _HELD:
+                    united = united.sort("end")
+                    self._bin(united.head(-_HELD))
+                self._held[table] = united.tail(_HELD)
+
+    def finish(self) -> Bins:
+        self._bin(pl.concat(self._held.values()))
+        return self._bins
+
+    def _bin(self, stretches: pl.DataFrame) -> None:
+        if stretches.is_empty():
+            return
+        start, end, number = pl.col("start"), pl.col("end"), pl.col("bin")
+        self._bins.cover(*stretches.select(start.min(), end.max() - 1).row(0))
+        width = pl.lit(self._bins.width, pl.Int64)
+        pieces = stretches.with_columns(bin=pl.int_ranges(start // width, (end - 1) // width + 1))
+        busy = pl.min_horizontal(end, (number + 1) * width) - pl.max_horizontal(start, number * width)
+        self._bins.add(pieces.explode("bin").with_columns(busy=busy))
+
+
+def _stretches(rows: pl.LazyFrame, table: str) -> pl.LazyFrame:
+    timed = rows.with_columns(table=pl.lit(table), end=pl.col("start") + pl.col("duration"))
+    return conform(timed.filter(pl.col("end") > pl.col("start")), _STRETCH)
+
+
+def _united(stretches: pl.DataFrame) -> pl.DataFrame:
+    """Nested calls, threads and queues overlap, and their common time counts once."""
+    parts = [stretches.clear()]
+    for lane in stretches.partition_by("host", "device"):
+        reached = lane.sort("start").with_columns(pl.col("end").cum_max())
+        opens = (pl.col("start") > pl.col("end").shift()).fill_null(True)
+        closes = opens.shift(-1, fill_value=True)
+        parts.append(reached.select(pl.exclude("end").filter(opens), pl.col("end").filter(closes)))
+    return pl.concat(parts)

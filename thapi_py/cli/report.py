@@ -1,0 +1,113 @@
+"""``thapi report``."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from thapi_py.cli import console, narrowing, traces
+from thapi_py.errors import ThapiError
+
+if TYPE_CHECKING:
+    from thapi_py.backends.pipeline import Progress
+    from thapi_py.reader.stream import Options
+    from thapi_py.store.sources import Contents
+    from thapi_py.views.report.page import Report
+
+SUMMARY = "write one HTML page with findings, tallies and plots"
+
+_RAW_PASSES = 3  # the tally, the advice and the curves
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    traces.add_to(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=traces.path,
+        default=Path("report.html"),
+        metavar="FILE",
+        help="the page to write (default: report.html); only an earlier report is replaced",
+    )
+    parser.set_defaults(run=_report)
+
+
+def _report(options: argparse.Namespace) -> int:
+    from thapi_py.analysis import advice, curves, window
+    from thapi_py.backends import pipeline
+    from thapi_py.cli.progress import progress_bar
+    from thapi_py.reader.stream import Options
+    from thapi_py.store.sources import discover
+    from thapi_py.views.report import file, page
+
+    contents = discover([options.trace])
+    reading = narrowing.applied(options, contents, Options())
+    is_raw = not (contents.summaries or pipeline.holds_only_totals(contents))
+    with file.saving(options.output) as save:
+        with progress_bar(contents) as advance:
+
+            def tell(count: int) -> None:
+                advance(count // _RAW_PASSES if is_raw else count)
+
+            report = _tallied(contents, options, reading, tell)
+            if is_raw:
+                report = replace(
+                    report,
+                    advice=advice.advise(contents, reading, tell)[0],
+                    curves=curves.merged(pipeline.fold(contents, curves.of, reading, tell).results),
+                    origin=window.first_time(contents),
+                )
+        save(page.render(report))
+    for loss in report.losses:
+        console.log.warning("%s", loss)
+    if not is_raw:
+        console.log.warning("this trace keeps only totals; the findings and the plots need the raw trace")
+    console.say(f"thapi: wrote {options.output}")
+    return 0
+
+
+def _tallied(contents: Contents, options: argparse.Namespace, reading: Options, tell: Progress) -> Report:
+    import polars as pl
+
+    from thapi_py.analysis import hosts
+    from thapi_py.analysis.tally import Partial, View, tally
+    from thapi_py.store import summary
+    from thapi_py.tables import DIAGNOSTICS
+    from thapi_py.views import notes
+    from thapi_py.views.report.page import Report
+
+    view, parts = View(), [summary.notes(DIAGNOSTICS.to_frame(), [])]
+
+    def partials() -> Iterator[Partial]:
+        for each in hosts.reduce_locally(
+            contents, view, replace(reading, totals_only=True, details=False), tell
+        ):
+            parts.append(each.notes)
+            yield each.partial
+
+    sections = tally(partials(), view).sections
+    noted, manifests = pl.concat(parts), contents.manifests
+    losses = [*dict.fromkeys(contents.problems), *notes.losses(summary.diagnostics(noted))]
+    if any(each.start_paused for each in manifests) and not summary.starts(noted):
+        losses.append(notes.NEVER_STARTED)
+    elif not sections and narrowing.is_asked(options):
+        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+    elif not (sections or losses):
+        losses.append(notes.no_calls(manifests))
+    command = shlex.join(manifests[0].command) if len(manifests) == 1 else ""
+    metadata = [*notes.metadata(manifests), *summary.labels(noted)]
+    return Report(command or options.trace.resolve().name, sections, metadata, losses, _narrowed(options))
+
+
+def _narrowed(options: argparse.Namespace) -> str:
+    from thapi_py.views import units
+
+    parts = [] if options.region is None else [f"inside the region {options.region}"]
+    if options.time_range:
+        begin, end = options.time_range
+        parts.append(f"from {units.time(begin or 0)} to {'the end' if end is None else units.time(end)}")
+    return ", ".join(parts)

@@ -1,0 +1,1 @@
+"""The HTML report. Each part has a limit, and together they keep the page under 10 MB."""

@@ -1,0 +1,109 @@
+"""The report's sortable tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from thapi_py.analysis.findings import DeviceUse
+from thapi_py.analysis.tally import Row, Section
+from thapi_py.backends.registry import BY_NAME
+from thapi_py.views import units
+from thapi_py.views.report import text
+
+_MOST_ROWS = 1200  # of all tallies together
+_MOST_DEVICES = 64
+_NOUNS = {"host": ("host", "hosts"), "pid": ("process", "processes"), "tid": ("thread", "threads")}
+_NOUNS["device"] = ("device", "devices")
+
+
+class Cell(NamedTuple):
+    text: str
+    value: float | None = None  # what it sorts by, if not its text
+    is_share: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    scope: str
+    heads: list[str]
+    rows: list[list[Cell]]  # in falling order of the second column
+    total: list[Cell]
+    note: str
+
+
+def tallies(sections: Sequence[Section]) -> Iterator[Grid]:
+    for section in sections:
+        total, is_traffic = section.total, section.table == "traffic"
+        show = units.size if is_traffic else units.time
+        heads = ["Name", "Bytes" if is_traffic else "Time", "Share", "Calls", "Average", "Min", "Max"]
+        heads += ["Errors"] if total.errors else []
+        shown = section.rows[: _MOST_ROWS // len(sections)]
+        rest = show(total.total - sum(row.total for row in shown))
+        last = _cells(total, total, show)
+        last[4:7] = [Cell("")] * 3
+        yield Grid(
+            _title(section),
+            ", ".join(
+                f"{n:,} {_NOUNS[key][n != 1]}" for key, n in (section.counts or {}).items() if key in _NOUNS
+            ),
+            heads,
+            [_cells(row, total, show)[: len(heads)] for row in shown],
+            last[: len(heads)],
+            text.left_out(len(shown), len(section.rows), f"names, the smallest. The total has their {rest}"),
+        )
+
+
+def devices(uses: Sequence[DeviceUse]) -> Grid:
+    shown = sorted(uses, key=lambda each: -each.idle)[:_MOST_DEVICES]
+    rows = [
+        [
+            Cell(text.device(each.host, each.device)),
+            *(_cell(time, units.time) for time in (each.idle, each.busy)),
+            _share(each.busy, each.busy + each.idle),
+            *(_cell(time, units.time) for time in (each.computing, each.copying, each.overlap)),
+            _cell(each.gaps[0].duration if each.gaps else None, units.time),
+            Cell(text.label(each.gaps[0].behind or "no traced call") if each.gaps else ""),
+        ]
+        for each in shown
+    ]
+    return Grid(
+        "Devices",
+        "from each one's first command to its last",
+        ["Device", "Idle", "Busy", "Busy share", "Computing", "Copying", "Both", "Largest gap", "Spent in"],
+        rows,
+        [],
+        text.left_out(len(shown), len(uses), "devices, the least idle"),
+    )
+
+
+def _title(section: Section) -> str:
+    backends = ", ".join(BY_NAME[name].title for name in section.backends)
+    titles = {"host": "Host calls", "traffic": "Memory traffic"}
+    if section.table == "device":
+        return "Device commands"
+    return titles[section.table] + (f": {backends}" if backends else "")
+
+
+def _cells(row: Row, total: Row, show: Callable[[float], str]) -> list[Cell]:
+    succeeded = row.calls - row.errors
+    return [
+        Cell(text.name(row.name)),
+        _cell(row.total if succeeded else None, show),
+        _share(row.total, total.total if succeeded else 0),
+        _cell(row.calls, "{:,}".format),
+        _cell(round(row.total / succeeded, 2) if succeeded else None, show),
+        _cell(row.min, show),
+        _cell(row.max, show),
+        _cell(row.errors, "{:,}".format),
+    ]
+
+
+def _cell(value: float | None, show: Callable[[float], str]) -> Cell:
+    return Cell("") if value is None else Cell(show(value), value)
+
+
+def _share(part: int, whole: int) -> Cell:
+    return Cell(f"{part / whole:.2%}", round(100 * part / whole, 6), True) if whole else Cell("")

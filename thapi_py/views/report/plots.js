@@ -1,0 +1,135 @@
+// Draws the numbers of plots.py with Plotly.
+"use strict";
+(() => {
+  const byId = (id) => document.getElementById(id);
+  const data = JSON.parse(byId("plots").textContent);
+  const COLOURS = ["#1f63c6", "#e58a2d", "#1d9a78", "#c9405a", "#8459c4", "#3fb0d4", "#8a6a3a", "#d873b8", "#6b7686", "#9aa81f", "#12355f", "#7a1f2b"];
+  const COLOUR_OF = { device: COLOURS[0], host: COLOURS[1] };
+  const TIMES = [["s", 1e9], ["ms", 1e6], ["us", 1e3], ["ns", 1]];
+  const SIZES = [["TB", 1e12], ["GB", 1e9], ["MB", 1e6], ["kB", 1e3], ["B", 1]];
+  const HISTOGRAMS_AT_ONCE = 6;
+
+  // Plotly reads tags in its labels, links among them.
+  const plain = (name) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+  const unitOf = (value, units) => units.find(([, factor]) => value >= factor) ?? units.at(-1);
+  const count = (number) => number.toLocaleString("en");
+
+  function scaled(value, units) {
+    const [unit, factor] = unitOf(value, units);
+    return `${Number((value / factor).toPrecision(3))}${unit}`;
+  }
+
+  function draw(element, traces, { xaxis, yaxis, ...layout }) {
+    const axis = { gridcolor: "#edf0f4", linecolor: "#c9d0da", zeroline: false, automargin: true };
+    element.style.height = `${layout.height}px`;
+    Plotly.react(element, traces, {
+      font: { family: "system-ui, sans-serif", size: 12, color: "#465162" },
+      margin: { l: 56, r: 16, t: 12, b: 30 },
+      colorway: COLOURS,
+      hoverlabel: { namelength: -1 },
+      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+      xaxis: { ...axis, ...xaxis },
+      yaxis: { ...axis, ...yaxis },
+      ...layout,
+    }, { responsive: true, displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]] });
+  }
+
+  function timeAxis({ first, width, bins }) {
+    const last = first + bins * width;
+    const [unit, factor] = unitOf(last, TIMES);
+    return {
+      x: Array.from({ length: bins }, (_, bin) => (first + (bin + 0.5) * width) / factor),
+      xaxis: { title: { text: "Time since the first event" }, ticksuffix: unit, range: [first / factor, last / factor] },
+    };
+  }
+
+  // Ticks at round values, in the page's units.
+  function logAxis(least, most, units) {
+    const [low, high] = [Math.log10(least), Math.log10(most)];
+    const margin = Math.max(0.1, (1 - high + low) / 2);
+    const steps = high - low < 1.7 ? [1, 2, 5] : [1];
+    const tickvals = [];
+    for (let power = Math.max(0, Math.floor(low) - 1); power <= high + 1; power += high - low > 9 ? 3 : 1) {
+      tickvals.push(...steps.map((step) => step * 10 ** power));
+    }
+    return { type: "log", range: [low - margin, high + margin], tickvals, ticktext: tickvals.map((each) => scaled(each, units)) };
+  }
+
+  function timeline({ means, lanes, ...bins }) {
+    if (!means.length) return;
+    const { x, xaxis } = timeAxis(bins);
+    const hasLanes = lanes.length > means.length;
+    // The same for both plots, so that their times line up.
+    const margin = { l: hasLanes ? 240 : 56, r: hasLanes ? 90 : 16, t: 12, b: 44 };
+    draw(byId("means"), means.map((mean) => ({
+      x, y: mean.shares, mode: "lines", fill: "tozeroy", fillcolor: `${COLOUR_OF[mean.table]}30`,
+      line: { shape: "hvh", width: 1.3, color: COLOUR_OF[mean.table] },
+      name: { device: "Device busy", host: "Host in traced calls" }[mean.table] + (mean.count > 1 ? `, mean of ${count(mean.count)}` : ""),
+    })), { height: 250, margin, showlegend: true, hovermode: "x unified", xaxis, yaxis: { range: [0, 103], ticksuffix: "%", fixedrange: true } });
+    if (!hasLanes) return;
+    const y = lanes.map((_, place) => place);
+    draw(byId("lanes"), [{
+      type: "heatmap", x, y, z: lanes.map((lane) => lane.shares), zmin: 0, zmax: 100, ygap: 2,
+      colorscale: [[0, "#f1f4f9"], [1, "#17509f"]], colorbar: { ticksuffix: "%", thickness: 10, outlinewidth: 0 },
+      hovertemplate: "%{y}<br>%{x}: %{z}%<extra></extra>",
+    }], {
+      height: 90 + 18 * lanes.length, margin, xaxis: { ...xaxis, showgrid: false },
+      yaxis: { tickvals: y, ticktext: lanes.map((lane) => plain(lane.name)), autorange: "reversed", showgrid: false, ticks: "" },
+    });
+  }
+
+  function histogram(element, { bins, counts }, colour) {
+    const edge = (bin) => 10 ** (bin / data.binsPerDecade);
+    draw(element, [{
+      type: "bar", x: bins.map(edge), y: counts, offset: 0, width: bins.map((bin) => edge(bin + 0.92) - edge(bin)),
+      // The outline keeps a lone outlier visible beside a tall bar.
+      marker: { color: colour, line: { color: colour, width: 1 } }, hoverinfo: "text",
+      hovertext: bins.map((bin, at) => `${count(counts[at])} from ${scaled(bin && edge(bin), TIMES)} to ${scaled(edge(bin + 1), TIMES)}`),
+    }], {
+      height: 160, hovermode: "x", margin: { l: 44, r: 12, t: 10, b: 24 },
+      xaxis: logAxis(edge(bins[0]), edge(bins.at(-1) + 1), TIMES),
+      yaxis: { title: { text: "Count" }, fixedrange: true, ...(Math.max(...counts) < 5 && { dtick: 1 }) },
+    });
+  }
+
+  function histograms({ table, names }) {
+    names.slice(0, HISTOGRAMS_AT_ONCE).forEach((_, place) => {
+      const [cell, menu, plot] = ["div", "select", "div"].map((tag) => document.createElement(tag));
+      menu.append(...names.map((each) => new Option(each.name)));
+      menu.selectedIndex = place;
+      menu.ariaLabel = "Name";
+      menu.onchange = () => histogram(plot, names[menu.selectedIndex], COLOUR_OF[table]);
+      cell.append(menu, plot);
+      byId(`durations-${table}`).append(cell);
+      menu.onchange();
+    });
+  }
+
+  function bandwidth({ directions }) {
+    if (!directions.length) return;
+    const sizes = directions.flatMap((each) => each.size);
+    draw(byId("rates"), directions.map(({ direction, size, rate, slowest, fastest, copies }) => ({
+      name: plain(direction), x: size, y: rate, mode: "lines+markers", marker: { size: 8 }, hoverinfo: "text+name",
+      error_y: { array: rate.map((each, at) => fastest[at] - each), arrayminus: rate.map((each, at) => each - slowest[at]), thickness: 1, width: 3 },
+      hovertext: rate.map((each, at) => `${count(copies[at])} × ${scaled(size[at], SIZES)} at ${scaled(each * 1e9, SIZES)}/s`),
+    })), {
+      height: 320, showlegend: true,
+      xaxis: { ...logAxis(Math.min(...sizes), Math.max(...sizes), SIZES), title: { text: "Size of a copy" } },
+      yaxis: { title: { text: "GB/s" }, rangemode: "tozero" },
+    });
+  }
+
+  function samples({ metrics, ...bins }) {
+    const { x, xaxis } = timeAxis(bins);
+    metrics.forEach(({ series }, place) => draw(byId(`metric-${place}`), series.map(({ name, mean, min, max }) => ({
+      name: plain(name), x, y: mean, mode: "lines+markers", marker: { size: 3 }, line: { width: 1.5 }, connectgaps: true,
+      customdata: min.map((least, at) => [least, max[at]]),
+      hovertemplate: "%{x}: %{y} (%{customdata[0]} to %{customdata[1]})",
+    })), { height: 260, showlegend: true, xaxis, yaxis: { exponentformat: "SI" } }));
+  }
+
+  timeline(data.timeline);
+  data.histograms.forEach(histograms);
+  bandwidth(data.bandwidth);
+  samples(data.samples);
+})();
