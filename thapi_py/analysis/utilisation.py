@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import polars as pl
 
+from thapi_py.analysis import intervals
 from thapi_py.analysis.bins import Bins
+from thapi_py.backends.registry import BACKENDS, BY_NAME
 from thapi_py.tables import Batch, conform
 
 LANE = pl.Schema({"table": pl.String, "host": pl.String, "device": pl.UInt64})
 _STRETCH = pl.Schema({**LANE, "start": pl.Int64, "end": pl.Int64})
 # They enclose the program's own work, and would keep every host busy.
-_MARKERS = ["region", "nvtx", "roctx", "itt"]
+_MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].level]
 # Timings come out of order. One that is later than this many others may count its overlap twice.
 _HELD = 20_000
 
@@ -59,8 +61,5 @@ def _united(stretches: pl.DataFrame) -> pl.DataFrame:
     """Nested calls, threads and queues overlap, and their common time counts once."""
     parts = [stretches.clear()]
     for lane in stretches.partition_by("host", "device"):
-        reached = lane.sort("start").with_columns(pl.col("end").cum_max())
-        opens = (pl.col("start") > pl.col("end").shift()).fill_null(True)
-        closes = opens.shift(-1, fill_value=True)
-        parts.append(reached.select(pl.exclude("end").filter(opens), pl.col("end").filter(closes)))
+        parts.append(lane.select(*LANE).head(1).join(intervals.merged(lane), how="cross"))
     return pl.concat(parts)

@@ -12,7 +12,7 @@ from thapi_py.backends.registry import BY_NAME
 from thapi_py.views import units
 from thapi_py.views.report import text
 
-_MOST_ROWS = 1200  # of all tallies together
+_MOST_ROWS = 800  # of all tallies together
 _MOST_DEVICES = 64
 _NOUNS = {"host": ("host", "hosts"), "pid": ("process", "processes"), "tid": ("thread", "threads")}
 _NOUNS["device"] = ("device", "devices")

@@ -62,7 +62,7 @@
     // The same for both plots, so that their times line up.
     const margin = { l: hasLanes ? 240 : 56, r: hasLanes ? 90 : 16, t: 12, b: 44 };
     draw(byId("means"), means.map((mean) => ({
-      x, y: mean.shares, mode: "lines", fill: "tozeroy", fillcolor: `${COLOUR_OF[mean.table]}30`,
+      x, y: mean.shares, mode: "lines", fill: mean === means[0] ? "tozeroy" : "none", fillcolor: `${COLOUR_OF[mean.table]}40`,
       line: { shape: "hvh", width: 1.3, color: COLOUR_OF[mean.table] },
       name: { device: "Device busy", host: "Host in traced calls" }[mean.table] + (mean.count > 1 ? `, mean of ${count(mean.count)}` : ""),
     })), { height: 250, margin, showlegend: true, hovermode: "x unified", xaxis, yaxis: { range: [0, 103], ticksuffix: "%", fixedrange: true } });
@@ -110,7 +110,7 @@
     const sizes = directions.flatMap((each) => each.size);
     draw(byId("rates"), directions.map(({ direction, size, rate, slowest, fastest, copies }) => ({
       name: plain(direction), x: size, y: rate, mode: "lines+markers", marker: { size: 8 }, hoverinfo: "text+name",
-      error_y: { array: rate.map((each, at) => fastest[at] - each), arrayminus: rate.map((each, at) => each - slowest[at]), thickness: 1, width: 3 },
+      error_y: { array: rate.map((each, at) => fastest[at] - each), arrayminus: rate.map((each, at) => each - slowest[at]), thickness: 0.6, width: 3 },
       hovertext: rate.map((each, at) => `${count(copies[at])} × ${scaled(size[at], SIZES)} at ${scaled(each * 1e9, SIZES)}/s`),
     })), {
       height: 320, showlegend: true,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from thapi_py.views.names import printable, shortened
 
 # In bytes, which escaping may make six times as many.
-LONGEST_NAME = 240
+LONGEST_NAME = 200
 _LONGEST_LABEL = 60
 _LONGEST_SENTENCE = 800
 

@@ -1,0 +1,221 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import polars as pl
+import pytest
+from ctf_writer import TraceWriter
+from playwright.sync_api import sync_playwright
+from support import THAPI, TIMEOUT
+
+from thapi_py import tables
+from thapi_py.analysis import curves, hosts
+from thapi_py.analysis.findings import Advice, DeviceUse, Finding, Gap
+from thapi_py.analysis.tally import Row, Section
+from thapi_py.tables import Batch
+from thapi_py.views.report.page import Report, render
+
+MARKUP = "</script><!--<b>a</b>&lt;<a href='x'>%{y}{{1}}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    paths = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    if not (path := next(paths, None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium; run scripts/setup --dev")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file, which must ask for nothing else and cause no error."""
+    page, heard = browser.new_page(offline=True), []
+    page.on("request", lambda request: heard.append(request.url))
+    page.on("console", lambda message: message.type == "error" and heard.append(message.text))
+    page.on("pageerror", heard.append)
+
+    def open_(file):
+        page.goto(file.as_uri())
+        return page
+
+    yield open_
+    assert heard == [page.url]
+    page.close()
+
+
+@pytest.fixture
+def report(tmp_path):
+    def run(*arguments, status=0):
+        command = [THAPI, "report", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=TIMEOUT)
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+        return done.stderr
+
+    return run
+
+
+@pytest.fixture
+def trace(tmp_path):
+    writer = TraceWriter()
+    for second, (name, duration) in enumerate([("slow", 2 * 10**6), ("brief", 900), ("middle", 30_000)]):
+        writer.event(f"lttng_ust_opencl:{name}_entry", at=(second + 5) * 10**9)
+        writer.event(f"lttng_ust_opencl:{name}_exit", at=writer.now + duration)
+    writer.event("lttng_ust_opencl:stuck_entry")
+    writer.save(tmp_path / "trace" / "node" / "ust")
+    return tmp_path / "trace"
+
+
+def plotted(page, selector, *keys):
+    return page.eval_on_selector(selector, "(e, keys) => e.data.map(t => keys.map(k => t[k]))", keys)
+
+
+def test_a_real_run(record, build, report, visit, tmp_path):
+    report(record(build("opencl/saxpy.c", "-lOpenCL")).folder)
+    page = visit(tmp_path / "report.html")
+    assert page.locator("section").first.get_attribute("id") == "findings"
+    assert page.locator("#tallies tr", has_text="saxpy").locator("td").nth(3).inner_text() == "100"
+    assert "exit status: 0" in page.inner_text("#metadata")
+    assert plotted(page, "#rates", "name", "x") == [
+        ["pageable to device", [4_000_000]],
+        ["device to pageable", [4_000_000]],
+    ]
+    assert plotted(page, "#means", "name") == [["Device busy"], ["Host in traced calls"]]
+    for name, count in (("saxpy", 100), ("clEnqueueWriteBuffer", 2)):
+        page.locator("#durations-device select").first.select_option(label=name)
+        assert sum(plotted(page, "#durations-device .js-plotly-plot", "y")[0][0]) == count
+
+
+def test_clicks_sort_by_value_and_losses_are_shown(trace, report, visit, tmp_path):
+    assert "1 call never returned: stuck" in report(trace)
+    page = visit(tmp_path / "report.html")
+    assert "1 call never returned: stuck" in page.inner_text("#losses")
+    names = page.locator("#tallies td:first-child")
+    assert names.all_inner_texts() == ["slow", "middle", "brief", "Total"]
+    for head, expected in [
+        ("Time", ["brief", "middle", "slow"]),  # as text, 900ns would come after 2.00ms
+        ("Max", ["slow", "middle", "brief"]),
+        ("Name", ["brief", "middle", "slow"]),
+        ("Name", ["slow", "middle", "brief"]),
+    ]:
+        page.locator("#tallies button", has_text=head).click()
+        assert names.all_inner_texts() == [*expected, "Total"]
+
+
+def test_names_stay_text(visit, tmp_path):
+    same = dict.fromkeys(["host", "name", "raw_name", "metric"], MARKUP)
+    numbers = {"device": [1, 2], "call": [1, 2], "start": 0, "duration": 50, "bytes": 8, "time": 7}
+    rows = pl.DataFrame(same | numbers | {"kind": "copy", "error": False, "value": [3.0, 4.0]}).lazy()
+    schemas = (tables.CALLS, tables.DEVICE, tables.TRAFFIC, tables.SAMPLES)
+    made = Report(
+        MARKUP,
+        [Section("device", None, [], {}, None, [Row(MARKUP, 1, 0, 5, 5, 5)])],
+        [MARKUP],
+        [MARKUP],
+        MARKUP,
+        Advice([Finding("rule", MARKUP, MARKUP, MARKUP, 1500)], [DeviceUse(MARKUP, 1, 1, 1, 1, 0, 0, [])]),
+        curves.of([Batch(*([tables.conform(rows, each)] for each in schemas))]),
+    )
+    (tmp_path / "page.html").write_text(render(made), encoding="utf-8")
+    page = visit(tmp_path / "page.html")
+    places = ["h1", ".banner", ".finding h3", ".advice", "#tallies td", "#utilisation td", "option"]
+    places += ["#metadata", "#losses", "#telemetry h3", "#lanes .ytick text", "#rates .legendtext"]
+    assert [each for each in places if MARKUP not in page.text_content(each)] == []
+    assert page.locator("#metric-0 .legendtext").all_text_contents() == [f"{MARKUP} 1", f"{MARKUP} 2"]
+    assert plotted(page, "#metric-0", "x", "y") == [[[7.5], [3]], [[7.5], [4]]]
+    assert page.inner_text(".stake b") == "1.50us"
+
+    for plot, points in (
+        ("lanes", [{"xval": 10, "yval": 0}]),
+        ("rates", [{"curveNumber": 0, "pointNumber": 0}]),
+    ):
+        page.evaluate("([id, at]) => Plotly.Fx.hover(id, 'xval' in at[0] ? at[0] : at)", [plot, points])
+        assert MARKUP in page.text_content(f"#{plot} .hovertext")
+
+
+def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
+    def long(column):  # of the character that escaping widens the most
+        return pl.format("{}" + "'" * 300, column)
+
+    n, each = pl.int_range(10_000), pl.int_range(13 * 13 * 256)
+    rows = pl.select(
+        name=long(n),
+        host=long(n % 100),
+        device=n % 200,
+        call=n,
+        raw_name=pl.lit("copy"),
+        kind=pl.lit("copy"),
+        start=n * 10**6,
+        duration=n + 1,
+        bytes=n + 1,
+        error=False,
+    ).lazy()
+    samples = pl.select(
+        metric=long(each % 13), host=long(each // 13 % 13), time=each // 169, value=-1.23456e-100 * (each + 1)
+    ).lazy()
+    schemas = (tables.CALLS, tables.DEVICE, tables.TRAFFIC)
+    frames = [[tables.conform(rows, schema)] for schema in schemas]
+    text, huge = "'" * 2000, 10**18
+    tally = [Row(text, huge, 1, huge, huge, huge)] * 100_000
+    made = Report(
+        text,
+        [Section("device", None, [], {}, None, tally)],
+        [text] * 1000,
+        [text] * 1000,
+        text,
+        Advice(
+            [Finding("rule", text, text, text, 1)] * 1000,
+            [DeviceUse(text, 1, *[huge] * 5, [Gap(0, 1, text)])] * 2000,
+        ),
+        curves.of([Batch(*frames, [tables.conform(samples, tables.SAMPLES)])]),
+    )
+    page = render(made)
+    assert len(page.encode()) < 10_000_000
+    assert {*re.findall(r"Left out: [\d,]+ of ([\d,]+ \w+)", page)} == {
+        *(
+            "100,000 names",
+            "10,000 names",
+            "10,000 directions",
+            "100 hosts",
+            "200 devices",
+            "2,000 devices",
+            "13 devices",
+            "13 metrics",
+        ),
+        *("1,000 findings", "1,000 lines", "1,000 losses"),
+    }
+
+
+def test_time_range_narrows_the_tallies_and_the_plots(trace, report, tmp_path):
+    report(trace, "--time-range", "0.5:1.5")
+    page = (tmp_path / "report.html").read_text()
+    plots = json.loads(re.search(r'id="plots">(.*?)</script>', page)[1])
+    assert re.findall(r"<tr><td>(\w+)", page) == ["brief", "Total"]
+    assert [each["name"] for each in plots["histograms"][1]["names"]] == ["brief"]
+    assert plots["timeline"]["first"] == pytest.approx(10**9, abs=4)
+    assert "only what starts from 500.00ms to 1.50s" in page
+    assert "no region named 'solve'" in report(trace, "--region", "solve", status=1)
+
+
+def test_totals_alone_give_the_tallies_and_replace_an_earlier_report(trace, report, upstream, tmp_path):
+    report(upstream("saved_aggreg"))
+    assert "Device commands" in (tmp_path / "report.html").read_text()
+    hosts.summarise(trace / "node")
+    shutil.rmtree(trace / "node" / "ust")
+    assert "need the raw trace" in report(trace)
+    page = (tmp_path / "report.html").read_text()
+    assert re.findall(r"<tr><td>(\w+)", page) == ["slow", "middle", "brief", "Total"]
+    assert "need the raw trace" in page
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [("mine.html", "not an earlier report"), ("trace", "not an earlier report"), ("no/page", "cannot write")],
+)
+def test_no_other_file_is_overwritten(trace, report, tmp_path, output, message):
+    (tmp_path / "mine.html").write_text("<!DOCTYPE html>\n")
+    assert message in report(trace, "-o", output, status=1)
+    assert (tmp_path / "mine.html").read_text() == "<!DOCTYPE html>\n"
+    assert sorted(os.listdir(tmp_path)) == ["mine.html", "trace"]
