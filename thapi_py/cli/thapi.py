@@ -16,6 +16,7 @@ _COMMANDS = (
     "advise",
     "doctor",
     "include-dir",
+    "report",
 )
 
 
