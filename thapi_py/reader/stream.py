@@ -30,9 +30,11 @@ class Options:
     batch_size: int = 1 << 17  # rows, roughly
     totals_only: bool = False  # the reader may sum calls, and not give each a row
     details: bool = True  # work sizes and the like are wanted
+    arguments: bool = False  # calls gain the columns of backends/arguments.py
     # For the backends, which then keep only the rows inside that region, and that start between those times.
     region: str | None = None
     window: tuple[int | None, int | None] = (None, None)
+    self_time: bool = False  # each call gets that column too
 
     @property
     def narrows(self) -> bool:
@@ -71,7 +73,7 @@ class Stream:
             plan.native_rules(),
             first_call,
             metadata.clock_offset % 2**64,
-            options.totals_only and not options.narrows,
+            options.totals_only and not options.narrows and not options.self_time,
         )
         with self._explained():
             self._reader = self._open(metadata, options.reader)
