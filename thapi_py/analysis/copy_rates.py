@@ -8,8 +8,8 @@ from thapi_py.tables import DEVICE, TRAFFIC, Batch
 
 RATES = pl.Schema(
     {
-        "direction": pl.String,
-        "bin": pl.Int64,
+        "direction": pl.String(),
+        "bin": pl.Int64(),
         **dict.fromkeys(["copies", "bytes", "time"], pl.Int64()),
         **dict.fromkeys(["slowest", "fastest"], pl.Float64()),
     }

@@ -14,7 +14,7 @@ from thapi_py.tables import Batch
 # Bin n of a histogram begins at 10 ** (n / BINS_PER_DECADE) ns.
 BINS_PER_DECADE = 10
 _DURATIONS = pl.Schema(
-    {"table": pl.String, "name": pl.String, **dict.fromkeys(["bin", "count", "total"], pl.Int64())}
+    {"table": pl.String(), "name": pl.String(), **dict.fromkeys(["bin", "count", "total"], pl.Int64())}
 )
 _PARTS_BETWEEN_MERGES = 32
 
@@ -70,7 +70,7 @@ def _summed(parts: list[pl.DataFrame]) -> pl.DataFrame:
 def _no_samples() -> Bins:
     return Bins(
         pl.Schema(dict.fromkeys(["metric", "host", "device"], pl.String())),
-        pl.Schema({"count": pl.Int64, **dict.fromkeys(["sum", "min", "max"], pl.Float64())}),
+        pl.Schema({"count": pl.Int64(), **dict.fromkeys(["sum", "min", "max"], pl.Float64())}),
         [pl.col("count", "sum").sum(), pl.col("min").min(), pl.col("max").max()],
     )
 

@@ -10,7 +10,7 @@ from thapi_py.backends.registry import BACKENDS, BY_NAME
 from thapi_py.tables import Batch, conform
 
 LANE = pl.Schema({"table": pl.String, "host": pl.String, "device": pl.UInt64})
-_STRETCH = pl.Schema({**LANE, "start": pl.Int64, "end": pl.Int64})
+_STRETCH = pl.Schema({**LANE, "start": pl.Int64(), "end": pl.Int64()})
 # They enclose the program's own work, and would keep every host busy.
 _MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].level]
 # Timings come out of order. One that is later than this many others may count its overlap twice.

@@ -143,14 +143,13 @@ def look(event: str, shown: Collection[str]) -> Look:
     provider = event.partition(":")[0]
     backend = _backend(provider)
     is_call = backend and provider in backend.providers
-    part, *fields = _PARTS.get(event, (Part.CALL if is_call else Part.PLAIN,))
+    described = _PARTS.get(event, (Part.CALL if is_call else Part.PLAIN,))
+    part, fields = described[0], described[1:]
     if backend is None:
-        return Look(provider.startswith(SHARED_PROVIDER) or "unknown" in shown, part, tuple(fields))
+        return Look(provider.startswith(SHARED_PROVIDER) or "unknown" in shown, part, fields)
     is_chosen = backend.name in shown or (
         backend.name == "omp" and "omp_target" in shown and "target" in event
     )
     if backend.api not in _MODELLED:
-        return Look(is_chosen, part, tuple(fields))
-    return _ApiLook(
-        is_chosen, part, tuple(fields), backend.api == "opencl", "_param_name", backend.api, event
-    )
+        return Look(is_chosen, part, fields)
+    return _ApiLook(is_chosen, part, fields, backend.api == "opencl", "_param_name", backend.api, event)
