@@ -1,0 +1,30 @@
+"""The host: CPU and memory from psutil."""
+
+from __future__ import annotations
+
+import time
+
+import psutil
+
+from thapi_py.telemetry.source import HOST, Counter, Device, Settings, Values
+
+
+def find(settings: Settings) -> list[Device]:
+    return [_Host()]
+
+
+class _Host(Device):
+    name = HOST
+
+    def __init__(self) -> None:
+        self._cpu = Counter()
+        self.read()
+
+    def read(self) -> Values:
+        # psutil's own percentages keep their state by thread, and the first is made up.
+        times = psutil.cpu_times()
+        busy = times.user + times.nice + times.system + times.irq + times.softirq
+        return {
+            "hostcpu": self._cpu.rate(100 * busy, time.monotonic()),
+            "hostmem": psutil.virtual_memory().percent,
+        }

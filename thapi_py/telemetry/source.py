@@ -1,0 +1,74 @@
+"""What a source of telemetry provides. Each is a module here with ``find(settings) -> list[Device]``."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+# By metric. One that the device cannot give just now is left out or None, and never zero.
+Values = Mapping[str, float | None]
+
+HOST = "host"
+
+
+class Absent(Exception):
+    """From ``find``: what was looked for and why it is not there, as in "NVML (no libnvidia-ml.so.1)"."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    sysfs: Path = field(default_factory=lambda: Path(os.environ.get("THAPI_SYSFS") or "/sys"))
+    metric_files: tuple[str, ...] = ()  # Spyre's, in place of those that the environment names
+    idle_power: float = 20.0
+    llm_type: str = "decoder"
+
+
+class Device:
+    """Creating one takes the first reading of its counters, so that the first ``read`` has rates."""
+
+    name: str  # in the tables, as in "nvidia0"
+    description: str = ""
+    # Seconds between calls of ``poll``, for a device that must be looked at more often than it is read.
+    poll_period: float | None = None
+
+    def poll(self) -> None:
+        pass
+
+    def read(self) -> Values:
+        """If this raises, the device has no values this time, and is asked again the next."""
+        raise NotImplementedError
+
+    def notes(self) -> list[str]:
+        """What its user should know, such as why a metric is missing. Each is shown once."""
+        return []
+
+    def close(self) -> None:
+        pass
+
+
+class Counter:
+    """Turns the readings of a rising counter into rates."""
+
+    def __init__(self, wraps_at: int | None = None) -> None:
+        self.total: float | None = None  # of the rises so far
+        self._wraps_at = wraps_at
+        self._last: tuple[float, float] | None = None
+
+    def rate(self, value: float | None, seconds: float) -> float | None:
+        """None for the first reading, for a missing one, and across a reset."""
+        if value is None:
+            return None
+        last, self._last = self._last, (value, seconds)
+        if last is None:
+            self.total = 0
+            return None
+        rise, elapsed = value - last[0], seconds - last[1]
+        # A fall of less than half the range is a reset, not a wrap.
+        if self._wraps_at and -rise > self._wraps_at / 2:
+            rise += self._wraps_at
+        if rise < 0:
+            return None
+        self.total = (self.total or 0) + rise
+        return rise / elapsed if elapsed > 0 else None
