@@ -15,7 +15,7 @@ from thapi_py.reader.lines import Look, Part, holds_bytes
 from thapi_py.reader.tsdl import Array, Number, Type
 
 _MODELLED = ("opencl", "ze", "cuda", "hip", "mpi", "omp")
-_PARTS = {
+_PARTS: dict[str, tuple[Part, *tuple[str, ...]]] = {
     f"{SHARED_PROVIDER}:name": (Part.NAME, "name_id", "text"),
     f"{SHARED_PROVIDER}:transfer": (Part.OF_CALL,),
     f"{SHARED_PROVIDER}:command": (Part.OPENING, "command_id", "backend"),
