@@ -24,6 +24,8 @@ def private_home(tmp_path, scratch, monkeypatch):
     """No test touches the user's traces or caches."""
     monkeypatch.setenv("THAPI_HOME", str(tmp_path))
     monkeypatch.setenv("LTTNG_HOME", str(tmp_path))
+    # Under a limit on file sizes, Python would leave a cut .pyc for every later run. scripts/setup compiles.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(scratch / "cache"))
 
 
