@@ -133,7 +133,7 @@ def test_upstreams_recordings(upstream, iprof, name):
     if reference["calls"].is_empty():  # upstream kept only the totals
         reports = [iprof("--reader", each, "-j", "-r", folder).stdout for each in ("direct", "babeltrace2")]
         assert reports[0] == reports[1]
-    assert ('"Total"' in reports[0]) == ("omp_default" not in str(folder))  # which recorded nothing
+        assert ('"Total"' in reports[0]) == ("omp_default" not in str(folder))  # which recorded nothing
 
 
 @pytest.mark.parametrize("seed", range(12))
