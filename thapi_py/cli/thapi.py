@@ -17,6 +17,7 @@ _COMMANDS = (
     "doctor",
     "include-dir",
     "report",
+    "smi",
 )
 
 

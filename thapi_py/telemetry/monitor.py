@@ -63,6 +63,11 @@ class Monitor:
         self._troubles.clear()
         return new
 
+    def drop(self, device: Device) -> None:
+        self.devices.remove(device)
+        with self._surviving(device):
+            device.close()
+
     def close(self) -> None:
         for device in self.devices:
             with self._surviving(device):

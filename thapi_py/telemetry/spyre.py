@@ -1,0 +1,125 @@
+"""IBM Spyre: each device's metric file is polled, and a reading sums up the polls since the last."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from thapi_py.telemetry import spyre_activity, spyre_file, spyre_paths
+from thapi_py.telemetry.source import Device, Settings, Values
+from thapi_py.telemetry.spyre_file import Content, Rewriting, Snapshot, Unreadable
+
+_STALE_SECONDS = 3
+_IDLE_RATE = 0.001 * 2**30  # up to which aiu-smi takes it that no model runs
+
+
+def find(settings: Settings) -> list[Device]:
+    paths = spyre_paths.metric_files(settings.metric_files)
+    return [Spyre(index, path, settings) for index, path in enumerate(paths)]
+
+
+class _Means:
+    def __init__(self) -> None:
+        self._sums: dict[str, tuple[float, float]] = {}
+
+    def add(self, metric: str, amount: float, weight: float = 1) -> None:
+        amounts, weights = self._sums.get(metric, (0, 0))
+        self._sums[metric] = (amounts + amount, weights + weight)
+
+    def take(self) -> dict[str, float]:
+        sums, self._sums = self._sums, {}
+        return {metric: amounts / weights for metric, (amounts, weights) in sums.items() if weights}
+
+
+class Spyre(Device):
+    poll_period: float
+
+    def __init__(self, index: int, path: str, settings: Settings) -> None:
+        self.name = f"spyre{index}"
+        self.path = self.description = path
+        self.poll_period = 0.1 if os.environ.get("FLEX_DEVICE") == "VF" else 0.01
+        self._settings = settings
+        self._memory_log = spyre_paths.memory_log(index)
+        self._seen: tuple[Content, Snapshot] | None = None
+        self._changed = 0.0
+        self._previous: tuple[Snapshot, float] | None = None
+        self._means = _Means()
+        self._polled = False
+        self._latest: Snapshot | None = None
+        self._trouble = ""
+        self._notes: list[str] = []
+        self.poll()
+        self._start_reading()
+
+    def poll(self) -> None:
+        self._polled = True
+        now = time.monotonic()
+        try:
+            snapshot = self._snapshot(now)
+        except Unreadable as trouble:
+            self._trouble = str(trouble)
+            if not isinstance(trouble, Rewriting):
+                self._previous = None
+            return
+        if self._previous:
+            self._add_traffic(self._previous[0], snapshot, now - self._previous[1])
+        self._previous, self._latest = (snapshot, now), snapshot
+        if snapshot.power is not None:
+            above_idle = snapshot.power - self._settings.idle_power
+            self._means.add("pwr", snapshot.power)
+            self._means.add("pt_act", spyre_activity.from_power(above_idle, self._settings.llm_type))
+
+    def read(self) -> Values:
+        if not self._polled:
+            self.poll()
+        latest, values = self._latest, self._means.take()
+        self._start_reading()
+        self._notes = [] if latest else [f"{self.name}: {self.path} {self._trouble}"]
+        if not latest:
+            self._previous = None  # or the next rates would include this interval
+            return {}
+        rates = [values[name] for name in spyre_file.COUNTERS if name in values]
+        if not rates:
+            values.pop("pt_act", None)
+        elif "pt_act" in values and max(rates) <= _IDLE_RATE:
+            values["pt_act"] = 0
+        return {**values, "gtemp": latest.temperature, **spyre_file.memory(self._memory_log)}
+
+    def notes(self) -> list[str]:
+        return self._notes
+
+    def _start_reading(self) -> None:
+        self._means.take()
+        self._polled, self._latest = False, None
+
+    def _snapshot(self, now: float) -> Snapshot:
+        content = spyre_file.load(self.path)
+        if self._seen and content.data == self._seen[0].data:
+            snapshot = self._seen[1]
+        else:
+            snapshot = spyre_file.parse(content.data)
+            self._changed = now
+            if not self._seen or content.inode != self._seen[0].inode:
+                # Writes through a mapping need not move the file's own time.
+                self._changed -= max(0, time.time() - max(content.modified, snapshot.updated))
+                self._previous = None
+            self._seen = (content, snapshot)
+        if now - self._changed > _STALE_SECONDS:
+            raise Unreadable("is stale: nothing is updating it")
+        return snapshot
+
+    def _add_traffic(self, before: Snapshot, after: Snapshot, seconds: float) -> None:
+        if not after.counters or before.counters.keys() != after.counters.keys():
+            return
+        rises = {}
+        for name, new in after.counters.items():
+            old = before.counters[name]
+            # After a restart, even the counters that are higher than before began again.
+            if len(new) != len(old) or any(map(int.__lt__, new, old)):
+                return
+            rises[name] = sum(new) - sum(old)
+        for name, rise in rises.items():
+            self._means.add(name, 1024 * rise, seconds)
+        # The last poll of an interval comes early, and a late one says no more than a punctual one.
+        weight = min(seconds / self.poll_period, 1)
+        self._means.add("busy", 100 * weight * any(rises.values()), weight)
