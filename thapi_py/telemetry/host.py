@@ -1,4 +1,4 @@
-"""The host: CPU and memory from psutil."""
+"""The host: CPU and memory from psutil, power from RAPL."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ import time
 
 import psutil
 
+from thapi_py.telemetry.rapl import Rapl
 from thapi_py.telemetry.source import HOST, Counter, Device, Settings, Values
 
 
 def find(settings: Settings) -> list[Device]:
-    return [_Host()]
+    return [_Host(settings)]
 
 
 class _Host(Device):
     name = HOST
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._rapl = Rapl(settings.sysfs)
         self._cpu = Counter()
         self.read()
 
@@ -27,4 +29,5 @@ class _Host(Device):
         return {
             "hostcpu": self._cpu.rate(100 * busy, time.monotonic()),
             "hostmem": psutil.virtual_memory().percent,
+            **self._rapl.read(),
         }

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,3 +74,41 @@ class Counter:
             return None
         self.total = (self.total or 0) + rise
         return rise / elapsed if elapsed > 0 else None
+
+
+class Peak:
+    def __init__(self) -> None:
+        self._most = 0.0
+
+    def memory(self, used: float | None) -> Values:
+        if used is None:
+            return {}
+        self._most = max(self._most, used)
+        return {"actmem": used, "peakmem": self._most}
+
+
+class Spaced:
+    """Leaves more than ``seconds`` between measurements, and repeats the last meanwhile."""
+
+    def __init__(self, measure: Callable[[], Values], seconds: float) -> None:
+        self._measure, self._seconds = measure, seconds
+        self._values: Values = {}
+        self._at = -math.inf
+
+    def read(self) -> Values:
+        if time.monotonic() - self._at > self._seconds:
+            self._values = {}
+            self._values = self._measure()
+            self._at = time.monotonic()
+        return self._values
+
+
+def whole(parts: Iterable[float | None]) -> float | None:
+    """The sum, or None if a part is missing, since the others would pass for the whole."""
+    values = list(parts)
+    known = [value for value in values if value is not None]
+    return sum(known) if known and len(known) == len(values) else None
+
+
+def scaled(value: float | None, factor: float) -> float | None:
+    return None if value is None else value * factor

@@ -1,0 +1,94 @@
+"""Expected values are the stand-ins' constants, in our units."""
+
+import json
+import os
+import subprocess
+import sys
+from unittest.mock import patch
+
+from pytest import approx
+from support import FIXTURES, TIMEOUT
+
+from thapi_py.telemetry import host
+from thapi_py.telemetry.source import Settings
+
+MIB, GIB = 1 << 20, 1 << 30
+GPM = {"smact": 62.5, "smocc": 31.25, "tensor": 12, "dram": 40}
+GPM |= {"txpci": 2 * MIB, "rxpci": 3 * MIB, "rdrdma": 5 * MIB}
+OLD_GPU = {"pwr": 70.5, "gtemp": 61, "busy": 90, "actmem": 3 * GIB, "peakmem": 3 * GIB}
+
+
+def probe(env, *steps):
+    command = [sys.executable, FIXTURES / "telemetry/probe.py", *steps]
+    return json.loads(subprocess.check_output(command, env=os.environ | env, timeout=TIMEOUT))
+
+
+def test_nvml_and_a_gpu_that_is_lost_and_returns(nvml):
+    (first, lost, back), notes = probe(nvml, "0.11", "0:lost", "0.11")
+    plain = {"pwr": 250, "energy": 25, "gtemp": 61, "busy": 90, "actmem": 2 * GIB, "peakmem": 2 * GIB}
+    assert first["nvidia0"] == approx(plain | GPM)
+    assert lost["nvidia0"] == {}
+    assert first["nvidia1"] == lost["nvidia1"] == approx(OLD_GPU)
+    assert back["nvidia0"] == approx(first["nvidia0"] | {"energy": 50})
+    assert "nvidia0 could not be read (GPU is lost)" in notes
+
+
+def test_gpm_at_an_interval_below_its_limit(nvml):
+    readings, notes = probe(nvml, "0.11", *["0.03"] * 6)
+    assert [reading["nvidia0"]["smact"] for reading in readings] == [62.5] * 7
+    assert not [note for note in notes if "nvidia0" in note]
+
+
+def test_dcgm_serves_the_gpu_without_gpm(dcgm):
+    (reading,), _ = probe(dcgm, "0.6")
+    fields = {"smact": 45, "smocc": 20, "dram": 10, "txpci": 1000, "rxpci": 2000}
+    assert reading["nvidia1"] == approx(OLD_GPU | fields | {"wrrdma": 3000, "rdrdma": 4000})
+    assert reading["nvidia0"]["smact"] == 62.5
+
+
+def test_dcgm_without_its_service(dcgm):
+    (reading,), notes = probe(dcgm | {"STAND_IN_DCGM": "down"}, "0.4")
+    assert reading["nvidia1"] == approx(OLD_GPU)
+    assert any("nvidia1 gives no SM" in note and "unable to establish" in note for note in notes)
+
+
+def test_sysman_through_a_reset_and_a_loss(sysman):
+    (first, reset, after, lost), notes = probe(sysman, "0", "0:reset", "0", "0:lost")
+    levels = {"energy": 150, "gtemp": 55, "actmem": 6 * GIB, "peakmem": 6 * GIB}
+    rates = {"pwr": 300, "busy": 50, "rdmem": 8e6, "wrmem": 4e6, "dram": 10}
+    rates |= {"rxpci": 6000, "txpci": 8000, "rdrdma": 2000, "wrrdma": 2800}
+    assert first["intel0"] == approx(levels | rates)
+    assert reset["intel0"] == approx(levels)
+    assert after["intel0"] == approx(levels | rates | {"energy": 300})
+    assert lost["intel0"] == {}
+    assert lost["intel1"] == approx({"pwr": 200, "energy": 400, "busy": 50})
+    assert "intel0 could not be read (the device is lost)" in notes
+
+
+def test_amdsmi(amdsmi):
+    (reading,), _ = probe(amdsmi, "0")
+    expected = {"pwr": 310, "energy": 30.5, "gtemp": 68, "busy": 77, "actmem": 5 * GIB, "peakmem": 5 * GIB}
+    assert reading["amd0"] == approx(expected)
+
+
+def test_sysfs_serves_when_amdsmi_has_no_library(amdgpu):
+    (reading,), _ = probe(amdgpu, "0")
+    assert [name for name in reading if name.startswith("amd")] == ["amd0"]
+    assert reading["amd0"] == approx({"pwr": 123, "gtemp": 55.5, "busy": 42, "actmem": 4096, "peakmem": 4096})
+
+
+def test_rapl_wraps_and_counts_nothing_twice(sysfs):
+    zones = {":0": "package-0", ":0:0": "core", ":0:1": "dram", ":1": "psys", "-mmio:0": "package-0"}
+
+    def at(seconds, microjoules, action):
+        for zone, name in zones.items():
+            sysfs(f"class/powercap/intel-rapl{zone}", name=name, max_energy_range_uj=10**8)
+            sysfs(f"class/powercap/intel-rapl{zone}", energy_uj=microjoules)
+        with patch("time.monotonic", return_value=seconds):
+            return action()
+
+    (device,) = at(0, 90_000_000, lambda: host.find(Settings(sysfs=sysfs.root)))
+    steps = [(2, 20_000_000, 30, 60), (3, "", None, None), (4, 1_000_000, None, 60), (5, 6_000_000, 10, 70)]
+    for seconds, microjoules, watts, joules in steps:
+        values = at(seconds, microjoules, device.read)
+        assert (values["pwr"], values["energy"]) == approx((watts, joules))

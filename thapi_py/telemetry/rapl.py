@@ -1,0 +1,26 @@
+"""The power and energy of the host's CPU packages and memory."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+from thapi_py.telemetry import sysfs
+from thapi_py.telemetry.source import Counter, Values, scaled, whole
+
+
+class Rapl:
+    def __init__(self, root: Path) -> None:
+        # Core and uncore are parts of a package, psys contains it, and intel-rapl-mmio repeats it.
+        self._zones = {
+            zone / "energy_uj": Counter(sysfs.number(zone / "max_energy_range_uj"))
+            for zone in (root / "class/powercap").glob("intel-rapl:*")
+            if sysfs.text(zone / "name").startswith(("package", "dram"))
+        }
+
+    def read(self) -> Values:
+        readings = [sysfs.number(path) for path in self._zones]
+        now, counters = time.monotonic(), self._zones.values()
+        power = whole(counter.rate(value, now) for counter, value in zip(counters, readings, strict=True))
+        energy = None if None in readings else whole(counter.total for counter in counters)
+        return {"pwr": scaled(power, 1e-6), "energy": scaled(energy, 1e-6)}
