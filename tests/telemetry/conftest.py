@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,16 @@ def dcgm(nvml):
 def sysman(build):
     first, *others = sorted(map(str, (FIXTURES / "ze/driver").glob("*.c")))
     return {"ZE_ENABLE_ALT_DRIVERS": build(first, *others, "-O0", "-shared", "-fPIC", name="libze_sysman.so")}
+
+
+@pytest.fixture
+def sysman_with_init(build, sysman, tmp_path):
+    """The real loader under another soname, behind a library that adds zesInit."""
+    loader = subprocess.check_output(["cc", "-print-file-name=libze_loader.so"], text=True).strip()
+    renamed = tmp_path / "libze_behind.so.1"
+    renamed.write_bytes(Path(loader).read_bytes().replace(b"libze_loader.so.1", renamed.name.encode()))
+    front = build("telemetry/zes_init.c", "-shared", "-fPIC", renamed, name="libze_loader.so.1")
+    return sysman | {"LD_LIBRARY_PATH": f"{Path(front).parent}:{tmp_path}"}
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from unittest.mock import patch
@@ -10,6 +11,7 @@ from pytest import approx
 from support import FIXTURES, TIMEOUT
 
 from thapi_py.telemetry import host
+from thapi_py.telemetry.monitor import Monitor
 from thapi_py.telemetry.source import Settings
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -65,8 +67,17 @@ def test_sysman_through_a_reset_and_a_loss(sysman):
     assert "intel0 could not be read (the device is lost)" in notes
 
 
+def test_sysman_of_a_loader_with_zesinit(sysman_with_init):
+    (reading,), _ = probe(sysman_with_init, "0")
+    assert reading["intel0"]["pwr"] == approx(300)
+    assert "intel1" not in reading
+
+
 def test_amdsmi(amdsmi):
-    (reading,), _ = probe(amdsmi, "0")
+    (reading,), _ = probe(amdsmi, "0.2")
+    received, sent = reading["amd0"].pop("rdrdma"), reading["amd0"].pop("wrrdma")
+    assert 2000 * 1024 / 2 < received < 2000 * 1024 / 0.2
+    assert sent == approx(received / 2)
     expected = {"pwr": 310, "energy": 30.5, "gtemp": 68, "busy": 77, "actmem": 5 * GIB, "peakmem": 5 * GIB}
     assert reading["amd0"] == approx(expected)
 
@@ -75,6 +86,16 @@ def test_sysfs_serves_when_amdsmi_has_no_library(amdgpu):
     (reading,), _ = probe(amdgpu, "0")
     assert [name for name in reading if name.startswith("amd")] == ["amd0"]
     assert reading["amd0"] == approx({"pwr": 123, "gtemp": 55.5, "busy": 42, "actmem": 4096, "peakmem": 4096})
+
+
+def test_a_card_that_vanishes(sysfs, amdgpu):
+    with patch.dict(sys.modules, amdsmi=None):
+        monitor = Monitor(Settings(sysfs=sysfs.root))
+    assert monitor.read()["amd0"]["busy"] == 42
+    shutil.rmtree(sysfs.root / "class/drm")
+    assert monitor.read()["amd0"] == {}
+    assert "amd0 could not be read (it is gone from sysfs)" in monitor.new_notes()
+    monitor.close()
 
 
 def test_rapl_wraps_and_counts_nothing_twice(sysfs):

@@ -92,7 +92,7 @@ class _Gpu(Device):
         degrees = [self._sysman.get("zesTemperatureGetState", part, zes.Degrees) for part in self._sensors]
         memory = [self._sysman.get("zesMemoryGetState", part, zes.MemoryState) for part in self._modules]
         return {
-            "pwr": scaled(microwatts, 1e-6),
+            "pwr": scaled(microwatts or None, 1e-6),  # no rise means that the counter was not refreshed
             "energy": scaled(self._energy.total("energy"), 1e-6),
             "gtemp": max((reading.value for reading in degrees if reading), default=None),
             "busy": None if active is None else min(100, active / 1e4 / len(self._activity.latest)),

@@ -11,7 +11,6 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean
 
 from thapi_py.telemetry.source import Values
 
@@ -50,7 +49,7 @@ class _Rows:
                 self.unread[name].append(self.latest[name])
 
     def take(self) -> Values:
-        means = {name: fmean(values) for name, values in self.unread.items()}
+        means = {name: sum(values) / len(values) for name, values in self.unread.items()}
         self.unread.clear()
         is_fresh = self.at is not None and time.monotonic() - self.at < _STALE_AFTER
         return means or (self.latest if is_fresh else {})

@@ -19,7 +19,8 @@ class Rapl:
         }
 
     def read(self) -> Values:
-        readings = [sysfs.number(path) for path in self._zones]
+        # A virtual machine may show counters that stay at zero.
+        readings = [sysfs.number(path) or None for path in self._zones]
         now, counters = time.monotonic(), self._zones.values()
         power = whole(counter.rate(value, now) for counter, value in zip(counters, readings, strict=True))
         energy = None if None in readings else whole(counter.total for counter in counters)
