@@ -9,10 +9,9 @@ import polars as pl
 
 from thapi_py import tables
 from thapi_py.analysis.roles import ROLE, is_question, role_of
-from thapi_py.backends.registry import BACKENDS
+from thapi_py.backends.registry import BACKENDS, MARKERS
 from thapi_py.tables import Batch
 
-MARKERS = [each.name for each in BACKENDS if each.level == 5]
 END = (pl.col("start") + pl.col("duration")).alias("end")
 
 _DEVICE_APIS = [each.name for each in BACKENDS if each.level == 1]
@@ -43,6 +42,21 @@ def joined(parts: list[Activity]) -> Activity:
         pl.concat(each.regions for each in parts),
         _extents(pl.concat(each.extents for each in parts)),
     )
+
+
+def arrange(activity: Activity) -> None:
+    """Sorts the calls by process, thread and time, callers first, and gives every column one chunk.
+
+    Polars would otherwise copy whole tables for that. Here it happens in place, a column at a time.
+    """
+    for rows in (activity.calls, activity.commands, activity.transfers):
+        for at in range(rows.width):
+            rows.replace_column(at, rows.to_series(at).rechunk())
+    calls = activity.calls
+    by = pl.arg_sort_by("pid", "tid", "start", "end", "id", descending=[False, False, False, True, False])
+    order = calls.select(by).to_series()
+    for at in range(calls.width):
+        calls.replace_column(at, calls.to_series(at).gather(order))
 
 
 def whole(frames: Iterable[pl.LazyFrame], schema: pl.Schema) -> pl.LazyFrame:

@@ -73,6 +73,8 @@ def _examined(piece: Contents, options: Options, on_progress: Progress) -> tuple
     name = piece.sources[0].metadata.hostname
     read = pipeline.fold(piece, lambda each: activity.gathered(each, options.region), options, on_progress)
     kept = activity.joined(read.results)
+    read.results.clear()
+    activity.arrange(kept)
     pids = pl.concat(each["pid"].unique() for each in (kept.extents, kept.commands, kept.regions))
     host = _Host(read.diagnostics, read.starts, pids.is_empty())
     for pid in pids.unique().sort():

@@ -42,13 +42,16 @@ class Process:
     @cached_property
     def _calls(self) -> pl.DataFrame:
         """``step`` numbers the outermost calls, thread by thread. Containment needs no recorded depth."""
-        calls = self._own(self._activity.calls).sort(
-            "tid", "start", "end", "id", descending=[False, False, True, False]
-        )
-        is_outermost = (_END.cum_max().shift().over("tid") < _END).fill_null(True)
-        return calls.with_columns(is_outermost=is_outermost).with_columns(
-            step=pl.col("is_outermost").cum_sum() - 1
-        )
+        places = self._activity.calls["pid"].eq_missing(self._pid).arg_true()
+        calls = self._activity.calls.slice(places[0] if places.len() else 0, places.len()).drop("pid")
+        # A window over the threads would take several times the memory.
+        flags, at = [pl.Series(dtype=pl.Boolean)], 0
+        for count in calls["tid"].rle().struct.field("len"):
+            ends = calls["end"].slice(at, count)
+            flags.append((ends.cum_max().shift() < ends).fill_null(True))
+            at += count
+        is_outermost = pl.concat(flags, rechunk=True)
+        return calls.with_columns(is_outermost=is_outermost, step=is_outermost.cum_sum() - 1)
 
     def _with_step(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A search takes a fraction of a join's memory."""
@@ -107,7 +110,7 @@ class Process:
         rows = pl.concat(
             _paired(transfers.filter(part == n), commands.filter(part == n)) for n in range(parts)
         )
-        return self._with_step(rows).drop("call").with_columns(is_offload=is_offload)
+        return self._with_step(rows).drop("call").with_columns(is_offload=is_offload).rechunk()
 
     @cached_property
     def running(self) -> pl.DataFrame:

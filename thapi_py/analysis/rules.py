@@ -122,14 +122,18 @@ def _short_kernels(process: Process) -> _Found | None:
     began, ended = pl.col("began"), pl.col("ended")
     # A launch that blocks until its kernel has run is not slow for that.
     shared = (pl.min_horizontal(_END, ended) - pl.max_horizontal(_START, began)).clip(0)
-    launches = process.launches.with_columns(ran=ended - began, cost=_END - _START - shared)
-    is_short = (pl.col("ran") < pl.col("cost")) & (pl.col("ran") < _SHORT)
-    short = launches.filter(
-        is_short, is_short.sum().over("kernel") >= _MANY, is_short.mean().over("kernel") >= 0.5
+    launches = process.launches.select(
+        "kernel", "start", "end", ran=ended - began, cost=_END - _START - shared
     )
+    is_short = (pl.col("ran") < pl.col("cost")) & (pl.col("ran") < _SHORT)
+    kernels = launches.lazy().group_by("kernel").agg(short=is_short.sum(), share=is_short.mean())
+    often = kernels.filter(pl.col("short") >= _MANY, pl.col("share") >= 0.5).collect(engine="streaming")
+    short = launches.filter(is_short, pl.col("kernel").is_in(often["kernel"].implode()))
     if short.is_empty():
         return None
     ran, cost = short.select(pl.col("ran", "cost").median().cast(pl.Int64)).row(0)
+    short = short.drop("ran", "cost")
+    del launches, kernels
     return _Found(
         f"{short.height} kernels ran for a median of {units.time(ran)}, and took {units.time(cost)} to "
         f"launch: {_commonest(short['kernel'])}",

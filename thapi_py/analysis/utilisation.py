@@ -6,13 +6,11 @@ import polars as pl
 
 from thapi_py.analysis import intervals
 from thapi_py.analysis.bins import Bins
-from thapi_py.backends.registry import BACKENDS, BY_NAME
+from thapi_py.backends.registry import MARKERS
 from thapi_py.tables import Batch, conform
 
 LANE = pl.Schema({"table": pl.String, "host": pl.String, "device": pl.UInt64})
 _STRETCH = pl.Schema({**LANE, "start": pl.Int64(), "end": pl.Int64()})
-# They enclose the program's own work, and would keep every host busy.
-_MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].level]
 # Timings come out of order. One that is later than this many others may count its overlap twice.
 _HELD = 20_000
 
@@ -27,7 +25,8 @@ class Utilisation:
         self._held = {"host": _STRETCH.to_frame(), "device": _STRETCH.to_frame()}
 
     def feed(self, batch: Batch) -> None:
-        calls = [each.filter(~pl.col("backend").is_in(_MARKERS).fill_null(False)) for each in batch.calls]
+        # Regions enclose the program's own work, and would keep every host busy.
+        calls = [each.filter(~pl.col("backend").is_in(MARKERS).fill_null(False)) for each in batch.calls]
         for table, frames in (("host", calls), ("device", batch.device)):
             if frames:
                 new = pl.concat(_stretches(each, table) for each in frames).collect()

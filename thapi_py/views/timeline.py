@@ -15,12 +15,11 @@ import polars as pl
 from thapi_py import tables
 from thapi_py.backends import arguments
 from thapi_py.backends.naming import command_names
-from thapi_py.backends.registry import BACKENDS, BY_NAME
+from thapi_py.backends.registry import BACKENDS, MARKERS
 from thapi_py.tables import Batch
 from thapi_py.views.by_call import CALLS_PER_BUCKET, ByCall
 from thapi_py.views.perfetto import File, Layout, Sequence, TrackPath
 
-_MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].level]
 _THREAD_TRACKS = ("", " regions", " unfinished")
 _TRANSFERS = pl.Schema({"call": pl.UInt64, "raw_name": pl.String, "bytes": pl.Int64, "direction": pl.String})
 _CALL_ARGUMENTS = ("result", "error", "bytes", "direction", "region")
@@ -71,7 +70,7 @@ class Timeline:
         part = (
             pl.when(pl.col("duration").is_null())
             .then(2)
-            .otherwise(pl.col("backend").is_in(_MARKERS).fill_null(False).cast(pl.Int32))
+            .otherwise(pl.col("backend").is_in(MARKERS).fill_null(False).cast(pl.Int32))
         )
         for batch in batches:
             if not batch.calls:
@@ -158,9 +157,8 @@ def _host(row: Row) -> str:
 
 
 def _process(row: Row) -> TrackPath:
-    return _host(row), f"Process {row['pid']}" if row[
-        "rank"
-    ] is None else f"Rank {row['rank']} ({row['pid']})"
+    pid, rank = row["pid"], row["rank"]
+    return _host(row), f"Process {pid}" if rank is None else f"Rank {rank} ({pid})"
 
 
 def _thread_path(row: Row) -> TrackPath:
