@@ -138,7 +138,11 @@ def test_a_region_of_our_own_trace(iprof, listed, tmp_path):
     assert names.count("opencl:clEnqueueNDRangeKernel_entry") == 9
     assert names.count("opencl_profiling:event_profiling_results") == 9
     assert names.count("thapi_regions:begin") == names.count("thapi_regions:end") == 6
-    assert "no region named 'stp'" in iprof("-t", "--region", "stp", "-r", folder, status=1).stderr
+    earlier = tmp_path / "earlier"
+    earlier.write_text("kept")
+    mistyped = iprof("-t", "--region", "stp", "--analysis-output", earlier, "-r", folder, status=1)
+    assert "no region named 'stp'" in mistyped.stderr
+    assert earlier.read_text() == "kept"
 
 
 @pytest.mark.parametrize("name", ["multi-domains", "2-streams-lost-in-2"])

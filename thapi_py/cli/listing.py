@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -31,10 +32,13 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection) 
         reading.region,
         reading.window,
     )
-    try:
-        size = _write(listing.chunks(), options.analysis_output)
-    except BrokenPipeError:
-        return  # as under `| head`
+    chunks = filter(None, listing.chunks())
+    first = next(chunks, b"")
+    if first or not narrowing.is_asked(options):  # a mistyped region must not empty an earlier listing
+        try:
+            _write(itertools.chain([first], chunks), options.analysis_output)
+        except BrokenPipeError:
+            return  # as under `| head`
 
     diagnostics = Diagnostics()
     for host, counts, damage in listing.losses():
@@ -45,21 +49,18 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection) 
     for problem in dict.fromkeys(contents.problems):
         log.warning("%s", problem)
     traces.warn_of_losses(diagnostics)
-    if size:
+    if first:
         return
     if narrowing.is_asked(options):
         raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
     log.warning("the trace has no events%s", " of the selected backends" if hidden else "")
 
 
-def _write(chunks: Iterator[bytes], path: Path | None) -> int:
+def _write(chunks: Iterator[bytes], path: Path | None) -> None:
     try:
         with open(path or 1, "wb", buffering=0, closefd=path is not None) as file:
-            size = 0
             for chunk in chunks:
                 console.write_all(file.fileno(), chunk)
-                size += len(chunk)
-            return size
     except BrokenPipeError:
         raise
     except OSError as error:
