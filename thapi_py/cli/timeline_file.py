@@ -12,6 +12,7 @@ from typing import IO
 
 from thapi_py.errors import ThapiError
 from thapi_py.store import folders
+from thapi_py.views import drafts
 
 _SUFFIXES = (".pftrace", ".perfetto-trace", ".perfetto", ".pb")
 # A trace starts with a packet, and a timeline soon describes a track (field 60) that begins with its uuid.
@@ -63,14 +64,8 @@ def check(path: Path) -> Path:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """``path`` changes only if the block ends well and has written something."""
-    partial = check(path).with_name(f".iprof-{os.urandom(6).hex()}.part")
     try:
-        with partial.open("xb") as output:
+        with drafts.replacing(lambda: check(path)) as output:
             yield output
-        if partial.stat().st_size:
-            partial.replace(check(path))
     except OSError as error:
         raise ThapiError(f"cannot write {path}: {error.strerror}; replay with `iprof -r -l FILE`") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
