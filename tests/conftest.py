@@ -9,6 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
 
+from thapi_py.cli import thapi
+from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables
@@ -63,6 +65,25 @@ def iprof():
         assert "Traceback" not in done.stderr, done.stderr
         assert status is None or done.returncode == status, done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture
+def in_process(tmp_path, monkeypatch, capfd, caplog):
+    """Runs ``thapi`` in ``tmp_path`` without starting Python again. Gives its ``out`` and ``err``."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        caplog.clear()
+        try:
+            ended, problem = thapi._thapi([str(each) for each in arguments]), ""
+        except ThapiError as error:
+            ended, problem = error.status, str(error)
+        out, err = capfd.readouterr()
+        assert ended == status, problem
+        return SimpleNamespace(out=out, err="\n".join([err, *caplog.messages, problem]))
 
     return run
 

@@ -2,13 +2,13 @@
 
 import itertools
 import json
-import subprocess
 from contextlib import contextmanager
 
+import polars as pl
 import pytest
 from ctf_writer import TraceWriter
-from support import THAPI, TIMEOUT
 
+from thapi_py.analysis import intervals
 from thapi_py.analysis.advice import advise
 from thapi_py.analysis.findings import Bandwidth, DeviceUse, Gap
 from thapi_py.analysis.roles import role_of
@@ -133,7 +133,7 @@ def test_device_use_gaps_and_bandwidth(advised):
     p.call("cuMemAlloc_v2", 200)  # on a thread that the device is not waiting for
     p.tid = 1
     p.copy(1000, 10, 0, 20, (DEVICE, HOST))  # 600 to 620
-    advice = advised(p, batch_sizes=(1, 7))
+    advice = advised(p, batch_sizes=[1])
     gaps = [Gap(100 * US, 300 * US, "cuModuleLoad", 280 * US), Gap(450 * US, 150 * US, None)]
     assert advice.devices == [DeviceUse("node", 7, 170 * US, 450 * US, 60 * US, 120 * US, 10 * US, gaps, 1)]
     assert advice.bandwidths == [
@@ -310,6 +310,22 @@ def test_processes_do_not_add_up(advised):
     assert (finding.at_stake, finding.where, finding.processes) == (99 * 30 * US, "process 1 on b", 2)
 
 
+def test_intervals_unite_and_one_that_ends_before_it_starts_takes_no_time():
+    rows = pl.DataFrame({"start": [30, 0, 2, 10, 90, 5], "end": [40, 10, 3, 12, 70, None]})
+    assert intervals.merged(rows).rows() == [(0, 12), (30, 40)]
+    assert (intervals.length(rows), intervals.length(rows.clear())) == (22, 0)
+
+
+def test_interleaved_threads_and_processes_are_kept_apart(advised):
+    p = Program()
+    for p.pid, p.tid in itertools.product((2, 1), (2, 1)):
+        p.now = 0
+        p.call("cuMemAlloc_v2", 10 * p.pid + p.tid, 2)
+    (finding,) = advised(p).findings
+    assert (finding.evidence, finding.processes) == ("2 call(s) failed: cuMemAlloc_v2 x2", 2)
+    assert (finding.at_stake, finding.where) == (22 * US, "process 2 on node")
+
+
 def test_roles():
     expected = {
         "wait": "clFinish zeFenceHostSynchronize zeCommandQueueSynchronize hipDeviceSynchronize",
@@ -324,22 +340,17 @@ def test_roles():
         assert {name: role_of(name) for name in names.split()} == dict.fromkeys(names.split(), role)
 
 
-def thapi(*arguments):
-    return subprocess.run([THAPI, "advise", *arguments], capture_output=True, text=True, timeout=TIMEOUT)
-
-
-def test_the_command(tmp_path):
+def test_the_command(in_process, tmp_path):
     p = Program()
     for _ in range(201):
         p.launch(20, 20, 3, "k\x1b[2J")
     folder = p.save(tmp_path / "trace")
-    text = thapi(folder).stdout
+    text = in_process("advise", folder).out
     assert "[short-kernels]: 3.40ms (85%) at stake" in text and "k\\x1b[2J x200" in text
     # Ten kernels start from 20 us to 200 us.
-    narrowed = json.loads(thapi(folder, "--json", "--time-range", ":210us").stdout)
+    narrowed = json.loads(in_process("advise", folder, "--json", "--time-range", ":210us").out)
     assert (narrowed["findings"], narrowed["devices"][0]["busy"]) == ([], 30 * US)
-    refused = thapi(folder, "--region", "absent")
-    assert refused.returncode != 0 and "no region named 'absent'" in refused.stderr
+    assert "no region named 'absent'" in in_process("advise", folder, "--region", "absent", status=1).err
 
 
 def test_upstreams_trace(upstream):

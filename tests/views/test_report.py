@@ -2,13 +2,11 @@ import json
 import os
 import re
 import shutil
-import subprocess
 
 import polars as pl
 import pytest
 from ctf_writer import TraceWriter
 from playwright.sync_api import sync_playwright
-from support import THAPI, TIMEOUT
 
 from thapi_py import tables
 from thapi_py.analysis import curves, hosts
@@ -47,14 +45,8 @@ def visit(browser):
 
 
 @pytest.fixture
-def report(tmp_path):
-    def run(*arguments, status=0):
-        command = [THAPI, "report", *arguments]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=TIMEOUT)
-        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
-        return done.stderr
-
-    return run
+def report(in_process):
+    return lambda *arguments, status=0: in_process("report", *arguments, status=status).err
 
 
 @pytest.fixture
@@ -94,13 +86,14 @@ def test_clicks_sort_by_value_and_losses_are_shown(trace, report, visit, tmp_pat
     assert "1 call never returned: stuck" in page.inner_text("#losses")
     names = page.locator("#tallies td:first-child")
     assert names.all_inner_texts() == ["slow", "middle", "brief", "Total"]
+    page.locator("#tallies button", has_text="Time").click()
+    assert names.all_inner_texts() == ["brief", "middle", "slow", "Total"]  # as text, 900ns would be last
     for head, expected in [
-        ("Time", ["brief", "middle", "slow"]),  # as text, 900ns would come after 2.00ms
         ("Max", ["slow", "middle", "brief"]),
         ("Name", ["brief", "middle", "slow"]),
         ("Name", ["slow", "middle", "brief"]),
     ]:
-        page.locator("#tallies button", has_text=head).click()
+        page.locator("#tallies button", has_text=head).dispatch_event("click")  # waits for no frame
         assert names.all_inner_texts() == [*expected, "Total"]
 
 
