@@ -15,17 +15,17 @@ from thapi_py.reader.lines import Look, Part, holds_bytes
 from thapi_py.reader.tsdl import Array, Number, Type
 
 _MODELLED = ("opencl", "ze", "cuda", "hip", "mpi", "omp")
-_PARTS = {
-    f"{SHARED_PROVIDER}:name": (Part.NAME, "name_id", "text"),
-    f"{SHARED_PROVIDER}:transfer": (Part.OF_CALL,),
-    f"{SHARED_PROVIDER}:command": (Part.OPENING, "command_id", "backend"),
-    f"{SHARED_PROVIDER}_profiling:timing": (Part.CLOSING, "command_id"),
-    f"{REGIONS_PROVIDER}:path": (Part.PATH, "path_id", "parent_id", "name_id"),
-    f"{REGIONS_PROVIDER}:in_region": (Part.IN_REGION, "path_id"),
-    f"{REGIONS_PROVIDER}:begin": (Part.OPENING, "id", "backend", "name_id"),
-    f"{REGIONS_PROVIDER}:end": (Part.CLOSING, "id"),
-    "lttng_ust_opencl_profiling:event_profiling": (Part.OPENING, "command_id"),
-    "lttng_ust_opencl_profiling:event_profiling_results": (Part.CLOSING, "command_id"),
+_PARTS: dict[str, tuple[Part, tuple[str, ...]]] = {
+    f"{SHARED_PROVIDER}:name": (Part.NAME, ("name_id", "text")),
+    f"{SHARED_PROVIDER}:transfer": (Part.OF_CALL, ()),
+    f"{SHARED_PROVIDER}:command": (Part.OPENING, ("command_id", "backend")),
+    f"{SHARED_PROVIDER}_profiling:timing": (Part.CLOSING, ("command_id",)),
+    f"{REGIONS_PROVIDER}:path": (Part.PATH, ("path_id", "parent_id", "name_id")),
+    f"{REGIONS_PROVIDER}:in_region": (Part.IN_REGION, ("path_id",)),
+    f"{REGIONS_PROVIDER}:begin": (Part.OPENING, ("id", "backend", "name_id")),
+    f"{REGIONS_PROVIDER}:end": (Part.CLOSING, ("id",)),
+    "lttng_ust_opencl_profiling:event_profiling": (Part.OPENING, ("command_id",)),
+    "lttng_ust_opencl_profiling:event_profiling_results": (Part.CLOSING, ("command_id",)),
 }
 _RESULTS = ("zeResult", "cuResult", "hipResult", "mpiResult", "_retval")
 
@@ -143,8 +143,7 @@ def look(event: str, shown: Collection[str]) -> Look:
     provider = event.partition(":")[0]
     backend = _backend(provider)
     is_call = backend and provider in backend.providers
-    described = _PARTS.get(event, (Part.CALL if is_call else Part.PLAIN,))
-    part, fields = described[0], described[1:]
+    part, fields = _PARTS.get(event, (Part.CALL if is_call else Part.PLAIN, ()))
     if backend is None:
         return Look(provider.startswith(SHARED_PROVIDER) or "unknown" in shown, part, fields)
     is_chosen = backend.name in shown or (
