@@ -9,9 +9,10 @@ from thapi_py.errors import ThapiError
 from thapi_py.marks import region, start, stop
 
 if TYPE_CHECKING:
+    from thapi_py.sampler import Sampler
     from thapi_py.trace import Trace
 
-__all__ = ["ThapiError", "Trace", "__version__", "open", "region", "start", "stop"]
+__all__ = ["Sampler", "ThapiError", "Trace", "__version__", "open", "region", "start", "stop"]
 __version__ = "0.1.0"
 
 
@@ -28,4 +29,8 @@ def __getattr__(name: str) -> object:
         from thapi_py.trace import Trace
 
         return Trace
+    if name == "Sampler":
+        from thapi_py.sampler import Sampler
+
+        return Sampler
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -92,6 +92,13 @@ TOTAL_KEYS = pl.Schema(
 )
 TOTALS = pl.Schema(TOTAL_KEYS | dict.fromkeys(["count", "errors", "total", "min", "max"], pl.Int64()))
 
+# Not public: one recording's samples of one metric, condensed. The mean is ``weighted`` over ``weight``.
+TELEMETRY = pl.Schema(
+    dict.fromkeys(["host", "device", "metric"], pl.String())
+    | dict.fromkeys(["samples", "first", "last"], pl.Int64())
+    | dict.fromkeys(["weight", "weighted", "min", "peak", "energy"], pl.Float64())
+)
+
 
 def conform(frame: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
     """Exactly the schema's columns, null where ``frame`` has none."""

@@ -62,7 +62,10 @@ class Trace:
 
     def _table(self, name: str) -> pl.DataFrame:
         self._contents.require_raw(f"the {name} table")
-        if name != "diagnostics" and pipeline.holds_only_totals(self._contents):
+        is_kept = name == "diagnostics" or (
+            name == "samples" and pipeline.holds_upstream_samples(self._contents)
+        )
+        if not is_kept and pipeline.holds_only_totals(self._contents):
             raise ThapiError(
                 f"upstream iprof kept only this trace's totals, so it has no {name} table; "
                 "`iprof -r` shows them"

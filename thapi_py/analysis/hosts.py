@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -43,6 +43,7 @@ def pieces(contents: Contents) -> list[Contents]:
             for at in range(0, len(files), _SUMMARIES_AT_ONCE)
         ),
         *(Contents(sources) for sources in by_host.values()),
+        *(Contents(samples=[file]) for file in contents.samples),
     ]
 
 
@@ -84,11 +85,12 @@ def _unheard(_: int) -> None:
 
 
 def _condensed(contents: Contents, options: Options, on_progress: Progress) -> pl.DataFrame:
-    consume: Callable[..., pl.DataFrame] = functools.partial(totals.condensed, with_details=options.details)
+    consume = functools.partial(totals.with_telemetry, with_details=options.details)
     outcome = pipeline.fold(contents, consume, options, on_progress)
-    rows = totals.merge(pl.concat([TOTALS.to_frame(), *outcome.results]), TOTAL_KEYS)
+    rows = totals.merge(pl.concat([TOTALS.to_frame(), *(each for each, _ in outcome.results)]), TOTAL_KEYS)
     notes = summary.notes(outcome.diagnostics.frame(), outcome.labels, outcome.starts, options.self_time)
-    return pl.concat([rows, notes])
+    sampled = (summary.telemetry_notes(each) for _, each in outcome.results if each.height)
+    return pl.concat([rows, notes, *sampled])
 
 
 def _from_summaries(files: Sequence[Path], options: Options, on_progress: Progress) -> pl.DataFrame:
@@ -100,7 +102,7 @@ def _from_summaries(files: Sequence[Path], options: Options, on_progress: Progre
     if len(files) > 1:
         return pl.concat(_from_summaries([each], options, on_progress) for each in files)
     raw = discover([files[0].parent])
-    if not raw.sources:
+    if not raw.sources and not raw.samples:
         rows, _ = summary.read(files)
         if options.self_time and not summary.have_self_times(rows, 1):
             raise NoSelfTime(

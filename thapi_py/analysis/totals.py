@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
+from thapi_py.analysis import telemetry
 from thapi_py.backends.naming import command_names, transfer_names
-from thapi_py.tables import TOTAL_KEYS, TOTALS, Batch, conform
+from thapi_py.tables import TELEMETRY, TOTAL_KEYS, TOTALS, Batch, conform
 
 _THREAD = ("host", "rank", "pid", "tid", "backend")
 _PARTS_BETWEEN_MERGES = 64
@@ -21,6 +22,19 @@ def condensed(batches: Iterable[Batch], with_details: bool) -> pl.DataFrame:
         if len(parts) > _PARTS_BETWEEN_MERGES:
             parts = [merge(pl.concat(parts), TOTAL_KEYS)]
     return pl.concat(parts)
+
+
+def with_telemetry(batches: Iterable[Batch], with_details: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """What ``condensed`` gives, and rows of ``tables.TELEMETRY``."""
+    samples: list[pl.DataFrame] = []
+
+    def passing() -> Iterator[Batch]:
+        for batch in batches:
+            samples.extend(frame.collect() for frame in batch.samples)
+            yield batch
+
+    rows = condensed(passing(), with_details)
+    return rows, telemetry.condensed(pl.concat(samples)) if samples else TELEMETRY.to_frame()
 
 
 def renamed(rows: pl.DataFrame, long_copy_names: bool) -> pl.DataFrame:

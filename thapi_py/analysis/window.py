@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import contextlib
 
-from thapi_py.backends import pipeline
+from thapi_py.backends import pipeline, samples
+from thapi_py.backends.base import Context
 from thapi_py.backends.condensed import Intervals
 from thapi_py.reader.plan import Plan, Record, Request, signed
 from thapi_py.reader.stream import Options, ReaderName, Stream
 from thapi_py.store.sources import Contents, Source
+from thapi_py.tables import Diagnostics
 
 Window = tuple[int | None, int | None]
 
 
 def first_time(contents: Contents, reader: ReaderName = "auto") -> int:
     firsts = pipeline.spread(lambda source, _: _first_time(source, reader), contents.sources, lambda _: None)
-    return min((each for each in firsts if each is not None), default=0)
+    times = [each for each in firsts if each is not None]
+    # Samples count only where there is no event, so that -s does not change what a range means.
+    for file in () if times else contents.samples:
+        if (rows := next(samples.read(file, Context(None, Diagnostics())), None)) is not None:
+            times += rows["time"].head(1)
+    return min(times, default=0)
 
 
 def placed(window: Window, contents: Contents, reader: ReaderName) -> Window:

@@ -10,12 +10,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import polars as pl
 
 from thapi_py import tables
-from thapi_py.backends import arguments
+from thapi_py.backends import arguments, samples
 from thapi_py.backends.base import Analysis, Context
 from thapi_py.backends.condensed import Aggregates, Intervals
 from thapi_py.backends.demangle import demangle
@@ -25,6 +26,7 @@ from thapi_py.backends.nesting import Nesting, NoSelfTime, may_nest, nesting
 from thapi_py.backends.paths import Paths
 from thapi_py.backends.regions import Regions
 from thapi_py.backends.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
+from thapi_py.backends.sampling_upstream import CondensedSampling, RawSampling
 from thapi_py.backends.shared import NAMES, SharedRecords
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Plan, Request
@@ -46,7 +48,7 @@ Progress = Callable[[int], object]  # hears, from any thread, how many more byte
 
 @dataclass
 class Outcome(Generic[Result]):
-    results: list[Result]  # one per source
+    results: list[Result]  # one per source, and per file of samples
     diagnostics: Diagnostics
     labels: list[str]
     starts: int = 0
@@ -83,14 +85,19 @@ def fold(
 ) -> Outcome[Result]:
     """Gives ``consume`` the batches of each source, with the sources spread over the cores."""
 
-    def one(numbered: tuple[int, Source], tell: Progress) -> tuple[Result, Context]:
-        reader = _SourceReader(numbered[1], numbered[0], options)
+    def one(numbered: tuple[int, Source | Path], tell: Progress) -> tuple[Result, Context]:
+        number, source = numbered
+        if isinstance(source, Path):
+            context = Context(None, Diagnostics())
+            return consume(_sampled(source, context, options, tell)), context
+        reader = _SourceReader(source, number, options)
         return consume(reader.batches(tell)), reader.context
 
     outcome = Outcome[Result]([], Diagnostics(), [])
     for problem in contents.problems:
         outcome.diagnostics.add(None, "recording_problems", 1, problem)
-    for result, context in spread(one, list(enumerate(contents.sources)), on_progress):
+    sources: list[Source | Path] = [*contents.sources, *contents.samples]
+    for result, context in spread(one, list(enumerate(sources)), on_progress):
         outcome.results.append(result)
         outcome.diagnostics.update(context.diagnostics)
         outcome.labels += context.labels
@@ -102,6 +109,25 @@ def holds_only_totals(contents: Contents) -> bool:
     return any(source.metadata.event_names & Aggregates.EVENTS for source in contents.sources)
 
 
+def holds_upstream_samples(contents: Contents) -> bool:
+    return any(source.metadata.event_names & CondensedSampling.EVENTS for source in contents.sources)
+
+
+def _sampled(file: Path, context: Context, options: Options, on_progress: Progress) -> Iterator[Batch]:
+    for rows in samples.read(file, context, on_progress):
+        yield Batch(samples=[_narrowed_samples(rows.lazy(), options)])
+
+
+def _narrowed_samples(frame: pl.LazyFrame, options: Options) -> pl.LazyFrame:
+    """A sample is in no region."""
+    begin, end = options.window
+    if options.region is not None:
+        return frame.clear()
+    if begin is not None:
+        frame = frame.filter(pl.col("time") >= begin)
+    return frame if end is None else frame.filter(pl.col("time") < end)
+
+
 def _analyses(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | None, Analysis]]:
     own_trace = metadata.event_names.issuperset(NAMES.events)  # upstream writes no such event
     if SHARED_PROVIDER in metadata.providers:
@@ -110,9 +136,11 @@ def _analyses(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | 
         yield None, Regions(context)
     if metadata.event_names.issuperset(IssuedCommands.COMMANDS.events):
         yield None, IssuedCommands(context)
-    for condensed in (Intervals, Aggregates):
+    for condensed in (Intervals, Aggregates, CondensedSampling):
         if metadata.event_names & condensed.EVENTS:
             yield None, condensed(context)
+    if metadata.providers & RawSampling.PROVIDERS:
+        yield None, RawSampling(context)
     for backend in BACKENDS:
         if not metadata.providers.isdisjoint(backend.providers):
             module = importlib.import_module(f"{__package__}.{backend.api}")
@@ -258,8 +286,7 @@ class _SourceReader:
     def _samples(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         if "host" not in frame.collect_schema():
             frame = frame.with_columns(host=pl.lit(self.context.host))
-        frame = tables.conform(frame, tables.SAMPLES).with_columns(start="time")
-        return self._narrowed(frame, tables.SAMPLES).drop("start")
+        return _narrowed_samples(tables.conform(frame, tables.SAMPLES), self._options)
 
     def _conform(self, frame: pl.LazyFrame, schema: pl.Schema, backend: Backend | None) -> pl.LazyFrame:
         defaults = {"host": self.context.host, "backend": backend and backend.name}

@@ -46,6 +46,8 @@ def _replay(options: argparse.Namespace, selection: Selection, words: list[str])
         raise ThapiError("--trace-output is for recording; to replay that folder, write `iprof -r DIR`")
     if options.traced_ranks is not None or options.keep != "all" or options.start_paused:
         raise ThapiError("--traced-ranks, --keep and --start-paused are for recording, not for -r")
+    if options.sample:
+        raise ThapiError("--sample is for recording; -r shows the samples of a trace that has them")
     if not all(words):
         raise ThapiError("the path of a trace is empty; name a folder that iprof wrote")
     paths = [Path(word) for word in words] or [folders.newest()]
@@ -119,6 +121,7 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
         place,
         traced,
         start_paused=options.start_paused,
+        samples=options.sample,
         keeps_raw=options.keep == "all",
         prepare=_load_analysis if options.analysis else lambda: None,
         summarise=_summarise if options.keep == "summary" or (place and options.analysis) else None,

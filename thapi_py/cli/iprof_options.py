@@ -22,7 +22,6 @@ _UPSTREAM = (
     *("--no-profile", "--profile", "--replay", "--sample", "--timeline", "--trace", "--trace-output"),
     *("--traced-ranks", "--tracing-mode", "--version"),
 )
-_UPSTREAM_LETTERS = ("-s",)
 
 
 def name_size(text: str) -> int:
@@ -77,6 +76,7 @@ def _parser() -> Parser:
     )
     switch = argparse.BooleanOptionalAction
     add("--profile", action=switch, default=True, help="time device commands (default: on)")
+    add("-s", "--sample", action="store_true", help="sample power, utilisation and memory on each node")
     add("--trace-output", type=traces.path, metavar="DIR", help="a new folder for the trace")
     add("--start-paused", action="store_true", help="record nothing until the program calls start")
     add("--traced-ranks", type=_ranks, metavar="RANKS", help="as in 0,4-7; the others run as without iprof")
@@ -194,8 +194,7 @@ def _take_option(
 def _resolve(name: str, actions: dict[str, argparse.Action]) -> str:
     if name in actions:
         return name
-    exact = name in _UPSTREAM or name in _UPSTREAM_LETTERS
-    matches = [name] if exact else [each for each in _UPSTREAM if each.startswith(name)]
+    matches = [name] if name in _UPSTREAM else [each for each in _UPSTREAM if each.startswith(name)]
     if len(matches) > 1:
         raise ThapiError(f"{name} is ambiguous; write {' or '.join(matches)}")
     if not matches:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from thapi_py.analysis import hosts
+from thapi_py.analysis import hosts, telemetry
 from thapi_py.analysis.tally import Partial, Tally, View, tally
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, narrowing
@@ -17,9 +17,10 @@ from thapi_py.cli.progress import progress_bar
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store import summary
+from thapi_py.store.samples import NOTE
 from thapi_py.store.sources import Contents
 from thapi_py.tables import DIAGNOSTICS
-from thapi_py.views import notes, tally_csv, tally_json, tally_text
+from thapi_py.views import notes, tally_csv, tally_json, tally_telemetry, tally_text
 
 
 def show(contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool) -> None:
@@ -35,13 +36,15 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection, 
     )
     result, noted = read(contents, view, options)
     metadata = [*notes.metadata(contents.manifests), *summary.labels(noted)]
+    sampled = telemetry.summary(summary.telemetry(noted), per_host=options.extended)
 
     if options.json:
-        text = tally_json.render(result.sections, metadata if options.metadata else None)
+        text = tally_json.render(result.sections, metadata if options.metadata else None, sampled)
     elif options.csv:
-        text = tally_csv.render(result.sections, view, os.isatty(1) and not options.analysis_output)
+        text = tally_csv.render(result.sections, view, os.isatty(1) and not options.analysis_output, sampled)
     else:
         text = tally_text.render(result.sections, metadata if options.metadata else [], options.max_name_size)
+        text += tally_telemetry.render(sampled)
     if options.analysis_output:
         try:
             options.analysis_output.write_text(text, encoding="utf-8")
@@ -62,8 +65,9 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection, 
     if any(each.start_paused for each in contents.manifests) and not summary.starts(noted):
         log.warning("%s", notes.NEVER_STARTED)
     elif is_empty and narrowing.is_asked(options):
-        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
-    elif is_empty and not (losses or failed):
+        if sampled.is_empty():
+            raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+    elif is_empty and not failed and all(NOTE in loss for loss in losses):
         log.warning("%s", notes.no_calls(contents.manifests))
 
 

@@ -25,6 +25,7 @@ class Job:
     place: Place | None = None  # if this is one rank of several
     traced_ranks: frozenset[int] | None = None
     start_paused: bool = False
+    samples: bool = False
     keeps_raw: bool = True
     prepare: Callable[[], object] = lambda: None  # loads the analysis, when there is time to spare
     # The keeper calls these: on each host's folder, and on the whole trace of a job with several ranks.

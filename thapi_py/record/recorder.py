@@ -15,7 +15,9 @@ from thapi_py.record import staging
 from thapi_py.record.daemon import Daemon
 from thapi_py.record.job import Job
 from thapi_py.record.rules import rules
+from thapi_py.record.sampling import Sampling
 from thapi_py.record.session import Session
+from thapi_py.store.folders import SAMPLES_NAME
 
 
 class Lost(ThapiError):
@@ -45,6 +47,9 @@ class Recorder:
         self._daemon.identity.give(self._staged)
         self._session = Session(self._daemon, self._home, self._staged)
         cleanup.callback(self._daemon.kill)
+        self._sampling = Sampling(self._staged, self._home) if job.samples else None
+        if self._sampling:
+            cleanup.callback(self._sampling.kill)
         self._daemon.start()
         self._session.start(list(rules(job)))
         self.watch = self._session.watch
@@ -61,10 +66,13 @@ class Recorder:
 
     def ready(self) -> dict[str, object]:
         """The message that lets a program start."""
+        if self._sampling:
+            self._sampling.begin()
         return {"root": str(self._link.parent), "home": str(self._home), "warnings": str(self._warnings)}
 
     def stop(self) -> list[str]:
         """A sentence for each loss."""
+        notes = self._sampling.stop() if self._sampling else []
         self._session.watch()
         self._session.stop()
         if self._session.removed or not self._staged.is_dir():
@@ -78,7 +86,7 @@ class Recorder:
         problems = list(self._session.problems)
         with contextlib.suppress(FileNotFoundError):
             problems += dict.fromkeys(self._warnings.read_text(errors="replace").splitlines())
-        return problems
+        return problems + notes
 
     def save(self, in_haste: bool) -> list[str]:
         """``in_haste`` says that the program got a signal, and a SIGKILL may follow: saving comes first."""
@@ -99,13 +107,15 @@ class Recorder:
         return problems if condenses_first else self._condense(self._link)
 
     def _condense(self, folder: Path) -> list[str]:
-        if self._job.summarise and any(folder.glob("ust/**/metadata")):  # or no call was made
+        has_data = any(folder.glob("ust/**/metadata")) or (folder / SAMPLES_NAME).exists()
+        if self._job.summarise and has_data:
             try:
                 self._job.summarise(folder)
             except (ThapiError, OSError) as error:
                 return [f"no summary could be made, so the raw trace is kept: {error}"]
             if not self._job.keeps_raw:
                 shutil.rmtree(folder / "ust", ignore_errors=True)
+                (folder / SAMPLES_NAME).unlink(missing_ok=True)
         return []
 
     def _remove_folders(self) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from thapi_py.errors import ThapiError
 
 SUMMARY_NAME = "thapi_summary.parquet"
+SAMPLES_NAME = "thapi_samples.tsv"
 
 
 def trace_home() -> Path:

@@ -12,8 +12,9 @@ from thapi_py.reader.direct import stream_files
 from thapi_py.reader.metadata import Metadata, is_metadata
 from thapi_py.store import board, folders, manifest
 from thapi_py.store.board import Board
-from thapi_py.store.folders import SUMMARY_NAME
+from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
 from thapi_py.store.manifest import Manifest
+from thapi_py.store.samples import NOTE
 
 _ROOT_FILES = (manifest.FILE_NAME, "thapi_metadata.yaml")
 _PACKET_MAGIC = (bytes.fromhex("c11ffcc1"), bytes.fromhex("c1fc1fc1"))
@@ -42,6 +43,7 @@ class Contents:
     missing: list[str] = field(default_factory=list)  # a sentence for each part that is gone
 
     summaries: list[Path] = field(default_factory=list)  # of the hosts that are not among the sources
+    samples: list[Path] = field(default_factory=list)  # the files of `iprof -s`
 
     @property
     def problems(self) -> list[str]:
@@ -59,7 +61,7 @@ class Contents:
     def size(self) -> int:
         """The bytes that there are to read."""
         streams = (file for source in self.sources for file in stream_files(source.folders))
-        return sum(file.stat().st_size for file in (*streams, *self.summaries))
+        return sum(file.stat().st_size for file in (*streams, *self.summaries, *self.samples))
 
     def require_raw(self, purpose: str) -> None:
         if self.summaries:
@@ -97,10 +99,11 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> Contents:
                 for path, fault in gaps.items()
             ],
             summaries,
+            [file for file in files if file.name == SAMPLES_NAME],
         )
     except OSError as error:
         raise _unreadable(error) from None
-    if contents.missing and not contents.sources and not summaries:
+    if contents.missing and not (contents.sources or summaries or contents.samples):
         raise ThapiError(contents.missing[0])
     return contents
 
@@ -118,7 +121,7 @@ def _manifest(file: Path) -> Manifest:
 def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator[tuple[Path, str]]:
     """What is gone from one recording. An empty host folder is whole: its program made no call."""
     # A recording that failed may never have had streams, and says so itself.
-    had_streams = described is not None and not described.problems
+    had_streams = described is not None and all(NOTE in each for each in described.problems)
     for host in (root / name for name in (described.hosts if described else sorted(os.listdir(root)))):
         if host in traces:
             continue
@@ -161,7 +164,7 @@ def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iter
     if folder in seen:
         return
     seen.add(folder)
-    if SUMMARY_NAME in names and (prefer_summaries or "ust" not in names):
+    if SUMMARY_NAME in names and (prefer_summaries or {"ust", SAMPLES_NAME}.isdisjoint(names)):
         yield folder / SUMMARY_NAME
         return
     for path in (folder / name for name in names):
@@ -169,7 +172,9 @@ def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iter
             # A trace that is being saved is still whole behind its link.
             if not path.name.endswith(".saving") and path.name != board.FOLDER_NAME:
                 yield from _marker_files(path, seen, prefer_summaries)
-        elif path.name in _ROOT_FILES or (path.name == "metadata" and path.is_file() and is_metadata(path)):
+        elif path.name in (*_ROOT_FILES, SAMPLES_NAME) or (
+            path.name == "metadata" and path.is_file() and is_metadata(path)
+        ):
             yield path
 
 

@@ -3,7 +3,8 @@
 Its rows are those of ``tables.TOTALS``, with details and with names as recorded. More values of ``table``
 hold the rest. A ``diagnostic`` has its ``name``, ``detail`` and ``count``. ``starts`` has the ``count`` of
 times that recording was resumed. A ``label``, and the ``version`` that wrote the file, are in ``detail``.
-A ``has_self`` row says that the ``self`` rows are there, even if there are none.
+A ``has_self`` row says that the ``self`` rows are there, even if there are none. A ``telemetry`` row has
+one of ``tables.TELEMETRY`` in ``detail``, as JSON.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import polars as pl
 from thapi_py import __version__
 from thapi_py.errors import ThapiError
 from thapi_py.store.folders import SUMMARY_NAME
-from thapi_py.tables import DIAGNOSTICS, TOTALS, conform
+from thapi_py.tables import DIAGNOSTICS, TELEMETRY, TOTALS, conform
 
 
 def notes(
@@ -34,6 +35,21 @@ def notes(
 
 def diagnostics(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(table="diagnostic").select(*DIAGNOSTICS)
+
+
+def telemetry_notes(rows: pl.DataFrame) -> pl.DataFrame:
+    packed = rows.lazy().select(detail=pl.struct(pl.all()).struct.json_encode())
+    return conform(packed.with_columns(table=pl.lit("telemetry")), TOTALS).collect()
+
+
+def telemetry(rows: pl.DataFrame) -> pl.DataFrame:
+    packed = rows.filter(table="telemetry")["detail"]
+    if packed.is_empty():
+        return TELEMETRY.to_frame()
+    try:
+        return packed.str.json_decode(pl.Struct(TELEMETRY)).struct.unnest()
+    except pl.exceptions.PolarsError:
+        raise ThapiError(f"the telemetry in a {SUMMARY_NAME} is damaged; copy it again") from None
 
 
 def labels(rows: pl.DataFrame) -> list[str]:

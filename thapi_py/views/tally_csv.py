@@ -25,14 +25,22 @@ _SPREAD = {
     "rank_max": pl.Int64,
     "slowest": pl.String,
 }
+# The tally's own `device` and `min` are integers.
+_TELEMETRY = {"device": "sampled_device", "metric": "name", "mean": "average", "min": "low"}
 
 
-def render(sections: Sequence[Section], view: View, for_terminal: bool) -> str:
+def render(
+    sections: Sequence[Section], view: View, for_terminal: bool, telemetry: pl.DataFrame | None = None
+) -> str:
     schema = pl.Schema(
         {**_SECTION, **(_SCOPE if view.per_thread else {}), **_ROW, **(_SPREAD if view.by_rank else {})}
     )
     rows = [_row(row, section) for section in sections for row in section.rows]
-    return csv_text.render(pl.DataFrame(rows, schema), for_terminal=for_terminal)
+    table = pl.DataFrame(rows, schema)
+    if telemetry is not None and telemetry.height:
+        sampled = telemetry.rename(_TELEMETRY).with_columns(section=pl.lit("telemetry"))
+        table = pl.concat([table, sampled], how="diagonal")
+    return csv_text.render(table, for_terminal=for_terminal)
 
 
 def _row(row: Row, section: Section) -> dict[str, object]:

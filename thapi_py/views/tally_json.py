@@ -6,18 +6,24 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import polars as pl
+
 from thapi_py.analysis.tally import Row, Section
 from thapi_py.views.tally_text import SCOPE_LABELS
 
 _NO_MINIMUM = 2**64 - 1  # upstream's, for a row in which every call failed
 
 
-def render(sections: Sequence[Section], metadata: Sequence[str] | None) -> str:
+def render(
+    sections: Sequence[Section], metadata: Sequence[str] | None, telemetry: pl.DataFrame | None = None
+) -> str:
     document: dict[str, Any] = {"units": {"size": "bytes", "time": "ns"}}
     if metadata is not None:
         document["metadata"] = list(metadata)
     if any(section.is_self_time for section in sections):
         document["self_time"] = True
+    if telemetry is not None and telemetry.height:
+        document["telemetry"] = telemetry.to_dicts()
     for section in sections:
         if section.level is None:
             parent, key = document, str(section.table)

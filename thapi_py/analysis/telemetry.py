@@ -1,0 +1,76 @@
+"""Means, peaks and energy, from samples."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from thapi_py.backends.sampling_upstream import UNITS
+from thapi_py.tables import TELEMETRY
+from thapi_py.telemetry.metrics import METRICS
+
+_SERIES = ["host", "device", "metric"]
+_LEVELS = [name for name, metric in METRICS.items() if metric.is_level]
+_UNITS = UNITS | {name: metric.unit for name, metric in METRICS.items()}
+
+
+def condensed(samples: pl.DataFrame) -> pl.DataFrame:
+    """The samples of one recording, as rows of ``tables.TELEMETRY``."""
+    time, value, seconds, metric = pl.col("time"), pl.col("value"), pl.col("seconds"), pl.col("metric")
+    rows = samples.lazy().filter(time.is_not_null(), value.is_finite()).sort("time", maintain_order=True)
+    # A series' first rate describes the time since the host's last sample, which had only levels.
+    ticks = (
+        rows.select("host", "time").unique(maintain_order=True).with_columns(tick=time.shift().over("host"))
+    )
+    rows = rows.join(ticks, on=["host", "time"], nulls_equal=True, maintain_order="left").with_columns(
+        seconds=(time - time.shift().over(_SERIES).fill_null(pl.col("tick"))) / 1e9
+    )
+    is_timed = ~metric.first().is_in(_LEVELS) & (seconds.sum() > 0)
+    rows = (
+        rows.with_columns(name=metric)
+        .group_by("host", "device", "name")
+        .agg(
+            samples=pl.len(),
+            first=time.min(),
+            last=time.max(),
+            weight=pl.when(is_timed).then(seconds.sum()).otherwise(pl.len()),
+            weighted=pl.when(is_timed).then((value * seconds).sum()).otherwise(value.sum()),
+            min=value.min(),
+            peak=value.max(),
+            integral=pl.when(is_timed).then((value * seconds).sum()),
+            rise=pl.when(pl.len() > 1).then(value.diff().clip(lower_bound=0).sum()),
+        )
+        .rename({"name": "metric"})
+    )
+    counted = rows.filter(metric == "energy", pl.col("rise").is_not_null()).select(
+        "host", "device", metric=pl.lit("pwr"), counted="rise", began="first", ended="last"
+    )
+    rows = rows.filter(metric != "energy").join(
+        counted, on=_SERIES, how="full", coalesce=True, nulls_equal=True
+    )
+    rows = rows.with_columns(
+        pl.col("samples").fill_null(0),
+        first=pl.coalesce("first", "began"),
+        last=pl.coalesce("last", "ended"),
+        energy=pl.when(metric == "pwr").then(pl.coalesce("counted", "integral")),
+    )
+    return rows.select(*TELEMETRY).cast(TELEMETRY).collect()
+
+
+def summary(rows: pl.DataFrame, per_host: bool) -> pl.DataFrame:
+    """Merges recordings and, unless ``per_host``, the like-named devices of all hosts."""
+    # Two recordings of one device at one time measured the same joules.
+    covered = pl.col("last").cum_max().shift().over(_SERIES)
+    rows = rows.sort("first", "last", descending=[False, True])
+    rows = rows.filter((pl.col("first") > covered).fill_null(True))
+    keys, energy, weight = _SERIES if per_host else _SERIES[1:], pl.col("energy"), pl.col("weight").sum()
+    merged = rows.group_by(keys).agg(
+        unit=pl.lit(None, pl.String),
+        hosts=pl.col("host").n_unique().cast(pl.Int64),
+        samples=pl.col("samples").sum(),
+        mean=pl.when(weight > 0).then(pl.col("weighted").sum() / weight),
+        min=pl.col("min").min(),
+        peak=pl.col("peak").max(),
+        energy=pl.when(energy.count() > 0).then(energy.sum()),
+    )
+    unit = pl.col("metric").replace_strict(_UNITS, default=None, return_dtype=pl.String)
+    return merged.with_columns(unit=unit).sort(keys)

@@ -1,0 +1,69 @@
+"""Reads the samples that ``iprof -s`` keeps beside a host's CTF."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import polars as pl
+
+from thapi_py.backends.base import Context
+from thapi_py.errors import ThapiError
+from thapi_py.reader.metadata import Metadata
+from thapi_py.store.samples import FORMAT
+from thapi_py.tables import SAMPLES
+
+_CHUNK = 4 << 20
+_LINE = r"^(?<time>[0-9]{1,18})\t(?<device>[^\t]*)\t(?<metric>[^\t]+)\t(?<value>[^\t]+)$"
+
+
+def read(
+    path: Path, context: Context, on_progress: Callable[[int], object] = lambda _: None
+) -> Iterator[pl.DataFrame]:
+    """Sets the context's host, and counts there what is damaged."""
+    try:
+        with path.open("rb") as file:
+            header = file.readline(4096)
+            on_progress(len(header))
+            if not _describe(header, path, context):
+                context.count("damaged_bytes", path.stat().st_size, f"{path} is corrupt")
+                return
+            while data := file.read(_CHUNK) + file.readline(4096):
+                whole, newline, rest = data.rpartition(b"\n")
+                context.count("damaged_bytes", len(rest), f"{path} is cut short")
+                if newline:
+                    yield _rows(whole, path, context)
+                on_progress(len(data))
+    except OSError as error:
+        raise ThapiError(f"cannot read {error.filename or path}: {error.strerror}") from None
+
+
+def _describe(line: bytes, path: Path, context: Context) -> bool:
+    try:
+        header = json.loads(line)
+        if header["format"] > FORMAT:
+            raise ThapiError(f"{path} is in a newer format than this release reads; upgrade thapi-py")
+        host, offset = header["host"], header["clock_offset"]
+    except (ValueError, KeyError, TypeError):
+        return False
+    if not isinstance(host, str) or not isinstance(offset, int) or abs(offset) >= 2**62:
+        return False
+    # LTTng measured the offset at another moment, and the calls' times are by its result.
+    metadata = min(path.parent.glob("ust/**/metadata"), default=None)
+    context.host, context.clock_offset = host, Metadata.load(metadata).clock_offset if metadata else offset
+    return True
+
+
+def _rows(data: bytes, path: Path, context: Context) -> pl.DataFrame:
+    lines = pl.Series("line", [data.decode(errors="replace")]).str.split("\n").explode()
+    rows = lines.str.extract_groups(_LINE).struct.unnest()
+    rows = rows.with_columns(
+        host=pl.lit(context.host),
+        time=pl.col("time").cast(pl.Int64) + context.clock_offset,
+        value=pl.col("value").cast(pl.Float64, strict=False),
+    )
+    is_sound = rows["value"].is_finite().fill_null(False)
+    lost = (lines.filter(~is_sound).str.len_bytes() + 1).sum()
+    context.count("damaged_bytes", int(lost), f"{path} is corrupt")
+    return rows.filter(is_sound).select(*SAMPLES)

@@ -1,0 +1,72 @@
+"""The keeper's hold on the process that samples a node, which may hang or crash in a vendor's library."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from thapi_py.store.folders import SAMPLES_NAME
+from thapi_py.store.samples import NOTE
+
+INTERVAL = 0.1
+_START_SECONDS = 20
+_STOP_SECONDS = 3
+
+
+class Sampling:
+    """Creating one lets the process look for devices while LTTng starts."""
+
+    def __init__(self, staged: Path, home: Path) -> None:
+        self._notes = home / "telemetry-notes"
+        self._notes.touch()
+        self._has_begun = False
+        self._troubles: list[str] = []
+        self._socket, theirs = socket.socketpair()
+        # -P, since the working directory is the program's and may hold any module.
+        command = [sys.executable, "-P", "-m", f"{__package__}.sampling_process"]
+        with theirs:
+            self._process = subprocess.Popen(
+                [*command, staged / SAMPLES_NAME, self._notes, str(INTERVAL)],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
+
+    def begin(self) -> None:
+        """Returns once the first sample is written."""
+        if self._has_begun:
+            return
+        self._has_begun = True
+        self._socket.settimeout(_START_SECONDS)
+        try:
+            self._socket.send(b".")
+            self._socket.recv(1)
+        except TimeoutError:
+            self._troubles.append(
+                f"the program started unsampled, as no device answered in {_START_SECONDS} s"
+            )
+        except OSError:
+            pass  # it has died, which ``stop`` tells
+
+    def stop(self) -> list[str]:
+        """A sentence for each note and each trouble."""
+        self._socket.close()
+        try:
+            if status := self._process.wait(_STOP_SECONDS):
+                how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+                self._troubles.append(f"the sampling process {how}, so later samples are missing")
+        except subprocess.TimeoutExpired:
+            self._troubles.append("the sampling process hung, so later samples are missing")
+            self.kill()
+        notes = []
+        with contextlib.suppress(OSError):
+            notes = self._notes.read_text("utf-8", "replace").splitlines()
+        return [NOTE + each for each in (*notes, *self._troubles)]
+
+    def kill(self) -> None:
+        self._process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver
+            self._process.wait(1)

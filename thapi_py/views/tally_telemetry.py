@@ -1,0 +1,36 @@
+"""The tally's telemetry section, as text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import polars as pl
+
+from thapi_py.views import units
+from thapi_py.views.names import printable
+
+
+def render(summary: pl.DataFrame) -> str:
+    if summary.is_empty():
+        return ""
+    first = "host" if "host" in summary.columns else "hosts"
+    heads = [first.title(), "Device", "Metric", "Samples", "Mean", "Min", "Peak", "Energy"]
+    table = [heads, *(_cells(row, first) for row in summary.iter_rows(named=True))]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ("".join(f"{cell:>{width}} | " for cell, width in zip(row, widths, strict=True)) for row in table)
+    return "".join(f"{line}\n" for line in ("Telemetry | ", "", *lines, ""))
+
+
+def _cells(row: dict[str, Any], first: str) -> list[str]:
+    names = (
+        "-" if row[key] is None else printable(str(row[key]))
+        for key in (first, "device", "metric", "samples")
+    )
+    values = (_quantity(row[key], row["unit"] or "") for key in ("mean", "min", "peak"))
+    return [*names, *values, _quantity(row["energy"], "J") if row["metric"] == "pwr" else ""]
+
+
+def _quantity(value: float | None, unit: str) -> str:
+    if value is None:
+        return "-"
+    return units.size(value) + unit[1:] if unit in ("B", "B/s") else f"{value:.2f}{unit}"
