@@ -6,7 +6,6 @@ import contextlib
 import socket
 import sys
 import threading
-from numbers import Real
 from typing import TYPE_CHECKING, Self
 
 from thapi_py.errors import ThapiError
@@ -24,7 +23,11 @@ class Sampler:
     """Samples the host and its devices every ``interval`` seconds during a ``with`` block."""
 
     def __init__(self, interval: float = 0.2) -> None:
-        if isinstance(interval, bool) or not isinstance(interval, Real) or not 0.001 <= interval <= 86400:
+        if (
+            isinstance(interval, bool)
+            or not isinstance(interval, int | float)
+            or not 0.001 <= interval <= 86400
+        ):
             raise ThapiError(f"{interval!r} is not an interval; give seconds, from 0.001 to 86400")
         self._interval = float(interval)
         self._taken: list[Sample] = []

@@ -21,7 +21,7 @@ def first_time(contents: Contents, reader: ReaderName = "auto") -> int:
     # Samples count only where there is no event, so that -s does not change what a range means.
     for file in () if times else contents.samples:
         if (rows := next(samples.read(file, Context(None, Diagnostics())), None)) is not None:
-            times += rows["time"].head(1)
+            times.extend(rows["time"].head(1))
     return min(times, default=0)
 
 

@@ -1,4 +1,4 @@
-"""Upstream's sampling: Sysman's structs and CXI counters in raw traces, and their results in condensed ones."""
+"""Upstream's sampling: Sysman's structs and CXI counters in raw traces, their results in condensed ones."""
 
 from __future__ import annotations
 
@@ -159,7 +159,9 @@ class RawSampling(_Held):
             actmem=used,
             memuse=100.0 * used / size,
         )
-        yield _samples(self._rows(self.LINKS, self.PORTS), True, rdrdma=_rate("rx"), wrrdma=_rate("tx"))
+        # Here the timestamp comes first, so a cut struct keeps it and has counters of zero.
+        links = self._rows(self.LINKS, self.PORTS).filter(pl.max_horizontal("rx", "tx").max().over(_PART) > 0)
+        yield _samples(links, True, rdrdma=_rate("rx"), wrrdma=_rate("tx"))
         count = pl.col("value").cast(pl.Int128)
         rise = count.diff().clip(lower_bound=0).fill_null(0).cum_sum().over("device", "metric")
         yield pl.concat(self._seen[self.NIC]).with_columns(value=rise.cast(pl.Float64)).lazy()

@@ -29,8 +29,8 @@ class Sampling:
         command = [sys.executable, "-P", "-m", f"{__package__}.sampling_process"]
         with theirs:
             self._process = subprocess.Popen(
-                [*command, staged / SAMPLES_NAME, self._notes, str(INTERVAL)],
-                stdin=theirs,
+                [*command, str(staged / SAMPLES_NAME), str(self._notes), str(INTERVAL)],
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )

@@ -51,9 +51,7 @@ def _sample(path: str, interval: float, say: Callable[[str], None]) -> None:
         if not os.read(0, 1):
             return
         if all(device.name == HOST for device in monitor.devices):
-            say(
-                f"no device was found, so only the host is sampled; looked for {', '.join(monitor.looked_for)}"
-            )
+            say(f"only the host is sampled; looked for {', '.join(monitor.looked_for)}")
         threading.Thread(target=await_end, daemon=True).start()
         with open(path, "wb") as file:
             writer = Writer(file, socket.gethostname(), epoch_offset())
