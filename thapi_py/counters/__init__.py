@@ -1,0 +1,1 @@
+"""Hardware counters, decoded into metrics."""

@@ -1,0 +1,47 @@
+"""What ``thapi metrics`` finds, for GPU kernels and CPU regions alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+# What a roofline needs, for one launch of a kernel or one call of a region.
+FLOPS = {"gpu": "compute.total_flops", "cpu": "cpu.flops"}
+BYTES = {"gpu": "memory.bytes_transferred_hbm", "cpu": "cpu.memory_bytes"}
+
+
+class Value(NamedTuple):
+    """Over replays, and over the launches that a row stands for."""
+
+    min: float
+    avg: float
+    max: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Value:
+        return cls(min(values), sum(values) / len(values), max(values))
+
+
+@dataclass
+class Kernel:
+    """Or a CPU region."""
+
+    name: str
+    calls: int = 1
+    duration_us: Value | None = None  # of one call
+    metrics: dict[str, Value] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)  # why each of the other metrics has no value
+
+
+@dataclass
+class Results:
+    kind: Literal["gpu", "cpu"]
+    kernels: list[Kernel] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)  # by metric
+    device: str | None = None  # as in "MI300X"
+    architecture: str | None = None  # as in "gfx942"
+    threads: int | None = None  # the CPUs that regions ran on
+    peak_gflops: float | None = None  # of the device, from its table
+    peak_gbytes_per_s: float | None = None
+    notes: list[str] = field(default_factory=list)  # for stderr
