@@ -41,6 +41,7 @@ def card(tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "sitecustomize.py").write_text(SITE)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.setenv("THAPI_SYSFS", str(tmp_path / "site"))  # the machine's own RAPL may add a note
 
 
 def power(tally):

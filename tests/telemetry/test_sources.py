@@ -113,3 +113,19 @@ def test_rapl_wraps_and_counts_nothing_twice(sysfs):
     for seconds, microjoules, watts, joules in steps:
         values = at(seconds, microjoules, device.read)
         assert (values["pwr"], values["energy"]) == approx((watts, joules))
+
+
+def test_a_rapl_reset_from_high_in_the_range_is_no_wrap(sysfs):
+    zone = "class/powercap/intel-rapl:0"
+    sysfs(zone, name="package-0", max_energy_range_uj=262 * 10**9, energy_uj=200 * 10**9)
+    (device,) = host.find(Settings(sysfs=sysfs.root))
+    sysfs(zone, energy_uj=5)
+    values = device.read()
+    assert (values["pwr"], values["energy"], device.notes()) == (None, 0, [])
+
+
+def test_forbidden_rapl_gets_a_note(sysfs):
+    sysfs("class/powercap/intel-rapl:0", name="package-0", energy_uj="")
+    with patch("os.access", return_value=False):  # root may read a file of any mode
+        (device,) = host.find(Settings(sysfs=sysfs.root))
+    assert "no permission" in device.notes()[0]

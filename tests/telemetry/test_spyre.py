@@ -26,7 +26,7 @@ class Rig:
         self.open()
 
     def open(self):
-        [self.device] = spyre.find(Settings(metric_files=(str(self.path),)))
+        [self.device] = spyre.find(Settings(metric_files=(str(self.path),), spyre_poll_period=0.01))
 
     def poll(self, data=None, seconds=0.01):
         if data is not None:
@@ -45,7 +45,6 @@ class Rig:
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
     monkeypatch.setenv("MEMORY_TRACKING_FOLDER", str(tmp_path))
-    monkeypatch.delenv("FLEX_DEVICE", raising=False)
     return Rig(tmp_path / "metrics", monkeypatch)
 
 

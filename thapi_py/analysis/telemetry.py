@@ -7,6 +7,7 @@ import polars as pl
 from thapi_py.backends.sampling_upstream import UNITS
 from thapi_py.tables import TELEMETRY
 from thapi_py.telemetry.metrics import METRICS
+from thapi_py.telemetry.source import HOST
 
 _SERIES = ["host", "device", "metric"]
 _LEVELS = [name for name, metric in METRICS.items() if metric.is_level]
@@ -18,11 +19,16 @@ def condensed(samples: pl.DataFrame) -> pl.DataFrame:
     time, value, seconds, metric = pl.col("time"), pl.col("value"), pl.col("seconds"), pl.col("metric")
     rows = samples.lazy().filter(time.is_not_null(), value.is_finite()).sort("time", maintain_order=True)
     # A series' first rate describes the time since the host's last sample, which had only levels.
+    # Our samples, unlike upstream's, read the host and all devices at once. So there every rate does, and
+    # the time in which a device gave nothing is not credited to its next value.
     ticks = (
-        rows.select("host", "time").unique(maintain_order=True).with_columns(tick=time.shift().over("host"))
+        rows.group_by("host", "time", maintain_order=True)
+        .agg(is_ours=(pl.col("device") == HOST).any())
+        .with_columns(tick=time.shift().over("host"))
     )
+    since = pl.when(~pl.col("is_ours")).then(time.shift().over(_SERIES)).fill_null(pl.col("tick"))
     rows = rows.join(ticks, on=["host", "time"], nulls_equal=True, maintain_order="left").with_columns(
-        seconds=(time - time.shift().over(_SERIES).fill_null(pl.col("tick"))) / 1e9
+        seconds=(time - since) / 1e9
     )
     is_timed = ~metric.first().is_in(_LEVELS) & (seconds.sum() > 0)
     rows = (

@@ -30,7 +30,12 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 def _smi(arguments: argparse.Namespace) -> int:
     options = smi_options.parse(arguments.words, SUMMARY)
     settings = Settings(
-        metric_files=tuple(options.files), idle_power=options.idle_power, llm_type=options.llm_type
+        metric_files=tuple(options.files),
+        idle_power=options.idle_power,
+        llm_type=options.llm_type,
+        # As aiu-smi polls, since busy depends on it.
+        spyre_poll_period=0.1 if os.environ.get("FLEX_DEVICE") == "VF" else 0.01,
+        reads_host_power=False,  # it has no column, and must not pass for a device's
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # These are the ordinary ways to end a monitor, and no failure.
@@ -55,12 +60,7 @@ def _watch(monitor: Monitor, options: argparse.Namespace, output: int) -> None:
     console.write_all(output, layout.heading(shown).encode())
     for count, reading in enumerate(monitor.readings(options.delay, threading.Event()), 1):
         now = time.localtime()
-        # The host's other metrics, such as its power, must not fill a device's gaps.
-        host = {
-            metric: value
-            for metric, value in reading.get(HOST, {}).items()
-            if any(metric == column.metric for column in view.HOST_COLUMNS)
-        }
+        host = reading.get(HOST, {})
         lines = [layout.line(each.id, now, reading[each.name] | host) for each in shown]
         for note in monitor.new_notes():
             console.log.warning("%s", note)

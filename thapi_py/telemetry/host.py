@@ -18,7 +18,8 @@ class _Host(Device):
     name = HOST
 
     def __init__(self, settings: Settings) -> None:
-        self._rapl = Rapl(settings.sysfs)
+        self._rapl = Rapl(settings.sysfs) if settings.reads_host_power else None
+        self._notes = self._rapl.notes() if self._rapl else []
         self._cpu = Counter()
         self.read()
 
@@ -29,5 +30,8 @@ class _Host(Device):
         return {
             "hostcpu": self._cpu.rate(100 * busy, time.monotonic()),
             "hostmem": psutil.virtual_memory().percent,
-            **self._rapl.read(),
+            **(self._rapl.read() if self._rapl else {}),
         }
+
+    def notes(self) -> list[str]:
+        return self._notes

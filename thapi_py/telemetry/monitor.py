@@ -43,15 +43,18 @@ class Monitor:
                 }
         return reading
 
-    def readings(self, interval: float, stop: threading.Event) -> Iterator[Reading]:
-        """One at the end of each interval, until ``stop`` is set. Intervals that are missed are skipped."""
-        polled = [device for device in self.devices if device.poll_period]
-        step = min((device.poll_period or interval for device in polled), default=interval)
-        due = time.monotonic() + interval
-        while not stop.wait(max(0, min(step, due - time.monotonic()))):
-            for device in polled:
+    def poll(self) -> None:
+        for device in self.devices:
+            if device.poll_period:
                 with self._surviving(device):
                     device.poll()
+
+    def readings(self, interval: float, stop: threading.Event) -> Iterator[Reading]:
+        """One at the end of each interval, until ``stop`` is set. Intervals that are missed are skipped."""
+        step = min((device.poll_period or interval for device in self.devices), default=interval)
+        due = time.monotonic() + interval
+        while not stop.wait(max(0, min(step, due - time.monotonic()))):
+            self.poll()
             if time.monotonic() >= due:
                 yield self.read()
                 due += interval * (1 + (time.monotonic() - due) // interval)
@@ -78,6 +81,6 @@ class Monitor:
         try:
             yield
         except Exception as error:
-            trouble = f"{device.name} could not be read ({error or type(error).__name__})"
+            trouble = f"{device.name} could not be read ({str(error) or type(error).__name__})"
             if trouble not in self._said and trouble not in self._troubles:
                 self._troubles.append(trouble)

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import os
 import time
 from pathlib import Path
 
 from thapi_py.telemetry import sysfs
 from thapi_py.telemetry.source import Counter, Values, scaled, whole
 
+_MOST_MICROWATTS = 2000e6  # of one zone, with room to spare
+
 
 class Rapl:
     def __init__(self, root: Path) -> None:
         # Core and uncore are parts of a package, psys contains it, and intel-rapl-mmio repeats it.
         self._zones = {
-            zone / "energy_uj": Counter(sysfs.number(zone / "max_energy_range_uj"))
+            zone / "energy_uj": Counter(sysfs.number(zone / "max_energy_range_uj"), _MOST_MICROWATTS)
             for zone in (root / "class/powercap").glob("intel-rapl:*")
             if sysfs.text(zone / "name").startswith(("package", "dram"))
         }
+
+    def notes(self) -> list[str]:
+        if any(path.exists() and not os.access(path, os.R_OK) for path in self._zones):
+            return ["the host gives no power or energy (no permission to read RAPL's energy_uj)"]
+        return []
 
     def read(self) -> Values:
         # A virtual machine may show counters that stay at zero.

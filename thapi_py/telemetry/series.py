@@ -36,6 +36,7 @@ def series(monitor: Monitor, interval: float, stop: threading.Event) -> Iterator
     for reading in monitor.readings(interval, stop):
         before, last = last.time, Sample(time.monotonic_ns(), reading)
         yield last
+    monitor.poll()
     reading = monitor.read()
     closing = Sample(time.monotonic_ns(), reading)
     # Counters rise in steps, so a rate over a sliver of time would be a false peak or a false zero.

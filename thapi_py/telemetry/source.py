@@ -25,6 +25,8 @@ class Settings:
     metric_files: tuple[str, ...] = ()  # Spyre's, in place of those that the environment names
     idle_power: float = 20.0
     llm_type: str = "decoder"
+    spyre_poll_period: float = 0.1  # seconds; a tenth of this takes 4% of a core
+    reads_host_power: bool = True
 
 
 class Device:
@@ -53,9 +55,9 @@ class Device:
 class Counter:
     """Turns the readings of a rising counter into rates."""
 
-    def __init__(self, wraps_at: int | None = None) -> None:
+    def __init__(self, wraps_at: int | None = None, fastest: float = math.inf) -> None:
         self.total: float | None = None  # of the rises so far
-        self._wraps_at = wraps_at
+        self._wraps_at, self._fastest = wraps_at, fastest
         self._last: tuple[float, float] | None = None
 
     def rate(self, value: float | None, seconds: float) -> float | None:
@@ -67,8 +69,8 @@ class Counter:
             self.total = 0
             return None
         rise, elapsed = value - last[0], seconds - last[1]
-        # A fall of less than half the range is a reset, not a wrap.
-        if self._wraps_at and -rise > self._wraps_at / 2:
+        # A fall of less than half the range is a reset, not a wrap. So is one that implies too high a rate.
+        if self._wraps_at and -rise > self._wraps_at / 2 and rise + self._wraps_at <= self._fastest * elapsed:
             rise += self._wraps_at
         if rise < 0:
             return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 
 from thapi_py.telemetry import spyre_activity, spyre_file, spyre_paths
@@ -37,7 +36,7 @@ class Spyre(Device):
     def __init__(self, index: int, path: str, settings: Settings) -> None:
         self.name = f"spyre{index}"
         self.path = self.description = path
-        self.poll_period = 0.1 if os.environ.get("FLEX_DEVICE") == "VF" else 0.01
+        self.poll_period = settings.spyre_poll_period
         self._settings = settings
         self._memory_log = spyre_paths.memory_log(index)
         self._seen: tuple[Content, Snapshot] | None = None
