@@ -61,6 +61,8 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection, 
         log.warning(
             "%s", notes.left_out(result.left_out, "--backend-level" if selection.by_level_option else "-b")
         )
+    if options.region is not None and contents.samples:
+        log.warning("telemetry is left out, since samples are in no region; --time-range keeps it")
     is_empty = not (result.sections or result.left_out)
     if any(each.start_paused for each in contents.manifests) and not summary.starts(noted):
         log.warning("%s", notes.NEVER_STARTED)
