@@ -1,0 +1,86 @@
+"""What a recording holds, and how the passes of one replay join up."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from thapi_py.counters.devices import Device
+from thapi_py.errors import ThapiError
+
+
+@dataclass
+class Dispatch:
+    name: str
+    id: int
+    duration_ns: float | None = None
+    counters: dict[str, float] = field(default_factory=dict)  # by lower-case name, in base units
+    grid: str = ""
+    repeat: bool = False  # another pass's view of a launch, which could not be paired with it
+
+
+@dataclass
+class Recording:
+    dispatches: list[Dispatch] = field(default_factory=list)
+    device: Device | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def one_launch(parts: Sequence[Dispatch]) -> Dispatch:
+    """Each pass times the launch anew. The one that counted its cycles agrees best with the counters."""
+    timed = [part for part in parts if part.duration_ns]
+    best = [part for part in timed if "grbm_gui_active" in part.counters] or timed
+    return replace(
+        parts[0],
+        duration_ns=statistics.median(part.duration_ns or 0 for part in best) if best else None,
+        counters={name: value for part in reversed(parts) for name, value in part.counters.items()},
+    )
+
+
+def one_device(devices: Sequence[Device | None]) -> Device | None:
+    known = [device for device in devices if device]
+    for part in ("architecture", "compute_units"):
+        if len({getattr(device, part) for device in known} - {None}) > 1:
+            names = sorted({str(device.name or device.architecture) for device in known})
+            raise ThapiError(f"the recordings are of different GPUs ({', '.join(names)}); decode each alone")
+    return max(known, key=lambda device: sum(map(bool, vars(device).values())), default=None)
+
+
+def join(recordings: Sequence[Recording]) -> Recording:
+    """Recordings of the same counters are different processes; of other counters, passes.
+
+    Dispatch ids shift from run to run, so launches pair up by kernel and order.
+    """
+    if len(recordings) == 1:
+        return recordings[0]
+    passes: dict[frozenset[str], list[Dispatch]] = defaultdict(list)
+    for recording in recordings:
+        passes[frozenset(n for d in recording.dispatches for n in d.counters)] += recording.dispatches
+    kernels: dict[str, dict[frozenset[str], list[Dispatch]]] = defaultdict(lambda: defaultdict(list))
+    for counters, dispatches in passes.items():
+        for dispatch in dispatches:
+            kernels[dispatch.name][counters].append(dispatch)
+    joined = Recording(device=one_device([recording.device for recording in recordings]))
+    joined.notes = [note for recording in recordings for note in recording.notes]
+    for by_pass in kernels.values():
+        runs = list(by_pass.values())
+        if not _alike(runs):
+            runs = [run for counters, run in by_pass.items() if counters]
+        if _alike(runs):
+            joined.dispatches += map(one_launch, zip(*runs, strict=True))
+            continue
+        joined.notes.append(
+            "some kernels were launched differently in each pass; their passes are kept apart"
+        )
+        longest = max(runs, key=len)
+        joined.dispatches += [replace(d, repeat=run is not longest) for run in runs for d in run]
+    joined.dispatches.sort(key=lambda dispatch: dispatch.id)
+    return joined
+
+
+def _alike(runs: list[list[Dispatch]]) -> bool:
+    return len(set(map(len, runs))) == 1 and all(
+        len({part.grid for part in parts} - {""}) <= 1 for parts in zip(*runs, strict=True)
+    )

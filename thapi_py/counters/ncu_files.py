@@ -1,0 +1,122 @@
+"""The CSV of Nsight Compute: its details page and its raw page."""
+
+from __future__ import annotations
+
+import re
+
+from thapi_py.counters.devices import Device
+from thapi_py.counters.dispatches import Dispatch, Recording, one_device
+from thapi_py.counters.formulas import FORMULAS
+from thapi_py.counters.sheets import Numbers, Sheet, cell
+from thapi_py.errors import ThapiError
+
+_DURATION, _TENSOR = "gpu__time_duration.sum", "sm__ops_path_tensor_src_"
+_USED = {_DURATION, *re.findall(r"\w+__[\w.]+", str(FORMULAS["nvidia"]))}
+_LABELS = {
+    "duration": _DURATION,
+    "dram throughput": "dram__throughput.avg.pct_of_peak_sustained_elapsed",
+    "dram bandwidth": "dram__bytes.sum.per_second",
+    "elapsed cycles": "gpc__cycles_elapsed.max",
+    "sm active cycles": "sm__cycles_active.avg",
+    "l1/tex hit rate": "l1tex__t_sector_hit_rate.pct",
+    "l2 hit rate": "lts__t_sector_hit_rate.pct",
+    "achieved occupancy": "sm__warps_active.avg.pct_of_peak_sustained_active",
+    **{
+        f"predicated-on {op} thread instructions executed per cycle": (
+            f"smsp__sass_thread_inst_executed_op_{op}_pred_on.sum.per_cycle_elapsed"
+        )
+        for op in ("fadd", "fmul", "ffma", "dadd", "dmul", "dfma")
+    },
+}
+_PREFIXES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
+_SECONDS = {"": 1, "m": 1e-3, "u": 1e-6, "\u00b5": 1e-6, "n": 1e-9}
+
+
+def _scale(unit: str, where: str) -> float:
+    """To seconds, bytes and plain counts."""
+    top, slash, bottom = unit.lower().partition("/")
+    if slash:
+        return _scale(top, where) / _scale(bottom, where)
+    if match := re.fullmatch("([mu\u00b5n]?)s(?:econds?)?", top):
+        return _SECONDS[match[1]]
+    if match := re.fullmatch("([kmgtp]?)(?:(?:byte|cycle|inst|sector|op)s?|hz)|%|", top):
+        return _PREFIXES[match[1] or ""]
+    raise ThapiError(f"{where}: unknown unit {unit!r}; export with --print-units base")
+
+
+def _metric(label: str, unit: str, section: str) -> str | None:
+    """The name of a metric that some formula reads."""
+    label = label.lower()
+    if label == "memory throughput" and "/" in unit:  # it also labels a percentage
+        return "dram__bytes.sum.per_second"
+    if label == "sm frequency" and "roofline" in section.lower():  # elsewhere it is another clock
+        return "smsp__cycles_elapsed.avg.per_second"
+    if label in _USED or (label.startswith(_TENSOR) and label.endswith(".sum")):
+        return label
+    return _LABELS.get(label)
+
+
+def _tensor_operations(counters: dict[str, float]) -> float:
+    """A name that extends another counts a part of the same work. Integer work is not FLOP."""
+    paths = {name[:-4]: value for name, value in counters.items() if name.startswith(_TENSOR)}
+    return sum(
+        value
+        for name, value in paths.items()
+        if "_int" not in name and not any(name.startswith(f"{other}_") for other in paths)
+    )
+
+
+def read_csv(sheet: Sheet) -> Recording:
+    number, kernel = sheet.require("ID"), sheet.require("Kernel Name")
+    process, grid, capability = sheet.column("Process ID"), sheet.column("Grid Size"), sheet.column("CC")
+    product = sheet.column("device__attribute_display_name", "Device")
+    rows = sheet.rows
+    raw = [column for column, heading in enumerate(sheet.header) if "__" in heading]
+    units: list[str] = []
+    if raw:
+        if rows and cell(rows[0][1], number):
+            raise ThapiError(f"{sheet.path} lacks the row of units under its header")
+        units, rows = (rows[0][1] if rows else []), rows[1:]
+        values = raw
+    else:
+        label, unit, value = (sheet.require(f"Metric {part}") for part in ("Name", "Unit", "Value"))
+        section, values = sheet.column("Section Name"), [value]
+    numbers: Numbers = sheet.numbers(values)
+    launches: dict[tuple[str, str], Dispatch] = {}
+    devices = set()
+    for line, row in rows:
+        where = sheet.where(line)
+        if len(row) <= max(number, kernel, *values) and not (not raw and len(row) > label and not row[label]):
+            raise ThapiError(f"{where}: the row ends before its values; was the file cut short?")
+        identity = numbers.read(row[number], where)
+        if identity is None:
+            raise ThapiError(f"{where}: the row has no ID")
+        launch = launches.setdefault(
+            (cell(row, process), row[number]), Dispatch(row[kernel], int(identity), grid=cell(row, grid))
+        )
+        devices.add((cell(row, product), cell(row, capability)))
+        if raw:
+            entries = [(sheet.header[column], cell(units, column), "", row[column]) for column in raw]
+        else:
+            entries = [(row[label], cell(row, unit), cell(row, section), cell(row, value))]
+        for heading, its_unit, its_section, text in entries:
+            name = _metric(heading, its_unit, its_section)
+            if name and (amount := numbers.read(text.removesuffix("%"), where)) is not None:
+                if not its_unit and (name == _DURATION or name.startswith("dram__bytes")):
+                    raise ThapiError(f"{where}: {heading} has no unit")
+                launch.counters.setdefault(name, float(amount) * _scale(its_unit, where))
+    for launch in launches.values():
+        launch.duration_ns = round(launch.counters.pop(_DURATION, 0) * 1e9, 3) or None
+        if operations := _tensor_operations(launch.counters):
+            launch.counters["tensor_operations"] = operations
+    return Recording(
+        sorted(launches.values(), key=lambda launch: launch.id),
+        one_device([_device(*device) for device in sorted(devices)]),
+    )
+
+
+def _device(product: str, capability: str) -> Device:
+    # A spreadsheet turns 12.0 into 12 or 12,0.
+    match = re.fullmatch(r"(\d+)(?:[.,](\d)0*)?", capability)
+    architecture = f"sm_{match[1]}{match[2] or 0}" if match else "nvidia"
+    return Device(product if re.search("[A-Za-z]", product) else None, architecture)
