@@ -39,7 +39,10 @@ _AMD: Terms = _ANY | {
 }
 
 _CDNA: Terms = _AMD | {
-    "CU_CYCLES": ["GRBM_GUI_ACTIVE / DIES * CUS"],
+    "CU_CYCLES": [
+        "GRBM_GUI_ACTIVE / DIES * CUS"
+        " # CU activity and occupancy read low for short kernels: their cycles include the launch"
+    ],
     "compute.cu_activity": ["min(100, 100 * SQ_BUSY_CU_CYCLES / CU_CYCLES)"],
     # The counter ticks every fourth cycle, and a CU holds 32 waves.
     "compute.occupancy": ["min(100, 100 * 4 * SQ_WAVE_CYCLES / CU_CYCLES / 32)", "OccupancyPercent"],

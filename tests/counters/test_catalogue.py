@@ -1,0 +1,108 @@
+"""Expected values are worked out from the vendors' formulas."""
+
+import pytest
+
+from thapi_py.counters.catalogue import DEVICES, METRICS, PROFILES, choose, counters_for
+from thapi_py.counters.devices import Device, completed
+from thapi_py.counters.evaluate import evaluate
+from thapi_py.counters.recordings import Dispatch, Recording
+from thapi_py.errors import ThapiError
+
+FLOP = "compute.total_flops"
+
+
+def kernel(metric, architecture, counters, **options):
+    """One launch of 1 us, on which the metric's other counters are 0."""
+    needed = counters_for(metric, architecture)
+    values = dict.fromkeys([] if isinstance(needed, str) else needed, 0) | counters
+    launch = Dispatch("k", 1, 1000, {name.lower(): value for name, value in values.items()})
+    return evaluate([[Recording([launch])]], [metric], architecture=architecture, **options).kernels[0]
+
+
+def test_profiles():
+    sizes = {name: len(metrics) for name, metrics in PROFILES.items()}
+    assert sizes == {"quick": 2, "memory": 12, "memory_bandwidth": 5, "memory_cache": 4, "compute": 5}
+    assert len(choose(None, None)) == 22
+    assert choose([f"{FLOP},memory.l2_hit_rate"], "quick") == [*PROFILES["quick"], FLOP]
+
+
+@pytest.mark.parametrize(
+    ("call", "nearest"),
+    [
+        (lambda: choose(["l2_hitrate"], None), "memory.l2_hit_rate"),
+        (lambda: choose(None, "quik"), "quick"),
+        (lambda: counters_for(FLOP, "gfx943"), "gfx942"),
+        (lambda: evaluate([], None, device="MI300Z"), "MI300"),
+    ],
+)
+def test_unknown_names_get_the_nearest(call, nearest):
+    with pytest.raises(ThapiError, match=f"did you mean {nearest}"):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "lacking"), [("gfx90a", 1), ("gfx942", 0), ("gfx950", 0), ("gfx1151", 12), ("sm_90", 1)]
+)
+def test_metrics_without_counters(architecture, lacking):
+    assert sum(isinstance(counters_for(name, architecture), str) for name in METRICS) == lacking
+
+
+SASS = "smsp__sass_thread_inst_executed_op_{}_pred_on.sum"
+TENSOR = {"sm__pipe_tensor_cycles_active.sum": 5}
+
+
+@pytest.mark.parametrize(
+    ("metric", "architecture", "counters", "expected"),
+    [
+        (FLOP, "gfx90a", {"SQ_INSTS_VALU_FMA_F64": 10, "SQ_INSTS_VALU_ADD_F16": 1}, 1344),
+        (FLOP, "gfx942", {"SQ_INSTS_VALU_MFMA_MOPS_F8": 2}, 1024),
+        (FLOP, "gfx950", {"SQ_INSTS_VALU_MFMA_MOPS_F6F4": 3}, 1536),
+        (FLOP, "sm_90", {SASS.format("dfma"): 10, SASS.format("fadd"): 3}, 23),
+        (FLOP, "sm_90", {**TENSOR, "tensor_operations": 900, SASS.format("hmul"): 1}, 901),
+        ("memory.hbm_read_bandwidth", "gfx950", {"TCC_EA0_RDREQ_128B_sum": 65536}, 8388.608),
+        ("memory.hbm_read_bandwidth", "gfx1100", {"GL2C_EA_RDREQ_96B_sum": 1000}, 96),
+        (
+            "memory.hbm_write_bandwidth",
+            "gfx1100",
+            {"GL2C_MC_WRREQ_sum": 30, "GL2C_EA_WRREQ_64B_sum": 10},
+            1.28,
+        ),
+        ("memory.atomic_latency", "gfx942", {"TCC_EA0_ATOMIC_LEVEL_sum": 900, "TCC_EA0_ATOMIC_sum": 3}, 300),
+        (
+            "memory.l1_hit_rate",
+            "gfx942",
+            {"TCP_TOTAL_CACHE_ACCESSES_sum": 8, "TCP_TCC_ATOMIC_WITH_RET_REQ_sum": 2},
+            75,
+        ),
+    ],
+)
+def test_formulas(metric, architecture, counters, expected):
+    assert kernel(metric, architecture, counters).metrics[metric].avg == pytest.approx(expected)
+
+
+def test_cycles_are_divided_by_the_dies():
+    counters = {"GRBM_GUI_ACTIVE": 8000, "SQ_BUSY_CU_CYCLES": 152_000, "SQ_WAVE_CYCLES": 608_000}
+    for metric, expected in (("compute.cu_activity", 50), ("compute.occupancy", 25)):
+        assert kernel(metric, "gfx942", counters, device="MI300X").metrics[metric].avg == expected
+
+
+@pytest.mark.parametrize(
+    ("metric", "architecture", "counters", "why"),
+    [
+        ("memory.l2_hit_rate", "gfx942", {}, "is 0"),
+        ("memory.hbm_bandwidth_utilization", "gfx942", {}, "peak"),
+        ("memory.atomic_latency", "gfx90a", {}, "broken"),
+        ("memory.hbm_read_bandwidth", "gfx90a", {"TCC_EA_RDREQ_32B_sum": 9}, "contradict"),
+        (FLOP, "sm_90", TENSOR, "tensor cores"),
+    ],
+)
+def test_no_value_has_a_reason(metric, architecture, counters, why):
+    result = kernel(metric, architecture, counters)
+    assert not result.metrics
+    assert why in result.missing[metric]
+
+
+def test_peaks():
+    assert DEVICES["MI300X"].peak_gflops == pytest.approx(81_700, rel=1e-3)  # AMD's data sheet
+    assert completed(Device("AMD Instinct MI325X", "gfx942", 304)).peak_gbytes_per_s == 6000
+    assert completed(Device("AMD Instinct MI300X", "gfx942", 38)).peak_gbytes_per_s is None
