@@ -175,3 +175,10 @@ def test_every_real_rocprofv3_file_has_timed_kernels(third_party):
     files = [file for file in files if file.stem.endswith(("collection", "kernel_trace"))]
     assert len(files) == 8
     assert all(kernel.duration_us.min > 0 for file in files for kernel in decode(file).kernels)
+
+
+def test_pasted_text(tmp_path):
+    text = (OURS / "ncu_details.csv").read_text().replace(", int", ",\xa0int", 1).replace(",9.0,", ",,", 1)
+    (path := tmp_path / "a.csv").write_text(f"```\n{text}```\n", "utf-8")
+    results = decode(path)
+    assert (results.architecture, results.kernels[0].name) == ("sm_90", "scale(float*, int)")

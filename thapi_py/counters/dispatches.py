@@ -41,6 +41,9 @@ def one_launch(parts: Sequence[Dispatch]) -> Dispatch:
 
 def one_device(devices: Sequence[Device | None]) -> Device | None:
     known = [device for device in devices if device]
+    # "nvidia" stands for any compute capability.
+    if any((device.architecture or "").startswith("sm_") for device in known):
+        known = [device for device in known if device.architecture != "nvidia"]
     for part in ("architecture", "compute_units"):
         if len({getattr(device, part) for device in known} - {None}) > 1:
             names = sorted({str(device.name or device.architecture) for device in known})

@@ -34,7 +34,7 @@ def text_of(path: Path) -> str:
             text = data.decode("utf-8-sig")
         except UnicodeDecodeError:
             text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
 def key(heading: str) -> str:
@@ -117,7 +117,7 @@ def read_sheet(path: Path, is_header: Callable[[set[str]], bool]) -> Sheet | Non
 def _sheet(path: Path, lines: list[str], start: int, delimiter: str) -> Sheet:
     # Template kernels have names longer than the module's default limit.
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
-    kept = ("\n" if re.match(r'"?(==[A-Z]+==|#)', line) else line for line in lines[start:])
+    kept = ("\n" if re.match(r'"?(==[A-Z]+==|#|```)', line) else line for line in lines[start:])
     reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(start + reader.line_num, [part.strip() for part in row]) for row in reader]
