@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+if TYPE_CHECKING:
+    from thapi_py.counters.meter import Meter
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,6 +28,26 @@ def _tracer() -> Any:
     return library
 
 
+@functools.cache
+def _meter() -> Meter | None:
+    """None unless ``thapi metrics --cpu`` runs the program."""
+    if "THAPI_REGION_LEDGERS" not in os.environ:
+        return None
+    from thapi_py.counters.meter import METER
+
+    return METER
+
+
+def _amount(what: str, value: float | None) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__float__"):
+        raise TypeError(f"a region's {what} must be a number, not {value!r}")
+    if not 0 <= float(value) < float("inf"):
+        raise ValueError(f"a region's {what} must be finite and not negative, not {value!r}")
+    return float(value)
+
+
 def start() -> None:
     """Resume the recording of this process, as after ``iprof --start-paused``."""
     if tracer := _tracer():
@@ -37,19 +61,27 @@ def stop() -> None:
 
 
 class region:
-    """A named part of the program, as a context manager or a decorator. Untraced, it does nothing."""
+    """A named part of the program, as a context manager or a decorator. Untraced, it does nothing.
 
-    def __init__(self, name: str, /) -> None:
+    ``flops`` and ``bytes`` declare the work of one call, for a roofline where there are no counters.
+    """
+
+    def __init__(self, name: str, /, *, flops: float | None = None, bytes: float | None = None) -> None:
         if not isinstance(name, str):
             raise TypeError(f'a region needs a name, as in region("solve"), not {name!r}')
         self._name = name
+        self._flops, self._bytes = _amount("flops", flops), _amount("bytes", bytes)
         self._encoded = name.replace("\0", "\\0").encode(errors="backslashreplace")
 
     def __enter__(self) -> None:
         if tracer := _tracer():
             tracer.thapi_user_push(id(self), self._encoded)
+        if meter := _meter():
+            meter.enter(id(self), self._name)
 
     def __exit__(self, *exception: object) -> None:
+        if meter := _meter():
+            meter.leave(id(self), self._flops, self._bytes)
         if tracer := _tracer():
             tracer.thapi_user_pop(id(self))
 
@@ -80,4 +112,4 @@ class region:
         return cast(Function, functools.wraps(function)(wrapper))
 
     def _again(self) -> region:
-        return region(self._name)
+        return region(self._name, flops=self._flops, bytes=self._bytes)

@@ -1,0 +1,180 @@
+"""Runs a program once, and measures its regions."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from thapi_py.counters import ledger, likwid, perfctr
+from thapi_py.counters.likwid_markers import CLAIM, tag_of
+from thapi_py.counters.likwid_tables import Block
+from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results
+from thapi_py.errors import INTERRUPTED, ThapiError
+
+_WORK = {FLOPS["cpu"]: "flops", BYTES["cpu"]: "bytes"}
+_TIMED_OUT = 124
+
+
+class Unfinished(ThapiError):
+    """The program failed or ran out of time. ``results`` has the calls that had finished."""
+
+    def __init__(self, message: str, results: Results, status: int = 1) -> None:
+        super().__init__(message, status)
+        self.results = results
+
+
+def measure(
+    command: Sequence[str | os.PathLike[str]],
+    *,
+    group: str | None = "FLOPS_DP",
+    cpus: str | Sequence[int] | None = None,
+    timeout: float | None = None,
+) -> Results:
+    """``group`` is one of LIKWID's, or None for no counters. Raises Unfinished if the program fails."""
+    if isinstance(command, str) or not command:
+        raise ThapiError('give the program as a list of arguments, as in ["python", "script.py"]')
+    arguments = [os.fspath(argument) for argument in command]
+    if not shutil.which(arguments[0]):
+        raise ThapiError(f"cannot run {arguments[0]}: it is not found, or not executable", 127)
+    if timeout is not None and not timeout > 0:
+        raise ThapiError(f"the time-out must be above 0 seconds, not {timeout}")
+    usable = sorted(os.sched_getaffinity(0)) if cpus is None else perfctr.choose_cpus(cpus)
+    # A marker counts one CPU, so only there does it see the work of a library's threads.
+    pinned = usable[:1] if cpus is None else usable
+    closed = "none were asked for" if group is None else perfctr.why_closed(group, pinned)
+    results = Results("cpu")
+
+    # likwid-perfctr splits paths at spaces, and expands % in them.
+    parent = None if re.fullmatch(r"[\w/.-]+", tempfile.gettempdir()) else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="thapi-", dir=parent, ignore_cleanup_errors=True) as folder:
+        blocks: list[Block] = []
+        lost = ""
+        if group is not None and not closed:
+            launch = perfctr.Launch(arguments, group, pinned, Path(folder))
+            status = _run(launch.command, pinned, folder, timeout)
+            if status not in (None, INTERRUPTED) and launch.withdraw():
+                closed = f"likwid-perfctr exited with {status} before it started the program"
+            else:
+                own = launch.status()
+                status = status if own is None else own
+                if len(pinned) < len(usable):
+                    results.notes.append(f"the program was pinned to CPU {pinned[0]}; give others with -C")
+                usable = pinned
+                lost = _load(launch.tables, results, blocks)
+        if closed:
+            status = _run(arguments, usable, folder, timeout)
+            if group is not None:
+                results.notes.append(f"no hardware counters: {closed}")
+        regions = ledger.read(folder)
+
+    results.threads = len(usable)
+    _add_regions(results, regions, blocks, "no hardware counters" if closed else lost)
+    if status == 0:
+        return results
+    if status is None:
+        what, status = f"did not finish in {timeout:g} s, and was ended", _TIMED_OUT
+    elif status < 0:
+        what = f"died of signal {-status} ({signal.strsignal(-status)})"
+        status = status if status == INTERRUPTED else 128 - status
+    else:
+        what = f"exited with status {status}"
+    kept = "; the calls that had finished are kept" if results.kernels else ""
+    raise Unfinished(f"{arguments[0]} {what}{kept}", results, status)
+
+
+def _run(command: list[str], cpus: list[int], folder: str, timeout: float | None) -> int | None:
+    """The status, or None after a time-out."""
+    try:
+        # In its own session all of it can be ended, but it loses the terminal's signals: so only if needed.
+        process = subprocess.Popen(
+            command,
+            env={**os.environ, ledger.VARIABLE: folder},
+            start_new_session=timeout is not None,
+            preexec_fn=lambda: os.sched_setaffinity(0, cpus),
+        )
+    except OSError as error:
+        raise ThapiError(f"cannot run {command[0]}: {error.strerror}", 126) from None
+    try:
+        return process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        return None
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                (os.kill if timeout is None else os.killpg)(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _load(tables: Path, results: Results, blocks: list[Block]) -> str:
+    """Fills ``blocks``, and returns why a region may have none."""
+    claim = tables.with_name(CLAIM)
+    if claim.exists() and (why := claim.read_text()):
+        return f"LIKWID's library did not load ({why}); put its folder in LD_LIBRARY_PATH"
+    try:
+        results.device, found = likwid.blocks_of(tables)
+    except ThapiError as error:
+        return f"LIKWID's counts are lost: {error}"
+    blocks += found
+    return "LIKWID has no counts: it keeps those of one process, and only if that exits normally"
+
+
+def _add_regions(results: Results, regions: dict[str, ledger.Totals], blocks: list[Block], lost: str) -> None:
+    for name, totals in sorted(regions.items()):
+        if unended := totals.begun - totals.calls():
+            results.notes.append(f"{unended} of the calls of region {name!r} never ended, and are left out")
+        if totals.calls():
+            ours = [block for block in blocks if block.region == tag_of(name)]
+            results.kernels.append(_region(name, totals, ours, lost, results))
+    tags = {tag_of(name) for name in regions}
+    likwid.add(results, [block for block in blocks if block.region not in tags])
+    if not regions and not results.kernels:
+        results.notes.append('the program entered no region; mark one with `with thapi_py.region("name"):`')
+
+
+def _distrust(totals: ledger.Totals, blocks: list[Block], threads: int | None) -> str:
+    """Why LIKWID's counts are not those of the calls that were timed."""
+    counted = sum(likwid.calls_by_thread(blocks[0]) or [])
+    if len(blocks) > 1 or counted != totals.calls():
+        return (
+            f"LIKWID counted {counted:.0f} of its {totals.calls()} calls; it misses those in other "
+            "processes, on threads that are not pinned, and inside a region of the same name"
+        )
+    if totals.shared:
+        return "another thread's region ran on the same CPU; give each thread a CPU with -C"
+    if threads != 1 and len(blocks[0].columns) == 1 and totals.calls("cpu.thread_time"):
+        own, everyone = totals.value("cpu.thread_time").avg, totals.value("cpu.time").avg
+        # The margin is for the reading of the clocks themselves.
+        if everyone > 1.1 * own + 100:
+            return "other threads worked meanwhile, and LIKWID counts only the caller's CPU; give -C one CPU"
+    return ""
+
+
+def _region(name: str, totals: ledger.Totals, blocks: list[Block], lost: str, results: Results) -> Kernel:
+    why = _distrust(totals, blocks, results.threads) if blocks else lost
+    kernel = Kernel(name) if why else likwid.region(blocks[0], results.units, team=False)
+    kernel.name, kernel.calls, kernel.duration_us = name, totals.calls(), totals.value("duration")
+    if why and why != "no hardware counters":
+        results.notes.append(f"region {name!r} has no counters: {why}")
+    for metric, unit in ledger.UNITS.items():
+        if metric == "duration" or metric in kernel.metrics:
+            continue
+        results.units[metric] = unit
+        uncounted, having = kernel.missing.pop(metric, why), totals.calls(metric)
+        if having == kernel.calls:
+            kernel.metrics[metric] = totals.value(metric)
+        elif metric not in _WORK:
+            kernel.missing[metric] = "a call ended on another thread, or the system does not count this"
+        elif having:
+            kernel.missing[metric] = f"{uncounted}; only {having} of {kernel.calls} calls declare it"
+        else:
+            kernel.missing[metric] = f"{uncounted}; declare it with region(name, {_WORK[metric]}=...)"
+    return kernel

@@ -1,0 +1,134 @@
+"""Splits what likwid-perfctr printed, as text or CSV, into its tables of numbers."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from dataclasses import dataclass, field
+
+from thapi_py.errors import ThapiError
+
+Row = list[float | None]  # by hardware thread; None where LIKWID has no value
+
+_TEXT_TITLE = re.compile(r'(?:Region (.*), )?Group \d+: ([^\s;,"]+)', re.I)
+_CSV_TITLE = re.compile(r'"?TABLE"?\s*([,;\t|])\s*"?(?:Region |Group \d)', re.I)
+_CSV_GROUP = re.compile(r"Group \d+ (Raw|Metric)( STAT)?", re.I)
+_COLUMN = re.compile(r"(HWThread|Core|GPU) \d+", re.I)
+_HEADS = ("region info", "event", "metric")
+
+
+@dataclass
+class Block:
+    """One group's counts in one region."""
+
+    region: str | None
+    group: str
+    columns: list[str] = field(default_factory=list)
+    info: list[tuple[str, Row]] = field(default_factory=list)
+    events: list[tuple[str, Row]] = field(default_factory=list)
+    metrics: list[tuple[str, Row]] = field(default_factory=list)
+
+
+def _text_title(line: str) -> re.Match[str] | None:
+    return _TEXT_TITLE.fullmatch(line.strip(' \t,;"'))
+
+
+def has_tables(text: str) -> bool:
+    lines = [line.strip() for line in text.splitlines()]
+    return any(_CSV_TITLE.match(line) or _text_title(line) for line in lines)
+
+
+def _number(cell: str, decimal_comma: bool, where: str) -> float | None:
+    if cell.lower() in ("-", "nil", "nan", "-nan", "inf", "-inf"):
+        return None
+    point, between = (",", r"[.\s'’]") if decimal_comma else (".", r"[,\s'’]")
+    digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:{between}\d{{3}})+)"
+    if not cell or not re.fullmatch(rf"[-+]?{digits}?(?:[{point}]\d+)?(?:(?<=\d)[eE][-+]?\d+)?(?<=\d)", cell):
+        raise ThapiError(f"{where}: {cell!r} is not a number; use the file as likwid-perfctr wrote it")
+    value = float(re.sub(between, "", cell).replace(",", "."))
+    return value if math.isfinite(value) and value >= 0 else None
+
+
+def _split(line: str, delimiter: str | None) -> list[str]:
+    if delimiter is None:
+        line = line.strip(' \t,;"')
+        cells = line.strip("|").split("|") if line.startswith("|") else []
+    else:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def parse(text: str, source: str) -> tuple[str | None, list[Block]]:
+    """The CPU's name, and the blocks. The tables of statistics are left out."""
+    lines = text.splitlines()
+    delimiter = next((found[1] for line in lines if (found := _CSV_TITLE.match(line.strip()))), None)
+    blocks: list[Block] = []
+    pending: list[tuple[list[tuple[str, Row]], str, list[str], str]] = []
+    table: list[tuple[str, Row]] | None = None
+    labels = 1
+    owed: int | None = None  # the rows that a CSV title announces
+
+    def end_table(where: str) -> None:
+        if table is not None and owed:
+            raise ThapiError(f"{where}: the table above lacks {owed} of its rows; the file is cut short")
+
+    for number, line in enumerate(lines, 1):
+        where = f"{source}, line {number}"
+        try:
+            cells = _split(line, delimiter)
+        except csv.Error:  # the program's own output
+            continue
+        first = cells[0].lower() if cells else ""
+        if delimiter is None and (title := _text_title(line)):
+            blocks.append(Block(title[1], title[2].upper()))
+            table = None
+        elif delimiter and _CSV_TITLE.match(line.strip()):
+            end_table(where)
+            at, kind = next(
+                ((i, m) for i, c in enumerate(cells) if (m := _CSV_GROUP.fullmatch(c))), (0, None)
+            )
+            if kind is None or len(cells) < at + 3 or not (rows := _number(cells[at + 2], False, where)):
+                raise ThapiError(f"{where}: this TABLE row lacks its group or its number of rows")
+            if kind[1].lower() == "raw" and not kind[2]:
+                blocks.append(Block(",".join(cells[1:at])[len("Region ") :] or None, cells[at + 1].upper()))
+            table, owed = None, int(rows)
+        elif not cells or not blocks:
+            continue
+        elif first in _HEADS:
+            block, labels = blocks[-1], 2 if first == "event" else 1
+            columns = cells[labels:]
+            table = None
+            if columns and all(_COLUMN.fullmatch(column) for column in columns):
+                table = (block.info, block.events, block.metrics)[_HEADS.index(first)]
+                columns = [column.lower() for column in columns]
+                if block.columns not in ([], columns) or any(rows is table for rows, *_ in pending[-1:]):
+                    raise ThapiError(f"{where}: this table does not belong with the one above it")
+                block.columns = columns
+        elif table is not None and owed != 0:
+            if len(cells) != labels + len(blocks[-1].columns) or (
+                delimiter is None and not line.rstrip(' \t,;"').endswith("|")
+            ):
+                raise ThapiError(
+                    f"{where}: {cells[0]!r} does not have one value for each hardware thread; "
+                    "the file is cut short, or has decimal commas between commas"
+                )
+            pending.append((table, cells[0], cells[labels:], where))
+            if owed and table is not blocks[-1].info:
+                owed -= 1
+    end_table(f"{source}, line {len(lines)}")
+
+    # LIKWID prints four or six decimals, so a comma that does not part thousands is a decimal one.
+    decimal_comma = any(
+        re.search(r",(?!\d{3}(?:[,.]|$))\d|^0,", cell) for _, _, cells, _ in pending for cell in cells
+    )
+    for rows_of, label, cells, where in pending:
+        rows_of.append((label, [_number(cell, decimal_comma, where) for cell in cells]))
+    for block in blocks:
+        if not (block.events or block.metrics) or (block.region is not None and len(block.info) != 2):
+            raise ThapiError(f"{source}: the tables of {block.region or block.group} are incomplete")
+    name = re.search(r'^"?CPU name:[\s",;|]*?([^\s",;|].*?)[\s",;|]*$', text, re.I | re.M)
+    return (name[1] if name else None), blocks
