@@ -150,10 +150,10 @@ def _distrust(totals: ledger.Totals, blocks: list[Block], threads: int | None) -
         )
     if totals.shared:
         return "another thread's region ran on the same CPU; give each thread a CPU with -C"
-    if threads != 1 and len(blocks[0].columns) == 1 and totals.calls("cpu.thread_time"):
+    if len(blocks[0].columns) != threads and totals.calls("cpu.thread_time"):
         own, everyone = totals.value("cpu.thread_time").avg, totals.value("cpu.time").avg
         # The margin is for the reading of the clocks themselves.
-        if everyone > 1.1 * own + 100:
+        if everyone > 1.1 * own * len(blocks[0].columns) + 100:
             return "other threads worked meanwhile, and LIKWID counts only the caller's CPU; give -C one CPU"
     return ""
 
@@ -164,6 +164,14 @@ def _region(name: str, totals: ledger.Totals, blocks: list[Block], lost: str, re
     kernel.name, kernel.calls, kernel.duration_us = name, totals.calls(), totals.value("duration")
     if why and why != "no hardware counters":
         results.notes.append(f"region {name!r} has no counters: {why}")
+    for metric, word in _WORK.items():
+        if metric in kernel.metrics and totals.calls(metric) == kernel.calls:
+            counted, declared = kernel.metrics[metric].avg, totals.value(metric).avg
+            if not declared / 2 <= counted <= declared * 2:
+                results.notes.append(
+                    f"region {name!r} declares {declared:.4g} {word} a call, but the counters' "
+                    f"{counted:.4g} are used"
+                )
     for metric, unit in ledger.UNITS.items():
         if metric == "duration" or metric in kernel.metrics:
             continue

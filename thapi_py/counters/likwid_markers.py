@@ -42,7 +42,7 @@ class Markers:
         return None
 
     def cpu(self) -> int | None:
-        """The calling thread's, or None if it may move: LIKWID would subtract one CPU's count from another's."""
+        """The caller's. None if it may move: LIKWID would subtract one CPU's count from another's."""
         if not hasattr(self._thread, "cpu"):
             self._library.likwid_markerThreadInit()
             allowed = os.sched_getaffinity(0)

@@ -42,7 +42,7 @@ def has_tables(text: str) -> bool:
 def _number(cell: str, decimal_comma: bool, where: str) -> float | None:
     if cell.lower() in ("-", "nil", "nan", "-nan", "inf", "-inf"):
         return None
-    point, between = (",", r"[.\s'’]") if decimal_comma else (".", r"[,\s'’]")
+    point, between = (",", r"[.\s'\u2019]") if decimal_comma else (".", r"[,\s'\u2019]")
     digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:{between}\d{{3}})+)"
     if not cell or not re.fullmatch(rf"[-+]?{digits}?(?:[{point}]\d+)?(?:(?<=\d)[eE][-+]?\d+)?(?<=\d)", cell):
         raise ThapiError(f"{where}: {cell!r} is not a number; use the file as likwid-perfctr wrote it")

@@ -18,7 +18,8 @@ from thapi_py.errors import ThapiError
 
 _CURE = (
     "To open them, run `sudo modprobe msr` and make likwid-accessD setuid root, or use a LIKWID built with "
-    "ACCESSMODE=perf_event and `sudo sysctl kernel.perf_event_paranoid=0`. A virtual machine needs a virtual PMU"
+    "ACCESSMODE=perf_event and `sudo sysctl kernel.perf_event_paranoid=0`. "
+    "A virtual machine needs a virtual PMU"
 )
 
 
