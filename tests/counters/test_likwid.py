@@ -77,6 +77,7 @@ def test_threads_are_combined_per_call():
         ),
         lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text).replace(",", "\t"),
         lambda text: text.replace("HWThread", "Core").replace("DP [MFLOP/s]", "DP MFLOP/s"),
+        lambda text: text.replace(",", ",,").replace(" ", "\xa0").replace("\n", "\r"),
         lambda text: text.upper().replace("TRIAD", "triad").replace("MADE-UP", "Made-up"),
     ],
 )
@@ -90,6 +91,7 @@ def test_a_spreadsheet_changes_nothing(tmp_path, change, encoding):
     [
         (lambda text: text.replace(".", ","), "line 7.*decimal commas"),
         (lambda text: text[: text.index("CAS_COUNT_RD,MBOX1")], "cut short"),
+        (lambda text: text.replace("5000000,0", "5.00E+06,0"), "line 12: a spreadsheet has rounded"),
         (lambda text: text.replace("10.5000", "10-May"), "line 24: '10-May' is not a number"),
     ],
 )

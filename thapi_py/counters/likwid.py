@@ -10,6 +10,7 @@ from pathlib import Path
 
 from thapi_py.counters.likwid_tables import Block, Row, has_tables, parse
 from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results, Value
+from thapi_py.counters.sheets import text_of
 from thapi_py.errors import ThapiError
 
 WHOLE_PROGRAM = "(whole program)"
@@ -22,23 +23,15 @@ _WIDTHS = {"SCALAR": 0, "128B_PACKED": 128, "256B_PACKED": 256, "512B_PACKED": 5
 _FLOP_RATES = ("likwid.dp_mflop_per_s", "likwid.sp_mflop_per_s", "likwid.mflop_per_s")
 
 
-def _text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise ThapiError(f"cannot read {path}: {error.strerror}") from None
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-
-
 def recognises(path: str | os.PathLike[str]) -> bool:
     try:
-        return Path(path).is_file() and has_tables(_text(Path(path)))
+        return Path(path).is_file() and has_tables(text_of(Path(path)))
     except ThapiError:
         return False
 
 
 def blocks_of(path: Path) -> tuple[str | None, list[Block]]:
-    return parse(_text(path), str(path))
+    return parse(text_of(path), str(path))
 
 
 def read(path: str | os.PathLike[str]) -> Results:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import csv
-import math
 import re
 from dataclasses import dataclass, field
 
+from thapi_py.counters.sheets import Numbers
 from thapi_py.errors import ThapiError
 
 Row = list[float | None]  # by hardware thread; None where LIKWID has no value
 
 _TEXT_TITLE = re.compile(r'(?:Region (.*), )?Group \d+: ([^\s;,"]+)', re.I)
-_CSV_TITLE = re.compile(r'"?TABLE"?\s*([,;\t|])\s*"?(?:Region |Group \d)', re.I)
+_CSV_TITLE = re.compile(r'[\s",;|]*TABLE"? *([,;\t|])[\s",;|]*(?:Region |Group \d)', re.I)
 _CSV_GROUP = re.compile(r"Group \d+ (Raw|Metric)( STAT)?", re.I)
 _COLUMN = re.compile(r"(HWThread|Core|GPU) \d+", re.I)
 _HEADS = ("region info", "event", "metric")
@@ -35,19 +35,25 @@ def _text_title(line: str) -> re.Match[str] | None:
 
 
 def has_tables(text: str) -> bool:
-    lines = [line.strip() for line in text.splitlines()]
+    lines = [line.strip() for line in _plain(text).splitlines()]
     return any(_CSV_TITLE.match(line) or _text_title(line) for line in lines)
 
 
-def _number(cell: str, decimal_comma: bool, where: str) -> float | None:
-    if cell.lower() in ("-", "nil", "nan", "-nan", "inf", "-inf"):
+def _plain(text: str) -> str:
+    """Without what a terminal or a web page adds."""
+    return re.sub(r"\x1b\[[\d;]*m|\0", "", text).replace("\xa0", " ")
+
+
+def _number(cell: str, numbers: Numbers, where: str) -> float | None:
+    if cell.lower() in ("nil", "inf", "-inf"):
         return None
-    point, between = (",", r"[.\s'\u2019]") if decimal_comma else (".", r"[,\s'\u2019]")
-    digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:{between}\d{{3}})+)"
-    if not cell or not re.fullmatch(rf"[-+]?{digits}?(?:[{point}]\d+)?(?:(?<=\d)[eE][-+]?\d+)?(?<=\d)", cell):
-        raise ThapiError(f"{where}: {cell!r} is not a number; use the file as likwid-perfctr wrote it")
-    value = float(re.sub(between, "", cell).replace(",", "."))
-    return value if math.isfinite(value) and value >= 0 else None
+    # LIKWID gives six decimals before an exponent.
+    if re.fullmatch(r"\d([.,]\d{1,3})?E[-+]\d+", cell):
+        raise ThapiError(
+            f"{where}: a spreadsheet has rounded {cell}; use the file as likwid-perfctr wrote it"
+        )
+    value = numbers.read(cell, where)
+    return None if value is None or value < 0 else float(value)
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
@@ -56,14 +62,12 @@ def _split(line: str, delimiter: str | None) -> list[str]:
         cells = line.strip("|").split("|") if line.startswith("|") else []
     else:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+    return [cell.strip() for cell in cells if cell.strip()]
 
 
 def parse(text: str, source: str) -> tuple[str | None, list[Block]]:
     """The CPU's name, and the blocks. The tables of statistics are left out."""
+    text = _plain(text)
     lines = text.splitlines()
     delimiter = next((found[1] for line in lines if (found := _CSV_TITLE.match(line.strip()))), None)
     blocks: list[Block] = []
@@ -91,11 +95,15 @@ def parse(text: str, source: str) -> tuple[str | None, list[Block]]:
             at, kind = next(
                 ((i, m) for i, c in enumerate(cells) if (m := _CSV_GROUP.fullmatch(c))), (0, None)
             )
-            if kind is None or len(cells) < at + 3 or not (rows := _number(cells[at + 2], False, where)):
-                raise ThapiError(f"{where}: this TABLE row lacks its group or its number of rows")
+            if (
+                kind is None
+                or len(cells) < at + 3
+                or not (rows := re.fullmatch(r"(\d+)([.,]0*)?", cells[at + 2]))
+            ):
+                raise ThapiError(f"{where}: expected 'Group N Raw' or 'Group N Metric', a name and a count")
             if kind[1].lower() == "raw" and not kind[2]:
                 blocks.append(Block(",".join(cells[1:at])[len("Region ") :] or None, cells[at + 1].upper()))
-            table, owed = None, int(rows)
+            table, owed = None, int(rows[1])
         elif not cells or not blocks:
             continue
         elif first in _HEADS:
@@ -121,12 +129,9 @@ def parse(text: str, source: str) -> tuple[str | None, list[Block]]:
                 owed -= 1
     end_table(f"{source}, line {len(lines)}")
 
-    # LIKWID prints four or six decimals, so a comma that does not part thousands is a decimal one.
-    decimal_comma = any(
-        re.search(r",(?!\d{3}(?:[,.]|$))\d|^0,", cell) for _, _, cells, _ in pending for cell in cells
-    )
+    numbers = Numbers(cell for _, _, cells, _ in pending for cell in cells)
     for rows_of, label, cells, where in pending:
-        rows_of.append((label, [_number(cell, decimal_comma, where) for cell in cells]))
+        rows_of.append((label, [_number(cell, numbers, where) for cell in cells]))
     for block in blocks:
         if not (block.events or block.metrics) or (block.region is not None and len(block.info) != 2):
             raise ThapiError(f"{source}: the tables of {block.region or block.group} are incomplete")
