@@ -32,6 +32,7 @@ class Kernel:
     duration_us: Value | None = None  # of one call
     metrics: dict[str, Value] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)  # why each of the other metrics has no value
+    counters: dict[str, Value] = field(default_factory=dict)  # what the metrics were computed from
 
 
 @dataclass
