@@ -1,0 +1,102 @@
+"""One run of the program under a tool, so that every run sees the same input and none outlives us."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import shlex
+import signal
+import stat
+import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+
+_log = logging.getLogger(__name__)
+_GRACE_SECONDS = 3
+
+
+def run(arguments: Sequence[str], output: Path, timeout: float | None) -> int:
+    """Gives the status, negative for a signal. What the run prints goes to ``output``."""
+    _log.info("running %s", shlex.join(arguments))
+    with output.open("wb") as file, _input() as source, _interruptible():
+        try:
+            process = subprocess.Popen(
+                arguments, stdin=source, stdout=file, stderr=file, start_new_session=True
+            )
+        except OSError as error:
+            raise ThapiError(f"cannot run {arguments[0]}: {error.strerror}; check its installation") from None
+        try:
+            return process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise ThapiError(f"the program ran for more than {timeout:g} s; raise --timeout") from None
+        finally:
+            if process.returncode is None:
+                _end(process)
+            if _log.isEnabledFor(logging.DEBUG):
+                for line in last_lines(output):
+                    _log.debug("| %s", line)
+
+
+def failure(status: int, what: str, said: Sequence[str]) -> ThapiError:
+    ending = f"ended with status {status}"
+    if status < 0:
+        ending = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    words = f", after printing: {' | '.join(line[:300] for line in said[-3:])}" if said else ""
+    return ThapiError(f"{what} {ending}{words}", status if status > 0 else 128 - status)
+
+
+def last_lines(path: Path) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - (1 << 16)))
+            return [line.strip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
+    except OSError:
+        return []
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    try:
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait(_GRACE_SECONDS)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextlib.contextmanager
+def _input() -> Iterator[int]:
+    """A file is rewound for the next run. The first run would drain a pipe, so none gets it."""
+    position = None
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG(os.fstat(0).st_mode):
+            position = os.lseek(0, 0, os.SEEK_CUR)
+    try:
+        yield subprocess.DEVNULL if position is None else 0
+    finally:
+        if position is not None:
+            os.lseek(0, position, os.SEEK_SET)
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """The run has a session of its own, which these signals would miss."""
+    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+
+    def stop(number: int, _: object) -> None:
+        raise ThapiError(f"stopped by signal {number} ({signal.strsignal(number)})", -number)
+
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

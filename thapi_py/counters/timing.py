@@ -1,0 +1,54 @@
+"""``--time-only``: kernel times from our own tracer, on any backend."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from thapi_py.counters import runs
+from thapi_py.counters.results import Kernel, Results, Value
+from thapi_py.reader.stream import Options
+from thapi_py.store.sources import discover
+from thapi_py.trace import read_tables
+from thapi_py.views import notes
+
+_IPROF = [sys.executable, "-P", "-c", "from thapi_py.cli.iprof import main; main()"]
+
+
+def record(command: Sequence[str], folder: Path, timeout: float | None) -> None:
+    """In a process of its own: the recorder forks, which a caller with threads cannot."""
+    output = folder.with_suffix(".log")
+    arguments = [*_IPROF, "--no-analysis", "--trace-output", str(folder), "--", *command]
+    if status := runs.run(arguments, output, timeout):
+        said = [line for line in runs.last_lines(output) if not line.startswith("THAPI: Trace location")]
+        raise runs.failure(status, command[0], said)
+
+
+def read(traces: Sequence[Path], aggregate: bool) -> Results:
+    """Each trace is a replay. A launch is known by its name and by how many of that name came before."""
+    results = Results("gpu")
+    times: dict[tuple[str, int], list[float]] = {}
+    launches: list[Counter[tuple[str, int]]] = []
+    for trace in traces:
+        contents = discover([trace])
+        tables = read_tables(contents, Options(), ["device"])
+        results.notes += [*contents.problems, *notes.losses(tables["diagnostics"])]
+        seen: Counter[str] = Counter()
+        launches.append(Counter())
+        kernels = tables["device"].filter(pl.col("kind") == "kernel")
+        for name, duration in kernels.select(pl.col("name").fill_null("unnamed"), "duration").iter_rows():
+            key = (name, 0 if aggregate else seen[name])
+            seen[name] += 1
+            launches[-1][key] += 1
+            times.setdefault(key, []).extend([] if duration is None else [duration / 1e3])
+    if any(each != launches[0] for each in launches):
+        results.notes.append("the replays launched different kernels; calls is the most of any replay")
+    for key, values in times.items():
+        calls = max(each[key] for each in launches)
+        results.kernels.append(Kernel(key[0], calls, Value.of(values) if values else None))
+    results.notes = list(dict.fromkeys(results.notes))
+    return results

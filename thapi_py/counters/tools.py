@@ -1,0 +1,75 @@
+"""One pass under rocprofv3 or ncu."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from thapi_py.counters import runs
+from thapi_py.errors import ThapiError
+
+_HOMES = {
+    "rocprofv3": ("ROCM_PATH", "/opt/rocm", "ROCm 6.2 or newer"),
+    "ncu": ("CUDA_HOME", "/usr/local/cuda", "Nsight Compute"),
+}
+_NCU_FILE = "ncu.csv"
+# What Python and the tools read alike, and still matches when their names have parameters and ours do not.
+_PORTABLE = re.compile(r"\w(?:[\w:<>,|]|\.[*+]?)*", re.ASCII)
+
+
+def find(name: str) -> str:
+    variable, usual, package = _HOMES[name]
+    folder = os.path.join(os.environ.get(variable) or usual, "bin")
+    if found := shutil.which(name) or shutil.which(name, path=folder):
+        return found
+    raise ThapiError(f"{name} is neither on PATH nor in {folder}; install {package}, or use --time-only")
+
+
+def collect(
+    tool: str,
+    counters: Sequence[str],
+    command: Sequence[str],
+    folder: Path,
+    kernel: str | None,
+    timeout: float | None,
+) -> None:
+    """Fills ``folder``. The tool may record more kernels than ``kernel`` matches."""
+    name = os.path.basename(tool)
+    pattern = kernel if kernel and _PORTABLE.fullmatch(kernel) else None
+    options = (_ncu if name == "ncu" else _rocprofv3)(counters, folder, pattern)
+    output = folder.with_suffix(".log")
+    status = runs.run([tool, *options, *command], output, timeout)
+    errors = [line for line in runs.last_lines(folder / _NCU_FILE) if line.startswith("==ERROR==")]
+    said = runs.last_lines(output) + errors
+    if any("ERR_NVGPUCTRPERM" in line for line in said):
+        raise ThapiError(
+            "the NVIDIA driver keeps counters for administrators (ERR_NVGPUCTRPERM); run as root, have the "
+            "nvidia module loaded with NVreg_RestrictProfilingToAdminUsers=0, or use --time-only"
+        )
+    if status or errors:
+        raise runs.failure(status or 1, f"{command[0]} under {name}", said)
+    if not any(map(_has_rows, folder.rglob(_NCU_FILE if name == "ncu" else "*counter_collection.csv"))):
+        cure = f"no kernel matches {pattern!r}" if pattern else "the program launches none"
+        raise ThapiError(f"{name} recorded no kernel; likely {cure}; --time-only lists the kernels")
+
+
+def _has_rows(path: Path) -> bool:
+    with path.open("rb") as file:
+        rows = (line for line in file if line.strip() and not line.startswith(b"=="))
+        return next(rows, None) is not None and next(rows, None) is not None
+
+
+def _rocprofv3(counters: Sequence[str], folder: Path, pattern: str | None) -> list[str]:
+    # Without -o the files are named by process, so those of a program's children do not collide.
+    only = ["--kernel-include-regex", pattern] if pattern else []
+    return ["--pmc", *counters, "--output-format", "csv", "-d", str(folder), *only, "--"]
+
+
+def _ncu(counters: Sequence[str], folder: Path, pattern: str | None) -> list[str]:
+    only = ["--kernel-name-base", "demangled", "-k", f"regex:{pattern}"] if pattern else []
+    log = str(folder / _NCU_FILE).replace("%", "%%")  # ncu expands macros in it
+    form = ["--csv", "--print-units", "base", "--log-file", log]
+    return [*form, "--target-processes", "all", "--metrics", ",".join(counters), *only]

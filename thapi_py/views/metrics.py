@@ -1,0 +1,87 @@
+"""The results of ``thapi metrics`` as text and CSV."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from thapi_py.counters.results import Kernel, Results, Value
+from thapi_py.views.names import printable
+
+_DURATION = "duration"
+
+
+def as_text(results: Results) -> str:
+    about = [results.device, results.architecture, results.threads and f"CPUs: {results.threads}"]
+    heading = printable(", ".join(dict.fromkeys(each for each in about if each)))
+    blocks = [heading + "\n"] if heading else []
+    return "\n".join(blocks + ["".join(_block(kernel, results)) for kernel in results.kernels])
+
+
+def _block(kernel: Kernel, results: Results) -> Iterator[str]:
+    noun = ("launch", "launches") if results.kind == "gpu" else ("call", "calls")
+    yield f"{printable(kernel.name)} ({kernel.calls} {noun[kernel.calls != 1]})\n"
+    values = [(name, value, unit) for _, name, value, unit, _ in _entries(kernel, results) if value]
+    has_range = any(value.min != value.max for _, value, _ in values)
+    rows = [["", "Min", "Average", "Max", ""]] if has_range else []
+    for name, value, unit in values:
+        rows.append([name, *map(_number, value if has_range else [value.avg]), unit or ""])
+    yield textwrap.indent(table(rows, right=range(1, 4 if has_range else 2)), "  ")
+    by_reason: dict[str, list[str]] = {}
+    for _, name, _, _, reason in _entries(kernel, results):
+        if reason is not None:
+            by_reason.setdefault(reason, []).append(name)
+    for reason, names in by_reason.items():
+        yield printable(f"  No value for {', '.join(names)}: {reason}") + "\n"
+
+
+def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    texts = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    return "".join(
+        "  ".join(
+            cell.rjust(width) if index in right else cell.ljust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        + "\n"
+        for row in texts
+    )
+
+
+def _number(value: float) -> str:
+    """Only zero is printed as 0."""
+    if float(value).is_integer():
+        return f"{value:.0f}"
+    return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3g}"
+
+
+def _entries(
+    kernel: Kernel, results: Results
+) -> Iterator[tuple[str, str, Value | None, str | None, str | None]]:
+    """The kind, the name, the value, its unit, and why there is none."""
+    yield "time", _DURATION, kernel.duration_us, "us", None if kernel.duration_us else "no time was recorded"
+    for name, value in kernel.metrics.items():
+        yield "metric", name, value, results.units.get(name), None
+    for name, reason in kernel.missing.items():
+        yield "metric", name, None, results.units.get(name), reason
+    for name, value in kernel.counters.items():
+        yield "counter", name, value, None, None
+
+
+def as_csv(results: Results) -> str:
+    import polars as pl
+
+    from thapi_py.views import csv_text
+
+    schema = pl.Schema(
+        {"index": pl.Int64(), "kernel" if results.kind == "gpu" else "region": pl.String(), "calls": pl.Int64()}
+        | dict.fromkeys(["kind", "name", "unit"], pl.String())
+        | dict.fromkeys(Value._fields, pl.Float64())
+        | {"why_missing": pl.String()}
+    )
+    rows = [
+        (index, kernel.name, kernel.calls, kind, name, unit, *(value or [None] * 3), reason)
+        for index, kernel in enumerate(results.kernels)
+        for kind, name, value, unit, reason in _entries(kernel, results)
+    ]
+    return csv_text.render(pl.DataFrame(rows, schema, orient="row"))
