@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from typing import TYPE_CHECKING
 
@@ -9,10 +10,11 @@ from thapi_py.errors import ThapiError
 from thapi_py.marks import region, start, stop
 
 if TYPE_CHECKING:
+    from thapi_py import counters
     from thapi_py.sampler import Sampler
     from thapi_py.trace import Trace
 
-__all__ = ["Sampler", "ThapiError", "Trace", "__version__", "open", "region", "start", "stop"]
+__all__ = ["Sampler", "ThapiError", "Trace", "__version__", "counters", "open", "region", "start", "stop"]
 __version__ = "0.1.0"
 
 
@@ -33,4 +35,6 @@ def __getattr__(name: str) -> object:
         from thapi_py.sampler import Sampler
 
         return Sampler
+    if name == "counters":
+        return importlib.import_module("thapi_py.counters")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -18,6 +18,7 @@ _COMMANDS = (
     "include-dir",
     "report",
     "smi",
+    "metrics",
 )
 
 

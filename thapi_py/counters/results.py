@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from thapi_py.errors import ThapiError
+
 # What a roofline needs, for one launch of a kernel or one call of a region.
 FLOPS = {"gpu": "compute.total_flops", "cpu": "cpu.flops"}
 BYTES = {"gpu": "memory.bytes_transferred_hbm", "cpu": "cpu.memory_bytes"}
@@ -46,3 +48,11 @@ class Results:
     peak_gflops: float | None = None  # of the device, from its table
     peak_gbytes_per_s: float | None = None
     notes: list[str] = field(default_factory=list)  # for stderr
+
+
+class Unfinished(ThapiError):
+    """A run failed after others had finished. ``results`` is what those gave."""
+
+    def __init__(self, message: str, status: int, results: Results) -> None:
+        super().__init__(message, status)
+        self.results = results

@@ -1,0 +1,38 @@
+"""The file of ``thapi metrics -o``."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from thapi_py.counters import saved
+from thapi_py.counters.results import Results
+from thapi_py.errors import ThapiError
+from thapi_py.store import folders
+from thapi_py.views import drafts, metrics
+
+_FORMS = {".json": saved.as_json, ".csv": metrics.as_csv, ".txt": metrics.as_text}
+
+
+def check(path: Path, source: str | None) -> Path:
+    """Gives the file behind any links. Touches nothing."""
+    if path.suffix.lower() not in _FORMS:
+        raise ThapiError(f"-o: cannot tell the format of {path}; end its name with .json, .csv or .txt")
+    target = Path(os.path.realpath(folders.absolute(path)))
+    exists = os.path.lexists(target)
+    if exists and not os.path.isfile(target):
+        raise ThapiError(f"-o: {path} exists and is not a file; name another")
+    if exists and source and target.is_relative_to(os.path.realpath(source)):
+        raise ThapiError(f"-o: {path} would replace what --from reads; name another file")
+    is_writable = os.path.isdir(target.parent) and os.access(target.parent, os.W_OK | os.X_OK)
+    if not is_writable or (exists and not os.access(target, os.W_OK)):
+        raise ThapiError(f"-o: cannot write {path}; name a file in a writable folder")
+    return target
+
+
+def write(path: Path, source: str | None, results: Results) -> None:
+    try:
+        with drafts.replacing(lambda: check(path, source)) as file:
+            file.write((_FORMS[path.suffix.lower()](results) or "\n").encode(errors="backslashreplace"))
+    except OSError as error:
+        raise ThapiError(f"cannot write {path}: {error.strerror}; name another file") from None

@@ -1,0 +1,92 @@
+"""The options of ``thapi metrics``, and which of them go together."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+
+from thapi_py.errors import ThapiError
+
+_USAGE = """%(prog)s [options] -- PROGRAM [ARGUMENT ...]
+       %(prog)s [options] --from PATH
+       %(prog)s list metrics|profiles|devices
+       %(prog)s info NAME"""
+_FLAGS = {
+    "profile": "-p",
+    "metrics": "-m",
+    "time_only": "--time-only",
+    "num_replays": "-n",
+    "timeout": "--timeout",
+    "arch": "--arch",
+    "peak_bandwidth": "--peak-bandwidth",
+    "cpu": "--cpu",
+}
+_REFUSED = {
+    "--from": ("num_replays", "timeout", "cpu"),
+    "--cpu": ("profile", "metrics", "time_only", "num_replays", "arch", "peak_bandwidth"),
+    "--time-only": ("arch", "peak_bandwidth"),
+}
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    parser.usage = _USAGE
+    add = parser.add_argument
+    add("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    what = parser.add_mutually_exclusive_group().add_argument
+    what("-p", "--profile", metavar="NAME", help="a set of metrics from `list profiles` (default: all)")
+    what("-m", "--metrics", action="extend", type=_names, metavar="NAME,...", help="only these metrics")
+    what("--time-only", action="store_true", help="only kernel times, from iprof: works on every backend")
+    add("--from", dest="source", type=_text, metavar="PATH", help="decode a recording; run nothing")
+    add("-k", "--kernel", metavar="REGEX", help="only kernels or regions with a match in their name")
+    add("-n", "--num-replays", type=_count, metavar="N", help="measure N times (default: 1)")
+    add("--aggregate", action="store_true", help="a row for each name, not for each launch")
+    add("--top", type=_count, metavar="K", help="only the K rows with the most time")
+    add("-o", "--output", type=_text, metavar="FILE", help="write to a .json, .csv or .txt file")
+    add("--no-counters", action="store_true", help="leave the raw counters out")
+    add("--timeout", type=_positive, metavar="SECONDS", help="for each run of the program (default: none)")
+    add("--arch", type=_text, metavar="NAME", help="the GPU's architecture, as in gfx942 or nvidia")
+    add("--peak-bandwidth", type=_positive, metavar="GB/S", help="in place of that in `list devices`")
+    add("-l", "--log", choices=["debug", "info", "warning", "error"], help="(default: warning)")
+    add("-q", "--quiet", action="store_true", help="no messages but errors")
+    add("--cpu", action="store_true", help="measure CPU regions through likwid-perfctr")
+    add("-g", "--group", type=_text, metavar="NAME", help="with --cpu: LIKWID's group (default: FLOPS_DP)")
+    add("-C", "--cpus", type=_text, metavar="CPUS", help="with --cpu: pin to these, as in 0-3")
+
+
+def check(options: argparse.Namespace) -> None:
+    modes = {"--from": options.source, "--cpu": options.cpu, "--time-only": options.time_only}
+    for mode in filter(modes.get, modes):
+        for name in _REFUSED[mode]:
+            if getattr(options, name):
+                raise ThapiError(f"{_FLAGS[name]} does not go with {mode}; leave one out")
+    if (options.group or options.cpus) and not options.cpu:
+        raise ThapiError("-g and -C are for CPU regions; add --cpu")
+
+
+def _text(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
+
+
+def _names(text: str) -> list[str]:
+    if not (names := text.replace(",", " ").split()):
+        raise argparse.ArgumentTypeError("it names no metric")
+    return names
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 999999999")
+    return int(text)
+
+
+def _positive(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return number
