@@ -47,7 +47,9 @@ def machine(tmp_path, monkeypatch):
                 put(f"bus/pci/devices/{node}/vendor", "0x10de\n")
                 put(f"bus/pci/devices/{node}/class", "0x030200\n")
             else:
-                put(f"class/kfd/kfd/topology/nodes/{node}/properties", f"gfx_target_version {VERSIONS[gpu]}\n")
+                put(
+                    f"class/kfd/kfd/topology/nodes/{node}/properties", f"gfx_target_version {VERSIONS[gpu]}\n"
+                )
         return lambda: [json.loads(line) for line in ledger.read_text().splitlines()]
 
     return install
@@ -81,6 +83,13 @@ def test_every_metric_in_the_fewest_passes(machine, measure, gpu):
     limits = {"SQ": 8, "TCC": 4, "GL2C": 4, "TCP": 4}
     one_fewer = len(calls()) - 1
     assert any(sum(n.startswith(block) for n in asked) > one_fewer * limits[block] for block in limits)
+
+
+def test_peaks_are_those_of_the_whole_gpu_only(machine, monkeypatch):
+    machine("nvidia")
+    assert thapi_py.counters.profile(program()).peak_gbytes_per_s == pytest.approx(3350, rel=0.01)
+    monkeypatch.setenv("STAND_IN_MIG", "Enabled")
+    assert thapi_py.counters.profile(program()).peak_gbytes_per_s is None
 
 
 def test_a_ratio_is_counted_within_one_run():
@@ -202,7 +211,7 @@ def test_saved_json(machine, measure, in_process):
 
 def test_look_up(in_process):
     assert re.search(rf"{HIT} +%", in_process("metrics", "list", "metrics").out)
-    assert re.search(rf"quick +.*{HIT}", in_process("metrics", "list", "profiles").out, re.DOTALL)
+    assert re.search(rf"quick\n(  .*\n)*  {HIT}", in_process("metrics", "list", "profiles").out)
     assert re.search(r"MI300X +gfx942 +304 .*5324\.8", in_process("metrics", "list", "devices").out)
     assert "TCC_MISS" in in_process("metrics", "info", HIT).out
 

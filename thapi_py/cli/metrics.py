@@ -82,11 +82,13 @@ def _results(options: argparse.Namespace, command: list[str]) -> Results:
     elif options.source:
         from thapi_py.counters import files
 
+        names = catalogue.choose(None, options.profile) if options.profile else options.metrics
         results = files.load(
             Path(options.source),
-            [] if options.time_only else options.metrics or (options.profile and catalogue.choose(None, options.profile)),
+            [] if options.time_only else names,
             aggregate=options.aggregate,
             arch=options.arch,
+            device=options.device,
             peak_bandwidth=options.peak_bandwidth,
         )
     else:
@@ -102,6 +104,7 @@ def _results(options: argparse.Namespace, command: list[str]) -> Results:
             aggregate=options.aggregate,
             timeout=options.timeout,
             arch=options.arch,
+            device=options.device,
             peak_bandwidth=options.peak_bandwidth,
         )
     return choosing.matching(results, options.kernel)

@@ -15,19 +15,11 @@ from pathlib import Path
 from thapi_py.counters import ledger, likwid, perfctr
 from thapi_py.counters.likwid_markers import CLAIM, tag_of
 from thapi_py.counters.likwid_tables import Block
-from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results
+from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results, Unfinished
 from thapi_py.errors import INTERRUPTED, ThapiError
 
 _WORK = {FLOPS["cpu"]: "flops", BYTES["cpu"]: "bytes"}
 _TIMED_OUT = 124
-
-
-class Unfinished(ThapiError):
-    """The program failed or ran out of time. ``results`` has the calls that had finished."""
-
-    def __init__(self, message: str, results: Results, status: int = 1) -> None:
-        super().__init__(message, status)
-        self.results = results
 
 
 def measure(
@@ -150,10 +142,10 @@ def _distrust(totals: ledger.Totals, blocks: list[Block], threads: int | None) -
         )
     if totals.shared:
         return "another thread's region ran on the same CPU; give each thread a CPU with -C"
-    if threads != 1 and len(blocks[0].columns) == 1 and totals.calls("cpu.thread_time"):
+    if len(blocks[0].columns) != threads and totals.calls("cpu.thread_time"):
         own, everyone = totals.value("cpu.thread_time").avg, totals.value("cpu.time").avg
         # The margin is for the reading of the clocks themselves.
-        if everyone > 1.1 * own + 100:
+        if everyone > 1.1 * own * len(blocks[0].columns) + 100:
             return "other threads worked meanwhile, and LIKWID counts only the caller's CPU; give -C one CPU"
     return ""
 
@@ -164,6 +156,14 @@ def _region(name: str, totals: ledger.Totals, blocks: list[Block], lost: str, re
     kernel.name, kernel.calls, kernel.duration_us = name, totals.calls(), totals.value("duration")
     if why and why != "no hardware counters":
         results.notes.append(f"region {name!r} has no counters: {why}")
+    for metric, word in _WORK.items():
+        if metric in kernel.metrics and totals.calls(metric) == kernel.calls:
+            counted, declared = kernel.metrics[metric].avg, totals.value(metric).avg
+            if not declared / 2 <= counted <= declared * 2:
+                results.notes.append(
+                    f"region {name!r} declares {declared:.4g} {word} a call, but the counters' "
+                    f"{counted:.4g} are used"
+                )
     for metric, unit in ledger.UNITS.items():
         if metric == "duration" or metric in kernel.metrics:
             continue

@@ -2,21 +2,51 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from thapi_py.counters import saved
+from thapi_py.counters import choosing, evaluate, likwid, recordings, saved
 from thapi_py.counters.results import Results
 from thapi_py.errors import ThapiError
 
 
-def load(path: Path) -> Results:
+def load(
+    path: Path,
+    metrics: Sequence[str] | None = None,
+    *,
+    aggregate: bool = True,
+    arch: str | None = None,
+    device: str | None = None,
+    peak_bandwidth: float | None = None,
+) -> Results:
+    """Without ``metrics``, all that the recording allows."""
     try:
         if saved.recognises(path):
-            return saved.read(path)
-        from thapi_py.counters import catalogue, evaluate, likwid, recordings
-
-        if likwid.recognises(path):
-            return likwid.read(path)
-        return evaluate.evaluate([[recordings.read(path)]], catalogue.choose(None, None))
+            results = saved.read(path)
+        elif likwid.recognises(path):
+            results = likwid.read(path)
+        else:
+            return evaluate.evaluate(
+                [[recordings.read(each)] for each in _replays(path)],
+                metrics,
+                architecture=arch,
+                device=device,
+                peak_gbytes_per_s=peak_bandwidth,
+                aggregate=aggregate,
+            )
     except OSError as error:
         raise ThapiError(f"cannot read {error.filename or path}: {error.strerror}; check the path") from None
+    if arch or device or peak_bandwidth:
+        raise ThapiError(f"{path} holds computed metrics; leave out --arch, --device and --peak-bandwidth")
+    if aggregate and len({kernel.name for kernel in results.kernels}) < len(results.kernels):
+        results = replace(results, notes=[*results.notes, f"the rows of {path} stay as they were saved"])
+    return results if metrics is None else choosing.only(results, metrics)
+
+
+def _replays(path: Path) -> list[Path]:
+    """The folder that a failed run keeps has one folder for each."""
+    inside = sorted(path.iterdir()) if path.is_dir() else []
+    is_ours = inside and all(re.fullmatch(r"replay_\d+", each.name) for each in inside)
+    return inside if is_ours else [path]

@@ -1,18 +1,21 @@
-"""Which GPU this machine has, from sysfs: no vendor library is loaded."""
+"""Which GPU this machine has. No vendor library is loaded."""
 
 from __future__ import annotations
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 from thapi_py.errors import ThapiError
 from thapi_py.telemetry import sysfs
 
-NVIDIA = "nvidia"
+_NVIDIA = "nvidia"
+_QUERY = ["nvidia-smi", "--query-gpu=name,compute_cap,mig.mode.current", "--format=csv,noheader"]
 
 
-def architecture() -> str:
+def detect() -> tuple[str, str | None]:
+    """The architecture, and the product's name if its recordings will lack that."""
     root = Path(os.environ.get("THAPI_SYSFS") or "/sys")
     found = _amd(root) | _nvidia(root)
     if not found:
@@ -25,7 +28,20 @@ def architecture() -> str:
             f"this machine has GPUs of several architectures ({', '.join(sorted(found))}); "
             "name the one that the program uses with --arch"
         )
-    return found.pop()
+    return _nvidia_model() if _NVIDIA in found else (found.pop(), None)
+
+
+def _nvidia_model() -> tuple[str, str | None]:
+    try:
+        done = subprocess.run(_QUERY, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return _NVIDIA, None
+    models = set(re.findall(r"^(.+), (\d+)\.(\d), (.+)$", done.stdout.decode(errors="replace"), re.M))
+    if len(models) != 1:
+        return _NVIDIA, None
+    name, major, minor, mig = models.pop()
+    # A MIG slice does not have the peaks of the GPU whose name it bears.
+    return f"sm_{major}{minor}", None if mig == "Enabled" else name
 
 
 def _amd(root: Path) -> set[str]:
@@ -40,7 +56,7 @@ def _amd(root: Path) -> set[str]:
 
 def _nvidia(root: Path) -> set[str]:
     return {
-        NVIDIA
+        _NVIDIA
         for device in root.glob("bus/pci/devices/*")
         if sysfs.text(device / "vendor") == "0x10de" and sysfs.text(device / "class").startswith("0x03")
     }

@@ -51,8 +51,8 @@ class Results:
 
 
 class Unfinished(ThapiError):
-    """A run failed after others had finished. ``results`` is what those gave."""
+    """The program failed or ran out of time. ``results`` has the passes or calls that had finished."""
 
-    def __init__(self, message: str, status: int, results: Results) -> None:
+    def __init__(self, message: str, results: Results, status: int = 1) -> None:
         super().__init__(message, status)
         self.results = results

@@ -53,7 +53,9 @@ def last_lines(path: Path) -> list[str]:
     try:
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - (1 << 16)))
-            return [line.strip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
+            return [
+                line.strip() for line in file.read().decode(errors="replace").splitlines() if line.strip()
+            ]
     except OSError:
         return []
 

@@ -30,16 +30,17 @@ def find(name: str) -> str:
 
 def collect(
     tool: str,
-    counters: Sequence[str],
     command: Sequence[str],
-    folder: Path,
     kernel: str | None,
     timeout: float | None,
+    counters: Sequence[str],
+    folder: Path,
 ) -> None:
     """Fills ``folder``. The tool may record more kernels than ``kernel`` matches."""
     name = os.path.basename(tool)
     pattern = kernel if kernel and _PORTABLE.fullmatch(kernel) else None
     options = (_ncu if name == "ncu" else _rocprofv3)(counters, folder, pattern)
+    folder.mkdir()
     output = folder.with_suffix(".log")
     status = runs.run([tool, *options, *command], output, timeout)
     errors = [line for line in runs.last_lines(folder / _NCU_FILE) if line.startswith("==ERROR==")]

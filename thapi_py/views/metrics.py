@@ -74,7 +74,11 @@ def as_csv(results: Results) -> str:
     from thapi_py.views import csv_text
 
     schema = pl.Schema(
-        {"index": pl.Int64(), "kernel" if results.kind == "gpu" else "region": pl.String(), "calls": pl.Int64()}
+        {
+            "index": pl.Int64(),
+            "kernel" if results.kind == "gpu" else "region": pl.String(),
+            "calls": pl.Int64(),
+        }
         | dict.fromkeys(["kind", "name", "unit"], pl.String())
         | dict.fromkeys(Value._fields, pl.Float64())
         | {"why_missing": pl.String()}
