@@ -1,0 +1,62 @@
+"""Which GPU this machine has. No vendor library is loaded."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from thapi_py.errors import ThapiError
+from thapi_py.telemetry import sysfs
+
+_NVIDIA = "nvidia"
+_QUERY = ["nvidia-smi", "--query-gpu=name,compute_cap,mig.mode.current", "--format=csv,noheader"]
+
+
+def detect() -> tuple[str, str | None]:
+    """The architecture, and the product's name if its recordings will lack that."""
+    root = Path(os.environ.get("THAPI_SYSFS") or "/sys")
+    found = _amd(root) | _nvidia(root)
+    if not found:
+        raise ThapiError(
+            "found no AMD or NVIDIA GPU; name its architecture with --arch, or use --time-only, "
+            "--cpu or --from"
+        )
+    if len(found) > 1:
+        raise ThapiError(
+            f"this machine has GPUs of several architectures ({', '.join(sorted(found))}); "
+            "name the one that the program uses with --arch"
+        )
+    return _nvidia_model() if _NVIDIA in found else (found.pop(), None)
+
+
+def _nvidia_model() -> tuple[str, str | None]:
+    try:
+        done = subprocess.run(_QUERY, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return _NVIDIA, None
+    models = set(re.findall(r"^(.+), (\d+)\.(\d), (.+)$", done.stdout.decode(errors="replace"), re.M))
+    if len(models) != 1:
+        return _NVIDIA, None
+    name, major, minor, mig = models.pop()
+    # A MIG slice does not have the peaks of the GPU whose name it bears.
+    return f"sm_{major}{minor}", None if mig == "Enabled" else name
+
+
+def _amd(root: Path) -> set[str]:
+    found = set()
+    for node in root.glob("class/kfd/kfd/topology/nodes/*"):
+        # A CPU's version is 0, and a GPU that a container may not use is unreadable.
+        if version := re.search(r"^gfx_target_version ([1-9]\d*)$", sysfs.text(node / "properties"), re.M):
+            number = int(version[1])
+            found.add(f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}")
+    return found
+
+
+def _nvidia(root: Path) -> set[str]:
+    return {
+        _NVIDIA
+        for device in root.glob("bus/pci/devices/*")
+        if sysfs.text(device / "vendor") == "0x10de" and sysfs.text(device / "class").startswith("0x03")
+    }
