@@ -115,6 +115,7 @@ class _Calculator:
         self._plans: dict[tuple[str, frozenset[str]], dict[str, str] | str] = {}
         self.recorded: set[str] = set()  # the metrics whose counters some launch has
         self.caveats: dict[str, None] = {}
+        self._used: dict[str, None] = {}  # the counters that the plans read
 
     def kernel(self, launches: list[Dispatch], calls: int, metrics: list[str]) -> Kernel:
         durations = [launch.duration_ns / 1000 for launch in launches if launch.duration_ns]
@@ -141,6 +142,9 @@ class _Calculator:
                 kernel.metrics[metric] = Value.of(samples[metric])
             else:
                 kernel.missing[metric] = reasons[metric]
+        for name in self._used:
+            if counts := [each.counters[name.lower()] for each in launches if name.lower() in each.counters]:
+                kernel.counters[name] = Value.of(counts)
         return kernel
 
     def _plan(self, metric: str, present: frozenset[str]) -> dict[str, str] | str:
@@ -160,4 +164,5 @@ class _Calculator:
         if absent:
             return GIVENS[absent[0]]
         self.caveats |= {formula.partition("# ")[2]: None for formula in chosen.values() if "#" in formula}
+        self._used |= dict.fromkeys(inputs)
         return chosen

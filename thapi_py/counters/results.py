@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from thapi_py.errors import ThapiError
+
 # What a roofline needs, for one launch of a kernel or one call of a region.
 FLOPS = {"gpu": "compute.total_flops", "cpu": "cpu.flops"}
 BYTES = {"gpu": "memory.bytes_transferred_hbm", "cpu": "cpu.memory_bytes"}
@@ -32,6 +34,7 @@ class Kernel:
     duration_us: Value | None = None  # of one call
     metrics: dict[str, Value] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)  # why each of the other metrics has no value
+    counters: dict[str, Value] = field(default_factory=dict)  # what the metrics were computed from
 
 
 @dataclass
@@ -45,3 +48,11 @@ class Results:
     peak_gflops: float | None = None  # of the device, from its table
     peak_gbytes_per_s: float | None = None
     notes: list[str] = field(default_factory=list)  # for stderr
+
+
+class Unfinished(ThapiError):
+    """The program failed or ran out of time. ``results`` has the passes or calls that had finished."""
+
+    def __init__(self, message: str, results: Results, status: int = 1) -> None:
+        super().__init__(message, status)
+        self.results = results
