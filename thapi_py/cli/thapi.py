@@ -14,6 +14,8 @@ _COMMANDS = (
     "query",
     "diff",
     "advise",
+    "peaks",
+    "roofline",
     "doctor",
     "include-dir",
     "report",

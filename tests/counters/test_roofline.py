@@ -1,0 +1,158 @@
+import json
+import os
+import re
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from support import FIXTURES
+
+from thapi_py.counters import files
+from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results, Value
+
+
+def kernel(name, flops, moved, microseconds=1000, kind="gpu"):
+    counts = {FLOPS[kind]: flops, BYTES[kind]: moved}
+    metrics = {key: Value.of([count]) for key, count in counts.items() if count is not None}
+    return Kernel(name, 7, microseconds and Value.of([microseconds]), metrics)
+
+
+def gpu(*kernels, device="Card"):
+    return Results("gpu", list(kernels), device=device, peak_gflops=1000, peak_gbytes_per_s=100)
+
+
+def rows(text):
+    """By name: the bound, FLOP/B, GFLOP/s, GB/s, and the share of the roof."""
+    found = re.findall(r"^ *\d+  (.+?) +((?:memory|compute) .*)$", text, re.MULTILINE)
+    return {name: cells.split() for name, cells in found}
+
+
+@pytest.fixture
+def roofline(in_process, monkeypatch):
+    def run(results, *options, status=0):
+        named = {f"run{index}": each for index, each in enumerate(results)}
+        monkeypatch.setattr(files, "load", lambda path: named[path.name])
+        return in_process("roofline", "--from", *named, *options, status=status)
+
+    return run
+
+
+def test_a_real_triad_and_matrix_product_land_on_either_side(in_process, tmp_path):
+    cpu, program = min(os.sched_getaffinity(0)), FIXTURES / "counters/roofline/triad_and_product.py"
+    found = rows(in_process("roofline", "-C", cpu, "-o", "real.png", "--", sys.executable, program).out)
+    # Load moves the ridge, but would have to slow one benchmark some 30 times more than another.
+    assert {name: cells[:2] for name, cells in found.items()} == {
+        "triad": ["memory", "0.05"],
+        "product": ["compute", "83.3"],
+    }
+    assert (tmp_path / "real.png").read_bytes().startswith(b"\x89PNG")
+    peaks = json.loads(in_process("peaks", "-C", cpu, "--json").out)
+    for name, column, peak in (("triad", 3, "memory"), ("product", 2, "double")):
+        rate, share = (
+            float(each.strip("%").replace(",", "")) for each in (found[name][column], found[name][4])
+        )
+        assert share == pytest.approx(100 * rate / peaks[peak]["rate"], rel=0.02)
+        assert 1 < share < 3000  # wide enough for any load, and narrow enough for a wrong unit
+
+
+def test_verdicts(roofline):
+    unknown = kernel("unknown", None, 1e6)
+    unknown.missing[FLOPS["gpu"]] = "SQ_INSTS_VALU_FMA_F32 was not recorded"
+    results = gpu(
+        kernel("stream", 1e7, 5e7),
+        kernel("dense", 8e8, 2e7),
+        kernel("copy", 0, 9e7),
+        kernel("spin", 5e8, 0),
+        kernel("untimed", 9e6, 1e6, None),
+        kernel("cached", 3e8, 3e8),
+        kernel("tiny", 1e6, 1e6),
+        kernel("empty", 0, 0),
+        kernel("broken", float("nan"), 1),
+        unknown,
+    )
+    out = roofline([results]).out
+    assert "Card (tabled peaks)" in out and "meet at 10 FLOP/B" in out
+    assert rows(out) == {
+        "stream": ["memory", "0.2", "10", "50", "50%"],
+        "dense": ["compute", "40", "800", "20", "80%"],
+        "copy": ["memory", "0", "0", "90", "90%"],
+        "spin": ["compute", "inf", "500", "0", "50%"],
+        "untimed": ["memory", "9", "-", "-", "-"],
+        "cached": ["memory", "1", "300", "300", "300%"],
+        "tiny": ["memory", "1", "1", "1", "1%"],
+    }
+    for remark in (
+        "copy: not drawn, since it does no FLOPs",
+        "spin: not drawn, since it moves no bytes",
+        "untimed: not drawn, since it has no duration",
+        "cached: above the roof",
+        "tiny: far below the roof",
+        "empty is left out: it does no FLOPs and moves no bytes",
+        "broken is left out: its FLOPs are nan",
+        "unknown is left out: its FLOPs are unknown (SQ_INSTS_VALU_FMA_F32 was not recorded)",
+    ):
+        assert remark in out
+
+
+def test_a_given_peak_moves_the_ridge(roofline):
+    out = roofline([gpu(kernel("dense", 8e8, 2e7))], "--no-plot", "--peak-gflops", 5000).out
+    assert rows(out) == {"dense": ["memory", "40", "800", "20", "20%"]}
+    assert "given compute peak, tabled memory peak" in out
+
+
+def test_recorded_regions_do_not_get_this_machines_peaks_unasked(roofline):
+    results = [Results("cpu", [kernel("solve", 1e7, 1e7, kind="cpu")], threads=100_000)]
+    assert "give --peak-bandwidth, or --this-machine" in roofline(results, "--peak-gflops", 9, status=1).err
+    assert "ran on 100000 CPUs" in roofline(results, "--this-machine", status=1).err
+    out = roofline(results, "--no-plot", "--peak-gflops", 20, "--peak-bandwidth", 40).out
+    assert rows(out) == {"solve": ["compute", "1", "10", "10", "50%"]}
+
+
+def test_several_recordings(roofline):
+    before, after = gpu(kernel("k", 1e7, 5e7)), gpu(kernel("k", 1e7, 2e7))
+    assert list(rows(roofline([before, after], "--no-plot").out)) == ["k (run0)", "k (run1)"]
+    assert "different hardware" in roofline([before, gpu(device="Other")], status=1).err
+
+
+def test_names_stay_text(roofline, tmp_path):
+    results = [gpu(kernel("_f<b>&$\\frac$ 核\x1b", 1e7, 5e7))]
+    roofline(results)
+    texts = [each.text for each in ElementTree.parse(tmp_path / "roofline.svg").findall(".//{*}text")]
+    assert "1  _f<b>&$\\frac$ 核\\x1b" in texts and "Memory: 100 GB/s" in texts
+    roofline(results, "-o", "page.HTML")
+    page = (tmp_path / "page.HTML").read_text()
+    assert "<svg" in page and page.count("_f&lt;b&gt;&amp;") == 2 and "<b>" not in page
+
+
+@pytest.mark.parametrize("name", ["a.svg", "a.png", "a.html"])
+def test_only_an_earlier_roofline_is_replaced(roofline, tmp_path, name):
+    results, path = [gpu(kernel("k", 1e7, 5e7))], tmp_path / name
+    roofline(results, "-o", name)
+    earlier = path.read_bytes()
+    assert "no kernel has both" in roofline([gpu(kernel("k", None, 1))], "-o", name, status=1).err
+    assert path.read_bytes() == earlier
+    path.write_text("mine")
+    assert "not an earlier roofline" in roofline(results, "-o", name, status=1).err
+    assert path.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "a.pdf"], "cannot tell the format"),
+        (["-o", "none/a.svg"], "No such file or directory"),
+        (["--peak-gflops", "0"], "not a number from"),
+        (["--peak-bandwidth", "nan"], "not a number from"),
+        (["--precision", "single"], "are for CPU regions"),
+        (["--", "true"], "either --from PATH or -- PROGRAM"),
+    ],
+)
+def test_bad_options(roofline, options, message):
+    assert message in roofline([gpu(kernel("k", 1, 1))], *options, status=1).err
+
+
+def test_without_matplotlib(roofline, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    results = [gpu(kernel("k", 1e7, 5e7))]
+    assert "pip install matplotlib" in roofline(results, status=1).err
+    assert rows(roofline(results, "--no-plot").out)["k"][0] == "memory"
