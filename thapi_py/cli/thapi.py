@@ -20,6 +20,7 @@ _COMMANDS = (
     "include-dir",
     "report",
     "smi",
+    "metrics",
 )
 
 
