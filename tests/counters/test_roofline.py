@@ -37,15 +37,15 @@ def roofline(in_process, monkeypatch):
     return run
 
 
-def test_a_real_triad_and_matrix_product_land_on_either_side(in_process, tmp_path):
+def test_a_real_triad_and_matrix_product_land_on_either_side(in_process):
     cpu, program = min(os.sched_getaffinity(0)), FIXTURES / "counters/roofline/triad_and_product.py"
-    found = rows(in_process("roofline", "-C", cpu, "-o", "real.png", "--", sys.executable, program).out)
-    # Load moves the ridge, but would have to slow one benchmark some 30 times more than another.
+    options = ("-C", cpu, "--no-counters", "--no-plot")
+    found = rows(in_process("roofline", *options, "--", sys.executable, program).out)
+    # Load moves the ridge, but would have to slow one benchmark over 10 times more than another.
     assert {name: cells[:2] for name, cells in found.items()} == {
         "triad": ["memory", "0.05"],
         "product": ["compute", "83.3"],
     }
-    assert (tmp_path / "real.png").read_bytes().startswith(b"\x89PNG")
     peaks = json.loads(in_process("peaks", "-C", cpu, "--json").out)
     for name, column, peak in (("triad", 3, "memory"), ("product", 2, "double")):
         rate, share = (
@@ -124,11 +124,14 @@ def test_names_stay_text(roofline, tmp_path):
     assert "<svg" in page and page.count("_f&lt;b&gt;&amp;") == 2 and "<b>" not in page
 
 
-@pytest.mark.parametrize("name", ["a.svg", "a.png", "a.html"])
-def test_only_an_earlier_roofline_is_replaced(roofline, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "start"), [("a.svg", b"<?xml"), ("a.png", b"\x89PNG"), ("a.html", b"<!DOCTYPE")]
+)
+def test_only_an_earlier_roofline_is_replaced(roofline, tmp_path, name, start):
     results, path = [gpu(kernel("k", 1e7, 5e7))], tmp_path / name
     roofline(results, "-o", name)
     earlier = path.read_bytes()
+    assert earlier.startswith(start)
     assert "no kernel has both" in roofline([gpu(kernel("k", None, 1))], "-o", name, status=1).err
     assert path.read_bytes() == earlier
     path.write_text("mine")
@@ -156,3 +159,10 @@ def test_without_matplotlib(roofline, monkeypatch):
     results = [gpu(kernel("k", 1e7, 5e7))]
     assert "pip install matplotlib" in roofline(results, status=1).err
     assert rows(roofline(results, "--no-plot").out)["k"][0] == "memory"
+
+
+def test_a_failed_program_keeps_its_finished_calls_and_its_status(in_process):
+    program = "import thapi_py\nwith thapi_py.region('done', flops=6, bytes=2): pass\nraise SystemExit(3)"
+    given = ("--no-plot", "--no-counters", "--peak-gflops", 2, "--peak-bandwidth", 1)
+    done = in_process("roofline", *given, "--", sys.executable, "-c", program, status=3)
+    assert rows(done.out)["done"][:2] == ["compute", "3"] and "exited with status 3" in done.err

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from thapi_py.cli import console, peaks, traces
-from thapi_py.errors import ThapiError
+from thapi_py.errors import INTERRUPTED, ThapiError
 
 if TYPE_CHECKING:
     from thapi_py.counters.results import Results
@@ -48,6 +48,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--this-machine", action="store_true", help="use this machine's peaks for recorded CPU regions")
     add("--precision", choices=_GROUPS, help="of a CPU's FLOP peak and counters (default: double)")
     peaks.add_cpus(parser)
+    add("--no-counters", action="store_true", help="use only the FLOPs and bytes that regions declare")
     add("--timeout", type=_positive, metavar="SECONDS", help="end the program after this long")
     add("command", nargs=argparse.REMAINDER, metavar="PROGRAM", help="a program with regions")
     parser.set_defaults(run=_roofline)
@@ -64,8 +65,8 @@ def _positive(text: str) -> float:
 
 
 def _roofline(options: argparse.Namespace) -> int:
-    from thapi_py.counters import roofline
-    from thapi_py.views import roofline_file, roofline_text
+    from thapi_py.counters import cpu
+    from thapi_py.views import roofline_file
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if bool(command) == bool(options.paths):
@@ -73,7 +74,27 @@ def _roofline(options: argparse.Namespace) -> int:
     if not options.no_plot:
         roofline_file.check(options.output)
         _need_matplotlib()
-    results = _measured(command, options) if command else _recorded(options.paths)
+    group = None if options.no_counters else _GROUPS[options.precision or "double"]
+    try:
+        if command:
+            results = cpu.measure(command, group=group, cpus=options.cpus, timeout=options.timeout)
+        else:
+            results = _recorded(options.paths)
+    except cpu.Unfinished as unfinished:
+        if unfinished.results.kernels and unfinished.status != INTERRUPTED:
+            try:
+                _show(unfinished.results, options)
+            except ThapiError as error:  # the program's status matters more
+                console.log.warning("%s", error)
+        raise
+    _show(results, options)
+    return 0
+
+
+def _show(results: Results, options: argparse.Namespace) -> None:
+    from thapi_py.counters import roofline
+    from thapi_py.views import roofline_file, roofline_text
+
     for note in results.notes:
         console.log.warning("%s", note)
     work, left_out = roofline.work_of(results)
@@ -89,7 +110,6 @@ def _roofline(options: argparse.Namespace) -> int:
 
         roofline_file.save(options.output, render(roof, points, verdicts, options.output.suffix.lower()))
         console.say(f"thapi: wrote {options.output}")
-    return 0
 
 
 def _need_matplotlib() -> None:
@@ -106,13 +126,6 @@ def _nothing_to_place(results: Results) -> str:
             "no kernel has both FLOPs and bytes; record compute.total_flops and memory.bytes_transferred_hbm"
         )
     return "no region has both FLOPs and bytes; declare them with thapi_py.region(name, flops=, bytes=)"
-
-
-def _measured(command: list[str], options: argparse.Namespace) -> Results:
-    from thapi_py.counters import cpu
-
-    group = _GROUPS[options.precision or "double"]
-    return cpu.measure(command, group=group, cpus=options.cpus, timeout=options.timeout)
 
 
 def _recorded(paths: list[Path]) -> Results:
