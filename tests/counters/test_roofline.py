@@ -166,3 +166,18 @@ def test_a_failed_program_keeps_its_finished_calls_and_its_status(in_process):
     given = ("--no-plot", "--no-counters", "--peak-gflops", 2, "--peak-bandwidth", 1)
     done = in_process("roofline", *given, "--", sys.executable, "-c", program, status=3)
     assert rows(done.out)["done"][:2] == ["compute", "3"] and "exited with status 3" in done.err
+
+
+def test_a_recording_with_rates_and_no_totals(roofline):
+    rates = {"compute.hbm_gflops": Value.of([60]), "compute.hbm_arithmetic_intensity": Value.of([2])}
+    out = roofline([gpu(Kernel("k", metrics=rates))], "--no-plot").out
+    assert rows(out) == {"k": ["memory", "2", "60", "30", "30%"]}
+
+
+def test_a_recorded_copy_is_bound_by_the_memory_of_its_device(third_party, in_process):
+    out = in_process(
+        "roofline", "--no-plot", "--from", third_party / "counters/rocprof-compute/MI300X_rocm7"
+    ).out
+    # 304 CUs x 2100 MHz x 128 FLOP a cycle, and 5324.8 GB/s.
+    assert "81,715 GFLOP/s and 5,325 GB/s" in out
+    assert [cells[:2] for cells in rows(out).values()] == [["memory", "0"]]

@@ -58,7 +58,10 @@ def work_of(results: Results) -> tuple[list[Work], list[LeftOut]]:
     """What takes most time comes first."""
     found, left_out = [], []
     for kernel in sorted(results.kernels, key=lambda each: -(_microseconds(each) or 0) * each.calls):
-        if reason := _why_left_out(kernel, results.kind):
+        reason = _why_left_out(kernel, results.kind)
+        if reason and (second := _from_rates(kernel)):
+            found.append(second)
+        elif reason:
             left_out.append(LeftOut(kernel.name, reason))
         else:
             flops, moved = (kernel.metrics[each[results.kind]].avg for each in (FLOPS, BYTES))
@@ -74,6 +77,14 @@ def place(work: Work, roof: Roof) -> Point:
     gflops, gbytes = (each / work.microseconds / 1000 for each in (work.flops, work.bytes))
     share = gbytes / roof.gbytes_per_s if bound == "memory" else gflops / roof.gflops
     return Point(work.name, intensity, bound, gflops, gbytes, share)
+
+
+def _from_rates(kernel: Kernel) -> Work | None:
+    """The work of one second, for ncu's roofline section, which has rates and no totals."""
+    gflops, intensity = map(kernel.metrics.get, ("compute.hbm_gflops", "compute.hbm_arithmetic_intensity"))
+    if not (gflops and intensity and 0 < gflops.avg < math.inf and 0 < intensity.avg < math.inf):
+        return None
+    return Work(kernel.name, gflops.avg * 1e9, gflops.avg * 1e9 / intensity.avg, 1e6)
 
 
 def _microseconds(kernel: Kernel) -> float | None:
