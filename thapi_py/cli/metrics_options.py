@@ -19,13 +19,14 @@ _FLAGS = {
     "num_replays": "-n",
     "timeout": "--timeout",
     "arch": "--arch",
+    "device": "--device",
     "peak_bandwidth": "--peak-bandwidth",
     "cpu": "--cpu",
 }
 _REFUSED = {
     "--from": ("num_replays", "timeout", "cpu"),
-    "--cpu": ("profile", "metrics", "time_only", "num_replays", "arch", "peak_bandwidth"),
-    "--time-only": ("arch", "peak_bandwidth"),
+    "--cpu": ("profile", "metrics", "time_only", "num_replays", "arch", "device", "peak_bandwidth"),
+    "--time-only": ("arch", "device", "peak_bandwidth"),
 }
 
 
@@ -46,6 +47,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--no-counters", action="store_true", help="leave the raw counters out")
     add("--timeout", type=_positive, metavar="SECONDS", help="for each run of the program (default: none)")
     add("--arch", type=_text, metavar="NAME", help="the GPU's architecture, as in gfx942 or nvidia")
+    add("--device", type=_text, metavar="NAME", help="the GPU, from `list devices`, for its peaks")
     add("--peak-bandwidth", type=_positive, metavar="GB/S", help="in place of that in `list devices`")
     add("-l", "--log", choices=["debug", "info", "warning", "error"], help="(default: warning)")
     add("-q", "--quiet", action="store_true", help="no messages but errors")

@@ -15,19 +15,11 @@ from pathlib import Path
 from thapi_py.counters import ledger, likwid, perfctr
 from thapi_py.counters.likwid_markers import CLAIM, tag_of
 from thapi_py.counters.likwid_tables import Block
-from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results
+from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results, Unfinished
 from thapi_py.errors import INTERRUPTED, ThapiError
 
 _WORK = {FLOPS["cpu"]: "flops", BYTES["cpu"]: "bytes"}
 _TIMED_OUT = 124
-
-
-class Unfinished(ThapiError):
-    """The program failed or ran out of time. ``results`` has the calls that had finished."""
-
-    def __init__(self, message: str, results: Results, status: int = 1) -> None:
-        super().__init__(message, status)
-        self.results = results
 
 
 def measure(

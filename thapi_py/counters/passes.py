@@ -7,11 +7,14 @@ from collections.abc import Iterable, Sequence
 
 _CDNA = {"SQ": 8, "TA": 2, "TD": 2, "TCP": 4, "TCC": 4, "CPC": 2, "CPF": 2, "SPI": 6, "GRBM": 2, "GDS": 4}
 _RDNA = {"SQ": 8, "GL2C": 4, "GL1C": 4, "TCP": 4, "TA": 2, "GRBM": 2}
+# SQC is part of SQ until gfx12, where this only errs on the safe side. OccupancyPercent is derived from one
+# SQ counter and from GRBM_GUI_ACTIVE, for which there is always room.
+_BLOCKS = {"SQC": "SQ", "OccupancyPercent": "SQ"}
 
 
 def plan(groups: Iterable[Sequence[str]], architecture: str) -> list[list[str]]:
     """A group is the counters of one metric. It stays in one pass if there is room, since runs differ."""
-    limits = _CDNA if architecture.startswith("gfx9") else _RDNA
+    limits = _CDNA if architecture.startswith(("gfx9", "cdna")) else _RDNA
     ordered = sorted((list(dict.fromkeys(group)) for group in groups), key=len)
     needed = Counter(map(_block, {name for group in ordered for name in group}))
     count = max((-(-number // limits[block]) for block, number in needed.items()), default=0)
@@ -30,4 +33,4 @@ def plan(groups: Iterable[Sequence[str]], architecture: str) -> list[list[str]]:
 
 def _block(counter: str) -> str:
     block = counter.partition("_")[0]
-    return "SQ" if block == "SQC" else block  # one block until gfx12, where this only errs on the safe side
+    return _BLOCKS.get(block, block)

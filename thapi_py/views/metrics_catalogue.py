@@ -1,0 +1,60 @@
+"""What ``thapi metrics list`` and ``thapi metrics info`` print."""
+
+from __future__ import annotations
+
+import textwrap
+
+from thapi_py.counters import catalogue
+from thapi_py.counters.catalogue import DEVICES, METRICS, PROFILES
+from thapi_py.counters.expressions import NoValue, resolve
+from thapi_py.counters.formulas import FORMULAS
+from thapi_py.views.metrics import table
+
+
+def _metrics(names: list[str] | None = None) -> str:
+    rows = [[name, METRICS[name].unit, METRICS[name].explanation] for name in names or METRICS]
+    return table([["Metric", "Unit", "Meaning"], *rows])
+
+
+def _profiles() -> str:
+    return "\n".join(f"{name}\n" + "".join(f"  {each}\n" for each in PROFILES[name]) for name in PROFILES)
+
+
+def _devices() -> str:
+    rows = [["Device", "Architecture", "CUs or SMs", "MHz", "GB/s", "Vector GFLOP/s"]]
+    for name, each in DEVICES.items():
+        numbers = (each.compute_units, each.mhz, each.peak_gbytes_per_s, each.peak_gflops)
+        rows.append([name, each.architecture or "-", *(f"{n:g}" if n else "-" for n in numbers)])
+    return table(rows, right=range(2, 6))
+
+
+LISTS = {"metrics": _metrics, "profiles": _profiles, "devices": _devices}
+
+
+def info(name: str) -> str:
+    if name in PROFILES:
+        return _metrics(PROFILES[name])
+    if name not in METRICS:
+        raise catalogue.unknown("metric or profile", name, [*METRICS, *PROFILES])
+    lines = [f"{name} ({METRICS[name].unit})", METRICS[name].explanation]
+    if profiles := [each for each in PROFILES if name in PROFILES[each]]:
+        lines.append(f"Profiles: {', '.join(profiles)}")
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for architecture in FORMULAS:
+        if architecture not in ("cdna", "rdna"):
+            alike.setdefault(_formulas(name, architecture), []).append(architecture)
+    for formulas, architectures in alike.items():
+        lines += ["", ", ".join(architectures)]
+        lines += [
+            textwrap.fill(each, 110, initial_indent="  ", subsequent_indent="      ") for each in formulas
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _formulas(name: str, architecture: str) -> tuple[str, ...]:
+    collected = {term: each[:1] for term, each in catalogue.terms_of(architecture).items()}
+    try:
+        chosen, _ = resolve(name, collected, lambda _: True)
+    except NoValue as error:
+        return (f"No value: {error}",)
+    return tuple(f"{term} = {chosen[term]}" for term in sorted(chosen, key=lambda term: term != name))
