@@ -66,6 +66,7 @@ def _positive(text: str) -> float:
 
 def _roofline(options: argparse.Namespace) -> int:
     from thapi_py.counters import cpu
+    from thapi_py.counters.results import Unfinished
     from thapi_py.views import roofline_file
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
@@ -80,7 +81,7 @@ def _roofline(options: argparse.Namespace) -> int:
             results = cpu.measure(command, group=group, cpus=options.cpus, timeout=options.timeout)
         else:
             results = _recorded(options.paths)
-    except cpu.Unfinished as unfinished:
+    except Unfinished as unfinished:
         if unfinished.results.kernels and unfinished.status != INTERRUPTED:
             try:
                 _show(unfinished.results, options)
