@@ -11,6 +11,7 @@ import polars as pl
 
 from thapi_py.counters import runs
 from thapi_py.counters.results import Kernel, Results, Value
+from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables
@@ -51,4 +52,7 @@ def read(traces: Sequence[Path], aggregate: bool) -> Results:
         calls = max(each[key] for each in launches)
         results.kernels.append(Kernel(key[0], calls, Value.of(values) if values else None))
     results.notes = list(dict.fromkeys(results.notes))
+    if not results.kernels:
+        cure = "`iprof -- PROGRAM` shows what the program calls"
+        raise ThapiError("; ".join(["no kernel was recorded", *results.notes, cure]))
     return results

@@ -50,7 +50,7 @@ def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
 
 def _number(value: float) -> str:
     """Only zero is printed as 0."""
-    if float(value).is_integer():
+    if float(value).is_integer() or abs(value) >= 1e6:
         return f"{value:.0f}"
     return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3g}"
 
