@@ -120,7 +120,9 @@ def _show(results: Results, options: argparse.Namespace) -> None:
     if options.no_counters:
         for kernel in results.kernels:
             kernel.counters = {}
-            kernel.metrics = {name: each for name, each in kernel.metrics.items() if not name.startswith("event.")}
+            kernel.metrics = {
+                name: each for name, each in kernel.metrics.items() if not name.startswith("event.")
+            }
     for note in results.notes:
         log.warning("%s", note)
     if not results.kernels and not results.notes:
