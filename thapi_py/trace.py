@@ -12,6 +12,7 @@ import polars as pl
 
 from thapi_py import tables
 from thapi_py.backends import pipeline
+from thapi_py.backends.parallel import Progress
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents, discover
@@ -89,7 +90,7 @@ def read_tables(
     contents: Contents,
     options: Options,
     wanted: Collection[str] = tables.BATCHED,
-    on_progress: pipeline.Progress = lambda _: None,
+    on_progress: Progress = lambda _: None,
 ) -> dict[str, pl.DataFrame]:
     """The ``wanted`` tables, and the diagnostics."""
     names = [name for name in tables.BATCHED if name in wanted]

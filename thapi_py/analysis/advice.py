@@ -11,7 +11,7 @@ from thapi_py.analysis import activity, device_use, hosts, imbalance, rules
 from thapi_py.analysis.findings import Advice, Bandwidth, DeviceUse, Finding
 from thapi_py.analysis.process import Process
 from thapi_py.backends import pipeline
-from thapi_py.backends.pipeline import Progress
+from thapi_py.backends.parallel import Progress, spread
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents
 from thapi_py.tables import Diagnostics
@@ -31,7 +31,7 @@ class _Host:
 def advise(contents: Contents, options: Options, on_progress: Progress) -> tuple[Advice, Diagnostics]:
     options = replace(options, totals_only=False, details=True)
     pieces = hosts.pieces(Contents(contents.sources))
-    found = list(pipeline.spread(lambda piece, tell: _host(piece, options, tell), pieces, on_progress))
+    found = list(spread(lambda piece, tell: _host(piece, options, tell), pieces, on_progress))
     diagnostics = Diagnostics()
     for problem in contents.problems:
         diagnostics.add(None, "recording_problems", 1, problem)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from thapi_py import __version__
 from thapi_py.analysis import hosts
 from thapi_py.analysis.tally import View
-from thapi_py.backends.pipeline import Progress
+from thapi_py.backends.parallel import Progress
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents

@@ -15,7 +15,7 @@ from thapi_py.analysis import totals
 from thapi_py.analysis.tally import Partial, View, partial
 from thapi_py.backends import pipeline
 from thapi_py.backends.nesting import NoSelfTime
-from thapi_py.backends.pipeline import Progress
+from thapi_py.backends.parallel import Progress, spread
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store import summary
@@ -65,9 +65,7 @@ def reduce(piece: Contents, view: View, options: Options, on_progress: Progress)
 def reduce_locally(
     contents: Contents, view: View, options: Options, on_progress: Progress
 ) -> Iterator[Reduced]:
-    return pipeline.spread(
-        lambda piece, tell: reduce(piece, view, options, tell), pieces(contents), on_progress
-    )
+    return spread(lambda piece, tell: reduce(piece, view, options, tell), pieces(contents), on_progress)
 
 
 def summarise(folder: Path) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 
-from thapi_py.backends import pipeline, samples
+from thapi_py.backends import samples
 from thapi_py.backends.base import Context
 from thapi_py.backends.condensed import Intervals
+from thapi_py.backends.parallel import spread
 from thapi_py.reader.plan import Plan, Record, Request, signed
 from thapi_py.reader.stream import Options, ReaderName, Stream
 from thapi_py.store.sources import Contents, Source
@@ -16,7 +17,7 @@ Window = tuple[int | None, int | None]
 
 
 def first_time(contents: Contents, reader: ReaderName = "auto") -> int:
-    firsts = pipeline.spread(lambda source, _: _first_time(source, reader), contents.sources, lambda _: None)
+    firsts = spread(lambda source, _: _first_time(source, reader), contents.sources, lambda _: None)
     times = [each for each in firsts if each is not None]
     # Samples count only where there is no event, so that -s does not change what a range means.
     for file in () if times else contents.samples:

@@ -1,49 +1,23 @@
-"""Runs the reader and the backends over a trace, and gives batches of the public tables."""
+"""Reads all the sources and samples of a trace, and gathers their results and diagnostics."""
 
 from __future__ import annotations
 
-import contextlib
-import importlib
-import itertools
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import polars as pl
-
-from thapi_py import tables
-from thapi_py.backends import arguments, samples
-from thapi_py.backends.base import Analysis, Context
-from thapi_py.backends.condensed import Aggregates, Intervals
-from thapi_py.backends.demangle import demangle
-from thapi_py.backends.issued import IssuedCommands
-from thapi_py.backends.naming import command_names, transfer_names
-from thapi_py.backends.nesting import Nesting, NoSelfTime, may_nest, nesting
-from thapi_py.backends.paths import Paths
-from thapi_py.backends.regions import Regions
-from thapi_py.backends.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
-from thapi_py.backends.sampling_upstream import CondensedSampling, RawSampling
-from thapi_py.backends.shared import NAMES, SharedRecords
-from thapi_py.reader.metadata import Metadata
-from thapi_py.reader.plan import Plan, Request
-from thapi_py.reader.stream import Options, Stream
+from thapi_py.backends import samples
+from thapi_py.backends.base import Context
+from thapi_py.backends.condensed import Aggregates
+from thapi_py.backends.parallel import Progress, spread
+from thapi_py.backends.sampling_upstream import CondensedSampling
+from thapi_py.backends.source_reader import SourceReader
+from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents, Source
 from thapi_py.tables import Batch, Diagnostics
 
-# A call's id is its source's number, then its own number within that source.
-_CALL_BITS = 40
-_FROM_RECORDS = 1 << (
-    _CALL_BITS - 1
-)  # for the rows that backends make, apart from those that the reader does
-_MOST_WORKERS = 16  # each holds a batch or two
-
-Item = TypeVar("Item")
 Result = TypeVar("Result")
-Progress = Callable[[int], object]  # hears, from any thread, how many more bytes of the trace have been read
 
 
 @dataclass
@@ -52,29 +26,6 @@ class Outcome(Generic[Result]):
     diagnostics: Diagnostics
     labels: list[str]
     starts: int = 0
-
-
-class _Abandoned(Exception):
-    pass
-
-
-def spread(
-    function: Callable[[Item, Progress], Result], items: Sequence[Item], on_progress: Progress
-) -> Iterator[Result]:
-    """Maps over the cores, in order. After an error or Ctrl-C, the others stop when they next report."""
-    abandoned = threading.Event()
-
-    def tell(count: int) -> None:
-        if abandoned.is_set():
-            raise _Abandoned
-        on_progress(count)
-
-    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
-    try:
-        yield from pool.map(function, items, itertools.repeat(tell))
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)
 
 
 def fold(
@@ -90,7 +41,7 @@ def fold(
         if isinstance(source, Path):
             context = Context(None, Diagnostics())
             return consume(_sampled(source, context, options, tell)), context
-        reader = _SourceReader(source, number, options)
+        reader = SourceReader(source, number, options)
         return consume(reader.batches(tell)), reader.context
 
     outcome = Outcome[Result]([], Diagnostics(), [])
@@ -115,196 +66,4 @@ def holds_upstream_samples(contents: Contents) -> bool:
 
 def _sampled(file: Path, context: Context, options: Options, on_progress: Progress) -> Iterator[Batch]:
     for rows in samples.read(file, context, on_progress):
-        yield Batch(samples=[_narrowed_samples(rows.lazy(), options)])
-
-
-def _narrowed_samples(frame: pl.LazyFrame, options: Options) -> pl.LazyFrame:
-    """A sample is in no region."""
-    begin, end = options.window
-    if options.region is not None:
-        return frame.clear()
-    if begin is not None:
-        frame = frame.filter(pl.col("time") >= begin)
-    return frame if end is None else frame.filter(pl.col("time") < end)
-
-
-def _analyses(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | None, Analysis]]:
-    own_trace = metadata.event_names.issuperset(NAMES.events)  # upstream writes no such event
-    if SHARED_PROVIDER in metadata.providers:
-        yield None, SharedRecords(context)
-    if REGIONS_PROVIDER in metadata.providers:
-        yield None, Regions(context)
-    if metadata.event_names.issuperset(IssuedCommands.COMMANDS.events):
-        yield None, IssuedCommands(context)
-    for condensed in (Intervals, Aggregates, CondensedSampling):
-        if metadata.event_names & condensed.EVENTS:
-            yield None, condensed(context)
-    if metadata.providers & RawSampling.PROVIDERS:
-        yield None, RawSampling(context)
-    for backend in BACKENDS:
-        if not metadata.providers.isdisjoint(backend.providers):
-            module = importlib.import_module(f"{__package__}.{backend.api}")
-            yield backend, module.analysis(context, own_trace)
-
-
-class _SourceReader:
-    def __init__(self, source: Source, number: int, options: Options) -> None:
-        self._first_call = number << _CALL_BITS
-        metadata = source.metadata
-        if options.self_time and metadata.event_names & Aggregates.EVENTS:
-            raise NoSelfTime(
-                "--self-time needs each call, and upstream iprof kept only this trace's totals; record again"
-            )
-        self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
-        self._options, context.paths = options, Paths(options.region)
-        self._analyses = list(_analyses(metadata, context))
-        requests = [
-            Request(
-                backend.providers if backend else (),
-                analysis.result_field,
-                analysis.records,
-                analysis.region_event,
-            )
-            for backend, analysis in self._analyses
-        ]
-        providers = [provider for request in requests for provider in request.providers]
-        self._arguments = arguments.Arguments(metadata, providers) if options.arguments else None
-        requests += [Request(records=[self._arguments.record])] if self._arguments else []
-        plan = Plan(requests, metadata.event_names, options.details)
-        if self._arguments:
-            self._signatures = self._arguments.signatures(each.name for each in plan.functions)
-        self._stream = Stream(source.folders, metadata, plan, options, self._first_call)
-
-        owners = [self._analyses[function.request] for function in plan.functions]
-        # HIP exports a few functions under C++ names.
-        names = [self._analyses[each.request][1].row_name(demangle(each.name)) for each in plan.functions]
-        context.functions = pl.Series(names, dtype=pl.String)
-        context.backends = pl.Series([backend and backend.name for backend, _ in owners], dtype=pl.String)
-        self._has_status = pl.Series(
-            [
-                analysis.has_status(name)
-                for (_, analysis), name in zip(owners, context.functions, strict=True)
-            ],
-            dtype=pl.Boolean,
-        )
-
-    def batches(self, on_progress: Progress) -> Iterator[Batch]:
-        with nesting() if self._options.self_time else contextlib.nullcontext() as nested:
-            for batch in self._batches(on_progress):
-                batch.calls = self._finished(batch.calls, nested)
-                yield batch
-
-    def _finished(self, calls: list[pl.LazyFrame], nested: Nesting | None) -> list[pl.LazyFrame]:
-        """Self times come before narrowing, since what is left out still ran inside its caller."""
-        if nested is None:
-            with_arguments = pl.Schema(tables.CALLS | arguments.SCHEMA)
-            return [
-                self._conform(
-                    each, with_arguments if "signature" in each.collect_schema() else tables.CALLS, None
-                )
-                for each in calls
-            ]
-        return [self._conform(each, tables.SELF_TIMED_CALLS, None) for each in nested.measured(calls)]
-
-    def _batches(self, on_progress: Progress) -> Iterator[Batch]:
-        context, reported, is_first = self.context, 0, True
-        for raw in self._stream.batches():
-            batch = Batch()
-            # All are fed first, since rows need the ranks and regions that any of them may find.
-            fed = [
-                (analysis.feed(raw.records), backend)
-                for backend, analysis in self._analyses
-                if is_first or any(raw.records[record].height for record in analysis.records)
-            ]
-            for rows, backend in fed:
-                self._add(batch, rows, backend)
-            calls = self._arguments.attach(raw.calls, raw.records) if self._arguments else raw.calls
-            if calls.height:
-                batch.calls.append(self._calls(calls))
-            if raw.totals.height:
-                totals = self._labelled(raw.totals).with_columns(table=pl.lit("host"), errors=0)
-                batch.totals.append(self._conform(totals, tables.TOTALS, None))
-            yield batch
-            read = self._stream.counters()["bytes"]
-            on_progress(read - reported)
-            reported, is_first = read, False
-        batch = Batch()
-        for backend, analysis in self._analyses:
-            self._add(batch, analysis.finish(), backend)
-        yield batch
-        for name, count in self._stream.counters().items():
-            if name not in ("events", "bytes"):
-                context.count(name, count)
-        for file, state, lost in self._stream.damage():
-            context.count("damaged_bytes", max(lost, 1), f"{file} is {state}")
-
-    def _labelled(self, rows: pl.DataFrame) -> pl.LazyFrame:
-        return rows.lazy().with_columns(
-            name=self.context.function_name(), backend=self.context.function_backend()
-        )
-
-    def _calls(self, calls: pl.DataFrame) -> pl.LazyFrame:
-        context = self.context
-        if calls["duration"].has_nulls():
-            unfinished = calls.filter(pl.col("duration").is_null()).select(name=context.function_name())
-            for name, count in unfinished["name"].value_counts().iter_rows():
-                context.count("unfinished_calls", count, name)
-
-        result = pl.col("result")
-        error = (result != 0) & pl.lit(self._has_status).gather(pl.col("function"))
-        for backend, analysis in self._analyses:
-            if backend:
-                error &= (context.function_backend() != backend.name) | ~result.is_in(analysis.successes)
-        rows = self._labelled(calls).with_columns(error=error.fill_null(False))
-        if self._options.self_time:
-            nests = pl.select(may_nest(pl.lit(context.functions))).to_series()
-            return rows.with_columns(nests=pl.lit(nests).gather(pl.col("function")))
-        if self._arguments:
-            rows = rows.with_columns(signature=pl.lit(self._signatures).gather(pl.col("function")))
-        return rows
-
-    def _add(self, batch: Batch, rows: Batch, backend: Backend | None) -> None:
-        for frame in rows.calls:
-            frame = frame.with_columns(id=pl.col("order") + (self._first_call + _FROM_RECORDS))
-            if backend and "backend" not in frame.collect_schema():
-                frame = frame.with_columns(backend=pl.lit(backend.name))
-            batch.calls.append(frame)
-        for frame in rows.device:
-            untimed = frame.filter(pl.col("duration").is_null() & ~pl.col("error")).group_by("raw_name").len()
-            for name, count in untimed.collect().iter_rows():
-                self.context.count("commands_without_timing", count, name)
-            frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))
-            batch.device.append(self._conform(frame, tables.DEVICE, backend))
-        for frame in rows.traffic:
-            frame = frame.with_columns(
-                raw_name="name", name=pl.col("name").map_batches(transfer_names, pl.String)
-            )
-            batch.traffic.append(self._conform(frame, tables.TRAFFIC, backend))
-        batch.samples += map(self._samples, rows.samples)
-        batch.totals += [self._conform(frame, tables.TOTALS, backend) for frame in rows.totals]
-
-    def _samples(self, frame: pl.LazyFrame) -> pl.LazyFrame:
-        if "host" not in frame.collect_schema():
-            frame = frame.with_columns(host=pl.lit(self.context.host))
-        return _narrowed_samples(tables.conform(frame, tables.SAMPLES), self._options)
-
-    def _conform(self, frame: pl.LazyFrame, schema: pl.Schema, backend: Backend | None) -> pl.LazyFrame:
-        defaults = {"host": self.context.host, "backend": backend and backend.name}
-        present = frame.collect_schema()
-        missing = {name: pl.lit(value) for name, value in defaults.items() if name not in present}
-        if self.context.ranks:
-            missing["rank"] = pl.col("pid").replace_strict(self.context.ranks, default=None)
-        if "path" in present:
-            missing["region"] = self.context.paths.innermost()
-        return tables.conform(self._narrowed(frame, present).with_columns(**missing), schema)
-
-    def _narrowed(self, frame: pl.LazyFrame, present: pl.Schema) -> pl.LazyFrame:
-        region, (begin, end) = self._options.region, self._options.window
-        if region is not None:
-            is_inside = self.context.paths.is_inside_wanted() if "path" in present else pl.lit(False)
-            frame = frame.filter(
-                is_inside | (pl.col("name") == region) if "is_region" in present else is_inside
-            )
-        if begin is not None:
-            frame = frame.filter(pl.col("start") >= begin)
-        return frame if end is None else frame.filter(pl.col("start") < end)
+        yield Batch(samples=[samples.narrowed(rows.lazy(), options)])

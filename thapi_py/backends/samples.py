@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
 
 from thapi_py.backends.base import Context
+from thapi_py.backends.parallel import Progress
 from thapi_py.errors import ThapiError
 from thapi_py.reader.metadata import Metadata
+from thapi_py.reader.stream import Options
 from thapi_py.store.samples import FORMAT
 from thapi_py.tables import SAMPLES
 
@@ -18,9 +20,7 @@ _CHUNK = 4 << 20
 _LINE = r"^(?<time>[0-9]{1,18})\t(?<device>[^\t]*)\t(?<metric>[^\t]+)\t(?<value>[^\t]+)$"
 
 
-def read(
-    path: Path, context: Context, on_progress: Callable[[int], object] = lambda _: None
-) -> Iterator[pl.DataFrame]:
+def read(path: Path, context: Context, on_progress: Progress = lambda _: None) -> Iterator[pl.DataFrame]:
     """Sets the context's host, and counts there what is damaged."""
     try:
         with path.open("rb") as file:
@@ -37,6 +37,16 @@ def read(
                 on_progress(len(data))
     except OSError as error:
         raise ThapiError(f"cannot read {error.filename or path}: {error.strerror}") from None
+
+
+def narrowed(frame: pl.LazyFrame, options: Options) -> pl.LazyFrame:
+    """A sample is in no region."""
+    begin, end = options.window
+    if options.region is not None:
+        return frame.clear()
+    if begin is not None:
+        frame = frame.filter(pl.col("time") >= begin)
+    return frame if end is None else frame.filter(pl.col("time") < end)
 
 
 def _describe(line: bytes, path: Path, context: Context) -> bool:

@@ -13,7 +13,7 @@ from thapi_py.cli import console, narrowing, traces
 from thapi_py.errors import ThapiError
 
 if TYPE_CHECKING:
-    from thapi_py.backends.pipeline import Progress
+    from thapi_py.backends.parallel import Progress
     from thapi_py.reader.stream import Options
     from thapi_py.store.sources import Contents
     from thapi_py.views.report.page import Report

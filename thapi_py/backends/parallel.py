@@ -1,0 +1,39 @@
+"""Spreads work over the cores, so that it can be followed and abandoned."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+_MOST_WORKERS = 16  # each holds a batch or two
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Progress = Callable[[int], object]  # hears, from any thread, how many more bytes of the trace have been read
+
+
+class _Abandoned(Exception):
+    pass
+
+
+def spread(
+    function: Callable[[Item, Progress], Result], items: Sequence[Item], on_progress: Progress
+) -> Iterator[Result]:
+    """Maps over the cores, in order. After an error or Ctrl-C, the others stop when they next report."""
+    abandoned = threading.Event()
+
+    def tell(count: int) -> None:
+        if abandoned.is_set():
+            raise _Abandoned
+        on_progress(count)
+
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+    try:
+        yield from pool.map(function, items, itertools.repeat(tell))
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
