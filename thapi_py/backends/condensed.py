@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Context, Records
-from thapi_py.backends.registry import BACKENDS
+from thapi_py.backends.registry import NAME_BY_NUMBER
 from thapi_py.reader.plan import Field, Record, signed, text
 from thapi_py.tables import Batch
 
@@ -15,9 +15,8 @@ _DETAIL = {"detail": text("metadata")}
 
 
 def _tidy(frame: pl.DataFrame) -> pl.DataFrame:
-    numbers = {backend.number: backend.name for backend in BACKENDS}
     backend = pl.col("backend")
-    named = pl.when(backend.is_not_null()).then(backend.replace_strict(numbers, default="unknown"))
+    named = pl.when(backend.is_not_null()).then(backend.replace_strict(NAME_BY_NUMBER, default="unknown"))
     frame = frame.with_columns(backend=named.cast(pl.String))
     if "detail" in frame.columns:
         frame = frame.with_columns(pl.col("detail").replace(["", "discarded_metadata"], None))

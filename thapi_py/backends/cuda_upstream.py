@@ -9,7 +9,7 @@ import polars as pl
 from thapi_py.backends.base import Context, Records
 from thapi_py.backends.cuda import NOT_READY, Cuda
 from thapi_py.backends.joins import HandleJoin, Latest
-from thapi_py.reader.plan import Field, Part, Record, signed, text
+from thapi_py.reader.plan import Field, Part, Record, argument, signed, text
 from thapi_py.tables import Batch
 
 _COMMAND_EVENT = "lttng_ust_cuda_profiling:event_profiling"
@@ -22,10 +22,6 @@ _EXTENTS = {
     r"^cuMemcpy2D.*_v2": (112, 8, 2),
     r"^cuMemcpy3D(Peer|.*_v2)": (176, 8, 3),
 }
-
-
-def _argument(name: str) -> Field:
-    return Field(name, of_entry=True)
 
 
 def _exits(*functions: str, **columns: Field) -> Record:
@@ -45,8 +41,8 @@ class _Devices:
         *("cuCtxCreate*", "cuCtxDestroy*", "cuCtxSetCurrent", "cuCtxPushCurrent*", "cuCtxPopCurrent*"),
         *("cuDevicePrimaryCtxRetain", "cuStreamCreate*"),
         made=Field("pctx_val"),
-        given=_argument("ctx"),
-        ordinal=_argument("dev"),
+        given=argument("ctx"),
+        ordinal=argument("dev"),
         stream=Field("phStream_val"),
     )
 
@@ -90,14 +86,14 @@ class Upstream(Cuda):
         of_library=Field("pKernel_val"),
         kernel_name=text("name_val", of_entry=True),
     )
-    FUNCTIONS = _exits("cuKernelGetFunction", kernel=Field("pFunc_val"), parent=_argument("kernel"))
+    FUNCTIONS = _exits("cuKernelGetFunction", kernel=Field("pFunc_val"), parent=argument("kernel"))
     COMMANDS = Record(
-        [_COMMAND_EVENT], {"handle": Field("hStart"), "queue": _argument("hStream"), "kernel": _argument("f")}
+        [_COMMAND_EVENT], {"handle": Field("hStart"), "queue": argument("hStream"), "kernel": argument("f")}
     )
     RESULTS = Record([f"{_COMMAND_EVENT}_results"], {"handle": Field("hStart"), **_TIMING})
     COPIES = _exits(
         "cuMemcpy*",
-        count=_argument("ByteCount"),
+        count=argument("ByteCount"),
         **{name: field for layout in _EXTENTS.values() for name, field in _extents(*layout).items()},
     )
     records = (_Devices.CHANGES, KERNELS, FUNCTIONS, COMMANDS, RESULTS, COPIES)

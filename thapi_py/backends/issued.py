@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Records
-from thapi_py.backends.registry import BACKENDS, SHARED_PROVIDER
+from thapi_py.backends.registry import NAME_BY_NUMBER, SHARED_PROVIDER
 from thapi_py.backends.shared import memory_kind
 from thapi_py.reader.plan import Field, Record, elements, signed
 from thapi_py.tables import Batch
@@ -13,7 +13,6 @@ from thapi_py.tables import Batch
 _KINDS = pl.Series(["other", "kernel", "copy", "fill", "barrier"])
 _COPY, _FILL = 2, 3
 _TIMED, _NOT_TIMED, _FAILED = 0, 1, 2
-_BACKENDS = {backend.number: backend.name for backend in BACKENDS}
 
 _HANDLES = ("device", "subdevice", "queue")
 _TIMING = {"outcome": signed("outcome"), "began": signed("start"), "lasted": signed("duration")}
@@ -56,7 +55,7 @@ class IssuedCommands(Analysis):
 
     def _labelled(self, commands: pl.LazyFrame) -> pl.LazyFrame:
         return commands.with_columns(
-            backend=pl.col("backend").replace_strict(_BACKENDS, default="unknown"),
+            backend=pl.col("backend").replace_strict(NAME_BY_NUMBER, default="unknown"),
             raw_name=self.context.name_of_id().fill_null("(unknown)"),
         )
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from thapi_py.backends.base import Context, Records
 from thapi_py.backends.mpi_calls import Mpi
-from thapi_py.reader.plan import Field, Record, signed
+from thapi_py.reader.plan import Field, Record, argument, signed
 from thapi_py.tables import Batch
 
 _PROC_NULL = -1
@@ -58,7 +58,7 @@ class UpstreamMpi(Mpi):
         ],
         {
             "result": signed("mpiResult"),
-            "datatype": Field("datatype", of_entry=True),
+            "datatype": argument("datatype"),
             **{name: signed(name, of_entry=True) for name in ("count", "dest", "source", "root")},
         },
     )

@@ -6,7 +6,7 @@ import polars as pl
 
 from thapi_py.backends.base import Analysis, Context, Records
 from thapi_py.backends.joins import HandleJoin, Latest
-from thapi_py.reader.plan import Field, Part, Record, elements, signed, text
+from thapi_py.reader.plan import Field, Part, Record, argument, elements, signed, text
 from thapi_py.tables import Batch
 
 _COMMAND_EVENT = "lttng_ust_opencl_profiling:event_profiling"
@@ -96,35 +96,31 @@ def _exit(function: str) -> list[str]:
     return [f"lttng_ust_opencl:{function}_exit"]
 
 
-def _argument(name: str) -> Field:
-    return Field(name, of_entry=True)
-
-
 class _Upstream(_OpenCL):
     """Upstream writes only handles, so what they stood for is rebuilt from the calls that made them."""
 
     QUEUES = Record(
-        _exit("clCreate*CommandQueue*"), {"queue": Field("command_queue"), "subdevice": _argument("device")}
+        _exit("clCreate*CommandQueue*"), {"queue": Field("command_queue"), "subdevice": argument("device")}
     )
     SUBDEVICES = Record(
         _exit("clCreateSubDevices*"),
-        {"child": Field("out_devices_vals", Part.EACH), "parent": _argument("in_device")},
+        {"child": Field("out_devices_vals", Part.EACH), "parent": argument("in_device")},
     )
     KERNELS = Record(
         ["lttng_ust_opencl_arguments:kernel_info"],
         {"kernel": Field("kernel"), "kernel_name": text("function_name")},
     )
-    CLONES = Record(_exit("clCloneKernel"), {"kernel": Field("kernel"), "parent": _argument("source_kernel")})
+    CLONES = Record(_exit("clCloneKernel"), {"kernel": Field("kernel"), "parent": argument("source_kernel")})
     COMMANDS = Record(
         [_COMMAND_EVENT],
-        {"handle": Field("event"), "queue": _argument("command_queue"), "kernel": _argument("kernel")}
+        {"handle": Field("event"), "queue": argument("command_queue"), "kernel": argument("kernel")}
         | elements("global", "global_work_size_vals", 3, of_entry=True)
         | elements("local", "local_work_size_vals", 3, of_entry=True),
     )
     RESULTS = Record([f"{_COMMAND_EVENT}_results"], {"handle": Field("event"), **_TIMING})
     ENQUEUES = Record(
         _exit("clEnqueue*"),
-        {"status": signed("errcode_ret_val"), "size": _argument("size")}
+        {"status": signed("errcode_ret_val"), "size": argument("size")}
         | elements("region", "region_vals", 3, of_entry=True),
     )
     records = (QUEUES, SUBDEVICES, KERNELS, CLONES, COMMANDS, RESULTS, ENQUEUES)

@@ -5,11 +5,9 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Records
-from thapi_py.backends.registry import BACKENDS, REGIONS_PROVIDER
+from thapi_py.backends.registry import NAME_BY_NUMBER, REGIONS_PROVIDER
 from thapi_py.reader.plan import TIME, Field, Record
 from thapi_py.tables import Batch
-
-_BACKENDS = {backend.number: backend.name for backend in BACKENDS}
 
 
 def _record(event: str, *columns: str) -> Record:
@@ -40,7 +38,7 @@ class Regions(Analysis):
             return Batch()
 
         rows = records[self.BEGINNINGS].with_columns(
-            backend=pl.col("backend").replace_strict(_BACKENDS, default="unknown"),
+            backend=pl.col("backend").replace_strict(NAME_BY_NUMBER, default="unknown"),
             name=context.name_of_id().fill_null("(unknown)"),
             start="time",
             duration=pl.when(pl.col("id") == 0).then(0).otherwise(pl.col("end") - pl.col("time")),  # a mark

@@ -112,6 +112,7 @@ BACKENDS = (
 )
 
 BY_NAME = {backend.name: backend for backend in BACKENDS}
+NAME_BY_NUMBER = {backend.number: backend.name for backend in BACKENDS}
 MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].level]
 
 # Of the events that belong to no one API.

@@ -11,7 +11,6 @@ from thapi_py.backends.ze_upstream_objects import (
     Kernels,
     Lists,
     Memory,
-    argument,
     entries,
     exits,
     halves,
@@ -20,7 +19,7 @@ from thapi_py.backends.ze_upstream_objects import (
     succeeded,
 )
 from thapi_py.backends.ze_upstream_ties import Changes, Ties
-from thapi_py.reader.plan import Field, Record
+from thapi_py.reader.plan import Field, Record, argument
 from thapi_py.tables import Batch
 
 _COMMAND_EVENT = "lttng_ust_ze_profiling:event_profiling"

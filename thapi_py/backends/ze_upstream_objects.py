@@ -9,7 +9,7 @@ import polars as pl
 
 from thapi_py.backends.base import Context, Records
 from thapi_py.backends.joins import EntryJoin, Latest, Ranges
-from thapi_py.reader.plan import Field, Part, Record, signed, text
+from thapi_py.reader.plan import Field, Part, Record, argument, signed, text
 
 _PROPERTIES = "lttng_ust_ze_properties:"
 
@@ -21,10 +21,6 @@ def entries(*functions: str, **columns: Field) -> Record:
 def exits(*functions: str, **columns: Field) -> Record:
     events = [f"lttng_ust_ze*:{function}_exit" for function in functions]
     return Record(events, {"status": signed("zeResult"), **columns})
-
-
-def argument(name: str) -> Field:
-    return Field(name, of_entry=True)
 
 
 def member(struct: str, offset: int, size: int, *, of_entry: bool = False) -> Field:

@@ -48,6 +48,10 @@ TIME = Field("", format="l")  # the event's own, which an answer would otherwise
 _SOURCE_TIME = -17  # as in native/core.h
 
 
+def argument(name: str) -> Field:
+    return Field(name, of_entry=True)
+
+
 def signed(name: str, *, of_entry: bool = False) -> Field:
     return Field(name, format="l", of_entry=of_entry)
 
