@@ -100,6 +100,11 @@ def test_each_replay_is_computed_before_the_range():
     assert (kernel.calls, kernel.metrics[L2_HITS]) == (1, (25, 50, 75))
 
 
+def test_a_gpu_taken_from_another_file_is_noted():
+    results = evaluate([[read(COPY), run({"sq_waves": 1})]], None)
+    assert any("some files name no GPU" in note for note in results.notes)
+
+
 def test_unlike_passes_are_not_mixed():
     passes = [run({"tcc_hit_sum": 1}, {"tcc_hit_sum": 1}), run({"tcc_miss_sum": 1})]
     results = evaluate([passes], [L2_HITS], aggregate=True)
@@ -138,20 +143,19 @@ def test_bad_files(tmp_path, text, cause):
         ("MI300A_A1", None, 8392192 + 8388608, 33.362, 62.5, 25187968, 67108864),
         ("MI300X_A1", None, 8403136 + 8388608, 33.290, 62.5, 25198208, 67108864),
         ("MI300X_rocm7", 6730, 8399360 + 8388608, 34.306, 62.5, 25556992, 67108864),
-        ("MI350", 16919.75, None, 33.772, 62.5, 25341952, 67108864),
+        ("MI350", 16919.75, 8398336 + 8388608, 33.772, 62.5, 25341952, 67108864),
     ],
 )
 def test_real_copies_of_8_mib(third_party, folder, ns, hbm, l2_hits, l1_hits, l2, l1):
-    kernel = decode(third_party / "counters" / "rocprof-compute" / folder).kernels[:2][-1]
+    results = decode(third_party / "counters" / "rocprof-compute" / folder)
+    kernel = results.kernels[:2][-1]
     found = averages(kernel)
     assert [found.get(f"bytes_transferred_{level}") for level in ("hbm", "l2", "l1")] == [hbm, l2, l1]
     assert (found["l2_hit_rate"], found["l1_hit_rate"]) == pytest.approx((l2_hits, l1_hits), abs=1e-3)
     assert (kernel.duration_us and kernel.duration_us.avg * 1000) == pytest.approx(ns, abs=0.1)
     if folder == "MI300X_rocm7":
         assert round(found["hbm_read_bandwidth"]) == 1248
-    if folder == "MI350":
-        assert found["hbm_write_bandwidth"] * ns == pytest.approx(8 << 20, rel=1e-5)
-        assert "RDREQ_128B" in kernel.missing["memory.hbm_read_bandwidth"]
+    assert any("an estimate" in note for note in results.notes) == (folder == "MI350")
 
 
 @pytest.mark.parametrize(

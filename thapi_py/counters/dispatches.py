@@ -67,6 +67,9 @@ def join(recordings: Sequence[Recording]) -> Recording:
             kernels[dispatch.name][counters].append(dispatch)
     joined = Recording(device=one_device([recording.device for recording in recordings]))
     joined.notes = [note for recording in recordings for note in recording.notes]
+    if joined.device and not all(recording.device for recording in recordings):
+        gpu = joined.device.name or joined.device.architecture
+        joined.notes.append(f"some files name no GPU, and are taken to be of the others' {gpu}")
     for by_pass in kernels.values():
         runs = list(by_pass.values())
         if not _alike(runs):

@@ -29,12 +29,16 @@ _ANY: Terms = {
 }
 
 _FETCH_SIZE, _WRITE_SIZE = "1024 * FETCH_SIZE", "1024 * WRITE_SIZE"
+_OLD_FETCH_SIZE = (
+    f"{_FETCH_SIZE} # bytes read come from FETCH_SIZE: older ROCm halves it on gfx950 and gfx1151,"
+    " and gives about 0 on gfx12"
+)
 _WHICH = Unavailable("the formula depends on the GPU, which the recording does not name; give --arch")
 
 _AMD: Terms = _ANY | {
     # The two counters may come from different passes, which drift.
     "compute.gpu_utilization": ["min(100, 100 * GRBM_GUI_ACTIVE / GRBM_COUNT)"],
-    "READ": [_WHICH, _FETCH_SIZE],
+    "READ": [_WHICH, _OLD_FETCH_SIZE],
     "WRITTEN": [_WHICH, _WRITE_SIZE],
 }
 
@@ -116,7 +120,15 @@ _GFX942: Terms = _CDNA | {
 
 _GFX950: Terms = _GFX942 | {
     # TCC_BUBBLE stays 0 here, so the formula of gfx942 gives half of the bytes.
-    "READ": [_by_size("TCC_EA0_RDREQ", 32, 64, 128), _FETCH_SIZE],
+    "READ": [
+        _by_size("TCC_EA0_RDREQ", 32, 64, 128),
+        "128 * TCC_EA0_RDREQ_128B_sum + 32 * TCC_EA0_RDREQ_32B_sum"
+        " + 64 * (TCC_EA0_RDREQ_sum - TCC_EA0_RDREQ_128B_sum - TCC_EA0_RDREQ_32B_sum)",
+        "128 * (TCC_EA0_RDREQ_sum - TCC_EA0_RDREQ_32B_sum) + 32 * TCC_EA0_RDREQ_32B_sum"
+        " # bytes read are an estimate, up to twice too high: requests of 64 B were not recorded apart,"
+        " and count as whole lines of 128 B",
+        _OLD_FETCH_SIZE,
+    ],
     "FLOP": _cdna_flop("F8", "F6F4"),
 }
 
@@ -133,11 +145,19 @@ _RDNA: Terms = _RDNA_ANY | {
     "WRITTEN": _written("GL2C_MC_WRREQ_sum", "GL2C_EA_WRREQ_64B_sum"),
 }
 
+_HALVED = " # ROCm from before February 2026 counts only half of the L2 and memory traffic of gfx1151"
+_GFX1151: Terms = _RDNA | {
+    term: [f"{formula}{_HALVED}" for formula in _RDNA[term]]
+    for term in ("READ", "WRITTEN", "memory.bytes_transferred_l2")
+}
+
 _GFX1201: Terms = _RDNA_ANY | {
+    # Most requests are of 256 B, and older ROCm has no counter of that size.
     "READ": [
-        _by_size("GL2C_EA_RDREQ", 32, 64, 128)
-        + " # bytes read on gfx1201 follow AMD's FETCH_SIZE, unchecked",
-        _FETCH_SIZE,
+        "256 * (GL2C_EA_RDREQ_sum - GL2C_EA_RDREQ_32B_sum - GL2C_EA_RDREQ_64B_sum - GL2C_EA_RDREQ_128B_sum)"
+        f" + {_by_size('GL2C_EA_RDREQ', 32, 64, 128)}",
+        "256 * GL2C_EA_RDREQ_sum # bytes read are an estimate: every request counts as 256 B",
+        _OLD_FETCH_SIZE,
     ],
     "WRITTEN": [Unavailable("the size of a write request on gfx1201 is not established"), _WRITE_SIZE],
 }
@@ -210,7 +230,8 @@ FORMULAS: dict[str, Terms] = {
     "gfx90a": _GFX90A,
     "gfx942": _GFX942,
     "gfx950": _GFX950,
-    **dict.fromkeys(("gfx1030", "gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151"), _RDNA),
+    **dict.fromkeys(("gfx1030", "gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150"), _RDNA),
+    "gfx1151": _GFX1151,
     **dict.fromkeys(("gfx1200", "gfx1201"), _GFX1201),
     "nvidia": _NVIDIA,
     "sm_120": _SM_120,

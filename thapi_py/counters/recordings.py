@@ -12,7 +12,9 @@ from thapi_py.counters.dispatches import join
 from thapi_py.counters.sheets import read_sheet
 from thapi_py.errors import ThapiError
 
-_FORMATS = "rocprofv3 CSV or rocpd, rocprofiler-compute's pmc_perf.csv, or ncu --csv"
+_FORMATS = (
+    "rocprofv3 CSV or rocpd, rocprofiler-compute's pmc_perf.csv, ncu --csv, or one file of likwid-perfctr"
+)
 
 
 def read(path: str | os.PathLike[str]) -> Recording:

@@ -6,9 +6,10 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from thapi_py.counters.results import Kernel, Results, Value
-from thapi_py.views.names import printable
+from thapi_py.views.names import printable, shortened
 
 _DURATION = "duration"
+_LONGEST_NAME = 400  # PyTorch has kernels with names of 10,000 characters
 
 
 def as_text(results: Results) -> str:
@@ -20,7 +21,8 @@ def as_text(results: Results) -> str:
 
 def _block(kernel: Kernel, results: Results) -> Iterator[str]:
     noun = ("launch", "launches") if results.kind == "gpu" else ("call", "calls")
-    yield f"{printable(kernel.name)} ({kernel.calls} {noun[kernel.calls != 1]})\n"
+    title = shortened(printable(kernel.name), _LONGEST_NAME)
+    yield f"{title} ({kernel.calls} {noun[kernel.calls != 1]})\n"
     values = [(name, value, unit) for _, name, value, unit, _ in _entries(kernel, results) if value]
     has_range = any(value.min != value.max for _, value, _ in values)
     rows = [["", "Min", "Average", "Max", ""]] if has_range else []
