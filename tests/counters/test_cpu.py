@@ -158,6 +158,15 @@ likwid.likwid_markerStartRegion(b"own"); work(50); likwid.likwid_markerStopRegio
     assert any("declares 1 flops" in note for note in results.notes)
 
 
+@pytest.mark.parametrize(("precision", "intensity"), [("double", "25"), ("single", "2")])
+def test_a_roofline_does_without_the_groups_that_a_cpu_lacks(counters, in_process, precision, intensity):
+    source = PRELUDE + LIBRARY + "with region('a', flops=8, bytes=4): work(100)"
+    given = ("--no-plot", "--precision", precision, "--peak-gflops", 1, "--peak-bandwidth", 1)
+    done = in_process("roofline", *given, "--", sys.executable, "-c", source)
+    assert f" a compute {intensity} " in " ".join(done.out.split())
+    assert "the declared bytes are used" in done.err
+
+
 def test_counts_that_would_be_wrong_are_withheld(counters, capfd):
     source = """
 with region("recursive"), region("recursive"): work(1)

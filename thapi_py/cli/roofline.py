@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 SUMMARY = "plot kernels or regions against the peaks, and say whether memory or compute bounds each"
 
-_GROUPS = {"double": "MEM_DP", "single": "MEM_SP"}
+_GROUPS = {"double": ("MEM_DP", "FLOPS_DP"), "single": ("MEM_SP", "FLOPS_SP")}  # the better first
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +65,6 @@ def _positive(text: str) -> float:
 
 
 def _roofline(options: argparse.Namespace) -> int:
-    from thapi_py.counters import cpu
     from thapi_py.counters.results import Unfinished
     from thapi_py.views import roofline_file
 
@@ -75,12 +74,8 @@ def _roofline(options: argparse.Namespace) -> int:
     if not options.no_plot:
         roofline_file.check(options.output)
         _need_matplotlib()
-    group = None if options.no_counters else _GROUPS[options.precision or "double"]
     try:
-        if command:
-            results = cpu.measure(command, group=group, cpus=options.cpus, timeout=options.timeout)
-        else:
-            results = _recorded(options.paths)
+        results = _measured(command, options) if command else _recorded(options.paths)
     except Unfinished as unfinished:
         if unfinished.results.kernels and unfinished.status != INTERRUPTED:
             try:
@@ -90,6 +85,20 @@ def _roofline(options: argparse.Namespace) -> int:
         raise
     _show(results, options)
     return 0
+
+
+def _measured(command: list[str], options: argparse.Namespace) -> Results:
+    from thapi_py.counters import cpu, perfctr
+
+    groups = () if options.no_counters else _GROUPS[options.precision or "double"]
+    for group, work in zip(groups, ("bytes", "FLOPs"), strict=False):
+        try:
+            return cpu.measure(command, group=group, cpus=options.cpus, timeout=options.timeout)
+        except perfctr.NoSuchGroup:  # raised before the program runs
+            console.log.warning(
+                "LIKWID has no group %s for this CPU, so the declared %s are used", group, work
+            )
+    return cpu.measure(command, group=None, cpus=options.cpus, timeout=options.timeout)
 
 
 def _show(results: Results, options: argparse.Namespace) -> None:

@@ -23,6 +23,10 @@ _CURE = (
 )
 
 
+class NoSuchGroup(ThapiError):
+    """Counters are open, but LIKWID lacks the group for this CPU."""
+
+
 def _ask(arguments: Sequence[str], cpus: Sequence[int] | None = None) -> tuple[int, str]:
     # A failing likwid-perfctr leaves its child stopped, and that would hold a pipe open.
     with tempfile.TemporaryFile() as output:
@@ -93,7 +97,7 @@ def why_closed(group: str, cpus: Sequence[int]) -> str | None:
     )
     # With closed counters no other group would do better, and the times are still worth having.
     if _ask([*_options(groups[0], cpus), "true"], cpus)[0] == 0:
-        raise ThapiError(unknown)
+        raise NoSuchGroup(unknown)
     return f"{why}. {_CURE}. Also, {unknown}"
 
 
