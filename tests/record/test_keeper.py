@@ -1,5 +1,6 @@
 """Runs stay apart, and nothing stays behind."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -45,6 +46,23 @@ def test_temporary_folders_are_private(launch):
     assert [stat.S_IMODE(each.stat().st_mode) for each in folders] == [0o700, 0o700]
     assert run.finish() == 0
     assert not any(each.exists() for each in folders)
+
+
+def test_the_daemons_sockets_are_private_whatever_the_umask(launch, queries):
+    script = 'echo "$LTTNG_HOME"; exec "$0"'
+    run = launch("sh", "-c", script, queries, prefix=["sh", "-c", 'umask 0; exec "$@"', "sh"])
+    home = Path(run.line())
+    assert run.line() == "ready"
+    held = set()
+    for pid in run.processes("lttng-"):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                held.add(os.readlink(descriptor))
+    sockets = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+    addresses = [Path(each[7]) for each in sockets if len(each) > 7 and f"socket:[{each[6]}]" in held]
+    assert addresses and all(each.is_relative_to(home) for each in addresses)
+    assert {stat.S_IMODE(each.stat().st_mode) for each in (home, *run.temporary.iterdir())} == {0o700}
+    assert run.finish() == 0
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.record import channel, environment, keeper, meeting, node
+from thapi_py.record import channel, environment, keeper, meeting, node, untraceable
 from thapi_py.record.channel import Channel
 from thapi_py.record.job import Job
 from thapi_py.record.program import Program, locate
@@ -48,6 +49,7 @@ def record(job: Job) -> Recording:
             traced = environment.traced(inherited, job.backends, Path(ready["home"]), Path(ready["warnings"]))
             traced.pop("THAPI_START_PAUSED", None)
             traced |= {"THAPI_START_PAUSED": "1"} if job.start_paused else {}
+            _note_if_untraceable(path, Path(ready["warnings"]))
             _stop_if_interrupted(relay)
         except BaseException:
             program.cancel()
@@ -88,6 +90,13 @@ def _check_lttng() -> None:
         if not shutil.which(tool):
             raise ThapiError(f"LTTng is not installed ({tool} is not on PATH); install lttng-tools")
     environment.library_folder()
+
+
+def _note_if_untraceable(path: str, warnings: Path) -> None:
+    """Through this file a node's ranks say it once, and so does a replay."""
+    if reason := untraceable.reason(path):
+        with contextlib.suppress(OSError), warnings.open("ab") as file:
+            file.write(os.fsencode(f"{reason}\n"))
 
 
 def _stop_if_interrupted(relay: Relay) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from thapi_py.errors import ThapiError
 from thapi_py.record import linux
 from thapi_py.record.daemon import Daemon
+from thapi_py.record.reserve import Reserve
 from thapi_py.record.rings import SUBBUFFERS, Positions, Rings, subbuffer_size
 
 _NAME = "thapi"
@@ -48,6 +49,7 @@ class Session:
         self._subbuffer = subbuffer_size(home, self._cpus, self._file_limit)
         self._full_since: dict[tuple[Path, int], float] = {}
         self._recording = False
+        self._reserve = Reserve(output.parent)
 
     def start(self, rules: list[EventRule]) -> None:
         lttng = self._daemon.lttng
@@ -121,6 +123,7 @@ class Session:
         """Returns with the daemon gone, and with everything that could be saved in the output folder."""
         if self._recording:
             self._recording = False
+            self._reserve.release_half()  # for the events in the rings; the rest is for the metadata
             before = self._rings.positions()
             # Stopping takes long enough for a process to end, or to begin, so we look on both sides of it.
             survivors = self._rings.writers()
@@ -133,13 +136,16 @@ class Session:
                 self._drain()
                 drained = True
             self._daemon.kill()
+            self._reserve.release()
             if not early:
                 self._note_survivors(len(survivors))
             self.removed = self._output_is_gone()
             if not self.removed:
-                self._recover(before)
-                if self.problems or not drained:
+                unsaved = self._unsaved(before)
+                # First, since no event can be read without it.
+                if self.problems or unsaved or not drained:
                     self._restore_metadata()
+                self._recover(unsaved)
         self._daemon.kill()
 
     def _note_survivors(self, count: int) -> None:
@@ -167,11 +173,13 @@ class Session:
             time.sleep(0.001)
         self._daemon.lttng("stop", _NAME)
 
-    def _recover(self, before: dict[Path, Positions]) -> None:
-        """Appends to the streams what the consumer left in the rings."""
+    def _unsaved(self, before: dict[Path, Positions]) -> dict[Path, int]:
         now = self._rings.positions()
         unsaved = {ring: each.written - now[ring].saved for ring, each in before.items() if ring in now}
-        unsaved = {ring: size for ring, size in unsaved.items() if size > 0}
+        return {ring: size for ring, size in unsaved.items() if size > 0}
+
+    def _recover(self, unsaved: dict[Path, int]) -> None:
+        """Appends to the streams what the consumer left in the rings."""
         if not unsaved:
             return
         extracted = self._home / "recovered"
@@ -182,9 +190,11 @@ class Session:
         lost = 0
         for ring, size in unsaved.items():
             relative = ring.relative_to(self._rings.folder)
-            lost += max(
-                0, size - self._append(extracted / relative, self._output.joinpath(*relative.parts[1:]))
-            )
+            stream = self._output.joinpath(*relative.parts[1:])
+            try:
+                lost += max(0, size - self._append(extracted / relative, stream))
+            except OSError as error:
+                self.problems.append(f"the last events of {stream.name} could not be saved: {error.strerror}")
         if lost:
             self.problems.append(f"{lost:,} bytes of events were lost when a process died while writing one")
 
@@ -192,8 +202,13 @@ class Session:
         """The daemon keeps a whole copy beside the rings; the consumer's may stop anywhere."""
         for whole in self._rings.folder.glob("*/ust/uid/*/*/metadata"):
             saved = self._output.joinpath(*whole.relative_to(self._rings.folder).parts[1:])
-            if saved.parent.is_dir():
-                shutil.copyfile(whole, saved)
+            draft = saved.with_name(".metadata")
+            try:
+                if saved.parent.is_dir():
+                    shutil.copyfile(whole, draft)
+                    draft.replace(saved)
+            except OSError:  # on a full disk, the consumer's is better than none
+                draft.unlink(missing_ok=True)
 
     @staticmethod
     def _append(recovered: Path, stream: Path) -> int:

@@ -22,6 +22,12 @@ def _home(variable: str) -> Path:
     return absolute(Path(os.environ.get(variable) or os.path.expanduser("~")))
 
 
+def require_home() -> None:
+    """One that is missing may be a file system that is not mounted, so it is not ours to create."""
+    if not os.environ.get("THAPI_HOME") and not os.path.exists(home := os.path.expanduser("~")):
+        raise ThapiError(f"your home folder {home} does not exist; set THAPI_HOME or give --trace-output")
+
+
 def absolute(path: Path) -> Path:
     try:
         return path.absolute()
@@ -33,6 +39,8 @@ def absolute(path: Path) -> Path:
 
 def claim(wanted: Path | None) -> Path:
     """Create the folder of a new trace. ``mkdir`` is atomic, so two runs never get the same one."""
+    if not wanted:
+        require_home()
     base = wanted or trace_home() / f"thapi--{datetime.now().astimezone().isoformat(timespec='seconds')}"
     for attempt in itertools.count():
         root = base.with_name(f"{base.name}_{attempt}") if attempt else base

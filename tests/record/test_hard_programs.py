@@ -1,0 +1,100 @@
+"""Programs that are hard to trace give the right counts, or are told why there are none."""
+
+import os
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support import losses, messages
+
+from thapi_py.record import untraceable
+
+THREADLESS = {"POCL_DEVICES": "basic"}
+
+
+@pytest.fixture
+def closer(build):
+    return build("launcher/closer.c", "-lOpenCL")
+
+
+@pytest.mark.parametrize(("kind", "count", "step"), [("threads", 64, 2), ("children", 200, 1)])
+def test_a_crowd(record, build, kind, count, step):
+    run = record(build("launcher/crowd.c", "-lOpenCL"), kind, str(step), str(count), env=THREADLESS)
+    made = dict(map(int, line.split()) for line in run.output.splitlines())
+    assert sorted(made.values()) == [step * n for n in range(1, count + 1)]
+    calls = run.trace.calls.filter(name="clGetPlatformInfo")
+    assert Counter(calls["tid"]) == made
+    assert calls["pid"].n_unique() == (1 if kind == "threads" else count)
+    assert messages(run.errors) == []
+
+
+def test_threads_that_flood_a_ring_are_counted_or_reported_lost(record, build):
+    """LTTng drops events if a ring comes full circle while a thread is preempted in the middle of one."""
+    run = record(build("launcher/crowd.c", "-lOpenCL"), "threads", "100", "64", env=THREADLESS)
+    made = 1 + 64 + 100 * sum(range(65))
+    lost = sum(count for (name, _), count in losses(run).items() if name == "lost_events")
+    assert made - lost <= sum(run.calls().values()) <= made
+    assert ("lost while recording" in run.errors) == (lost > 0)
+
+
+@pytest.mark.parametrize("way", ["close", "closefrom", "close_range", "dup2"])
+def test_program_that_closes_all_descriptors(record, closer, way):
+    run = record(closer, way, env=THREADLESS)
+    assert run.output == "40 untouched, from 3 to 42\n" * 2
+    assert run.calls()["clGetPlatformInfo"] == 200_007
+    assert messages(run.errors) == []
+
+
+def test_descriptors_closed_behind_the_c_library(record, closer):
+    run = record(closer, "syscall", env=THREADLESS)
+    assert run.output == "40 untouched, from 3 to 42\n" * 2
+    assert run.calls()["clGetPlatformInfo"] == 200_007 or messages(run.errors)
+
+
+def test_own_preload_sees_each_call_once(record, build, closer):
+    own = build("launcher/own_preload.c", "-shared", "-fPIC")
+    script = 'LD_PRELOAD="$LD_PRELOAD:$1" exec "$0" close'
+    run = record("sh", "-c", script, closer, own, env=THREADLESS)
+    assert run.output.splitlines()[-1] == "saw 200000 and 1"
+    assert run.calls()["clGetPlatformInfo"] == 200_007
+
+
+def test_script_that_replaces_the_preload(iprof, queries):
+    done = iprof("sh", "-c", 'LD_PRELOAD=libm.so.6 "$0" 1', queries, input="")
+    [message] = messages(done.stderr)
+    assert "resets LD_PRELOAD" in message
+
+
+def test_static_program(record, iprof, build):
+    program = build("launcher/nothing.c", "-static")
+    run = record(program)
+    expected = [f"{program} is linked statically, so its own calls are not traced; link it dynamically"]
+    assert messages(run.errors) == messages(iprof("-r", run.folder).stderr) == expected
+
+
+def test_what_counts_as_static(build, tmp_path):
+    assert "statically" in untraceable.reason(build("launcher/nothing.c", "-static-pie"))
+    dynamic = build("launcher/nothing.c")
+    linker = subprocess.run(["ldd", dynamic], capture_output=True, text=True, check=True).stdout.split()[-2]
+    (tmp_path / "cut").write_bytes(Path(dynamic).read_bytes()[:70])
+    for path in (dynamic, linker, tmp_path / "cut", __file__):
+        assert untraceable.reason(str(path)) is None
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs root, to give a file away")
+@pytest.mark.parametrize(("mode", "owner", "cause"), [(0o4755, 4242, "setuid"), (0o2755, 4242, "setgid")])
+def test_setuid_program(iprof, tmp_path, mode, owner, cause):
+    program = shutil.copy(shutil.which("id"), tmp_path)
+    os.chown(program, owner, owner)
+    os.chmod(program, mode)
+    if f"={owner}" not in subprocess.run([program], capture_output=True, text=True).stdout:
+        assert untraceable.reason(program) is None
+        pytest.skip("the kernel ignores these bits here")
+    [message] = messages(iprof(program).stderr)
+    assert message.startswith(f"{program} is {cause}, so the dynamic linker ignores LD_PRELOAD")
+
+    os.chown(program, os.getuid(), os.getgid())
+    os.chmod(program, mode)
+    assert untraceable.reason(program) is None
