@@ -8,6 +8,20 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
+from thapi_py.errors import ThapiError
+
+
+def ours_or_new(path: Path, signature: str, kind: str) -> Path:
+    """The file behind ``path``, unless it exists and has no ``signature`` near its start."""
+    target = Path(os.path.realpath(path))
+    if not (path.exists() or os.path.lexists(target)):
+        return target
+    if target.is_file():
+        with target.open("rb") as file:
+            if signature.encode() in file.read(2048):
+                return target
+    raise ThapiError(f"{path} exists and is not an earlier {kind}; name a new file with -o")
+
 
 @contextlib.contextmanager
 def replacing(checked: Callable[[], Path]) -> Iterator[IO[bytes]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from thapi_py.errors import ThapiError
@@ -21,18 +20,7 @@ def check(path: Path) -> None:
 
 def save(path: Path, picture: bytes) -> None:
     try:
-        with drafts.replacing(lambda: _checked(path)) as output:
+        with drafts.replacing(lambda: drafts.ours_or_new(path, SIGNATURE, "roofline")) as output:
             output.write(picture)
     except OSError as error:
         raise ThapiError(f"cannot write {path}: {error.strerror}; name another file with -o") from None
-
-
-def _checked(path: Path) -> Path:
-    target = Path(os.path.realpath(path))
-    if not (path.exists() or os.path.lexists(target)):
-        return target
-    if target.is_file():
-        with target.open("rb") as file:
-            if SIGNATURE.encode() in file.read(2048):
-                return target
-    raise ThapiError(f"{path} exists and is not an earlier roofline; name a new file with -o")

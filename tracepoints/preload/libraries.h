@@ -31,3 +31,6 @@ bool is_exported(const void *address);
 
 /* The exception: loads one of our own libraries. NULL, with a warning, if that fails. */
 void *load_beside_us(const char *library, const char *symbol);
+
+/* Before LTTng is loaded: see wrappers.c. */
+void wake_wrappers(void);
