@@ -13,7 +13,7 @@ import thapi_py
 REPOSITORY = Path(__file__).resolve().parent.parent
 FIXTURES = REPOSITORY / "fixtures"
 INCLUDE = f"-I{REPOSITORY / 'thapi_py' / 'include'}"
-IPROF = str(Path(sys.executable).with_name("iprof"))
+IPROF = os.environ.get("THAPI_TEST_IPROF") or str(Path(sys.executable).with_name("iprof"))  # scripts/sanitize
 THAPI = str(Path(sys.executable).with_name("thapi"))
 TIMEOUT = 120  # against hangs only; no test measures speed
 

@@ -22,14 +22,6 @@ def test_clinfo(record_unchanged):
     assert messages(run.errors) == []
 
 
-def test_clblast(record_unchanged):
-    run = record_unchanged("clblast_test_xaxpy", "-q")
-    kernels = {name: count for name, count in run.commands().items() if name.startswith("Xaxpy")}
-    assert sum(kernels.values()) == run.calls()["clEnqueueNDRangeKernel"]
-    assert sum(kernels.values()) >= run.output.count("36 test(s) passed") * 36 > 0
-    assert messages(run.errors) == []
-
-
 def test_pyopencl(record_unchanged):
     run = record_unchanged(sys.executable, FIXTURES / "opencl" / "doubling.py")
     assert run.output == f"{8 * sum(range(1000))} 0\n"

@@ -66,10 +66,10 @@ static bool find_next_in(const struct dl_phdr_info *object, struct walk *walk) {
     const Elf64_Rela *relocation = (Elf64_Rela *)values[DT_RELA] + walk->next_relocation++;
     uint32_t type = ELF64_R_TYPE(relocation->r_info);
     void **slot = (void **)(object->dlpi_addr + relocation->r_offset);
-    if ((type != BINDS_ADDRESS && type != STORES_ADDRESS) || (uintptr_t)slot % sizeof *slot || !is_exported(*slot))
+    if ((type != BINDS_ADDRESS && type != STORES_ADDRESS) || (uintptr_t)slot % sizeof *slot)
       continue;
     const Elf64_Sym *symbol = (Elf64_Sym *)values[DT_SYMTAB] + ELF64_R_SYM(relocation->r_info);
-    if (ELF64_ST_BIND(symbol->st_info) == STB_WEAK) {
+    if (ELF64_ST_BIND(symbol->st_info) == STB_WEAK && is_exported(*slot)) {
       walk->object = (struct dl_phdr_info){
           .dlpi_addr = object->dlpi_addr, .dlpi_phdr = object->dlpi_phdr, .dlpi_phnum = object->dlpi_phnum};
       walk->slot = slot;
