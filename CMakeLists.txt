@@ -13,8 +13,19 @@ if(PkgConfig_FOUND)
 endif()
 
 # Libraries from modules or Spack must still be found once the module is unloaded.
-set(CMAKE_INSTALL_RPATH "$ORIGIN")
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# CMAKE_INSTALL_RPATH_USE_LINK_PATH would leave out folders in LIBRARY_PATH, and those in the checkout.
+set(library_folders ${LTTNG_UST_LIBRARY_DIRS} ${BABELTRACE2_LIBRARY_DIRS})
+list(FILTER library_folders EXCLUDE REGEX "^(/usr)?/lib(64|/[^/]+-linux-gnu)?/?$")
+set(CMAKE_INSTALL_RPATH "$ORIGIN" ${library_folders})
+
+# So must LTTng's programs: thapi_py/record/lttng_tools.py reads this.
+find_program(sessiond lttng-sessiond NO_CACHE)
+set(tools_folder "")
+if(sessiond AND NOT sessiond MATCHES "^(/usr)?/bin/")
+  cmake_path(GET sessiond PARENT_PATH tools_folder)
+endif()
+file(WRITE ${PROJECT_BINARY_DIR}/lttng-tools.path "${tools_folder}\n")
+install(FILES ${PROJECT_BINARY_DIR}/lttng-tools.path DESTINATION thapi_py/lib)
 
 # A part whose library is missing is left out, and `thapi doctor` says so.
 if(LTTNG_UST_FOUND)

@@ -69,7 +69,8 @@ def spread(
             raise _Abandoned
         on_progress(count)
 
-    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    pool = ThreadPoolExecutor(min(cpus, _MOST_WORKERS))
     try:
         yield from pool.map(function, items, itertools.repeat(tell))
     finally:

@@ -75,6 +75,10 @@ class Shadows:
             if entry.name != "metadata":
                 (shadow / entry.name).symlink_to(entry)
 
+        if not hasattr(os, "O_PATH"):  # nor is there a /proc, so the shadow stays while it is read
+            weakref.finalize(self, stack.pop_all().close)
+            return shadow
+
         descriptor = os.open(shadow, os.O_PATH)
         weakref.finalize(self, os.close, descriptor)
         real = os.open(folder, os.O_PATH)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from thapi_py.backends.registry import BACKENDS
 from thapi_py.errors import ThapiError
+from thapi_py.record import lttng_tools
 from thapi_py.record.environment import library_folder
 from thapi_py.record.job import Job
 from thapi_py.record.run import record
@@ -20,7 +21,8 @@ from thapi_py.record.run import record
 # Libraries are loaded in a process of their own: LTTng's would register it with a daemon.
 _LOAD = """
 import ctypes, os, sys
-ctypes.CDLL(sys.argv[1])
+for library in reversed(sys.argv[1:]):
+    ctypes.CDLL(library)
 stem = os.path.basename(sys.argv[1]).partition(".so")[0] + ".so"
 print(next((line.split(None, 5)[5].strip() for line in open("/proc/self/maps") if stem in line), sys.argv[1]))
 """
@@ -61,9 +63,7 @@ def components() -> list[Finding]:
         _tool("lttng"),
         _tool("lttng-sessiond"),
         _tool("lttng-crash"),
-        _finding(
-            "liblttng-ust", _python(_LOAD, "liblttng-ust.so.1"), "install liblttng-ust-dev, 2.13 or later"
-        ),
+        _lttng_ust(),
         _tracers(),
         _reader(),
     ]
@@ -127,9 +127,18 @@ def _python(code: str, *arguments: str) -> str | None:
 
 
 def _tool(name: str) -> Finding:
-    path = shutil.which(name)
-    version = re.search(r"\d+\.\d+(\.\d+)?", _output(name, "--version") or "")
+    path = lttng_tools.find(name)
+    version = re.search(r"\d+\.\d+(\.\d+)?", _output(path or name, "--version") or "")
     return _finding(name, f"{path} {version[0]}" if version else None, "install lttng-tools")
+
+
+def _lttng_ust() -> Finding:
+    """The one that the tracers load, which may lie outside the loader's own path."""
+    first = []
+    with contextlib.suppress(ThapiError):
+        first.append(str(library_folder() / "libthapi_runtime.so"))
+    where = _python(_LOAD, "liblttng-ust.so.1", *first)
+    return _finding("liblttng-ust", where, "install liblttng-ust-dev, 2.13 or later")
 
 
 def _tracers() -> Finding:

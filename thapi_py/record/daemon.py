@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thapi_py.errors import ThapiError
-from thapi_py.record import linux
+from thapi_py.record import linux, lttng_tools
 
 _START_SECONDS = 30
 _COMMAND_SECONDS = 30
@@ -60,6 +60,7 @@ class Daemon:
         self._log = home / "daemon.log"
         self._process: subprocess.Popen[bytes] | None = None
         self._environment = without_lttng_locations(dict(os.environ)) | {
+            **lttng_tools.settings(),
             "LTTNG_HOME": str(home),
             "LC_ALL": "C",
         }

@@ -21,7 +21,10 @@ def library_folder() -> Path:
     for folder in (Path(each) / "lib" for each in thapi_py.__path__):
         if (folder / _PRELOAD).exists():
             return folder
-    raise ThapiError("this build has no tracers; install liblttng-ust-dev, then reinstall thapi-py")
+    raise ThapiError(
+        "this build has no tracers, and only replays; on Linux, install lttng-tools, liblttng-ust-dev "
+        "and pkg-config, then reinstall thapi-py with pip's --force-reinstall --no-cache-dir"
+    )
 
 
 def inherited() -> dict[str, str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import logging
 import os
-import shutil
 import signal
 import socket
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.record import channel, environment, keeper, meeting, node
+from thapi_py.record import channel, environment, keeper, lttng_tools, meeting, node
 from thapi_py.record.channel import Channel
 from thapi_py.record.job import Job
 from thapi_py.record.program import Program, locate
@@ -84,10 +83,10 @@ def record(job: Job) -> Recording:
 
 
 def _check_lttng() -> None:
-    for tool in ("lttng", "lttng-sessiond"):
-        if not shutil.which(tool):
-            raise ThapiError(f"LTTng is not installed ({tool} is not on PATH); install lttng-tools")
     environment.library_folder()
+    for tool in ("lttng", "lttng-sessiond"):
+        if not lttng_tools.find(tool):
+            raise ThapiError(f"LTTng is not installed ({tool} is not on PATH); install lttng-tools")
 
 
 def _stop_if_interrupted(relay: Relay) -> None:

@@ -233,6 +233,16 @@ enum progress frontend_read(struct frontend *self, uint64_t until, char *error) 
 static const bt_plugin *plugin(const bt_plugin **found, const char *name) {
   if (!*found)
     bt_plugin_find(name, BT_TRUE, BT_FALSE, BT_TRUE, BT_TRUE, BT_FALSE, found);
+  /* An unpacked library looks for its plugins where its package would have put them. */
+  const bt_plugin_set *beside;
+  if (!*found && !bt_plugin_find_all_from_dir(PLUGIN_FOLDER, BT_FALSE, BT_FALSE, &beside)) {
+    for (uint64_t i = 0; !*found && i < bt_plugin_set_get_plugin_count(beside); i++) {
+      const bt_plugin *each = bt_plugin_set_borrow_plugin_by_index_const(beside, i);
+      if (!strcmp(bt_plugin_get_name(each), name))
+        bt_plugin_get_ref(*found = each);
+    }
+    bt_plugin_set_put_ref(beside);
+  }
   return *found;
 }
 

@@ -2,10 +2,18 @@
  * start of the packet. The data may be anything: every read is inside a range that was checked first. */
 #pragma once
 
-#include <endian.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+
+/* <endian.h> is not on every system that replays. */
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+#define from_little_endian(word) (word)
+#define from_big_endian(word) __builtin_bswap64(word)
+#else
+#define from_little_endian(word) __builtin_bswap64(word)
+#define from_big_endian(word) (word)
+#endif
 
 enum { REGISTERS = 1024 };
 
@@ -56,7 +64,7 @@ enum verdict { DECODED, PAST_THE_END, INVALID };
 static inline uint64_t number_at(uintptr_t origin, uint64_t bit, uint64_t shape) {
   uint64_t word, spare = 64 - (shape & SHAPE_SIZE);
   memcpy(&word, (const void *)(origin + bit / 8), sizeof word);
-  word = shape & SHAPE_BIG_ENDIAN ? be64toh(word) << bit % 8 : le64toh(word) >> bit % 8 << spare;
+  word = shape & SHAPE_BIG_ENDIAN ? from_big_endian(word) << bit % 8 : from_little_endian(word) >> bit % 8 << spare;
 #ifdef LISTING /* which cannot leave such a trace to babeltrace2 */
   if (bit % 8 > spare) {
     uint64_t ninth = *(const uint8_t *)(origin + bit / 8 + 8);
@@ -72,7 +80,7 @@ static inline uint64_t aligned(uint64_t at, uint64_t alignment) { return (at + a
 static inline uint64_t simple_number_at(uintptr_t address, uint64_t spare_bits) {
   uint64_t word;
   memcpy(&word, (const void *)address, sizeof word);
-  return le64toh(word) << spare_bits;
+  return from_little_endian(word) << spare_bits;
 }
 
 static inline void update_clock(struct machine *m, uint64_t low, uint64_t mask) {

@@ -200,7 +200,7 @@ void put_literal(struct buffer *out, const struct format *format) {
 static uint64_t load(const struct format *format, const uint8_t *bytes) {
   uint64_t value = 0, spare = 64 - 8 * format->size;
   memcpy(&value, bytes, format->size);
-  value = le64toh(value) << spare;
+  value = from_little_endian(value) << spare;
   return format->is_signed ? (uint64_t)((int64_t)value >> spare) : value >> spare;
 }
 

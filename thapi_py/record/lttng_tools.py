@@ -1,0 +1,35 @@
+"""Where LTTng's programs are. Nothing here reaches the traced program."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+import thapi_py
+
+
+def find(name: str) -> str | None:
+    return shutil.which(name, path=_search_path())
+
+
+def settings() -> dict[str, str]:
+    """What they need in their environment. Unpacked ones would look for their parts under /usr."""
+    needed = {"PATH": _search_path()}
+    if (daemon := find("lttng-sessiond")) and (prefix := Path(daemon).resolve().parent.parent) != Path(
+        "/usr"
+    ):
+        for variable, pattern in (
+            ("LTTNG_CONSUMERD64_BIN", "lib/*/lttng/libexec/lttng-consumerd"),
+            ("LTTNG_SESSION_CONFIG_XSD_PATH", "share/xml/lttng"),
+        ):
+            if variable not in os.environ and (part := next(prefix.glob(pattern), None)):
+                needed[variable] = str(part)
+    return needed
+
+
+def _search_path() -> str:
+    """PATH, then the folder where the build saw them, if that was not the system's."""
+    notes = (Path(each) / "lib" / "lttng-tools.path" for each in thapi_py.__path__)
+    seen = [os.fsdecode(each.read_bytes()).rstrip("\n") for each in notes if each.exists()]
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), *filter(None, seen)])
