@@ -21,6 +21,7 @@ void *load_beside_us(const char *library, const char *symbol) {
   int folder_length = (int)(strrchr(self.dli_fname, '/') - self.dli_fname);
   snprintf(path, sizeof path, "%.*s/%s", folder_length, self.dli_fname, library);
 
+  find_next_closes();
   wake_wrappers();
   void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   void *found = handle ? real_dlsym()(handle, symbol) : NULL;

@@ -33,7 +33,7 @@ static int (*next_close_range)(unsigned, unsigned, int);
 static void (*next_closefrom)(int);
 
 /* Not at the first use, which may be in a signal handler or after vfork. */
-__attribute__((constructor)) static void find_next(void) {
+__attribute__((constructor)) void find_next_closes(void) {
   next_close = find_global("close");
   next_close_range = find_global("close_range");
   next_closefrom = find_global("closefrom");

@@ -34,3 +34,6 @@ void *load_beside_us(const char *library, const char *symbol);
 
 /* Before LTTng is loaded: see wrappers.c. */
 void wake_wrappers(void);
+
+/* Likewise, since the first call may come from a constructor that runs ahead of descriptors.c's. */
+void find_next_closes(void);
