@@ -112,7 +112,8 @@ def upstream(scratch):
     def unpack(name):
         if not (scratch / name).exists():
             with tarfile.open(FIXTURES / "upstream" / f"{name}.tar.xz") as archive:
-                archive.extractall(scratch, filter="data")
+                archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2
+                archive.extractall(scratch)
         return scratch / name
 
     return unpack

@@ -37,7 +37,8 @@ def calls_of(rank):
 def traces(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format1")
     with tarfile.open(FIXTURES / "format1" / "traces.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2
+        archive.extractall(folder)
     return folder
 
 
