@@ -145,7 +145,7 @@ def test_sub_devices_and_contexts(traced, script):
 
 @pytest.mark.parametrize(
     ("bits", "hz"),
-    [(8, 19_200_000), (32, 12_000_000), (36, 19_200_000), (63, 999_999_937), (64, 2_500_000_001)],
+    [(20, 19_200_000), (32, 12_000_000), (36, 19_200_000), (63, 999_999_937), (64, 2_500_000_001)],
 )
 def test_the_timer_wraps(traced, script, bits, hz):
     long = min(2**bits - 1, 2**40)
