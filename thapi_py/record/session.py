@@ -21,8 +21,9 @@ _CHANNEL = "blocking-channel"
 # Finite, because with the consumer dead an endless wait would hang the program for good.
 _BLOCKING_MICROSECONDS = 2_000_000
 # Without regular flushes, a job that is killed outright leaves streams that nothing can decode.
-# A process that ends with metadata still unflushed also makes the daemon sleep 200 ms.
-_METADATA_FLUSH_MICROSECONDS = 50_000
+# Before LTTng 2.13.11, a process that ends with metadata unflushed also costs a sleep of 200 ms. So does
+# a flush while it still registers its events, which takes some 40 ms: the next comes 200 ms late.
+_METADATA_FLUSH_MICROSECONDS = 75_000
 # Bounds what such a job loses. An empty ring is not flushed, so an idle trace does not grow.
 _FLUSH_MICROSECONDS = 3_000_000
 _STUCK_SECONDS = 5.0
