@@ -1,5 +1,7 @@
+import functools
 import itertools
 import os
+import shutil
 import subprocess
 import tarfile
 from pathlib import Path
@@ -12,8 +14,17 @@ from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
 from thapi_py.cli import thapi
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
+from thapi_py.record.checks import cuda_devices
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables
+
+
+has_gpu = functools.cache(cuda_devices)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no NVIDIA GPU with a working driver")
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +57,21 @@ def build(scratch):
             subprocess.run(["cc", *options, "-o", binary, FIXTURES / source, *flags], check=True)
             built[key] = str(binary)
         return built[key]
+
+    return compile_
+
+
+@pytest.fixture(scope="session")
+def nvcc(tmp_path_factory):
+    """Like ``build``, for this machine's NVIDIA GPU."""
+    if not shutil.which("nvcc"):
+        pytest.skip("no nvcc in PATH")
+
+    @functools.cache
+    def compile_(source, *flags):
+        binary = tmp_path_factory.mktemp("nvcc") / source.stem
+        subprocess.run(["nvcc", "-O2", "-arch=native", *flags, "-o", binary, source], check=True)
+        return str(binary)
 
     return compile_
 

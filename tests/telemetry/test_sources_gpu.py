@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from thapi_py.record.checks import cuda_devices
 from thapi_py.telemetry.monitor import Monitor
 from thapi_py.telemetry.source import Settings
 
@@ -32,8 +31,6 @@ def checked(result):
 
 
 def test_sm_activity_tells_idle_from_one_block_from_full():
-    if not cuda_devices():
-        pytest.skip("no NVIDIA GPU with a working driver")
     from cuda.bindings import driver as cu
 
     checked(cu.cuInit(0))
