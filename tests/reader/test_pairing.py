@@ -67,7 +67,8 @@ def test_lost_exits_do_not_pile_up_for_ever(read):
 
 def test_lost_events_and_packets_are_reported(read, iprof):
     trace = TraceWriter()
-    for events, packets in [(0, 0), (1200, 0), (0, 3)]:
+    # LTTng's running total can fall to zero for a packet.
+    for events, packets in [(0, 0), (1000, 0), (-1000, 0), (1200, 0), (0, 3), (-1200, 0)]:
         if events or packets:
             trace.lose(events, packets)
         enter(trace, "clFlush")

@@ -23,6 +23,7 @@ struct frontend {
   struct core *core;
   bt_graph *graph;
   struct map layouts; /* by event class */
+  struct map shortfalls; /* by stream: how far its total of lost events is below its highest */
   bt_message_array_const messages; /* received and not yet handled: a batch may end among them */
   uint64_t message_count;
   uint64_t *elements; /* of the current event's PART_EACH field */
@@ -161,11 +162,28 @@ static void handle_event(struct frontend *self, const bt_message *message) {
   self->core->counters.events++;
 }
 
-/* LTTng stamps a packet with the running total of lost events when it closes it. One that was
- * recovered unclosed has an older total, which reads as a negative loss. */
 static uint64_t loss(struct counters *counters, bt_property_availability known, const uint64_t *count) {
   counters->unmeasured_losses += known != BT_PROPERTY_AVAILABILITY_AVAILABLE;
   return known != BT_PROPERTY_AVAILABILITY_AVAILABLE || (int64_t)*count < 0 ? 0 : *count;
+}
+
+/* babeltrace2 gives the differences between running totals, which can fall: see count_losses in packets.c. */
+static void count_lost_events(struct frontend *self, const bt_message *message) {
+  struct counters *counters = &self->core->counters;
+  uintptr_t stream = (uintptr_t)bt_message_discarded_events_borrow_stream_const(message);
+  uint64_t count = 0, *shortfall = map_get(&self->shortfalls, stream);
+  if (bt_message_discarded_events_get_count(message, &count) != BT_PROPERTY_AVAILABILITY_AVAILABLE) {
+    counters->unmeasured_losses++;
+    return;
+  }
+  if (!shortfall && (!(shortfall = calloc(1, sizeof *shortfall)) || !map_add(&self->shortfalls, stream, shortfall))) {
+    free(shortfall);
+    self->core->out_of_memory = true;
+    return;
+  }
+  int64_t rise = count - *shortfall;
+  counters->lost_events += rise > 0 ? rise : 0;
+  *shortfall = rise < 0 ? -(uint64_t)rise : 0;
 }
 
 static void handle(struct frontend *self, const bt_message *message) {
@@ -176,7 +194,7 @@ static void handle(struct frontend *self, const bt_message *message) {
     handle_event(self, message);
     break;
   case BT_MESSAGE_TYPE_DISCARDED_EVENTS:
-    counters->lost_events += loss(counters, bt_message_discarded_events_get_count(message, &count), &count);
+    count_lost_events(self, message);
     break;
   case BT_MESSAGE_TYPE_DISCARDED_PACKETS:
     counters->lost_packets += loss(counters, bt_message_discarded_packets_get_count(message, &count), &count);
@@ -321,6 +339,7 @@ void frontend_close(struct frontend *self) {
     bt_message_put_ref(*self->messages++);
   bt_graph_put_ref(self->graph);
   map_free(&self->layouts, free);
+  map_free(&self->shortfalls, free);
   free(self->elements);
   free(self);
 }

@@ -132,7 +132,8 @@ void identify(struct frontend *self, struct file *file) {
   file->begin = self->registers[R_BEGIN];
 }
 
-/* A packet carries running totals. One that was recovered unclosed has an older total than the last. */
+/* A packet carries running totals. One that was recovered unclosed has an older total than the last, and
+ * LTTng 2.13 writes zero in one that an event fills exactly. */
 static void count_losses(struct counters *counters, struct stream *stream, uint64_t sequence, uint64_t discarded) {
   if (discarded != UNKNOWN && stream->discarded == UNKNOWN)
     counters->unmeasured_losses += discarded != 0;
@@ -141,7 +142,8 @@ static void count_losses(struct counters *counters, struct stream *stream, uint6
   if (sequence != UNKNOWN && stream->sequence != UNKNOWN && sequence > stream->sequence)
     counters->lost_packets += sequence - stream->sequence - 1;
   stream->sequence = sequence;
-  stream->discarded = discarded;
+  if (stream->discarded == UNKNOWN || discarded > stream->discarded)
+    stream->discarded = discarded;
 }
 
 /* ---- Events */
