@@ -228,6 +228,15 @@ def test_a_late_rank_joins_the_earlier_of_a_scripts_two_runs():
     assert late.board.root == first.board.root
 
 
+def test_a_stand_in_for_the_first_rank_creates_no_home(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "unmounted"))
+    monkeypatch.delenv("THAPI_HOME")
+    monkeypatch.setenv("THAPI_TIMEOUT", "1e-9")
+    with pytest.raises(thapi_py.ThapiError, match=r"your home folder \S+ does not exist"):
+        meeting_of(1).try_to_meet(1)
+    assert not (tmp_path / "unmounted").exists()
+
+
 def test_one_node_says_once_who_is_awaited(monkeypatch):
     monkeypatch.setattr(meeting, "_UNEXPLAINED_SECONDS", 0)
     assert meeting_of(1).why_waiting([1]) is None

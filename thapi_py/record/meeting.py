@@ -91,6 +91,8 @@ class Meeting:
         if self._waited() < self._timeout:
             return False
         # The first rank is not coming. Of the nodes that give up on it, one gets to stand in.
+        if not self._output:
+            folders.require_home()
         stand_in = self._offers / f"{self._offer_prefix}stand-in"
         try:
             self._offers.mkdir(parents=True, exist_ok=True)
