@@ -1,6 +1,10 @@
 """What PoCL cannot do, on the stand-in driver of fixtures/opencl/stand_in/ under the real ICD loader."""
 
+from collections import Counter
+
+import odd_names
 import pytest
+import trace_processor
 
 START_DELAY = 500  # as in stand_in.h
 
@@ -91,3 +95,17 @@ def test_commands_pending_at_a_fork_stay_the_parents(record, workload, stand_in)
     rows = run.trace.device.sort("duration").select("pid", "duration").rows()
     assert rows == [(parent, 100)] * 3 + [(child, 200)] * 2
     assert run.trace.diagnostics.rows() == []
+
+
+def test_odd_names_in_every_view(record, iprof, in_process, workload, stand_in, tmp_path):
+    run = record(workload("stand_in/names"), *odd_names.ARGUMENTS, env=stand_in())
+    odd_names.assert_apart_and_harmless(run, iprof)
+    odd_names.assert_harmless(iprof("-k", "-e", "-r", run.folder).stdout)
+    odd_names.assert_harmless(in_process("query", run.folder, "select name from device").out)
+    odd_names.assert_harmless(in_process("diff", run.folder, run.folder).out)
+    in_process("report", run.folder, "-o", "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert r"\x1b[2J" in page and "\x1b" not in page
+    iprof("-l", tmp_path / "timeline", "-r", run.folder)
+    names = Counter(each.name for each in trace_processor.load(tmp_path / "timeline").slices)
+    assert {name: names[name] for name in odd_names.LAUNCHES} == odd_names.LAUNCHES
