@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import losses, messages
+from support import messages
 
 from thapi_py.record import untraceable
 
@@ -19,24 +19,18 @@ def closer(build):
     return build("launcher/closer.c", "-lOpenCL")
 
 
-@pytest.mark.parametrize(("kind", "count", "step"), [("threads", 64, 2), ("children", 200, 1)])
+@pytest.mark.parametrize(("kind", "count", "step"), [("threads", 64, 200), ("children", 200, 1)])
 def test_a_crowd(record, build, kind, count, step):
-    run = record(build("launcher/crowd.c", "-lOpenCL"), kind, str(step), str(count), env=THREADLESS)
+    """On one core, the threads fill its ring several times while some are preempted inside an event."""
+    pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if kind == "threads" else []
+    program = build("launcher/crowd.c", "-lOpenCL")
+    run = record(*pinned, program, kind, str(step), str(count), env=THREADLESS)
     made = dict(map(int, line.split()) for line in run.output.splitlines())
     assert sorted(made.values()) == [step * n for n in range(1, count + 1)]
     calls = run.trace.calls.filter(name="clGetPlatformInfo")
     assert Counter(calls["tid"]) == made
     assert calls["pid"].n_unique() == (1 if kind == "threads" else count)
     assert messages(run.errors) == []
-
-
-def test_threads_that_flood_a_ring_are_counted_or_reported_lost(record, build):
-    """LTTng drops events if a ring comes full circle while a thread is preempted in the middle of one."""
-    run = record(build("launcher/crowd.c", "-lOpenCL"), "threads", "100", "64", env=THREADLESS)
-    made = 1 + 64 + 100 * sum(range(65))
-    lost = sum(count for (name, _), count in losses(run).items() if name == "lost_events")
-    assert made - lost <= sum(run.calls().values()) <= made
-    assert ("lost while recording" in run.errors) == (lost > 0)
 
 
 @pytest.mark.parametrize("way", ["close", "closefrom", "close_range", "dup2"])
@@ -51,6 +45,38 @@ def test_descriptors_closed_behind_the_c_library(record, closer):
     run = record(closer, "syscall", env=THREADLESS)
     assert run.output == "40 untouched, from 3 to 42\n" * 2
     assert run.calls()["clGetPlatformInfo"] == 200_007 or messages(run.errors)
+
+
+@pytest.fixture
+def claim(record, build):
+    def run(limits):
+        program = build("launcher/claimer.c", "-lOpenCL")
+        done = record("prlimit", f"--nofile={limits}", program, env=THREADLESS)
+        assert done.output == "0 written to or closed\n" * 2 + "0 of 997 left open\n"
+        return done
+
+    return run
+
+
+def test_lttng_takes_no_number_below_the_soft_limit(claim):
+    run = claim("1024:4096")
+    assert run.calls()["clGetPlatformInfo"] == 200_007
+    assert messages(run.errors) == []
+
+
+def test_program_that_takes_lttngs_numbers_keeps_its_files(claim):
+    run = claim("4096")
+    assert messages(run.errors)[0].startswith("a process took descriptor 513 from LTTng with dup2")
+    assert run.calls() == {"clGetPlatformIDs": 1, "clGetPlatformInfo": 7}
+
+
+def test_process_with_too_few_descriptors_for_lttng(iprof, queries):
+    """With these it gets as far as asking for the buffers, so that there is a trace without events."""
+    done = iprof(
+        "prlimit", "--nofile=11", queries, input="", status=None, env={"LTTNG_UST_REGISTER_TIMEOUT": "300"}
+    )
+    assert any(each.startswith("a process could not connect to LTTng") for each in messages(done.stderr))
+    assert "damaged" not in done.stderr
 
 
 def test_own_preload_sees_each_call_once(record, build, closer):

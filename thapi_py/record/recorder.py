@@ -19,6 +19,8 @@ from thapi_py.record.sampling import Sampling
 from thapi_py.record.session import Session
 from thapi_py.store.folders import SAMPLES_NAME
 
+_UNCONNECTED = "a process could not connect to LTTng"  # from tracepoints/runtime/records.c
+
 
 class Lost(ThapiError):
     """The trace is gone."""
@@ -85,7 +87,10 @@ class Recorder:
             )
         problems = list(self._session.problems)
         with contextlib.suppress(FileNotFoundError):
-            problems += dict.fromkeys(self._warnings.read_text(errors="replace").splitlines())
+            warnings = dict.fromkeys(self._warnings.read_text(errors="replace").splitlines())
+            # Once a recording has ended, no process can connect, and the cause has been given.
+            ended = self._session.ended_early
+            problems += [each for each in warnings if not (ended and each.startswith(_UNCONNECTED))]
         return problems + notes
 
     def save(self, in_haste: bool) -> list[str]:

@@ -3,6 +3,7 @@
 Each begins with a header meant for lttng-crash that says where its two positions are. Reading them
 tells us at once when all data has reached the disk, and when a ring is stuck: a process that dies in the
 middle of an event leaves a hole that LTTng 2.13 never reads past, and never reports.
+The tracer reads them too, and knows their paths: see tracepoints/runtime/rings.c.
 """
 
 from __future__ import annotations

@@ -39,7 +39,7 @@ class Session:
 
     def __init__(self, daemon: Daemon, home: Path, output: Path) -> None:
         self.problems: list[str] = []
-        self.removed = False
+        self.removed = self.ended_early = False
         self._daemon = daemon
         self._home = home
         self._output = output
@@ -88,7 +88,8 @@ class Session:
         """Ends a recording that cannot go on, so that the program does not wait on it at every call."""
         if self._recording and (trouble := self._trouble()):
             self.problems.append(f"recording ended before the program did, because {trouble}")
-            self.stop(early=True)
+            self.ended_early = True
+            self.stop()
 
     def _trouble(self) -> str | None:
         try:
@@ -119,7 +120,7 @@ class Session:
             return "LTTng stopped saving events: its consumer died, or a process was killed while writing one"
         return None
 
-    def stop(self, early: bool = False) -> None:
+    def stop(self) -> None:
         """Returns with the daemon gone, and with everything that could be saved in the output folder."""
         if self._recording:
             self._recording = False
@@ -137,7 +138,7 @@ class Session:
                 drained = True
             self._daemon.kill()
             self._reserve.release()
-            if not early:
+            if not self.ended_early:
                 self._note_survivors(len(survivors))
             self.removed = self._output_is_gone()
             if not self.removed:
@@ -146,6 +147,7 @@ class Session:
                 if self.problems or unsaved or not drained:
                     self._restore_metadata()
                 self._recover(unsaved)
+                self._remove_if_eventless()
         self._daemon.kill()
 
     def _note_survivors(self, count: int) -> None:
@@ -197,6 +199,16 @@ class Session:
                 self.problems.append(f"the last events of {stream.name} could not be saved: {error.strerror}")
         if lost:
             self.problems.append(f"{lost:,} bytes of events were lost when a process died while writing one")
+
+    def _remove_if_eventless(self) -> None:
+        """A lone process that got only halfway through connecting leaves metadata that would look cut."""
+        copies = [
+            *self._output.glob("ust/uid/*/*/metadata"),
+            *self._rings.folder.glob("*/ust/uid/*/*/metadata"),
+        ]
+        with contextlib.suppress(OSError):
+            if len(copies) > 1 and not any(b"event {" in each.read_bytes() for each in copies):
+                shutil.rmtree(self._output / "ust")
 
     def _restore_metadata(self) -> None:
         """The daemon keeps a whole copy beside the rings; the consumer's may stop anywhere."""

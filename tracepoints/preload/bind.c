@@ -13,7 +13,7 @@
 
 __thread struct thapi_thread thapi_thread = {.written_region = THAPI_REGION_UNWRITTEN};
 
-void *load_beside_us(const char *library, const char *symbol) {
+void *thapi_load(const char *library, const char *symbol) {
   static const char anchor;
   Dl_info self;
   dladdr(&anchor, &self);
@@ -21,9 +21,9 @@ void *load_beside_us(const char *library, const char *symbol) {
   int folder_length = (int)(strrchr(self.dli_fname, '/') - self.dli_fname);
   snprintf(path, sizeof path, "%.*s/%s", folder_length, self.dli_fname, library);
 
-  find_next_closes();
-  wake_wrappers();
-  void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  find_next_descriptor_functions();
+  void *handle = open_with_lttng(path);
+  thapi_thread.runs_lttng = false; /* its constructor has run here */
   void *found = handle ? real_dlsym()(handle, symbol) : NULL;
   if (!found)
     thapi_warn("a process ran untraced because the tracer did not load: %s", dlerror());
@@ -35,7 +35,7 @@ static void *const *load_wrappers(struct thapi_api *api) {
   if (wrappers || api->broken)
     return wrappers;
 
-  wrappers = load_beside_us(api->tracer, "thapi_wrappers");
+  wrappers = thapi_load(api->tracer, "thapi_wrappers");
   api->broken = !wrappers;
   __atomic_store_n(&api->wrappers, wrappers, __ATOMIC_RELEASE);
   return wrappers;

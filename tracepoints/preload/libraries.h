@@ -29,11 +29,11 @@ void restore_weak_references(void);
 /* Whether it is the address of a symbol that we export, for any API. In lookup.c. */
 bool is_exported(const void *address);
 
-/* The exception: loads one of our own libraries. NULL, with a warning, if that fails. */
-void *load_beside_us(const char *library, const char *symbol);
+/* dlopen, for a library that brings LTTng with it. In wrappers.c. */
+void *open_with_lttng(const char *path);
 
-/* Before LTTng is loaded: see wrappers.c. */
-void wake_wrappers(void);
+/* What dlsym(RTLD_NEXT) would give `caller`. NULL unless that dlopen is under way and the answer is sure. */
+void *find_next_during_load(const char *name, const void *caller);
 
-/* Likewise, since the first call may come from a constructor that runs ahead of descriptors.c's. */
-void find_next_closes(void);
+/* Before LTTng is loaded, since the first call may come from a constructor that runs ahead of descriptors.c's. */
+void find_next_descriptor_functions(void);

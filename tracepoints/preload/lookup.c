@@ -151,5 +151,7 @@ thapi_dlsym_filter(void *handle, const char *name, const void *caller, void **an
       return NULL;
     }
   }
+  if (handle == RTLD_NEXT && (*answer = find_next_during_load(name, caller)))
+    return NULL;
   return real_dlsym();
 }

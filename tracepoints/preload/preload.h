@@ -45,6 +45,8 @@ struct thapi_thread {
   struct thapi_binding *binding; /* of the call that is entering a wrapper; first, for the assembly */
   uint32_t inside;               /* bits of the APIs whose runtime or tracer this thread is running */
   bool silent;                   /* its innermost call began while the recording was paused */
+  bool runs_lttng;               /* it is one of LTTng's threads, or is starting LTTng */
+  uint8_t calls_until_look;      /* at the room in its ring buffer */
   uint64_t region, written_region; /* the path of its open regions, and the last that the trace has */
 };
 
@@ -63,6 +65,9 @@ THAPI_PUBLIC bool thapi_is_defined_ahead(const struct thapi_api *api, uint32_t i
 /* Whether the API's runtime links the library of another traced API that this process has called.
  * `examined` starts at zero, and makes later calls cheap. */
 THAPI_PUBLIC bool thapi_links_active_api(const struct thapi_api *api, uint32_t *examined);
+
+/* Loads one of our tracers, and LTTng with it, and gives its `symbol`. NULL, with a warning, if that fails. */
+THAPI_PUBLIC void *thapi_load(const char *library, const char *symbol);
 
 /* For a library that must not load LTTng until it is needed: calls a function of libthapi_runtime.so, unless
  * that cannot be loaded. `use` is what goes before the call, such as `return`, or nothing. */

@@ -11,7 +11,7 @@ void *thapi_runtime_function(const char *name, void **cache) {
   if (function || broken)
     return function;
   int saved_errno = errno;
-  function = load_beside_us("libthapi_runtime.so", name);
+  function = thapi_load("libthapi_runtime.so", name);
   broken = !function;
   __atomic_store_n(cache, function, __ATOMIC_RELEASE);
   errno = saved_errno;

@@ -57,8 +57,10 @@ static void after_fork_in_child(void) {
   int saved_errno = errno;
   thapi_unlock();
   restart_command_ids();
+  thapi_thread.runs_lttng = true;
   lttng_ust_after_fork_child(&mask_before_fork);
-  write_rank();
+  thapi_thread.runs_lttng = false;
+  announce_process();
   forget_regions_in_child();
   errno = saved_errno;
 }

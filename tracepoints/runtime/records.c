@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 /* As in thapi_py/record/launchers.py: each launcher's variable, and one that proves it to be that. */
-__attribute__((constructor)) void write_rank(void) {
+static void write_rank(void) {
   static const char *const variables[][2] = {
       {"RANK", "TORCHELASTIC_RUN_ID"},   {"OMPI_COMM_WORLD_RANK"}, {"PALS_RANKID"}, {"PMI_RANK"},
       {"SLURM_PROCID", "SLURM_STEP_ID"}, {"PMIX_RANK"},
@@ -20,6 +20,16 @@ __attribute__((constructor)) void write_rank(void) {
       return;
     }
   }
+}
+
+bool is_connected(void) { return lttng_ust_tracepoint_enabled(lttng_ust_thapi, name); }
+
+/* thapi_py/record/recorder.py knows how the warning begins. */
+__attribute__((constructor)) void announce_process(void) {
+  if (!is_connected())
+    thapi_warn("a process could not connect to LTTng, so its calls are missing; check that nothing changes "
+               "LTTNG_HOME, and that `ulimit -Hn` leaves room for three descriptors per CPU");
+  write_rank();
 }
 
 void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory destination) {

@@ -57,12 +57,18 @@ static inline void thapi_update_region(void) {
     thapi_write_region();
 }
 
+/* In this CPU's ring buffer, for 2 s at most. */
+THAPI_PUBLIC void thapi_wait_for_room(void);
+
 /* Settles whether the call that is beginning is recorded, with all that it issues, whatever pause comes
  * before they end. Returns the value to put back in thapi_thread.silent afterwards. */
 static inline bool thapi_begin_recording(void) {
   bool was_silent = thapi_thread.silent;
-  if (!(thapi_thread.silent = __atomic_load_n(&thapi_paused, __ATOMIC_RELAXED)))
+  if (!(thapi_thread.silent = __atomic_load_n(&thapi_paused, __ATOMIC_RELAXED))) {
+    if (!thapi_thread.calls_until_look--)
+      thapi_wait_for_room();
     thapi_update_region();
+  }
   return was_silent;
 }
 
@@ -131,8 +137,11 @@ THAPI_PUBLIC struct thapi_block thapi_take_block(struct thapi_allocations *, con
 
 THAPI_PUBLIC enum thapi_memory thapi_memory_at(struct thapi_allocations *, const void *address);
 
-/* Says which rank this process belongs to, if any. The runtime calls it for each new process. */
-void write_rank(void);
+/* Whether LTTng's daemon is taking this process's events. */
+bool is_connected(void);
+
+/* Says which rank this process belongs to, or warns that it is not connected. Called for each new process. */
+void announce_process(void);
 
 /* Records bytes moved by the call in progress. */
 THAPI_PUBLIC void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory destination);

@@ -1,6 +1,5 @@
 /* The library in OMP_TOOL_LIBRARIES. It is apart from the tracer because a runtime skips, in silence, a
  * tool that does not load. */
-#include <dlfcn.h>
 #include <errno.h>
 
 #include "state.h"
@@ -9,10 +8,7 @@ THAPI_PUBLIC void *ompt_start_tool(unsigned omp_version, const char *runtime_ver
   (void)omp_version, (void)runtime_version;
   int saved_errno = errno;
   thapi_omp_note(&thapi_omp.started);
-  void *tracer = thapi_omp_load("libthapi_omp_tracer.so");
-  void *tool = tracer ? dlsym(tracer, "thapi_omp_tool") : NULL;
-  if (!tool)
-    thapi_warn("a process ran untraced because the tracer did not load: %s", dlerror());
+  void *tool = thapi_load("libthapi_omp_tracer.so", "thapi_omp_tool");
   errno = saved_errno;
   return tool;
 }

@@ -16,6 +16,3 @@ struct thapi_omp_state {
 extern THAPI_PUBLIC struct thapi_omp_state thapi_omp;
 
 static inline void thapi_omp_note(bool *fact) { __atomic_store_n(fact, true, __ATOMIC_RELAXED); }
-
-/* Loads a library from the folder of ours, for good. */
-THAPI_PUBLIC void *thapi_omp_load(const char *file);

@@ -12,13 +12,14 @@
 
 struct thapi_omp_state thapi_omp;
 
-void *thapi_omp_load(const char *file) {
+static void load_alias(void) {
   Dl_info self;
   if (!dladdr(&thapi_omp, &self))
-    return NULL;
+    return;
   char path[PATH_MAX];
-  snprintf(path, sizeof path, "%.*s/%s", (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname, file);
-  return dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  int folder_length = (int)(strrchr(self.dli_fname, '/') - self.dli_fname);
+  snprintf(path, sizeof path, "%.*s/libthapi_omp_alias.so", folder_length, self.dli_fname);
+  dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 }
 
 static const char *obstacle(void) {
@@ -44,7 +45,7 @@ __attribute__((constructor)) static void let_offload_connect(void) {
   if (is_loaded("libomp.so"))
     thapi_omp_note(&thapi_omp.connected);
   else if (!obstacle() && is_loaded("libomp.so.5")) /* another tool must get no events that it would not have had */
-    thapi_omp_load("libthapi_omp_alias.so");
+    load_alias();
   dlerror();
   errno = saved_errno;
 }
