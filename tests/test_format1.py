@@ -107,3 +107,5 @@ def test_a_newer_format_is_refused(traces, iprof, tmp_path, name):
     assert (done.stdout, messages(done.stderr)) == ("", [expected])
     with pytest.raises(thapi_py.ThapiError, match="trace format 2"):
         thapi_py.open(newer).to_arrow("calls")
+    with pytest.raises(thapi_py.ThapiError, match="trace format 2"):
+        thapi_py.open(newer / "node").to_arrow("calls")

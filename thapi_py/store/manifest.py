@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
@@ -39,11 +41,7 @@ class Manifest:
     def load(cls, path: Path) -> Manifest:
         try:
             data = json.loads(path.read_bytes())
-            if data["format"] > FORMAT:
-                raise ThapiError(
-                    f"{path.parent} is in trace format {data['format']} and this release reads up to "
-                    f"{FORMAT}; upgrade thapi-py"
-                )
+            _refuse_newer(path.parent, data["format"])
             manifest = cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
             manifest._check()
         except (ValueError, KeyError, TypeError) as error:
@@ -59,3 +57,18 @@ class Manifest:
         for texts in (self.command, self.hosts, self.backends, self.labels, self.problems):
             if not isinstance(texts, list) or not all(isinstance(each, str) for each in texts):
                 raise ValueError(f"{texts!r} is not a list of strings")
+
+
+def refuse_part_of_newer(folder: Path) -> None:
+    """A host's folder is read without its trace's manifest, but is in the same format."""
+    for root in Path(os.path.abspath(folder)).parents:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            _refuse_newer(root, json.loads((root / FILE_NAME).read_bytes())["format"])
+            break
+
+
+def _refuse_newer(root: Path, version: int) -> None:
+    if version > FORMAT:
+        raise ThapiError(
+            f"{root} is in trace format {version} and this release reads up to {FORMAT}; upgrade thapi-py"
+        )

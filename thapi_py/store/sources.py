@@ -77,6 +77,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> Contents:
     try:
         for path in paths:
             folders.absolute(path)
+            manifest.refuse_part_of_newer(path)
             Board(path).await_saving()
             found = list(_marker_files(path, set(), prefer_summaries))
             if not found:
