@@ -18,7 +18,6 @@ from thapi_py.record.checks import cuda_devices
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables
 
-
 has_gpu = functools.cache(cuda_devices)
 
 
