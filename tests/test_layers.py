@@ -5,15 +5,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 
-# Each may import those before it. A module belongs to the longest name that it starts with, and to the
-# first if there is none.
+# Each may import those before it.
 LAYERS = (
     "errors",
     "tables",
-    "views.names",
-    "views.units",
-    "views.drafts",
-    "backends.registry",
+    "names",
+    "units",
+    "drafts",
+    "registry",
     "telemetry",
     "reader",
     "store",
@@ -21,7 +20,6 @@ LAYERS = (
     "record",
     "listing",
     "analysis",
-    "views.notes",
     "trace",
     "sampler",
     "counters",
@@ -32,8 +30,9 @@ LAYERS = (
 
 
 def layer(module):
-    names = [name for name in LAYERS if f"{module}.".startswith(f"thapi_py.{name}.")]
-    return LAYERS.index(max(names, key=len)) if names else 0
+    package, _, rest = module.partition(".")
+    part = rest.partition(".")[0]
+    return LAYERS.index(part) if package == "thapi_py" and part not in ("", "__version__") else 0
 
 
 def imports(file):

@@ -3,11 +3,12 @@ import json
 import polars as pl
 import pytest
 
+from thapi_py import units
 from thapi_py.analysis.tally import View, partial, tally
 from thapi_py.backends.selection import Selection
+from thapi_py.names import shortened
 from thapi_py.tables import TOTALS
-from thapi_py.views import tally_json, tally_text, units
-from thapi_py.views.names import shortened
+from thapi_py.views import tally_json, tally_text
 
 
 def sections(*rows, **options):

@@ -9,7 +9,7 @@ import polars as pl
 
 from thapi_py import tables
 from thapi_py.analysis.roles import ROLE, is_question, role_of
-from thapi_py.backends.registry import BACKENDS, MARKERS
+from thapi_py.registry import BACKENDS, MARKERS
 from thapi_py.tables import Batch
 
 END = (pl.col("start") + pl.col("duration")).alias("end")

@@ -11,7 +11,7 @@ from thapi_py import tables
 from thapi_py.analysis import intervals
 from thapi_py.analysis.activity import END, Activity, whole
 from thapi_py.analysis.findings import DeviceUse, Gap
-from thapi_py.backends.registry import MARKERS
+from thapi_py.registry import MARKERS
 from thapi_py.tables import Batch
 
 _MOST_GAPS = 5

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from thapi_py import units
 from thapi_py.analysis import intervals
 from thapi_py.analysis.findings import Finding
 from thapi_py.analysis.process import Process
-from thapi_py.views import units
-from thapi_py.views.names import shortened
+from thapi_py.names import shortened
 
 _LEAST_SHARE, _LEAST_TIME = 0.05, 1_000_000
 _MANY = 100

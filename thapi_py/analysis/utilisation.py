@@ -6,7 +6,7 @@ import polars as pl
 
 from thapi_py.analysis import intervals
 from thapi_py.analysis.bins import Bins
-from thapi_py.backends.registry import MARKERS
+from thapi_py.registry import MARKERS
 from thapi_py.tables import Batch, conform
 
 LANE = pl.Schema({"table": pl.String, "host": pl.String, "device": pl.UInt64})

@@ -5,8 +5,8 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Context, Records
-from thapi_py.backends.registry import NAME_BY_NUMBER
 from thapi_py.reader.plan import Field, Record, signed, text
+from thapi_py.registry import NAME_BY_NUMBER
 from thapi_py.tables import Batch
 
 _COMMON = {"host": text("hostname"), "backend": signed("backend"), "name": text("name")}

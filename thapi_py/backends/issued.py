@@ -5,9 +5,9 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Records
-from thapi_py.backends.registry import NAME_BY_NUMBER, SHARED_PROVIDER
 from thapi_py.backends.shared import memory_kind
 from thapi_py.reader.plan import Field, Record, elements, signed
+from thapi_py.registry import NAME_BY_NUMBER, SHARED_PROVIDER
 from thapi_py.tables import Batch
 
 _KINDS = pl.Series(["other", "kernel", "copy", "fill", "barrier"])

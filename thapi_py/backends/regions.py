@@ -5,8 +5,8 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Records
-from thapi_py.backends.registry import NAME_BY_NUMBER, REGIONS_PROVIDER
 from thapi_py.reader.plan import TIME, Field, Record
+from thapi_py.registry import NAME_BY_NUMBER, REGIONS_PROVIDER
 from thapi_py.tables import Batch
 
 

@@ -6,8 +6,8 @@ import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from thapi_py.backends.registry import BACKENDS, BY_NAME, Backend
 from thapi_py.errors import ThapiError
+from thapi_py.registry import BACKENDS, BY_NAME, Backend
 
 _SPELLINGS = {spelling: each.name for each in BACKENDS for spelling in (each.name, *each.aliases)}
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Records
-from thapi_py.backends.registry import SHARED_PROVIDER
 from thapi_py.reader.plan import Field, Record, text
+from thapi_py.registry import SHARED_PROVIDER
 from thapi_py.tables import Batch
 
 NAMES = Record([f"{SHARED_PROVIDER}:name"], {"id": Field("name_id"), "text": text("text")})

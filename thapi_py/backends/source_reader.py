@@ -19,12 +19,12 @@ from thapi_py.backends.nesting import Nesting, NoSelfTime, may_nest, nesting
 from thapi_py.backends.parallel import Progress
 from thapi_py.backends.paths import Paths
 from thapi_py.backends.regions import Regions
-from thapi_py.backends.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 from thapi_py.backends.sampling_upstream import CondensedSampling, RawSampling
 from thapi_py.backends.shared import NAMES, SharedRecords
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Plan, Request
 from thapi_py.reader.stream import Options, Stream
+from thapi_py.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 from thapi_py.store.sources import Source
 from thapi_py.tables import Batch, Diagnostics
 

@@ -20,10 +20,11 @@ def _advise(options: argparse.Namespace) -> int:
     import json
     from dataclasses import asdict
 
+    from thapi_py.analysis import notes
     from thapi_py.analysis.advice import advise
     from thapi_py.cli.progress import progress_bar
     from thapi_py.store.sources import discover
-    from thapi_py.views import advice_text, notes
+    from thapi_py.views import advice_text
 
     contents = discover([options.trace])
     reading = traces.reading(contents, options, "advice")

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.views.names import printable
+from thapi_py.names import printable
 
 log = logging.getLogger("thapi_py")
 

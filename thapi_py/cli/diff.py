@@ -80,10 +80,10 @@ def _diff(options: argparse.Namespace) -> int:
 
 
 def _run(label: str, path: Path, view: View, options: argparse.Namespace) -> list[Section]:
+    from thapi_py.analysis import notes
     from thapi_py.cli import tally
     from thapi_py.store import summary
     from thapi_py.store.sources import discover
-    from thapi_py.views import notes
 
     try:
         contents = discover([path], prefer_summaries=not narrowing.is_asked(options))

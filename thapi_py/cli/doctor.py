@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from thapi_py.cli import console
+from thapi_py.names import printable
 from thapi_py.record import checks
-from thapi_py.views.names import printable
 
 SUMMARY = "list each component and runtime as found or missing, with the cure"
 

@@ -22,11 +22,12 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 def _export(options: argparse.Namespace) -> int:
     import polars as pl
 
+    from thapi_py.analysis import notes
     from thapi_py.backends import pipeline
     from thapi_py.cli.progress import progress_bar
     from thapi_py.store.sources import discover
     from thapi_py.tables import BATCHED, Batch
-    from thapi_py.views import export, notes
+    from thapi_py.views import export
 
     contents = discover([options.trace])
     reading = traces.reading(contents, options, "an export")

@@ -9,11 +9,11 @@ import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from thapi_py.backends.registry import BACKENDS, Backend
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, iprof_options, narrowing, timeline_file
 from thapi_py.cli.console import log
 from thapi_py.errors import INTERRUPTED, ThapiError
+from thapi_py.registry import BACKENDS, Backend
 from thapi_py.store import folders, manifest, ranks
 from thapi_py.store.manifest import Manifest
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from thapi_py import __version__
-from thapi_py.backends.registry import BACKENDS, MODES
 from thapi_py.cli import narrowing, timeline_file, traces
 from thapi_py.cli.console import Parser
 from thapi_py.errors import ThapiError
+from thapi_py.registry import BACKENDS, MODES
 from thapi_py.store import ranks
 
 # Upstream accepts any unambiguous prefix of these. Its options that we lack are listed too, and our

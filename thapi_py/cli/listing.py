@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from thapi_py.backends.registry import BACKENDS
+from thapi_py.analysis import notes
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, narrowing, traces
 from thapi_py.cli.console import log
 from thapi_py.errors import ThapiError
 from thapi_py.listing.looks import look
 from thapi_py.reader.listing import Listing
+from thapi_py.registry import BACKENDS
 from thapi_py.store.sources import Contents
 from thapi_py.tables import Diagnostics
-from thapi_py.views import notes
 
 
 def show(contents: Contents, options: argparse.Namespace, selection: Selection) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from thapi_py import drafts
 from thapi_py.counters import saved
 from thapi_py.counters.results import Results
 from thapi_py.errors import ThapiError
 from thapi_py.store import folders
-from thapi_py.views import drafts, metrics
+from thapi_py.views import metrics
 
 _FORMS = {".json": saved.as_json, ".csv": metrics.as_csv, ".txt": metrics.as_text}
 

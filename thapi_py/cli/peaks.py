@@ -84,7 +84,7 @@ def _peaks(options: argparse.Namespace) -> int:
     import json
     from dataclasses import asdict
 
-    from thapi_py.views import units
+    from thapi_py import units
 
     peaks = obtain(options.cpus or os.sched_getaffinity(0), options.refresh)
     if options.json:

@@ -22,12 +22,12 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 
 def _query(options: argparse.Namespace) -> int:
-    from thapi_py.analysis import sql
+    from thapi_py.analysis import notes, sql
     from thapi_py.cli.progress import progress_bar
     from thapi_py.store.sources import discover
     from thapi_py.tables import BATCHED
     from thapi_py.trace import read_tables
-    from thapi_py.views import notes, rows
+    from thapi_py.views import rows
 
     contents = discover([options.trace])
     sql.check(options.sql)

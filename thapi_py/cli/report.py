@@ -73,11 +73,10 @@ def _report(options: argparse.Namespace) -> int:
 def _tallied(contents: Contents, options: argparse.Namespace, reading: Options, tell: Progress) -> Report:
     import polars as pl
 
-    from thapi_py.analysis import hosts
+    from thapi_py.analysis import hosts, notes
     from thapi_py.analysis.tally import Partial, View, tally
     from thapi_py.store import summary
     from thapi_py.tables import DIAGNOSTICS
-    from thapi_py.views import notes
     from thapi_py.views.report.page import Report
 
     view, parts = View(), [summary.notes(DIAGNOSTICS.to_frame(), [])]
@@ -104,7 +103,7 @@ def _tallied(contents: Contents, options: argparse.Namespace, reading: Options, 
 
 
 def _narrowed(options: argparse.Namespace) -> str:
-    from thapi_py.views import units
+    from thapi_py import units
 
     parts = [] if options.region is None else [f"inside the region {options.region}"]
     if options.time_range:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from thapi_py.analysis import hosts, telemetry
+from thapi_py.analysis import hosts, notes, telemetry
 from thapi_py.analysis.tally import Partial, Tally, View, tally
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, narrowing
@@ -20,7 +20,7 @@ from thapi_py.store import summary
 from thapi_py.store.samples import NOTE
 from thapi_py.store.sources import Contents
 from thapi_py.tables import DIAGNOSTICS
-from thapi_py.views import notes, tally_csv, tally_json, tally_telemetry, tally_text
+from thapi_py.views import tally_csv, tally_json, tally_telemetry, tally_text
 
 
 def show(contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool) -> None:

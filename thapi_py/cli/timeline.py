@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from thapi_py.analysis import notes
 from thapi_py.backends import pipeline
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, narrowing, timeline_file, traces
@@ -15,7 +16,7 @@ from thapi_py.cli.progress import progress_bar
 from thapi_py.errors import ThapiError
 from thapi_py.store import folders
 from thapi_py.store.sources import Contents
-from thapi_py.views import notes, perfetto
+from thapi_py.views import perfetto
 from thapi_py.views.timeline import Timeline
 
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from thapi_py import drafts
 from thapi_py.errors import ThapiError
 from thapi_py.store import folders
-from thapi_py.views import drafts
 
 _SUFFIXES = (".pftrace", ".perfetto-trace", ".perfetto", ".pb")
 # A trace starts with a packet, and a timeline soon describes a track (field 60) that begins with its uuid.

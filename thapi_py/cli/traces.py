@@ -40,7 +40,7 @@ def reading(contents: Contents, options: argparse.Namespace, purpose: str) -> Op
 
 
 def warn_of_losses(diagnostics: Diagnostics) -> None:
-    from thapi_py.views import notes
+    from thapi_py.analysis import notes
 
     for loss in notes.losses(diagnostics.frame()):
         log.warning("%s", loss)

@@ -11,8 +11,8 @@ from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 
+from thapi_py import drafts
 from thapi_py.counters.peaks import Peak, Peaks, processor
-from thapi_py.views import drafts
 
 log = logging.getLogger("thapi_py")
 

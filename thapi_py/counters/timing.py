@@ -9,13 +9,13 @@ from pathlib import Path
 
 import polars as pl
 
+from thapi_py.analysis import notes
 from thapi_py.counters import runs
 from thapi_py.counters.results import Kernel, Results, Value
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables
-from thapi_py.views import notes
 
 _IPROF = [sys.executable, "-P", "-c", "from thapi_py.cli.iprof import main; main()"]
 

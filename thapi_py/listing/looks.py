@@ -7,12 +7,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
-from thapi_py.backends.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 from thapi_py.listing import opencl
 from thapi_py.listing.model import Model
 from thapi_py.reader.formats import Format, Kind
 from thapi_py.reader.lines import Look, Part, holds_bytes
 from thapi_py.reader.tsdl import Array, Number, Type
+from thapi_py.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 
 _MODELLED = ("opencl", "ze", "cuda", "hip", "mpi", "omp")
 _PARTS: dict[str, tuple[Part, tuple[str, ...]]] = {

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from thapi_py.names import printable
 from thapi_py.reader.bytecode import REGISTERS, Compiler, Instruction, Op, Place
 from thapi_py.reader.formats import Format, Formats, Item, Kind
 from thapi_py.reader.tsdl import Array, Number, String, Struct, Type, Variant
-from thapi_py.views.names import printable
 
 
 class Part(IntEnum):

@@ -11,12 +11,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from thapi_py.backends.registry import BACKENDS
 from thapi_py.errors import ThapiError
 from thapi_py.record import lttng_tools
 from thapi_py.record.environment import library_folder
 from thapi_py.record.job import Job
 from thapi_py.record.run import record
+from thapi_py.registry import BACKENDS
 
 # Libraries are loaded in a process of their own: LTTng's would register it with a daemon.
 _LOAD = """

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import thapi_py
-from thapi_py.backends.registry import Backend
 from thapi_py.errors import ThapiError
 from thapi_py.record.daemon import without_lttng_locations
+from thapi_py.registry import Backend
 
 _PRELOAD = "libthapi_preload.so"
 

@@ -9,8 +9,8 @@ from datetime import datetime
 from pathlib import Path
 
 from thapi_py import __version__
-from thapi_py.backends.registry import Backend
 from thapi_py.record.launchers import Place
+from thapi_py.registry import Backend
 from thapi_py.store import ranks
 from thapi_py.store.manifest import Manifest
 

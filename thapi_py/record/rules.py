@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from thapi_py.backends.registry import REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 from thapi_py.record.job import Job
 from thapi_py.record.session import EventRule
+from thapi_py.registry import REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 
 
 def rules(job: Job) -> Iterator[EventRule]:

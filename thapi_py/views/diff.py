@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from thapi_py import units
 from thapi_py.analysis.diff import Change, Comparison
-from thapi_py.views import csv_text, units
-from thapi_py.views.names import printable, shortened
+from thapi_py.names import printable, shortened
+from thapi_py.views import csv_text
 from thapi_py.views.tally_text import title
 
 _COLUMNS = pl.Schema(

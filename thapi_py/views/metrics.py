@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from thapi_py.counters.results import Kernel, Results, Value
-from thapi_py.views.names import printable, shortened
+from thapi_py.names import printable, shortened
 
 _DURATION = "duration"
 _LONGEST_NAME = 400  # PyTorch has kernels with names of 10,000 characters

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from thapi_py import drafts
 from thapi_py.errors import ThapiError
-from thapi_py.views import drafts
 
 SIGNATURE = "drawn by thapi roofline"
 SUFFIXES = (".svg", ".png", ".html")

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from thapi_py.names import printable
 from thapi_py.views import cells, csv_text
-from thapi_py.views.names import printable
 
 _ROWS_AT_ONCE = 1 << 16
 

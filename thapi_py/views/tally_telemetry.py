@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from thapi_py.views import units
-from thapi_py.views.names import printable
+from thapi_py import units
+from thapi_py.names import printable
 
 
 def render(summary: pl.DataFrame) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from thapi_py import units
 from thapi_py.analysis.tally import Row, Section
-from thapi_py.backends.registry import BY_NAME
-from thapi_py.views import units
-from thapi_py.views.names import printable, shortened
+from thapi_py.names import printable, shortened
+from thapi_py.registry import BY_NAME
 
 SCOPE_LABELS = {
     "host": "Hostname",

@@ -15,7 +15,7 @@ import polars as pl
 from thapi_py import tables
 from thapi_py.backends import arguments
 from thapi_py.backends.naming import command_names
-from thapi_py.backends.registry import BACKENDS, MARKERS
+from thapi_py.registry import BACKENDS, MARKERS
 from thapi_py.tables import Batch
 from thapi_py.views.by_call import CALLS_PER_BUCKET, ByCall
 from thapi_py.views.perfetto import File, Layout, Sequence, TrackPath

@@ -4,7 +4,7 @@
 
 #include "runtime.h"
 
-/* As in thapi_py/backends/registry.py. */
+/* As in thapi_py/registry.py. */
 enum thapi_backend {
   THAPI_ZE = 1, THAPI_CUDA = 3, THAPI_HIP = 6, THAPI_ITT = 9, THAPI_NVTX = 10, THAPI_ROCTX = 11, THAPI_REGION = 12
 };

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from thapi_py import drafts
 from thapi_py.errors import ThapiError
-from thapi_py.views import drafts
 
 SIGNATURE = "<!DOCTYPE html>\n<!-- thapi report -->\n"
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from thapi_py import units
 from thapi_py.analysis.findings import DeviceUse
 from thapi_py.analysis.tally import Row, Section
-from thapi_py.backends.registry import BY_NAME
-from thapi_py.views import units
+from thapi_py.registry import BY_NAME
 from thapi_py.views.report import text
 
 _MOST_ROWS = 800  # of all tallies together

@@ -9,11 +9,10 @@ from pathlib import Path
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from thapi_py import __version__
+from thapi_py import __version__, units
 from thapi_py.analysis.curves import Curves
 from thapi_py.analysis.findings import Advice
 from thapi_py.analysis.tally import Section
-from thapi_py.views import units
 from thapi_py.views.report import grids, plots, text
 from thapi_py.views.report.file import SIGNATURE
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
+from thapi_py import units
+from thapi_py.names import shortened
 from thapi_py.store.manifest import Manifest
-from thapi_py.views import units
-from thapi_py.views.names import shortened
 
 # For each diagnostic: what it counts, and what to say of that.
 _WORDING = {
