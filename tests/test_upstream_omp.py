@@ -8,6 +8,8 @@ from collections import defaultdict
 from ctf_writer import TraceWriter
 from support import messages
 
+import thapi_py
+
 OP = "ompt_callback_target_data_op_emi"
 
 
@@ -93,3 +95,15 @@ def test_nowait_regions_cross_threads_and_halves_are_counted(read):
         ("node", "unfinished_calls", target, 1),
         ("node", "unmatched_exits", None, 1),
     ]
+
+
+def test_ids_are_not_those_of_another_hosts_calls(tmp_path):
+    for host in ("a", "b"):
+        trace = TraceWriter(host)
+        for _ in range(5):
+            trace.event(f"lttng_ust_ompt:{OP}", endpoint=3, host_op_id=8, optype=1, bytes=1)
+            trace.event("lttng_ust_opencl:clFinish_entry")
+            trace.event("lttng_ust_opencl:clFinish_exit", errcode_ret_val=0)
+        trace.save(tmp_path / "job" / host)
+    ids = thapi_py.open(tmp_path / "job").calls["id"]
+    assert (ids.len(), ids.n_unique()) == (20, 20)

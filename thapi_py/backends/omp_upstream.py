@@ -16,9 +16,6 @@ from thapi_py.tables import Batch
 _BEGIN, _END, _BOTH = 1, 2, 3
 _TO_DEVICE, _FROM_DEVICE = (2, 18), (3, 19)
 _FIRST_NOWAIT, _FIRST_ASYNC = 9, 17
-# Keeps these calls' ids, which come from the events' order, clear of those that the reader counts out.
-_FIRST_ID = 1 << 39
-
 _LANE = ("pid", "name", "thread", "identity")
 
 
@@ -100,7 +97,7 @@ class Upstream(Analysis):
 
 
 def _calls(rows: pl.DataFrame) -> pl.LazyFrame:
-    return rows.lazy().with_columns(start="time", error=False, order=pl.col("order") + _FIRST_ID)
+    return rows.lazy().with_columns(start="time", error=False)
 
 
 def _traffic(rows: pl.DataFrame) -> pl.LazyFrame:
