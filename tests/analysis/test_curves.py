@@ -53,6 +53,11 @@ def test_nested_calls_count_once_and_regions_not_at_all():
     assert curves.of([Batch(calls=calls)]).busy.rows["busy"].sum() == 30
 
 
+def test_a_device_that_waits_at_a_barrier_is_idle():
+    batch = commands([0, 10, 90], [10, 80, 5], kind=["kernel", "barrier", None])
+    assert curves.of([batch]).busy.rows["busy"].sum() == 15
+
+
 def test_histogram_has_ten_bins_to_a_decade_and_no_failures():
     durations = [0, 999, 1000, 1258, 1259, 10**6, None, 50]
     batch = commands(0, durations, error=[False] * 7 + [True])

@@ -27,7 +27,9 @@ class Utilisation:
     def feed(self, batch: Batch) -> None:
         # Regions enclose the program's own work, and would keep every host busy.
         calls = [each.filter(~pl.col("backend").is_in(MARKERS).fill_null(False)) for each in batch.calls]
-        for table, frames in (("host", calls), ("device", batch.device)):
+        # A barrier's time is spent waiting.
+        commands = [each.filter(pl.col("kind").ne_missing("barrier")) for each in batch.device]
+        for table, frames in (("host", calls), ("device", commands)):
             if frames:
                 new = pl.concat(_stretches(each, table) for each in frames).collect()
                 united = _united(pl.concat([self._held[table], new]))
