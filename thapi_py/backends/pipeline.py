@@ -13,6 +13,7 @@ from thapi_py.backends.condensed import Aggregates
 from thapi_py.backends.parallel import Progress, spread
 from thapi_py.backends.sampling_upstream import CondensedSampling
 from thapi_py.backends.source_reader import SourceReader
+from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents, Source
 from thapi_py.tables import Batch, Diagnostics
@@ -56,12 +57,24 @@ def fold(
     return outcome
 
 
+def require_rows(contents: Contents, purpose: str) -> None:
+    """Refuses a trace that has only totals. ``purpose`` names what needs more, as in "the timeline"."""
+    contents.require_raw(purpose)
+    if holds_only_totals(contents):
+        raise ThapiError(f"{purpose} needs more than the totals that upstream iprof kept; record again")
+
+
 def holds_only_totals(contents: Contents) -> bool:
-    return any(source.metadata.event_names & Aggregates.EVENTS for source in contents.sources)
+    return _holds_upstream(contents, Aggregates.EVENTS)
 
 
 def holds_upstream_samples(contents: Contents) -> bool:
-    return any(source.metadata.event_names & CondensedSampling.EVENTS for source in contents.sources)
+    return _holds_upstream(contents, CondensedSampling.EVENTS)
+
+
+def _holds_upstream(contents: Contents, events: frozenset[str]) -> bool:
+    """Only the hosts of our own jobs have metadata that is not loaded."""
+    return any(source.loaded and source.loaded.event_names & events for source in contents.sources)
 
 
 def _sampled(file: Path, context: Context, options: Options, on_progress: Progress) -> Iterator[Batch]:

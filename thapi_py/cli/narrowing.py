@@ -8,8 +8,6 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
-from thapi_py.errors import ThapiError
-
 if TYPE_CHECKING:
     from thapi_py.analysis.window import Window
     from thapi_py.reader.stream import Options
@@ -50,10 +48,7 @@ def applied(options: argparse.Namespace, contents: Contents, reading: Options) -
     from thapi_py.analysis import window
     from thapi_py.backends import pipeline
 
-    option = "--time-range" if options.region is None else "--region"
-    contents.require_raw(option)
-    if pipeline.holds_only_totals(contents):
-        raise ThapiError(f"upstream iprof kept only this trace's totals, which {option} cannot narrow")
+    pipeline.require_rows(contents, "--time-range" if options.region is None else "--region")
     times = (
         window.placed(options.time_range, contents, reading.reader) if options.time_range else (None, None)
     )

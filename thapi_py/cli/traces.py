@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from thapi_py.cli import narrowing
 from thapi_py.cli.console import log
-from thapi_py.errors import ThapiError
 
 if TYPE_CHECKING:
     from thapi_py.reader.stream import Options
@@ -33,9 +32,7 @@ def reading(contents: Contents, options: argparse.Namespace, purpose: str) -> Op
     from thapi_py.backends import pipeline
     from thapi_py.reader.stream import Options
 
-    contents.require_raw(purpose)
-    if pipeline.holds_only_totals(contents):
-        raise ThapiError(f"{purpose} needs more than the totals that upstream iprof kept; record again")
+    pipeline.require_rows(contents, purpose)
     return narrowing.applied(options, contents, Options(getattr(options, "reader", "auto")))
 
 
