@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
 from thapi_py.analysis import totals
-from thapi_py.analysis.tally import Partial, View, partial
+from thapi_py.analysis.tally import Partial, Tally, View, partial, tally
 from thapi_py.backends import pipeline
 from thapi_py.backends.nesting import NoSelfTime
 from thapi_py.backends.parallel import Progress, spread
@@ -20,7 +20,7 @@ from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store import summary
 from thapi_py.store.sources import Contents, discover
-from thapi_py.tables import TOTAL_KEYS, TOTALS
+from thapi_py.tables import DIAGNOSTICS, TOTAL_KEYS, TOTALS
 
 _SUMMARIES_AT_ONCE = 100
 
@@ -66,6 +66,18 @@ def reduce_locally(
     contents: Contents, view: View, options: Options, on_progress: Progress
 ) -> Iterator[Reduced]:
     return spread(lambda piece, tell: reduce(piece, view, options, tell), pieces(contents), on_progress)
+
+
+def tallied(reduced: Iterable[Reduced], view: View, rank_count: int = 0) -> tuple[Tally, pl.DataFrame]:
+    """The tally, and the notes that a summary has."""
+    noted = [summary.notes(DIAGNOSTICS.to_frame(), [])]
+
+    def partials() -> Iterator[Partial]:
+        for each in reduced:
+            noted.append(each.notes)
+            yield each.partial
+
+    return tally(partials(), view, rank_count), pl.concat(noted)
 
 
 def summarise(folder: Path) -> None:

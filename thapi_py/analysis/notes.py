@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
 from thapi_py import units
 from thapi_py.names import shortened
+from thapi_py.store import summary
 from thapi_py.store.manifest import Manifest
 
 # For each diagnostic: what it counts, and what to say of that.
@@ -53,11 +54,9 @@ NEVER_STARTED = (
 )
 
 
-def nothing_within(region: str | None, time_range: bool) -> str:
-    if region is None:
-        return "nothing starts within --time-range, whose times count from the trace's first event"
-    where = " within --time-range" if time_range else ""
-    return f"there is no region named {region!r}{where}; the tally without --region lists their names"
+def of_tally(problems: Iterable[str], noted: pl.DataFrame) -> list[str]:
+    """All that was lost, in recording and in reading. ``noted`` is as in a summary."""
+    return [*dict.fromkeys(problems), *losses(summary.diagnostics(noted))]
 
 
 def losses(diagnostics: pl.DataFrame) -> Iterator[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 
 from thapi_py.cli import console, narrowing, traces
-from thapi_py.errors import ThapiError
 
 SUMMARY = "say how busy each device was, and what to fix"
 
@@ -32,7 +31,7 @@ def _advise(options: argparse.Namespace) -> int:
         advice, diagnostics = advise(contents, reading, advance)
     traces.warn_of_losses(diagnostics)
     if advice.is_empty and narrowing.is_asked(options):
-        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+        raise narrowing.nothing_within(options)
     if advice.is_empty:
         console.log.warning("%s", notes.no_calls(contents.manifests))
     console.write(json.dumps(asdict(advice), indent=2) + "\n" if options.json else advice_text.render(advice))

@@ -82,7 +82,6 @@ def _diff(options: argparse.Namespace) -> int:
 def _run(label: str, path: Path, view: View, options: argparse.Namespace) -> list[Section]:
     from thapi_py.analysis import notes
     from thapi_py.cli import tally
-    from thapi_py.store import summary
     from thapi_py.store.sources import discover
 
     try:
@@ -90,7 +89,7 @@ def _run(label: str, path: Path, view: View, options: argparse.Namespace) -> lis
         result, noted = tally.read(contents, view, options)
     except ThapiError as error:
         raise ThapiError(f"{label}: {error}") from None
-    for loss in (*dict.fromkeys(contents.problems), *notes.losses(summary.diagnostics(noted))):
+    for loss in notes.of_tally(contents.problems, noted):
         log.warning("%s: %s", label, loss)
     for each in contents.manifests:
         if each.exit_status:
@@ -101,5 +100,5 @@ def _run(label: str, path: Path, view: View, options: argparse.Namespace) -> lis
     if result.left_out:
         raise ThapiError(f"{label}: {notes.left_out(result.left_out, '-b')}")
     if narrowing.is_asked(options):
-        raise ThapiError(f"{label}: {notes.nothing_within(options.region, bool(options.time_range))}")
+        raise ThapiError(f"{label}: {narrowing.nothing_within(options)}")
     raise ThapiError(f"{label}: {notes.no_calls(contents.manifests)}")

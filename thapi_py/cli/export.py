@@ -6,7 +6,6 @@ import argparse
 from collections.abc import Iterator
 
 from thapi_py.cli import console, narrowing, traces
-from thapi_py.errors import ThapiError
 
 SUMMARY = "write a trace's tables as Parquet, Arrow or CSV files"
 
@@ -22,7 +21,6 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 def _export(options: argparse.Namespace) -> int:
     import polars as pl
 
-    from thapi_py.analysis import notes
     from thapi_py.backends import pipeline
     from thapi_py.cli.progress import progress_bar
     from thapi_py.store.sources import discover
@@ -41,7 +39,7 @@ def _export(options: argparse.Namespace) -> int:
 
         diagnostics = pipeline.fold(contents, write, reading, advance).diagnostics
         if narrowing.is_asked(options) and not any(files.counts.values()):
-            raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+            raise narrowing.nothing_within(options)
         files.add("diagnostics", diagnostics.frame())
     traces.warn_of_losses(diagnostics)
     counts = ", ".join(f"{table} {count:,}" for table, count in files.counts.items())

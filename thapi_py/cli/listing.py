@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from thapi_py.analysis import notes
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, narrowing, traces
 from thapi_py.cli.console import log
@@ -52,7 +51,7 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection) 
     if first:
         return
     if narrowing.is_asked(options):
-        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+        raise narrowing.nothing_within(options)
     log.warning("the trace has no events%s", " of the selected backends" if hidden else "")
 
 

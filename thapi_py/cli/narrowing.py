@@ -8,6 +8,8 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
+from thapi_py.errors import ThapiError
+
 if TYPE_CHECKING:
     from thapi_py.analysis.window import Window
     from thapi_py.reader.stream import Options
@@ -40,6 +42,18 @@ def _time_range(text: str) -> Window:
 
 def is_asked(options: argparse.Namespace) -> bool:
     return options.region is not None or options.time_range is not None
+
+
+def nothing_within(options: argparse.Namespace) -> ThapiError:
+    """For a view that the narrowing has left empty."""
+    if options.region is None:
+        return ThapiError(
+            "nothing starts within --time-range, whose times count from the trace's first event"
+        )
+    where = " within --time-range" if options.time_range else ""
+    return ThapiError(
+        f"there is no region named {options.region!r}{where}; the tally without --region lists their names"
+    )
 
 
 def applied(options: argparse.Namespace, contents: Contents, reading: Options) -> Options:

@@ -7,7 +7,6 @@ import os
 
 from thapi_py.cli import console, narrowing, traces
 from thapi_py.cli.console import log
-from thapi_py.errors import ThapiError
 
 SUMMARY = "run Polars SQL on a trace's tables: calls, device, traffic, samples and diagnostics"
 
@@ -37,7 +36,7 @@ def _query(options: argparse.Namespace) -> int:
     with progress_bar(contents) as advance:
         tables = read_tables(contents, reading, wanted, advance)
     if narrowing.is_asked(options) and not any(tables[name].height for name in BATCHED):
-        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+        raise narrowing.nothing_within(options)
     result = sql.run(options.sql, tables)
     if options.json:
         pieces = rows.as_json(result)

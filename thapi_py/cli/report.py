@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import argparse
 import shlex
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from thapi_py.cli import console, narrowing, traces
-from thapi_py.errors import ThapiError
 
 if TYPE_CHECKING:
     from thapi_py.backends.parallel import Progress
@@ -71,30 +69,21 @@ def _report(options: argparse.Namespace) -> int:
 
 
 def _tallied(contents: Contents, options: argparse.Namespace, reading: Options, tell: Progress) -> Report:
-    import polars as pl
 
     from thapi_py.analysis import hosts, notes
-    from thapi_py.analysis.tally import Partial, View, tally
+    from thapi_py.analysis.tally import View
     from thapi_py.store import summary
-    from thapi_py.tables import DIAGNOSTICS
     from thapi_py.views.report.page import Report
 
-    view, parts = View(), [summary.notes(DIAGNOSTICS.to_frame(), [])]
-
-    def partials() -> Iterator[Partial]:
-        for each in hosts.reduce_locally(
-            contents, view, replace(reading, totals_only=True, details=False), tell
-        ):
-            parts.append(each.notes)
-            yield each.partial
-
-    sections = tally(partials(), view).sections
-    noted, manifests = pl.concat(parts), contents.manifests
-    losses = [*dict.fromkeys(contents.problems), *notes.losses(summary.diagnostics(noted))]
+    view, manifests = View(), contents.manifests
+    reduced = hosts.reduce_locally(contents, view, replace(reading, totals_only=True, details=False), tell)
+    result, noted = hosts.tallied(reduced, view)
+    sections = result.sections
+    losses = notes.of_tally(contents.problems, noted)
     if any(each.start_paused for each in manifests) and not summary.starts(noted):
         losses.append(notes.NEVER_STARTED)
     elif not sections and narrowing.is_asked(options):
-        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+        raise narrowing.nothing_within(options)
     elif not (sections or losses):
         losses.append(notes.no_calls(manifests))
     command = shlex.join(manifests[0].command) if len(manifests) == 1 else ""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Iterator
 
 import polars as pl
 
 from thapi_py.analysis import hosts, notes, telemetry
-from thapi_py.analysis.tally import Partial, Tally, View, tally
+from thapi_py.analysis.tally import Tally, View
 from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, narrowing
 from thapi_py.cli.console import log
@@ -19,7 +18,6 @@ from thapi_py.reader.stream import Options
 from thapi_py.store import summary
 from thapi_py.store.samples import NOTE
 from thapi_py.store.sources import Contents
-from thapi_py.tables import DIAGNOSTICS
 from thapi_py.views import tally_csv, tally_json, tally_telemetry, tally_text
 
 
@@ -54,7 +52,7 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection, 
     else:
         console.write(text)
 
-    losses = [*dict.fromkeys(contents.problems), *notes.losses(summary.diagnostics(noted))]
+    losses = notes.of_tally(contents.problems, noted)
     for loss in losses:
         log.warning("%s", loss)
     if result.left_out and (selection.by_level_option or not result.sections):
@@ -68,22 +66,14 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection, 
         log.warning("%s", notes.NEVER_STARTED)
     elif is_empty and narrowing.is_asked(options):
         if sampled.is_empty():
-            raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+            raise narrowing.nothing_within(options)
     elif is_empty and not failed and all(NOTE in loss for loss in losses):
         log.warning("%s", notes.no_calls(contents.manifests))
 
 
 def read(contents: Contents, view: View, options: argparse.Namespace) -> tuple[Tally, pl.DataFrame]:
-    """The tally, and the notes that a summary has."""
     reading = Options(options.reader, totals_only=True, details=view.details)
     reading = narrowing.applied(options, contents, reading)
-    noted = [summary.notes(DIAGNOSTICS.to_frame(), [])]
-
-    def partials(reduced: Iterator[hosts.Reduced]) -> Iterator[Partial]:
-        for each in reduced:
-            noted.append(each.notes)
-            yield each.partial
-
     with progress_bar(contents) as advance:
         if options.scheduler:
             from thapi_py.analysis.cluster import reduce_on
@@ -92,4 +82,4 @@ def read(contents: Contents, view: View, options: argparse.Namespace) -> tuple[T
             reduced = reduce_on(options.scheduler, timeout(), contents, view, reading, advance)
         else:
             reduced = hosts.reduce_locally(contents, view, reading, advance)
-        return tally(partials(reduced), view, contents.rank_count), pl.concat(noted)
+        return hosts.tallied(reduced, view, contents.rank_count)

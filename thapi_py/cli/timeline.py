@@ -13,7 +13,6 @@ from thapi_py.backends.selection import Selection
 from thapi_py.cli import console, narrowing, timeline_file, traces
 from thapi_py.cli.console import log
 from thapi_py.cli.progress import progress_bar
-from thapi_py.errors import ThapiError
 from thapi_py.store import folders
 from thapi_py.store.sources import Contents
 from thapi_py.views import perfetto
@@ -52,7 +51,7 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection) 
         log.warning("%s", notes.NEVER_STARTED)
     elif not file.rows and not timeline.left_out:
         if narrowing.is_asked(options):
-            raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+            raise narrowing.nothing_within(options)
         if outcome.diagnostics.frame().is_empty():
             log.warning("%s", notes.no_calls(contents.manifests))
     if file.rows:
