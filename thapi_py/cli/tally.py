@@ -15,7 +15,7 @@ from thapi_py.cli.console import log
 from thapi_py.cli.progress import progress_bar
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
-from thapi_py.store import summary
+from thapi_py.store import board, summary
 from thapi_py.store.samples import NOTE
 from thapi_py.store.sources import Contents
 from thapi_py.views import tally_csv, tally_json, tally_telemetry, tally_text
@@ -77,9 +77,8 @@ def read(contents: Contents, view: View, options: argparse.Namespace) -> tuple[T
     with progress_bar(contents) as advance:
         if options.scheduler:
             from thapi_py.analysis.cluster import reduce_on
-            from thapi_py.record.meeting import timeout
 
-            reduced = reduce_on(options.scheduler, timeout(), contents, view, reading, advance)
+            reduced = reduce_on(options.scheduler, board.timeout(), contents, view, reading, advance)
         else:
             reduced = hosts.reduce_locally(contents, view, reading, advance)
         return hosts.tallied(reduced, view, contents.rank_count)

@@ -12,7 +12,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import math
 import os
 import threading
 import time
@@ -20,7 +19,6 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
 from thapi_py.record.launchers import Place
 from thapi_py.store import board, folders, ranks
 from thapi_py.store.board import Board, NodeState
@@ -29,14 +27,6 @@ from thapi_py.store.manifest import Manifest
 # How long a rank that has no partner at hand waits for one that may be about to come.
 SETTLE_SECONDS = 2.0
 _UNEXPLAINED_SECONDS = 10.0
-
-
-def timeout() -> float:
-    text = os.environ.get("THAPI_TIMEOUT") or "60"
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise ThapiError(f"THAPI_TIMEOUT={text!r} is not a number of seconds; correct it, or unset it for 60")
 
 
 def digest(*parts: object) -> str:
@@ -72,7 +62,7 @@ class Meeting:
         self._offer_prefix = f".thapi-job-{digest(place.job, output and output.name)}-"
         self._offer: Path | None = None
         self._stand_in: Path | None = None
-        self._timeout = timeout()
+        self._timeout = board.timeout()
         self._began = time.monotonic()
         self._pulses = _Pulses()
         self._lock = threading.Lock()

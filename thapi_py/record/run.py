@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.record import channel, environment, keeper, lttng_tools, meeting, node, untraceable
+from thapi_py.record import channel, environment, keeper, lttng_tools, node, untraceable
 from thapi_py.record.channel import Channel
 from thapi_py.record.job import Job
 from thapi_py.record.program import Program, locate
 from thapi_py.record.signals import Relay
+from thapi_py.store import board
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def record(job: Job) -> Recording:
     path = locate(job.command[0])
     _check_lttng()
     if job.place:
-        meeting.timeout()
+        board.timeout()
     inherited = environment.inherited()
 
     relay = Relay()

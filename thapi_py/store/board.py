@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import shutil
 import signal
@@ -23,6 +24,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from thapi_py.errors import ThapiError
 from thapi_py.store import ranks
 from thapi_py.store.manifest import Manifest
 
@@ -30,6 +32,15 @@ FOLDER_NAME = "thapi_job"
 PARTIAL = "the trace is partial"
 _MOST_NAMED = 8
 LONGEST_BEAT_SECONDS = 3
+
+
+def timeout() -> float:
+    """Seconds to wait for any other process of a job, whether it records the trace or reads it."""
+    text = os.environ.get("THAPI_TIMEOUT") or "60"
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ThapiError(f"THAPI_TIMEOUT={text!r} is not a number of seconds; correct it, or unset it for 60")
 
 
 @dataclass
