@@ -36,7 +36,7 @@ def refused(iprof, tmp_path):
         (["--debug", "9"], "invalid choice"),
         (["--jsno"], "unknown option --jsno; did you mean --json?"),
         (["--m"], "--m is ambiguous; write --max-name-size or --metadata"),
-        (["--archive"], "this release does not have upstream iprof's --archive"),
+        (["--archive"], "this release does not have upstream iprof's --archive; leave it out"),
         (["--trace-output", "."], "exists; remove it or give another --trace-output"),
         (["--trace-output", "/proc/no/trace"], "cannot create /proc/no/trace"),
         (["--analysis-output", "no/such/report"], "cannot create no/such/report"),

@@ -203,5 +203,5 @@ def _resolve(name: str, actions: dict[str, argparse.Action]) -> str:
             f"unknown option {name}; " + (f"did you mean {close[0]}?" if close else "see `iprof --help`")
         )
     if matches[0] not in actions:
-        raise ThapiError(f"this release does not have upstream iprof's {matches[0]}; see `iprof --help`")
+        raise ThapiError(f"this release does not have upstream iprof's {matches[0]}; leave it out")
     return matches[0]
