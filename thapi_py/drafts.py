@@ -11,8 +11,7 @@ from typing import IO
 from thapi_py.errors import ThapiError
 
 
-def ours_or_new(path: Path, signature: str, kind: str) -> Path:
-    """The file behind ``path``, unless it exists and has no ``signature`` near its start."""
+def _ours_or_new(path: Path, signature: str, kind: str) -> Path:
     target = Path(os.path.realpath(path))
     if not (path.exists() or os.path.lexists(target)):
         return target
@@ -40,3 +39,13 @@ def replacing(checked: Callable[[], Path]) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+@contextlib.contextmanager
+def signed(path: Path, signature: str, kind: str) -> Iterator[IO[bytes]]:
+    """For the file of ``-o``, which may replace only one that has the ``signature`` near its start."""
+    try:
+        with replacing(lambda: _ours_or_new(path, signature, kind)) as output:
+            yield output
+    except OSError as error:
+        raise ThapiError(f"cannot write {path}: {error.strerror}; name another file with -o") from None

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from thapi_py import drafts, units
 from thapi_py.cli import console, narrowing, traces
 
 if TYPE_CHECKING:
@@ -40,12 +41,13 @@ def _report(options: argparse.Namespace) -> int:
     from thapi_py.cli.progress import progress_bar
     from thapi_py.reader.stream import Options
     from thapi_py.store.sources import discover
-    from thapi_py.views.report import file, page
+    from thapi_py.views.report import page
 
     contents = discover([options.trace])
     reading = narrowing.applied(options, contents, Options())
     is_raw = not (contents.summaries or pipeline.holds_only_totals(contents))
-    with file.saving(options.output) as save:
+    # Opened first, to fail at once rather than after a long read.
+    with drafts.signed(options.output, page.SIGNATURE, "report") as output:
         with progress_bar(contents) as advance:
 
             def tell(count: int) -> None:
@@ -59,7 +61,7 @@ def _report(options: argparse.Namespace) -> int:
                     curves=curves.merged(pipeline.fold(contents, curves.of, reading, tell).results),
                     origin=window.first_time(contents),
                 )
-        save(page.render(report))
+        output.write(page.render(report).encode())
     for loss in report.losses:
         console.log.warning("%s", loss)
     if not is_raw:
@@ -92,8 +94,6 @@ def _tallied(contents: Contents, options: argparse.Namespace, reading: Options, 
 
 
 def _narrowed(options: argparse.Namespace) -> str:
-    from thapi_py import units
-
     parts = [] if options.region is None else [f"inside the region {options.region}"]
     if options.time_range:
         begin, end = options.time_range

@@ -19,8 +19,5 @@ def check(path: Path) -> None:
 
 
 def save(path: Path, picture: bytes) -> None:
-    try:
-        with drafts.replacing(lambda: drafts.ours_or_new(path, SIGNATURE, "roofline")) as output:
-            output.write(picture)
-    except OSError as error:
-        raise ThapiError(f"cannot write {path}: {error.strerror}; name another file with -o") from None
+    with drafts.signed(path, SIGNATURE, "roofline") as output:
+        output.write(picture)

@@ -14,8 +14,8 @@ from thapi_py.analysis.curves import Curves
 from thapi_py.analysis.findings import Advice
 from thapi_py.analysis.tally import Section
 from thapi_py.views.report import grids, plots, text
-from thapi_py.views.report.file import SIGNATURE
 
+SIGNATURE = "<!DOCTYPE html>\n<!-- thapi report -->\n"
 _HERE = Path(__file__).parent
 _MOST_LINES = 30  # of findings, of losses and of metadata
 
