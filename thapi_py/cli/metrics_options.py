@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import math
-import re
 
+from thapi_py.cli import numbers
 from thapi_py.errors import ThapiError
 
 _USAGE = """%(prog)s [options] -- PROGRAM [ARGUMENT ...]
@@ -40,15 +39,20 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     what("--time-only", action="store_true", help="only kernel times, from iprof: works on every backend")
     add("--from", dest="source", type=_text, metavar="PATH", help="decode a recording; run nothing")
     add("-k", "--kernel", metavar="REGEX", help="only kernels or regions with a match in their name")
-    add("-n", "--num-replays", type=_count, metavar="N", help="measure N times (default: 1)")
+    add("-n", "--num-replays", type=numbers.count, metavar="N", help="measure N times (default: 1)")
     add("--aggregate", action="store_true", help="a row for each name, not for each launch")
-    add("--top", type=_count, metavar="K", help="only the K rows with the most time")
+    add("--top", type=numbers.count, metavar="K", help="only the K rows with the most time")
     add("-o", "--output", type=_text, metavar="FILE", help="write to a .json, .csv or .txt file")
     add("--no-counters", action="store_true", help="leave the raw counters out")
-    add("--timeout", type=_positive, metavar="SECONDS", help="for each run of the program (default: none)")
+    add(
+        "--timeout",
+        type=numbers.positive,
+        metavar="SECONDS",
+        help="for each run of the program (default: none)",
+    )
     add("--arch", type=_text, metavar="NAME", help="the GPU's architecture, as in gfx942 or nvidia")
     add("--device", type=_text, metavar="NAME", help="the GPU, from `list devices`, for its peaks")
-    add("--peak-bandwidth", type=_positive, metavar="GB/S", help="in place of that in `list devices`")
+    add("--peak-bandwidth", type=numbers.positive, metavar="GB/S", help="in place of that in `list devices`")
     add("-l", "--log", choices=["debug", "info", "warning", "error"], help="(default: warning)")
     add("-q", "--quiet", action="store_true", help="no messages but errors")
     add("--cpu", action="store_true", help="measure CPU regions through likwid-perfctr")
@@ -76,19 +80,3 @@ def _names(text: str) -> list[str]:
     if not (names := text.replace(",", " ").split()):
         raise argparse.ArgumentTypeError("it names no metric")
     return names
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 999999999")
-    return int(text)
-
-
-def _positive(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 < number < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
-    return number

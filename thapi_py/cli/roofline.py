@@ -5,12 +5,11 @@ from __future__ import annotations
 import argparse
 import importlib
 import logging
-import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thapi_py.cli import console, peaks, traces
+from thapi_py.cli import console, numbers, peaks, traces
 from thapi_py.errors import INTERRUPTED, ThapiError
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ _GROUPS = {"double": ("MEM_DP", "FLOPS_DP"), "single": ("MEM_SP", "FLOPS_SP")}  
 
 def add_to(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (--from PATH ... | -- PROGRAM [ARGUMENT ...])"
-    add = parser.add_argument
+    add, positive = parser.add_argument, numbers.between("1e-6", "1e9")
     add(
         "--from",
         dest="paths",
@@ -43,25 +42,15 @@ def add_to(parser: argparse.ArgumentParser) -> None:
         help="a .svg, .png or .html file (default: roofline.svg); only an earlier roofline is replaced",
     )
     add("--no-plot", action="store_true", help="only print the verdicts, which needs no matplotlib")
-    add("--peak-gflops", type=_positive, metavar="RATE", help="the compute peak, in GFLOP/s")
-    add("--peak-bandwidth", type=_positive, metavar="RATE", help="the memory peak, in GB/s")
+    add("--peak-gflops", type=positive, metavar="RATE", help="the compute peak, in GFLOP/s")
+    add("--peak-bandwidth", type=positive, metavar="RATE", help="the memory peak, in GB/s")
     add("--this-machine", action="store_true", help="use this machine's peaks for recorded CPU regions")
     add("--precision", choices=_GROUPS, help="of a CPU's FLOP peak and counters (default: double)")
     peaks.add_cpus(parser)
     add("--no-counters", action="store_true", help="use only the FLOPs and bytes that regions declare")
-    add("--timeout", type=_positive, metavar="SECONDS", help="end the program after this long")
+    add("--timeout", type=positive, metavar="SECONDS", help="end the program after this long")
     add("command", nargs=argparse.REMAINDER, metavar="PROGRAM", help="a program with regions")
     parser.set_defaults(run=_roofline)
-
-
-def _positive(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 1e-6 <= value <= 1e9:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1e-6 to 1e9")
-    return value
 
 
 def _roofline(options: argparse.Namespace) -> int:

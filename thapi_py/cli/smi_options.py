@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
 import shlex
-from collections.abc import Callable
 
 from thapi_py import __version__
-from thapi_py.cli import console
+from thapi_py.cli import console, numbers
 from thapi_py.errors import ThapiError
 from thapi_py.telemetry.source import Settings
 from thapi_py.views.smi import GROUPS
@@ -61,16 +59,16 @@ def _parser(summary: str) -> argparse.ArgumentParser:
     add(
         "-d",
         "--delay",
-        type=_between(0.01, 86400),
+        type=numbers.between("0.01", "86400"),
         default=1.0,
         metavar="SECONDS",
         help="the interval, which may be a fraction (default: 1)",
     )
-    add("-c", "--count", type=_count, metavar="N", help="end after this many intervals")
+    add("-c", "--count", type=numbers.count, metavar="N", help="end after this many intervals")
     add("-f", "--filename", metavar="PATH", help="write to this file, not to stdout")
     add(
         "--idle-power",
-        type=_between(0, 10000),
+        type=numbers.between("0", "10000"),
         default=Settings.idle_power,
         metavar="WATTS",
         help="an idle Spyre's power, for pt_act (default: 20)",
@@ -97,22 +95,3 @@ def _groups(text: str) -> str:
     if not set(letters) <= {*GROUPS, "A"}:
         raise argparse.ArgumentTypeError(f"{text!r} has a letter that is not {', '.join(GROUPS)} or A")
     return letters
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def _between(least: float, most: float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if not least <= value <= most:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
-        return value
-
-    return number
