@@ -2,10 +2,10 @@
 
 import pytest
 
-from thapi_py.counters.catalogue import DEVICES, METRICS, PROFILES, choose, counters_for
-from thapi_py.counters.devices import Device, completed
+from thapi_py.counters.catalogue import METRICS, PROFILES, choose, counters_for
+from thapi_py.counters.devices import DEVICES, Device, completed
+from thapi_py.counters.dispatches import Dispatch, Recording
 from thapi_py.counters.evaluate import evaluate
-from thapi_py.counters.recordings import Dispatch, Recording
 from thapi_py.errors import ThapiError
 
 FLOP = "compute.total_flops"

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from thapi_py.counters.dispatches import Dispatch, Recording
 from thapi_py.counters.evaluate import evaluate
-from thapi_py.counters.recordings import Dispatch, Recording, read
+from thapi_py.counters.recordings import read
 from thapi_py.errors import ThapiError
 
 OURS = Path(__file__).parents[2] / "fixtures" / "counters" / "recordings"

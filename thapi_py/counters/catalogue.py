@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from thapi_py.counters.devices import DEVICES as DEVICES
 from thapi_py.counters.expressions import GIVENS, NoValue, resolve
 from thapi_py.counters.formulas import FORMULAS, Terms
 from thapi_py.errors import ThapiError

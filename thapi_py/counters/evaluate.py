@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from thapi_py.counters import catalogue, devices
+from thapi_py.counters import catalogue, choosing, devices
 from thapi_py.counters.devices import Device
 from thapi_py.counters.dispatches import Dispatch, Recording, join, one_device
 from thapi_py.counters.expressions import GIVENS, NoValue, compute, resolve
@@ -29,10 +29,7 @@ def evaluate(
     """A row for each launch or, with ``aggregate``, for each kernel. A replay is a list of passes."""
     if peak_gbytes_per_s is not None and not 0 < peak_gbytes_per_s < math.inf:
         raise ThapiError(f"the peak bandwidth must be above 0 GB/s, not {peak_gbytes_per_s}")
-    try:
-        pattern = re.compile(kernel_regex or "")
-    except re.error as error:
-        raise ThapiError(f"{kernel_regex!r} is not a regular expression: {error}") from None
+    pattern = choosing.pattern(kernel_regex)
     names = catalogue.choose(metrics) if metrics is None or metrics else []
     runs = [join(passes) for passes in replays if passes]
     results = Results("gpu", notes=[note for run in runs for note in run.notes])

@@ -6,9 +6,7 @@ import os
 from pathlib import Path
 
 from thapi_py.counters import ncu_files, rocm_files
-from thapi_py.counters.dispatches import Dispatch as Dispatch
-from thapi_py.counters.dispatches import Recording as Recording
-from thapi_py.counters.dispatches import join
+from thapi_py.counters.dispatches import Recording, join
 from thapi_py.counters.sheets import read_sheet
 from thapi_py.errors import ThapiError
 
