@@ -55,29 +55,35 @@ def _condense(batch: Batch, with_details: bool) -> Iterator[pl.LazyFrame]:
     detail = ["detail"] if with_details else []
     duration = pl.col("duration")
     for calls in batch.calls:
-        returned = calls.filter(duration.is_not_null())
-        yield _group(returned, "host", ["name"], "duration")
-        if "self_time" in calls.collect_schema():
-            yield _group(returned, "self", ["name"], "self_time")
+        own = {"self": "self_time"} if "self_time" in calls.collect_schema() else {}
+        yield from _grouped(calls.filter(duration.is_not_null()), ["name"], host="duration", **own)
     for device in batch.device:
         ended = device.filter(duration.is_not_null() | pl.col("error"))
         ended = ended.with_columns(name="raw_name", detail="geometry")
-        yield _group(ended, "device", ["device", "subdevice", "name", *detail], "duration")
+        yield from _grouped(ended, ["device", "subdevice", "name", *detail], device="duration")
     for traffic in batch.traffic:
-        yield _group(
-            traffic.with_columns(name="raw_name", error=False), "traffic", ["name", *detail], "bytes"
-        )
+        moved = traffic.with_columns(name="raw_name", error=False)
+        yield from _grouped(moved, ["name", *detail], traffic="bytes")
     for rows in batch.totals:
         yield rows if with_details else conform(rows.drop("detail"), TOTALS)
 
 
-def _group(rows: pl.LazyFrame, table: str, keys: list[str], column: str) -> pl.LazyFrame:
-    value = pl.col("value")
+def _grouped(rows: pl.LazyFrame, keys: list[str], **columns: str) -> Iterator[pl.LazyFrame]:
+    """Totals for each ``table=column``. Finding the groups is most of the work, and is done once."""
+    values = pl.col(*columns.values())
     grouped = (
-        rows.with_columns(value=pl.when(~pl.col("error")).then(column))
+        rows.with_columns(pl.when(~pl.col("error")).then(values))
         .group_by(*_THREAD, *keys)
         .agg(
-            count=pl.len(), errors=pl.col("error").sum(), total=value.sum(), min=value.min(), max=value.max()
+            values.sum().name.suffix("_total"),
+            values.min().name.suffix("_min"),
+            values.max().name.suffix("_max"),
+            count=pl.len(),
+            errors=pl.col("error").sum(),
         )
     )
-    return conform(grouped.with_columns(table=pl.lit(table)), TOTALS)
+    if len(columns) > 1:
+        grouped = grouped.collect().lazy()
+    for table, column in columns.items():
+        figures = {each: f"{column}_{each}" for each in ("total", "min", "max")}
+        yield conform(grouped.with_columns(table=pl.lit(table), **figures), TOTALS)

@@ -61,13 +61,10 @@ class Nesting:
         return measured
 
     def _self_times(self, spans: pl.DataFrame) -> pl.Series:
-        import pyarrow
-
-        size = 8 * spans.height
-        columns = (spans[name].rechunk().to_arrow() for name in ("thread", "start", "duration"))
-        threads, starts, durations = (each.buffers()[1].slice(8 * each.offset, size) for each in columns)
-        times = pyarrow.allocate_buffer(size)
-        error = _cover.add(self._cover, threads, starts, durations, times)
+        times = bytearray(8 * spans.height)
+        error = _cover.add(
+            self._cover, spans.select("thread", "start", "duration").__arrow_c_stream__(), times
+        )
         if error == errno.EDOM:
             raise NoSelfTime(
                 "--self-time cannot tell which calls nest, because a thread's times go backwards in this "
@@ -75,7 +72,7 @@ class Nesting:
             )
         if error:
             raise _no_room(os.strerror(error))
-        return pl.Series(pyarrow.Array.from_buffers(pyarrow.int64(), spans.height, [None, times]))
+        return pl.Series([bytes(times)]).bin.reinterpret(dtype=pl.Array(pl.Int64, spans.height)).explode()
 
 
 def _spans(calls: pl.LazyFrame) -> pl.LazyFrame:

@@ -1,4 +1,4 @@
-/* The two structs of the Arrow C data interface. Their layout is fixed by its specification. */
+/* The structs of the Arrow C data and stream interfaces. Their layout is fixed by the specification. */
 #pragma once
 
 #include <stdint.h>
@@ -18,5 +18,13 @@ struct ArrowArray {
   const void **buffers;
   struct ArrowArray **children, *dictionary;
   void (*release)(struct ArrowArray *);
+  void *private_data;
+};
+
+struct ArrowArrayStream {
+  int (*get_schema)(struct ArrowArrayStream *, struct ArrowSchema *);
+  int (*get_next)(struct ArrowArrayStream *, struct ArrowArray *);
+  const char *(*get_last_error)(struct ArrowArrayStream *);
+  void (*release)(struct ArrowArrayStream *);
   void *private_data;
 };

@@ -5,15 +5,6 @@
 
 #include "packets.h"
 
-/* Its layout is fixed by the specification of the Arrow C stream interface. */
-struct ArrowArrayStream {
-  int (*get_schema)(struct ArrowArrayStream *, struct ArrowSchema *);
-  int (*get_next)(struct ArrowArrayStream *, struct ArrowArray *);
-  const char *(*get_last_error)(struct ArrowArrayStream *);
-  void (*release)(struct ArrowArrayStream *);
-  void *private_data;
-};
-
 static const char CAPSULE[] = "thapi_py.sequence";
 
 static void destroy(PyObject *capsule) {

@@ -3,7 +3,9 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "../arrow.h"
 #include "cover.h"
 
 static const char capsule_name[] = "thapi_py.cover";
@@ -42,25 +44,51 @@ static int add_all(struct cover *cover, size_t count, const uint64_t *threads, c
   return error;
 }
 
+static bool has_spans(const struct ArrowSchema *schema) {
+  return schema->n_children == 3 && !strcmp(schema->children[0]->format, "L") &&
+         !strcmp(schema->children[1]->format, "l") && !strcmp(schema->children[2]->format, "l");
+}
+
+static const void *column(const struct ArrowArray *rows, int index) {
+  return (const int64_t *)rows->children[index]->buffers[1] + rows->children[index]->offset + rows->offset;
+}
+
+static int add_stream(struct cover *cover, struct ArrowArrayStream *stream, int64_t *self_times, int64_t room) {
+  struct ArrowSchema schema;
+  if (stream->get_schema(stream, &schema))
+    return EINVAL;
+  int error = has_spans(&schema) ? 0 : EINVAL;
+  schema.release(&schema);
+  struct ArrowArray rows;
+  while (!error && !(error = stream->get_next(stream, &rows)) && rows.release) {
+    if (rows.length > room) {
+      error = EINVAL;
+    } else if (rows.length) {
+      error = add_all(cover, rows.length, column(&rows, 0), column(&rows, 1), column(&rows, 2), self_times);
+      self_times += rows.length;
+      room -= rows.length;
+    }
+    rows.release(&rows);
+  }
+  return !error && room ? EINVAL : error;
+}
+
 static PyObject *add(PyObject *module, PyObject *arguments) {
   (void)module;
-  PyObject *capsule;
-  Py_buffer threads, starts, durations, self_times;
-  if (!PyArg_ParseTuple(arguments, "Oy*y*y*w*", &capsule, &threads, &starts, &durations, &self_times))
+  PyObject *capsule, *spans;
+  Py_buffer self_times;
+  if (!PyArg_ParseTuple(arguments, "OOw*", &capsule, &spans, &self_times))
     return NULL;
   struct cover *cover = PyCapsule_GetPointer(capsule, capsule_name);
-  Py_ssize_t size = self_times.len;
-  int error = EINVAL;
-  if (cover && threads.len == size && starts.len == size && durations.len == size) {
+  struct ArrowArrayStream *stream = cover ? PyCapsule_GetPointer(spans, "arrow_array_stream") : NULL;
+  int error = 0;
+  if (stream) {
     Py_BEGIN_ALLOW_THREADS
-    error = add_all(cover, size / sizeof(int64_t), threads.buf, starts.buf, durations.buf, self_times.buf);
+    error = add_stream(cover, stream, self_times.buf, self_times.len / sizeof(int64_t));
     Py_END_ALLOW_THREADS
   }
-  PyBuffer_Release(&threads);
-  PyBuffer_Release(&starts);
-  PyBuffer_Release(&durations);
   PyBuffer_Release(&self_times);
-  return cover ? PyLong_FromLong(error) : NULL;
+  return stream ? PyLong_FromLong(error) : NULL;
 }
 
 static PyMethodDef methods[] = {{"create", create, METH_VARARGS, NULL}, {"add", add, METH_VARARGS, NULL}, {0}};
