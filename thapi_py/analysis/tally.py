@@ -177,4 +177,4 @@ def _backends(rows: pl.DataFrame) -> list[str]:
 def _rows(rows: pl.DataFrame, spreads: dict[str | None, Spread]) -> list[Row]:
     merged = merge(rows, ["name"]).sort("total", "name", descending=[True, False])
     values = merged.select("name", "count", "errors", "total", "min", "max").iter_rows()
-    return [Row(*each)._replace(spread=spreads.get(each[0])) for each in values]
+    return [Row._make((*each, spreads.get(each[0]))) for each in values]

@@ -13,12 +13,12 @@ _TRANSFER = re.compile(r"(\w+)\(([MHDS])(?:2([MHDS]))?\)")
 
 
 def command_names(raw: pl.Series, long_copy_names: bool = False) -> pl.Series:
-    return transfer_names(_renamed(raw, demangle), long_copy_names)
+    return transfer_names(_renamed(raw, raw.str.starts_with("_"), demangle), long_copy_names)
 
 
 def transfer_names(raw: pl.Series, long_copy_names: bool = False) -> pl.Series:
     """``zeCommandListAppendMemoryCopy(M2D)`` becomes ``zeMemoryCopy(MD)``."""
-    return raw if long_copy_names else _renamed(raw, _short)
+    return raw if long_copy_names else _renamed(raw, raw.str.ends_with(")"), _short)
 
 
 def _short(name: str) -> str:
@@ -29,6 +29,6 @@ def _short(name: str) -> str:
     return f"{function.replace('zeCommandListAppend', 'ze')}({source}{destination})"
 
 
-def _renamed(names: pl.Series, rename: Callable[[str], str]) -> pl.Series:
-    changed = {raw: name for raw in names.unique().drop_nulls() if (name := rename(raw)) != raw}
+def _renamed(names: pl.Series, may_change: pl.Series, rename: Callable[[str], str]) -> pl.Series:
+    changed = {raw: name for raw in names.filter(may_change).unique() if (name := rename(raw)) != raw}
     return names.replace(changed) if changed else names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from thapi_py import units
@@ -65,15 +66,14 @@ def _table(section: Section, max_name_size: int) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(heads, *body, last, strict=True)]
     hidden = set() if total.errors else {len(heads) - 1}
 
-    def line(cells: list[str], hidden: set[int]) -> str:
+    def layout(hidden: set[int]) -> str:
         return "".join(
-            " " * (width + 3) if position in hidden else f"{cell:>{width}} | "
-            for position, (cell, width) in enumerate(zip(cells, widths, strict=True))
+            " " * (width + 3) if position in hidden else f"{{{position}:>{width}}} | "
+            for position, width in enumerate(widths)
         )
 
-    for cells in (heads, *body):
-        yield line(cells, hidden)
-    yield line(last, hidden if section.spread else hidden | {_AVERAGE, _MIN, _MAX})
+    yield from itertools.starmap(layout(hidden).format, (heads, *body))
+    yield layout(hidden if section.spread else hidden | {_AVERAGE, _MIN, _MAX}).format(*last)
 
 
 def _cells(row: Row, total: Row, section: Section) -> list[str]:
