@@ -9,7 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
 
-from thapi_py.cli import thapi
+from thapi_py.cli import console, thapi
+from thapi_py.cli.iprof import _iprof
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
@@ -91,16 +92,43 @@ def in_process(tmp_path, monkeypatch, capfd, caplog):
 
 
 @pytest.fixture
-def record(iprof, tmp_path):
-    """Traces a command, with the JSON tally kept apart from the program's output."""
+def replay(capfd):
+    """Like ``iprof`` with ``-r``, without starting Python again, which takes longer than most replays."""
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        ended = console.status_of("iprof", _iprof, ["-r", *map(str, arguments)])
+        stdout, stderr = capfd.readouterr()
+        assert ended == status, stderr
+        return SimpleNamespace(stdout=stdout, stderr=stderr)
+
+    return run
+
+
+_FOR_RECORDING = {"--keep", "-s", "--sample", "--start-paused", "--traced-ranks"}  # -r refuses them
+
+
+@pytest.fixture
+def record(iprof, replay, tmp_path, request):
+    """Traces a command, with the JSON tally kept apart from the program's output.
+
+    The tracers' tests are about what is in the trace, and get their tally from ``replay`` where it can serve.
+    """
     numbers = itertools.count()
+    is_about_tracers = request.path.is_relative_to(REPOSITORY / "tests" / "tracepoints")
 
     def run(*command, options=(), **keywords):
         folder = tmp_path / f"trace{next(numbers)}"
         report = folder.with_suffix(".json")
-        outputs = ["--trace-output", folder, "--json", "--analysis-output", report]
-        done = iprof(*outputs, *options, "--", *command, **keywords)
-        return Run(done.returncode, done.stdout, done.stderr, folder, report)
+        options = ["--json", "--analysis-output", report, *options]
+        replays = is_about_tracers and "prefix" not in keywords and not _FOR_RECORDING.intersection(options)
+        analysis = "--no-analysis" if replays else "--analysis"
+        done = iprof("--trace-output", folder, analysis, *options, "--", *command, **keywords)
+        errors = done.stderr
+        if replays and folder.exists():
+            said = replay(*options, folder).stderr.splitlines(keepends=True)
+            errors += "".join(line for line in said if line not in done.stderr)
+        return Run(done.returncode, done.stdout, errors, folder, report)
 
     return run
 

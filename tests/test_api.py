@@ -10,7 +10,7 @@ import thapi_py
 TABLES = ["calls", "device", "traffic", "samples", "diagnostics"]
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def trace(upstream):
     return thapi_py.open(str(upstream("cl_basic") / "trace"))
 

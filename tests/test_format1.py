@@ -82,8 +82,8 @@ def test_samples(traces):
 
 
 @pytest.mark.parametrize("name", ["default", "timing", "summary"])
-def test_tally(traces, iprof, name):
-    tally = json.loads(iprof("-j", "-r", traces / name).stdout)
+def test_tally(traces, replay, name):
+    tally = json.loads(replay("-j", traces / name).stdout)
     assert counts(tally["host"]["1"]) == calls_of(0) + calls_of(1)
     assert counts(tally["host"]["5"]) == {"solve": 2, "step": 5}
     assert counts(tally["device"]) == dict.fromkeys(BYTES, 2) | {"first": 5, "second": 6}
@@ -96,14 +96,14 @@ def test_tally(traces, iprof, name):
 
 
 @pytest.mark.parametrize("name", ["default", "summary"])
-def test_a_newer_format_is_refused(traces, iprof, tmp_path, name):
+def test_a_newer_format_is_refused(traces, replay, tmp_path, name):
     newer = shutil.copytree(traces / name, tmp_path / name)
     manifest = newer / "thapi_manifest.json"
     manifest.write_text(
         json.dumps(json.loads(manifest.read_text()) | {"format": 2, "hosts": {"new": "shape"}})
     )
     expected = f"{newer} is in trace format 2 and this release reads up to 1; upgrade thapi-py"
-    done = iprof("-r", newer, status=1)
+    done = replay(newer, status=1)
     assert (done.stdout, messages(done.stderr)) == ("", [expected])
     with pytest.raises(thapi_py.ThapiError, match="trace format 2"):
         thapi_py.open(newer).to_arrow("calls")

@@ -18,8 +18,8 @@ from support import messages
         (["-j"], "tally.json"),
     ],
 )
-def test_the_report_is_upstreams(iprof, upstream, flags, file):
-    done = iprof(*flags, "-r", upstream("cuda_mock") / "trace")
+def test_the_report_is_upstreams(replay, upstream, flags, file):
+    done = replay(*flags, upstream("cuda_mock") / "trace")
     parse = json.loads if "-j" in flags else differ.parse
     assert parse(done.stdout) == parse((upstream("cuda_mock") / file).read_text())
     assert messages(done.stderr) == []

@@ -8,9 +8,9 @@ from support import messages
 
 
 @pytest.fixture
-def replay(iprof, upstream):
+def reports(replay, upstream):
     def run(flags, expected_file):
-        done = iprof(*flags, "-r", upstream("hip_nogpu") / "trace")
+        done = replay(*flags, upstream("hip_nogpu") / "trace")
         assert messages(done.stderr) == []
         return done.stdout, (upstream("hip_nogpu") / expected_file).read_text()
 
@@ -18,10 +18,10 @@ def replay(iprof, upstream):
 
 
 @pytest.mark.parametrize(("flags", "file"), [([], "tally.txt"), (["-e"], "tally_extended.txt")])
-def test_text(replay, flags, file):
-    differ.check(*replay(flags, file), [differ.ties_are_ordered_by_name])
+def test_text(reports, flags, file):
+    differ.check(*reports(flags, file), [differ.ties_are_ordered_by_name])
 
 
-def test_json(replay):
-    ours, theirs = map(json.loads, replay(["-j"], "tally.json"))
+def test_json(reports):
+    ours, theirs = map(json.loads, reports(["-j"], "tally.json"))
     assert ours == theirs

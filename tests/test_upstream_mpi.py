@@ -9,9 +9,9 @@ from support import messages
 
 
 @pytest.fixture
-def replay(iprof, upstream):
+def reports(replay, upstream):
     def run(flags, expected_file):
-        done = iprof(*flags, "-r", upstream("mpi_2ranks") / "trace")
+        done = replay(*flags, upstream("mpi_2ranks") / "trace")
         assert messages(done.stderr) == []
         return done.stdout, (upstream("mpi_2ranks") / expected_file).read_text()
 
@@ -26,12 +26,12 @@ def replay(iprof, upstream):
         (["-e"], "tally_extended.txt", [differ.threads_are_in_order]),
     ],
 )
-def test_text(replay, flags, file, differences):
-    differ.check(*replay(flags, file), [differ.ties_are_ordered_by_name, *differences])
+def test_text(reports, flags, file, differences):
+    differ.check(*reports(flags, file), [differ.ties_are_ordered_by_name, *differences])
 
 
-def test_json(replay):
-    ours, theirs = map(json.loads, replay(["-j"], "tally.json"))
+def test_json(reports):
+    ours, theirs = map(json.loads, reports(["-j"], "tally.json"))
     assert ours == theirs
 
 

@@ -33,20 +33,20 @@ def figures(trace, outer_is_timed_from_the_inner_entry):
     return {"host": {"2": {"data": rows}}, "units": {"size": "bytes", "time": "ns"}}
 
 
-def test_full_differs_only_in_that_nested_scopes_are_timed_from_their_own_beginning(iprof, upstream, read):
+def test_full_differs_only_in_that_nested_scopes_are_timed_from_their_own_beginning(replay, upstream, read):
     folder = upstream("omp_full")
     theirs = json.loads((folder / "tally.json").read_text())
     assert theirs == figures(folder / "trace", outer_is_timed_from_the_inner_entry=True)
-    done = iprof("-j", "-r", folder / "trace")
+    done = replay("-j", folder / "trace")
     assert json.loads(done.stdout) == figures(folder / "trace", outer_is_timed_from_the_inner_entry=False)
     assert messages(done.stderr) == []
     assert read(folder / "trace").calls.group_by("tid").len().sort("tid").rows() == [(13046, 18), (13049, 14)]
 
 
-def test_default_recorded_nothing(iprof, upstream):
+def test_default_recorded_nothing(replay, upstream):
     folder = upstream("omp_default")
-    assert iprof("-r", folder / "trace").stdout == (folder / "tally.txt").read_text()
-    assert json.loads(iprof("-j", "-r", folder / "trace").stdout) == json.loads(
+    assert replay(folder / "trace").stdout == (folder / "tally.txt").read_text()
+    assert json.loads(replay("-j", folder / "trace").stdout) == json.loads(
         (folder / "tally.json").read_text()
     )
 

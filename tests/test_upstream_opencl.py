@@ -15,9 +15,9 @@ THREADS = differ.threads_are_in_order
 
 
 @pytest.fixture
-def replay(iprof, upstream):
+def reports(replay, upstream):
     def run(name, flags, expected_file):
-        done = iprof(*flags, "-r", upstream(name) / "trace")
+        done = replay(*flags, upstream(name) / "trace")
         assert messages(done.stderr) == []
         return done.stdout, (upstream(name) / expected_file).read_text()
 
@@ -25,8 +25,8 @@ def replay(iprof, upstream):
 
 
 @pytest.mark.parametrize("name", ["cl_basic", "cl_clinfo", "saved_aggreg", "saved_interval"])
-def test_json_is_identical(replay, name):
-    ours, theirs = replay(name, ["-j"], "tally.json")
+def test_json_is_identical(reports, name):
+    ours, theirs = reports(name, ["-j"], "tally.json")
     assert ours == theirs.rstrip("\n") + "\n"
 
 
@@ -46,17 +46,17 @@ def test_json_is_identical(replay, name):
         ("saved_interval", ["-k"], "tally_kernel_verbose.txt", [DEVICES, TIES]),
     ],
 )
-def test_text(replay, name, flags, file, differences):
-    differ.check(*replay(name, flags, file), differences)
+def test_text(reports, name, flags, file, differences):
+    differ.check(*reports(name, flags, file), differences)
 
 
-def test_extended_json_is_identical(replay):
-    ours, theirs = replay("cl_clinfo", ["-e", "-j"], "tally_extended.json")
+def test_extended_json_is_identical(reports):
+    ours, theirs = reports("cl_clinfo", ["-e", "-j"], "tally_extended.json")
     assert ours.strip() == theirs.strip()
 
 
-def test_extended_differs_only_in_that_every_command_has_its_device(replay):
-    ours, theirs = map(json.loads, replay("cl_basic", ["-e", "-j"], "tally_extended.json"))
+def test_extended_differs_only_in_that_every_command_has_its_device(reports):
+    ours, theirs = map(json.loads, reports("cl_basic", ["-e", "-j"], "tally_extended.json"))
 
     def by_thread(blocks):
         return sorted(blocks, key=lambda block: block["Thread"])
@@ -71,8 +71,8 @@ def test_extended_differs_only_in_that_every_command_has_its_device(replay):
     assert [block["Device pointer"] for block in ours["device"]] == [device, device]
 
 
-def test_kernel_verbose_differs_only_in_showing_work_sizes(replay):
-    ours, theirs = map(json.loads, replay("cl_basic", ["-k", "-j"], "tally.json"))
+def test_kernel_verbose_differs_only_in_showing_work_sizes(reports):
+    ours, theirs = map(json.loads, reports("cl_basic", ["-k", "-j"], "tally.json"))
     # The sizes are those of the clEnqueueNDRangeKernel entries in events.txt.
     launches = {
         "saxpy": {"{4096}, {32}": 5, "{4096}, {64}": 5},

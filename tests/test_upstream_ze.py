@@ -25,9 +25,9 @@ MESSAGES = {"ze_mock": ["1 device command had no timing: saxpy"], "ze_null": []}
 
 
 @pytest.fixture
-def replay(iprof, upstream):
+def reports(replay, upstream):
     def run(name, flags, expected_file):
-        done = iprof(*flags, "--copy-names", "long", "-r", upstream(name) / "trace")
+        done = replay(*flags, "--copy-names", "long", upstream(name) / "trace")
         assert messages(done.stderr) == MESSAGES[name]
         return done.stdout, (upstream(name) / expected_file).read_text()
 
@@ -36,8 +36,8 @@ def replay(iprof, upstream):
 
 @pytest.mark.parametrize("name", ["ze_mock", "ze_null"])
 @pytest.mark.parametrize(("flags", "file"), [([], "tally.json"), (["-e"], "tally_extended.json")])
-def test_json_is_identical(replay, name, flags, file):
-    ours, theirs = replay(name, ["-j", *flags], file)
+def test_json_is_identical(reports, name, flags, file):
+    ours, theirs = reports(name, ["-j", *flags], file)
     assert ours.strip() == theirs.strip()
 
 
@@ -52,8 +52,8 @@ def test_json_is_identical(replay, name, flags, file):
         ("ze_null", ["-k"], "tally_kernel_verbose.txt", [BLANK, TIES]),
     ],
 )
-def test_text(replay, name, flags, file, differences):
-    differ.check(*replay(name, flags, file), differences)
+def test_text(reports, name, flags, file, differences):
+    differ.check(*reports(name, flags, file), differences)
 
 
 def test_tables_hold_upstreams_figures_at_any_batch_size(read, upstream):
@@ -74,8 +74,8 @@ def test_commands_start_inside_the_calls_that_ran_them(upstream):
     assert (rows["began"] - rows["entered"]).is_between(1, rows["duration_of_call"]).all()
 
 
-def test_stock_lttng_gives_calls_and_traffic_and_says_why_not_device_times(iprof, upstream):
-    done = iprof("-j", "--copy-names", "long", "-r", upstream("ze_mock_stock_ust") / "trace")
+def test_stock_lttng_gives_calls_and_traffic_and_says_why_not_device_times(replay, upstream):
+    done = replay("-j", "--copy-names", "long", upstream("ze_mock_stock_ust") / "trace")
     ours = json.loads(done.stdout)
     same_program = json.loads((upstream("ze_mock") / "tally.json").read_text())
     assert counts(ours["host"]["1"]) == counts(same_program["host"]["1"])
@@ -126,9 +126,9 @@ def reference_trace():
     return trace
 
 
-def test_reference_tables_have_no_barriers_that_never_ran(iprof, tmp_path):
+def test_reference_tables_have_no_barriers_that_never_ran(replay, tmp_path):
     folder = reference_trace().save(tmp_path / "trace")
-    done = iprof("--backend-level", reference.BACKEND_LEVEL, "-r", folder)
+    done = replay("--backend-level", reference.BACKEND_LEVEL, folder)
     assert reference.section(done.stdout, reference.DEVICE_HEADING) == reference.DEVICE
     assert reference.section(done.stdout, reference.TRAFFIC_HEADING) == reference.TRAFFIC
     assert reference.ZE_HEADING in done.stdout.splitlines()

@@ -48,14 +48,14 @@ def summarise(root, keep_raw):
             shutil.rmtree(host / "ust")
 
 
-def test_by_rank(job, iprof):
-    rows = json.loads(iprof("-j", "--by-rank", "-r", job).stdout)["host"]["1"]["data"]
+def test_by_rank(job, replay):
+    rows = json.loads(replay("-j", "--by-rank", job).stdout)["host"]["1"]["data"]
     assert {name: row["by_rank"] for name, row in rows.items()} == {
         "clFinish": {"ranks": 3, "min": 0, "mean": 150, "max": 300, "slowest": 3},
         "clFlush": {"ranks": 4, "min": 10, "mean": 20, "max": 50, "slowest": 1},
         "Total": {"ranks": 4, "min": 10, "mean": 170, "max": 310, "slowest": 3},
     }
-    lines = iprof("--by-rank", "-r", job).stdout.splitlines()
+    lines = replay("--by-rank", job).stdout.splitlines()
     assert lines[0] == "BACKEND_OPENCL | 2 Hostnames | 4 Processes | 4 Threads | "
     assert [[cell.strip() for cell in line.split("|")[3:-1]] for line in lines[2:4]] == [
         ["Calls", "Ranks", "Rank min", "Rank mean", "Rank max", "Slowest"],
@@ -71,9 +71,9 @@ def test_by_rank(job, iprof):
         ({"ranks": 8, "problems": ["the trace is partial: ranks 4-7 never started under iprof"]}, 10, 20),
     ],
 )
-def test_by_rank_counts_a_rank_that_made_no_call(described, least, mean, job, iprof):
+def test_by_rank_counts_a_rank_that_made_no_call(described, least, mean, job, replay):
     Manifest(hosts=["node0", "node1"], **described).save(job)
-    rows = json.loads(iprof("-j", "--by-rank", "-r", job).stdout)["host"]["1"]["data"]
+    rows = json.loads(replay("-j", "--by-rank", job).stdout)["host"]["1"]["data"]
     assert rows["clFlush"]["by_rank"] == {"ranks": 4, "min": least, "mean": mean, "max": 50, "slowest": 1}
 
 
@@ -104,15 +104,15 @@ def test_many_hosts_merge_in_stages(tmp_path, monkeypatch):
     assert section.rows[0] == ("clFinish", 3160, 0, 316_000, 100, 100, (79, 0, 3950, 7900, 79))
 
 
-def test_a_summary_gives_every_tally_of_its_trace(record, build, iprof, tmp_path):
+def test_a_summary_gives_every_tally_of_its_trace(record, build, replay, tmp_path):
     run = record(build("opencl/work_sizes.c", "-lOpenCL"))
     views = [["-j"], ["-k", "-e"], ["--by-rank", "--metadata"]]
-    raw = [iprof(*view, "-r", run.folder) for view in views]
+    raw = [replay(*view, run.folder) for view in views]
     [host] = (each for each in run.folder.iterdir() if each.is_dir())
     hosts.summarise(host)
     shutil.rmtree(host / "ust")
     assert "[{" in raw[1].stdout
-    assert [iprof(*view, "-r", run.folder).stdout for view in views] == [each.stdout for each in raw]
+    assert [replay(*view, run.folder).stdout for view in views] == [each.stdout for each in raw]
 
 
 def test_keep_summary(record, build):
@@ -123,25 +123,25 @@ def test_keep_summary(record, build):
         _ = run.trace.calls
 
 
-def test_the_tally_reads_only_summaries_and_keeps_their_diagnostics(job, iprof):
-    expected = iprof("-r", job)
+def test_the_tally_reads_only_summaries_and_keeps_their_diagnostics(job, replay):
+    expected = replay(job)
     assert messages(expected.stderr) == ["2 calls never returned: clWaitForEvents"]
     summarise(job, keep_raw=True)
     (job / "node0" / "ust" / "metadata").write_text("/* CTF 1.8 */ trace {")
-    found = iprof("-r", job)
+    found = replay(job)
     assert (found.stdout, found.stderr) == (expected.stdout, expected.stderr)
-    assert "cut short" in iprof("--reader", "direct", "-r", job, status=1).stderr
+    assert "cut short" in replay("--reader", "direct", job, status=1).stderr
 
 
 @pytest.mark.parametrize("kept", [0, 100, -1])
-def test_a_damaged_summary(job, iprof, kept):
-    expected = iprof("-r", job).stdout
+def test_a_damaged_summary(job, replay, kept):
+    expected = replay(job).stdout
     summarise(job, keep_raw=True)
     file = job / "node1" / SUMMARY_NAME
     file.write_bytes(file.read_bytes()[:kept])
-    assert iprof("-r", job).stdout == expected
+    assert replay(job).stdout == expected
     shutil.rmtree(job / "node1" / "ust")
-    assert f"{file} is damaged" in iprof("-r", job, status=1).stderr
+    assert f"{file} is damaged" in replay(job, status=1).stderr
 
 
 CLUSTER = """

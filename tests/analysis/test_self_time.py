@@ -115,13 +115,13 @@ def test_random_trees(tmp_path, timing):
     assert self_times(write(tmp_path, spans, timing), batch_size=23) == expected
 
 
-def test_from_a_summary(tmp_path, iprof):
+def test_from_a_summary(tmp_path, replay):
     node = write(tmp_path, LAYERS) / "node"
     hosts.summarise(node)
     shutil.rmtree(node / "ust")
     assert self_times(tmp_path) == OWN
     assert self_times(tmp_path, self_time=False)["hipMemcpy"] == (2, 400, 100, 300)
-    assert iprof("--self-time", "-r", tmp_path).stdout.splitlines()[2].split()[2] == "Self"
+    assert replay("--self-time", tmp_path).stdout.splitlines()[2].split()[2] == "Self"
 
 
 def test_a_summary_without_self_times(tmp_path, monkeypatch):
@@ -163,7 +163,7 @@ def test_upstream_intervals_keep_hosts_apart_and_totals_are_refused(tmp_path, up
         self_times(upstream("saved_aggreg"))
 
 
-def test_live_regions_nest_and_ranges_do_not(record, iprof):
+def test_live_regions_nest_and_ranges_do_not(record, replay):
     program = """import nvtx, thapi_py
 with thapi_py.region("outer"):
     handle = nvtx.start_range("range")
@@ -171,7 +171,7 @@ with thapi_py.region("outer"):
     nvtx.end_range(handle)
 """
     run = record(sys.executable, "-c", program, options=["--self-time"])
-    whole = counts(json.loads(iprof("-j", "-r", run.folder).stdout)["host"]["5"], "time")
+    whole = counts(json.loads(replay("-j", run.folder).stdout)["host"]["5"], "time")
     assert run.tally["self_time"] is True
     assert set(whole) == {"outer", "inner", "range"}
     assert counts(run.tally["host"]["5"], "time") == whole | {"outer": whole["outer"] - whole["inner"]}

@@ -121,12 +121,12 @@ def test_traffic(read):
     assert tables.diagnostics["name"].to_list() == ["transfers_without_size"]
 
 
-def test_label_of_2023(iprof, tmp_path):
+def test_label_of_2023(replay, tmp_path):
     trace = TraceWriter()
     trace.event("lttng_ust_thapi:metadata", value="nightly")
     name_kernel(trace, 5, "k")
     launch(trace, 5, 1)
     result(trace, 1, 8)
-    report = iprof("--metadata", "-r", trace.save(tmp_path / "trace")).stdout
+    report = replay("--metadata", trace.save(tmp_path / "trace")).stdout
     assert report.startswith("Metadata\n\nnightly\n\n")
     assert "    k |  8ns |" in report

@@ -21,16 +21,16 @@ def saved(folder, lines=LINES, **header):
     return folder
 
 
-def test_the_tally_in_each_form(iprof, tmp_path):
+def test_the_tally_in_each_form(replay, tmp_path):
     folder = saved(tmp_path / "n")
-    lines = iprof("-r", folder).stdout.splitlines()
+    lines = replay(folder).stdout.splitlines()
     assert lines[0] == "Telemetry | "
     assert " ".join(lines[4].replace("|", "").split()) == "1 g pwr 3 50.00W 20.00W 100.00W 200.00J"
-    _, row = csv.DictReader(iprof("-r", folder, "--csv", "-e").stdout.splitlines())
+    _, row = csv.DictReader(replay(folder, "--csv", "-e").stdout.splitlines())
     assert [row[key] for key in ("section", "host", "name", "energy")] == ["telemetry", "n", "pwr", "200.0"]
-    [row] = json.loads(iprof("-r", folder, "-j", "--time-range", "1:3").stdout)["telemetry"]
+    [row] = json.loads(replay(folder, "-j", "--time-range", "1:3").stdout)["telemetry"]
     assert (row["samples"], row["mean"], row["energy"]) == (2, 20, 20)
-    assert "is for recording" in iprof("-r", folder, "-s", status=1).stderr
+    assert "is for recording" in replay(folder, "-s", status=1).stderr
 
 
 def test_a_report_of_samples_alone(tmp_path):

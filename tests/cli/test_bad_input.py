@@ -9,9 +9,14 @@ from support import messages
 
 
 @pytest.fixture
-def refused(iprof, tmp_path):
+def refused(iprof, replay, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     def run(*arguments, status=1, **keywords):
-        done = iprof(*arguments, status=status, cwd=tmp_path, **keywords)
+        if arguments[:1] == ("-r",) and not keywords:
+            done = replay(*arguments[1:], status=status)
+        else:
+            done = iprof(*arguments, status=status, **keywords)
         assert done.stdout == ""
         assert len(done.stderr.splitlines()) == 1, done.stderr
         assert not (tmp_path / "ran").exists()
@@ -158,7 +163,7 @@ def describe(root, *hosts):
         (shutil.rmtree, True, "node0 is not there"),
     ],
 )
-def test_missing_data(refused, iprof, copy, upstream, damage, has_manifest, expected):
+def test_missing_data(refused, replay, copy, upstream, damage, has_manifest, expected):
     damage(copy / "node0")
     if has_manifest:
         describe(copy, "node0")
@@ -169,18 +174,18 @@ def test_missing_data(refused, iprof, copy, upstream, damage, has_manifest, expe
     shutil.copytree(upstream("cl_clinfo") / "trace/node0", copy / "node1")
     if has_manifest:
         describe(copy, "node0", "node1")
-    partial = iprof("-j", "-r", copy)
+    partial = replay("-j", copy)
     assert messages(partial.stderr) == [message]
     assert json.loads(partial.stdout)["host"]["1"]["data"]["Total"]["call"] == 192
 
 
-def test_empty_host_and_the_users_own_files_are_not_missing_data(iprof, copy):
+def test_empty_host_and_the_users_own_files_are_not_missing_data(replay, copy):
     (copy / "idle").mkdir()
     (copy / "plots").mkdir()
     (copy / "plots/tally.txt").write_text("mine")
-    assert messages(iprof("-r", copy).stderr) == []
+    assert messages(replay(copy).stderr) == []
     describe(copy, "node0", "idle")
-    assert messages(iprof("-r", copy).stderr) == []
+    assert messages(replay(copy).stderr) == []
 
 
 def test_newer_format(refused, copy):

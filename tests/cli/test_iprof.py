@@ -38,20 +38,20 @@ def test_no_analysis_then_replay_of_the_newest(iprof, saxpy, tmp_path):
     assert "1 Hostnames | 1 Processes | 1 Threads |" in replay.stdout
 
 
-def test_trace_replays_without_its_manifest(iprof, record, saxpy):
+def test_trace_replays_without_its_manifest(replay, record, saxpy):
     run = record(saxpy)
     (run.folder / "thapi_manifest.json").unlink()
-    assert json.loads(iprof("-j", "-r", run.folder).stdout) == run.tally
+    assert json.loads(replay("-j", run.folder).stdout) == run.tally
 
 
-def test_metadata(iprof):
+def test_metadata(iprof, replay):
     done = iprof(
         "--metadata", "sh", "-c", "exit 4", status=4, env={"LTTNG_UST_THAPI_METADATA": "run \x1b[2J"}
     )
     lines = done.stdout.splitlines()
     assert lines[:3] == ["Metadata", "", "command: sh -c 'exit 4'"]
     assert {"exit status: 4", f"hosts: {os.uname().nodename}", "run \\x1b[2J"} < set(lines)
-    assert "run \x1b[2J" in json.loads(iprof("--metadata", "-j", "-r").stdout)["metadata"]
+    assert "run \x1b[2J" in json.loads(replay("--metadata", "-j").stdout)["metadata"]
 
 
 def test_debug_goes_to_stderr(iprof):
@@ -60,9 +60,9 @@ def test_debug_goes_to_stderr(iprof):
     assert json.loads(done.stdout)
 
 
-def test_several_traces_add_up_and_one_named_twice_counts_once(iprof, upstream):
+def test_several_traces_add_up_and_one_named_twice_counts_once(replay, upstream):
     basic, clinfo = upstream("cl_basic") / "trace", upstream("cl_clinfo") / "trace"
-    tally = json.loads(iprof("-j", "-r", basic, clinfo, basic / "node0").stdout)
+    tally = json.loads(replay("-j", basic, clinfo, basic / "node0").stdout)
     assert tally["host"]["1"]["data"]["Total"]["call"] == 58 + 192
 
 
@@ -73,14 +73,14 @@ def test_layout_of_2023(iprof, upstream, tmp_path):
     assert "Hostname: node0" in iprof("-e", "-r").stdout
 
 
-def test_levels_filter_and_say_what_they_hide(iprof, upstream):
+def test_levels_filter_and_say_what_they_hide(replay, upstream):
     trace = upstream("cl_basic") / "trace"
-    hidden = iprof("--backend-level", "ze:1,hip:0", "-r", trace)
+    hidden = replay("--backend-level", "ze:1,hip:0", trace)
     assert hidden.stdout == ""
     assert messages(hidden.stderr) == [
         "--backend-level leaves out cl (with 388.30us of device time); add all:LEVEL to keep the rest"
     ]
-    kept = iprof("-j", "--backend-level", "ze:1,all:7", "-r", trace)
+    kept = replay("-j", "--backend-level", "ze:1,all:7", trace)
     assert list(json.loads(kept.stdout)["host"]) == ["7"]
     assert messages(kept.stderr) == []
 

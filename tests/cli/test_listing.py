@@ -3,6 +3,7 @@ import shutil
 import struct
 import subprocess
 import sys
+from time import tzset
 
 import pytest
 from ctf_writer import Choice, Integer, Layout, TraceWriter
@@ -30,14 +31,17 @@ DIFFERENCES = {
 
 
 @pytest.fixture
-def listed(iprof, tmp_path):
+def listed(replay, tmp_path, monkeypatch):
     """The lines for a folder or a TraceWriter."""
 
     def lines(trace, *options, zone="UTC"):
         folder = trace.save(tmp_path / "written") if isinstance(trace, TraceWriter) else trace
-        return iprof("-t", *options, "-r", folder, env={"TZ": zone}).stdout.split("\n")[:-1]
+        monkeypatch.setenv("TZ", zone)
+        return replay("-t", *options, folder).stdout.split("\n")[:-1]
 
-    return lines
+    yield lines
+    monkeypatch.undo()
+    tzset()
 
 
 def events(lines):
@@ -116,20 +120,20 @@ def test_a_long_trace_is_whole_and_ends_quietly_under_head(listed, tmp_path):
     assert (done.returncode, done.stdout.count("\n"), done.stderr.count("\n")) == (0, 1, 1)
 
 
-def test_a_cut_stream_and_a_full_disk_are_reported(iprof, tmp_path):
+def test_a_cut_stream_and_a_full_disk_are_reported(replay, tmp_path):
     trace = TraceWriter(events_per_packet=2)
     for number in range(4):
         trace.event("app:step", n=number)
     stream = trace.save(tmp_path / "cut") / "channel_0"
     stream.write_bytes(stream.read_bytes()[:-3])
-    done = iprof("-t", "-r", stream.parent)
+    done = replay("-t", stream.parent)
     assert events(done.stdout.splitlines()) == ["app:step: { n: 0 }", "app:step: { n: 1 }"]
     assert "channel_0 is cut short" in done.stderr
-    done = iprof("-t", "--analysis-output", "/dev/full", "-r", stream.parent, status=1)
+    done = replay("-t", "--analysis-output", "/dev/full", stream.parent, status=1)
     assert messages(done.stderr) == ["cannot write /dev/full: No space left on device"]
 
 
-def test_a_region_of_our_own_trace(iprof, listed, tmp_path):
+def test_a_region_of_our_own_trace(iprof, replay, listed, tmp_path):
     folder = tmp_path / "trace"
     whole = iprof("-t", "--trace-output", folder, sys.executable, FIXTURES / "regions" / "solver.py").stdout
     assert whole.count("clEnqueueNDRangeKernel_exit: errcode_ret_val: CL_SUCCESS") == 13
@@ -140,7 +144,7 @@ def test_a_region_of_our_own_trace(iprof, listed, tmp_path):
     assert names.count("thapi_regions:begin") == names.count("thapi_regions:end") == 6
     earlier = tmp_path / "earlier"
     earlier.write_text("kept")
-    mistyped = iprof("-t", "--region", "stp", "--analysis-output", earlier, "-r", folder, status=1)
+    mistyped = replay("-t", "--region", "stp", "--analysis-output", earlier, folder, status=1)
     assert "no region named 'stp'" in mistyped.stderr
     assert earlier.read_text() == "kept"
 

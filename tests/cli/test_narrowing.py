@@ -22,9 +22,9 @@ def trace(tmp_path):
 @pytest.mark.parametrize(
     ("times", "starts"), [("0.001:0.004", [1, 2, 3]), ("3500us:", [4, 5]), (":1 ms", [0]), (":", range(6))]
 )
-def test_time_range_keeps_whole_calls_by_their_starts(trace, iprof, times, starts):
+def test_time_range_keeps_whole_calls_by_their_starts(trace, replay, times, starts):
     hosts.summarise(trace / "a")  # which it must pass over
-    block = json.loads(iprof("-j", "-r", trace, "--time-range", times).stdout)["host"]["1"]
+    block = json.loads(replay("-j", trace, "--time-range", times).stdout)["host"]["1"]
     assert counts(block, "time") == {f"at{start}": 1_500_000 for start in starts}
 
 
@@ -38,13 +38,13 @@ def test_time_range_keeps_whole_calls_by_their_starts(trace, iprof, times, start
         ("1h:", "nothing starts within"),
     ],
 )
-def test_bad_time_ranges(trace, iprof, times, message):
-    assert message in iprof("-r", trace, "--time-range", times, status=1).stderr
+def test_bad_time_ranges(trace, replay, times, message):
+    assert message in replay(trace, "--time-range", times, status=1).stderr
 
 
-def test_upstream_traces(upstream, iprof):
+def test_upstream_traces(upstream, replay):
     folder = upstream("saved_interval")
-    first = json.loads(iprof("-j", "-r", folder, "--time-range", ":1ns").stdout)
+    first = json.loads(replay("-j", folder, "--time-range", ":1ns").stdout)
     assert first["host"]["1"]["data"]["Total"]["call"] == 1
-    refused = iprof("-r", upstream("saved_aggreg"), "--region", "a", status=1)
-    assert "only this trace's totals" in refused.stderr
+    refused = replay(upstream("saved_aggreg"), "--region", "a", status=1)
+    assert "--region needs more than the totals" in refused.stderr

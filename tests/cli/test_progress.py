@@ -20,7 +20,7 @@ HIDE_CURSOR, SHOW_CURSOR, ERASE_LINE = "\x1b[?25l", "\x1b[?25h", "\x1b[2K"
 
 
 @pytest.fixture
-def replay(tmp_path):
+def stderr_of(tmp_path):
     """Gives what went to stderr, and checks that the report is whole."""
     trace = TraceWriter()
     trace.event("lttng_ust_opencl:clFinish_entry")
@@ -48,14 +48,14 @@ def replay(tmp_path):
 
 
 @pytest.mark.parametrize(("reader", "knows_how_far"), [("direct", True), ("babeltrace2", False)])
-def test_slow_reading_shows_a_bar_and_clears_it(replay, reader, knows_how_far):
-    shown = replay(0, "--reader", reader)
+def test_slow_reading_shows_a_bar_and_clears_it(stderr_of, reader, knows_how_far):
+    shown = stderr_of(0, "--reader", reader)
     assert shown.index(HIDE_CURSOR) < shown.rindex("Reading the trace") < shown.index(SHOW_CURSOR)
     assert shown.endswith(ERASE_LINE)
     assert ("100%" in shown) == knows_how_far
 
 
 @pytest.mark.parametrize(("delay", "on_terminal"), [(1e9, True), (0, False)], ids=["quick", "not a terminal"])
-def test_otherwise_there_is_none(replay, delay, on_terminal):
-    [line] = replay(delay, on_terminal=on_terminal).splitlines()
+def test_otherwise_there_is_none(stderr_of, delay, on_terminal):
+    [line] = stderr_of(delay, on_terminal=on_terminal).splitlines()
     assert line.startswith("THAPI: Trace location: ") and "\x1b" not in line

@@ -83,8 +83,8 @@ def test_other_peoples_traces_have_the_same_fields_for_both_readers(third_party,
         ("7-lost-between-2-with-index", "7 packets of events lost"),
     ],
 )
-def test_other_peoples_losses_are_reported(third_party, iprof, name, expected):
-    [message] = messages(iprof("-r", third_party / "ctf" / "babeltrace-ctf1" / name).stderr)
+def test_other_peoples_losses_are_reported(third_party, replay, name, expected):
+    [message] = messages(replay(third_party / "ctf" / "babeltrace-ctf1" / name).stderr)
     assert message.startswith(expected)
 
 
@@ -125,13 +125,13 @@ def test_ctf2_is_read_by_babeltrace_2_1_and_otherwise_named(third_party, name, r
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (FIXTURES / "upstream").glob("*.tar.xz")))
-def test_upstreams_recordings(upstream, iprof, name):
+def test_upstreams_recordings(upstream, replay, name):
     folder = upstream(name.removesuffix(".tar.xz")) / "trace"
     direct, reference = (read_tables(discover([folder]), Options(each)) for each in ("direct", "babeltrace2"))
     for table in reference:
         assert_frame_equal(direct[table], reference[table])
     if reference["calls"].is_empty():  # upstream kept only the totals
-        reports = [iprof("--reader", each, "-j", "-r", folder).stdout for each in ("direct", "babeltrace2")]
+        reports = [replay("--reader", each, "-j", folder).stdout for each in ("direct", "babeltrace2")]
         assert reports[0] == reports[1]
         assert ('"Total"' in reports[0]) == ("omp_default" not in str(folder))  # which recorded nothing
 

@@ -103,14 +103,14 @@ def test_metadata_that_is_cut_between_two_events_is_suspected(folder):
     assert_read(folder, range(3), "corrupt, or its metadata is cut short", 2 * PACKET)
 
 
-def test_the_warning_names_the_file_and_the_loss(iprof, folder):
+def test_the_warning_names_the_file_and_the_loss(replay, folder):
     os.truncate(folder / "channel_0", 2 * PACKET + 100)
-    done = iprof("-j", "-r", folder)
+    done = replay("-j", folder)
     assert counts(json.loads(done.stdout)["host"]["1"]) == {"cl0": 10, "cl1": 10}
     assert messages(done.stderr) == [
         f"{folder}/channel_0 is cut short: at least 100 bytes of it are left out, so counts may be too low"
     ]
-    [message] = messages(iprof("--reader", "babeltrace2", "-r", folder, status=1).stderr)
+    [message] = messages(replay("--reader", "babeltrace2", folder, status=1).stderr)
     assert message.startswith(f"babeltrace2 cannot read {folder}") and message.endswith("try --reader direct")
 
 
@@ -167,10 +167,10 @@ def test_metadata_that_is_cut_anywhere_never_passes_for_whole(tmp_path, packetiz
 
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("size", [None, 4096 + 20, 4096 + 2000], ids=["absent", "in a header", "in the text"])
-def test_every_reader_refuses_cut_or_absent_metadata(iprof, recording, tmp_path, reader, size):
+def test_every_reader_refuses_cut_or_absent_metadata(replay, recording, tmp_path, reader, size):
     metadata = recording / "metadata"
     metadata.unlink() if size is None else os.truncate(metadata, size)
-    done = iprof("--reader", reader, "-r", tmp_path / "copy", status=1)
+    done = replay("--reader", reader, tmp_path / "copy", status=1)
     [line] = done.stderr.splitlines()
     assert (f"{recording} has no metadata file" if size is None else f"{metadata} is cut short") in line
     assert done.stdout == ""

@@ -35,7 +35,7 @@ def test_threads_interleave_and_move_between_cpus(read):
     assert read(trace).calls.select("pid", "tid", "duration").rows() == [(1, 1, 190), (1, 2, 89), (2, 1, 288)]
 
 
-def test_halves_without_their_other_half_are_counted(read, iprof):
+def test_halves_without_their_other_half_are_counted(read, replay):
     trace = TraceWriter()
     leave(trace, "clFlush")
     enter(trace, "clFinish", at=100)
@@ -48,7 +48,7 @@ def test_halves_without_their_other_half_are_counted(read, iprof):
         ("clRetainEvent", None),
         ("clWaitForEvents", None),
     ]
-    assert messages(iprof("-r", tables.folder).stderr) == [
+    assert messages(replay(tables.folder).stderr) == [
         "2 calls never returned: clRetainEvent (1), clWaitForEvents (1)",
         "1 call returned with no recorded start",
     ]
@@ -65,7 +65,7 @@ def test_lost_exits_do_not_pile_up_for_ever(read):
     assert tables.diagnostics.rows() == [("node", "unfinished_calls", "clFlush", 300)]
 
 
-def test_lost_events_and_packets_are_reported(read, iprof):
+def test_lost_events_and_packets_are_reported(read, replay):
     trace = TraceWriter()
     for events, packets in [(0, 0), (1200, 0), (0, 3)]:
         if events or packets:
@@ -74,7 +74,7 @@ def test_lost_events_and_packets_are_reported(read, iprof):
         leave(trace, "clFlush")
     tables = read(trace)
     assert tables.diagnostics.select("name", "count").rows() == [("lost_events", 1200), ("lost_packets", 3)]
-    first, second = messages(iprof("-r", tables.folder).stderr)
+    first, second = messages(replay(tables.folder).stderr)
     assert first.startswith("1,200 events lost")
     assert second.startswith("3 packets of events lost")
 

@@ -64,21 +64,28 @@ def write_all(descriptor: int, data: bytes) -> None:
             select.select([], [descriptor], [])
 
 
-def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
-    gc.set_threshold(100_000)  # or importing Polars spends a tenth of its time collecting
+def status_of(name: str, command: Callable[[list[str]], int], arguments: list[str]) -> int:
+    """Runs the command with its messages on stderr. A status below zero is a signal to die of."""
     handler = _ToStderr()
     handler.setFormatter(logging.Formatter(f"{name}: %(message)s"))
     log.addHandler(handler)
     try:
-        status = command(sys.argv[1:])
+        return command(arguments)
     except ThapiError as error:
-        status = error.status
         try:
             log.error("%s", error)
         except KeyboardInterrupt:  # while it waits for room in a pipe
-            status = INTERRUPTED
+            return INTERRUPTED
+        return error.status
     except KeyboardInterrupt:
-        status = INTERRUPTED
+        return INTERRUPTED
+    finally:
+        log.removeHandler(handler)
+
+
+def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
+    gc.set_threshold(100_000)  # or importing Polars spends a tenth of its time collecting
+    status = status_of(name, command, sys.argv[1:])
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with contextlib.suppress(OSError):
             stream.flush()
