@@ -149,6 +149,26 @@ def test_a_region_of_our_own_trace(iprof, replay, listed, tmp_path):
     assert earlier.read_text() == "kept"
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"), [(["--region", "step"], [1, 2]), (["-b", "cl"], [1, 2, 3, 4])]
+)
+def test_a_timing_goes_with_its_command_even_if_it_comes_first(listed, options, expected):
+    trace = TraceWriter()
+    trace.event("lttng_ust_thapi:name", name_id=7, text="step")
+    trace.event("lttng_ust_thapi_regions:path", path_id=9, parent_id=0, name_id=7)
+    command, timing = (f"lttng_ust_opencl_profiling:event_profiling{end}" for end in ("", "_results"))
+    for path, event, number in [
+        *((9, timing, 1), (9, command, 1)),
+        *((9, command, 2), (0, timing, 2)),
+        *((0, timing, 3), (0, command, 3)),
+        *((0, command, 4), (9, timing, 4)),
+    ]:
+        trace.event("lttng_ust_thapi_regions:in_region", path_id=path)
+        trace.event(event, command_id=number)
+    timings = [each for each in listed(trace, *options) if timing in each]
+    assert [int(each.rpartition(" ")[2]) for each in timings] == expected
+
+
 @pytest.mark.parametrize("name", ["multi-domains", "2-streams-lost-in-2"])
 def test_other_traces_have_babeltraces_times_and_names(listed, third_party, name):
     if not shutil.which("babeltrace2"):

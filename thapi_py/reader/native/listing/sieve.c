@@ -11,6 +11,12 @@ static void mark(struct sieve *self, struct map *set, uint64_t key, bool is_memb
     map_remove(set, map_slot_for(set, key));
 }
 
+static bool take(struct sieve *self, struct map *set, uint64_t key) {
+  bool was_member = has(set, key);
+  mark(self, set, key, false);
+  return was_member;
+}
+
 static bool names_the_region(const struct sieve *self, const char *text, size_t room) {
   return self->region && strnlen(text, room) == self->region_length && !memcmp(text, self->region, self->region_length);
 }
@@ -45,12 +51,17 @@ bool passes(struct sieve *self, const struct instruction *note, const struct mac
   case IS_OPENING:
     is_chosen &= note->b == REGISTERS || b > 63 || !(self->hidden_backends >> b & 1);
     is_inside |= note->c != REGISTERS && has(&self->names, c);
-    if (a && is_chosen && is_inside)
-      mark(self, &self->open_ids, id, true);
+    if (a && !take(self, &self->early_ids, id))
+      mark(self, is_chosen && is_inside ? &self->listed_ids : &self->unlisted_ids, id, true);
     break;
   case IS_CLOSING:
-    is_inside = has(&self->open_ids, id);
-    mark(self, &self->open_ids, id, false);
+    if (take(self, &self->listed_ids, id))
+      return is_chosen;
+    if (take(self, &self->unlisted_ids, id))
+      return false;
+    /* A command that is over at once has its timing written first, by the call that issues it. */
+    mark(self, &self->early_ids, id, true);
+    is_chosen &= !has(&self->threads_in_hidden_call, thread);
     break;
   }
   return is_chosen && is_inside;
@@ -60,7 +71,7 @@ static void keep(void *member) { (void)member; }
 
 void free_sieve(struct sieve *self) {
   struct map *sets[] = {&self->names, &self->paths, &self->threads_inside, &self->threads_in_hidden_call,
-                        &self->open_ids};
+                        &self->listed_ids, &self->unlisted_ids, &self->early_ids};
   for (size_t i = 0; i < sizeof sets / sizeof *sets; i++)
     map_free(sets[i], keep);
 }

@@ -12,7 +12,8 @@ struct sieve {
   size_t region_length;
   uint64_t hidden_backends; /* a bit for each number */
   struct map names, paths;  /* those of the region, and those inside it */
-  struct map threads_inside, threads_in_hidden_call, open_ids;
+  struct map threads_inside, threads_in_hidden_call;
+  struct map listed_ids, unlisted_ids, early_ids; /* openings that await their closing, and the reverse */
   bool out_of_memory;
 };
 
