@@ -181,3 +181,9 @@ def test_other_traces_have_babeltraces_times_and_names(listed, third_party, name
     assert expected
     assert sorted(ours) == sorted(expected)
     assert [time for time, _ in ours] == [time for time, _ in expected]
+
+
+def test_each_listing_has_its_own_time_zone(listed):
+    trace = TraceWriter()
+    trace.event("app:tick")
+    assert [listed(trace, zone=zone)[0][:8] for zone in ("UTC", "EAST-2")] == ["00:00:00", "02:00:00"]

@@ -38,18 +38,16 @@ static void put_digits(struct buffer *out, uint64_t value, unsigned base, int le
   put(out, at, end - at);
 }
 
-void put_time(struct buffer *out, int64_t nanoseconds) {
-  static time_t known = INT64_MIN;
-  static char text[16];
+void put_time(struct buffer *out, struct second *last, int64_t nanoseconds) {
   int64_t fraction = nanoseconds % 1000000000;
   time_t seconds = nanoseconds / 1000000000 - (fraction < 0);
-  if (seconds != known) {
+  if (seconds != last->number || !*last->text) {
     struct tm local = {0};
     localtime_r(&seconds, &local);
-    strftime(text, sizeof text, "%H:%M:%S.", &local);
-    known = seconds;
+    strftime(last->text, sizeof last->text, "%H:%M:%S.", &local);
+    last->number = seconds;
   }
-  put(out, text, 9);
+  put(out, last->text, 9);
   put_digits(out, fraction < 0 ? fraction + 1000000000 : fraction, 10, 9);
 }
 

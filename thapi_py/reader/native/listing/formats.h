@@ -40,8 +40,14 @@ struct buffer {
   bool out_of_memory;
 };
 
+/* The second that was last written, as text. Zero-initialise. */
+struct second {
+  int64_t number;
+  char text[16];
+};
+
 void put(struct buffer *, const char *bytes, size_t length);
-void put_time(struct buffer *, int64_t nanoseconds);
+void put_time(struct buffer *, struct second *last, int64_t nanoseconds);
 void put_literal(struct buffer *, const struct format *);
 void put_number(struct buffer *, const struct format *, uint64_t value);
 

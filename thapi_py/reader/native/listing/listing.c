@@ -24,6 +24,7 @@ struct cursor {
 
 struct printer {
   struct buffer out;
+  struct second second;
   struct format **formats;
   size_t format_count;
 };
@@ -124,7 +125,7 @@ static void list_event(Lister *self, struct cursor cursor) {
   if (!passes(&cursor.trace->sieve, event->program, &m, event->pid, event->tid) || event->time < self->begin)
     return;
   start.printer = &self->printer;
-  put_time(&self->printer.out, event->time);
+  put_time(&self->printer.out, &self->printer.second, event->time);
   run(&start, event->program);
 }
 
