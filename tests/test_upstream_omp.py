@@ -8,6 +8,8 @@ from collections import defaultdict
 from ctf_writer import TraceWriter
 from support import messages
 
+import thapi_py
+
 OP = "ompt_callback_target_data_op_emi"
 
 
@@ -31,20 +33,20 @@ def figures(trace, outer_is_timed_from_the_inner_entry):
     return {"host": {"2": {"data": rows}}, "units": {"size": "bytes", "time": "ns"}}
 
 
-def test_full_differs_only_in_that_nested_scopes_are_timed_from_their_own_beginning(iprof, upstream, read):
+def test_full_differs_only_in_that_nested_scopes_are_timed_from_their_own_beginning(replay, upstream, read):
     folder = upstream("omp_full")
     theirs = json.loads((folder / "tally.json").read_text())
     assert theirs == figures(folder / "trace", outer_is_timed_from_the_inner_entry=True)
-    done = iprof("-j", "-r", folder / "trace")
+    done = replay("-j", folder / "trace")
     assert json.loads(done.stdout) == figures(folder / "trace", outer_is_timed_from_the_inner_entry=False)
     assert messages(done.stderr) == []
     assert read(folder / "trace").calls.group_by("tid").len().sort("tid").rows() == [(13046, 18), (13049, 14)]
 
 
-def test_default_recorded_nothing(iprof, upstream):
+def test_default_recorded_nothing(replay, upstream):
     folder = upstream("omp_default")
-    assert iprof("-r", folder / "trace").stdout == (folder / "tally.txt").read_text()
-    assert json.loads(iprof("-j", "-r", folder / "trace").stdout) == json.loads(
+    assert replay(folder / "trace").stdout == (folder / "tally.txt").read_text()
+    assert json.loads(replay("-j", folder / "trace").stdout) == json.loads(
         (folder / "tally.json").read_text()
     )
 
@@ -93,3 +95,15 @@ def test_nowait_regions_cross_threads_and_halves_are_counted(read):
         ("node", "unfinished_calls", target, 1),
         ("node", "unmatched_exits", None, 1),
     ]
+
+
+def test_ids_are_not_those_of_another_hosts_calls(tmp_path):
+    for host in ("a", "b"):
+        trace = TraceWriter(host)
+        for _ in range(5):
+            trace.event(f"lttng_ust_ompt:{OP}", endpoint=3, host_op_id=8, optype=1, bytes=1)
+            trace.event("lttng_ust_opencl:clFinish_entry")
+            trace.event("lttng_ust_opencl:clFinish_exit", errcode_ret_val=0)
+        trace.save(tmp_path / "job" / host)
+    ids = thapi_py.open(tmp_path / "job").calls["id"]
+    assert (ids.len(), ids.n_unique()) == (20, 20)

@@ -3,6 +3,7 @@ import shutil
 import struct
 import subprocess
 import sys
+from time import tzset
 
 import pytest
 from ctf_writer import Choice, Integer, Layout, TraceWriter
@@ -30,14 +31,17 @@ DIFFERENCES = {
 
 
 @pytest.fixture
-def listed(iprof, tmp_path):
+def listed(replay, tmp_path, monkeypatch):
     """The lines for a folder or a TraceWriter."""
 
     def lines(trace, *options, zone="UTC"):
         folder = trace.save(tmp_path / "written") if isinstance(trace, TraceWriter) else trace
-        return iprof("-t", *options, "-r", folder, env={"TZ": zone}).stdout.split("\n")[:-1]
+        monkeypatch.setenv("TZ", zone)
+        return replay("-t", *options, folder).stdout.split("\n")[:-1]
 
-    return lines
+    yield lines
+    monkeypatch.undo()
+    tzset()
 
 
 def events(lines):
@@ -116,20 +120,20 @@ def test_a_long_trace_is_whole_and_ends_quietly_under_head(listed, tmp_path):
     assert (done.returncode, done.stdout.count("\n"), done.stderr.count("\n")) == (0, 1, 1)
 
 
-def test_a_cut_stream_and_a_full_disk_are_reported(iprof, tmp_path):
+def test_a_cut_stream_and_a_full_disk_are_reported(replay, tmp_path):
     trace = TraceWriter(events_per_packet=2)
     for number in range(4):
         trace.event("app:step", n=number)
     stream = trace.save(tmp_path / "cut") / "channel_0"
     stream.write_bytes(stream.read_bytes()[:-3])
-    done = iprof("-t", "-r", stream.parent)
+    done = replay("-t", stream.parent)
     assert events(done.stdout.splitlines()) == ["app:step: { n: 0 }", "app:step: { n: 1 }"]
     assert "channel_0 is cut short" in done.stderr
-    done = iprof("-t", "--analysis-output", "/dev/full", "-r", stream.parent, status=1)
+    done = replay("-t", "--analysis-output", "/dev/full", stream.parent, status=1)
     assert messages(done.stderr) == ["cannot write /dev/full: No space left on device"]
 
 
-def test_a_region_of_our_own_trace(iprof, listed, tmp_path):
+def test_a_region_of_our_own_trace(iprof, replay, listed, tmp_path):
     folder = tmp_path / "trace"
     whole = iprof("-t", "--trace-output", folder, sys.executable, FIXTURES / "regions" / "solver.py").stdout
     assert whole.count("clEnqueueNDRangeKernel_exit: errcode_ret_val: CL_SUCCESS") == 13
@@ -140,9 +144,29 @@ def test_a_region_of_our_own_trace(iprof, listed, tmp_path):
     assert names.count("thapi_regions:begin") == names.count("thapi_regions:end") == 6
     earlier = tmp_path / "earlier"
     earlier.write_text("kept")
-    mistyped = iprof("-t", "--region", "stp", "--analysis-output", earlier, "-r", folder, status=1)
+    mistyped = replay("-t", "--region", "stp", "--analysis-output", earlier, folder, status=1)
     assert "no region named 'stp'" in mistyped.stderr
     assert earlier.read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"), [(["--region", "step"], [1, 2]), (["-b", "cl"], [1, 2, 3, 4])]
+)
+def test_a_timing_goes_with_its_command_even_if_it_comes_first(listed, options, expected):
+    trace = TraceWriter()
+    trace.event("lttng_ust_thapi:name", name_id=7, text="step")
+    trace.event("lttng_ust_thapi_regions:path", path_id=9, parent_id=0, name_id=7)
+    command, timing = (f"lttng_ust_opencl_profiling:event_profiling{end}" for end in ("", "_results"))
+    for path, event, number in [
+        *((9, timing, 1), (9, command, 1)),
+        *((9, command, 2), (0, timing, 2)),
+        *((0, timing, 3), (0, command, 3)),
+        *((0, command, 4), (9, timing, 4)),
+    ]:
+        trace.event("lttng_ust_thapi_regions:in_region", path_id=path)
+        trace.event(event, command_id=number)
+    timings = [each for each in listed(trace, *options) if timing in each]
+    assert [int(each.rpartition(" ")[2]) for each in timings] == expected
 
 
 @pytest.mark.parametrize("name", ["multi-domains", "2-streams-lost-in-2"])
@@ -157,3 +181,9 @@ def test_other_traces_have_babeltraces_times_and_names(listed, third_party, name
     assert expected
     assert sorted(ours) == sorted(expected)
     assert [time for time, _ in ours] == [time for time, _ in expected]
+
+
+def test_each_listing_has_its_own_time_zone(listed):
+    trace = TraceWriter()
+    trace.event("app:tick")
+    assert [listed(trace, zone=zone)[0][:8] for zone in ("UTC", "EAST-2")] == ["00:00:00", "02:00:00"]

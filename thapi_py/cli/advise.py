@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 
 from thapi_py.cli import console, narrowing, traces
-from thapi_py.errors import ThapiError
 
 SUMMARY = "say how busy each device was, and what to fix"
 
@@ -20,10 +19,11 @@ def _advise(options: argparse.Namespace) -> int:
     import json
     from dataclasses import asdict
 
+    from thapi_py.analysis import notes
     from thapi_py.analysis.advice import advise
     from thapi_py.cli.progress import progress_bar
     from thapi_py.store.sources import discover
-    from thapi_py.views import advice_text, notes
+    from thapi_py.views import advice_text
 
     contents = discover([options.trace])
     reading = traces.reading(contents, options, "advice")
@@ -31,7 +31,7 @@ def _advise(options: argparse.Namespace) -> int:
         advice, diagnostics = advise(contents, reading, advance)
     traces.warn_of_losses(diagnostics)
     if advice.is_empty and narrowing.is_asked(options):
-        raise ThapiError(notes.nothing_within(options.region, bool(options.time_range)))
+        raise narrowing.nothing_within(options)
     if advice.is_empty:
         console.log.warning("%s", notes.no_calls(contents.manifests))
     console.write(json.dumps(asdict(advice), indent=2) + "\n" if options.json else advice_text.render(advice))

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from thapi_py import __version__
-from thapi_py.backends.registry import BACKENDS, MODES
 from thapi_py.cli import narrowing, timeline_file, traces
 from thapi_py.cli.console import Parser
 from thapi_py.errors import ThapiError
+from thapi_py.registry import BACKENDS, MODES
 from thapi_py.store import ranks
 
 # Upstream accepts any unambiguous prefix of these. Its options that we lack are listed too, and our
@@ -203,5 +203,5 @@ def _resolve(name: str, actions: dict[str, argparse.Action]) -> str:
             f"unknown option {name}; " + (f"did you mean {close[0]}?" if close else "see `iprof --help`")
         )
     if matches[0] not in actions:
-        raise ThapiError(f"this release does not have upstream iprof's {matches[0]}; see `iprof --help`")
+        raise ThapiError(f"this release does not have upstream iprof's {matches[0]}; leave it out")
     return matches[0]

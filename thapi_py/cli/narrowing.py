@@ -44,16 +44,25 @@ def is_asked(options: argparse.Namespace) -> bool:
     return options.region is not None or options.time_range is not None
 
 
+def nothing_within(options: argparse.Namespace) -> ThapiError:
+    """For a view that the narrowing has left empty."""
+    if options.region is None:
+        return ThapiError(
+            "nothing starts within --time-range, whose times count from the trace's first event"
+        )
+    where = " within --time-range" if options.time_range else ""
+    return ThapiError(
+        f"there is no region named {options.region!r}{where}; the tally without --region lists their names"
+    )
+
+
 def applied(options: argparse.Namespace, contents: Contents, reading: Options) -> Options:
     if not is_asked(options):
         return reading
     from thapi_py.analysis import window
     from thapi_py.backends import pipeline
 
-    option = "--time-range" if options.region is None else "--region"
-    contents.require_raw(option)
-    if pipeline.holds_only_totals(contents):
-        raise ThapiError(f"upstream iprof kept only this trace's totals, which {option} cannot narrow")
+    pipeline.require_rows(contents, "--time-range" if options.region is None else "--region")
     times = (
         window.placed(options.time_range, contents, reading.reader) if options.time_range else (None, None)
     )

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from thapi_py.cli import narrowing
 from thapi_py.cli.console import log
-from thapi_py.errors import ThapiError
 
 if TYPE_CHECKING:
     from thapi_py.reader.stream import Options
@@ -33,14 +32,12 @@ def reading(contents: Contents, options: argparse.Namespace, purpose: str) -> Op
     from thapi_py.backends import pipeline
     from thapi_py.reader.stream import Options
 
-    contents.require_raw(purpose)
-    if pipeline.holds_only_totals(contents):
-        raise ThapiError(f"{purpose} needs more than the totals that upstream iprof kept; record again")
+    pipeline.require_rows(contents, purpose)
     return narrowing.applied(options, contents, Options(getattr(options, "reader", "auto")))
 
 
 def warn_of_losses(diagnostics: Diagnostics) -> None:
-    from thapi_py.views import notes
+    from thapi_py.analysis import notes
 
     for loss in notes.losses(diagnostics.frame()):
         log.warning("%s", loss)

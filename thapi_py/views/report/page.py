@@ -9,14 +9,13 @@ from pathlib import Path
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from thapi_py import __version__
+from thapi_py import __version__, units
 from thapi_py.analysis.curves import Curves
 from thapi_py.analysis.findings import Advice
 from thapi_py.analysis.tally import Section
-from thapi_py.views import units
 from thapi_py.views.report import grids, plots, text
-from thapi_py.views.report.file import SIGNATURE
 
+SIGNATURE = "<!DOCTYPE html>\n<!-- thapi report -->\n"
 _HERE = Path(__file__).parent
 _MOST_LINES = 30  # of findings, of losses and of metadata
 
