@@ -35,7 +35,7 @@ def refused(iprof, replay, tmp_path, monkeypatch):
         (["-b", "cl:x"], "--backends: bad level 'x' for cl; use a whole number"),
         (["--backend-level", "cl:-1"], "--backend-level: bad level '-1' for cl"),
         (["--backend-level", "cl:"], "--backend-level: bad level '' for cl"),
-        (["-b", "cxi"], "this release cannot record cxi; choose from cl"),
+        (["-b", "cxi"], "cxi can only be replayed, from upstream's traces; to record, choose from cl"),
         (["-m", "most"], "invalid choice: 'most'"),
         (["--max-name-size", "big"], "'big' is not a length"),
         (["--debug", "9"], "invalid choice"),

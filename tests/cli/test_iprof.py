@@ -85,6 +85,13 @@ def test_levels_filter_and_say_what_they_hide(replay, upstream):
     assert messages(kept.stderr) == []
 
 
+@pytest.mark.parametrize(("backends", "warnings"), [("all", 0), ("cl,cxi", 1)])
+def test_only_a_named_backend_is_missed(record, saxpy, backends, warnings):
+    run = record(saxpy, options=["-b", backends])
+    assert run.errors.count("can only be replayed") == warnings
+    assert run.trace.device.height == 103
+
+
 def test_backend_level_never_changes_what_is_recorded(record, saxpy):
     run = record(saxpy, options=["--backend-level", "ze:1"])
     assert "host" not in run.tally

@@ -17,6 +17,7 @@ class Selection:
     recorded: tuple[Backend, ...]
     levels: Mapping[str, int]  # of the backends that are shown
     by_level_option: bool = False  # lowest level first, and say what was left out
+    named: frozenset[str] = frozenset()  # in --backends, and not by way of "all"
 
     @classmethod
     def parse(cls, backends: str | None = None, backend_level: str | None = None) -> Selection:
@@ -24,9 +25,10 @@ class Selection:
         if backends is not None:
             levels = _apply(backends, "--backends", levels)
         recorded = tuple(BY_NAME[name] for name in levels)
-        if backend_level is None:
-            return cls(recorded, levels)
-        return cls(recorded, _apply(backend_level, "--backend-level", levels), by_level_option=True)
+        named = frozenset(dict(_items(backends, "--backends")) if backends else ())
+        if backend_level is not None:
+            levels = _apply(backend_level, "--backend-level", levels)
+        return cls(recorded, levels, backend_level is not None, named)
 
 
 def _apply(text: str, option: str, defaults: dict[str, int]) -> dict[str, int]:

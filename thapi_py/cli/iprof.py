@@ -114,7 +114,7 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
         log.warning("only this machine's ranks are traced; for all, write: %s ... iprof PROGRAM", command[0])
     return Job(
         command,
-        _recordable(selection, options.backends is not None),
+        _recordable(selection),
         options.tracing_mode,
         options.profile,
         options.trace_output and folders.absolute(options.trace_output),
@@ -169,16 +169,15 @@ def _load_analysis() -> None:
     importlib.import_module("thapi_py.cli.tally")
 
 
-def _recordable(selection: Selection, named_by_user: bool) -> list[Backend]:
-    backends = [backend for backend in selection.recorded if backend.api]
+def _recordable(selection: Selection) -> list[Backend]:
     can_record = [backend.name for backend in BACKENDS if backend.api or backend.always_recorded]
-    lacking = ", ".join(backend.name for backend in selection.recorded if backend.name not in can_record)
-    if not any(backend.name in can_record for backend in selection.recorded):
-        available = ", ".join(can_record)
-        raise ThapiError(f"this release cannot record {lacking}; choose from {available}")
-    if lacking and named_by_user:
-        log.warning("this release cannot record %s", lacking)
-    return backends
+    names = [backend.name for backend in selection.recorded]
+    if lacking := ", ".join(name for name in names if name in selection.named and name not in can_record):
+        problem = f"{lacking} can only be replayed, from upstream's traces"
+        if set(names).isdisjoint(can_record):
+            raise ThapiError(f"{problem}; to record, choose from {', '.join(can_record)}")
+        log.warning("%s; the other backends are recorded", problem)
+    return [backend for backend in selection.recorded if backend.api]
 
 
 def _check_writable(report: Path, words: list[str]) -> None:
