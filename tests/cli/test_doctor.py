@@ -1,7 +1,8 @@
+import os
 import re
 import subprocess
 
-from support import THAPI, TIMEOUT
+from support import FIXTURES, THAPI, TIMEOUT
 
 
 def doctor(**keywords):
@@ -10,11 +11,15 @@ def doctor(**keywords):
     return done.returncode, {name: (state, detail) for name, state, detail in rows}
 
 
-def test_everything_is_found_here():
-    status, rows = doctor()
+def test_everything_is_found_here(build):
+    first, *others = sorted((FIXTURES / "ze" / "driver").glob("*.c"))
+    driver = build(first, *others, "-shared", "-fPIC", name="libze_stand_in.so")
+    status, rows = doctor(env=os.environ | {"ZE_ENABLE_ALT_DRIVERS": driver})
     assert status == 0
     for name in ("lttng", "liblttng-ust", "babeltrace2 reader", "private LTTng session", "OpenCL platforms"):
         assert rows[name][0] == "found"
+    assert "libze_loader.so" in rows["Level Zero loader"][1]
+    assert rows["Level Zero drivers"] == ("found", "1 installed")
     assert "libamdhip64.so" in rows["HIP runtime"][1]
     assert "HIP devices" in rows
     assert "libomp.so" in rows["OpenMP runtime"][1]

@@ -35,6 +35,13 @@ assert count.value
 print(f"{count.value} installed")
 """
 
+_COUNT_ZE_DRIVERS = """
+import ctypes
+loader, count = ctypes.CDLL("libze_loader.so.1"), ctypes.c_uint32()
+assert loader.zeInit(0) == 0 == loader.zeDriverGet(ctypes.byref(count), None) < count.value
+print(f"{count.value} installed")
+"""
+
 _COUNT_HIP_DEVICES = """
 import ctypes, sys
 count = ctypes.c_int()
@@ -77,6 +84,12 @@ def runtimes() -> list[Finding]:
             "OpenCL platforms",
             _python(_COUNT_PLATFORMS),
             "install your GPU's OpenCL driver, or pocl-opencl-icd for the CPU",
+        ),
+        _finding("Level Zero loader", _python(_LOAD, "libze_loader.so.1"), "install libze1"),
+        _finding(
+            "Level Zero drivers",
+            _python(_COUNT_ZE_DRIVERS),
+            "needs an Intel GPU, Intel's compute runtime, and access to /dev/dri",
         ),
         _finding("CUDA driver", _python(_LOAD, "libcuda.so.1"), "install NVIDIA's driver"),
         _finding("CUDA devices", cuda_devices(), "needs an NVIDIA GPU, and access to /dev/nvidia*"),
