@@ -21,7 +21,7 @@ def reduce_on(
     try:
         from distributed import Client
     except ImportError:
-        raise ThapiError("--scheduler needs Dask; run `pip install 'thapi-py[dask]'`") from None
+        raise ThapiError("--scheduler needs Dask; run `pip install 'dask[distributed]'`") from None
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
