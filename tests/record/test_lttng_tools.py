@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -37,3 +38,15 @@ def test_what_the_user_chose_comes_first(prefix, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     monkeypatch.setenv("LTTNG_CONSUMERD64_BIN", "/own")
     assert "LTTNG_CONSUMERD64_BIN" not in lttng_tools.settings()
+
+
+def test_records_where_the_metadata_channel_cannot_be_tuned(record, queries, tmp_path):
+    """As with LTTng 2.16."""
+    refusal = 'Error: Invalid event record channel name: "metadata".'
+    (tmp_path / "lttng").write_text(
+        f"#!/bin/sh\ncase $* in *' metadata') echo '{refusal}' >&2; exit 1;; esac\n"
+        f'exec {lttng_tools.find("lttng")} "$@"\n'
+    )
+    (tmp_path / "lttng").chmod(0o755)
+    run = record(queries, "9", input="", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert run.calls()["clGetPlatformInfo"] == 9

@@ -66,13 +66,17 @@ class Session:
             *([f"--tracefile-size={max(self._file_limit, self._subbuffer)}"] if self._file_limit else []),
             _CHANNEL,
         )
-        lttng(
-            "enable-channel",
-            *session,
-            f"--subbuf-size={self._subbuffer // 2}",  # so that it fits wherever a ring does
-            f"--switch-timer={_METADATA_FLUSH_MICROSECONDS}",
-            "metadata",
-        )
+        try:
+            lttng(
+                "enable-channel",
+                *session,
+                f"--subbuf-size={self._subbuffer // 2}",  # so that it fits wherever a ring does
+                f"--switch-timer={_METADATA_FLUSH_MICROSECONDS}",
+                "metadata",
+            )
+        except ThapiError as error:
+            if "channel name" not in str(error):  # LTTng 2.16 has no way to tune this channel
+                raise
         channel = (*session, f"--channel={_CHANNEL}")
         lttng("add-context", *channel, "--type=vpid", "--type=vtid")
         if plain := [rule.pattern for rule in rules if not rule.excluded]:
