@@ -26,8 +26,10 @@ def test_everything_is_found_here(build):
 
 
 def test_missing_things_come_with_their_cure(tmp_path):
+    (tmp_path / "lttng").touch(0o755)
     status, rows = doctor(env={"PATH": str(tmp_path), "OCL_ICD_VENDORS": str(tmp_path)})
     assert status == 1
     assert rows["lttng-sessiond"] == ("missing", "install lttng-tools")
+    assert rows["lttng"][1].startswith(f"{tmp_path}/lttng does not run; load its module")
     assert rows["OpenCL platforms"][0] == "missing"
     assert "pocl-opencl-icd" in rows["OpenCL platforms"][1]

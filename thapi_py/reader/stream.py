@@ -174,7 +174,8 @@ def _babeltrace() -> type[_direct.Reader]:
     try:
         from thapi_py.reader._babeltrace import Reader
     except ImportError as error:
-        raise ThapiError(
-            f"this needs babeltrace2 ({error}); install libbabeltrace2-dev, then reinstall thapi-py"
-        ) from None
+        cure = "install libbabeltrace2-dev, then reinstall thapi-py"
+        if not isinstance(error, ModuleNotFoundError):
+            cure = f"load its module, or {cure}"
+        raise ThapiError(f"this needs babeltrace2 ({error}); {cure}") from None
     return Reader

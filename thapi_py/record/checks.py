@@ -142,7 +142,8 @@ def _python(code: str, *arguments: str) -> str | None:
 def _tool(name: str) -> Finding:
     path = lttng_tools.find(name)
     version = re.search(r"\d+\.\d+(\.\d+)?", _output(path or name, "--version") or "")
-    return _finding(name, f"{path} {version[0]}" if version else None, "install lttng-tools")
+    cure = f"{path} does not run; load its module, or reinstall it" if path else "install lttng-tools"
+    return _finding(name, f"{path} {version[0]}" if version else None, cure)
 
 
 def _lttng_ust() -> Finding:

@@ -78,7 +78,7 @@ class Daemon:
                 "cannot run lttng under an id other than root's, which a private daemon needs; "
                 "run iprof as an ordinary user"
             )
-        raise ThapiError("`lttng --version` fails; reinstall lttng-tools, or see `thapi doctor`")
+        raise ThapiError("`lttng --version` fails; load its module or reinstall it, and see `thapi doctor`")
 
     def take(self, folder: Path) -> bool:
         """Hands it a new folder. False if, not being root, it cannot get there."""
