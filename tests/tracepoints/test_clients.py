@@ -118,13 +118,23 @@ def test_dpnp(witnessed, record, tmp_path):
     assert seen.output == f"{32 * sum(range(1000))} {32 * 999} {64.0**3}\n"
     run = record(*command, env=env | logging, options=["-m", "full"])
 
+    def logged(function):
+        return re.findall(rf"<--- {function}\w*\((.*)-> UR_RESULT", log.read_text())
+
     # The runtime polls, more or less often from run to run, so this count is from its log of the traced run.
-    seen.calls["clGetEventInfo"] = len(re.findall(r"urEventGetInfo\(.*-> UR_RESULT", log.read_text()))
-    # Extension functions go round the layer. The log has those that move memory.
-    extensions = {name: n for name, n in run.calls().items() if name.endswith("INTEL")}
-    seen.calls.update(extensions)
+    seen.calls["clGetEventInfo"] = len(logged("urEventGetInfo"))
+    # So are those of the extension functions, which go round the layer.
+    seen.calls.update(
+        clDeviceMemAllocINTEL=len(logged("urUSMDeviceAlloc")),
+        clHostMemAllocINTEL=len(logged("urUSMHostAlloc")),
+        clMemBlockingFreeINTEL=len(logged("urUSMFree")),
+        clSetKernelArgMemPointerINTEL="".join(logged("urEnqueueKernelLaunch")).count("ARG_TYPE_POINTER"),
+        # Before a copy, the runtime asks about both of its ends.
+        clGetMemAllocInfoINTEL=len(logged("urUSMGetMemAllocInfo")) + 2 * len(logged("urEnqueueUSMMemcpy")),
+    )
     for ours, theirs in {"clEnqueueMemcpyINTEL": "Memcpy", "clEnqueueMemFillINTEL": "Fill"}.items():
-        sizes = re.findall(rf"urEnqueueUSM{theirs}\(.*\.size = (\d+).*-> UR_RESULT_SUCCESS", log.read_text())
-        assert extensions[ours] == run.commands()[ours] == len(sizes)
-        assert run.traffic()[ours] == sum(map(int, sizes))
+        sizes = [int(re.search(r"\.size = (\d+)", each)[1]) for each in logged(f"urEnqueueUSM{theirs}")]
+        seen.calls[ours] = len(sizes)
+        assert run.commands()[ours] == len(sizes)
+        assert run.traffic()[ours] == sum(sizes)
     assert_agreement(run, seen)
