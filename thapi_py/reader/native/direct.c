@@ -46,12 +46,16 @@ struct event_class *new_event_class(struct frontend *self, struct stream_class *
   PyObject *answer = PyObject_CallFunction(self->describe_event, "KK", stream->id, id);
   struct event_class *class = answer ? load_event_class(self, answer) : NULL;
   Py_XDECREF(answer);
-  if (class && !map_add(&stream->events, id, class)) {
-    free_event_class(class);
-    class = (void *)PyErr_NoMemory();
-  }
-  if (class)
+  if (class) {
     class->id = id;
+    ahead_pause(self);
+    bool added = map_add(&stream->events, id, class);
+    ahead_resume(self);
+    if (!added) {
+      free_event_class(class);
+      class = (void *)PyErr_NoMemory();
+    }
+  }
   self->python_failed = !class;
   PyGILState_Release(gil);
   return class;
@@ -122,6 +126,7 @@ PyObject *frontend_damage(struct frontend *self) {
 }
 
 void frontend_close(struct frontend *self) {
+  ahead_close(self);
   for (size_t i = 0; i < self->stream_count; i++)
     free_stream(&self->streams[i]);
   for (size_t i = 0; i < self->file_count; i++)
@@ -187,6 +192,9 @@ static void start(struct frontend *self) {
   for (size_t i = self->heap_count; i--;)
     sift_down(self, i);
   self->started = true;
+#ifndef LISTING /* whose time goes to writing text */
+  ahead_start(self);
+#endif
 }
 
 /* Feeds the core from the earliest stream for as long as it stays the earliest. */

@@ -1,5 +1,5 @@
 /* The direct decoder. direct.c takes the trace's description from Python and merges the streams;
- * packets.c reads one stream.
+ * packets.c reads one stream, and ahead.c spreads that over the cores.
  *
  * A packet is decoded whole before any of its events is used, so a damaged one can be dropped whole. */
 #pragma once
@@ -23,7 +23,6 @@ struct event_class {
   struct instruction *program; /* NULL for an id that the metadata does not declare */
   const struct rule *rule;
   uint64_t id;
-  struct event_class *follower; /* the class that came next, last time */
   size_t take_count;
   struct take takes[];
 };
@@ -86,6 +85,9 @@ struct frontend {
   struct stream *streams, **heap;
   size_t stream_count, heap_count;
   bool started, python_failed;
+  struct ahead *ahead; /* NULL if there is no other core */
+  /* A guess touches nothing but its stream, the window and the registers. */
+  enum { NOT_GUESSING, GUESSING, GUESS_SPOILT } guess;
   uint8_t *window; /* shared: a stream needs it only while it decodes */
   size_t window_capacity;
   uint64_t registers[REGISTERS + 1];
@@ -94,6 +96,7 @@ struct frontend {
 #ifndef WINDOW_SIZE
 #define WINDOW_SIZE (4 << 20)
 #endif
+#define LEAST_AHEAD (WINDOW_SIZE / 64) /* a smaller packet is not worth another thread */
 
 /* Asks Python, the first time. NULL if that fails or memory runs out. */
 struct event_class *new_event_class(struct frontend *, struct stream_class *, uint64_t id);
@@ -104,4 +107,27 @@ void identify(struct frontend *, struct file *);
 /* Decodes more events. False at the end of the stream. */
 bool refill(struct frontend *, struct stream *);
 
+/* Leaves the header's fields in the registers. PAST_THE_END means that the file is cut. */
+enum verdict open_packet(struct frontend *, struct stream *);
+
+/* Decodes as much of the open packet as one window holds, which is nearly always all of it. */
+bool decode_events(struct frontend *, struct stream *, size_t window_size);
+
+void forget_events(struct stream *);
 void free_stream(struct stream *);
+
+/* ---- ahead.c. The first three overwrite the window and the registers. */
+
+void ahead_start(struct frontend *);
+
+/* Hands out the packets that will be needed next. */
+void ahead_plan(struct frontend *);
+
+/* Stands in for decode_events on a packet that has just been opened. False if it cannot. */
+bool ahead_take(struct frontend *, struct stream *);
+
+/* The event classes may change only between these two. */
+void ahead_pause(struct frontend *);
+void ahead_resume(struct frontend *);
+
+void ahead_close(struct frontend *);

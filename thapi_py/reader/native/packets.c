@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define UNKNOWN UINT64_MAX
-enum { HEADER_WINDOW = 4096, MOST_EVENTS = 1 << 18, MOST_VALUES = 1 << 20, LARGEST_EVENT = 64 << 20 };
+enum { HEADER_WINDOW = 4096, MOST_EVENTS = 1 << 18, MOST_VALUES = 1 << 20, LARGEST_EVENT = 64 << 20, FOLLOWERS = 256 };
 
 struct element_list {
   struct element_list *next;
@@ -49,8 +49,7 @@ static struct stream_class *class_of(struct frontend *self, uint64_t id) {
   return NULL;
 }
 
-/* Leaves the header's fields in the registers. PAST_THE_END means that the file is cut. */
-static enum verdict open_packet(struct frontend *self, struct stream *stream) {
+enum verdict open_packet(struct frontend *self, struct stream *stream) {
   uint64_t *r = self->registers, left = stream->file->size - stream->packet_start;
   size_t filled = fill_window(self, stream->file, stream->packet_start, least(left, HEADER_WINDOW));
   struct machine m = {(uintptr_t)self->window, 0, 8 * filled, stream->clock, r, NULL};
@@ -148,11 +147,18 @@ static void count_losses(struct counters *counters, struct stream *stream, uint6
 
 /* ---- Events */
 
+static void lack_memory(struct frontend *self) {
+  if (self->guess)
+    self->guess = GUESS_SPOILT;
+  else
+    self->core->out_of_memory = true;
+}
+
 static struct value every_element(struct frontend *self, struct stream *stream, uintptr_t origin, uint64_t start,
                                   uint64_t count, uint32_t shape) {
   struct element_list *list = malloc(sizeof *list + count * sizeof *list->elements);
   if (!list) {
-    self->core->out_of_memory = true;
+    lack_memory(self);
     return (struct value){0};
   }
   for (uint64_t i = 0; i < count; i++)
@@ -179,6 +185,8 @@ static void take_value(struct frontend *self, struct stream *stream, uintptr_t o
     memcpy(&single, &(uint32_t){start}, sizeof single);
     memcpy(&value->bits, &(double){single}, sizeof value->bits);
     value->present = true;
+  } else if (take->how == TAKE_TEXT && self->guess) {
+    self->guess = GUESS_SPOILT; /* texts are numbered in the order in which they come */
   } else if (take->how == TAKE_TEXT) {
     const char *text = (const char *)(origin + start / 8);
     *value = core_text(self->core, text, strnlen(text, count));
@@ -224,8 +232,7 @@ static bool widen_window(struct frontend *self, size_t size) {
   return window;
 }
 
-/* Decodes as much of the open packet as one window holds, which is nearly always all of it. */
-static bool decode_events(struct frontend *self, struct stream *stream, size_t window_size) {
+bool decode_events(struct frontend *self, struct stream *stream, size_t window_size) {
   uint64_t *r = self->registers, first_byte = stream->at / 8, first_bit = stream->at;
   size_t wanted = least((stream->content_end + 7) / 8 - first_byte, window_size);
   if (fill_window(self, stream->file, stream->packet_start + first_byte, wanted) < wanted)
@@ -235,20 +242,20 @@ static bool decode_events(struct frontend *self, struct stream *stream, size_t w
   struct stream_class *class = stream->class;
   uint64_t last_clock = stream->last_clock;
   size_t count = 0;
-  struct event_class *event = NULL;
+  struct event_class *followers[FOLLOWERS] = {0}, **follower = followers; /* what came next last time, by id */
   enum verdict verdict = DECODED;
   while (m.at < stream->content_end && count < MOST_EVENTS && stream->value_count < MOST_VALUES) {
     r[R_ID] = r[R_PID] = r[R_TID] = 0;
     if ((verdict = run(&m, class->event_header)) != DECODED)
       break;
     /* With a good guess, the processor can go on to the next event before it has loaded this id. */
-    struct event_class *previous = event;
-    if (!previous || !(event = previous->follower) || event->id != r[R_ID]) {
-      if (!(event = map_get(&class->events, r[R_ID])) && !(event = new_event_class(self, class, r[R_ID])))
+    struct event_class *event = *follower;
+    if (!event || event->id != r[R_ID]) {
+      if (!(event = map_get(&class->events, r[R_ID])) && (self->guess || !(event = new_event_class(self, class, r[R_ID]))))
         return false;
-      if (previous)
-        previous->follower = event;
+      *follower = event;
     }
+    follower = &followers[event->id % FOLLOWERS];
     const struct machine after_header = m;
     uint64_t clock = after_header.clock;
     if (!event->program) {
@@ -260,7 +267,7 @@ static bool decode_events(struct frontend *self, struct stream *stream, size_t w
     if (m.at == stream->at || clock < last_clock)
       return false;
     if (!make_room(stream, count)) {
-      self->core->out_of_memory = true;
+      lack_memory(self);
       return false;
     }
     stream->events[count++] = (struct event){
@@ -278,6 +285,8 @@ static bool decode_events(struct frontend *self, struct stream *stream, size_t w
         value->present = true;
       } else {
         take_value(self, stream, m.origin, take, &event->rule->selectors[i], value);
+        if (self->guess == GUESS_SPOILT)
+          return false;
       }
     }
     stream->value_count += event->take_count;
@@ -309,7 +318,7 @@ static bool decode_events(struct frontend *self, struct stream *stream, size_t w
   return true;
 }
 
-static void forget_events(struct stream *stream) {
+void forget_events(struct stream *stream) {
   for (struct element_list *list; (list = stream->element_lists); free(list))
     stream->element_lists = list->next;
   stream->value_count = 0;
@@ -328,7 +337,7 @@ bool refill(struct frontend *self, struct stream *stream) {
     uint64_t sequence = self->registers[R_SEQUENCE], discarded = self->registers[R_DISCARDED];
     uint64_t used = is_new ? 0 : stream->at / 8;
     uint64_t present = least(stream->packet_size, stream->file->size - stream->packet_start);
-    bool sound = decode_events(self, stream, WINDOW_SIZE);
+    bool sound = (is_new && ahead_take(self, stream)) || decode_events(self, stream, WINDOW_SIZE);
     if (!sound) {
       forget_events(stream);
       lose(stream, present - used, FILE_CORRUPT);
@@ -341,6 +350,8 @@ bool refill(struct frontend *self, struct stream *stream) {
       self->core->counters.bytes += present;
       stream->packet_size = 0;
     }
+    if (present >= LEAST_AHEAD)
+      ahead_plan(self);
     if (stream->next_event != stream->events_end)
       return true;
   }
