@@ -3,6 +3,7 @@ import random
 from collections import Counter
 
 import polars as pl
+import pytest
 from ctf_writer import Integer, Single, TraceWriter
 from trace_processor import load
 
@@ -126,6 +127,27 @@ def test_scalar_arguments_across_batches(tmp_path):
         {"count": -3, "region": 200, "scale": 0.5},
         *({"n": n} for n in range(3)),
     ]
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 1000])
+def test_each_call_has_its_own_arguments_among_threads_and_whole_calls(tmp_path, batch_size):
+    chance, writer, depths, expected = random.Random(3), TraceWriter(), [0] * 3, {}
+    for n in range(120):
+        writer.tid = thread = chance.randrange(3)
+        if n < 10 or chance.random() < 0.2:
+            writer.event("lttng_ust_opencl:whole_call", start=writer.now + 5)
+            expected[writer.now - 5] = None
+        elif depths[thread] and chance.random() < 0.5:
+            writer.event("lttng_ust_opencl:paired_exit")
+            depths[thread] -= 1
+        else:
+            writer.event("lttng_ust_opencl:paired_entry", n=n)
+            depths[thread] += 1
+            expected[writer.now] = n
+    contents = discover([writer.save(tmp_path / "trace")])
+    [batches] = pipeline.fold(contents, list, Options(batch_size=batch_size, arguments=True)).results
+    calls = pl.concat(each for batch in batches for each in batch.calls).collect()
+    assert sorted(calls["start", "argument0"].rows()) == sorted(expected.items())
 
 
 def frame(schema, rows):

@@ -18,7 +18,7 @@ def condensed(batches: Iterable[Batch], with_details: bool) -> pl.DataFrame:
     """With names as recorded. ``with_details`` keeps work sizes and the like apart."""
     parts = [TOTALS.to_frame()]
     for batch in batches:
-        parts += pl.collect_all(_condense(batch, with_details))
+        parts += pl.collect_all(_condense(batch, with_details), engine="in-memory")  # faster for a batch
         if len(parts) > _PARTS_BETWEEN_MERGES:
             parts = [merge(pl.concat(parts), TOTAL_KEYS)]
     return pl.concat(parts)

@@ -47,5 +47,11 @@ class Arguments:
     def attach(self, calls: pl.DataFrame, records: Records) -> pl.DataFrame:
         """For every batch, since a call may end in a later one than it began in."""
         entries = pl.concat([self._open, records[self.record].select("call", *VALUES)], rechunk=False)
-        self._open = entries.join(calls.select(call="id"), on="call", how="anti")
-        return calls.join(entries, left_on="id", right_on="call", how="left", maintain_order="left")
+        ids, ended = entries["call"].rechunk(), calls["id"]  # the first ascend, which spares us a join
+        if ids.head(len(ended)).equals(ended):  # as when none overlap
+            self._open = entries.slice(len(ended)).rechunk()
+            return calls.hstack(entries.head(len(ended)).drop("call"))
+        at = ids.search_sorted(ended)
+        at = at.set(ids.gather(at, null_on_oob=True).ne_missing(ended), None)
+        self._open = entries.filter(pl.repeat(True, len(ids), eager=True).scatter(at.drop_nulls(), False))
+        return calls.hstack(entries.drop("call")[at])

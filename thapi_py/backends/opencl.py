@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import polars as pl
 
 from thapi_py.backends.base import Analysis, Context, Records
@@ -44,7 +46,7 @@ class _OpenCL(Analysis):
         function = self.context.function_name()
         rows = self._named(commands.lazy()).with_columns(
             raw_name=pl.coalesce("kernel_name", function, pl.lit("(unknown)")),
-            kind=pl.when("is_kernel").then(pl.lit("kernel")).otherwise(self._kind()),
+            kind=pl.when("is_kernel").then(pl.lit("kernel")).otherwise(self._kind),
             start=pl.when(timed).then(pl.coalesce("call_start", "time") + delay),
             duration=pl.when(timed).then(ended - began),
             error=failed,
@@ -52,6 +54,7 @@ class _OpenCL(Analysis):
         )
         return Batch(device=[rows])
 
+    @functools.cached_property
     def _kind(self) -> pl.Expr:
         name = pl.col("name")
         kinds = self.context.functions.to_frame("name").select(

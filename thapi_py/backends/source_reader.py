@@ -176,9 +176,10 @@ class SourceReader:
                 frame = frame.with_columns(backend=pl.lit(backend.name))
             batch.calls.append(frame)
         for frame in rows.device:
-            untimed = frame.filter(pl.col("duration").is_null() & ~pl.col("error")).group_by("raw_name").len()
-            for name, count in untimed.collect().iter_rows():
-                self.context.count("commands_without_timing", count, name)
+            is_untimed = pl.col("duration").is_null() & ~pl.col("error")
+            if frame.select(is_untimed.any()).collect(engine="in-memory").item():  # it needs no names
+                for name, count in frame.filter(is_untimed).group_by("raw_name").len().collect().iter_rows():
+                    self.context.count("commands_without_timing", count, name)
             frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))
             batch.device.append(self._conform(frame, tables.DEVICE, backend))
         for frame in rows.traffic:

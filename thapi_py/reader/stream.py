@@ -22,6 +22,7 @@ from thapi_py.reader.shadow import Shadows
 from thapi_py.reader.tsdl import MetadataError
 
 ReaderName = Literal["auto", "direct", "babeltrace2"]
+_NULL = pl.Series([None], dtype=pl.UInt64)
 
 
 @dataclass(frozen=True)
@@ -125,13 +126,13 @@ class Stream:
     def _completed(self, record: Record, frame: pl.DataFrame) -> pl.DataFrame:
         """With texts in place of their ids, and nulls for the details that were not read."""
         columns = self._plan.columns(record)
-        added: list[pl.Series | pl.Expr] = [
-            self._texts.gather(frame[name]).alias(name)
-            for name, column in columns.items()
-            if column.part == Part.TEXT
-        ]
-        added += [pl.lit(None, pl.UInt64).alias(name) for name in record.details if name not in columns]
-        return frame.with_columns(added) if added else frame
+        for name, column in columns.items():  # with_columns would run a query for each, even if it is empty
+            if column.part == Part.TEXT:
+                frame.replace_column(
+                    frame.get_column_index(name), self._texts.gather(frame[name]).alias(name)
+                )
+        unread = (name for name in record.details if name not in columns)
+        return frame.hstack([_NULL.new_from_index(0, frame.height).alias(name) for name in unread])
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 import polars as pl
@@ -65,7 +66,20 @@ class Timeline:
                 self._shared.write(samples.collect(), Layout.COUNTER, _counter_path)
 
     def write_calls(self, batches: Iterator[Batch]) -> None:
-        sequence, issued = Sequence(self._file), functools.lru_cache(4)(self._issued)
+        """Each batch is encoded and written, without the GIL, while the next is prepared."""
+        sequence = Sequence(self._file)
+        with ThreadPoolExecutor(1) as writer:
+            written = writer.submit(lambda: None)
+            for rows in self._calls(batches):
+                own = tuple(arguments.SCHEMA) if "signature" in rows.columns else ()
+                written.result()
+                written = writer.submit(
+                    sequence.write, rows, Layout.NESTED, _thread_path, _CALL_ARGUMENTS + own
+                )
+            written.result()
+
+    def _calls(self, batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
+        issued = functools.lru_cache(4)(self._issued)
         # Ranges need not nest with calls, and what has no end would take that of the call around it.
         part = (
             pl.when(pl.col("duration").is_null())
@@ -85,9 +99,7 @@ class Timeline:
             )
             if rows.height:
                 links = pl.concat(map(issued, (rows["id"] // CALLS_PER_BUCKET).unique().sort()))
-                rows = rows.join(links, left_on="id", right_on="call", how="left", maintain_order="left")
-                own = tuple(arguments.SCHEMA) if "signature" in rows.columns else ()
-                sequence.write(rows, Layout.NESTED, _thread_path, _CALL_ARGUMENTS + own)
+                yield rows.join(links, left_on="id", right_on="call", how="left", maintain_order="left")
 
     def write_commands(self) -> None:
         """After the calls: of two slices that start together, an arrow leaves the one written first."""
