@@ -14,6 +14,8 @@ add_link_options(LINKER:-z,now)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.c)
 add_library(thapi_runtime SHARED ${runtime_sources})
 target_link_libraries(thapi_runtime PUBLIC thapi_preload PkgConfig::LTTNG_UST pthread)
+# LTTng cancels its threads at exit. libc would load this then, and abort if the program had no descriptor left.
+target_link_libraries(thapi_runtime PRIVATE -Wl,--push-state,--no-as-needed gcc_s -Wl,--pop-state)
 install(TARGETS thapi_preload thapi_runtime DESTINATION thapi_py/lib)
 
 # Each folder with an annotations.toml is an API, and gives two libraries: its symbols, which are

@@ -65,9 +65,39 @@ def test_lttng_takes_no_number_below_the_soft_limit(claim):
 
 
 def test_program_that_takes_lttngs_numbers_keeps_its_files(claim):
-    run = claim("4096")
+    run = claim("1024")
     assert messages(run.errors)[0].startswith("a process took descriptor 513 from LTTng with dup2")
     assert run.calls() == {"clGetPlatformIDs": 1, "clGetPlatformInfo": 7}
+
+
+@pytest.fixture
+def limited(record, build):
+    """Runs a case of fixtures/launcher/limits.c."""
+    program = build("launcher/limits.c", "-lOpenCL")
+    return lambda case, limits="1024:4096": record("prlimit", f"--nofile={limits}", program, case)
+
+
+@pytest.mark.parametrize(
+    ("case", "output", "calls"),
+    [("watches_its_limit", "1024 -1", 1), ("exits_with_none_left", "1023", 1), ("fails_to_dup", "-1", 2)],
+)
+def test_a_program_near_its_limit_sees_nothing_of_lttng(limited, case, output, calls):
+    run = limited(case)
+    assert (run.output.strip(), run.calls(), messages(run.errors)) == (output, {"clRetainContext": calls}, [])
+
+
+def test_the_numbers_that_select_takes_are_the_programs(limited):
+    assert int(limited("opens_many", "4096").output) == 2 + 1000
+
+
+def test_a_child_without_a_descriptor_to_complain_with(limited):
+    [message] = messages(limited("forks_with_none_left").errors)
+    assert message.startswith("a process could not connect to LTTng")
+
+
+def test_forks_after_the_end_are_not_blamed_on_the_limit(limited):
+    [message] = messages(limited("leaves_a_child_that_forks").errors)
+    assert "still running" in message
 
 
 def test_process_with_too_few_descriptors_for_lttng(iprof, queries):

@@ -76,6 +76,8 @@ class Recorder:
         """A sentence for each loss."""
         notes = self._sampling.stop() if self._sampling else []
         self._session.watch()
+        # Once a recording has ended, no process can connect, and the cause is given otherwise.
+        in_time = [] if self._session.ended_early else self._warned()
         self._session.stop()
         if self._session.removed or not self._staged.is_dir():
             self.holds_trace = False
@@ -85,13 +87,16 @@ class Recorder:
                 f"the staging folder {self._stage} was removed or emptied during the run, so the trace is "
                 "lost; set THAPI_TMPDIR to a folder that nothing cleans"
             )
-        problems = list(self._session.problems)
+        warnings = [each for each in self._warned() if each in in_time or not each.startswith(_UNCONNECTED)]
+        return [*self._session.problems, *warnings, *notes]
+
+    def _warned(self) -> list[str]:
+        """What tracepoints/preload/warn.c has written, once each."""
+        lines = []
         with contextlib.suppress(FileNotFoundError):
-            warnings = dict.fromkeys(self._warnings.read_text(errors="replace").splitlines())
-            # Once a recording has ended, no process can connect, and the cause has been given.
-            ended = self._session.ended_early
-            problems += [each for each in warnings if not (ended and each.startswith(_UNCONNECTED))]
-        return problems + notes
+            lines += self._warnings.read_text(errors="replace").splitlines()
+            lines.append(os.readlink(bytes(self._warnings) + b".link").decode(errors="replace"))
+        return list(dict.fromkeys(lines))
 
     def save(self, in_haste: bool) -> list[str]:
         """``in_haste`` says that the program got a signal, and a SIGKILL may follow: saving comes first."""

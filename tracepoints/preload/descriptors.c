@@ -10,9 +10,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/resource.h>
+#include <sys/select.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -23,7 +26,7 @@
 #endif
 
 /* Each fork copies a table as long as the highest number. */
-enum { USUAL_FLOOR = 512, HIGHEST_FLOOR = 4096, LIMIT = 1 << 16 };
+enum { HIGHEST_FLOOR = 4096, LIMIT = 1 << 16 };
 
 /* A claimed number is the program's, though LTTng has yet to close it. */
 enum state { FREE, KEPT, CLOSING, CLAIMED };
@@ -67,24 +70,52 @@ static int really_close_range(unsigned first, unsigned last, int flags) {
 
 /* ---- LTTng's side */
 
-/* There it takes none of the program's numbers, and LTTng needs three for each CPU. */
-static int copy_past_soft_limit(int descriptor, struct rlimit own) {
-  struct rlimit lifted = {own.rlim_max, own.rlim_max}, found;
-  if (own.rlim_cur > HIGHEST_FLOOR || own.rlim_cur == own.rlim_max || prlimit(0, RLIMIT_NOFILE, &lifted, &own))
-    return -1;
-  int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, (int)own.rlim_cur);
-  if (!prlimit(0, RLIMIT_NOFILE, &own, &found) && (found.rlim_cur != lifted.rlim_cur || found.rlim_max != lifted.rlim_max))
-    setrlimit(RLIMIT_NOFILE, &found); /* another thread has just set its own */
-  return copy;
+struct errand {
+  int descriptor, copy;
+  struct rlimit limits;
+};
+
+__attribute__((no_sanitize("address", "undefined"))) static int run_errand(void *argument) {
+  struct errand *errand = argument;
+  struct rlimit lifted = {errand->limits.rlim_max, errand->limits.rlim_max};
+  if (!syscall(SYS_prlimit64, 0, RLIMIT_NOFILE, &lifted, NULL))
+    errand->copy = syscall(SYS_fcntl, errand->descriptor, F_DUPFD_CLOEXEC, errand->limits.rlim_cur + 1);
+  return 0;
 }
 
+/* Sanitizers wrap `clone`, and would take the errand for a fork. */
+extern int __clone(int (*)(void *), void *stack, int flags, void *argument, ...);
+
+/* There it takes none of the program's numbers, and LTTng needs three for each CPU. The program must never see its
+ * limit lifted, so a process that shares our descriptors, and not our limits, does it. Its end sends no signal. */
+static int copy_past_soft_limit(int descriptor, struct rlimit limits) {
+  if (limits.rlim_cur > HIGHEST_FLOOR || limits.rlim_cur == limits.rlim_max)
+    return -1;
+  struct errand errand = {descriptor, -1, limits};
+  _Alignas(16) char stack[4096];
+  sigset_t all, own;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &own);
+  int child = __clone(run_errand, stack + sizeof stack, CLONE_VM | CLONE_FILES | CLONE_VFORK, &errand);
+  if (child > 0)
+    syscall(SYS_wait4, child, NULL, __WCLONE, NULL);
+  pthread_sigmask(SIG_SETMASK, &own, NULL);
+  return errand.copy;
+}
+
+static struct rlimit own_limits(void) {
+  struct rlimit limits = {RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &limits);
+  return limits;
+}
+
+/* Where there is room, the numbers that select() can take are left to the program. One that picks a number
+ * picks a round one. */
 static int copy_out_of_the_way(int descriptor) {
-  struct rlimit files = {RLIM_INFINITY, RLIM_INFINITY};
-  getrlimit(RLIMIT_NOFILE, &files);
-  int copy = copy_past_soft_limit(descriptor, files);
-  int floor = files.rlim_cur / 2 < USUAL_FLOOR ? files.rlim_cur / 2 : USUAL_FLOOR;
-  if (copy < 0) /* a program that picks a number picks a round one */
-    copy = fcntl(descriptor, F_DUPFD_CLOEXEC, floor + 1);
+  struct rlimit limits = own_limits();
+  int copy = copy_past_soft_limit(descriptor, limits);
+  if (copy < 0)
+    copy = fcntl(descriptor, F_DUPFD_CLOEXEC, (limits.rlim_cur / 2 < FD_SETSIZE ? (int)limits.rlim_cur / 2 : FD_SETSIZE) + 1);
   return copy < 0 ? fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : copy;
 }
 
@@ -130,10 +161,10 @@ static void claim(int source, int number) {
   if (state_of(number) == FREE || source == number || getpid() != __atomic_load_n(&owner, __ATOMIC_RELAXED))
     return;
   int saved_errno = errno;
-  if (fcntl(source, F_GETFD) >= 0) {
+  if (fcntl(source, F_GETFD) >= 0 && (rlim_t)number < own_limits().rlim_cur) { /* or else dup2 fails */
     if (__atomic_exchange_n(&disconnected, getpid(), __ATOMIC_RELAXED) != getpid())
-      thapi_warn("a process took descriptor %d from LTTng with dup2, so its later calls are missing; lower "
-                 "`ulimit -Sn` to 1024, and LTTng's descriptors go above that", number);
+      thapi_warn("a process took descriptor %d from LTTng with dup2, so its later calls are missing; "
+                 "\"Limits\" in docs/usage.md says how `ulimit -n` moves LTTng's", number);
     for (int naps = 0; naps < 5000 && !shut_sockets(); naps++)
       syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 1000000}, NULL);
     __atomic_compare_exchange_n(&states[number], &(uint8_t){KEPT}, CLAIMED, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
