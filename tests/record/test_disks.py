@@ -42,7 +42,13 @@ def test_the_trace_fills_its_disk(record, mounted, disk, queries):
 
 
 def test_the_program_fills_the_disk(record, mounted, disk, queries):
-    script = '"$0" 1000; cat /dev/zero >"$1/output"; echo went on'
+    """It takes whatever room comes free, until the recording has ended."""
+    script = """
+        "$0" 1000
+        daemon=$(cat "$LTTNG_HOME/.lttng/lttng-sessiond.pid")
+        while [ -e /proc/$daemon ]; do cat /dev/zero >>"$1/output" 2>&-; done
+        echo went on
+    """
     env = {"THAPI_TMPDIR": str(disk)}
     run = record("sh", "-c", script, queries, disk, prefix=mounted("size=600m"), env=env, input="")
     assert run.output == "ready\nwent on\n"

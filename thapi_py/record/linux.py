@@ -13,6 +13,7 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_NEWUSER = 0x10000000
+_FALLOC_FL_KEEP_SIZE = 1
 _PF_EXITING = 0x4
 _PF_SIGNALED = 0x400
 
@@ -60,6 +61,12 @@ class Process(NamedTuple):
 def file_size_limit() -> int | None:
     limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     return None if limit == resource.RLIM_INFINITY else limit
+
+
+def allocate_past_end(descriptor: int, size: int) -> None:
+    """Takes room on the disk for what will be appended. The file stays as long as it is."""
+    end = os.fstat(descriptor).st_size
+    _check(_libc.fallocate(descriptor, _FALLOC_FL_KEEP_SIZE, ctypes.c_int64(end), ctypes.c_int64(size)))
 
 
 def appear_as(uid: int) -> None:

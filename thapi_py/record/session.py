@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import shutil
 import time
@@ -27,6 +28,7 @@ _METADATA_FLUSH_MICROSECONDS = 75_000
 # Bounds what such a job loses. An empty ring is not flushed, so an idle trace does not grow.
 _FLUSH_MICROSECONDS = 3_000_000
 _STUCK_SECONDS = 5.0
+_PAGES = 2 * mmap.PAGESIZE  # a packet is padded to a page
 
 
 @dataclass(frozen=True)
@@ -129,8 +131,8 @@ class Session:
         """Returns with the daemon gone, and with everything that could be saved in the output folder."""
         if self._recording:
             self._recording = False
-            self._reserve.release_half()  # for the events in the rings; the rest is for the metadata
             before = self._rings.positions()
+            self._make_room(before)
             # Stopping takes long enough for a process to end, or to begin, so we look on both sides of it.
             survivors = self._rings.writers()
             drained = False
@@ -154,6 +156,20 @@ class Session:
                 self._recover(unsaved)
                 self._remove_if_eventless()
         self._daemon.kill()
+
+    def _make_room(self, positions: dict[Path, Positions]) -> None:
+        """For the events in the rings: the consumer drops what it cannot write, and tells nobody."""
+        sizes = {self._in_output(ring): each.written - each.saved for ring, each in positions.items()}
+        lacking = sum(
+            size
+            for stream, size in sizes.items()
+            if size > 0 and not self._reserve.make_room(stream, size + _PAGES)
+        )
+        if lacking:
+            self.problems.append(f"the disk had no room for the last {lacking:,} bytes of events")
+
+    def _in_output(self, beside_rings: Path) -> Path:
+        return self._output.joinpath(*beside_rings.relative_to(self._rings.folder).parts[1:])
 
     def _note_survivors(self, count: int) -> None:
         if count:
@@ -196,8 +212,7 @@ class Session:
             self.problems.append(f"the last events could not be recovered: {error}")
         lost = 0
         for ring, size in unsaved.items():
-            relative = ring.relative_to(self._rings.folder)
-            stream = self._output.joinpath(*relative.parts[1:])
+            relative, stream = ring.relative_to(self._rings.folder), self._in_output(ring)
             try:
                 lost += max(0, size - self._append(extracted / relative, stream))
             except OSError as error:
@@ -218,7 +233,7 @@ class Session:
     def _restore_metadata(self) -> None:
         """The daemon keeps a whole copy beside the rings; the consumer's may stop anywhere."""
         for whole in self._rings.folder.glob("*/ust/uid/*/*/metadata"):
-            saved = self._output.joinpath(*whole.relative_to(self._rings.folder).parts[1:])
+            saved = self._in_output(whole)
             draft = saved.with_name(".metadata")
             try:
                 if saved.parent.is_dir():
