@@ -1,5 +1,6 @@
 """Jobs with one iprof per rank. Rank N calls clGetPlatformInfo 10 + N times."""
 
+import contextlib
 import json
 import os
 import signal
@@ -180,8 +181,11 @@ def test_a_node_that_ends_long_after_the_first_prints_the_report(program, mark):
 def test_a_node_dies(node, program, mark, tmp_path, iprof):
     job = Ranks(program).start(range(4), "--trace-output", tmp_path / "t", THAPI_TIMEOUT=5)
     job.await_programs()
-    for pid in processes_with("TEST_MARK", mark).keys() & processes_with("PALS_NODEID", node).keys():
-        os.kill(pid, signal.SIGKILL)
+    doomed = processes_with("TEST_MARK", mark).keys() & processes_with("PALS_NODEID", node).keys()
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another die
+        for pid in doomed:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
     rank, calls, said = only_report(job.finish())
     assert (rank, calls) == ((2, 25) if node == 0 else (0, 21))
     assert f"(ranks {2 * node}-{2 * node + 1}) did not finish recording" in said[0]
