@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 _MOST_WORKERS = 16  # each holds a batch or two
@@ -18,6 +19,27 @@ Progress = Callable[[int], object]  # hears, from any thread, how many more byte
 
 class _Abandoned(Exception):
     pass
+
+
+class Budget:
+    """Lets threads work while what they claim fits. One that claims more than all of it works alone."""
+
+    def __init__(self, size: int) -> None:
+        self._size = self._left = size
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def claim(self, size: int) -> Iterator[None]:
+        size = min(size, self._size)
+        with self._changed:
+            self._changed.wait_for(lambda: self._left >= size)
+            self._left -= size
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._left += size
+                self._changed.notify_all()
 
 
 def spread(

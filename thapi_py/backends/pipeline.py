@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +11,20 @@ from typing import Generic, TypeVar
 from thapi_py.backends import samples
 from thapi_py.backends.base import Context
 from thapi_py.backends.condensed import Aggregates
-from thapi_py.backends.parallel import Progress, spread
+from thapi_py.backends.parallel import Budget, Progress, spread
 from thapi_py.backends.sampling_upstream import CondensedSampling
 from thapi_py.backends.source_reader import SourceReader
 from thapi_py.errors import ThapiError
+from thapi_py.reader.direct import stream_files
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents, Source
 from thapi_py.tables import Batch, Diagnostics
 
 Result = TypeVar("Result")
+
+# A reader holds a decoded packet of each stream, and a large node has hundreds.
+_DECODED_PACKETS = Budget(160 << 20)
+_USUAL_PACKET = 1 << 20
 
 
 @dataclass
@@ -42,8 +48,10 @@ def fold(
         if isinstance(source, Path):
             context = Context(None, Diagnostics())
             return consume(_sampled(source, context, options, tell)), context
-        reader = SourceReader(source, number, options)
-        return consume(reader.batches(tell)), reader.context
+        with _DECODED_PACKETS.claim(_packet_bytes(source)):
+            tell(0)  # the work may have been abandoned meanwhile
+            reader = SourceReader(source, number, options)
+            return consume(reader.batches(tell)), reader.context
 
     outcome = Outcome[Result]([], Diagnostics(), [])
     for problem in contents.problems:
@@ -55,6 +63,12 @@ def fold(
         outcome.labels += context.labels
         outcome.starts += context.starts
     return outcome
+
+
+def _packet_bytes(source: Source) -> int:
+    with contextlib.suppress(OSError):  # which the reader will explain
+        return sum(min(file.stat().st_size, _USUAL_PACKET) for file in stream_files(source.folders[:1]))
+    return 0
 
 
 def require_rows(contents: Contents, purpose: str) -> None:

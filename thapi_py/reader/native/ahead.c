@@ -42,6 +42,9 @@ struct ahead {
   bool closing;
 };
 
+/* One reader at a time has helpers. Several hosts fill the cores by themselves, and the jobs take memory. */
+static bool is_in_use;
+
 static size_t spare_cpus(void) {
   long count = sysconf(_SC_NPROCESSORS_ONLN);
 #ifdef CPU_COUNT
@@ -182,10 +185,13 @@ void ahead_plan(struct frontend *self) {
 }
 
 void ahead_start(struct frontend *self) {
-  struct ahead *ahead = spare_cpus() ? malloc(sizeof *ahead) : NULL;
+  if (!spare_cpus() || __atomic_exchange_n(&is_in_use, true, __ATOMIC_RELAXED))
+    return;
+  struct ahead *ahead = malloc(sizeof *ahead);
   struct place *scouts = ahead ? calloc(self->stream_count + 1, sizeof *scouts) : NULL;
   if (!scouts) {
     free(ahead);
+    __atomic_store_n(&is_in_use, false, __ATOMIC_RELAXED);
     return;
   }
   *ahead = (struct ahead){.scouts = scouts};
@@ -271,4 +277,5 @@ void ahead_close(struct frontend *self) {
   free(ahead->scouts);
   free(ahead);
   self->ahead = NULL;
+  __atomic_store_n(&is_in_use, false, __ATOMIC_RELAXED);
 }

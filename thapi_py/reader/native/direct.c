@@ -230,5 +230,7 @@ enum progress frontend_read(struct frontend *self, uint64_t until, char *error) 
     start(self);
   while (self->heap_count && self->core->counters.events < until && !self->python_failed)
     feed(self, until);
+  if (!self->heap_count)
+    ahead_close(self);
   return self->python_failed ? PROGRESS_ERROR : self->heap_count ? PROGRESS_MORE : PROGRESS_END;
 }

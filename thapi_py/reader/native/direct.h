@@ -85,7 +85,7 @@ struct frontend {
   struct stream *streams, **heap;
   size_t stream_count, heap_count;
   bool started, python_failed;
-  struct ahead *ahead; /* NULL if there is no other core */
+  struct ahead *ahead; /* NULL unless this reader has the use of other cores */
   /* A guess touches nothing but its stream, the window and the registers. */
   enum { NOT_GUESSING, GUESSING, GUESS_SPOILT } guess;
   uint8_t *window; /* shared: a stream needs it only while it decodes */
