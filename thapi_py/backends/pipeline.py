@@ -23,7 +23,7 @@ from thapi_py.tables import Batch, Diagnostics
 Result = TypeVar("Result")
 
 # A reader holds a decoded packet of each stream, and a large node has hundreds.
-_DECODED_PACKETS = Budget(160 << 20)
+_DECODED_PACKETS = Budget(512 << 20)
 _USUAL_PACKET = 1 << 20
 
 

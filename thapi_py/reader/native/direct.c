@@ -2,6 +2,9 @@
 #include "direct.h"
 
 #include <stdlib.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 /* ---- From Python */
 
@@ -143,6 +146,10 @@ void frontend_close(struct frontend *self) {
   free(self->heap);
   free(self->classes);
   free(self->window);
+#ifdef __GLIBC__ /* which would keep the packets' room for this thread alone, and the next host has another */
+  if (self->stream_count > 8)
+    malloc_trim(0);
+#endif
   free(self);
 }
 
