@@ -101,10 +101,10 @@ TELEMETRY = pl.Schema(
 
 
 def conform(frame: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
-    """Exactly the schema's columns, null where ``frame`` has none."""
+    """Exactly the schema's columns. One that ``frame`` lacks is null, and so is a value too large for it."""
     present = frame.collect_schema()
     return frame.select(
-        (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name)
+        (pl.col(name) if name in present else pl.lit(None)).cast(dtype, strict=False).alias(name)
         for name, dtype in schema.items()
     )
 

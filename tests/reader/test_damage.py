@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from ctf_writer import PACKET_HEADER_SIZE, Layout, TraceWriter
+from ctf_writer import PACKET_HEADER_SIZE, Integer, Layout, TraceWriter
 from support import REPOSITORY, TIMEOUT, counts, messages
 
 import thapi_py
@@ -101,6 +101,18 @@ def test_metadata_that_is_cut_between_two_events_is_suspected(folder):
     text = (folder / "metadata").read_text()
     (folder / "metadata").write_text(text[: text.index('event { name = "lttng_ust_opencl:cl3_exit"')])
     assert_read(folder, range(3), "corrupt, or its metadata is cut short", 2 * PACKET)
+
+
+def test_a_size_that_no_transfer_can_have_is_left_out_and_counted(read):
+    trace = TraceWriter()
+    for size in (8, 2**64 - 8):
+        trace.event("lttng_ust_mpi:MPI_Send_entry")
+        trace.event("lttng_ust_thapi:transfer", bytes=Integer(size, 64), source=1, destination=1)
+        trace.event("lttng_ust_mpi:MPI_Send_exit", mpiResult=0)
+    trace.event("lttng_ust_thapi:name", name_id=1, text="makes it a trace of ours")
+    tables = read(trace)
+    assert tables.traffic["bytes"].to_list() == [8]
+    assert tables.diagnostics["name", "count"].rows() == [("transfers_without_size", 1)]
 
 
 def test_the_warning_names_the_file_and_the_loss(replay, folder):

@@ -22,7 +22,8 @@ class Process:
     def __init__(self, host: str | None, pid: int, activity: Activity) -> None:
         self._activity, self._pid = activity, pid
         self.extent = self._own(activity.extents)
-        self.regions = self._own(activity.regions).with_columns(_END.fill_null(self.extent["end"].max()))
+        last = pl.lit(self.extent["end"].max(), pl.Int64)  # None if damage has taken all its times
+        self.regions = self._own(activity.regions).with_columns(_END.fill_null(last))
         self.commands = self._own(activity.commands)
         rank = self.extent["rank"].max()
         self.label = (f"process {pid}" if rank is None else f"rank {rank!s}") + (

@@ -57,7 +57,7 @@ class _Devices:
         rows = changes.select("name", "pid", "tid", "made", "given", "ordinal").iter_rows()
         current = pl.Series([self._apply(*row) for row in rows], dtype=pl.UInt64)
         changes = changes.with_columns(
-            of_thread=current, of_stream=current, thread=pl.col("tid").cast(pl.UInt64)
+            of_thread=current, of_stream=current, thread=pl.col("tid").cast(pl.UInt64, wrap_numerical=True)
         )
         self._threads.define(changes, "thread")
         self._streams.define(changes, "stream")
@@ -74,7 +74,9 @@ class _Devices:
         return self._of_context.get((pid, stack[-1])) if stack else None
 
     def look_up(self, commands: pl.DataFrame) -> pl.DataFrame:
-        rows = self._threads.look_up(commands.with_columns(thread=pl.col("tid").cast(pl.UInt64)), "thread")
+        rows = self._threads.look_up(
+            commands.with_columns(thread=pl.col("tid").cast(pl.UInt64, wrap_numerical=True)), "thread"
+        )
         device = pl.when(pl.col("queue") > _LAST_DEFAULT_STREAM).then("of_stream").otherwise("of_thread")
         return self._streams.look_up(rows, "queue").with_columns(device=device, subdevice=device)
 

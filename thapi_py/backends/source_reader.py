@@ -183,6 +183,10 @@ class SourceReader:
             frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))
             batch.device.append(self._conform(frame, tables.DEVICE, backend))
         for frame in rows.traffic:
+            is_absurd = pl.col("bytes").cast(pl.Int64, strict=False).is_null()  # as in a damaged event
+            if absurd := frame.select(is_absurd.sum()).collect(engine="in-memory").item():
+                self.context.count("transfers_without_size", absurd)
+                frame = frame.filter(~is_absurd)
             frame = frame.with_columns(
                 raw_name="name", name=pl.col("name").map_batches(transfer_names, pl.String)
             )

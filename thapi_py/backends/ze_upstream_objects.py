@@ -231,7 +231,7 @@ class Memory:
     def feed(self, records: Records) -> None:
         if all(records[record].is_empty() for record in self.records):
             return
-        thread = pl.col("tid").cast(pl.UInt64)
+        thread = pl.col("tid").cast(pl.UInt64, wrap_numerical=True)
         self._import_types.update((records[self.IMPORT_TYPES].with_columns(handle=thread), "type"))
         imports = self._import_types.look_up(records[self.IMPORTS].with_columns(thread=thread), "thread")
         by_type = pl.col("type").replace_strict(
