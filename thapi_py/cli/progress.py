@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 import time
@@ -25,16 +26,16 @@ def progress_bar(contents: Contents) -> Iterator[Callable[[int], None]]:
         return
     began, lock, done = time.monotonic(), threading.Lock(), 0
     bar: Progress | None = None
+    size = functools.cache(contents.size)
 
     def advance(count: int) -> None:
         nonlocal bar, done
         with lock:
             done += count
             if bar is None and time.monotonic() - began > _QUIET_SECONDS:
-                # babeltrace2 does not say how far it is, and gets a bar that only pulses.
-                bar = _start(contents.size() if done else None)
-            if bar:
-                bar.update(bar.task_ids[0], completed=done)
+                bar = _start()
+            if bar and done:  # babeltrace2 does not say how far it is, and its bar only pulses
+                bar.update(bar.task_ids[0], completed=done, total=size())
 
     try:
         yield advance
@@ -43,11 +44,11 @@ def progress_bar(contents: Contents) -> Iterator[Callable[[int], None]]:
             bar.stop()
 
 
-def _start(total: int | None) -> Progress:
+def _start() -> Progress:
     from rich.console import Console
     from rich.progress import Progress
 
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
-    bar.add_task("Reading the trace", total=total)
+    bar.add_task("Reading the trace", total=None)
     bar.start()
     return bar
