@@ -1,6 +1,7 @@
 """Summaries, --by-rank and Dask, on a written job: rank R calls clFinish R times, for 100 ns each."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,14 +9,14 @@ import threading
 
 import pytest
 from ctf_writer import TraceWriter
-from support import messages
+from support import counts, messages
 
 import thapi_py
 from thapi_py.analysis import hosts
 from thapi_py.analysis.tally import View, tally
 from thapi_py.reader.stream import Options
 from thapi_py.store.board import Board, NodeState
-from thapi_py.store.folders import SUMMARY_NAME
+from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.sources import discover
 
@@ -91,6 +92,32 @@ def test_a_replay_waits_for_a_node_that_is_saving(job, tmp_path):
     threading.Timer(0.3, finish).start()
     contents = discover([job])
     assert (len(contents.sources), contents.problems) == (2, [])
+
+
+@pytest.mark.parametrize("is_link", [True, False], ids=["still staged", "copied"])
+@pytest.mark.parametrize("began", [False, True])
+def test_a_node_that_died_before_its_metadata_was_whole(job, replay, tmp_path, began, is_link):
+    nodes = Board(job)
+    nodes.create()
+    nodes.post("a", NodeState("node0", "done", {"0": 0, "1": 0}))
+    nodes.post("b", NodeState("node1", "running", {"2": None, "3": None}))
+    dead = job / "node1"
+    if is_link:
+        dead.symlink_to(dead.rename(tmp_path / "staged"))
+    (dead / SAMPLES_NAME).write_text('{"format": 1, "host": "node1", "clock_offset": 0}\n5\tcpu\tpower\t7\n')
+    if began:
+        with (dead / "ust" / "metadata").open("a") as metadata:
+            metadata.write('event { name = "lttng_ust_hip:hipFree_ent')
+    else:
+        for file in (dead / "ust").iterdir():
+            os.truncate(file, 0)
+    done = replay("-j", job)
+    expected = {"clFinish": 6, "clFlush": 4} if began else {"clFinish": 1, "clFlush": 2}
+    assert counts(json.loads(done.stdout)["host"]["1"]) == expected
+    partial, unreturned = messages(done.stderr)
+    assert "node1 (ranks 2-3) did not finish recording" in partial
+    assert "never returned" in unreturned
+    assert thapi_py.open(job).samples["host", "value"].rows() == [("node1", 7)]
 
 
 def test_many_hosts_merge_in_stages(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from support import REPOSITORY, TIMEOUT, counts, messages
 
 import thapi_py
 from thapi_py.reader.stream import Options
+from thapi_py.store.manifest import Manifest
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables
 
@@ -186,6 +187,43 @@ def test_every_reader_refuses_cut_or_absent_metadata(replay, recording, tmp_path
     [line] = done.stderr.splitlines()
     assert (f"{recording} has no metadata file" if size is None else f"{metadata} is cut short") in line
     assert done.stdout == ""
+
+
+KILLED = "the recording did not finish (it was killed, or is still running), so its last events are missing"
+
+
+@pytest.mark.parametrize("packetized", [False, True])
+def test_a_killed_recording_gives_all_that_its_metadata_declares(tmp_path, packetized):
+    folder = five_packets(tmp_path / "node" / "ust", packetized)
+    Manifest(hosts=["node"], problems=[KILLED]).save(tmp_path)
+    whole = (folder / "metadata").read_bytes()
+    seen = set()
+    for size in {*range(0, len(whole), 41), *range(0, len(whole) + 1, 512), len(whole)}:
+        text = whole[:size]
+        (folder / "metadata").write_bytes(text)
+        if packetized:  # of 512 bytes, with 400 of text after the header
+            text = b"".join(text[at : at + 400] for at in range(37, size, 512))
+        declared = text.partition(b"event {")[2].count(b"\n};")
+        seen.add(declared)
+        if not declared:
+            with pytest.raises(thapi_py.ThapiError, match="has no usable metadata"):
+                discover([tmp_path])
+            continue
+        tables = read_tables(discover([tmp_path]), Options())
+        assert dict(tables["calls"]["name"].value_counts().rows()) == {
+            f"cl{each}": 10 for each in range(declared // 2)
+        }
+        left_out = [f"{folder}/channel_0 is corrupt, or its metadata is cut short"] * (declared < 10)
+        assert set(tables["diagnostics"]["detail"]) == {KILLED, *left_out}
+    assert seen == set(range(11))
+
+
+def test_babeltrace2_is_not_shown_the_cut_metadata_of_a_killed_recording(replay, tmp_path):
+    with (five_packets(tmp_path / "node" / "ust") / "metadata").open("a") as metadata:
+        metadata.write("event { name")
+    Manifest(hosts=["node"], problems=[KILLED]).save(tmp_path)
+    refusal = replay("--reader", "babeltrace2", tmp_path, status=1).stderr
+    assert "(its metadata is cut short); try --reader direct" in refusal
 
 
 def event(fields, number=99):

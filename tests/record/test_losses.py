@@ -10,7 +10,6 @@ import pytest
 from support import messages, wait_until
 
 import thapi_py
-from thapi_py.errors import ThapiError
 
 UNFINISHED = "the recording did not finish"
 
@@ -27,12 +26,7 @@ def test_unfinished_until_it_is_saved(launch, iprof):
 def test_job_that_is_killed_outright(launch, iprof, queries):
     run = launch("sh", "-c", 'echo "$LTTNG_HOME"; "$0" 9 </dev/null; cat', queries)
     home = Path(run.line())
-
-    def flushed():
-        with contextlib.suppress(ThapiError):  # it may be read in the middle of a write
-            return thapi_py.open(run.trace).calls.height == 10
-
-    wait_until(flushed, "the timer has flushed the calls")
+    wait_until(lambda: thapi_py.open(run.trace).calls.height == 10, "the timer has flushed the calls")
     iprof("true")
     assert list(home.glob("rings/*")), "a live run's folder was swept"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,6 +58,14 @@ def is_metadata(path: Path) -> bool:
     )
 
 
+def declares_events(path: Path) -> bool:
+    """Whether an unfinished recording got that far. LTTng creates the file well before it writes to it."""
+    try:
+        return bool(Metadata.load(path, unfinished=True).events)
+    except _CutShort:
+        return False
+
+
 def damaged(path: Path, reason: object) -> ThapiError:
     return ThapiError(f"{path} is damaged ({reason}), and the trace cannot be read without it; copy it again")
 
@@ -71,22 +79,26 @@ class Metadata:
     tracer: str | None
     uuid: str | None
     clock_offset: int  # what LTTng adds to CLOCK_MONOTONIC to get nanoseconds since the epoch
+    is_cut: bool = False  # the file ends inside a declaration or a packet
 
     @classmethod
-    def load(cls, path: Path) -> Metadata:
+    def load(cls, path: Path, unfinished: bool = False) -> Metadata:
+        """With ``unfinished``, LTTng may have stopped anywhere in the file, and what is whole is taken."""
         with path.open("rb") as file:
             data = file.read(LARGEST + 1)
         if len(data) > LARGEST:
             raise ThapiError(
                 f"{path} is over the limit of {LARGEST >> 20} MiB for metadata; is it a trace's?"
             )
-        if data[:4] in _PACKET_MAGIC:
-            data = _unpack(data, path)
+        data, is_cut = _unpack(data) if data[:4] in _PACKET_MAGIC else (data, False)
+        if is_cut and not unfinished:
+            raise _cut(path)
         text = data.decode(errors="replace").rstrip("\0 \t\r\n")
         try:
-            return _from_ctf2(text) if text.startswith(_CTF2_START) else _from_tsdl(text, path)
+            loaded = _from_ctf2(text) if text.startswith(_CTF2_START) else _from_tsdl(text, path, unfinished)
         except MetadataError as error:
             raise damaged(path, error) from None
+        return replace(loaded, is_cut=True) if is_cut else loaded
 
     @property
     def is_ctf2(self) -> bool:
@@ -101,26 +113,32 @@ class Metadata:
         return frozenset(name.partition(":")[0] for name in self.event_names)
 
 
-def _cut(path: Path) -> ThapiError:
-    return ThapiError(f"{path} is cut short, and the trace cannot be read without it; copy it again")
+class _CutShort(ThapiError):
+    pass
 
 
-def _unpack(data: bytes, path: Path) -> bytes:
+def _cut(path: Path) -> _CutShort:
+    return _CutShort(f"{path} is cut short, and the trace cannot be read without it; copy it again")
+
+
+def _unpack(data: bytes) -> tuple[bytes, bool]:
+    """The text in the packets, and whether they break off."""
     order = _PACKET_MAGIC[data[:4]]
-    pieces, at = [], 0
+    pieces: list[bytes] = []
+    at = 0
     while len(data) - at >= _PACKET_HEADER_SIZE:
         content_bits, packet_bits = struct.unpack_from(f"{order}II", data, at + 24)
         content, packet = content_bits // 8, packet_bits // 8
-        if data[at : at + 4] != data[:4] or not _PACKET_HEADER_SIZE <= content <= min(packet, len(data) - at):
-            raise _cut(path)
+        if data[at : at + 4] != data[:4] or not _PACKET_HEADER_SIZE <= content <= packet:
+            return b"".join(pieces), True
         pieces.append(data[at + _PACKET_HEADER_SIZE : at + content])
+        if at + content > len(data):
+            return b"".join(pieces), True
         at += packet
-    if data[at : at + 1] == data[:1]:  # other stray bytes are harmless
-        raise _cut(path)
-    return b"".join(pieces)
+    return b"".join(pieces), data[at : at + 1] == data[:1]  # other stray bytes are harmless
 
 
-def _from_tsdl(text: str, path: Path) -> Metadata:
+def _from_tsdl(text: str, path: Path, unfinished: bool) -> Metadata:
     others, events = [], []
     at = others_size = callsites = 0
     while found := _USUAL_STATEMENT.match(text, at) or _deep_statement(text, at):
@@ -138,7 +156,8 @@ def _from_tsdl(text: str, path: Path) -> Metadata:
             raise MetadataError(f"it is over the limit of {MOST_EVENTS:,} events")
         if others_size > LARGEST_DECLARATION:
             raise MetadataError(f"what it declares besides events is over {LARGEST_DECLARATION >> 20} MiB")
-    if not others or not re.fullmatch(rf"(?:\s++|{_OPAQUE})*+", text[at:], re.DOTALL):
+    is_cut = not others or not re.fullmatch(rf"(?:\s++|{_OPAQUE})*+", text[at:], re.DOTALL)
+    if is_cut and not unfinished:
         if text.count("{", at) > DEEPEST and text.endswith(";"):
             raise MetadataError(f"a bracket or a quote is not closed, or it nests more than {DEEPEST} deep")
         raise _cut(path)
@@ -152,7 +171,7 @@ def _from_tsdl(text: str, path: Path) -> Metadata:
     clock = blocks.get("clock")
     offset = clock.number("offset_s", 0) * 10**9 + clock.number("offset", 0) if clock else 0
     uuid = blocks["trace"].values.get("uuid")
-    return Metadata(text, preamble, events, hostname, tracer, _text(uuid), _signed(offset))
+    return Metadata(text, preamble, events, hostname, tracer, _text(uuid), _signed(offset), is_cut)
 
 
 def _deep_statement(text: str, at: int) -> re.Match[str] | None:

@@ -90,6 +90,8 @@ class Stream:
         except Unsupported:
             if choice == "direct":
                 raise
+        if metadata.is_cut:  # on which babeltrace2 would spin
+            raise RuntimeError("its metadata is cut short")
         with self._shadows.opening() as shown:
             return _babeltrace()((tuple(map(os.fsencode, shown)), metadata.is_ctf2), *self._settings)
 

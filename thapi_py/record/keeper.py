@@ -27,10 +27,11 @@ from thapi_py.record.channel import Channel
 from thapi_py.record.job import Job
 from thapi_py.record.recorder import Lost, Recorder
 from thapi_py.store import folders
+from thapi_py.store.manifest import UNFINISHED
 
 WATCH_SECONDS = 0.25
 _UNFINISHED = (
-    "the recording did not finish (it was killed, or is still running), so its last events are missing"
+    f"the recording {UNFINISHED} (it was killed, or is still running), so its last events are missing"
 )
 
 

@@ -26,7 +26,7 @@ from typing import Literal
 
 from thapi_py.errors import ThapiError
 from thapi_py.store import ranks
-from thapi_py.store.manifest import Manifest
+from thapi_py.store.manifest import UNFINISHED, Manifest
 
 FOLDER_NAME = "thapi_job"
 PARTIAL = "the trace is partial"
@@ -174,7 +174,7 @@ def _faults(states: list[NodeState], absent: set[int]) -> Iterator[str]:
     if silent := [state for state in states if state.stage != "done"]:
         those = [int(rank) for state in silent for rank in state.endings]
         yield (
-            f"{_hosts(silent)} ({ranks.named(those)}) did not finish recording, having died, "
+            f"{_hosts(silent)} ({ranks.named(those)}) {UNFINISHED} recording, having died, "
             "been killed, or not ended yet"
         )
     if absent:

@@ -13,6 +13,7 @@ from thapi_py.store import ranks
 
 FILE_NAME = "thapi_manifest.json"
 FORMAT = 1
+UNFINISHED = "did not finish"  # in the problem of a host whose trace was never saved
 
 
 @dataclass
@@ -31,6 +32,10 @@ class Manifest:
     start_paused: bool = False
     ranks: int | None = None  # of a job with several, where its launcher says
     traced_ranks: str = "-1"
+
+    @property
+    def is_unfinished(self) -> bool:
+        return any(UNFINISHED in problem for problem in self.problems)
 
     def save(self, root: Path) -> None:
         draft = root / f".{FILE_NAME}"

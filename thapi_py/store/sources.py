@@ -9,7 +9,7 @@ from pathlib import Path
 
 from thapi_py.errors import ThapiError
 from thapi_py.reader.direct import stream_files
-from thapi_py.reader.metadata import Metadata, is_metadata
+from thapi_py.reader.metadata import Metadata, declares_events, is_metadata
 from thapi_py.store import board, folders, manifest
 from thapi_py.store.board import Board
 from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
@@ -27,11 +27,12 @@ class Source:
     folders: list[Path]
     host: object  # equal for the sources of one host
     loaded: Metadata | None = None  # a job's thousands are not all held at once
+    unfinished: bool = False  # LTTng was killed, or is still writing
 
     @property
     def metadata(self) -> Metadata:
         try:
-            return self.loaded or Metadata.load(self.folders[0] / "metadata")
+            return self.loaded or Metadata.load(self.folders[0] / "metadata", self.unfinished)
         except OSError as error:
             raise _unreadable(error) from None
 
@@ -87,13 +88,15 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> Contents:
         manifests = {file.parent: _manifest(file) for file in files if file.name == manifest.FILE_NAME}
         summaries = [file for file in files if file.name == SUMMARY_NAME]
         traces = [file.parent for file in files if file.name == "metadata"]
+        unfinished = _unfinished(traces, manifests)
+        traces = [each for each in traces if each not in unfinished or declares_events(each / "metadata")]
         whole = {*traces, *(file.parent for file in summaries)}
         gaps: dict[Path, str] = {}
         for root in dict.fromkeys(file.parent for file in files if file.name in _ROOT_FILES):
             gaps.update(_gaps(root, manifests.get(root), whole))
         jobs = {root for root, each in manifests.items() if len(each.hosts) > 1}
         contents = Contents(
-            _group([folder for folder in traces if folder not in gaps], jobs),
+            _group([folder for folder in traces if folder not in gaps], jobs, unfinished),
             list(manifests.values()),
             [
                 f"trace data is missing: {path} {fault}; restore it, or record again"
@@ -119,6 +122,13 @@ def _manifest(file: Path) -> Manifest:
     return Manifest.load(file)
 
 
+def _unfinished(traces: list[Path], manifests: dict[Path, Manifest]) -> set[Path]:
+    """A host that was never saved is still behind its link."""
+    roots = (root for root, described in manifests.items() if described.is_unfinished)
+    hosts = {host.resolve() for root in roots for host in root.iterdir()}
+    return {folder for folder in traces if not hosts.isdisjoint(folder.parents)} if hosts else set()
+
+
 def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator[tuple[Path, str]]:
     """What is gone from one recording. An empty host folder is whole: its program made no call."""
     # A recording that failed may never have had streams, and says so itself.
@@ -140,7 +150,7 @@ def _gaps_of_host(host: Path, traces: set[Path], had_streams: bool) -> Iterator[
         folder = Path(name)
         if folder not in traces:
             if any(_is_stream(folder / each) for each in names):
-                yield folder, "has no metadata file"
+                yield folder, "has no usable metadata" if "metadata" in names else "has no metadata file"
         elif had_streams and names == ["metadata"]:
             yield folder, "has no stream files"
 
@@ -179,14 +189,14 @@ def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iter
             yield path
 
 
-def _group(traces: list[Path], jobs: set[Path]) -> list[Source]:
+def _group(traces: list[Path], jobs: set[Path], unfinished: set[Path]) -> list[Source]:
     groups: dict[object, list[tuple[Path, Metadata]]] = {}
     sources = []
     for folder in traces:
         if host := next((each for each in folder.parents if each.parent in jobs), None):
-            sources.append(Source([folder], host))
+            sources.append(Source([folder], host, unfinished=folder in unfinished))
         else:
-            metadata = Metadata.load(folder / "metadata")
+            metadata = Metadata.load(folder / "metadata", folder in unfinished)
             groups.setdefault((metadata.uuid or folder, metadata.hostname), []).append((folder, metadata))
     for parts in groups.values():
         # Metadata only grows, so the longest covers all chunks.
