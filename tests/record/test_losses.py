@@ -4,10 +4,11 @@ import contextlib
 import os
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from support import messages, wait_until
+from support import THAPI, TIMEOUT, messages, wait_until
 
 import thapi_py
 
@@ -21,6 +22,20 @@ def test_unfinished_until_it_is_saved(launch, iprof):
     assert message.startswith(UNFINISHED)
     assert run.finish() == 0
     assert UNFINISHED not in run.errors + iprof("-r", run.trace).stderr
+
+
+def test_unfinished_before_the_program_starts(iprof, tmp_path):
+    trace, early, copier = tmp_path / "trace", tmp_path / "early", tmp_path / "bin" / "lttng"
+    copier.parent.mkdir()
+    copier.write_text(
+        f'#!/bin/sh\n[ "$2" = create ] && cp -r {trace} {early}\nexec {shutil.which("lttng")} "$@"\n'
+    )
+    copier.chmod(0o755)
+    iprof("--trace-output", trace, "true", env={"PATH": f"{copier.parent}:{os.environ['PATH']}"})
+    [message] = messages(iprof("-r", early).stderr)
+    assert message.startswith(UNFINISHED)
+    advice = subprocess.run([THAPI, "advise", early], capture_output=True, text=True, timeout=TIMEOUT)
+    assert advice.stderr.endswith("no traced call had been saved when the recording broke off\n")
 
 
 def test_job_that_is_killed_outright(launch, iprof, queries):

@@ -40,6 +40,8 @@ _MOST_DETAILS = 8
 
 
 def no_calls(manifests: Sequence[Manifest]) -> str:
+    if any(manifest.is_unfinished for manifest in manifests):
+        return "no traced call had been saved when the recording broke off"
     backends = ", ".join(sorted({name for manifest in manifests for name in manifest.backends}))
     return (
         "no traced call was recorded; likely reasons: the program calls none of the traced APIs"

@@ -89,9 +89,10 @@ def keep_for_one(job: Job, connection: socket.socket) -> None:
 def _record(job: Job, iprof: Channel, cleanup: contextlib.ExitStack) -> dict[str, object]:
     root, manifest, started = folders.claim(job.output), job.manifest(), False
     cleanup.callback(lambda: None if started else shutil.rmtree(root, ignore_errors=True))
+    manifest.problems = [_UNFINISHED]
+    manifest.save(root)
     recorder = Recorder(job, cleanup)
     manifest.hosts = [recorder.attach(root)]
-    manifest.problems = [_UNFINISHED]
     manifest.save(root)
     iprof.send(**recorder.ready())
     if not iprof.receive().get("started"):
