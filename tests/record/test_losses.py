@@ -15,6 +15,15 @@ import thapi_py
 UNFINISHED = "the recording did not finish"
 
 
+def before_each_lttng_command(script, tmp_path):
+    """The environment in which iprof's ``lttng`` runs that first."""
+    wrapper = tmp_path / "bin" / "lttng"
+    wrapper.parent.mkdir()
+    wrapper.write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("lttng")} "$@"\n')
+    wrapper.chmod(0o755)
+    return {"PATH": f"{wrapper.parent}:{os.environ['PATH']}"}
+
+
 def test_unfinished_until_it_is_saved(launch, iprof):
     run = launch("sh", "-c", "echo ready; cat")
     run.line()
@@ -25,13 +34,9 @@ def test_unfinished_until_it_is_saved(launch, iprof):
 
 
 def test_unfinished_before_the_program_starts(iprof, tmp_path):
-    trace, early, copier = tmp_path / "trace", tmp_path / "early", tmp_path / "bin" / "lttng"
-    copier.parent.mkdir()
-    copier.write_text(
-        f'#!/bin/sh\n[ "$2" = create ] && cp -r {trace} {early}\nexec {shutil.which("lttng")} "$@"\n'
-    )
-    copier.chmod(0o755)
-    iprof("--trace-output", trace, "true", env={"PATH": f"{copier.parent}:{os.environ['PATH']}"})
+    trace, early = tmp_path / "trace", tmp_path / "early"
+    copying = before_each_lttng_command(f'[ "$2" = create ] && cp -r {trace} {early}', tmp_path)
+    iprof("--trace-output", trace, "true", env=copying)
     [message] = messages(iprof("-r", early).stderr)
     assert message.startswith(UNFINISHED)
     advice = subprocess.run([THAPI, "advise", early], capture_output=True, text=True, timeout=TIMEOUT)
@@ -97,14 +102,10 @@ def test_children_that_outlive_the_program(launch, stuck, count, expected):
 
 
 def test_child_that_ends_while_the_recording_stops(iprof, stuck, tmp_path):
-    pid, killer = tmp_path / "pid", tmp_path / "bin" / "lttng"
-    killer.parent.mkdir()
-    killer.write_text(
-        f'#!/bin/sh\n[ "$3" = --no-wait ] && kill -9 $(cat {pid})\nexec {shutil.which("lttng")} "$@"\n'
-    )
-    killer.chmod(0o755)
+    pid = tmp_path / "pid"
+    killing = before_each_lttng_command(f'[ "$3" = --no-wait ] && kill -9 $(cat {pid})', tmp_path)
     script = '{ "$0" 2>&- & } | head -n 1 >"$1"'
-    done = iprof("sh", "-c", script, stuck, pid, env={"PATH": f"{killer.parent}:{os.environ['PATH']}"})
+    done = iprof("sh", "-c", script, stuck, pid, env=killing)
     with contextlib.suppress(ProcessLookupError):
         os.kill(int(pid.read_text()), signal.SIGKILL)
     assert "1 traced process was still running" in done.stderr

@@ -11,7 +11,7 @@ import polars as pl
 from thapi_py.backends.base import Context
 from thapi_py.backends.parallel import Progress
 from thapi_py.errors import ThapiError
-from thapi_py.reader.metadata import Metadata, declares_events
+from thapi_py.reader.metadata import written_so_far
 from thapi_py.reader.stream import Options
 from thapi_py.store.samples import FORMAT
 from thapi_py.tables import SAMPLES
@@ -60,10 +60,9 @@ def _describe(line: bytes, path: Path, context: Context) -> bool:
     if not isinstance(host, str) or not isinstance(offset, int) or abs(offset) >= 2**62:
         return False
     # LTTng measured the offset at another moment, and the calls' times are by its result.
-    metadata = min(path.parent.glob("ust/**/metadata"), default=None)
-    if metadata and declares_events(metadata):
-        offset = Metadata.load(metadata, unfinished=True).clock_offset
-    context.host, context.clock_offset = host, offset
+    file = min(path.parent.glob("ust/**/metadata"), default=None)
+    metadata = written_so_far(file) if file else None
+    context.host, context.clock_offset = host, metadata.clock_offset if metadata else offset
     return True
 
 

@@ -58,12 +58,13 @@ def is_metadata(path: Path) -> bool:
     )
 
 
-def declares_events(path: Path) -> bool:
-    """Whether an unfinished recording got that far. LTTng creates the file well before it writes to it."""
+def written_so_far(path: Path) -> Metadata | None:
+    """None until it declares an event. LTTng creates the file well before it writes to it."""
     try:
-        return bool(Metadata.load(path, unfinished=True).events)
+        metadata = Metadata.load(path, unfinished=True)
     except _CutShort:
-        return False
+        return None
+    return metadata if metadata.events else None
 
 
 def damaged(path: Path, reason: object) -> ThapiError:

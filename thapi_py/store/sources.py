@@ -9,7 +9,7 @@ from pathlib import Path
 
 from thapi_py.errors import ThapiError
 from thapi_py.reader.direct import stream_files
-from thapi_py.reader.metadata import Metadata, declares_events, is_metadata
+from thapi_py.reader.metadata import Metadata, is_metadata, written_so_far
 from thapi_py.store import board, folders, manifest
 from thapi_py.store.board import Board
 from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
@@ -89,7 +89,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> Contents:
         summaries = [file for file in files if file.name == SUMMARY_NAME]
         traces = [file.parent for file in files if file.name == "metadata"]
         unfinished = _unfinished(traces, manifests)
-        traces = [each for each in traces if each not in unfinished or declares_events(each / "metadata")]
+        traces = [each for each in traces if each not in unfinished or written_so_far(each / "metadata")]
         whole = {*traces, *(file.parent for file in summaries)}
         gaps: dict[Path, str] = {}
         for root in dict.fromkeys(file.parent for file in files if file.name in _ROOT_FILES):
