@@ -18,6 +18,7 @@ COMMANDS = {
     "barrier": ("barrier", "zeCommandListAppendBarrier"),
     "ranges_barrier": ("barrier", "zeCommandListAppendMemoryRangesBarrier"),
     "timestamp": ("other", "zeCommandListAppendWriteGlobalTimestamp"),
+    "graph": ("other", "zeCommandListAppendGraphExp"),
     "query": ("other", "zeCommandListAppendQueryKernelTimestamps"),
 }
 
@@ -50,6 +51,9 @@ class Ledger:
             records[record["record"]].append(record)
         self.devices = {each["device"]: each for each in records["device"]}
         self.most_live_events = max((each["live"] for each in records["events"]), default=0)
+        self.most_device_memory = max((each["bytes"] for each in records["memory"]), default=0)
+        self.stalls = [each["function"] for each in records["stall"]]
+        self.captured = [(each["kind"], each["signals"]) for each in records["captured"]]
         self.commands = [each for each in records["command"] if not (traced and is_the_tracers(each))]
 
     def device_id(self, name):

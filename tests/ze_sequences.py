@@ -59,6 +59,10 @@ class Event:
     spoilt: bool = False  # their timings may be lost
     appended: frozenset[int] = frozenset()  # signals appended since the last reset was
     latest: int = 0  # the number of the last command to signal it
+    converts: bool = True  # an in-order immediate list would make it counter-based
+    converted: bool = False
+    proxied: bool = False  # an event of the tracer's may have its timestamps
+    untimed: bool = False  # a regular list has recorded a query of that event
 
 
 @dataclass(frozen=True)
@@ -125,8 +129,28 @@ class Model:
             changes |= {"implies": this}
         self.set_event(name, signalled=True, owed=False, writes=event.writes | this, **changes)
 
-    def append(self, command):
+    def convert(self, stream, command):
+        """A converted event leaves its pool's state behind, so regular lists keep away from it."""
+        if stream.kind == "regular":
+            names = {command.signal, command.resets, *command.waits} - {None}
+            require(not any(self.events[each].converted for each in names))
+        elif command.signal and "in_order" in stream.traits:
+            self.set_event(command.signal, converted=self.events[command.signal].converts)
+            return
+        else:
+            names = {command.signal, command.resets} - {None}
+        for each in names:
+            self.set_event(each, converts=False, converted=False)
+
+    def append(self, name, command):
         """The command, with what came before it in the order of appending."""
+        stream = self.streams[name]
+        self.convert(stream, command)
+        if command.signal and stream.kind == "immediate":
+            self.set_event(command.signal, proxied=True)
+        if command.queries and stream.kind == "regular" and self.events[command.queries].proxied:
+            self.allow_loss(self.events[command.queries].signallers)
+            self.set_event(command.queries, untimed=True)
         if command.resets:
             self.set_event(command.resets, appended=frozenset())
         if not command.signal:
@@ -154,7 +178,7 @@ class Model:
         if command.signal:
             event = self.events[command.signal]
             require(not event.owed and command.signal not in command.waits)
-            if numbers and event.pool == "ipc" and not in_order:
+            if event.untimed:
                 self.allow_loss(numbers)
             # Only a compute list can save the earlier timestamps, and a regular one must have seen it coming.
             foreseen = stream.kind == "immediate" or event.latest in command.recorded_after
@@ -191,6 +215,7 @@ class Model:
         self.ended |= commands
 
     def host_signal(self, name):
+        require(not self.events[name].converted)
         self.signal(name, self.ended, self.ended)
         self.say(f"host_signal {name}")
 
@@ -205,14 +230,15 @@ class Model:
 
 
 class Generator:
-    def __init__(self, seed, lossy):
+    def __init__(self, seed, lossy, converts):
+        self.converts = converts
         self.random = random.Random(seed)
         self.model = Model(lossy)
         self.numbers = 0
         self.model.say("function alpha", "function beta", "memory results S 64")
         self.model.say(*(f"memory {name} {kind} 256" for name, kind in MEMORY.items()))
-        for name in EVENTS:
-            self.create_event(name)
+        if seed % 4 == 3:
+            self.model.say("pool plain")  # ahead of every queue, it gets no timestamps
         self.devices = self.random.sample(["0", "0.0", "0.1", "1", "1.1"], 2)
         for number, traits in enumerate([(), (), ("synchronous",), ("copy_only",)]):
             for device in self.devices:
@@ -222,6 +248,8 @@ class Generator:
         for number in range(4):
             self.create_list(f"r{number}", "regular")
             self.create_list(f"i{number}", "immediate")
+        for name in EVENTS:
+            self.create_event(name)
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -231,7 +259,7 @@ class Generator:
 
     def create_event(self, name):
         pool = self.random.choice(["plain", "plain", "stamped", "stamped", "ipc"])
-        self.model.events[name] = Event(pool)
+        self.model.events[name] = Event(pool, converts=self.converts and pool != "ipc")
         self.model.say(f"event {name} {pool}")
 
     def create_stream(self, name, stream):
@@ -271,7 +299,7 @@ class Generator:
 
     def append_to_immediate(self):
         name = self.pick("immediate")
-        command = self.model.append(self.command(name))
+        command = self.model.append(name, self.command(name))
         self.model.run(name, command)
         self.model.say(command.text(name))
 
@@ -289,8 +317,8 @@ class Generator:
         for _ in range(self.random.randint(1, 12)):
             with suppress(Rejected):
                 command, attempt = self.command(name), trial.branch()
-                attempt.run(name, attempt.append(command))
-                trial, body = attempt, [*body, self.model.append(command)]
+                attempt.run(name, attempt.append(name, command))
+                trial, body = attempt, [*body, self.model.append(name, command)]
         require(body)
         self.model.set_stream(name, body=tuple(body))
         self.model.say(*(command.text(name) for command in body), f"close {name}")
@@ -339,7 +367,8 @@ class Generator:
     def host_reset(self):
         name = self.random.choice(EVENTS)
         self.model.require_unused(name)
-        self.model.events[name] = Event(self.model.events[name].pool)
+        event = self.model.events[name]
+        self.model.events[name] = Event(event.pool, converts=event.converts, untimed=event.untimed)
         self.model.say(f"host_reset {name}")
 
     def replace_event(self):
@@ -383,9 +412,9 @@ class Generator:
             self.model = before
 
 
-def sequence(seed, steps, lossy):
+def sequence(seed, steps, lossy, converts):
     """A script, and the commands whose timing it may lose, numbered as ``Ledger.assert_timings`` does."""
-    generator = Generator(seed, lossy)
+    generator = Generator(seed, lossy, converts)
     for _ in range(steps):
         generator.step()
     model = generator.model

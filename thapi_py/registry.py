@@ -63,6 +63,7 @@ BACKENDS = (
         ),
         essential=(
             *("zeCommandListAppend*", "zeCommandListImmediateAppend*", "zeCommandListCreate*"),
+            "zexCommandListAppend*",
             *("zeCommandQueueExecuteCommandLists*", "zeMemAlloc*", "zeMemFree*", "zeKernelCreate*"),
             *("zeModuleCreate*", "zeModuleDestroy*", "zeModuleGetGlobalPointer*"),
             *("zeContextMakeMemoryResident*", "zeContextEvictMemory*"),

@@ -7,6 +7,7 @@ from thapi_py.backends.base import Analysis, Context
 NOT_READY = 1
 # The two answers of a call that asks a yes-or-no question.
 _QUERY_TRUE, _QUERY_FALSE = 0x78000022, 0x78000023
+_QUERY_TRUE_EXP, _QUERY_FALSE_EXP = 0x7FFF0000, 0x7FFF0001
 
 
 def analysis(context: Context, own_trace: bool) -> Analysis:
@@ -17,4 +18,4 @@ def analysis(context: Context, own_trace: bool) -> Analysis:
 
 class LevelZero(Analysis):
     result_field = "zeResult"
-    successes = (0, NOT_READY, _QUERY_TRUE, _QUERY_FALSE)
+    successes = (0, NOT_READY, _QUERY_TRUE, _QUERY_FALSE, _QUERY_TRUE_EXP, _QUERY_FALSE_EXP)

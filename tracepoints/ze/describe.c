@@ -78,10 +78,12 @@ void l0_is_launch(struct l0_append *append, ze_kernel_handle_t handle, const ze_
   if (!kernel->name_id)
     prepare_for_launch(kernel, handle);
   command->name_id = kernel->name_id;
+  if (sizes) /* the kernel keeps them for later launches */
+    memcpy(kernel->block, sizes, sizeof kernel->block);
   if (groups) {
     command->simd = kernel->simd;
     memcpy(command->grid, groups, sizeof command->grid);
-    memcpy(command->block, sizes ? (const void *)sizes : kernel->block, sizeof command->block);
+    memcpy(command->block, kernel->block, sizeof command->block);
   }
 }
 

@@ -1,10 +1,5 @@
-/* What identifies a device, and how its ticks become times. */
+/* What identifies a device, and what its timer and its engines are like. */
 #include "timing.h"
-
-/* How long one reading of the device's clock is trusted. Clocks drift by some parts per million. */
-#define ANCHOR_LIFE 100000000
-/* How far ahead of its submission a start may seem to be, through that drift and the reading's delay. */
-#define SLACK 1000000
 
 static struct thapi_map devices, parents;
 
@@ -16,6 +11,18 @@ void l0_subdevices_found(ze_device_handle_t parent, const ze_device_handle_t *ch
   l0_unlock();
 }
 
+static uint64_t compute_groups_of(ze_device_handle_t handle) {
+  ze_command_queue_group_properties_t groups[64];
+  uint32_t count = sizeof groups / sizeof *groups;
+  for (uint32_t i = 0; i < count; i++)
+    groups[i] = (ze_command_queue_group_properties_t){.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES};
+  REAL(zeDeviceGetCommandQueueGroupProperties)(handle, &count, groups);
+  uint64_t bits = 0;
+  for (uint32_t i = 0; i < sizeof groups / sizeof *groups; i++)
+    bits |= (uint64_t)!!(groups[i].flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE) << i;
+  return bits;
+}
+
 static void describe(struct l0_device *device) {
   ze_device_properties_t old = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
   ze_device_properties_t new = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2};
@@ -25,6 +32,8 @@ static void describe(struct l0_device *device) {
   device->tick = new.timerResolution >= 100000 ? 1e9 / new.timerResolution : old.timerResolution;
   uint32_t bits = old.kernelTimestampValidBits;
   device->mask = bits && bits < 64 ? (UINT64_C(1) << bits) - 1 : UINT64_MAX;
+  device->period = (device->mask + 1.0) * device->tick;
+  device->compute_groups = compute_groups_of(device->handle);
 
   uint64_t halves[2];
   memcpy(halves, old.uuid.id, sizeof halves);
@@ -45,37 +54,4 @@ struct l0_device *l0_device_of(ze_device_handle_t handle) {
     device->id = root->id;
   }
   return device;
-}
-
-static bool has_anchor(struct l0_device *device, uint64_t now) {
-  uint64_t host;
-  if (now - device->anchor_time > ANCHOR_LIFE) {
-    if (REAL(zeDeviceGetGlobalTimestamps)(device->handle, &host, &device->anchor_ticks) != ZE_RESULT_SUCCESS)
-      return false;
-    device->anchor_time = (now + thapi_now()) / 2;
-  }
-  return true;
-}
-
-/* The first moment, from the submission on, at which the device's clock read `ticks`. */
-static uint64_t time_of(struct l0_device *device, uint64_t ticks, uint64_t submitted) {
-  uint64_t slack = thapi_min(SLACK / device->tick, device->mask / 4);
-  int64_t since_anchor = (int64_t)(submitted - device->anchor_time) / device->tick;
-  uint64_t delay = (ticks - (device->anchor_ticks + since_anchor) + slack) & device->mask;
-  double nanoseconds = delay > slack ? (delay - slack) * device->tick : 0;
-  return nanoseconds < 1e17 ? submitted + (uint64_t)nanoseconds : submitted;
-}
-
-void l0_write_timing(struct l0_device *device, uint64_t id, uint64_t submitted, ze_kernel_timestamp_data_t stamps) {
-  double exact = ((stamps.kernelEnd - stamps.kernelStart) & device->mask) * device->tick;
-  if (!device->tick || exact > 1e17) { /* the second is an end before the start */
-    thapi_command_ended(id, THAPI_NOT_TIMED);
-    return;
-  }
-  uint64_t duration = exact + 0.5, now = thapi_now();
-  uint64_t start = has_anchor(device, now) ? time_of(device, stamps.kernelStart, submitted) : submitted;
-  /* Whatever the clocks say, it has ended by now. */
-  if (start + duration > now)
-    start = submitted + duration < now ? now - duration : submitted;
-  thapi_command_timed(id, start, duration);
 }

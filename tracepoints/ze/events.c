@@ -3,11 +3,24 @@
 
 enum { PATIENCE_AFTER_EVENT = 16 };
 
+enum { ANY_LIST = ZE_EVENT_COUNTER_BASED_FLAG_IMMEDIATE | ZE_EVENT_COUNTER_BASED_FLAG_NON_IMMEDIATE };
+
+/* The last four are as in struct l0_event. */
 struct pool {
   ze_context_handle_t context;
   ze_event_pool_flags_t added_flags;
-  bool readable, program_reads;
+  bool readable, program_reads, allows_proxy;
+  uint8_t counter_lists;
 };
+
+/* ze_event_pool_counter_based_exp_desc_t, whose flags are those of an event. */
+struct counter_pool {
+  uint32_t stype;
+  const void *pNext;
+  uint32_t flags;
+};
+
+static uint8_t lists_in(uint32_t flags) { return flags & ANY_LIST ? flags & ANY_LIST : ZE_EVENT_COUNTER_BASED_FLAG_IMMEDIATE; }
 
 static struct thapi_map pools, events;
 
@@ -33,7 +46,15 @@ static void remember_pool(ze_event_pool_handle_t handle, struct pool pool) {
   l0_unlock();
 }
 
-/* A pool that is shared with other processes, or has extensions, is left as it is. */
+/* Timestamps in the program's events let commands overlap, which a forwarded signal does not. On an in-order
+ * immediate list they only do harm. A pool that is shared with other processes, or has extensions, is left as it is. */
+static bool needs_timestamps(ze_context_handle_t context) {
+  l0_lock();
+  bool needs = l0_has_overlap(context);
+  l0_unlock();
+  return needs;
+}
+
 ze_result_t l0_create_pool(real_zeEventPoolCreate real, ze_context_handle_t context,
                            const ze_event_pool_desc_t *desc, uint32_t device_count,
                            ze_device_handle_t *devices, ze_event_pool_handle_t *handle) {
@@ -43,7 +64,7 @@ ze_result_t l0_create_pool(real_zeEventPoolCreate real, ze_context_handle_t cont
   bool stamped = desc->flags & (ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP | ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP);
   bool shared = desc->flags & ZE_EVENT_POOL_FLAG_IPC;
   ze_event_pool_desc_t ours = *desc;
-  if (!shared && !desc->pNext)
+  if (!shared && !desc->pNext && (stamped || needs_timestamps(context)))
     ours.flags |= ZE_EVENT_POOL_FLAG_HOST_VISIBLE | (stamped ? 0 : ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP);
 
   ze_result_t result = real(context, &ours, device_count, devices, handle);
@@ -51,9 +72,18 @@ ze_result_t l0_create_pool(real_zeEventPoolCreate real, ze_context_handle_t cont
     ours.flags = desc->flags;
     result = real(context, desc, device_count, devices, handle);
   }
+  if (result != ZE_RESULT_SUCCESS)
+    return result;
+  const struct counter_pool *counters = l0_extension(desc->pNext, ZE_STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC);
   ze_event_pool_flags_t added = ours.flags ^ desc->flags;
-  if (result == ZE_RESULT_SUCCESS)
-    remember_pool(*handle, (struct pool){context, added, !shared && (stamped || added), stamped});
+  remember_pool(*handle, (struct pool){
+                             .context = context,
+                             .added_flags = added,
+                             .readable = !shared && !counters && (stamped || added),
+                             .program_reads = stamped,
+                             .allows_proxy = !shared && !(desc->flags & ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP),
+                             .counter_lists = counters ? lists_in(counters->flags) : 0,
+                         });
   return result;
 }
 
@@ -87,6 +117,8 @@ static void remember_event(ze_event_handle_t handle, ze_event_pool_handle_t from
     event->pool = from;
     event->readable = pool.readable;
     event->program_reads = pool.program_reads;
+    event->allows_proxy = pool.allows_proxy;
+    event->counter_lists = pool.counter_lists;
     event->added_scope = added_scope;
   }
   l0_unlock();
@@ -109,30 +141,52 @@ ze_result_t l0_create_event(real_zeEventCreate real, ze_event_pool_handle_t from
 
 void l0_counter_event_created(ze_context_handle_t context, const ze_event_counter_based_desc_t *desc,
                               ze_event_handle_t handle) {
-  bool stamped = desc->flags & (ZE_EVENT_COUNTER_BASED_FLAG_DEVICE_TIMESTAMP | ZE_EVENT_COUNTER_BASED_FLAG_HOST_TIMESTAMP);
-  bool readable = desc->flags & ZE_EVENT_COUNTER_BASED_FLAG_DEVICE_TIMESTAMP && !desc->pNext &&
-                  !(desc->flags & ZE_EVENT_COUNTER_BASED_FLAG_IPC);
-  remember_event(handle, NULL, (struct pool){context, 0, readable, stamped}, false);
+  uint32_t flags = desc ? desc->flags : ANY_LIST;
+  /* These have timestamps that the driver converts, or that something other than an append can write. */
+  uint32_t special = ZE_EVENT_COUNTER_BASED_FLAG_HOST_TIMESTAMP | ZE_EVENT_COUNTER_BASED_FLAG_GRAPH_EXTERNAL;
+  struct pool pool = {
+      .context = context,
+      .program_reads = flags & (ZE_EVENT_COUNTER_BASED_FLAG_DEVICE_TIMESTAMP | ZE_EVENT_COUNTER_BASED_FLAG_HOST_TIMESTAMP),
+      .allows_proxy = !(flags & special) && !(desc && desc->pNext),
+      .counter_lists = lists_in(flags),
+  };
+  remember_event(handle, NULL, pool, false);
+}
+
+/* The program may reset or destroy an ordinary event only when the device is done with it. */
+static void harvest_unused(struct l0_event *event) {
+  if (event->first_run && event->first_run->device)
+    l0_harvest_finished(event);
+  else
+    l0_harvest(event);
 }
 
 void l0_event_ending(ze_event_handle_t handle) {
   l0_lock();
   struct l0_event *event = l0_event_of(handle);
   if (event) {
+    harvest_unused(event);
     l0_abandon(event);
+    l0_release(event->proxy);
     thapi_map_remove(&events, (uintptr_t)handle);
     free(event);
   }
   l0_unlock();
 }
 
+void l0_stop_following(struct l0_event *event) {
+  l0_abandon(event);
+  l0_drop_proxy(event);
+  event->readable = false;
+  /* A counter-based event belongs to whichever append was the last to signal it. */
+  event->allows_proxy &= event->counter_lists != 0;
+}
+
 void l0_event_escapes(ze_event_handle_t handle) {
   l0_lock();
   struct l0_event *event = l0_event_of(handle);
-  if (event) {
-    l0_abandon(event);
-    event->readable = false;
-  }
+  if (event)
+    l0_stop_following(event);
   l0_unlock();
 }
 
@@ -150,12 +204,15 @@ ze_result_t l0_reset_from_host(real_zeEventHostReset real, ze_event_handle_t han
   l0_lock();
   struct l0_event *event = l0_event_of(handle);
   if (event)
-    l0_harvest(event);
-  if (event && event->confused)
+    harvest_unused(event);
+  if (event && event->confused && event->first_checkpoint)
     l0_resynchronise(event);
   ze_result_t result = real(handle);
-  if (event && result == ZE_RESULT_SUCCESS)
-    event->signalled = event->confused = event->appended = false;
+  if (event && result == ZE_RESULT_SUCCESS) {
+    event->signalled = event->confused = false;
+    event->appended = L0_UNUSED;
+    l0_drop_proxy(event);
+  }
   l0_unlock();
   return result;
 }
@@ -166,9 +223,13 @@ ze_result_t l0_signal_from_host(real_zeEventHostSignal real, ze_event_handle_t h
   struct l0_event *event = l0_event_of(handle);
   if (event && l0_is_exposed(event))
     l0_confuse(event);
+  l0_note_host_signal();
   ze_result_t result = real(handle);
-  if (event && event->readable)
-    l0_resynchronise(event);
+  if (event && result == ZE_RESULT_SUCCESS) {
+    l0_drop_proxy(event);
+    if (event->readable)
+      l0_resynchronise(event);
+  }
   l0_unlock();
   return result;
 }
@@ -176,9 +237,9 @@ ze_result_t l0_signal_from_host(real_zeEventHostSignal real, ze_event_handle_t h
 void l0_event_seen(ze_event_handle_t handle) {
   l0_lock();
   struct l0_event *event = l0_event_of(handle);
-  if (event)
-    l0_harvest(event);
   l0_collect(PATIENCE_AFTER_EVENT);
+  if (event)
+    l0_harvest_finished(event);
   l0_unlock();
 }
 

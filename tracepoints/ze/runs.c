@@ -1,68 +1,10 @@
 /* Matches the timestamps that appear in an event with the executions that signal it. */
-#include <pthread.h>
-
 #include "timing.h"
-
-struct l0_run {
-  struct l0_mark mark;
-  struct l0_device *device;
-  uint64_t submitted;
-  struct l0_run *next;
-};
 
 static struct {
   struct l0_event *first, *last;
   size_t count, count_after_full_pass;
 } busy;
-
-/* ---- The process */
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-void l0_lock(void) { pthread_mutex_lock(&lock); }
-
-void l0_unlock(void) { pthread_mutex_unlock(&lock); }
-
-static void collect_at_exit(void) {
-  /* A signal handler that calls exit may have interrupted the driver, or us, with a lock held. */
-  if (thapi_thread.inside)
-    return;
-  thapi_thread.inside = THIS_API_BIT;
-  l0_lock();
-  l0_collect(SIZE_MAX);
-  l0_unlock();
-  thapi_thread.inside = 0;
-}
-
-static void forget_parents_runs(void) {
-  for (struct l0_event *event = busy.first; event; event = event->next) {
-    event->first_run = event->last_run = NULL;
-    event->first_checkpoint = event->last_checkpoint = NULL;
-    event->busy = false;
-  }
-  busy.first = busy.last = NULL;
-  busy.count = 0;
-  l0_unlock();
-}
-
-/* By now the driver has registered its own exit handlers, so ours runs before them. */
-static void register_handlers(void) {
-  atexit(collect_at_exit);
-  pthread_atfork(l0_lock, l0_unlock, forget_parents_runs);
-}
-
-void l0_prepare(void) {
-  /* Finding a function takes the dynamic linker's lock, which a constructor that needs ours may hold. */
-  static const uint32_t used_under_lock[] = {
-      index_of_zeDeviceGetGlobalTimestamps, index_of_zeDeviceGetProperties, index_of_zeEventCreate,
-      index_of_zeEventDestroy, index_of_zeEventHostReset, index_of_zeEventPoolCreate,
-      index_of_zeEventPoolDestroy, index_of_zeEventQueryKernelTimestamp, index_of_zeMemAllocHost,
-      index_of_zeMemFree};
-  for (size_t i = 0; i < sizeof used_under_lock / sizeof *used_under_lock; i++)
-    thapi_real_function(THIS_API, used_under_lock[i]);
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, register_handlers);
-}
 
 /* ---- One event */
 
@@ -86,8 +28,10 @@ static void settle(struct l0_event *event) {
     *(event->previous ? &event->previous->next : &busy.first) = event->next;
     *(event->next ? &event->next->previous : &busy.last) = event->previous;
     busy.count--;
-    if (event->once)
-      l0_return_event(event);
+    if (event->once) {
+      event->once = false;
+      l0_release(event);
+    }
   }
 }
 
@@ -96,7 +40,7 @@ static void end_oldest_run(struct l0_event *event, const ze_kernel_timestamp_dat
   if (!(event->first_run = run->next))
     event->last_run = NULL;
   if (run->device && stamps)
-    l0_write_timing(run->device, run->mark.id, run->submitted, *stamps);
+    l0_write_timing(run, *stamps);
   else if (run->device)
     thapi_command_ended(run->mark.id, THAPI_NOT_TIMED);
   free(run);
@@ -118,6 +62,9 @@ static bool is_new(const struct l0_event *event, ze_kernel_timestamp_data_t stam
   return stamps.kernelStart != event->seen.kernelStart && stamps.kernelEnd != event->seen.kernelEnd;
 }
 
+/* An event that no command has stamped holds zeros or, with Intel's driver, ones. */
+static bool is_stamped(ze_kernel_timestamp_data_t stamps) { return stamps.kernelStart > 1 && stamps.kernelEnd > 1; }
+
 static void observe(struct l0_event *event, ze_kernel_timestamp_data_t stamps) {
   event->seen = stamps;
   event->signalled = true;
@@ -131,13 +78,6 @@ static struct l0_checkpoint *take_checkpoint(struct l0_event *event) {
     event->last_checkpoint = NULL;
   checkpoint->pending = false;
   return checkpoint;
-}
-
-static bool is_done(struct l0_checkpoint *checkpoint) {
-  ze_kernel_timestamp_result_t result = {0};
-  bool done = REAL(zeEventQueryKernelTimestamp)(checkpoint->done->handle, &result) == ZE_RESULT_SUCCESS;
-  checkpoint->passage.ticks = result.global.kernelEnd;
-  return done;
 }
 
 /* Whether the same device's clock could have read `ticks` between the passage and now. */
@@ -156,7 +96,8 @@ static bool is_too_late(const struct l0_checkpoint *checkpoint, ze_kernel_timest
     if (passage->queue->visit == walks)
       continue;
     passage->queue->visit = walks;
-    if (is_done(later) && (could_follow(passage, stamps.kernelStart) || could_follow(passage, stamps.kernelEnd)))
+    if (l0_checkpoint_is_done(later) &&
+        (could_follow(passage, stamps.kernelStart) || could_follow(passage, stamps.kernelEnd)))
       return true;
   }
   return false;
@@ -175,15 +116,18 @@ static bool covers_oldest_run(const struct l0_event *event, const struct l0_chec
 }
 
 static void read_checkpoints(struct l0_event *event) {
-  while (event->first_checkpoint && is_done(event->first_checkpoint)) {
+  while (event->first_checkpoint && l0_checkpoint_is_done(event->first_checkpoint)) {
     struct l0_checkpoint *checkpoint = take_checkpoint(event);
-    ze_kernel_timestamp_data_t stamps = checkpoint->done->slot->global;
+    ze_kernel_timestamp_data_t stamps = checkpoint->gate->slot->global;
     bool has_run = checkpoint->open_ended ? event->first_run != NULL : covers_oldest_run(event, checkpoint);
-    /* An event that is not signalled holds zeros or, with Intel's driver, ones. */
-    if (has_run && stamps.kernelEnd > 1 && is_new(event, stamps) && !is_too_early(event, checkpoint, stamps) &&
+    if (has_run && is_stamped(stamps) && is_new(event, stamps) && !is_too_early(event, checkpoint, stamps) &&
         !(event->scattered && is_too_late(checkpoint, stamps)))
       observe(event, stamps);
     event->passed = checkpoint->passage;
+    while (covers_oldest_run(event, checkpoint) && event->first_run->bare) {
+      event->signalled = true;
+      end_oldest_run(event, NULL);
+    }
     if (covers_oldest_run(event, checkpoint)) {
       event->confused = true;
       drop_runs(event);
@@ -193,19 +137,33 @@ static void read_checkpoints(struct l0_event *event) {
   }
 }
 
-void l0_harvest(struct l0_event *event) {
+/* Whether the event shows the end of its oldest run. The driver may wait if that run is counted and unfinished. */
+static bool shows_end(const struct l0_event *event, ze_kernel_timestamp_data_t *stamps) {
+  ze_kernel_timestamp_result_t result = {0};
+  if (REAL(zeEventQueryKernelTimestamp)(event->handle, &result) != ZE_RESULT_SUCCESS)
+    return false;
+  *stamps = result.global;
+  /* A signal command leaves the program's event signalled, with no timestamps. */
+  return (event->home || event->first_run->bare || is_stamped(*stamps)) && (!event->signalled || is_new(event, *stamps));
+}
+
+static void harvest(struct l0_event *event, bool finished) {
   read_checkpoints(event);
   /* While a checkpoint is due, the event may hold the timestamps of a run that comes after it. */
-  if (event->first_run && !event->first_checkpoint) {
-    ze_kernel_timestamp_result_t result = {0};
-    bool ended = REAL(zeEventQueryKernelTimestamp)(event->handle, &result) == ZE_RESULT_SUCCESS;
-    if (ended && (!event->signalled || is_new(event, result.global)))
-      observe(event, result.global);
-    else if (l0_is_reached(event->first_run->mark))
+  const struct l0_run *run = event->first_checkpoint ? NULL : event->first_run;
+  if (run && (finished || !run->counted || l0_has_passed(run->mark))) {
+    ze_kernel_timestamp_data_t stamps;
+    if (shows_end(event, &stamps))
+      observe(event, stamps);
+    else if (l0_is_reached(run->mark))
       end_oldest_run(event, NULL);
   }
   settle(event);
 }
+
+void l0_harvest(struct l0_event *event) { harvest(event, false); }
+
+void l0_harvest_finished(struct l0_event *event) { harvest(event, true); }
 
 /* Takes whatever the event holds now as nobody's. */
 void l0_resynchronise(struct l0_event *event) {
@@ -222,35 +180,53 @@ bool l0_is_exposed(struct l0_event *event) {
 }
 
 static void recover_if_quiet(struct l0_event *event) {
-  if (event->confused && l0_is_reached(event->quiet) && !event->first_checkpoint) {
+  if (event->confused && !event->first_checkpoint && l0_has_passed(event->quiet)) {
     event->confused = false;
     l0_resynchronise(event);
   }
 }
 
-void l0_expect_run(struct l0_event *event, struct l0_mark mark, struct l0_device *device) {
-  if (l0_is_exposed(event))
+bool l0_is_confused(struct l0_event *event) {
+  l0_harvest(event);
+  recover_if_quiet(event);
+  return event->confused;
+}
+
+bool l0_expect_run(struct l0_event *event, struct l0_run expected) {
+  bool exposed = event->busy && l0_is_exposed(event);
+  /* Signal commands in a row have nothing to lose to each other, so the last stands for them all. */
+  struct l0_run *merged = exposed && expected.bare && event->last_run->bare ? event->last_run : NULL;
+  if (exposed && !merged)
     l0_confuse(event);
   recover_if_quiet(event);
-  bool may_be_signalled_elsewhere = (event->confused || event->first_run) && event->quiet.queue != mark.queue &&
-                                    !l0_is_reached(event->quiet);
-  event->quiet = may_be_signalled_elsewhere ? (struct l0_mark){0} : mark;
+  bool may_be_signalled_elsewhere = (event->confused || event->first_run) &&
+                                    event->quiet.queue != expected.mark.queue && !l0_is_reached(event->quiet);
+  event->quiet = may_be_signalled_elsewhere ? (struct l0_mark){0} : expected.mark;
+  if (merged) {
+    merged->mark = expected.mark;
+    merged->counted |= expected.counted;
+    return true;
+  }
 
   struct l0_run *run = event->confused ? NULL : malloc(sizeof *run);
   if (!run) {
     event->confused = true;
-    if (device)
-      thapi_command_ended(mark.id, THAPI_NOT_TIMED);
-    return;
+    if (expected.device)
+      thapi_command_ended(expected.mark.id, THAPI_NOT_TIMED);
+    return false;
   }
   if (event->home && event->signalled) { /* ours, in a list that runs again */
     REAL(zeEventHostReset)(event->handle);
     event->signalled = false;
   }
-  *run = (struct l0_run){mark, device, thapi_now(), NULL};
+  *run = expected;
+  run->submitted = thapi_now();
   *(event->last_run ? &event->last_run->next : &event->first_run) = run;
   event->last_run = run;
   settle(event);
+  if (run->device)
+    l0_watch(run->device->period);
+  return true;
 }
 
 void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint, struct l0_queue *queue,
@@ -279,7 +255,7 @@ void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoi
 }
 
 void l0_expect_reset(struct l0_event *event) {
-  if (l0_is_exposed(event))
+  if (l0_is_exposed(event) && !event->last_run->bare)
     l0_confuse(event);
 }
 
@@ -328,4 +304,34 @@ void l0_collect(size_t patience) {
   }
   if (full_pass || busy.count < busy.count_after_full_pass)
     busy.count_after_full_pass = busy.count;
+}
+
+static bool is_unfinished(const struct l0_event *event) {
+  ze_kernel_timestamp_data_t stamps;
+  if (event->first_run->counted)
+    return !l0_has_passed(event->first_run->mark);
+  return !event->last_run->counted && !shows_end(event, &stamps);
+}
+
+bool l0_survey(void) {
+  uint64_t now = thapi_now();
+  for (struct l0_event *event = busy.first, *next; event; event = next) {
+    next = event->next;
+    uint64_t id = event->first_run && is_unfinished(event) ? event->first_run->mark.id : 0;
+    l0_harvest(event); /* which may show that the event was reset after the run */
+    if (event->first_run && event->first_run->mark.id == id)
+      for (struct l0_run *run = event->first_run; run; run = run->next)
+        run->unfinished = now;
+  }
+  return busy.first;
+}
+
+void l0_forget_runs(void) {
+  for (struct l0_event *event = busy.first; event; event = event->next) {
+    event->first_run = event->last_run = NULL;
+    event->first_checkpoint = event->last_checkpoint = NULL;
+    event->busy = false;
+  }
+  busy.first = busy.last = NULL;
+  busy.count = 0;
 }

@@ -1,7 +1,8 @@
-/* Events of our own, pooled per context, and the checkpoints that are made of them. */
+/* What we keep in each context: events of our own, and a list that is never executed. */
 #include "timing.h"
 
-enum { POOL_SIZE = 64 };
+/* The driver rounds a pool up to 64 KiB. */
+enum { POOL_SIZE = 512 };
 
 struct pool {
   ze_event_pool_handle_t handle;
@@ -13,30 +14,52 @@ struct pool {
 
 struct l0_spares {
   ze_context_handle_t context; /* NULL once it is destroyed */
-  struct pool *pools;
-  struct l0_event *free;
+  struct pool *pools[2];       /* this and the next are by is_plain */
+  struct l0_event *free[2];
   size_t borrowed;
+  ze_command_list_handle_t scratch;
+  bool has_overlap;
 };
 
 static struct thapi_map by_context;
 
-static struct pool *pool_with_room(struct l0_spares *spares) {
-  if (spares->pools && spares->pools->count < POOL_SIZE)
-    return spares->pools;
+static struct l0_spares *spares_of(ze_context_handle_t context) {
+  struct l0_spares *spares = thapi_map_get(&by_context, (uintptr_t)context);
+  if (!spares && (spares = calloc(1, sizeof *spares))) {
+    spares->context = context;
+    thapi_map_put(&by_context, (uintptr_t)context, spares);
+  }
+  return spares;
+}
+
+void l0_note_overlap(ze_context_handle_t context) {
+  struct l0_spares *spares = spares_of(context);
+  if (spares)
+    spares->has_overlap = true;
+}
+
+bool l0_has_overlap(ze_context_handle_t context) {
+  const struct l0_spares *spares = thapi_map_get(&by_context, (uintptr_t)context);
+  return spares && spares->has_overlap;
+}
+
+static struct pool *pool_with_room(struct l0_spares *spares, bool plain) {
+  if (spares->pools[plain] && spares->pools[plain]->count < POOL_SIZE)
+    return spares->pools[plain];
   ze_event_pool_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
-                               .flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE | ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP,
+                               .flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE | (plain ? 0 : ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP),
                                .count = POOL_SIZE};
   struct pool *pool = calloc(1, sizeof *pool);
   if (!pool || REAL(zeEventPoolCreate)(spares->context, &desc, 0, NULL, &pool->handle) != ZE_RESULT_SUCCESS) {
     free(pool);
     return NULL;
   }
-  pool->next = spares->pools;
-  return spares->pools = pool;
+  pool->next = spares->pools[plain];
+  return spares->pools[plain] = pool;
 }
 
-static struct l0_event *new_event(struct l0_spares *spares) {
-  struct pool *pool = pool_with_room(spares);
+static struct l0_event *new_event(struct l0_spares *spares, bool plain) {
+  struct pool *pool = pool_with_room(spares, plain);
   if (!pool)
     return NULL;
   ze_event_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_EVENT_DESC, .index = pool->count, .signal = ZE_EVENT_SCOPE_FLAG_HOST};
@@ -46,97 +69,86 @@ static struct l0_event *new_event(struct l0_spares *spares) {
   struct l0_event *event = &pool->events[pool->count++];
   l0_event_init(event, handle, spares->context);
   event->home = spares;
+  event->is_plain = plain;
   return event;
 }
 
-struct l0_event *l0_borrow_event(ze_context_handle_t context, bool once) {
-  struct l0_spares *spares = thapi_map_get(&by_context, (uintptr_t)context);
-  if (!spares) {
-    if (!(spares = calloc(1, sizeof *spares)))
-      return NULL;
-    spares->context = context;
-    thapi_map_put(&by_context, (uintptr_t)context, spares);
-  }
-  struct l0_event *event = spares->free;
-  if (event)
-    spares->free = event->next;
-  else if (!(event = new_event(spares)))
+static struct l0_event *borrow(ze_context_handle_t context, bool plain) {
+  struct l0_spares *spares = spares_of(context);
+  if (!spares)
     return NULL;
-  event->once = once;
+  struct l0_event *event = spares->free[plain];
+  if (event)
+    spares->free[plain] = event->next;
+  else if (!(event = new_event(spares, plain)))
+    return NULL;
   spares->borrowed++;
-  return event;
+  return l0_hold(event);
 }
 
-void l0_return_event(struct l0_event *event) {
-  struct l0_spares *spares = event->home;
-  if (!spares->context)
+struct l0_event *l0_borrow_event(ze_context_handle_t context) { return borrow(context, false); }
+
+struct l0_event *l0_borrow_plain_event(ze_context_handle_t context) { return borrow(context, true); }
+
+bool l0_is_alive(const struct l0_event *own) { return own->home->context; }
+
+struct l0_event *l0_hold(struct l0_event *own) {
+  if (own)
+    own->holders++;
+  return own;
+}
+
+void l0_release(struct l0_event *own) {
+  if (!own || --own->holders || !l0_is_alive(own))
     return;
-  REAL(zeEventHostReset)(event->handle);
-  event->signalled = event->confused = event->once = false;
-  event->next = spares->free;
-  spares->free = event;
-  spares->borrowed--;
+  REAL(zeEventHostReset)(own->handle);
+  own->signalled = own->confused = false;
+  own->next = own->home->free[own->is_plain];
+  own->home->free[own->is_plain] = own;
+  own->home->borrowed--;
 }
 
-static bool give_slot(struct l0_event *event) {
-  if (event->slot)
+bool l0_give_slot(struct l0_event *own) {
+  if (own->slot)
     return true;
-  struct pool *pool = event->home->pools;
-  while (event < pool->events || event >= pool->events + POOL_SIZE)
+  struct pool *pool = own->home->pools[own->is_plain];
+  while (own < pool->events || own >= pool->events + POOL_SIZE)
     pool = pool->next;
   ze_host_mem_alloc_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC};
   if (!pool->slots &&
-      REAL(zeMemAllocHost)(event->context, &desc, POOL_SIZE * sizeof *pool->slots, 64, (void **)&pool->slots))
+      REAL(zeMemAllocHost)(own->context, &desc, POOL_SIZE * sizeof *pool->slots, 64, (void **)&pool->slots))
     pool->slots = NULL;
   if (pool->slots)
-    event->slot = &pool->slots[event - pool->events];
-  return event->slot;
+    own->slot = &pool->slots[own - pool->events];
+  return own->slot;
 }
 
-void l0_return_checkpoint(struct l0_checkpoint *checkpoint) {
-  if (checkpoint->gate)
-    l0_return_event(checkpoint->gate);
-  if (checkpoint->done)
-    l0_return_event(checkpoint->done);
-  free(checkpoint);
+/* Intel's driver never converts an event that a regular list has recorded a wait for. */
+void l0_keep_ordinary(struct l0_event *event, const struct l0_list *list) {
+  struct l0_spares *spares = event->stays_ordinary || !list->device ? NULL : spares_of(list->context);
+  if (!spares)
+    return;
+  ze_command_list_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC, .commandQueueGroupOrdinal = list->ordinal};
+  if (!spares->scratch && REAL(zeCommandListCreate)(list->context, list->device->handle, &desc, &spares->scratch)) {
+    spares->scratch = NULL;
+    return;
+  }
+  event->stays_ordinary = REAL(zeCommandListAppendWaitOnEvents)(spares->scratch, 1, &event->handle) == ZE_RESULT_SUCCESS;
+  REAL(zeCommandListReset)(spares->scratch);
 }
 
-struct l0_checkpoint *l0_borrow_checkpoint(ze_context_handle_t context, bool once) {
-  struct l0_checkpoint *checkpoint = malloc(sizeof *checkpoint);
-  if (!checkpoint)
-    return NULL;
-  *checkpoint = (struct l0_checkpoint){l0_borrow_event(context, false), l0_borrow_event(context, false), .once = once};
-  if (checkpoint->gate && checkpoint->done && give_slot(checkpoint->done)) {
-    *checkpoint->done->slot = (ze_kernel_timestamp_result_t){0};
-    checkpoint->passage.submitted = thapi_now();
-    return checkpoint;
+static void destroy_pools(const struct l0_spares *spares, struct pool *pool) {
+  for (struct pool *next; pool; pool = next) {
+    next = pool->next;
+    for (size_t i = 0; i < pool->count; i++)
+      REAL(zeEventDestroy)(pool->events[i].handle);
+    REAL(zeEventPoolDestroy)(pool->handle);
+    if (pool->slots)
+      REAL(zeMemFree)(spares->context, pool->slots);
+    /* A list or an event that the program has not destroyed still points here. */
+    if (!spares->borrowed)
+      free(pool);
   }
-  l0_return_checkpoint(checkpoint);
-  return NULL;
-}
-
-/* The copy waits only for what the program's next command waits for, and never for the event itself,
- * which may stay unsignalled. The gate holds that command back until the copy is done. In a list that
- * can run again the device resets the gate: a reset by the host could come between signal and wait. */
-bool l0_append_checkpoint(struct l0_checkpoint *checkpoint, ze_command_list_handle_t list,
-                          ze_event_handle_t event, bool behind_barrier, uint32_t wait_count,
-                          ze_event_handle_t *waits) {
-  ze_event_handle_t gate = checkpoint->gate->handle;
-  if ((behind_barrier && REAL(zeCommandListAppendBarrier)(list, NULL, wait_count, waits)) ||
-      REAL(zeCommandListAppendQueryKernelTimestamps)(list, 1, &event, checkpoint->done->slot, NULL, gate,
-                                                     wait_count, waits)) {
-    l0_lock();
-    l0_return_checkpoint(checkpoint);
-    l0_unlock();
-    return false;
-  }
-  if (REAL(zeCommandListAppendWaitOnEvents)(list, 1, &gate) ||
-      (!checkpoint->once && REAL(zeCommandListAppendEventReset)(list, gate)) ||
-      REAL(zeCommandListAppendSignalEvent)(list, checkpoint->done->handle)) {
-    free(checkpoint); /* its events are in the list, and cannot be used again */
-    return false;
-  }
-  return true;
 }
 
 void l0_destroy_spares(ze_context_handle_t context) {
@@ -144,18 +156,11 @@ void l0_destroy_spares(ze_context_handle_t context) {
   if (!spares)
     return;
   thapi_map_remove(&by_context, (uintptr_t)context);
+  if (spares->scratch)
+    REAL(zeCommandListDestroy)(spares->scratch);
+  destroy_pools(spares, spares->pools[false]);
+  destroy_pools(spares, spares->pools[true]);
   spares->context = NULL;
-  for (struct pool *pool = spares->pools, *next; pool; pool = next) {
-    next = pool->next;
-    for (size_t i = 0; i < pool->count; i++)
-      REAL(zeEventDestroy)(pool->events[i].handle);
-    REAL(zeEventPoolDestroy)(pool->handle);
-    if (pool->slots)
-      REAL(zeMemFree)(context, pool->slots);
-    /* A list that the program has not destroyed still points here. */
-    if (!spares->borrowed)
-      free(pool);
-  }
   if (!spares->borrowed)
     free(spares);
 }

@@ -7,6 +7,14 @@
 
 #define THIS_FUNCTION (__func__ + sizeof "traced_" - 1)
 
+/* The struct of that type in a chain of extensions, or NULL. Every one starts as a list's descriptor does. */
+static inline const void *l0_extension(const void *chain, ze_structure_type_t type) {
+  const ze_command_list_desc_t *each = chain;
+  while (each && each->stype != type)
+    each = each->pNext;
+  return each;
+}
+
 /* ---- tables.c */
 
 typedef ze_result_t (*l0_table_getter)(ze_api_version_t, void *);
@@ -29,6 +37,7 @@ ze_event_pool_flags_t l0_added_flags(ze_event_pool_handle_t pool);
 
 ze_result_t l0_create_event(real_zeEventCreate real, ze_event_pool_handle_t pool, const ze_event_desc_t *desc,
                             ze_event_handle_t *event);
+/* Takes a null descriptor, as the driver does. */
 void l0_counter_event_created(ze_context_handle_t context, const ze_event_counter_based_desc_t *desc,
                               ze_event_handle_t event);
 void l0_event_ending(ze_event_handle_t event);
@@ -50,7 +59,8 @@ struct l0_mark {
   uint64_t id;
 };
 
-void l0_queue_created(const void *handle, const ze_command_queue_desc_t *desc);
+void l0_queue_created(ze_command_queue_handle_t handle, ze_context_handle_t context,
+                      const ze_command_queue_desc_t *desc);
 struct l0_mark l0_mark_of_queue(const void *handle);
 struct l0_mark l0_mark_of_fence(ze_fence_handle_t fence);
 void l0_fence_cleared(ze_fence_handle_t fence);
@@ -58,13 +68,26 @@ void l0_reached(struct l0_mark mark);
 
 /* ---- lists.c */
 
+void l0_list_created(ze_command_list_handle_t list, ze_context_handle_t context, ze_device_handle_t device,
+                     const ze_command_list_desc_t *desc);
+void l0_immediate_list_created(ze_command_list_handle_t list, ze_context_handle_t context,
+                               ze_device_handle_t device, const ze_command_queue_desc_t *desc);
+void l0_list_cloned(ze_command_list_handle_t original, ze_command_list_handle_t clone);
+void l0_list_emptied(ze_command_list_handle_t list);
+ze_result_t l0_destroy_list(real_zeCommandListDestroy real, ze_command_list_handle_t list);
+
+/* ---- appends.c */
+
 /* One append, as far as timing goes. A regular list keeps its steps, and plays them at each execution. */
 struct l0_step {
   bool is_command;
-  bool resets; /* `event`, instead of signalling it */
+  bool resets;    /* `event`, instead of signalling it */
+  bool bare;      /* it only signals `event` */
+  bool forwarded; /* the signal of `event` is appended behind the command */
   struct thapi_command command;
   ze_event_handle_t event;          /* the program's */
-  struct l0_event *own;             /* ours, if the command signals that instead */
+  struct l0_event *own;             /* ours, if the command is timed by that instead */
+  struct l0_event *reads;           /* a proxy that the list queries */
   struct l0_checkpoint *checkpoint; /* ahead of the step */
 };
 
@@ -74,7 +97,17 @@ struct l0_append {
   struct l0_list *list;
   bool captured;
   uint64_t id;
+  ze_event_handle_t marker;
+  bool replaced_proxy;
+  struct l0_event *former_proxy;
 };
+
+/* Returns the signal event to pass to the driver. */
+ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_handle_t list,
+                                  ze_event_handle_t event, uint32_t wait_count, ze_event_handle_t *waits);
+ze_result_t l0_append_end(struct l0_append *append, ze_result_t result);
+
+/* ---- executions.c */
 
 struct l0_execution {
   struct l0_queue *queue;
@@ -85,22 +118,34 @@ struct l0_execution {
   bool overlaps;    /* another thread was submitting to the queue, with lower ids, and may get there later */
 };
 
-void l0_list_created(ze_command_list_handle_t list, ze_context_handle_t context, ze_device_handle_t device,
-                     const ze_command_list_desc_t *desc);
-void l0_immediate_list_created(ze_command_list_handle_t list, ze_context_handle_t context,
-                               ze_device_handle_t device, const ze_command_queue_desc_t *desc);
-void l0_list_cloned(ze_command_list_handle_t original, ze_command_list_handle_t clone);
-void l0_list_emptied(ze_command_list_handle_t list);
-ze_result_t l0_destroy_list(real_zeCommandListDestroy real, ze_command_list_handle_t list);
-void l0_capture_begins(void);
-
-/* Returns the signal event to pass to the driver. */
-ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_handle_t list,
-                                  ze_event_handle_t event, uint32_t wait_count, ze_event_handle_t *waits);
-ze_result_t l0_append_end(struct l0_append *append, ze_result_t result);
-
 struct l0_execution l0_execution_begin(const void *queue, const ze_command_list_handle_t *lists, uint32_t count);
+
+/* The same on an immediate list, which may be capturing. */
+struct l0_execution l0_nested_execution_begin(ze_command_list_handle_t immediate,
+                                              const ze_command_list_handle_t *lists, uint32_t count,
+                                              uint32_t wait_count, const ze_event_handle_t *waits);
 void l0_execution_end(const struct l0_execution *execution, ze_fence_handle_t fence, bool ok);
+
+/* ---- proxies.c */
+
+/* The event that has the timestamps of the program's, or NULL if that has them itself. Close what this gives. */
+struct l0_event *l0_open_proxy(ze_event_handle_t event);
+ze_event_handle_t l0_handle_of(const struct l0_event *proxy);
+void l0_close_proxy(struct l0_event *proxy);
+
+/* Points a query by the device at the proxies. Free the result once the driver has been called. */
+void *l0_redirect_query(ze_command_list_handle_t list, uint32_t count, ze_event_handle_t **events,
+                        uint32_t *wait_count, ze_event_handle_t **waits);
+
+/* ---- capture.c */
+
+void l0_function_found(real_zeDriverGetExtensionFunctionAddress look_up, ze_driver_handle_t driver, const char *name);
+
+/* The experimental calls come from the driver, and take its handles, not the loader's. */
+void l0_capture_began(ze_command_list_handle_t list, bool experimental);
+
+/* An append that only waits can still take its list into a capture. */
+void l0_list_waits(ze_command_list_handle_t list, uint32_t count, const ze_event_handle_t *events);
 
 /* ---- describe.c */
 

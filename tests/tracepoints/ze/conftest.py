@@ -62,6 +62,8 @@ def traced(record, stand_in):
         done = record(*command, options=options, status=status, env=variables | (env or {}))
         assert "stand-in Level Zero driver" not in done.errors
         done.ledger = Ledger(ledger)
+        # A program's own polls can stall too, but none here asks for timestamps that are not ready.
+        assert "zeEventQueryKernelTimestamp" not in done.ledger.stalls
         return done
 
     return run

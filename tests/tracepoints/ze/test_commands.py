@@ -22,6 +22,37 @@ def test_every_command_on_every_kind_of_list(traced, untraced, workload, kind):
     run.ledger.assert_agrees(run.trace)
 
 
+@pytest.mark.parametrize("traits", ["", "in_order"])
+def test_intels_own_copy_and_fill(traced, script, traits):
+    run = traced(
+        *script(f"""
+        memory h H 64; memory d D 64; immediate l {traits}; event e plain; event gate plain
+        zex_copy l d h 48 signal=e wait=gate; status e; host_signal gate; sync e
+        host_reset e; zex_fill l d 16 signal=e; sync e; zex_copy l h d 1; sync l
+        """),
+        options=["-m", "minimal"],
+    )
+    assert run.output == "unsignalled\n"
+    assert run.traffic() == {"zeMemoryCopy(HD)": 48, "zeMemoryFill(D)": 16, "zeMemoryCopy(DH)": 1}
+    assert run.calls()["zexCommandListAppendMemoryCopyWithParameters"] == 2
+    run.ledger.assert_agrees(run.trace)
+
+
+@pytest.mark.parametrize("traits", ["", "in_order"])
+def test_regular_lists_on_an_immediate_one(traced, script, traits):
+    once = "kernel i k; lists i a b signal=done; sync done; host_reset done; host_reset e"
+    run = traced(
+        *script(
+            f"function k; immediate i {traits}; regular a; regular b in_order; event e plain; event done plain",
+            "kernel a k signal=e; kernel a k; close a; kernel b k; close b",
+            *[once] * 3,
+            "sync i; clean_up",
+        )
+    )
+    assert run.commands() == {"k": 12}
+    run.ledger.assert_agrees(run.trace)
+
+
 def test_the_calls_are_the_programs_alone(traced, script):
     run = traced(
         *script("""
@@ -32,10 +63,9 @@ def test_the_calls_are_the_programs_alone(traced, script):
     once = "Init DriverGet DeviceGet ContextCreate ContextDestroy CommandQueueCreate CommandQueueDestroy"
     once += " CommandListCreate CommandListDestroy EventCreate EventDestroy CommandListAppendEventReset"
     once += " CommandListClose CommandQueueExecuteCommandLists CommandQueueSynchronize"
+    once += " EventPoolCreate EventPoolDestroy"
     assert run.calls() == {f"ze{name}": 1 for name in once.split()} | {
         "zeDriverGetExtensionFunctionAddress": 2,
-        "zeEventPoolCreate": 3,
-        "zeEventPoolDestroy": 3,
         "zeCommandListAppendBarrier": 2,
     }
 
@@ -106,13 +136,15 @@ def test_traffic_counts_executions_even_without_profiling(traced, script):
 def test_refused_commands_leave_no_rows(traced, script):
     run = traced(
         *script("""
-        function f; memory d D 8; event e plain; queue q; queue copier copy_only
-        immediate c copy_only; refused kernel c f; refused kernel c f signal=e; fill c d 8 signal=e; sync e
-        regular r copy_only; refused kernel r f; fill r d 4; close r
-        refused execute q r; execute copier r; sync copier; clean_up
+        memory d D 8; queue q; queue copier copy_only; event e plain
+        immediate c; refused copy c null d 8; refused copy c null d 8 signal=e; fill c d 8 signal=e; sync e
+        regular r copy_only; refused copy r null d 8; fill r d 4; close r
+        refused execute q r; execute copier r; sync copier
+        immediate i in_order; counter read 17; ticks 7; fill i d 8 signal=read; refused copy i null d 8
+        refused copy i null d 8 signal=read; sync i; stamps read; clean_up
         """)
     )
-    assert run.commands() == {"zeMemoryFill(D)": 2}
+    assert (run.output, run.commands()) == ("7 7\n", {"zeMemoryFill(D)": 3})
     run.ledger.assert_agrees(run.trace)
 
 
@@ -145,7 +177,7 @@ def test_sub_devices_and_contexts(traced, script):
 
 @pytest.mark.parametrize(
     ("bits", "hz"),
-    [(20, 19_200_000), (32, 12_000_000), (36, 19_200_000), (63, 999_999_937), (64, 2_500_000_001)],
+    [(28, 19_200_000), (32, 12_000_000), (36, 19_200_000), (63, 999_999_937), (64, 2_500_000_001)],
 )
 def test_the_timer_wraps(traced, script, bits, hz):
     long = min(2**bits - 1, 2**40)

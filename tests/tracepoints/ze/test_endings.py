@@ -15,7 +15,7 @@ SYNCHRONISED = {
     "fence": "queue q; fence done q; regular l; {work}; close l; execute q l fence=done; sync done",
     "polled fence": "queue q; fence done q; regular l; {work}; close l; execute q l fence=done; poll done",
 }
-OBJECTS = "function k; memory d D 8; event e plain; event last plain"
+OBJECTS = "function k; queue unused; memory d D 8; event e plain; event last plain"
 WORK = "kernel l k; fill l d 8 signal=e; kernel l k"
 
 
@@ -45,8 +45,8 @@ def test_commands_that_wait_for_ever_block_nothing_and_are_counted(traced, scrip
     run = traced(
         *script(
             """
-            function stuck; function free; event never plain; event e stamped; event f plain
-            immediate a; kernel a stuck signal=e wait=never; barrier a wait=e; reset a e
+            function stuck; function free; immediate a; event never plain; event e stamped; event f plain
+            kernel a stuck signal=e wait=never; barrier a wait=e; reset a e
             queue q; regular l; kernel l stuck wait=never; close l; execute q l
             immediate b; kernel b free signal=f; sync f; host_reset f; destroy f; status e; destroy b
             """,

@@ -39,11 +39,19 @@ FULLY_TIMED = {
 }
 
 
-def on_every_list(steps, pools=POOLS, orders=ORDERS):
+# Intel's driver refuses the first, and never ends the waits of the others, once it has converted the event.
+NOT_ON_CONVERTED_EVENTS = {
+    "a host signal once it has ended",
+    "a reset that is submitted before the signal",
+    "a wait for a later command",
+}
+
+
+def on_every_list(steps, pools=POOLS, orders=ORDERS, kinds=("regular", "immediate")):
     """The steps once for each kind of list and pool."""
-    for kind, order, pool in itertools.product(["regular", "immediate"], orders, pools):
-        yield f"function k; event e {pool}; event f {pool}"
+    for kind, order, pool in itertools.product(kinds, orders, pools):
         yield from (f"queue q{name}; {kind} {name} {order}" for name in "ab")
+        yield f"function k; event e {pool}; event f {pool}"
         for step in [*steps.replace("\n", ";").split(";"), "end a", "end b"]:
             match step.split():
                 case ["run", name]:
@@ -57,9 +65,19 @@ def on_every_list(steps, pools=POOLS, orders=ORDERS):
 
 @pytest.mark.parametrize("case", FULLY_TIMED)
 def test_fully_timed(traced, script, case):
+    """A pool that is older than every list gets no timestamps, and nor does an IPC pool."""
     steps = FULLY_TIMED[case]
-    run = traced(*script(*on_every_list(steps), "context", *on_every_list(steps, ["ipc"], ["in_order"])))
+    lines = [*on_every_list(steps), "context; pool plain", *on_every_list(steps, ["plain", "ipc"])]
+    run = traced(*script(*lines), converts=int(case not in NOT_ON_CONVERTED_EVENTS))
     assert run.ledger.commands
+    run.ledger.assert_agrees(run.trace)
+
+
+def test_timestamps_that_the_tracer_added_do_not_strand_a_wait(traced, script):
+    """Converted, an event with timestamps would never signal the place in its pool that the wait is bound to."""
+    steps = FULLY_TIMED["a wait for a later command"]
+    run = traced(*script(*on_every_list(steps, ["plain"], ["in_order"], ["immediate"])))
+    assert run.commands() == {"k": 2}
     run.ledger.assert_agrees(run.trace)
 
 
@@ -103,7 +121,6 @@ def test_an_event_of_an_opened_ipc_pool(traced, workload):
 @pytest.mark.parametrize(
     ("steps", "may_lose"),
     [
-        pytest.param("event e ipc; kernel a k signal=e; sync e", {0}, id="IPC, out of order"),
         pytest.param(
             "regular l; kernel l k wait=gate; kernel l k signal=e; close l; execute q l; execute q l l",
             {0, 1},
@@ -115,9 +132,10 @@ def test_an_event_of_an_opened_ipc_pool(traced, workload):
             id="reset from a copy-only list",
         ),
         pytest.param(
-            "barrier copier signal=e wait=gate; barrier copier signal=e",
+            """queue copy_queue copy_only; regular l copy_only; barrier l signal=e wait=gate; barrier l signal=e
+            close l; execute copy_queue l; host_signal gate; sync copy_queue""",
             {0, 1},
-            id="signalled again from a copy-only list",
+            id="signalled again from a regular copy-only list",
         ),
         pytest.param(
             """regular first; kernel first k signal=e; close first
@@ -144,7 +162,7 @@ def test_a_timing_is_right_or_counted_as_lost_and_the_event_recovers(traced, scr
 
 def test_unordered_signals_never_swap_their_timings(traced, script):
     """Three lists signal one event, and are let go one at a time in every order."""
-    lines = ["function k; event e plain; immediate a; immediate b; device 1; immediate c"]
+    lines = ["function k; immediate a; immediate b; device 1; immediate c; event e plain"]
     for order in itertools.permutations("abc"):
         lines += ["host_reset e; kernel a k signal=e; sync a"]
         lines += [f"event gate_{name} plain; kernel {name} k signal=e wait=gate_{name}" for name in "abc"]

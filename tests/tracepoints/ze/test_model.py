@@ -19,7 +19,7 @@ MODEL = Model.load(FOLDER / "model.json")
 def system():
     headers = Annotations.load(FOLDER / "annotations.toml").headers
     files = [name for name in headers.files if (INCLUDE / name).exists()]
-    return extract(replace(headers, files=files), [INCLUDE])
+    return extract(replace(headers, files=files, declarations=""), [INCLUDE])
 
 
 def assert_agree(ours, theirs, at_least):

@@ -12,10 +12,11 @@ STEPS = 4000
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("lossy", [False, True], ids=["fully timed", "with allowed losses"])
 def test_random_sequences(traced, untraced, script, seed, lossy):
-    text, may_lose = sequence(seed, STEPS, lossy)
+    converts = seed % 5 != 2
+    text, may_lose = sequence(seed, STEPS, lossy, converts)
     bits = [32, 36, 64][seed % 3]
     settings = {"seed": seed, "recycle": seed % 2, "jitter": 300 * (seed % 3), "bits": bits}
-    settings["start"] = 2**bits - 1_000_000
+    settings |= {"start": 2**bits - 1_000_000, "converts": int(converts)}
     plain = untraced(*script(text), **settings)
     assert plain.status == 0, plain.errors
     run = traced(*script(text), **settings)
