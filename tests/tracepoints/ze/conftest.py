@@ -4,7 +4,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from support import FIXTURES, TIMEOUT
+from support import FIXTURES, REPOSITORY, TIMEOUT
 
 pytest.register_assert_rewrite("ze_ledger")
 from ze_ledger import Ledger  # noqa: E402
@@ -40,9 +40,10 @@ def stand_in(driver, tmp_path):
 def untraced(stand_in):
     """Runs a command on the stand-in, without iprof."""
 
-    def run(*command, **settings):
-        env, ledger = stand_in(**settings)
-        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, env=os.environ | env)
+    def run(*command, env=None, **settings):
+        variables, ledger = stand_in(**settings)
+        variables = os.environ | variables | (env or {})
+        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, env=variables)
         return SimpleNamespace(
             status=done.returncode,
             output=done.stdout,
@@ -67,6 +68,16 @@ def traced(record, stand_in):
         return done
 
     return run
+
+
+@pytest.fixture
+def sycl():
+    """What scripts/setup-sycl installs: a ``python`` with dpctl, and the ``env`` for a recent loader."""
+    folder = REPOSITORY / ".venv" / "sycl"
+    if not (folder / "installed").exists():
+        pytest.skip("needs Intel's SYCL runtime: run scripts/setup-sycl")
+    libraries = [str(folder / "loader" / "lib"), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+    return SimpleNamespace(python=folder / "bin" / "python", env={"LD_LIBRARY_PATH": ":".join(libraries)})
 
 
 @pytest.fixture

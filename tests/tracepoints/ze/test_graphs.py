@@ -1,0 +1,51 @@
+"""Captured commands do not run and get nothing of the tracer's. A graph is one command."""
+
+import pytest
+
+OBJECTS = "function k; memory d D 8; queue q; immediate a {order}; immediate b {order}; event fork plain; event join plain"
+CAPTURES = {
+    "one list": "kernel a k; fill a d 8 signal=fork; wait a fork; reset a fork; kernel a k",
+    "a list joins with a command": "kernel a k signal=fork; kernel b k wait=fork; kernel b k signal=join; wait a join",
+    "a list joins with a wait": "signal a fork; wait b fork; kernel b k; signal b join; barrier a wait=join",
+}
+
+
+def play(order, capture):
+    return [
+        OBJECTS.format(order=order),
+        f"kernel a k; sync a; capture a; kernel b k; sync b; {capture}; end_capture a g",
+        "graph a g; sync a; host_reset fork; host_reset join; graph a g signal=join; sync a",
+        "kernel a k; sync a; host_reset fork; kernel b k signal=fork; sync b",
+    ]
+
+
+@pytest.mark.parametrize("order", ["", "in_order"])
+@pytest.mark.parametrize("case", CAPTURES)
+def test_capture_by_the_experimental_names(traced, untraced, script, case, order):
+    command = script(*play(order, CAPTURES[case]))
+    run = traced(*command)
+    assert run.ledger.captured == untraced(*command).ledger.captured
+    assert len(run.ledger.captured) >= 4
+    assert run.commands() == {"k": 4, "zeCommandListAppendGraphExp": 2}
+    run.ledger.assert_agrees(run.trace)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("case", CAPTURES)
+def test_capture_by_the_stable_names(traced, untraced, script, sycl, case):
+    command = script("stable_graphs", *play("in_order", CAPTURES[case]))
+    run = traced(*command, env=sycl.env)
+    assert run.ledger.captured == untraced(*command, env=sycl.env).ledger.captured
+    assert run.commands() == {"k": 4, "zeCommandListAppendGraphExt": 2}
+    assert sorted(run.trace.device["duration"]) == sorted(map(run.ledger.duration, run.ledger.commands))
+
+
+def test_a_regular_list_in_a_graph_gives_no_rows_and_then_no_stale_timings(traced, script):
+    run = traced(
+        *script("""
+        function k; queue q; immediate a; regular r; kernel r k; close r
+        capture a; lists a r; end_capture a g; graph a g; sync a; execute q r; sync q
+        """)
+    )
+    assert run.trace.device.sort("call")["name"].to_list() == ["zeCommandListAppendGraphExp", "k"]
+    run.ledger.assert_agrees(run.trace, may_lose={0})
