@@ -1,6 +1,9 @@
 /* One append: which event the command signals, and what we append around it. */
 #include "timing.h"
 
+/* A marker costs as much as any append. So in a burst, commands that signal nothing share one. */
+enum { BURST_COMMANDS = 16, BURST_NANOSECONDS = 1000000 };
+
 /* If the driver would refuse the event, it must get to refuse the command with it. */
 static bool takes_counter_event(const struct l0_list *list, const struct l0_event *event) {
   return list->in_order && event->counter_lists & (list->queue ? ZE_EVENT_COUNTER_BASED_FLAG_IMMEDIATE
@@ -54,8 +57,8 @@ static void choose_events(struct l0_list *list, struct l0_step *step, struct l0_
     step->own->once = list->queue;
     step->forwarded = step->event;
   }
-  /* The device cannot be relied on to query an event that has turned counter-based. */
-  if (step->own && event && event->program_reads && l0_converts_events(list))
+  /* Ours may be asked about without a marker, or queried as a proxy by a regular list. */
+  if (step->own && l0_converts_events(list))
     l0_keep_ordinary(step->own, list);
   if (!event || !event->readable)
     return;
@@ -93,22 +96,44 @@ static void add_checkpoint(struct l0_append *append, uint32_t wait_count, ze_eve
   l0_lock();
 }
 
+/* Gives the marker that goes ahead of the step, if any. Whatever the program can see signalled has a marker
+ * ahead of it, so that the program finds the timings ready and the list idle. */
+static ze_event_handle_t choose_markers(struct l0_append *append, bool waits) {
+  struct l0_list *list = append->list;
+  struct l0_step *step = &append->step;
+  uint64_t now = thapi_now();
+  append->harvests = ++list->burst.commands >= BURST_COMMANDS || now - list->burst.began > BURST_NANOSECONDS;
+  if (append->harvests) {
+    list->burst.commands = 0;
+    list->burst.began = now;
+  }
+  if (step->own && (step->forwarded || waits || append->harvests || !step->own->stays_ordinary)) {
+    append->marker = l0_new_marker((struct l0_mark){list->queue, append->id}, list->context);
+    step->marked = append->marker != NULL;
+    list->burst.unmarked = !step->marked;
+    return NULL;
+  }
+  bool is_due = list->burst.unmarked && step->event && !step->resets;
+  list->burst.unmarked = step->is_command || (list->burst.unmarked && !is_due);
+  return is_due ? l0_new_marker((struct l0_mark){list->queue, list->queue->submitted}, list->context) : NULL;
+}
+
 /* On an immediate list an append takes two ids: the second is for a forwarded signal. */
-static void submit(struct l0_append *append) {
+static ze_event_handle_t submit(struct l0_append *append, bool waits) {
   const struct l0_list *list = append->list;
   append->id = thapi_new_command_ids(2);
   if (!list)
-    return;
-  struct l0_mark mark = {list->queue, append->id};
-  if (l0_expect_step(list, &append->step, mark, mark.id + THAPI_ID_STEP) && l0_converts_events(list) &&
-      !list->queue->synchronous)
-    append->marker = l0_new_marker(mark, list->context);
+    return NULL;
+  ze_event_handle_t ahead = l0_converts_events(list) && !list->queue->synchronous ? choose_markers(append, waits) : NULL;
+  l0_expect_step(list, &append->step, (struct l0_mark){list->queue, append->id}, append->id + THAPI_ID_STEP);
+  return ahead;
 }
 
 ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_handle_t handle,
                                   ze_event_handle_t signal, uint32_t wait_count, ze_event_handle_t *waits) {
   struct l0_step *step = &append->step;
   append->handle = handle;
+  append->harvests = true;
   step->event = signal;
   bool timing = thapi_is_timing();
   l0_lock();
@@ -136,9 +161,10 @@ ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_hand
     signal = step->own->handle;
   if (step->checkpoint)
     add_checkpoint(append, wait_count, waits);
-  if (timing && (!list || list->queue))
-    submit(append);
+  ze_event_handle_t marker = timing && (!list || list->queue) ? submit(append, wait_count) : NULL;
   l0_unlock();
+  if (marker)
+    REAL(zeCommandListAppendSignalEvent)(handle, marker);
   return signal;
 }
 
@@ -164,7 +190,6 @@ static void record(struct l0_list *list, const struct l0_step *step, bool ok) {
 ze_result_t l0_append_end(struct l0_append *append, ze_result_t result) {
   struct l0_list *list = append->list;
   bool ok = result == ZE_RESULT_SUCCESS;
-  /* The marker goes first, so that a program that sees its event finds the timing ready and the list idle. */
   if (append->marker)
     REAL(zeCommandListAppendSignalEvent)(append->handle, append->marker);
   if (ok && append->step.forwarded)
@@ -182,7 +207,8 @@ ze_result_t l0_append_end(struct l0_append *append, ze_result_t result) {
     l0_conclude_step(list, &append->step, (struct l0_mark){list ? list->queue : NULL, append->id}, signal_id, ok);
     if (list)
       l0_submitted((struct l0_mark){list->queue, signal_id});
-    l0_collect(1);
+    if (append->harvests)
+      l0_collect(1);
   }
   l0_unlock();
   return result;

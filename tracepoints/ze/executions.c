@@ -6,24 +6,22 @@ static struct l0_event *readable_event(ze_event_handle_t handle) {
   return event && event->readable ? event : NULL;
 }
 
-bool l0_expect_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark, uint64_t signal_id) {
+void l0_expect_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark, uint64_t signal_id) {
   struct l0_event *event = readable_event(step->event);
   struct l0_run run = {mark, step->is_command && list->fixed ? list->device : NULL,
-                       .counted = l0_converts_events(list), .bare = step->bare};
-  bool followed = false;
+                       .counted = l0_converts_events(list), .marked = step->marked, .bare = step->bare};
   if (event && step->checkpoint)
     l0_expect_checkpoint(event, step->checkpoint, mark.queue, list->device);
   if (step->own)
-    followed = l0_expect_run(step->own, run);
+    l0_expect_run(step->own, run);
   if (event && step->resets)
     l0_expect_reset(event);
   else if (event && step->forwarded)
     l0_expect_run(event, (struct l0_run){{mark.queue, signal_id}, .counted = run.counted, .bare = true});
   else if (event)
-    followed = l0_expect_run(event, run);
+    l0_expect_run(event, run);
   if (step->is_command && !(run.device && (step->own || (event && !step->forwarded))))
     thapi_command_ended(mark.id, THAPI_NOT_TIMED);
-  return followed && run.device;
 }
 
 void l0_conclude_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark,

@@ -33,7 +33,7 @@ static void *watch(void *unused) {
     l0_unlock();
     nanosleep(&(struct timespec){sleep / 1000000000, sleep % 1000000000}, NULL);
     l0_lock();
-  } while (!__atomic_load_n(&watcher.stopped, __ATOMIC_RELAXED) && l0_survey());
+  } while (!__atomic_load_n(&watcher.stopped, __ATOMIC_RELAXED) && l0_survey(SIZE_MAX));
   watcher.running = false;
   l0_unlock();
   return unused;
@@ -63,7 +63,7 @@ static void collect_at_exit(void) {
     return;
   thapi_thread.inside = THIS_API_BIT;
   l0_lock();
-  l0_collect(SIZE_MAX);
+  l0_survey(SIZE_MAX);
   l0_unlock();
   thapi_thread.inside = 0;
 }

@@ -69,14 +69,24 @@ ze_event_handle_t l0_new_marker(struct l0_mark mark, ze_context_handle_t context
   return marker->handle;
 }
 
+/* The first has position 1. */
+static bool poll_marker(struct l0_queue *queue, size_t position) {
+  const struct l0_event *marker = queue->first_marker;
+  while (marker && --position)
+    marker = marker->next;
+  if (!marker || !l0_is_alive(marker) || REAL(zeEventQueryStatus)(marker->handle) != ZE_RESULT_SUCCESS)
+    return false;
+  finish((struct l0_mark){queue, marker->vouches});
+  return true;
+}
+
 bool l0_has_passed(struct l0_mark mark) {
   struct l0_queue *queue = mark.queue;
-  while (queue && queue->finished < mark.id && queue->first_marker && queue->polled != l0_lock_count) {
-    const struct l0_event *marker = queue->first_marker;
-    if (l0_is_alive(marker) && REAL(zeEventQueryStatus)(marker->handle) == ZE_RESULT_SUCCESS)
-      finish((struct l0_mark){queue, marker->vouches});
-    else
-      queue->polled = l0_lock_count;
+  if (queue && queue->finished < mark.id && queue->first_marker && queue->polled != l0_lock_count) {
+    queue->polled = l0_lock_count;
+    /* Steps of 1, 2, 4 and so on find the last signalled marker in few questions. */
+    for (size_t step = 1; step;)
+      step = poll_marker(queue, step) ? 2 * step : step / 2;
   }
   return l0_is_reached(mark);
 }
@@ -127,6 +137,12 @@ void l0_fence_cleared(ze_fence_handle_t fence) {
   l0_lock();
   free(thapi_map_get(&fences, (uintptr_t)fence));
   thapi_map_remove(&fences, (uintptr_t)fence);
+  l0_unlock();
+}
+
+void l0_device_waited_for(void) {
+  l0_lock();
+  l0_survey(PATIENCE_AFTER_WAIT);
   l0_unlock();
 }
 

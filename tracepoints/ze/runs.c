@@ -192,7 +192,7 @@ bool l0_is_confused(struct l0_event *event) {
   return event->confused;
 }
 
-bool l0_expect_run(struct l0_event *event, struct l0_run expected) {
+void l0_expect_run(struct l0_event *event, struct l0_run expected) {
   bool exposed = event->busy && l0_is_exposed(event);
   /* Signal commands in a row have nothing to lose to each other, so the last stands for them all. */
   struct l0_run *merged = exposed && expected.bare && event->last_run->bare ? event->last_run : NULL;
@@ -205,7 +205,7 @@ bool l0_expect_run(struct l0_event *event, struct l0_run expected) {
   if (merged) {
     merged->mark = expected.mark;
     merged->counted |= expected.counted;
-    return true;
+    return;
   }
 
   struct l0_run *run = event->confused ? NULL : malloc(sizeof *run);
@@ -213,7 +213,7 @@ bool l0_expect_run(struct l0_event *event, struct l0_run expected) {
     event->confused = true;
     if (expected.device)
       thapi_command_ended(expected.mark.id, THAPI_NOT_TIMED);
-    return false;
+    return;
   }
   if (event->home && event->signalled) { /* ours, in a list that runs again */
     REAL(zeEventHostReset)(event->handle);
@@ -226,7 +226,6 @@ bool l0_expect_run(struct l0_event *event, struct l0_run expected) {
   settle(event);
   if (run->device)
     l0_watch(run->device->period);
-  return true;
 }
 
 void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint, struct l0_queue *queue,
@@ -306,22 +305,27 @@ void l0_collect(size_t patience) {
     busy.count_after_full_pass = busy.count;
 }
 
-static bool is_unfinished(const struct l0_event *event) {
-  ze_kernel_timestamp_data_t stamps;
-  if (event->first_run->counted)
-    return !l0_has_passed(event->first_run->mark);
-  return !event->last_run->counted && !shows_end(event, &stamps);
+/* Whether a marker shows that the run has not ended. Where none can, the event was kept ordinary. */
+static bool is_held_back(const struct l0_event *event, const struct l0_run *run) {
+  if (!run->counted || l0_has_passed(run->mark))
+    return false;
+  const struct l0_queue *queue = run->mark.queue;
+  return run->marked || queue->synchronous || !event->stays_ordinary ||
+         (queue->first_marker && queue->first_marker->vouches < run->mark.id);
 }
 
-bool l0_survey(void) {
+bool l0_survey(size_t patience) {
   uint64_t now = thapi_now();
-  for (struct l0_event *event = busy.first, *next; event; event = next) {
+  for (struct l0_event *event = busy.first, *next; event && patience; event = next) {
     next = event->next;
-    uint64_t id = event->first_run && is_unfinished(event) ? event->first_run->mark.id : 0;
-    l0_harvest(event); /* which may show that the event was reset after the run */
+    ze_kernel_timestamp_data_t stamps;
+    bool ended = event->first_run && !is_held_back(event, event->first_run) && shows_end(event, &stamps);
+    uint64_t id = event->first_run && !ended ? event->first_run->mark.id : 0;
+    harvest(event, ended); /* which may show that the event was reset after the run */
     if (event->first_run && event->first_run->mark.id == id)
       for (struct l0_run *run = event->first_run; run; run = run->next)
         run->unfinished = now;
+    patience -= event->busy;
   }
   return busy.first;
 }

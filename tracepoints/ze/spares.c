@@ -134,7 +134,8 @@ void l0_keep_ordinary(struct l0_event *event, const struct l0_list *list) {
     return;
   }
   event->stays_ordinary = REAL(zeCommandListAppendWaitOnEvents)(spares->scratch, 1, &event->handle) == ZE_RESULT_SUCCESS;
-  REAL(zeCommandListReset)(spares->scratch);
+  if (!event->home) /* the program may destroy it before the list goes */
+    REAL(zeCommandListReset)(spares->scratch);
 }
 
 static void destroy_pools(const struct l0_spares *spares, struct pool *pool) {

@@ -8,7 +8,8 @@
  * - Otherwise it signals the program's event, whose pool has timestamps. Before the device resets or signals
  *   that event again, a checkpoint copies them out.
  * - On an in-order immediate list the driver may make an event counter-based, and then waits if asked about
- *   unfinished timestamps. So a marker, an event without any, follows each command, and only that is polled.
+ *   unfinished timestamps. So markers, events without any, follow the commands, and only those are polled.
+ *   A marker vouches for all that is ahead of it, as does a wait by the program for the list.
  *
  * Each event has a queue of runs, the executions that are to signal it. Each new pair of timestamps, from
  * a checkpoint or read by the host, belongs to the oldest. Where that could be wrong, as when two runs
@@ -61,7 +62,7 @@ struct l0_queue {
   unsigned submitters;          /* threads that are executing lists on it now */
   uint64_t visit;               /* scratch, to meet each queue once in a walk */
   struct l0_event *first_marker, *last_marker;
-  uint64_t polled; /* the l0_lock_count at which its first marker was last found unsignalled */
+  uint64_t polled; /* the l0_lock_count at which its markers were last polled */
   struct l0_loan *first_loan, *last_loan;
   struct {
     uint64_t id, start, end;
@@ -93,6 +94,7 @@ struct l0_run {
   struct l0_mark mark;
   struct l0_device *device; /* without one it gives no row */
   bool counted;             /* it may make its event counter-based */
+  bool marked;              /* a marker follows it at once */
   bool bare;                /* it is a signal command, which need not write timestamps */
   uint64_t submitted;
   uint64_t unfinished; /* a time at which it had not ended, or zero */
@@ -147,8 +149,8 @@ struct l0_event {
 
 void l0_event_init(struct l0_event *event, ze_event_handle_t handle, ze_context_handle_t context);
 
-/* What the device is about to do with an event. The first says whether the run is followed. */
-bool l0_expect_run(struct l0_event *event, struct l0_run run);
+/* What the device is about to do with an event. */
+void l0_expect_run(struct l0_event *event, struct l0_run run);
 void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint, struct l0_queue *queue,
                           struct l0_device *device);
 void l0_expect_reset(struct l0_event *event);
@@ -173,8 +175,9 @@ void l0_abandon_within(const void *pool_or_context);
 /* Harvests the busy events, oldest first, until `patience` of them have turned out to be unfinished. */
 void l0_collect(size_t patience);
 
-/* Harvests them all, and notes the time in each run that has not ended. False if there is none. */
-bool l0_survey(void);
+/* The same, even where no marker has followed yet, and notes the time in each run that has not ended.
+ * False if none is left. Not for an append: it relies on l0_keep_ordinary. */
+bool l0_survey(size_t patience);
 
 void l0_forget_runs(void);
 
@@ -245,6 +248,11 @@ struct l0_list {
   bool in_order; /* by its flag */
   bool fixed;    /* it cannot be cloned, changed or replayed by a graph, which would carry our events off */
   unsigned checkpoints; /* since its last reset */
+  struct {
+    unsigned commands;
+    uint64_t began;
+    bool unmarked; /* no marker follows its last command yet */
+  } burst;
   struct l0_step *steps;
   size_t step_count, capacity;
   struct {
@@ -271,9 +279,8 @@ static inline bool l0_computes(const struct l0_list *list) {
 /* ---- executions.c */
 
 /* One step reaches the device. It is expected ahead of the driver's call, since another thread may see the
- * event signalled and reset it before that call returns. A forwarded signal has `signal_id` on the queue.
- * The first says whether a timing is now awaited. */
-bool l0_expect_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark, uint64_t signal_id);
+ * event signalled and reset it before that call returns. A forwarded signal has `signal_id` on the queue. */
+void l0_expect_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark, uint64_t signal_id);
 void l0_conclude_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark,
                       uint64_t signal_id, bool ok);
 

@@ -65,6 +65,7 @@ struct l0_mark l0_mark_of_queue(const void *handle);
 struct l0_mark l0_mark_of_fence(ze_fence_handle_t fence);
 void l0_fence_cleared(ze_fence_handle_t fence);
 void l0_reached(struct l0_mark mark);
+void l0_device_waited_for(void);
 
 /* ---- lists.c */
 
@@ -84,6 +85,7 @@ struct l0_step {
   bool resets;    /* `event`, instead of signalling it */
   bool bare;      /* it only signals `event` */
   bool forwarded; /* the signal of `event` is appended behind the command */
+  bool marked;    /* a marker follows it at once */
   struct thapi_command command;
   ze_event_handle_t event;          /* the program's */
   struct l0_event *own;             /* ours, if the command is timed by that instead */
@@ -97,7 +99,8 @@ struct l0_append {
   struct l0_list *list;
   bool captured;
   uint64_t id;
-  ze_event_handle_t marker;
+  ze_event_handle_t marker; /* behind the command */
+  bool harvests;
   bool replaced_proxy;
   struct l0_event *former_proxy;
 };

@@ -23,8 +23,8 @@ ORDINARY = [
 ]
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_no_append_waits_for_the_device(traced, script, release):
+@pytest.mark.parametrize(("release", "converts"), [*((each, 1) for each in RELEASES), ("25.27", 2)])
+def test_no_append_waits_for_the_device(traced, script, release, converts):
     """Every command is held back until the host has appended them all, so any question would stall."""
     lines = []
     for event in COUNTERS + ORDINARY:
@@ -33,11 +33,11 @@ def test_no_append_waits_for_the_device(traced, script, release):
             f"context; function k; memory d D 8; memory out S 32; immediate l in_order; {event}",
             "immediate copier in_order copy_only; event gate ipc; kernel l k wait=gate",
             f"kernel l k signal=e; fill l d 8 signal=e; signal l e; {reset}; barrier l signal=e",
-            "fill copier d 8 wait=gate; fill copier d 8; host_signal gate; sync l; sync copier",
+            "fill copier d 8 wait=gate; repeat 41; fill copier d 8; again; host_signal gate; sync l; sync copier",
         ]
-    run = traced(*script(*lines, "clean_up"), release=release)
+    run = traced(*script(*lines, "clean_up"), release=release, converts=converts)
     assert run.ledger.stalls == []
-    assert len(run.ledger.commands) == 6 * len(COUNTERS + ORDINARY)
+    assert len(run.ledger.commands) == 46 * len(COUNTERS + ORDINARY)
     run.ledger.assert_agrees(run.trace)
 
 

@@ -10,6 +10,7 @@ SYNCHRONISED = {
     "synchronous list": "immediate l synchronous; {work}",
     "event": "immediate l; {work}; barrier l signal=last; sync last",
     "polled event": "immediate l in_order; {work}; kernel l k signal=last; poll last",
+    "event behind a burst": "immediate l in_order; {work}; {work}; signal l last; sync last",
     "queue": "queue q; regular l; {work}; close l; execute q l; sync q",
     "synchronous queue": "queue q synchronous; regular l; {work}; close l; execute q l",
     "fence": "queue q; fence done q; regular l; {work}; close l; execute q l fence=done; sync done",
@@ -38,6 +39,20 @@ def test_an_exit_without_clean_up_harvests_what_has_ended(traced, script):
     )
     assert len(run.ledger.commands) == 4
     run.ledger.assert_agrees(run.trace)
+
+
+def test_an_exit_harvests_a_burst_that_no_marker_has_followed(traced, script):
+    run = traced(
+        *script(
+            "function k; immediate l in_order; event never plain",
+            "repeat 40; kernel l k; again; kernel l k wait=never; sleep 500",
+        ),
+        jitter=0,
+    )
+    assert run.trace.device.sort("call")["duration"].to_list() == [
+        *map(run.ledger.duration, run.ledger.commands),
+        None,
+    ]
 
 
 @pytest.mark.parametrize("ending", ["", "_exit"], ids=["return", "_exit"])

@@ -34,6 +34,12 @@ def test_a_command_outlasts_the_timer(timed, steps):
     assert timed(steps.format(work=f"ticks {LONG}; kernel l k")) == [LONG * TICK]
 
 
+def test_a_long_command_in_a_burst(timed):
+    ticks = [1, 2, 3, LONG, 4, 5]
+    durations = timed("immediate l in_order", *(f"ticks {each}; kernel l k" for each in ticks), "sync l")
+    assert durations == [each * TICK for each in ticks]
+
+
 def test_commands_that_only_wait_that_long_stay_short(timed):
     durations = timed(
         "immediate l in_order; immediate other; immediate held; immediate forgotten; event e plain; event gate plain",
