@@ -221,8 +221,8 @@ ze_result_t l0_reset_from_host(real_zeEventHostReset real, ze_event_handle_t han
 ze_result_t l0_signal_from_host(real_zeEventHostSignal real, ze_event_handle_t handle) {
   l0_lock();
   struct l0_event *event = l0_event_of(handle);
-  if (event && l0_is_exposed(event))
-    l0_confuse(event);
+  if (event)
+    l0_expect_wipe(event);
   l0_note_host_signal();
   ze_result_t result = real(handle);
   if (event && result == ZE_RESULT_SUCCESS) {

@@ -15,7 +15,7 @@ void l0_expect_step(const struct l0_list *list, const struct l0_step *step, stru
   if (step->own)
     l0_expect_run(step->own, run);
   if (event && step->resets)
-    l0_expect_reset(event);
+    l0_expect_wipe(event);
   else if (event && step->forwarded)
     l0_expect_run(event, (struct l0_run){{mark.queue, signal_id}, .counted = run.counted, .bare = true});
   else if (event)

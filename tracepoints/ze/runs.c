@@ -194,19 +194,17 @@ bool l0_is_confused(struct l0_event *event) {
 
 void l0_expect_run(struct l0_event *event, struct l0_run expected) {
   bool exposed = event->busy && l0_is_exposed(event);
-  /* Signal commands in a row have nothing to lose to each other, so the last stands for them all. */
-  struct l0_run *merged = exposed && expected.bare && event->last_run->bare ? event->last_run : NULL;
-  if (exposed && !merged)
+  if (exposed && event->last_run->bare) { /* Intel's writes no timestamps, so its end may never show */
+    expected.counted |= expected.bare && event->last_run->counted;
+    event->signalled = true;
+    l0_cancel_run(event, event->last_run->mark.id);
+  } else if (exposed) {
     l0_confuse(event);
+  }
   recover_if_quiet(event);
   bool may_be_signalled_elsewhere = (event->confused || event->first_run) &&
                                     event->quiet.queue != expected.mark.queue && !l0_is_reached(event->quiet);
   event->quiet = may_be_signalled_elsewhere ? (struct l0_mark){0} : expected.mark;
-  if (merged) {
-    merged->mark = expected.mark;
-    merged->counted |= expected.counted;
-    return;
-  }
 
   struct l0_run *run = event->confused ? NULL : malloc(sizeof *run);
   if (!run) {
@@ -253,7 +251,7 @@ void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoi
   settle(event);
 }
 
-void l0_expect_reset(struct l0_event *event) {
+void l0_expect_wipe(struct l0_event *event) {
   if (l0_is_exposed(event) && !event->last_run->bare)
     l0_confuse(event);
 }
