@@ -143,6 +143,7 @@ ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_hand
   if (event && !step->resets)
     event->captured_on = append->captured ? handle : NULL;
   if (event && event->keeps_proxy && step->is_command) {
+    l0_expect_wipe(event->proxy);
     step->forwarded = true;
     signal = event->proxy->handle;
   }

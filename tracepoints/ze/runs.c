@@ -192,9 +192,16 @@ bool l0_is_confused(struct l0_event *event) {
   return event->confused;
 }
 
+/* Whether a run that has no checkpoint of its own could leave its timestamps for a pending one to copy. */
+static bool may_overtake_checkpoint(const struct l0_event *event, const struct l0_run *run) {
+  const struct l0_checkpoint *checkpoint = event->last_checkpoint;
+  return !run->bare && checkpoint && (event->scattered || checkpoint->passage.queue != run->mark.queue);
+}
+
 void l0_expect_run(struct l0_event *event, struct l0_run expected) {
   bool exposed = event->busy && l0_is_exposed(event);
-  if (exposed && event->last_run->bare) { /* Intel's writes no timestamps, so its end may never show */
+  /* Intel's signal command writes no timestamps, so its end may never show. */
+  if (exposed && event->last_run->bare && !may_overtake_checkpoint(event, &expected)) {
     expected.counted |= expected.bare && event->last_run->counted;
     event->signalled = true;
     l0_cancel_run(event, event->last_run->mark.id);

@@ -153,7 +153,7 @@ void l0_event_init(struct l0_event *event, ze_event_handle_t handle, ze_context_
 void l0_expect_run(struct l0_event *event, struct l0_run run);
 void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint, struct l0_queue *queue,
                           struct l0_device *device);
-void l0_expect_wipe(struct l0_event *event); /* by a reset, or a signal from the host */
+void l0_expect_wipe(struct l0_event *event); /* by a reset, or a signal that we do not follow */
 void l0_cancel_run(struct l0_event *event, uint64_t id);
 
 /* Whether it has a run whose timestamps the next signal or reset would destroy. */

@@ -101,6 +101,18 @@ def test_a_recorded_query_finds_each_later_signal(traced, untraced, script):
     run.ledger.assert_agrees(run.trace, may_lose={2})
 
 
+def test_a_command_does_not_get_the_timing_of_one_that_shares_its_proxy(traced, script):
+    run = traced(
+        *script("""
+            function k; memory out S 32; immediate l in_order; event e stamped; event gate ipc
+            ticks 11; kernel l k signal=e wait=gate; regular r; query r e out
+            ticks 22; kernel l k signal=e; host_signal gate; sync l
+            """),
+        converts=0,
+    )
+    run.ledger.assert_agrees(run.trace, may_lose={0, 1})
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_events_that_are_recycled_unfinished(traced, untraced, script, seed):
     """As SYCL's v2 adapter does. The program also reads timestamps, on the host and on the device."""

@@ -171,6 +171,20 @@ def test_unordered_signals_never_swap_their_timings(traced, script):
     run.ledger.assert_agrees(run.trace, may_lose={number for number in range(24) if number % 4})
 
 
+def test_a_checkpoint_that_is_held_back_does_not_take_a_later_timing(traced, script):
+    """The copy engine has no checkpoint of its own to show that it got in first."""
+    run = traced(
+        *script("""
+            immediate held; queue q copy_only; memory d D 8; event e stamped; event first ipc; event second ipc
+            regular r copy_only; wait r first; fill r d 8 signal=e; close r
+            execute q r; wait held second; signal held e; host_signal first
+            regular later copy_only; ticks 500; fill later d 8 signal=e; close later; execute q later
+            sync q; host_signal second; sync held
+            """)
+    )
+    run.ledger.assert_agrees(run.trace, may_lose={0, 1})
+
+
 def test_the_program_sees_its_events_as_it_does_untraced(traced, untraced, script):
     steps = """
         memory out S 32; status e; ticks 11; kernel a k signal=e; run a; end a; status e; stamps e
