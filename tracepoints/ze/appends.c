@@ -51,6 +51,16 @@ static void choose_checkpoint(struct l0_list *list, struct l0_step *step, struct
   event->appended = step->resets ? L0_UNUSED : is_timed_by_event(step) ? L0_TIMED : L0_SIGNALLED;
 }
 
+static bool must_be_ordinary(const struct l0_list *list, const struct l0_step *step, const struct l0_event *event) {
+  if (step->checkpoint)
+    return true;
+  /* With the timestamps that we added, the program's own polls of a converted event would wait. */
+  if (l0_converts_events(list))
+    return !event->program_reads || is_timed_by_event(step);
+  /* The driver runs a signal of a converted event as a barrier, whose timestamps could pass for a command's. */
+  return event->may_be_converted && (step->bare || step->forwarded);
+}
+
 static void choose_events(struct l0_list *list, struct l0_step *step, struct l0_event *event) {
   if (step->is_command && !step->forwarded && (!step->event || (event && should_forward(list, event))) &&
       (step->own = l0_borrow_event(list->context))) {
@@ -63,9 +73,9 @@ static void choose_events(struct l0_list *list, struct l0_step *step, struct l0_
   if (!event || !event->readable)
     return;
   choose_checkpoint(list, step, event);
-  /* With the timestamps that we added, the program's own polls of such an event would wait. */
-  if (step->checkpoint || (l0_converts_events(list) && (!event->program_reads || is_timed_by_event(step))))
+  if (must_be_ordinary(list, step, event))
     l0_keep_ordinary(event, list);
+  event->may_be_converted |= l0_converts_events(list) && !step->resets;
 }
 
 static void update_proxy(struct l0_append *append, struct l0_event *event) {

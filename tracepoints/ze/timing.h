@@ -118,6 +118,7 @@ struct l0_event {
   bool readable;         /* it has timestamps, is not counter-based, and only this process changes it */
   bool program_reads;    /* the program may read its timestamps */
   uint8_t counter_lists; /* if it was made counter-based: the flags for the lists that may signal it */
+  bool may_be_converted; /* an in-order immediate list has signalled it */
   bool added_scope;
   bool always_forward; /* a list that had no checkpoint to spare has reused it */
   enum { L0_UNUSED, L0_SIGNALLED, L0_TIMED } appended; /* by the last append since its last reset */

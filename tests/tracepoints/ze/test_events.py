@@ -185,6 +185,19 @@ def test_a_checkpoint_that_is_held_back_does_not_take_a_later_timing(traced, scr
     run.ledger.assert_agrees(run.trace, may_lose={0, 1})
 
 
+def test_a_late_signal_of_a_converted_event_is_not_taken_for_a_command(traced, script):
+    """The driver runs that signal as a barrier, which has timestamps."""
+    run = traced(
+        *script("""
+            function k; immediate ordered in_order; immediate late; queue q; event e stamped; event gate ipc
+            kernel ordered k signal=e; sync ordered; wait late gate; signal late e
+            regular r; kernel r k signal=e; close r; execute q r; sleep 20; host_signal gate; sleep 20
+            sync q; sync late
+            """)
+    )
+    run.ledger.assert_agrees(run.trace)
+
+
 def test_the_program_sees_its_events_as_it_does_untraced(traced, untraced, script):
     steps = """
         memory out S 32; status e; ticks 11; kernel a k signal=e; run a; end a; status e; stamps e
