@@ -61,8 +61,6 @@ class Event:
     latest: int = 0  # the number of the last command to signal it
     converts: bool = True  # an in-order immediate list would make it counter-based
     converted: bool = False
-    proxied: bool = False  # an event of the tracer's may have its timestamps
-    untimed: bool = False  # a regular list has recorded a query of that event
 
 
 @dataclass(frozen=True)
@@ -144,13 +142,7 @@ class Model:
 
     def append(self, name, command):
         """The command, with what came before it in the order of appending."""
-        stream = self.streams[name]
-        self.convert(stream, command)
-        if command.signal and stream.kind == "immediate":
-            self.set_event(command.signal, proxied=True)
-        if command.queries and stream.kind == "regular" and self.events[command.queries].proxied:
-            self.allow_loss(self.events[command.queries].signallers)
-            self.set_event(command.queries, untimed=True)
+        self.convert(self.streams[name], command)
         if command.resets:
             self.set_event(command.resets, appended=frozenset())
         if not command.signal:
@@ -178,8 +170,6 @@ class Model:
         if command.signal:
             event = self.events[command.signal]
             require(not event.owed and command.signal not in command.waits)
-            if event.untimed:
-                self.allow_loss(numbers)
             # Only a compute list can save the earlier timestamps, and a regular one must have seen it coming.
             foreseen = stream.kind == "immediate" or event.latest in command.recorded_after
             if event.signalled and not within(event.writes, self.ended):
@@ -368,7 +358,7 @@ class Generator:
         name = self.random.choice(EVENTS)
         self.model.require_unused(name)
         event = self.model.events[name]
-        self.model.events[name] = Event(event.pool, converts=event.converts, untimed=event.untimed)
+        self.model.events[name] = Event(event.pool, converts=event.converts)
         self.model.say(f"host_reset {name}")
 
     def replace_event(self):

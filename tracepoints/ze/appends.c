@@ -15,12 +15,7 @@ static bool should_forward(const struct l0_list *list, struct l0_event *event) {
     return false;
   if (event->counter_lists)
     return takes_counter_event(list, event);
-  /* An ordinary event changes when a regular list runs, but a query of its proxy is bound when it is appended. */
-  if (event->program_reads && !list->queue)
-    return false;
-  if (!event->readable || event->always_forward || l0_is_short_of_checkpoints(list))
-    return true;
-  if (event->program_reads ? l0_converts_events(list) : l0_is_serial(list))
+  if (!event->readable || event->always_forward || l0_is_short_of_checkpoints(list) || l0_is_serial(list))
     return true;
   return list->queue && l0_is_confused(event);
 }
@@ -51,18 +46,8 @@ static void choose_checkpoint(struct l0_list *list, struct l0_step *step, struct
   event->appended = step->resets ? L0_UNUSED : is_timed_by_event(step) ? L0_TIMED : L0_SIGNALLED;
 }
 
-static bool must_be_ordinary(const struct l0_list *list, const struct l0_step *step, const struct l0_event *event) {
-  if (step->checkpoint)
-    return true;
-  /* With the timestamps that we added, the program's own polls of a converted event would wait. */
-  if (l0_converts_events(list))
-    return !event->program_reads || is_timed_by_event(step);
-  /* The driver runs a signal of a converted event as a barrier, whose timestamps could pass for a command's. */
-  return event->may_be_converted && (step->bare || step->forwarded);
-}
-
 static void choose_events(struct l0_list *list, struct l0_step *step, struct l0_event *event) {
-  if (step->is_command && !step->forwarded && (!step->event || (event && should_forward(list, event))) &&
+  if (step->is_command && (!step->event || (event && should_forward(list, event))) &&
       (step->own = l0_borrow_event(list->context))) {
     step->own->once = list->queue;
     step->forwarded = step->event;
@@ -73,18 +58,15 @@ static void choose_events(struct l0_list *list, struct l0_step *step, struct l0_
   if (!event || !event->readable)
     return;
   choose_checkpoint(list, step, event);
-  if (must_be_ordinary(list, step, event))
+  /* Converted, it would make the program's polls wait if we added its timestamps, and our checkpoints in any case.
+   * The driver would also run a signal of it as a barrier, whose timestamps could pass for a command's. */
+  if (l0_converts_events(list))
     l0_keep_ordinary(event, list);
-  event->may_be_converted |= l0_converts_events(list) && !step->resets;
 }
 
 static void update_proxy(struct l0_append *append, struct l0_event *event) {
-  if (append->step.resets || !event->program_reads || event->keeps_proxy)
+  if (append->step.resets || !event->program_reads || !event->allows_proxy)
     return;
-  if (append->list && !append->list->queue && !event->counter_lists) {
-    event->recorded = true;
-    return;
-  }
   append->former_proxy = l0_replace_proxy(event, append->step.own);
   append->replaced_proxy = true;
 }
@@ -134,7 +116,8 @@ static ze_event_handle_t submit(struct l0_append *append, bool waits) {
   append->id = thapi_new_command_ids(2);
   if (!list)
     return NULL;
-  ze_event_handle_t ahead = l0_converts_events(list) && !list->queue->synchronous ? choose_markers(append, waits) : NULL;
+  bool needs_markers = l0_converts_events(list) && !list->queue->synchronous;
+  ze_event_handle_t ahead = needs_markers ? choose_markers(append, waits) : NULL;
   l0_expect_step(list, &append->step, (struct l0_mark){list->queue, append->id}, append->id + THAPI_ID_STEP);
   return ahead;
 }
@@ -152,11 +135,6 @@ ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_hand
   append->captured = l0_is_captured(handle, wait_count, waits);
   if (event && !step->resets)
     event->captured_on = append->captured ? handle : NULL;
-  if (event && event->keeps_proxy && step->is_command) {
-    l0_expect_wipe(event->proxy);
-    step->forwarded = true;
-    signal = event->proxy->handle;
-  }
   if (append->captured) {
     if (event)
       l0_stop_following(event);
@@ -164,6 +142,7 @@ ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_hand
     return signal;
   }
 
+  l0_note_waits(list, wait_count, waits);
   if (timing && list && list->fixed)
     choose_events(list, step, event);
   if (event)
@@ -201,12 +180,12 @@ static void record(struct l0_list *list, const struct l0_step *step, bool ok) {
 ze_result_t l0_append_end(struct l0_append *append, ze_result_t result) {
   struct l0_list *list = append->list;
   bool ok = result == ZE_RESULT_SUCCESS;
+  if (append->captured)
+    return result;
   if (append->marker)
     REAL(zeCommandListAppendSignalEvent)(append->handle, append->marker);
   if (ok && append->step.forwarded)
     result = forward_signal(append);
-  if (append->captured)
-    return result;
 
   l0_lock();
   if (append->replaced_proxy)
@@ -223,4 +202,11 @@ ze_result_t l0_append_end(struct l0_append *append, ze_result_t result) {
   }
   l0_unlock();
   return result;
+}
+
+void l0_list_waits(ze_command_list_handle_t handle, uint32_t count, const ze_event_handle_t *events) {
+  l0_lock();
+  if (!l0_is_captured(handle, count, events))
+    l0_note_waits(l0_list_of(handle), count, events);
+  l0_unlock();
 }

@@ -32,13 +32,14 @@ static ze_command_list_handle_t drivers_handle(const void *handle) {
 
 static void ask_from_now_on(struct l0_list *list, l0_capture_query query) {
   list->capture.query = query;
-  list->capture.handle = query == experimental_query ? drivers_handle(list->queue->handle) : (void *)list->queue->handle;
+  const void *handle = list->queue->handle;
+  list->capture.handle = query == experimental_query ? drivers_handle(handle) : (void *)handle;
 }
 
 void l0_capture_began(ze_command_list_handle_t handle, bool experimental) {
   l0_capture_query stable_query = REAL(zeCommandListIsGraphCaptureEnabledExt);
   l0_lock();
-  __atomic_store_n(&has_captured, true, __ATOMIC_RELAXED);
+  has_captured = true;
   struct l0_list *list = l0_list_of(handle);
   for (const struct l0_queue *queue = l0_queues; queue && !list; queue = queue->next)
     if (l0_list_of((void *)queue->handle) && drivers_handle(queue->handle) == handle)
@@ -70,12 +71,4 @@ bool l0_is_captured(ze_command_list_handle_t handle, uint32_t wait_count, const 
     }
   }
   return false;
-}
-
-void l0_list_waits(ze_command_list_handle_t handle, uint32_t count, const ze_event_handle_t *events) {
-  if (!__atomic_load_n(&has_captured, __ATOMIC_RELAXED))
-    return;
-  l0_lock();
-  l0_is_captured(handle, count, events);
-  l0_unlock();
 }

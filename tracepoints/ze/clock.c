@@ -11,10 +11,6 @@
 /* How long a command may take to start once nothing holds it back. */
 #define START_DELAY 1e9
 
-static uint64_t last_host_signal;
-
-void l0_note_host_signal(void) { last_host_signal = thapi_now(); }
-
 static bool has_anchor(struct l0_device *device, uint64_t now) {
   uint64_t host;
   if (now - device->anchor_time > ANCHOR_LIFE) {
@@ -43,55 +39,68 @@ static uint64_t start_within_a_period(const struct l0_run *run, uint64_t ticks, 
   return delay > 0 && delay < 1e17 ? run->submitted + (uint64_t)delay : run->submitted;
 }
 
-/* The timestamps fit several starts, a period apart. This looks for the one that something accounts for. */
-struct search {
-  const struct l0_device *device;
-  uint64_t ticks, earliest, latest;
-  double slack, best_delay;
-  uint64_t best;
-};
+double l0_start_delay(const struct l0_device *device) { return smaller(START_DELAY, device->period / 8); }
 
-static void consider_cause(struct search *search, uint64_t time) {
-  if (time < search->earliest)
-    return;
-  double delay = delay_after(search->device, time, search->ticks, search->slack);
-  if (__builtin_fabs(delay) < search->best_delay && time + delay < search->latest + search->device->period / 2) {
-    search->best_delay = __builtin_fabs(delay);
-    search->best = time + (int64_t)delay;
-  }
+void l0_note_unread_end(const struct l0_run *run, uint64_t ticks) {
+  uint64_t now = thapi_now(), limit = now + slack_of(run, now);
+  if (run->device->period < limit && has_anchor(run->device, now))
+    l0_note_cause(limit + delay_after(run->device, limit, ticks, 0) - run->device->period, run->mark.id);
 }
 
-/* For a run that was submitted over a period ago: gives its end, and the whole periods that its timestamps
- * leave out. False if the host's clock cannot tell. */
-static bool count_periods(const struct l0_run *run, ze_kernel_timestamp_data_t stamps, uint64_t remainder,
-                          uint64_t now, uint64_t *end, uint64_t *periods) {
-  const struct l0_device *device = run->device;
+/* The command that was timed last on the run's queue, if it was submitted first. */
+static const struct l0_timed *predecessor_of(const struct l0_run *run) {
   const struct l0_queue *queue = run->mark.queue;
+  return queue && queue->timed.id < run->mark.id ? &queue->timed : NULL;
+}
+
+static uint64_t earliest_start(const struct l0_run *run) {
+  const struct l0_timed *before = predecessor_of(run);
+  return before && before->id >= run->follows && before->end > run->submitted ? before->end : run->submitted;
+}
+
+/* Zero if the host's clock cannot tell. */
+static uint64_t end_of(const struct l0_run *run, uint64_t ticks, uint64_t remainder, uint64_t now) {
+  uint64_t soonest = earliest_start(run) + remainder;
+  uint64_t unfinished = run->unfinished > soonest ? run->unfinished : soonest;
   double slack = slack_of(run, now);
-  uint64_t earliest = run->submitted;
-  if (queue && queue->in_order && queue->timed.id < run->mark.id && queue->timed.end > earliest)
-    earliest = queue->timed.end;
+  uint64_t end = unfinished + (int64_t)delay_after(run->device, unfinished, ticks, slack);
+  return end <= now + slack && end + run->device->period > now + slack ? end : 0;
+}
 
-  uint64_t unfinished = run->unfinished > earliest + remainder ? run->unfinished : earliest + remainder;
-  *end = unfinished + (int64_t)delay_after(device, unfinished, stamps.kernelEnd, slack);
-  if (*end > now + slack || *end + device->period <= now + slack)
-    return false;
+static bool could_start_at(const struct l0_run *run, double start, double slack) {
+  double from = start - l0_start_delay(run->device) - slack;
+  return from <= earliest_start(run) || l0_may_have_cause(run->mark, from, start + slack);
+}
 
-  *periods = 0;
-  struct search search = {device, stamps.kernelStart, earliest, *end - remainder, slack,
-                          smaller(START_DELAY, device->period / 8) + slack, 0};
-  if (search.latest - device->period < earliest - slack)
-    return true;
-  consider_cause(&search, earliest);
-  consider_cause(&search, last_host_signal);
-  for (const struct l0_queue *each = l0_queues; each; each = each->next) {
-    consider_cause(&search, each->timed.end);
-    if (each == queue)
-      consider_cause(&search, each->timed.start);
+/* The timestamps fit a start at `latest`, or any whole number of periods sooner. Gives that number if just one of
+ * these starts has a cause, and otherwise -1. */
+static int64_t count_periods(const struct l0_run *run, uint64_t latest, double slack) {
+  double period = run->device->period, earliest = earliest_start(run) - slack;
+  if (latest - period < earliest)
+    return 0;
+  if (!could_start_at(run, latest, slack))
+    l0_note_unread_ends(run);
+  /* A queue starts its commands in order, unless the driver lets one pass another that waits. */
+  double in_turn = predecessor_of(run) ? predecessor_of(run)->start - slack : 0;
+  int64_t found = -1;
+  for (int64_t periods = 0; latest - periods * period >= earliest; periods++) {
+    double start = latest - periods * period;
+    if (found >= 0 && start < in_turn)
+      break;
+    if (!could_start_at(run, start, slack))
+      continue;
+    if (found >= 0)
+      return -1;
+    found = periods;
   }
-  if (search.best)
-    *periods = (int64_t)(search.latest - search.best) / device->period + 0.5;
-  return search.best;
+  return found;
+}
+
+static void note_end(const struct l0_run *run, uint64_t start, uint64_t end) {
+  struct l0_queue *queue = run->mark.queue;
+  if (queue && queue->timed.end <= end)
+    queue->timed = (struct l0_timed){run->mark.id, start, end};
+  l0_note_cause(end, run->mark.id);
 }
 
 static bool place(const struct l0_run *run, ze_kernel_timestamp_data_t stamps, uint64_t *start, uint64_t *duration) {
@@ -103,29 +112,27 @@ static bool place(const struct l0_run *run, ze_kernel_timestamp_data_t stamps, u
   if (now - run->submitted + slack_of(run, now) < *duration + device->period) {
     *start = start_within_a_period(run, stamps.kernelStart, now);
   } else {
-    uint64_t end, periods;
-    if (!has_anchor(device, now) || !count_periods(run, stamps, *duration, now, &end, &periods))
+    uint64_t end = has_anchor(device, now) ? end_of(run, stamps.kernelEnd, *duration, now) : 0;
+    int64_t periods = end ? count_periods(run, end - *duration, slack_of(run, now)) : -1;
+    if (periods < 0) {
+      if (end)
+        note_end(run, earliest_start(run), end);
       return false;
+    }
     *duration = (ticks + periods * (device->mask + 1)) * device->tick + 0.5;
     *start = end > run->submitted + *duration ? end - *duration : run->submitted;
   }
   /* Whatever the clocks say, it has ended by now. */
   if (*start + *duration > now)
     *start = run->submitted + *duration < now ? now - *duration : run->submitted;
+  note_end(run, *start, *start + *duration);
   return true;
 }
 
 void l0_write_timing(const struct l0_run *run, ze_kernel_timestamp_data_t stamps) {
   uint64_t start, duration;
-  if (!place(run, stamps, &start, &duration)) {
+  if (place(run, stamps, &start, &duration))
+    thapi_command_timed(run->mark.id, start, duration);
+  else
     thapi_command_ended(run->mark.id, THAPI_NOT_TIMED);
-    return;
-  }
-  thapi_command_timed(run->mark.id, start, duration);
-  struct l0_queue *queue = run->mark.queue;
-  if (queue && queue->timed.end <= start + duration) {
-    queue->timed.id = run->mark.id;
-    queue->timed.start = start;
-    queue->timed.end = start + duration;
-  }
 }

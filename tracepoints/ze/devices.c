@@ -33,6 +33,7 @@ static void describe(struct l0_device *device) {
   uint32_t bits = old.kernelTimestampValidBits;
   device->mask = bits && bits < 64 ? (UINT64_C(1) << bits) - 1 : UINT64_MAX;
   device->period = (device->mask + 1.0) * device->tick;
+  l0_prepare_causes(l0_start_delay(device));
   device->compute_groups = compute_groups_of(device->handle);
 
   uint64_t halves[2];

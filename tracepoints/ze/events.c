@@ -5,11 +5,11 @@ enum { PATIENCE_AFTER_EVENT = 16 };
 
 enum { ANY_LIST = ZE_EVENT_COUNTER_BASED_FLAG_IMMEDIATE | ZE_EVENT_COUNTER_BASED_FLAG_NON_IMMEDIATE };
 
-/* The last four are as in struct l0_event. */
+/* The last five are as in struct l0_event. */
 struct pool {
   ze_context_handle_t context;
   ze_event_pool_flags_t added_flags;
-  bool readable, program_reads, allows_proxy;
+  bool readable, program_reads, allows_proxy, signalled_unseen;
   uint8_t counter_lists;
 };
 
@@ -20,7 +20,9 @@ struct counter_pool {
   uint32_t flags;
 };
 
-static uint8_t lists_in(uint32_t flags) { return flags & ANY_LIST ? flags & ANY_LIST : ZE_EVENT_COUNTER_BASED_FLAG_IMMEDIATE; }
+static uint8_t lists_in(uint32_t flags) {
+  return flags & ANY_LIST ? flags & ANY_LIST : ZE_EVENT_COUNTER_BASED_FLAG_IMMEDIATE;
+}
 
 static struct thapi_map pools, events;
 
@@ -31,7 +33,7 @@ struct l0_event *l0_event_of(ze_event_handle_t handle) {
 static struct pool pool_of(ze_event_pool_handle_t handle) {
   l0_lock();
   const struct pool *known = thapi_map_get(&pools, (uintptr_t)handle);
-  struct pool pool = known ? *known : (struct pool){.program_reads = true};
+  struct pool pool = known ? *known : (struct pool){.program_reads = true, .signalled_unseen = true};
   l0_unlock();
   return pool;
 }
@@ -76,12 +78,14 @@ ze_result_t l0_create_pool(real_zeEventPoolCreate real, ze_context_handle_t cont
     return result;
   const struct counter_pool *counters = l0_extension(desc->pNext, ZE_STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC);
   ze_event_pool_flags_t added = ours.flags ^ desc->flags;
+  bool mapped = desc->flags & ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP;
   remember_pool(*handle, (struct pool){
                              .context = context,
                              .added_flags = added,
                              .readable = !shared && !counters && (stamped || added),
                              .program_reads = stamped,
-                             .allows_proxy = !shared && !(desc->flags & ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP),
+                             .allows_proxy = counters && !shared && !mapped,
+                             .signalled_unseen = shared,
                              .counter_lists = counters ? lists_in(counters->flags) : 0,
                          });
   return result;
@@ -91,7 +95,7 @@ void l0_pool_imported(ze_context_handle_t context, ze_event_pool_handle_t handle
   ze_event_pool_flags_t flags = 0;
   REAL(zeEventPoolGetFlags)(handle, &flags); /* a loader without it is too old for shared timestamps */
   bool stamped = flags & (ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP | ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP);
-  remember_pool(handle, (struct pool){.context = context, .program_reads = stamped});
+  remember_pool(handle, (struct pool){.context = context, .program_reads = stamped, .signalled_unseen = true});
 }
 
 void l0_pool_ending(ze_event_pool_handle_t handle) {
@@ -118,6 +122,7 @@ static void remember_event(ze_event_handle_t handle, ze_event_pool_handle_t from
     event->readable = pool.readable;
     event->program_reads = pool.program_reads;
     event->allows_proxy = pool.allows_proxy;
+    event->signalled_unseen = pool.signalled_unseen;
     event->counter_lists = pool.counter_lists;
     event->added_scope = added_scope;
   }
@@ -144,10 +149,12 @@ void l0_counter_event_created(ze_context_handle_t context, const ze_event_counte
   uint32_t flags = desc ? desc->flags : ANY_LIST;
   /* These have timestamps that the driver converts, or that something other than an append can write. */
   uint32_t special = ZE_EVENT_COUNTER_BASED_FLAG_HOST_TIMESTAMP | ZE_EVENT_COUNTER_BASED_FLAG_GRAPH_EXTERNAL;
+  uint32_t stamped = ZE_EVENT_COUNTER_BASED_FLAG_DEVICE_TIMESTAMP | ZE_EVENT_COUNTER_BASED_FLAG_HOST_TIMESTAMP;
   struct pool pool = {
       .context = context,
-      .program_reads = flags & (ZE_EVENT_COUNTER_BASED_FLAG_DEVICE_TIMESTAMP | ZE_EVENT_COUNTER_BASED_FLAG_HOST_TIMESTAMP),
+      .program_reads = flags & stamped,
       .allows_proxy = !(flags & special) && !(desc && desc->pNext),
+      .signalled_unseen = desc && desc->pNext,
       .counter_lists = lists_in(flags),
   };
   remember_event(handle, NULL, pool, false);
@@ -176,10 +183,9 @@ void l0_event_ending(ze_event_handle_t handle) {
 
 void l0_stop_following(struct l0_event *event) {
   l0_abandon(event);
-  l0_drop_proxy(event);
+  l0_release(l0_replace_proxy(event, NULL));
   event->readable = false;
-  /* A counter-based event belongs to whichever append was the last to signal it. */
-  event->allows_proxy &= event->counter_lists != 0;
+  event->signalled_unseen = true;
 }
 
 void l0_event_escapes(ze_event_handle_t handle) {
@@ -211,7 +217,6 @@ ze_result_t l0_reset_from_host(real_zeEventHostReset real, ze_event_handle_t han
   if (event && result == ZE_RESULT_SUCCESS) {
     event->signalled = event->confused = false;
     event->appended = L0_UNUSED;
-    l0_drop_proxy(event);
   }
   l0_unlock();
   return result;
@@ -223,13 +228,12 @@ ze_result_t l0_signal_from_host(real_zeEventHostSignal real, ze_event_handle_t h
   struct l0_event *event = l0_event_of(handle);
   if (event)
     l0_expect_wipe(event);
-  l0_note_host_signal();
+  if (event && event->first_checkpoint) /* it may hold timestamps that were read already, and would look new */
+    l0_confuse(event);
+  l0_note_cause(thapi_now(), UINT64_MAX);
   ze_result_t result = real(handle);
-  if (event && result == ZE_RESULT_SUCCESS) {
-    l0_drop_proxy(event);
-    if (event->readable)
-      l0_resynchronise(event);
-  }
+  if (event && event->readable && result == ZE_RESULT_SUCCESS)
+    l0_resynchronise(event);
   l0_unlock();
   return result;
 }

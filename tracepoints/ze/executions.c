@@ -6,10 +6,20 @@ static struct l0_event *readable_event(ze_event_handle_t handle) {
   return event && event->readable ? event : NULL;
 }
 
+/* A list's steps take consecutive ids, and only its own are known to be in order. */
+static uint64_t first_id_followed(const struct l0_list *list, const struct l0_step *step, uint64_t id) {
+  if (!l0_is_serial(list))
+    return id;
+  return list->queue ? 0 : id - (step - list->steps) * THAPI_ID_STEP;
+}
+
 void l0_expect_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark, uint64_t signal_id) {
   struct l0_event *event = readable_event(step->event);
   struct l0_run run = {mark, step->is_command && list->fixed ? list->device : NULL,
-                       .counted = l0_converts_events(list), .marked = step->marked, .bare = step->bare};
+                       .counted = l0_converts_events(list), .marked = step->marked, .bare = step->bare,
+                       .follows = first_id_followed(list, step, mark.id)};
+  if (step->bare)
+    l0_note_cause(thapi_now(), mark.id);
   if (event && step->checkpoint)
     l0_expect_checkpoint(event, step->checkpoint, mark.queue, list->device);
   if (step->own)
@@ -59,13 +69,6 @@ static const struct l0_list *nth_list(const struct l0_execution *execution, uint
   return list ? list : &empty;
 }
 
-/* An ordinary event that a regular list signals has its timestamps itself again. */
-static void drop_proxy_of(const struct l0_step *step) {
-  struct l0_event *event = step->resets ? NULL : l0_event_of(step->event);
-  if (event && !event->counter_lists)
-    l0_drop_proxy(event);
-}
-
 struct l0_execution l0_execution_begin(const void *queue, const ze_command_list_handle_t *handles, uint32_t count) {
   l0_lock();
   struct l0_execution execution = {l0_queue_of(queue), handles, .list_count = handles ? count : 0};
@@ -81,13 +84,12 @@ struct l0_execution l0_execution_begin(const void *queue, const ze_command_list_
     execution.first_id = thapi_new_command_ids(steps);
   }
   uint64_t id = execution.first_id;
-  for (uint32_t i = 0; i < execution.list_count; i++) {
+  for (uint32_t i = 0; id && i < execution.list_count; i++) {
     const struct l0_list *list = nth_list(&execution, i);
-    for (size_t s = 0; s < list->step_count; s++, id += id ? THAPI_ID_STEP : 0) {
-      drop_proxy_of(&list->steps[s]);
-      if (id)
-        l0_expect_step(list, &list->steps[s], (struct l0_mark){execution.queue, id}, id);
-    }
+    if (execution.queue)
+      execution.queue->waits |= list->waits;
+    for (size_t s = 0; s < list->step_count; s++, id += THAPI_ID_STEP)
+      l0_expect_step(list, &list->steps[s], (struct l0_mark){execution.queue, id}, id);
   }
   l0_unlock();
   return execution;
@@ -111,6 +113,7 @@ struct l0_execution l0_nested_execution_begin(ze_command_list_handle_t immediate
   for (uint32_t i = 0; captured && handles && i < count; i++)
     if (l0_list_of(handles[i]))
       leave_to_graph(l0_list_of(handles[i]));
+  l0_note_waits(l0_list_of(immediate), wait_count, waits);
   l0_unlock();
   return captured ? (struct l0_execution){0} : l0_execution_begin(immediate, handles, count);
 }

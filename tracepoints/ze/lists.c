@@ -32,10 +32,9 @@ void l0_immediate_list_created(ze_command_list_handle_t handle, ze_context_handl
   l0_prepare();
   l0_lock();
   struct l0_queue *queue = l0_describe_queue(handle, desc);
-  if (queue) {
-    queue->in_order = desc->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
-    add_list(handle, (struct l0_list){context, l0_device_of(device), queue, desc->ordinal, queue->in_order, .fixed = true});
-  }
+  bool in_order = desc->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
+  if (queue)
+    add_list(handle, (struct l0_list){context, l0_device_of(device), queue, desc->ordinal, in_order, .fixed = true});
   l0_unlock();
 }
 
@@ -80,7 +79,7 @@ static void drop_steps(struct l0_list *list) {
     }
     l0_return_checkpoint(step->checkpoint);
   }
-  list->step_count = list->checkpoints = 0;
+  list->step_count = list->checkpoints = list->waits = 0;
 }
 
 void l0_list_emptied(ze_command_list_handle_t handle) {

@@ -1,16 +1,12 @@
-/* Gives the program the timestamps of its command when that command signalled an event of ours. */
+/* Gives the program the timestamps of its command when that command signalled an event of ours. Only a counter-based
+ * event can have a proxy: a query of one is bound to the signal that is the latest when it is appended, whereas a query
+ * of an ordinary event finds whichever is the latest when it runs. */
 #include "timing.h"
 
 struct l0_event *l0_replace_proxy(struct l0_event *event, struct l0_event *own) {
   struct l0_event *former = event->proxy;
   event->proxy = l0_hold(own);
-  event->recorded = false;
   return former;
-}
-
-void l0_drop_proxy(struct l0_event *event) {
-  if (event->proxy && !event->keeps_proxy)
-    l0_release(l0_replace_proxy(event, NULL));
 }
 
 struct l0_event *l0_open_proxy(ze_event_handle_t handle) {
@@ -31,21 +27,8 @@ void l0_close_proxy(struct l0_event *proxy) {
   l0_unlock();
 }
 
-/* A query that runs later, and perhaps often, must find whichever signal of an ordinary event is then the
- * latest. So from now on they all go to one place: the proxy if that has the timestamps, else the event. */
-static struct l0_event *settle_for_good(struct l0_event *event) {
-  event->allows_proxy = false;
-  if (event->proxy && !event->recorded && !event->keeps_proxy) {
-    event->keeps_proxy = true;
-    l0_stop_following(event);
-  }
-  return event->keeps_proxy ? event->proxy : NULL;
-}
-
 /* `list` is NULL if the query goes where we do not follow it. The proxy is then never used again. */
 static struct l0_event *proxy_to_query(struct l0_event *event, struct l0_list *list) {
-  if (!event->counter_lists && !(list && list->queue))
-    return settle_for_good(event);
   if (event->proxy && list && list->queue)
     l0_lend(event->proxy, list->queue);
   else if (l0_hold(event->proxy) && list && list->fixed)
@@ -70,7 +53,7 @@ void *l0_redirect_query(ze_command_list_handle_t handle, uint32_t count, ze_even
     const struct l0_event *proxy = event ? proxy_to_query(event, list) : NULL;
     queried[i] = proxy ? proxy->handle : (*events)[i];
     /* The driver waits for each counter-based event that it queries. */
-    if (proxy && event->counter_lists) {
+    if (proxy) {
       awaited[(*wait_count)++] = event->handle;
       *waits = awaited;
     }

@@ -30,7 +30,7 @@ struct l0_queue *l0_describe_queue(const void *handle, const ze_command_queue_de
     queue->ordinal = desc->ordinal;
     queue->index = desc->index;
     queue->synchronous = desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
-    queue->in_order = false;
+    queue->waits = 0;
   }
   return queue;
 }

@@ -37,12 +37,12 @@ static void settle(struct l0_event *event) {
 
 static void end_oldest_run(struct l0_event *event, const ze_kernel_timestamp_data_t *stamps) {
   struct l0_run *run = event->first_run;
-  if (!(event->first_run = run->next))
-    event->last_run = NULL;
   if (run->device && stamps)
     l0_write_timing(run, *stamps);
   else if (run->device)
     thapi_command_ended(run->mark.id, THAPI_NOT_TIMED);
+  if (!(event->first_run = run->next))
+    event->last_run = NULL;
   free(run);
 }
 
@@ -144,7 +144,22 @@ static bool shows_end(const struct l0_event *event, ze_kernel_timestamp_data_t *
     return false;
   *stamps = result.global;
   /* A signal command leaves the program's event signalled, with no timestamps. */
-  return (event->home || event->first_run->bare || is_stamped(*stamps)) && (!event->signalled || is_new(event, *stamps));
+  bool plausible = event->home || event->first_run->bare || is_stamped(*stamps);
+  return plausible && (!event->signalled || is_new(event, *stamps));
+}
+
+/* Whether a marker shows that the run has not ended. Where none can, the event was kept ordinary. */
+static bool is_held_back(const struct l0_event *event, const struct l0_run *run) {
+  if (!run->counted || l0_has_passed(run->mark))
+    return false;
+  const struct l0_queue *queue = run->mark.queue;
+  return run->marked || queue->synchronous || !event->stays_ordinary ||
+         (queue->first_marker && queue->first_marker->vouches < run->mark.id);
+}
+
+/* As shows_end, for a run that no marker has vouched for. */
+static bool has_ended(const struct l0_event *event, ze_kernel_timestamp_data_t *stamps) {
+  return event->first_run && !is_held_back(event, event->first_run) && shows_end(event, stamps);
 }
 
 static void harvest(struct l0_event *event, bool finished) {
@@ -179,6 +194,16 @@ bool l0_is_exposed(struct l0_event *event) {
   return event->last_run && !(checkpoint && checkpoint->covers >= event->last_run->mark.id);
 }
 
+/* The same, when the next signal or reset is here. The program may know of the run's end from another queue. */
+static bool is_still_exposed(struct l0_event *event) {
+  if (!event->busy || !l0_is_exposed(event))
+    return false;
+  ze_kernel_timestamp_data_t stamps;
+  if (event->last_run->counted && !event->last_run->bare && has_ended(event, &stamps))
+    l0_harvest_finished(event);
+  return l0_is_exposed(event);
+}
+
 static void recover_if_quiet(struct l0_event *event) {
   if (event->confused && !event->first_checkpoint && l0_has_passed(event->quiet)) {
     event->confused = false;
@@ -199,7 +224,7 @@ static bool may_overtake_checkpoint(const struct l0_event *event, const struct l
 }
 
 void l0_expect_run(struct l0_event *event, struct l0_run expected) {
-  bool exposed = event->busy && l0_is_exposed(event);
+  bool exposed = is_still_exposed(event);
   /* Intel's signal command writes no timestamps, so its end may never show. */
   if (exposed && event->last_run->bare && !may_overtake_checkpoint(event, &expected)) {
     expected.counted |= expected.bare && event->last_run->counted;
@@ -259,7 +284,7 @@ void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoi
 }
 
 void l0_expect_wipe(struct l0_event *event) {
-  if (l0_is_exposed(event) && !event->last_run->bare)
+  if (is_still_exposed(event) && !event->last_run->bare)
     l0_confuse(event);
 }
 
@@ -310,21 +335,12 @@ void l0_collect(size_t patience) {
     busy.count_after_full_pass = busy.count;
 }
 
-/* Whether a marker shows that the run has not ended. Where none can, the event was kept ordinary. */
-static bool is_held_back(const struct l0_event *event, const struct l0_run *run) {
-  if (!run->counted || l0_has_passed(run->mark))
-    return false;
-  const struct l0_queue *queue = run->mark.queue;
-  return run->marked || queue->synchronous || !event->stays_ordinary ||
-         (queue->first_marker && queue->first_marker->vouches < run->mark.id);
-}
-
 bool l0_survey(size_t patience) {
   uint64_t now = thapi_now();
   for (struct l0_event *event = busy.first, *next; event && patience; event = next) {
     next = event->next;
     ze_kernel_timestamp_data_t stamps;
-    bool ended = event->first_run && !is_held_back(event, event->first_run) && shows_end(event, &stamps);
+    bool ended = has_ended(event, &stamps);
     uint64_t id = event->first_run && !ended ? event->first_run->mark.id : 0;
     harvest(event, ended); /* which may show that the event was reset after the run */
     if (event->first_run && event->first_run->mark.id == id)
@@ -333,6 +349,21 @@ bool l0_survey(size_t patience) {
     patience -= event->busy;
   }
   return busy.first;
+}
+
+void l0_note_unread_ends(const struct l0_run *except) {
+  for (struct l0_event *event = busy.first; event; event = event->next) {
+    const struct l0_run *run = event->first_run;
+    if (!run || !run->device || run == except)
+      continue;
+    struct l0_checkpoint *checkpoint = event->first_checkpoint;
+    for (; checkpoint && l0_checkpoint_is_done(checkpoint); checkpoint = checkpoint->next)
+      if (is_stamped(checkpoint->gate->slot->global))
+        l0_note_unread_end(run, checkpoint->gate->slot->global.kernelEnd);
+    ze_kernel_timestamp_data_t stamps;
+    if (has_ended(event, &stamps))
+      l0_note_unread_end(run, stamps.kernelEnd);
+  }
 }
 
 void l0_forget_runs(void) {

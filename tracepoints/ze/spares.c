@@ -1,4 +1,4 @@
-/* What we keep in each context: events of our own, and a list that is never executed. */
+/* What we keep in each context: events of our own, and for each device a list that is never executed. */
 #include "timing.h"
 
 /* The driver rounds a pool up to 64 KiB. */
@@ -12,12 +12,18 @@ struct pool {
   struct pool *next;
 };
 
+struct scratch {
+  const struct l0_device *device;
+  ze_command_list_handle_t list;
+  struct scratch *next;
+};
+
 struct l0_spares {
   ze_context_handle_t context; /* NULL once it is destroyed */
   struct pool *pools[2];       /* this and the next are by is_plain */
   struct l0_event *free[2];
   size_t borrowed;
-  ze_command_list_handle_t scratch;
+  struct scratch *scratch;
   bool has_overlap;
 };
 
@@ -46,9 +52,8 @@ bool l0_has_overlap(ze_context_handle_t context) {
 static struct pool *pool_with_room(struct l0_spares *spares, bool plain) {
   if (spares->pools[plain] && spares->pools[plain]->count < POOL_SIZE)
     return spares->pools[plain];
-  ze_event_pool_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
-                               .flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE | (plain ? 0 : ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP),
-                               .count = POOL_SIZE};
+  ze_event_pool_flags_t flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE | (plain ? 0 : ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP);
+  ze_event_pool_desc_t desc = {ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, .flags = flags, .count = POOL_SIZE};
   struct pool *pool = calloc(1, sizeof *pool);
   if (!pool || REAL(zeEventPoolCreate)(spares->context, &desc, 0, NULL, &pool->handle) != ZE_RESULT_SUCCESS) {
     free(pool);
@@ -62,7 +67,7 @@ static struct l0_event *new_event(struct l0_spares *spares, bool plain) {
   struct pool *pool = pool_with_room(spares, plain);
   if (!pool)
     return NULL;
-  ze_event_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_EVENT_DESC, .index = pool->count, .signal = ZE_EVENT_SCOPE_FLAG_HOST};
+  ze_event_desc_t desc = {ZE_STRUCTURE_TYPE_EVENT_DESC, .index = pool->count, .signal = ZE_EVENT_SCOPE_FLAG_HOST};
   ze_event_handle_t handle;
   if (REAL(zeEventCreate)(pool->handle, &desc, &handle) != ZE_RESULT_SUCCESS)
     return NULL;
@@ -123,19 +128,34 @@ bool l0_give_slot(struct l0_event *own) {
   return own->slot;
 }
 
+/* On the list's own device, since an event's pool may have no memory on any other. */
+static ze_command_list_handle_t scratch_list_like(const struct l0_list *list) {
+  struct l0_spares *spares = list->device ? spares_of(list->context) : NULL;
+  if (!spares)
+    return NULL;
+  for (const struct scratch *each = spares->scratch; each; each = each->next)
+    if (each->device == list->device)
+      return each->list;
+  ze_command_list_desc_t desc = {ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC, .commandQueueGroupOrdinal = list->ordinal};
+  struct scratch *scratch = malloc(sizeof *scratch);
+  if (!scratch || REAL(zeCommandListCreate)(list->context, list->device->handle, &desc, &scratch->list)) {
+    free(scratch);
+    return NULL;
+  }
+  scratch->device = list->device;
+  scratch->next = spares->scratch;
+  spares->scratch = scratch;
+  return scratch->list;
+}
+
 /* Intel's driver never converts an event that a regular list has recorded a wait for. */
 void l0_keep_ordinary(struct l0_event *event, const struct l0_list *list) {
-  struct l0_spares *spares = event->stays_ordinary || !list->device ? NULL : spares_of(list->context);
-  if (!spares)
+  ze_command_list_handle_t scratch = event->stays_ordinary ? NULL : scratch_list_like(list);
+  if (!scratch)
     return;
-  ze_command_list_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC, .commandQueueGroupOrdinal = list->ordinal};
-  if (!spares->scratch && REAL(zeCommandListCreate)(list->context, list->device->handle, &desc, &spares->scratch)) {
-    spares->scratch = NULL;
-    return;
-  }
-  event->stays_ordinary = REAL(zeCommandListAppendWaitOnEvents)(spares->scratch, 1, &event->handle) == ZE_RESULT_SUCCESS;
+  event->stays_ordinary = REAL(zeCommandListAppendWaitOnEvents)(scratch, 1, &event->handle) == ZE_RESULT_SUCCESS;
   if (!event->home) /* the program may destroy it before the list goes */
-    REAL(zeCommandListReset)(spares->scratch);
+    REAL(zeCommandListReset)(scratch);
 }
 
 static void destroy_pools(const struct l0_spares *spares, struct pool *pool) {
@@ -157,8 +177,10 @@ void l0_destroy_spares(ze_context_handle_t context) {
   if (!spares)
     return;
   thapi_map_remove(&by_context, (uintptr_t)context);
-  if (spares->scratch)
-    REAL(zeCommandListDestroy)(spares->scratch);
+  for (struct scratch *scratch; (scratch = spares->scratch); free(scratch)) {
+    spares->scratch = scratch->next;
+    REAL(zeCommandListDestroy)(scratch->list);
+  }
   destroy_pools(spares, spares->pools[false]);
   destroy_pools(spares, spares->pools[true]);
   spares->context = NULL;

@@ -4,9 +4,10 @@
  *
  * - A command signals an event of ours if it has none. It does so too where that costs no overlap, or where
  *   the program's event could not keep its timestamps for us. The program's signal is then forwarded: appended
- *   behind the command. If the program may read the timestamps, it reads them from ours, the proxy.
- * - Otherwise it signals the program's event, whose pool has timestamps. Before the device resets or signals
- *   that event again, a checkpoint copies them out.
+ *   behind the command. The program reads the timestamps of a counter-based event from ours, the proxy.
+ * - Otherwise it signals the program's event, whose pool has timestamps. It always does if that is an ordinary
+ *   event whose timestamps the program may read. Before the device resets or signals it again, a checkpoint
+ *   copies them out.
  * - On an in-order immediate list the driver may make an event counter-based, and then waits if asked about
  *   unfinished timestamps. So markers, events without any, follow the commands, and only those are polled.
  *   A marker vouches for all that is ahead of it, as does a wait by the program for the list.
@@ -56,7 +57,7 @@ struct l0_queue {
   const void *handle;
   uint32_t ordinal, index;
   bool synchronous;
-  bool in_order;                /* it is an immediate list with that flag */
+  uint8_t waits;                /* L0_WAITS and L0_WAITS_UNSEEN */
   uint64_t submitted, finished; /* each holds for every command up to that id */
   uint64_t highest;             /* id that was submitted */
   unsigned submitters;          /* threads that are executing lists on it now */
@@ -64,7 +65,7 @@ struct l0_queue {
   struct l0_event *first_marker, *last_marker;
   uint64_t polled; /* the l0_lock_count at which its markers were last polled */
   struct l0_loan *first_loan, *last_loan;
-  struct {
+  struct l0_timed {
     uint64_t id, start, end;
   } timed; /* the command that was timed last, on the host's clock */
   struct l0_queue *next;
@@ -96,6 +97,7 @@ struct l0_run {
   bool counted;             /* it may make its event counter-based */
   bool marked;              /* a marker follows it at once */
   bool bare;                /* it is a signal command, which need not write timestamps */
+  uint64_t follows;         /* it starts after the end of its queue's earlier commands, from this id on */
   uint64_t submitted;
   uint64_t unfinished; /* a time at which it had not ended, or zero */
   struct l0_run *next;
@@ -118,15 +120,13 @@ struct l0_event {
   bool readable;         /* it has timestamps, is not counter-based, and only this process changes it */
   bool program_reads;    /* the program may read its timestamps */
   uint8_t counter_lists; /* if it was made counter-based: the flags for the lists that may signal it */
-  bool may_be_converted; /* an in-order immediate list has signalled it */
+  bool signalled_unseen; /* perhaps, as by another process or a graph */
   bool added_scope;
   bool always_forward; /* a list that had no checkpoint to spare has reused it */
   enum { L0_UNUSED, L0_SIGNALLED, L0_TIMED } appended; /* by the last append since its last reset */
   ze_command_list_handle_t captured_on;                /* if its last signal went into a graph */
   struct l0_event *proxy;
   bool allows_proxy;
-  bool keeps_proxy; /* a list that can run again reads it, so every later command must signal it */
-  bool recorded;    /* a regular list that signals the event itself was recorded since the proxy was set */
 
   /* Ours. */
   struct l0_spares *home;
@@ -154,7 +154,7 @@ void l0_event_init(struct l0_event *event, ze_event_handle_t handle, ze_context_
 void l0_expect_run(struct l0_event *event, struct l0_run run);
 void l0_expect_checkpoint(struct l0_event *event, struct l0_checkpoint *checkpoint, struct l0_queue *queue,
                           struct l0_device *device);
-void l0_expect_wipe(struct l0_event *event); /* by a reset, or a signal that we do not follow */
+void l0_expect_wipe(struct l0_event *event); /* by a reset, or a signal from the host */
 void l0_cancel_run(struct l0_event *event, uint64_t id);
 
 /* Whether it has a run whose timestamps the next signal or reset would destroy. */
@@ -177,15 +177,35 @@ void l0_abandon_within(const void *pool_or_context);
 void l0_collect(size_t patience);
 
 /* The same, even where no marker has followed yet, and notes the time in each run that has not ended.
- * False if none is left. Not for an append: it relies on l0_keep_ordinary. */
+ * False if none is left. It relies on l0_keep_ordinary, which an append does only where a timing would be lost. */
 bool l0_survey(size_t patience);
+
+/* Notes the ends of other runs as causes, without harvesting them. It relies on l0_keep_ordinary too. */
+void l0_note_unread_ends(const struct l0_run *except);
 
 void l0_forget_runs(void);
 
 /* ---- clock.c */
 
 void l0_write_timing(const struct l0_run *run, ze_kernel_timestamp_data_t stamps);
-void l0_note_host_signal(void);
+void l0_note_unread_end(const struct l0_run *run, uint64_t ticks);
+
+/* How many nanoseconds a command may take to start once nothing holds it back. */
+double l0_start_delay(const struct l0_device *device);
+
+/* ---- causes.c */
+
+/* That a list or a queue has ever waited for an event, and for one that may be signalled without our seeing it. */
+enum { L0_WAITS = 1, L0_WAITS_UNSEEN = 2 };
+
+void l0_prepare_causes(double resolution);
+void l0_note_waits(struct l0_list *list, uint32_t count, const ze_event_handle_t *events);
+
+/* The id is that of the command that ended, or UINT64_MAX for a signal by the host. */
+void l0_note_cause(uint64_t time, uint64_t id);
+
+/* Whether anything between those times could have let that command start. */
+bool l0_may_have_cause(struct l0_mark mark, uint64_t from, uint64_t to);
 
 /* ---- events.c */
 
@@ -248,6 +268,7 @@ struct l0_list {
   uint32_t ordinal;
   bool in_order; /* by its flag */
   bool fixed;    /* it cannot be cloned, changed or replayed by a graph, which would carry our events off */
+  uint8_t waits; /* as a queue's */
   unsigned checkpoints; /* since its last reset */
   struct {
     unsigned commands;
@@ -289,7 +310,6 @@ void l0_conclude_step(const struct l0_list *list, const struct l0_step *step, st
 
 /* Gives the former one, whose holder the caller becomes. */
 struct l0_event *l0_replace_proxy(struct l0_event *event, struct l0_event *own);
-void l0_drop_proxy(struct l0_event *event);
 
 /* ---- capture.c */
 

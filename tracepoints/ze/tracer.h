@@ -110,6 +110,9 @@ ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_hand
                                   ze_event_handle_t event, uint32_t wait_count, ze_event_handle_t *waits);
 ze_result_t l0_append_end(struct l0_append *append, ze_result_t result);
 
+/* An append that only waits. */
+void l0_list_waits(ze_command_list_handle_t list, uint32_t count, const ze_event_handle_t *events);
+
 /* ---- executions.c */
 
 struct l0_execution {
@@ -146,9 +149,6 @@ void l0_function_found(real_zeDriverGetExtensionFunctionAddress look_up, ze_driv
 
 /* The experimental calls come from the driver, and take its handles, not the loader's. */
 void l0_capture_began(ze_command_list_handle_t list, bool experimental);
-
-/* An append that only waits can still take its list into a capture. */
-void l0_list_waits(ze_command_list_handle_t list, uint32_t count, const ze_event_handle_t *events);
 
 /* ---- describe.c */
 

@@ -3,16 +3,15 @@
 import pytest
 
 MEBIBYTE = 2**20
+KINDS = ["immediate", "regular"]
 
 
 @pytest.mark.parametrize("order", ["", "in_order"])
-@pytest.mark.parametrize(
-    ("kind", "pool"), [("immediate", "plain"), ("immediate", "stamped"), ("regular", "plain")]
-)
-def test_a_copy_engine_resets_its_events_and_loses_nothing(traced, script, kind, pool, order):
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_copy_engine_resets_its_events_and_loses_nothing(traced, script, kind, order):
     run = traced(
         *script(
-            f"memory d D 8; memory h H 8; queue q copy_only; {kind} l copy_only {order}; event e {pool}",
+            f"memory d D 8; memory h H 8; queue q copy_only; {kind} l copy_only {order}; event e plain",
             "repeat 20; copy l d h 8 signal=e; wait l e; reset l e; again",
             "sync l" if kind == "immediate" else "close l; execute q l; sync q; execute q l; sync q",
         )
@@ -22,13 +21,11 @@ def test_a_copy_engine_resets_its_events_and_loses_nothing(traced, script, kind,
 
 
 @pytest.mark.parametrize("order", ["", "in_order"])
-@pytest.mark.parametrize(
-    ("kind", "pool"), [("immediate", "plain"), ("immediate", "stamped"), ("regular", "plain")]
-)
-def test_a_list_with_no_checkpoints_to_spare_still_times_everything(traced, script, kind, pool, order):
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_list_with_no_checkpoints_to_spare_still_times_everything(traced, script, kind, order):
     run = traced(
         *script(
-            f"function k; queue q; {kind} l {order}; event e {pool}; event gate ipc; wait l gate",
+            f"function k; queue q; {kind} l {order}; event e plain; event gate ipc; wait l gate",
             "repeat 1500; kernel l k signal=e; wait l e; reset l e; again; host_signal gate",
             "sync l" if kind == "immediate" else "close l; execute q l; sync q",
         ),
@@ -39,15 +36,22 @@ def test_a_list_with_no_checkpoints_to_spare_still_times_everything(traced, scri
     run.ledger.assert_agrees(run.trace)
 
 
-def test_events_that_must_keep_their_timestamps_are_lost_past_the_limit(traced, script):
+@pytest.mark.parametrize(
+    ("kind", "traits", "mebibytes"),
+    [("regular", "", 64), ("immediate", "", 16), ("immediate", "copy_only", 0)],
+)
+def test_events_that_must_keep_their_timestamps_are_lost_past_the_limit(
+    traced, script, kind, traits, mebibytes
+):
     run = traced(
         *script(
-            "function k; queue q; regular l; event e stamped",
-            "repeat 1030; kernel l k signal=e; wait l e; reset l e; again; close l; execute q l; sync q",
+            f"memory d D 8; queue q; {kind} l {traits}; event e stamped; event gate ipc; wait l gate",
+            "repeat 1030; fill l d 8 signal=e; wait l e; reset l e; again; host_signal gate",
+            "sync l" if kind == "immediate" else "close l; execute q l; sync q",
         ),
         jitter=0,
     )
-    assert run.ledger.most_device_memory == 64 * MEBIBYTE
+    assert run.ledger.most_device_memory == mebibytes * MEBIBYTE
     assert run.trace.device["duration"].null_count() > 0
     run.ledger.assert_agrees(run.trace, may_lose=range(1030))
 
@@ -55,21 +59,25 @@ def test_events_that_must_keep_their_timestamps_are_lost_past_the_limit(traced, 
 @pytest.mark.parametrize("batches", [10, pytest.param(3334, marks=pytest.mark.heavy, id="a million")])
 @pytest.mark.parametrize("order", ["", "in_order"])
 def test_an_immediate_list_holds_bounded_device_memory(traced, script, order, batches):
-    """A batch has 300 commands, which reuse their events. The host keeps pace through another list."""
-    reuse = "kernel l k signal={0}; wait l {0}; reset l {0};".format
+    """A batch has 300 commands, which reuse their events. The host keeps pace through another list.
+
+    The program may read the timestamps of `theirs`, so `kept` is timed only while checkpoints last.
+    """
+    reuse = "kernel l {0} signal={1}; wait l {1}; reset l {1};".format
     third = "kernel l k signal=counter;" if order else "kernel l k;"
     run = traced(
         *script(
-            f"function k; immediate l {order}; immediate pace synchronous; queue q",
+            f"function k; function kept; immediate l {order}; immediate pace synchronous; queue q",
             "event ours plain; event theirs stamped; event end plain; counter counter 17",
-            f"repeat {batches}; {(reuse('ours') + reuse('theirs') + third) * 100}",
+            f"repeat {batches}; {(reuse('k', 'ours') + reuse('kept', 'theirs') + third) * 100}",
             "signal l end; wait pace end; reset pace end; again; sync l",
         ),
         options=["-m", "timing"],
         jitter=0,
         quiet=1,
     )
-    assert run.trace.device["duration"].count() == 300 * batches
-    assert run.ledger.most_device_memory <= 2 * 8 * MEBIBYTE
+    assert run.trace.device.height == 300 * batches
+    assert run.trace.device.filter(name="k")["duration"].count() == 200 * batches
+    assert run.ledger.most_device_memory <= (16 + 8) * MEBIBYTE  # for `l` and for `pace`
     assert run.ledger.most_live_events < 5000
     assert run.ledger.stalls == []

@@ -43,7 +43,8 @@ def test_regular_lists_on_an_immediate_one(traced, script, traits):
     once = "kernel i k; lists i a b signal=done; sync done; host_reset done; host_reset e"
     run = traced(
         *script(
-            f"function k; immediate i {traits}; regular a; regular b in_order; event e plain; event done plain",
+            f"function k; immediate i {traits}; regular a; regular b in_order",
+            "event e plain; event done plain",
             "kernel a k signal=e; kernel a k; close a; kernel b k; close b",
             *[once] * 3,
             "sync i; clean_up",

@@ -18,7 +18,6 @@ ORDINARY = [
     "event e plain",
     "queue q; event e plain",  # whose pool gets timestamps
     "event e stamped",
-    "event e stamped; regular r; query r e out",  # which must keep its timestamps itself
     "event e ipc",
 ]
 
@@ -30,10 +29,11 @@ def test_no_append_waits_for_the_device(traced, script, release, converts):
     for event in COUNTERS + ORDINARY:
         reset = "reset l e" if event in ORDINARY else ""
         lines += [
-            f"context; function k; memory d D 8; memory out S 32; immediate l in_order; {event}",
+            f"context; function k; memory d D 8; immediate l in_order; {event}",
             "immediate copier in_order copy_only; event gate ipc; kernel l k wait=gate",
             f"kernel l k signal=e; fill l d 8 signal=e; signal l e; {reset}; barrier l signal=e",
-            "fill copier d 8 wait=gate; repeat 41; fill copier d 8; again; host_signal gate; sync l; sync copier",
+            "fill copier d 8 wait=gate; repeat 41; fill copier d 8; again",
+            "host_signal gate; sync l; sync copier",
         ]
     run = traced(*script(*lines, "clean_up"), release=release, converts=converts)
     assert run.ledger.stalls == []
@@ -58,11 +58,12 @@ def test_the_programs_own_polls_do_not_start_to_wait(traced, script, event):
 def test_what_the_driver_refuses_stays_refused_and_does_not_run(traced, script):
     run = traced(
         *script(f"""
-        function k; immediate unordered; immediate blocking synchronous; immediate l in_order; regular r in_order
-        counter now {FOR_IMMEDIATE}; counter later {FOR_REGULAR}
-        refused kernel unordered k signal=now; refused kernel blocking k signal=now; refused kernel l k signal=later
-        refused kernel r k signal=now; refused reset l now; kernel l k signal=now
-        queue q; kernel r k signal=later; close r; execute q r; sync later; sync q; sync l; sync unordered
+        function k; immediate unordered; immediate blocking synchronous; immediate l in_order
+        regular r in_order; counter now {FOR_IMMEDIATE}; counter later {FOR_REGULAR}
+        refused kernel unordered k signal=now; refused kernel blocking k signal=now
+        refused kernel l k signal=later; refused kernel r k signal=now; refused reset l now
+        kernel l k signal=now; queue q; kernel r k signal=later; close r; execute q r
+        sync later; sync q; sync l; sync unordered
         """)
     )
     assert run.commands() == {"k": 2}
@@ -86,31 +87,6 @@ def test_the_program_reads_the_timestamps_of_its_own_command(traced, untraced, s
     expected = [f"{ticks} {ticks}" for ticks in (11, 11, 22, 33, 44, 55)]
     assert run.output.splitlines() == untraced(*command).output.splitlines() == expected
     run.ledger.assert_agrees(run.trace)
-
-
-def test_a_recorded_query_finds_each_later_signal(traced, untraced, script):
-    """The commands after the recording have to share one event of the tracer's, and are not timed."""
-    command = script("""
-        function k; memory out S 32; immediate l in_order; queue q; event e stamped
-        ticks 11; kernel l k signal=e; sync e
-        regular r; query r e out; close r; execute q r; sync q; queried out
-        host_reset e; ticks 22; kernel l k signal=e; sync e; execute q r; sync q; queried out; stamps e; clean_up
-        """)
-    run = traced(*command, converts=0)
-    assert run.output == untraced(*command, converts=0).output == "11 11\n22 22\n22 22\n"
-    run.ledger.assert_agrees(run.trace, may_lose={2})
-
-
-def test_a_command_does_not_get_the_timing_of_one_that_shares_its_proxy(traced, script):
-    run = traced(
-        *script("""
-            function k; memory out S 32; immediate l in_order; event e stamped; event gate ipc
-            ticks 11; kernel l k signal=e wait=gate; regular r; query r e out
-            ticks 22; kernel l k signal=e; host_signal gate; sync l
-            """),
-        converts=0,
-    )
-    run.ledger.assert_agrees(run.trace, may_lose={0, 1})
 
 
 @pytest.mark.parametrize("seed", range(3))

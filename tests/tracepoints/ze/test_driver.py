@@ -113,6 +113,7 @@ def test_commands_overtake_each_other_unless_in_order(untraced, script):
         ("execute q l; clear l", "while it runs"),
         ("execute q l; destroy q", "still has work"),
         ("destroy e; execute q l", "was destroyed"),
+        ("event here local_plain; device 1; regular r; wait r here", "no memory on the list's device"),
         ("function k; immediate c copy_only; kernel c k", "compute command"),
         ("event s stamped; memory out S 32; regular c copy_only; query c s out", "compute command"),
         (

@@ -74,7 +74,7 @@ def test_fully_timed(traced, script, case):
 
 
 def test_timestamps_that_the_tracer_added_do_not_strand_a_wait(traced, script):
-    """Converted, an event with timestamps would never signal the place in its pool that the wait is bound to."""
+    """Converted, an event with timestamps would never signal its place in the pool, which the wait reads."""
     steps = FULLY_TIMED["a wait for a later command"]
     run = traced(*script(*on_every_list(steps, ["plain"], ["in_order"], ["immediate"])))
     assert run.commands() == {"k": 2}
@@ -132,8 +132,8 @@ def test_an_event_of_an_opened_ipc_pool(traced, workload):
             id="reset from a copy-only list",
         ),
         pytest.param(
-            """queue copy_queue copy_only; regular l copy_only; barrier l signal=e wait=gate; barrier l signal=e
-            close l; execute copy_queue l; host_signal gate; sync copy_queue""",
+            """queue copy_queue copy_only; regular l copy_only; barrier l signal=e wait=gate
+            barrier l signal=e; close l; execute copy_queue l; host_signal gate; sync copy_queue""",
             {0, 1},
             id="signalled again from a regular copy-only list",
         ),
@@ -175,8 +175,8 @@ def test_a_checkpoint_that_is_held_back_does_not_take_a_later_timing(traced, scr
     """The copy engine has no checkpoint of its own to show that it got in first."""
     run = traced(
         *script("""
-            immediate held; queue q copy_only; memory d D 8; event e stamped; event first ipc; event second ipc
-            regular r copy_only; wait r first; fill r d 8 signal=e; close r
+            immediate held; queue q copy_only; memory d D 8; event e stamped; event first ipc
+            event second ipc; regular r copy_only; wait r first; fill r d 8 signal=e; close r
             execute q r; wait held second; signal held e; host_signal first
             regular later copy_only; ticks 500; fill later d 8 signal=e; close later; execute q later
             sync q; host_signal second; sync held
@@ -196,6 +196,78 @@ def test_a_late_signal_of_a_converted_event_is_not_taken_for_a_command(traced, s
             """)
     )
     run.ledger.assert_agrees(run.trace)
+
+
+@pytest.mark.parametrize("reuse", ["host_signal e", "fill copier d 8 signal=e; sync copier"])
+def test_a_command_whose_end_shows_only_on_another_list(traced, script, reuse):
+    run = traced(
+        *script(
+            "function k; memory d D 8; immediate l in_order; immediate other; immediate copier copy_only",
+            f"event e stamped; kernel l k signal=e; kernel other k wait=e; sync other; {reuse}",
+        )
+    )
+    run.ledger.assert_agrees(run.trace)
+
+
+def test_each_device_has_a_pool_of_its_own(traced, script):
+    lines = [
+        f"device {n}; queue q; immediate l in_order; event e local_plain{n}; kernel l k signal=e; sync e"
+        for n in range(2)
+    ]
+    run = traced(*script("function k", *lines, "clean_up"))
+    assert run.commands() == {"k": 2}
+    run.ledger.assert_agrees(run.trace)
+
+
+QUERY_AGAIN = "regular asks; query asks e out; close asks; execute q asks; sync q; queried out"
+
+
+@pytest.mark.parametrize("converts", [0, 1])
+@pytest.mark.parametrize(
+    ("steps", "ticks"),
+    [
+        pytest.param(
+            "query other e out wait=e; ticks 11; fill copier out+32 8 signal=e; sync other; queried out",
+            [11],
+            id="appended ahead of the command",
+        ),
+        pytest.param(
+            f"""regular r; ticks 11; kernel r k signal=e; close r; ticks 22; kernel l k signal=e; sync e
+            stamps e; host_reset e; execute q r; sync q; {QUERY_AGAIN}
+            host_reset e; ticks 33; kernel l k signal=e; sync e; stamps e""",
+            [22, 11, 33],
+            id="signalled by both kinds of list",
+        ),
+        pytest.param(
+            f"""ticks 11; kernel l k signal=e; sync e; regular r; kernel r k signal=e; close r; {QUERY_AGAIN}
+            host_reset e; ticks 22; kernel l k signal=e; sync e; execute q asks; sync q; queried out""",
+            [11, 22],
+            id="recorded once and run twice",
+        ),
+    ],
+)
+def test_a_query_finds_the_signal_that_is_the_latest_when_it_runs(traced, script, steps, ticks, converts):
+    run = traced(
+        *script(
+            "function k; memory out S 64; queue q; event e stamped",
+            "immediate l in_order; immediate other; immediate copier copy_only",
+            steps,
+        ),
+        converts=converts,
+    )
+    assert run.output.splitlines() == [f"{each} {each}" for each in ticks]
+    run.ledger.assert_agrees(run.trace)
+
+
+def test_timestamps_that_another_process_may_read_stay_in_their_event(traced, script):
+    run = traced(
+        *script(
+            "function k; immediate l in_order; event e stamped_ipc",
+            "ticks 11; kernel l k signal=e; sync e; stamps e",
+        )
+    )
+    assert run.output == "11 11\n"
+    run.ledger.assert_agrees(run.trace, may_lose={0})
 
 
 def test_the_program_sees_its_events_as_it_does_untraced(traced, untraced, script):

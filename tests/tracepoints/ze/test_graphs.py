@@ -2,10 +2,12 @@
 
 import pytest
 
-OBJECTS = "function k; memory d D 8; queue q; immediate a {order}; immediate b {order}; event fork plain; event join plain"
+OBJECTS = """function k; memory d D 8; queue q; immediate a {order}; immediate b {order}
+    event fork plain; event join plain"""
 CAPTURES = {
     "one list": "kernel a k; fill a d 8 signal=fork; wait a fork; reset a fork; kernel a k",
-    "a list joins with a command": "kernel a k signal=fork; kernel b k wait=fork; kernel b k signal=join; wait a join",
+    "a list joins with a command": """kernel a k signal=fork; kernel b k wait=fork
+        kernel b k signal=join; wait a join""",
     "a list joins with a wait": "signal a fork; wait b fork; kernel b k; signal b join; barrier a wait=join",
 }
 

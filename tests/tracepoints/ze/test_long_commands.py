@@ -42,21 +42,62 @@ def test_a_long_command_in_a_burst(timed):
 
 def test_commands_that_only_wait_that_long_stay_short(timed):
     durations = timed(
-        "immediate l in_order; immediate other; immediate held; immediate forgotten; event e plain; event gate plain",
-        "ticks 10; kernel forgotten k",
+        "immediate l in_order; immediate other; immediate held; immediate forgotten",
+        "event e plain; event gate plain; ticks 10; kernel forgotten k",
         f"ticks {LONG}; kernel l k; ticks 20; kernel l k signal=e; ticks 30; kernel other k wait=e",
         "ticks 40; kernel held k wait=gate; sync other; sleep 200; host_signal gate; sync held",
     )
     assert durations == [ticks * TICK for ticks in (10, LONG, 20, 30, 40)]
 
 
-def test_a_start_that_nothing_accounts_for_is_not_guessed(traced, script):
-    """Half a period out of step with its submission, the kernel is let go by a signal that has no timing."""
+@pytest.mark.parametrize(
+    ("lists", "ending"),
+    [
+        (
+            "regular a in_order; regular b in_order",
+            "close a; close b; execute q a; execute q2 b; sync q2; sync q",
+        ),
+        ("immediate a in_order; immediate b", "sync b; sync a"),
+    ],
+    ids=["regular", "immediate"],
+)
+def test_a_consumer_behind_a_backlog_of_two_periods_stays_short(timed, lists, ending):
+    """Some of its kernels start a whole number of periods after their submission."""
+    lines = [f"event e{n} plain; ticks {PERIOD // 10 + 50_000}; kernel a k signal=e{n}" for n in range(20)]
+    lines += [f"ticks 100; kernel b k wait=e{n}" for n in range(20)]
+    assert timed(f"queue q2; {lists}", *lines, ending).count(100 * TICK) == 20
+
+
+def test_later_commands_on_another_list_do_not_shorten_a_long_one(timed):
+    busy = "repeat 60; ticks 10; kernel other k; sync other; sleep 20; again"
+    durations = timed(f"immediate l; immediate other; ticks {PERIOD + 1000}; kernel l k", busy, "sync l")
+    assert durations == [(PERIOD + 1000) * TICK] + [10 * TICK] * 60
+
+
+def test_a_cause_counts_before_it_is_harvested(timed):
+    """The reset harvests the second kernel ahead of the first, which let it start."""
+    durations = timed(
+        "immediate a; immediate b; event first plain; event second plain",
+        f"ticks {PERIOD + PERIOD // 3}; kernel a k signal=first",
+        "ticks 10; kernel b k wait=first signal=second",
+        "sleep 1190; host_reset second; sync a; sync b",
+    )
+    assert durations == [(PERIOD + PERIOD // 3) * TICK, 10 * TICK]
+
+
+@pytest.mark.parametrize(
+    ("pool", "meanwhile"),
+    [("ipc", "sleep 1300"), ("plain", "repeat 65; kernel b k; sync b; sleep 20; again")],
+    ids=["another process", "other commands"],
+)
+def test_a_start_that_has_two_possible_causes_is_not_guessed(traced, script, pool, meanwhile):
+    """The command behind it can only have started in one period."""
     run = traced(
         *script(
-            "function k; immediate a; immediate b; event e plain",
-            "kernel a k wait=e; sleep 1300; signal b e; sync a",
+            f"function k; immediate a in_order; immediate b; event e {pool}",
+            f"kernel a k wait=e; kernel a k; {meanwhile}; signal b e; sync a",
         ),
         **TIMER,
     )
+    assert run.trace.device["duration"].null_count() == 1
     run.ledger.assert_agrees(run.trace, may_lose={0})
