@@ -55,6 +55,9 @@ class Ledger:
         self.stalls = [each["function"] for each in records["stall"]]
         self.captured = [(each["kind"], each["signals"]) for each in records["captured"]]
         self.commands = [each for each in records["command"] if not (traced and is_the_tracers(each))]
+        self.added_barriers = sum(
+            each["kind"] == "barrier" for each in records["command"] if is_the_tracers(each)
+        )
 
     def device_id(self, name):
         uuid = bytes.fromhex(self.devices[name]["uuid"])

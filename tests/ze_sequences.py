@@ -228,7 +228,7 @@ class Generator:
         self.model.say("function alpha", "function beta", "memory results S 64")
         self.model.say(*(f"memory {name} {kind} 256" for name, kind in MEMORY.items()))
         if seed % 4 == 3:
-            self.model.say("pool plain")  # ahead of every queue, it gets no timestamps
+            self.model.say("immediate first in_order", "pool plain")  # so that the pool gets no timestamps
         self.devices = self.random.sample(["0", "0.0", "0.1", "1", "1.1"], 2)
         for number, traits in enumerate([(), (), ("synchronous",), ("copy_only",)]):
             for device in self.devices:

@@ -10,12 +10,18 @@ static bool takes_counter_event(const struct l0_list *list, const struct l0_even
                                                                : ZE_EVENT_COUNTER_BASED_FLAG_NON_IMMEDIATE);
 }
 
+/* A copy engine can have no checkpoints, but an event that the host resets between uses needs none. */
+static bool may_lack_checkpoint(const struct l0_list *list, const struct l0_event *event) {
+  bool needs_none = list->queue && !l0_computes(list) && event->recycled && event->appended == L0_UNUSED;
+  return !needs_none && l0_is_short_of_checkpoints(list);
+}
+
 static bool should_forward(const struct l0_list *list, struct l0_event *event) {
   if (event->program_reads && !event->allows_proxy)
     return false;
   if (event->counter_lists)
     return takes_counter_event(list, event);
-  if (!event->readable || event->always_forward || l0_is_short_of_checkpoints(list) || l0_is_serial(list))
+  if (!event->readable || event->always_forward || l0_is_serial(list) || may_lack_checkpoint(list, event))
     return true;
   return list->queue && l0_is_confused(event);
 }

@@ -52,7 +52,7 @@ static void remember_pool(ze_event_pool_handle_t handle, struct pool pool) {
  * immediate list they only do harm. A pool that is shared with other processes, or has extensions, is left as it is. */
 static bool needs_timestamps(ze_context_handle_t context) {
   l0_lock();
-  bool needs = l0_has_overlap(context);
+  bool needs = !l0_is_all_in_order(context);
   l0_unlock();
   return needs;
 }
@@ -216,6 +216,7 @@ ze_result_t l0_reset_from_host(real_zeEventHostReset real, ze_event_handle_t han
   ze_result_t result = real(handle);
   if (event && result == ZE_RESULT_SUCCESS) {
     event->signalled = event->confused = false;
+    event->recycled |= event->appended != L0_UNUSED;
     event->appended = L0_UNUSED;
   }
   l0_unlock();

@@ -11,8 +11,7 @@ static struct l0_list *add_list(ze_command_list_handle_t handle, struct l0_list 
     *list = value;
     thapi_map_put(&lists, (uintptr_t)handle, list);
   }
-  if (!l0_is_serial(&value) && l0_computes(&value))
-    l0_note_overlap(value.context);
+  l0_note_order(value.context, l0_is_serial(&value) ? L0_IN_ORDER : L0_OVERLAPPING);
   return list;
 }
 

@@ -40,7 +40,7 @@ void l0_queue_created(ze_command_queue_handle_t handle, ze_context_handle_t cont
   l0_prepare();
   l0_lock();
   l0_describe_queue(handle, desc);
-  l0_note_overlap(context);
+  l0_note_order(context, L0_OVERLAPPING);
   l0_unlock();
 }
 

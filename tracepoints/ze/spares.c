@@ -24,7 +24,7 @@ struct l0_spares {
   struct l0_event *free[2];
   size_t borrowed;
   struct scratch *scratch;
-  bool has_overlap;
+  uint8_t orders;
 };
 
 static struct thapi_map by_context;
@@ -38,15 +38,15 @@ static struct l0_spares *spares_of(ze_context_handle_t context) {
   return spares;
 }
 
-void l0_note_overlap(ze_context_handle_t context) {
+void l0_note_order(ze_context_handle_t context, enum l0_order order) {
   struct l0_spares *spares = spares_of(context);
   if (spares)
-    spares->has_overlap = true;
+    spares->orders |= order;
 }
 
-bool l0_has_overlap(ze_context_handle_t context) {
+bool l0_is_all_in_order(ze_context_handle_t context) {
   const struct l0_spares *spares = thapi_map_get(&by_context, (uintptr_t)context);
-  return spares && spares->has_overlap;
+  return spares && spares->orders == L0_IN_ORDER;
 }
 
 static struct pool *pool_with_room(struct l0_spares *spares, bool plain) {

@@ -122,6 +122,7 @@ struct l0_event {
   uint8_t counter_lists; /* if it was made counter-based: the flags for the lists that may signal it */
   bool signalled_unseen; /* perhaps, as by another process or a graph */
   bool added_scope;
+  bool recycled;       /* the host has reset it after a signal */
   bool always_forward; /* a list that had no checkpoint to spare has reused it */
   enum { L0_UNUSED, L0_SIGNALLED, L0_TIMED } appended; /* by the last append since its last reset */
   ze_command_list_handle_t captured_on;                /* if its last signal went into a graph */
@@ -226,9 +227,10 @@ void l0_release(struct l0_event *own);
 /* From now on, the driver does not make the event counter-based. */
 void l0_keep_ordinary(struct l0_event *event, const struct l0_list *list);
 
-/* Whether the context has had a list or a queue on which commands can overlap. */
-void l0_note_overlap(ze_context_handle_t context);
-bool l0_has_overlap(ze_context_handle_t context);
+/* Whether the context has had lists, and none of them, nor any queue, lets commands overlap. */
+enum l0_order { L0_IN_ORDER = 1, L0_OVERLAPPING = 2 };
+void l0_note_order(ze_context_handle_t context, enum l0_order order);
+bool l0_is_all_in_order(ze_context_handle_t context);
 
 void l0_destroy_spares(ze_context_handle_t context);
 

@@ -65,9 +65,10 @@ def on_every_list(steps, pools=POOLS, orders=ORDERS, kinds=("regular", "immediat
 
 @pytest.mark.parametrize("case", FULLY_TIMED)
 def test_fully_timed(traced, script, case):
-    """A pool that is older than every list gets no timestamps, and nor does an IPC pool."""
+    """A pool gets no timestamps while its context has only in-order lists, and an IPC pool never does."""
     steps = FULLY_TIMED[case]
-    lines = [*on_every_list(steps), "context; pool plain", *on_every_list(steps, ["plain", "ipc"])]
+    lines = [*on_every_list(steps), "context; immediate first in_order; pool plain"]
+    lines += on_every_list(steps, ["plain", "ipc"])
     run = traced(*script(*lines), converts=int(case not in NOT_ON_CONVERTED_EVENTS))
     assert run.ledger.commands
     run.ledger.assert_agrees(run.trace)
@@ -206,6 +207,19 @@ def test_a_command_whose_end_shows_only_on_another_list(traced, script, reuse):
             f"event e stamped; kernel l k signal=e; kernel other k wait=e; sync other; {reuse}",
         )
     )
+    run.ledger.assert_agrees(run.trace)
+
+
+@pytest.mark.parametrize(("traits", "barriers"), [("", 0), ("copy_only", 1)])
+def test_no_barrier_is_added_for_an_event_that_the_host_resets(traced, script, traits, barriers):
+    """The pool is older than the list. A copy engine has to see one reset first."""
+    run = traced(
+        *script(
+            f"memory d D 8; event e plain; immediate l {traits}",
+            "repeat 10; fill l d 8 signal=e; sync e; host_reset e; again",
+        )
+    )
+    assert run.ledger.added_barriers == barriers
     run.ledger.assert_agrees(run.trace)
 
 
