@@ -61,12 +61,11 @@ static void choose_events(struct l0_list *list, struct l0_step *step, struct l0_
   /* Ours may be asked about without a marker, or queried as a proxy by a regular list. */
   if (step->own && l0_converts_events(list))
     l0_keep_ordinary(step->own, list);
-  if (!event || !event->readable)
-    return;
-  choose_checkpoint(list, step, event);
+  if (event && event->readable)
+    choose_checkpoint(list, step, event);
   /* Converted, it would make the program's polls wait if we added its timestamps, and our checkpoints in any case.
    * The driver would also run a signal of it as a barrier, whose timestamps could pass for a command's. */
-  if (l0_converts_events(list))
+  if (event && (event->readable || event->added_timestamps) && l0_converts_events(list))
     l0_keep_ordinary(event, list);
 }
 
@@ -144,6 +143,8 @@ ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_hand
   if (append->captured) {
     if (event)
       l0_stop_following(event);
+    if (event && event->added_timestamps) /* the graph may run on any kind of list */
+      l0_keep_ordinary(event, list);
     l0_unlock();
     return signal;
   }
@@ -214,5 +215,11 @@ void l0_list_waits(ze_command_list_handle_t handle, uint32_t count, const ze_eve
   l0_lock();
   if (!l0_is_captured(handle, count, events))
     l0_note_waits(l0_list_of(handle), count, events);
+  l0_unlock();
+}
+
+void l0_list_waits_unseen(ze_command_list_handle_t handle) {
+  l0_lock();
+  l0_note_waits(l0_list_of(handle), 1, &(ze_event_handle_t){NULL});
   l0_unlock();
 }

@@ -27,6 +27,33 @@ void l0_note_cause(uint64_t time, uint64_t id) {
   span->lowest_id = id < span->lowest_id ? id : span->lowest_id;
 }
 
+void l0_note_unknown_end(struct l0_mark mark, uint64_t submitted) {
+  if (!mark.queue)
+    return;
+  struct l0_untimed *untimed = &mark.queue->untimed;
+  if (!untimed->since)
+    *untimed = (struct l0_untimed){submitted, mark.id, mark.id};
+  untimed->since = submitted < untimed->since ? submitted : untimed->since;
+  untimed->lowest_id = mark.id < untimed->lowest_id ? mark.id : untimed->lowest_id;
+  untimed->highest_id = mark.id > untimed->highest_id ? mark.id : untimed->highest_id;
+  l0_note_progress(mark.queue);
+}
+
+/* The untimed commands are over, and may have ended at any time until now. */
+void l0_note_progress(struct l0_queue *queue) {
+  struct l0_untimed *untimed = &queue->untimed;
+  if (!untimed->since || queue->finished < untimed->highest_id || !width)
+    return;
+  uint64_t time = thapi_now();
+  for (int count = 0; count <= SPANS && time >= untimed->since; count++) {
+    uint64_t first = time - time % width;
+    l0_note_cause(time, untimed->lowest_id);
+    l0_note_cause(first > untimed->since ? first : untimed->since, untimed->lowest_id);
+    time = first - 1;
+  }
+  untimed->since = 0;
+}
+
 void l0_note_waits(struct l0_list *list, uint32_t count, const ze_event_handle_t *events) {
   for (uint32_t i = 0; list && events && i < count; i++) {
     const struct l0_event *event = l0_event_of(events[i]);
@@ -36,15 +63,20 @@ void l0_note_waits(struct l0_list *list, uint32_t count, const ze_event_handle_t
     list->queue->waits |= list->waits;
 }
 
+/* Without a wait, only what was submitted earlier can hold a command back. */
+static bool could_hold_back(uint64_t id, struct l0_mark mark) { return mark.queue->waits || id < mark.id; }
+
 bool l0_may_have_cause(struct l0_mark mark, uint64_t from, uint64_t to) {
   if (!width || !mark.queue || mark.queue->waits & L0_WAITS_UNSEEN)
     return true;
+  for (const struct l0_queue *queue = l0_queues; queue; queue = queue->next)
+    if (queue->untimed.since && queue->untimed.since <= to && could_hold_back(queue->untimed.lowest_id, mark))
+      return true;
   for (uint64_t number = from / width; number <= to / width; number++) {
     const struct span *span = &spans[number % SPANS];
     if (span->last / width > number) /* forgotten */
       return true;
-    /* Without a wait, only what was submitted earlier can hold a command back. */
-    if (span->first <= to && span->last >= from && (mark.queue->waits || span->lowest_id < mark.id))
+    if (span->first <= to && span->last >= from && could_hold_back(span->lowest_id, mark))
       return true;
   }
   return false;

@@ -103,36 +103,36 @@ static void note_end(const struct l0_run *run, uint64_t start, uint64_t end) {
   l0_note_cause(end, run->mark.id);
 }
 
-static bool place(const struct l0_run *run, ze_kernel_timestamp_data_t stamps, uint64_t *start, uint64_t *duration) {
-  struct l0_device *device = run->device;
-  uint64_t ticks = (stamps.kernelEnd - stamps.kernelStart) & device->mask, now = thapi_now();
-  if (!device->tick || ticks * device->tick > 1e17) /* the second is an end before the start */
-    return false;
-  *duration = ticks * device->tick + 0.5;
-  if (now - run->submitted + slack_of(run, now) < *duration + device->period) {
-    *start = start_within_a_period(run, stamps.kernelStart, now);
-  } else {
-    uint64_t end = has_anchor(device, now) ? end_of(run, stamps.kernelEnd, *duration, now) : 0;
-    int64_t periods = end ? count_periods(run, end - *duration, slack_of(run, now)) : -1;
-    if (periods < 0) {
-      if (end)
-        note_end(run, earliest_start(run), end);
-      return false;
-    }
-    *duration = (ticks + periods * (device->mask + 1)) * device->tick + 0.5;
-    *start = end > run->submitted + *duration ? end - *duration : run->submitted;
-  }
+void l0_write_no_timing(struct l0_mark mark, uint64_t submitted) {
+  thapi_command_ended(mark.id, THAPI_NOT_TIMED);
+  l0_note_unknown_end(mark, submitted);
+}
+
+static void write_timing(const struct l0_run *run, uint64_t start, uint64_t duration, uint64_t now) {
   /* Whatever the clocks say, it has ended by now. */
-  if (*start + *duration > now)
-    *start = run->submitted + *duration < now ? now - *duration : run->submitted;
-  note_end(run, *start, *start + *duration);
-  return true;
+  if (start + duration > now)
+    start = run->submitted + duration < now ? now - duration : run->submitted;
+  note_end(run, start, start + duration);
+  thapi_command_timed(run->mark.id, start, duration);
 }
 
 void l0_write_timing(const struct l0_run *run, ze_kernel_timestamp_data_t stamps) {
-  uint64_t start, duration;
-  if (place(run, stamps, &start, &duration))
-    thapi_command_timed(run->mark.id, start, duration);
-  else
-    thapi_command_ended(run->mark.id, THAPI_NOT_TIMED);
+  struct l0_device *device = run->device;
+  uint64_t ticks = (stamps.kernelEnd - stamps.kernelStart) & device->mask, now = thapi_now();
+  if (!device->tick || ticks * device->tick > 1e17) /* the second is an end before the start */
+    return l0_write_no_timing(run->mark, run->submitted);
+  uint64_t duration = ticks * device->tick + 0.5;
+  if (now - run->submitted + slack_of(run, now) < duration + device->period)
+    return write_timing(run, start_within_a_period(run, stamps.kernelStart, now), duration, now);
+
+  uint64_t end = has_anchor(device, now) ? end_of(run, stamps.kernelEnd, duration, now) : 0;
+  if (!end)
+    return l0_write_no_timing(run->mark, run->submitted);
+  int64_t periods = count_periods(run, end - duration, slack_of(run, now));
+  if (periods < 0) {
+    note_end(run, earliest_start(run), end);
+    return thapi_command_ended(run->mark.id, THAPI_NOT_TIMED);
+  }
+  duration = (ticks + periods * (device->mask + 1)) * device->tick + 0.5;
+  write_timing(run, end > run->submitted + duration ? end - duration : run->submitted, duration, now);
 }

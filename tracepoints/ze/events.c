@@ -125,6 +125,7 @@ static void remember_event(ze_event_handle_t handle, ze_event_pool_handle_t from
     event->signalled_unseen = pool.signalled_unseen;
     event->counter_lists = pool.counter_lists;
     event->added_scope = added_scope;
+    event->added_timestamps = pool.added_flags & ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP;
   }
   l0_unlock();
 }

@@ -31,7 +31,7 @@ void l0_expect_step(const struct l0_list *list, const struct l0_step *step, stru
   else if (event)
     l0_expect_run(event, run);
   if (step->is_command && !(run.device && (step->own || (event && !step->forwarded))))
-    thapi_command_ended(mark.id, THAPI_NOT_TIMED);
+    l0_write_no_timing(mark, thapi_now());
 }
 
 void l0_conclude_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark,

@@ -48,6 +48,7 @@ static void finish(struct l0_mark mark) {
   struct l0_queue *queue = mark.queue;
   if (queue->finished < mark.id)
     queue->finished = mark.id;
+  l0_note_progress(queue);
   for (struct l0_event *marker; (marker = queue->first_marker) && marker->vouches <= queue->finished;) {
     queue->first_marker = marker->next;
     l0_release(marker);

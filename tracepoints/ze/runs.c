@@ -40,7 +40,7 @@ static void end_oldest_run(struct l0_event *event, const ze_kernel_timestamp_dat
   if (run->device && stamps)
     l0_write_timing(run, *stamps);
   else if (run->device)
-    thapi_command_ended(run->mark.id, THAPI_NOT_TIMED);
+    l0_write_no_timing(run->mark, run->submitted);
   if (!(event->first_run = run->next))
     event->last_run = NULL;
   free(run);
@@ -242,7 +242,7 @@ void l0_expect_run(struct l0_event *event, struct l0_run expected) {
   if (!run) {
     event->confused = true;
     if (expected.device)
-      thapi_command_ended(expected.mark.id, THAPI_NOT_TIMED);
+      l0_write_no_timing(expected.mark, thapi_now());
     return;
   }
   if (event->home && event->signalled) { /* ours, in a list that runs again */
@@ -335,17 +335,29 @@ void l0_collect(size_t patience) {
     busy.count_after_full_pass = busy.count;
 }
 
+static void survey(struct l0_event *event, uint64_t now) {
+  read_checkpoints(event);
+  /* Each of these follows a checkpoint that is still pending. */
+  for (struct l0_run *run = event->first_run ? event->first_run->next : NULL; run; run = run->next)
+    run->unfinished = now;
+  uint64_t id = event->first_run ? event->first_run->mark.id : 0;
+  ze_kernel_timestamp_data_t stamps;
+  bool ended = has_ended(event, &stamps);
+  harvest(event, ended); /* which may show that the event was reset after the run */
+  if (!event->first_run || event->first_run->mark.id != id)
+    return;
+  if (!ended) {
+    event->first_run->unfinished = now;
+  } else if (event->first_checkpoint && !event->scattered && covers_oldest_run(event, event->first_checkpoint)) {
+    observe(event, stamps); /* the checkpoint may be over a period away */
+  }
+}
+
 bool l0_survey(size_t patience) {
   uint64_t now = thapi_now();
   for (struct l0_event *event = busy.first, *next; event && patience; event = next) {
     next = event->next;
-    ze_kernel_timestamp_data_t stamps;
-    bool ended = has_ended(event, &stamps);
-    uint64_t id = event->first_run && !ended ? event->first_run->mark.id : 0;
-    harvest(event, ended); /* which may show that the event was reset after the run */
-    if (event->first_run && event->first_run->mark.id == id)
-      for (struct l0_run *run = event->first_run; run; run = run->next)
-        run->unfinished = now;
+    survey(event, now);
     patience -= event->busy;
   }
   return busy.first;

@@ -68,6 +68,9 @@ struct l0_queue {
   struct l0_timed {
     uint64_t id, start, end;
   } timed; /* the command that was timed last, on the host's clock */
+  struct l0_untimed {
+    uint64_t since, lowest_id, highest_id;
+  } untimed; /* the commands that will give no end, and may not be over; `since` is zero if there are none */
   struct l0_queue *next;
 };
 
@@ -121,7 +124,7 @@ struct l0_event {
   bool program_reads;    /* the program may read its timestamps */
   uint8_t counter_lists; /* if it was made counter-based: the flags for the lists that may signal it */
   bool signalled_unseen; /* perhaps, as by another process or a graph */
-  bool added_scope;
+  bool added_scope, added_timestamps;
   bool recycled;       /* the host has reset it after a signal */
   bool always_forward; /* a list that had no checkpoint to spare has reused it */
   enum { L0_UNUSED, L0_SIGNALLED, L0_TIMED } appended; /* by the last append since its last reset */
@@ -189,6 +192,7 @@ void l0_forget_runs(void);
 /* ---- clock.c */
 
 void l0_write_timing(const struct l0_run *run, ze_kernel_timestamp_data_t stamps);
+void l0_write_no_timing(struct l0_mark mark, uint64_t submitted);
 void l0_note_unread_end(const struct l0_run *run, uint64_t ticks);
 
 /* How many nanoseconds a command may take to start once nothing holds it back. */
@@ -196,7 +200,7 @@ double l0_start_delay(const struct l0_device *device);
 
 /* ---- causes.c */
 
-/* That a list or a queue has ever waited for an event, and for one that may be signalled without our seeing it. */
+/* That a list or a queue has ever waited for an event, and for something whose end we do not see. */
 enum { L0_WAITS = 1, L0_WAITS_UNSEEN = 2 };
 
 void l0_prepare_causes(double resolution);
@@ -204,6 +208,8 @@ void l0_note_waits(struct l0_list *list, uint32_t count, const ze_event_handle_t
 
 /* The id is that of the command that ended, or UINT64_MAX for a signal by the host. */
 void l0_note_cause(uint64_t time, uint64_t id);
+void l0_note_unknown_end(struct l0_mark mark, uint64_t submitted);
+void l0_note_progress(struct l0_queue *queue);
 
 /* Whether anything between those times could have let that command start. */
 bool l0_may_have_cause(struct l0_mark mark, uint64_t from, uint64_t to);

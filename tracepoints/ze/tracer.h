@@ -113,6 +113,9 @@ ze_result_t l0_append_end(struct l0_append *append, ze_result_t result);
 /* An append that only waits. */
 void l0_list_waits(ze_command_list_handle_t list, uint32_t count, const ze_event_handle_t *events);
 
+/* The list is to wait for something other than an event. */
+void l0_list_waits_unseen(ze_command_list_handle_t list);
+
 /* ---- executions.c */
 
 struct l0_execution {

@@ -42,7 +42,14 @@ def test_no_append_waits_for_the_device(traced, script, release, converts):
 
 
 @pytest.mark.parametrize(
-    "event", ["counter e 1", "event e counters", "event e plain", "queue q; event e plain"]
+    "event",
+    [
+        "counter e 1",
+        "event e counters",
+        "event e plain",
+        "queue q; event e plain",
+        "queue q; event e plain; capture l; kernel l k signal=e; end_capture l g",
+    ],
 )
 def test_the_programs_own_polls_do_not_start_to_wait(traced, script, event):
     run = traced(

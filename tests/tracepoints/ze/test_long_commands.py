@@ -101,3 +101,41 @@ def test_a_start_that_has_two_possible_causes_is_not_guessed(traced, script, poo
     )
     assert run.trace.device["duration"].null_count() == 1
     run.ledger.assert_agrees(run.trace, may_lose={0})
+
+
+@pytest.mark.parametrize("kind", ["immediate", "regular"])
+def test_a_backlog_that_reuses_one_event(timed, kind):
+    durations = timed(
+        f"{kind} l; event e plain",
+        f"repeat 32; ticks {PERIOD // 20}; kernel l k signal=e; wait l e; reset l e; again",
+        "ticks 100; kernel l k",
+        "sync l" if kind == "immediate" else "close l; execute q l; sync q",
+    )
+    assert sorted(durations) == [100 * TICK] + [PERIOD // 20 * TICK] * 32
+
+
+def test_an_event_that_is_reset_over_a_period_after_its_command(timed):
+    durations = timed(
+        f"regular l; event e plain; ticks {PERIOD // 3}; kernel l k signal=e",
+        f"ticks {PERIOD + PERIOD // 3}; kernel l k wait=e; ticks 1; barrier l; reset l e",
+        "close l; execute q l; sync q",
+    )
+    assert sorted(durations) == [ticks * TICK for ticks in (1, PERIOD // 3, PERIOD + PERIOD // 3)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(PERIOD // 3, PERIOD + PERIOD // 3), (PERIOD + PERIOD // 20, 100)],
+    ids=["long", "short"],
+)
+def test_a_command_behind_an_untimed_one_is_not_guessed(traced, script, first, second):
+    """A start that is a period off has a cause: the other list's kernel, or the submission."""
+    run = traced(
+        *script(
+            "function k; immediate l in_order; immediate other; event go plain; event e stamped_ipc",
+            f"host_signal go; ticks {first}; kernel l k signal=e wait=go; ticks {second}; kernel l k",
+            "sleep 1080; kernel other k; sync other; sync l",
+        ),
+        **TIMER,
+    )
+    run.ledger.assert_agrees(run.trace, may_lose={0, 1})
