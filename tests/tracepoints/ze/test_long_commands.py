@@ -3,7 +3,10 @@
 The timer has 24 bits here, so its period is 0.84 s, and it does not jump: the time really passes.
 """
 
+import random
+
 import pytest
+from ze_sequences import sequence
 
 TICK = 50
 TIMER = {"bits": 24, "hz": 10**9 // TICK, "jumps": 0, "jitter": 0}
@@ -139,3 +142,16 @@ def test_a_command_behind_an_untimed_one_is_not_guessed(traced, script, first, s
         **TIMER,
     )
     run.ledger.assert_agrees(run.trace, may_lose={0, 1})
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("seed", range(10))
+def test_random_sequences_with_long_commands_get_no_wrong_duration(traced, script, seed):
+    generator, lines = random.Random(seed), []
+    for line in sequence(seed, 500, lossy=seed % 2, converts=True)[0].splitlines():
+        if line.startswith(("kernel", "copy", "fill")) and generator.random() < 0.15:
+            lines.append(f"ticks {generator.randrange(PERIOD // 10, LONG)}")
+        lines.append(line)
+    run = traced(*script(*lines), seed=seed, **TIMER)
+    assert run.trace.device["duration"].count() > 10
+    run.ledger.assert_agrees(run.trace, may_lose=range(len({each["serial"] for each in run.ledger.commands})))
