@@ -220,6 +220,6 @@ void l0_list_waits(ze_command_list_handle_t handle, uint32_t count, const ze_eve
 
 void l0_list_waits_unseen(ze_command_list_handle_t handle) {
   l0_lock();
-  l0_note_waits(l0_list_of(handle), 1, &(ze_event_handle_t){NULL});
+  l0_note_wait(l0_list_of(handle), L0_WAITS_UNSEEN);
   l0_unlock();
 }

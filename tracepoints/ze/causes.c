@@ -22,9 +22,9 @@ void l0_note_cause(uint64_t time, uint64_t id) {
     *span = (struct span){time, time, id};
   if (span->last / width > time / width)
     return;
-  span->first = time < span->first ? time : span->first;
+  span->first = thapi_min(span->first, time);
   span->last = time > span->last ? time : span->last;
-  span->lowest_id = id < span->lowest_id ? id : span->lowest_id;
+  span->lowest_id = thapi_min(span->lowest_id, id);
 }
 
 void l0_note_unknown_end(struct l0_mark mark, uint64_t submitted) {
@@ -33,8 +33,8 @@ void l0_note_unknown_end(struct l0_mark mark, uint64_t submitted) {
   struct l0_untimed *untimed = &mark.queue->untimed;
   if (!untimed->since)
     *untimed = (struct l0_untimed){submitted, mark.id, mark.id};
-  untimed->since = submitted < untimed->since ? submitted : untimed->since;
-  untimed->lowest_id = mark.id < untimed->lowest_id ? mark.id : untimed->lowest_id;
+  untimed->since = thapi_min(untimed->since, submitted);
+  untimed->lowest_id = thapi_min(untimed->lowest_id, mark.id);
   untimed->highest_id = mark.id > untimed->highest_id ? mark.id : untimed->highest_id;
   l0_note_progress(mark.queue);
 }
@@ -54,13 +54,19 @@ void l0_note_progress(struct l0_queue *queue) {
   untimed->since = 0;
 }
 
+void l0_note_wait(struct l0_list *list, uint8_t kind) {
+  if (!list)
+    return;
+  list->waits |= kind;
+  if (list->queue)
+    list->queue->waits |= kind;
+}
+
 void l0_note_waits(struct l0_list *list, uint32_t count, const ze_event_handle_t *events) {
-  for (uint32_t i = 0; list && events && i < count; i++) {
+  for (uint32_t i = 0; events && i < count; i++) {
     const struct l0_event *event = l0_event_of(events[i]);
-    list->waits |= event && !event->signalled_unseen ? L0_WAITS : L0_WAITS_UNSEEN;
+    l0_note_wait(list, event && !event->signalled_unseen ? L0_WAITS : L0_WAITS_UNSEEN);
   }
-  if (list && list->queue)
-    list->queue->waits |= list->waits;
 }
 
 /* Without a wait, only what was submitted earlier can hold a command back. */

@@ -113,7 +113,6 @@ struct l0_execution l0_nested_execution_begin(ze_command_list_handle_t immediate
   for (uint32_t i = 0; captured && handles && i < count; i++)
     if (l0_list_of(handles[i]))
       leave_to_graph(l0_list_of(handles[i]));
-  l0_note_waits(l0_list_of(immediate), wait_count, waits);
   l0_unlock();
   return captured ? (struct l0_execution){0} : l0_execution_begin(immediate, handles, count);
 }

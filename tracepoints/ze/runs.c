@@ -199,8 +199,9 @@ static bool is_still_exposed(struct l0_event *event) {
   if (!event->busy || !l0_is_exposed(event))
     return false;
   ze_kernel_timestamp_data_t stamps;
-  if (event->last_run->counted && !event->last_run->bare && has_ended(event, &stamps))
-    l0_harvest_finished(event);
+  if (!event->last_run->counted || event->last_run->bare || !has_ended(event, &stamps))
+    return true;
+  l0_harvest_finished(event);
   return l0_is_exposed(event);
 }
 

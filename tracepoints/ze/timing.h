@@ -204,6 +204,7 @@ double l0_start_delay(const struct l0_device *device);
 enum { L0_WAITS = 1, L0_WAITS_UNSEEN = 2 };
 
 void l0_prepare_causes(double resolution);
+void l0_note_wait(struct l0_list *list, uint8_t kind);
 void l0_note_waits(struct l0_list *list, uint32_t count, const ze_event_handle_t *events);
 
 /* The id is that of the command that ended, or UINT64_MAX for a signal by the host. */
