@@ -80,5 +80,8 @@ THAPI_PUBLIC void *thapi_load(const char *library, const char *symbol);
   } while (0)
 THAPI_PUBLIC void *thapi_runtime_function(const char *name, void **cache);
 
+/* Called by _exit, perhaps in a signal handler or after vfork. */
+extern THAPI_PUBLIC void (*thapi_before_exit)(void);
+
 /* Leaves a line for iprof to show after the run. The program's own stderr is not ours to use. */
 THAPI_PUBLIC void thapi_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));

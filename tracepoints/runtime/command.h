@@ -11,7 +11,8 @@ enum thapi_backend {
 
 enum thapi_kind { THAPI_OTHER = 0, THAPI_KERNEL = 1, THAPI_COPY = 2, THAPI_FILL = 3, THAPI_BARRIER = 4 };
 
-enum thapi_outcome { THAPI_TIMED = 0, THAPI_NOT_TIMED = 1, THAPI_FAILED = 2 };
+/* A command in parts has no row of its own. Its `activity` events, if it has any, come before that outcome. */
+enum thapi_outcome { THAPI_TIMED = 0, THAPI_NOT_TIMED = 1, THAPI_FAILED = 2, THAPI_IN_PARTS = 3 };
 
 #define THAPI_UNKNOWN_SIZE UINT64_MAX
 

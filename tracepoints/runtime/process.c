@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <lttng/ust-fork.h>
 #include <pthread.h>
+#include <signal.h>
 #include <time.h>
 
 #include "regions.h"
@@ -27,6 +28,18 @@ uint64_t thapi_now(void) {
 /* No command is issued in under two nanoseconds, so ids that start at the time of day never catch up
  * with those of a later program under the same pid. */
 static void restart_command_ids(void) { next_command_id = thapi_now() / THAPI_ID_STEP * THAPI_ID_STEP; }
+
+bool thapi_start_thread(void *(*run)(void *), void *argument) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread;
+  bool started = !pthread_create(&thread, NULL, run, argument);
+  if (started)
+    pthread_detach(thread);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return started;
+}
 
 static uint32_t upper_layers;
 

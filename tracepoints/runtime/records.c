@@ -7,6 +7,8 @@
 
 #include <stdio.h>
 
+#include "activity_state.h"
+
 /* As in thapi_py/record/launchers.py: each launcher's variable, and one that proves it to be that. */
 static void write_rank(void) {
   static const char *const variables[][2] = {
@@ -52,6 +54,18 @@ void thapi_command_timed(uint64_t id, uint64_t start, uint64_t duration) {
 void thapi_command_ended(uint64_t id, enum thapi_outcome outcome) {
   if (!thapi_is_silent_id(id))
     lttng_ust_tracepoint(lttng_ust_thapi_profiling, timing, id, outcome, 0, 0);
+}
+
+void write_activity(const struct thapi_activity *record, uint64_t parent_id, enum thapi_outcome outcome) {
+  lttng_ust_tracepoint(lttng_ust_thapi_profiling, activity, record, parent_id, outcome);
+}
+
+void write_dropped(enum thapi_backend backend, uint64_t count) {
+  lttng_ust_tracepoint(lttng_ust_thapi_profiling, dropped, backend, count);
+}
+
+void thapi_timer_chosen(enum thapi_backend backend, enum thapi_timer timer, const char *detail) {
+  lttng_ust_tracepoint(lttng_ust_thapi_profiling, timer, backend, timer, thapi_name_id(detail));
 }
 
 void thapi_describe_transfer(struct thapi_command *command, const char *function, uint64_t bytes,

@@ -84,6 +84,9 @@ static inline uint64_t thapi_new_command_id(void) { return thapi_new_command_ids
 /* Nanoseconds on the trace's clock, CLOCK_MONOTONIC. */
 THAPI_PUBLIC uint64_t thapi_now(void);
 
+/* Starts a detached thread that takes none of the program's signals. */
+THAPI_PUBLIC bool thapi_start_thread(void *(*run)(void *), void *argument);
+
 /* An API that times its own commands calls this as it starts up. Any API that the thread is inside
  * of runs on top of it, and must leave the timing and the traffic to it. */
 THAPI_PUBLIC void thapi_note_layers_above(uint32_t own_bit);

@@ -1,6 +1,5 @@
 /* The lock, and harvests that no call of the program's brings about: at exit, and by the clock. */
 #include <pthread.h>
-#include <signal.h>
 #include <time.h>
 
 #include "timing.h"
@@ -47,13 +46,7 @@ void l0_watch(double period) {
   if (watcher.running)
     return;
   watcher.running = true; /* if it fails, a command that may have outlasted the timer counts as not timed */
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread;
-  if (!pthread_create(&thread, NULL, watch, NULL))
-    pthread_detach(thread);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  thapi_start_thread(watch, NULL);
 }
 
 static void collect_at_exit(void) {

@@ -1,0 +1,325 @@
+/* Matches a profiling library's records with the commands that caused them. */
+#include <unistd.h>
+
+#include "activity_state.h"
+
+/* A record that came before its command was written. */
+struct early {
+  struct early *next;
+  struct thapi_activity record;
+  char name[];
+};
+
+struct thapi_open_command {
+  struct thapi_activities *owner;
+  struct thapi_open_command *same_bucket, *next, **link; /* `link` points at it, once it is issued */
+  struct thapi_open_command *outer;                      /* of the call that this one is nested in */
+  struct early *early;
+  const char *function; /* NULL for work without a traced call */
+  uint64_t id, key;
+  uint64_t returned;    /* an id below those of all commands that began after its call */
+  uint64_t finished_by; /* by thapi_now; zero while it may be running */
+  struct thapi_command description;
+  unsigned flags, ties, parts;
+  bool doomed;
+};
+
+static __thread struct thapi_open_command *current;
+
+/* ---- The open commands, by key. All under the lock. */
+
+static struct thapi_open_command **bucket_of(struct thapi_activities *self, uint64_t key) {
+  return &self->by_key[(key * 0x9e3779b97f4a7c15 >> 32) & (self->buckets - 1)];
+}
+
+static void add_to_bucket(struct thapi_activities *self, struct thapi_open_command *command) {
+  struct thapi_open_command **bucket = bucket_of(self, command->key);
+  command->same_bucket = *bucket;
+  *bucket = command;
+}
+
+static void grow(struct thapi_activities *self) {
+  size_t old_count = self->buckets, count = old_count ? 4 * old_count : 1024;
+  struct thapi_open_command **old = self->by_key, **larger = calloc(count, sizeof *larger);
+  if (!larger)
+    return;
+  self->by_key = larger, self->buckets = count;
+  for (size_t i = 0; i < old_count; i++)
+    for (struct thapi_open_command *command; (command = old[i]);) {
+      old[i] = command->same_bucket;
+      add_to_bucket(self, command);
+    }
+  free(old);
+}
+
+static struct thapi_open_command *find(struct thapi_activities *self, uint64_t key) {
+  struct thapi_open_command *command = self->buckets ? *bucket_of(self, key) : NULL;
+  while (command && command->key != key)
+    command = command->same_bucket;
+  return command;
+}
+
+static void forget_key(struct thapi_activities *self, struct thapi_open_command *command) {
+  if (!command->key)
+    return;
+  struct thapi_open_command **at = bucket_of(self, command->key);
+  while (*at != command)
+    at = &(*at)->same_bucket;
+  *at = command->same_bucket;
+  command->key = 0;
+  self->keyed--;
+}
+
+static void give_key(struct thapi_activities *self, struct thapi_open_command *command, uint64_t key) {
+  if (self->keyed >= self->buckets)
+    grow(self);
+  if (command->key == key || !self->buckets)
+    return;
+  forget_key(self, command);
+  command->key = key;
+  add_to_bucket(self, command);
+  self->keyed++;
+}
+
+static void release(struct thapi_activities *self, struct thapi_open_command *command) {
+  forget_key(self, command);
+  if (command->link && (*command->link = command->next))
+    command->next->link = command->link;
+  __atomic_fetch_sub(&self->open, 1, __ATOMIC_RELAXED);
+  free(command);
+}
+
+static enum thapi_outcome unfinished(const struct thapi_open_command *command) {
+  return command && command->doomed ? THAPI_FAILED : THAPI_NOT_TIMED;
+}
+
+static void close_command(struct thapi_activities *self, struct thapi_open_command *command) {
+  bool lacks_records = self->source.one_record_per_tie && command->parts < command->ties;
+  bool accounted_for = !lacks_records && (command->parts || command->flags & THAPI_MAY_BE_EMPTY);
+  thapi_command_ended(command->id, accounted_for ? THAPI_IN_PARTS : unfinished(command));
+  release(self, command);
+}
+
+/* ---- Records. All under the lock. */
+
+static bool is_transfer(const struct thapi_command *work) {
+  return work->kind == THAPI_COPY || work->kind == THAPI_FILL;
+}
+
+static bool has_finished(const struct thapi_activity *record) { return record->start && record->end >= record->start; }
+
+static bool is_whole(const struct thapi_open_command *command, const struct thapi_activity *record) {
+  const struct thapi_command *asked = &command->description, *done = &record->work;
+  if (asked->kind == THAPI_OTHER)
+    return false;
+  if (command->owner->source.one_record_per_tie)
+    return command->ties == 1;
+  if (asked->kind != done->kind)
+    return false;
+  return is_transfer(asked) ? asked->bytes == done->bytes
+                            : record->name && asked->name_id == thapi_unwritten_name_id(record->name);
+}
+
+/* `command` is NULL for work that nothing was tied to. */
+static void write_part(struct thapi_activities *self, const struct thapi_open_command *command,
+                       struct thapi_activity record) {
+  if (command ? thapi_is_silent_id(command->id) : __atomic_load_n(&thapi_paused, __ATOMIC_RELAXED))
+    return;
+  struct thapi_command *work = &record.work;
+  const struct thapi_command *parent = command && command->function ? &command->description : NULL;
+  if (parent && is_transfer(parent)) { /* even if a kernel of the runtime's did the work */
+    uint64_t bytes = is_transfer(work) ? work->bytes : THAPI_UNKNOWN_SIZE;
+    *work = *parent;
+    work->bytes = bytes;
+  } else if (is_transfer(work)) {
+    const char *function = parent ? command->function : work->kind == THAPI_COPY ? "memcpy" : "memset";
+    thapi_describe_transfer(work, function, work->bytes, work->source, work->destination);
+  } else {
+    work->name_id = thapi_name_id(record.name ? record.name : "(unknown)");
+  }
+  if (parent) {
+    work->queue = parent->queue;
+    work->device = work->device ? work->device : parent->device;
+    record.is_traffic = command->flags & THAPI_PARTS_ARE_TRAFFIC;
+  }
+  record.is_traffic &= is_transfer(work);
+  work->subdevice = work->device;
+  work->backend = self->source.backend;
+  write_activity(&record, command ? command->id : 0, has_finished(&record) ? THAPI_TIMED : unfinished(command));
+}
+
+/* For each queue, the id of the latest command that is known to have begun. */
+static void note_progress(struct thapi_activities *self, const struct thapi_open_command *command) {
+  uint64_t *latest = thapi_map_get(&self->queues, command->description.queue);
+  if (!latest && (latest = calloc(1, sizeof *latest)) &&
+      !thapi_map_put(&self->queues, command->description.queue, latest))
+    free(latest), latest = NULL;
+  if (latest && *latest < command->id)
+    *latest = command->id;
+}
+
+/* Returns whether the command is still open. */
+static bool take(struct thapi_activities *self, struct thapi_open_command *command,
+                 const struct thapi_activity *record) {
+  if (!self->source.one_record_per_tie && has_finished(record))
+    note_progress(self, command);
+  if (is_whole(command, record)) {
+    if (has_finished(record))
+      thapi_command_timed(command->id, record->start, record->end - record->start);
+    else
+      thapi_command_ended(command->id, unfinished(command));
+    release(self, command);
+    return false;
+  }
+  write_part(self, command, *record);
+  if (++command->parts < command->ties || !self->source.one_record_per_tie)
+    return true;
+  close_command(self, command);
+  return false;
+}
+
+static bool keep_for_later(struct thapi_open_command *command, const struct thapi_activity *record) {
+  struct early *early = malloc(sizeof *early + (record->name ? strlen(record->name) + 1 : 0));
+  if (!early)
+    return false;
+  *early = (struct early){command->early, *record};
+  if (record->name)
+    early->record.name = strcpy(early->name, record->name);
+  command->early = early;
+  return true;
+}
+
+/* `command` is NULL if it has closed. */
+static void take_early(struct thapi_activities *self, struct thapi_open_command *command, struct early *early) {
+  for (struct early *next; early; early = next) {
+    next = early->next;
+    if (!command)
+      write_part(self, NULL, early->record);
+    else if (!take(self, command, &early->record))
+      command = NULL;
+    free(early);
+  }
+}
+
+void thapi_activity_add(struct thapi_activities *self, uint64_t key, const struct thapi_activity *record) {
+  if (!thapi_thread.calls_until_look--)
+    thapi_wait_for_room();
+  pthread_mutex_lock(&self->lock);
+  struct thapi_open_command *command = find(self, key);
+  if (command && command->link)
+    take(self, command, record);
+  else if (!command || !keep_for_later(command, record))
+    write_part(self, NULL, *record);
+  pthread_mutex_unlock(&self->lock);
+}
+
+void thapi_activities_dropped(struct thapi_activities *self, uint64_t count) {
+  if (count)
+    write_dropped(self->source.backend, count);
+}
+
+/* ---- Commands */
+
+struct thapi_open_command *thapi_activity_begin(struct thapi_activities *self, const char *function) {
+  struct thapi_open_command *command;
+  if (__atomic_load_n(&self->stopped, __ATOMIC_ACQUIRE) || !(command = malloc(sizeof *command)))
+    return NULL;
+  __atomic_fetch_add(&self->open, 1, __ATOMIC_RELAXED);
+  *command = (struct thapi_open_command){
+      .owner = self, .outer = current, .function = function, .id = thapi_new_command_id()};
+  return current = command;
+}
+
+uint64_t thapi_activity_command_id(const struct thapi_open_command *command) { return command->id; }
+
+static uint64_t tie(struct thapi_activities *self, struct thapi_open_command *command, uint64_t key) {
+  pthread_mutex_lock(&self->lock);
+  give_key(self, command, key ? key : command->id);
+  command->ties++;
+  key = command->key;
+  pthread_mutex_unlock(&self->lock);
+  return key;
+}
+
+static uint64_t tie_to_stranger(struct thapi_activities *self, uint64_t key) {
+  bool was_silent = thapi_begin_recording();
+  struct thapi_open_command *command = thapi_activity_begin(self, NULL);
+  if (command) {
+    key = tie(self, command, key);
+    struct thapi_command description = {.backend = self->source.backend};
+    thapi_command_issued(&description, command->id);
+    description.queue = ~(uint64_t)gettid(); /* its stream is unknown */
+    thapi_activity_issued(command, &description, THAPI_MAY_BE_EMPTY);
+  }
+  thapi_thread.silent = was_silent;
+  return command ? key : 0;
+}
+
+uint64_t thapi_activity_tie(struct thapi_activities *self, uint64_t key, bool stranger) {
+  if (current && current->owner == self)
+    return tie(self, current, key);
+  return stranger ? tie_to_stranger(self, key) : 0;
+}
+
+void thapi_activity_issued(struct thapi_open_command *command, const struct thapi_command *description,
+                           unsigned flags) {
+  struct thapi_activities *self = command->owner;
+  current = command->outer;
+  command->description = *description;
+  bool moves_nothing = is_transfer(description) && !description->bytes;
+  command->flags = flags | (moves_nothing ? THAPI_MAY_BE_EMPTY : 0);
+  command->returned = thapi_new_command_id() & ~1ull;
+  pthread_mutex_lock(&self->lock);
+  if ((command->next = self->issued))
+    command->next->link = &command->next;
+  *(command->link = &self->issued) = command;
+  if (!command->key)
+    close_command(self, command);
+  else
+    take_early(self, command, command->early);
+  pthread_mutex_unlock(&self->lock);
+}
+
+void thapi_activity_cancel(struct thapi_open_command *command) {
+  struct thapi_activities *self = command->owner;
+  current = command->outer;
+  pthread_mutex_lock(&self->lock);
+  take_early(self, NULL, command->early);
+  release(self, command);
+  pthread_mutex_unlock(&self->lock);
+}
+
+void thapi_activities_failed(struct thapi_activities *self, uint64_t device) {
+  pthread_mutex_lock(&self->lock);
+  for (struct thapi_open_command *command = self->issued; command; command = command->next)
+    command->doomed |= command->description.device == device;
+  pthread_mutex_unlock(&self->lock);
+}
+
+size_t count_open_commands(struct thapi_activities *self) { return __atomic_load_n(&self->open, __ATOMIC_RELAXED); }
+
+/* A queue runs in order, so a command has finished once a later one has begun. A kernel may overlap the next, but is
+ * closed by its own record. */
+void close_finished_commands(struct thapi_activities *self, uint64_t horizon) {
+  if (self->source.one_record_per_tie)
+    return;
+  pthread_mutex_lock(&self->lock);
+  uint64_t now = thapi_now();
+  for (struct thapi_open_command *command = self->issued, *next; command; command = next) {
+    next = command->next;
+    if (command->finished_by && command->finished_by < horizon) {
+      close_command(self, command);
+    } else if (!command->finished_by && (command->parts || command->description.kind != THAPI_KERNEL)) {
+      const uint64_t *latest = thapi_map_get(&self->queues, command->description.queue);
+      command->finished_by = latest && *latest > command->returned ? now : 0;
+    }
+  }
+  pthread_mutex_unlock(&self->lock);
+}
+
+void close_all_commands(struct thapi_activities *self) {
+  pthread_mutex_lock(&self->lock);
+  while (self->issued)
+    close_command(self, self->issued);
+  pthread_mutex_unlock(&self->lock);
+}
