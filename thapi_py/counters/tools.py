@@ -73,4 +73,6 @@ def _ncu(counters: Sequence[str], folder: Path, pattern: str | None) -> list[str
     only = ["--kernel-name-base", "demangled", "-k", f"regex:{pattern}"] if pattern else []
     log = str(folder / _NCU_FILE).replace("%", "%%")  # ncu expands macros in it
     form = ["--csv", "--print-units", "base", "--log-file", log]
-    return [*form, "--target-processes", "all", "--metrics", ",".join(counters), *only]
+    # By default ncu locks the card's clocks, for its other users too.
+    whole = ["--clock-control", "none", "--target-processes", "all"]
+    return [*form, *whole, "--metrics", ",".join(counters), *only]
