@@ -31,7 +31,7 @@ static struct cuda_command begin(const char *function, CUstream stream, CUfuncti
     cuda_prepare_to_harvest();
     if (kernel)
       cuda_load_kernel(kernel, command.context.handle);
-    command.timing = thapi_timer_start(cuda_timer, command.context.slot, command.stream);
+    command.timing = thapi_timer_start(cuda_timer, command.context.slot, command.stream, queue_of(&command));
   }
   cuda_restore_mode(mode);
   return command;
@@ -39,6 +39,22 @@ static struct cuda_command begin(const char *function, CUstream stream, CUfuncti
 
 struct cuda_command cuda_begin(const char *function, CUstream stream, CUfunction kernel) {
   return begin(function, stream, kernel, true);
+}
+
+struct cuda_command cuda_begin_with_events(const char *function, CUstream stream) {
+  return begin(function, stream, NULL, true);
+}
+
+struct thapi_timing *cuda_hold_stream(const char *function, CUstream stream) {
+  if (!cuda_timer || !thapi_is_timing())
+    return NULL;
+  struct cuda_command command = begin(function, stream, NULL, false);
+  return command.captured ? NULL : thapi_timer_hold(cuda_timer, command.context.slot, command.stream, queue_of(&command));
+}
+
+void cuda_release_stream(struct thapi_timing *turn) {
+  if (turn)
+    thapi_timer_cancel(cuda_timer, turn);
 }
 
 struct cuda_command cuda_begin_untimed(const char *function, CUstream stream) {
@@ -80,10 +96,14 @@ bool cuda_submitted(struct cuda_command *command, bool ok) {
   return true;
 }
 
-void cuda_issue(const struct cuda_command *command, struct thapi_command *description, uint64_t id) {
+void cuda_place(const struct cuda_command *command, struct thapi_command *description) {
   description->backend = THAPI_CUDA;
   description->device = description->subdevice = command->context.device_id;
   description->queue = queue_of(command);
+}
+
+void cuda_issue(const struct cuda_command *command, struct thapi_command *description, uint64_t id) {
+  cuda_place(command, description);
   thapi_command_issued(description, id);
 }
 

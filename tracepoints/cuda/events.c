@@ -100,10 +100,19 @@ static void destroy_event(void *opaque) {
   free(event);
 }
 
+static enum thapi_stream_kind kind_of(void *stream) {
+  unsigned flags = 0;
+  if (stream == CU_STREAM_LEGACY)
+    return THAPI_LEGACY_STREAM;
+  bool known = stream != CU_STREAM_PER_THREAD && REAL(cuStreamGetFlags)(stream, &flags) == CUDA_SUCCESS;
+  return known && flags & CU_STREAM_NON_BLOCKING ? THAPI_NON_BLOCKING_STREAM : THAPI_BLOCKING_STREAM;
+}
+
 struct thapi_stream_timer *cuda_timer;
 
 __attribute__((constructor)) static void make_timer(void) {
-  static const struct thapi_event_functions events = {create_event, record_event, query_event, elapsed, destroy_event};
+  static const struct thapi_event_functions events = {create_event, record_event,  query_event,
+                                                      elapsed,      destroy_event, kind_of};
   cuda_timer = thapi_timer_new(&events);
 }
 

@@ -3,7 +3,9 @@
 
 #include <time.h>
 
+#include "activity.h"
 #include "api.h"
+#include "graphs.h"
 #include "kernel_names.h"
 #include "stream_timer.h"
 
@@ -74,13 +76,21 @@ struct cuda_command {
   struct cuda_context context;
   bool captured;
   uint64_t id;
-  struct thapi_timing *timing;
+  struct thapi_open_command *open; /* if activity records time it */
+  unsigned flags;                  /* for thapi_activity_issued */
+  struct thapi_timing *timing;     /* if events do */
   CUstreamCaptureMode mode;
 };
 
 /* `kernel` is NULL unless the command is a launch. */
 struct cuda_command cuda_begin(const char *function, CUstream stream, CUfunction kernel);
 struct cuda_command cuda_begin_untimed(const char *function, CUstream stream);
+
+/* For work that CUPTI's records of kernels, copies and fills leave out. */
+struct cuda_command cuda_begin_with_events(const char *function, CUstream stream);
+
+struct thapi_timing *cuda_hold_stream(const char *function, CUstream stream);
+void cuda_release_stream(struct thapi_timing *turn);
 
 /* If this is true, describe the command, which issues it, and then call cuda_finish. */
 bool cuda_submitted(struct cuda_command *command, bool ok);
@@ -90,7 +100,8 @@ void cuda_finish(const struct cuda_command *command);
   if (cuda_submitted(&command, ok))                                                                         \
     describe(&command, ##__VA_ARGS__), cuda_finish(&command);
 
-/* Fills in the backend, device and queue. */
+/* These fill in the backend, device and queue. */
+void cuda_place(const struct cuda_command *command, struct thapi_command *description);
 void cuda_issue(const struct cuda_command *command, struct thapi_command *description, uint64_t id);
 
 /* Describes a command by the name of its function alone. */
@@ -129,12 +140,23 @@ struct cuda_end {
   ((struct cuda_end){end##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)end##Host : end##Device, end##MemoryType})
 #define CUDA_AREA(copy) ((uint64_t)(copy)->WidthInBytes * (copy)->Height)
 
+enum thapi_memory cuda_memory_at(struct cuda_end end);
 void cuda_copy(const struct cuda_command *command, struct cuda_end to, struct cuda_end from, uint64_t bytes);
 void cuda_fill(const struct cuda_command *command, CUdeviceptr to, uint64_t bytes);
 void cuda_copy_3d(const struct cuda_command *command, const CUDA_MEMCPY3D_BATCH_OP *copy);
 void cuda_copy_batch(const struct cuda_command *command, const CUdeviceptr *to, const CUdeviceptr *from,
                      const size_t *sizes, size_t count);
 void cuda_copy_3d_batch(const struct cuda_command *command, const CUDA_MEMCPY3D_BATCH_OP *copies, size_t count);
+
+/* ---- graphs.c */
+
+void cuda_graph_instantiated(CUgraphExec executable, CUgraph graph);
+/* `graph` replaces a child graph's `node` or, if that is NULL, the whole. */
+void cuda_graph_updated(CUgraphExec executable, CUgraphNode node, CUgraph graph);
+void cuda_graph_copy_set(CUgraphExec executable, CUgraphNode node, const CUDA_MEMCPY3D *copy);
+void cuda_graph_fill_set(CUgraphExec executable, CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS *fill);
+void cuda_graph_node_set(CUgraphExec executable, CUgraphNode node, const CUgraphNodeParams *parameters);
+void cuda_graph(struct cuda_command *command, CUgraphExec executable);
 
 /* ---- lookup.c */
 

@@ -4,7 +4,7 @@
  * graph's allocations, and pools and mappings that lie in host memory. */
 #include "tracer.h"
 
-static enum thapi_memory memory_at(struct cuda_end end) {
+enum thapi_memory cuda_memory_at(struct cuda_end end) {
   if (end.type == CU_MEMORYTYPE_ARRAY)
     return THAPI_MEMORY_DEVICE;
   /* Unlike cuPointerGetAttribute, this is no error for ordinary memory. */
@@ -22,12 +22,12 @@ static enum thapi_memory memory_at(struct cuda_end end) {
 static void transfer(const struct cuda_command *command, uint64_t id, struct cuda_end to, enum thapi_memory from,
                      uint64_t bytes) {
   struct thapi_command description = {0};
-  thapi_describe_transfer(&description, command->function, bytes, from, memory_at(to));
+  thapi_describe_transfer(&description, command->function, bytes, from, cuda_memory_at(to));
   cuda_issue(command, &description, id);
 }
 
 void cuda_copy(const struct cuda_command *command, struct cuda_end to, struct cuda_end from, uint64_t bytes) {
-  transfer(command, command->id, to, memory_at(from), bytes);
+  transfer(command, command->id, to, cuda_memory_at(from), bytes);
 }
 
 void cuda_fill(const struct cuda_command *command, CUdeviceptr to, uint64_t bytes) {
@@ -65,7 +65,7 @@ static void copy_3d(const struct cuda_command *command, uint64_t id, const CUDA_
   const CUmemcpy3DOperand *typed = copy->src.type == CU_MEMCPY_OPERAND_TYPE_ARRAY ? &copy->src : &copy->dst;
   uint64_t size = typed->type == CU_MEMCPY_OPERAND_TYPE_ARRAY ? element_size(typed->op.array.array) : 1;
   uint64_t bytes = size ? size * copy->extent.width * copy->extent.height * copy->extent.depth : THAPI_UNKNOWN_SIZE;
-  transfer(command, id, end_of(&copy->dst), memory_at(end_of(&copy->src)), bytes);
+  transfer(command, id, end_of(&copy->dst), cuda_memory_at(end_of(&copy->src)), bytes);
 }
 
 void cuda_copy_3d(const struct cuda_command *command, const CUDA_MEMCPY3D_BATCH_OP *copy) {
@@ -77,7 +77,7 @@ void cuda_copy_batch(const struct cuda_command *command, const CUdeviceptr *to, 
                      const size_t *sizes, size_t count) {
   cuda_other(command);
   for (size_t i = 0; i < count; i++)
-    transfer(command, 0, CUDA_ANY(to[i]), memory_at(CUDA_ANY(from[i])), sizes[i]);
+    transfer(command, 0, CUDA_ANY(to[i]), cuda_memory_at(CUDA_ANY(from[i])), sizes[i]);
 }
 
 void cuda_copy_3d_batch(const struct cuda_command *command, const CUDA_MEMCPY3D_BATCH_OP *copies, size_t count) {

@@ -31,11 +31,19 @@ static bool elapsed(void *from, void *to, float *milliseconds) {
 
 static void destroy_event(void *event) { REAL(hipEventDestroy)(event); }
 
+static enum thapi_stream_kind kind_of(void *stream) {
+  unsigned flags = 0;
+  if (!stream)
+    return THAPI_LEGACY_STREAM;
+  bool known = stream != HIP_STREAM_PER_THREAD && REAL(hipStreamGetFlags)(stream, &flags) == hipSuccess;
+  return known && flags & 1 /* hipStreamNonBlocking */ ? THAPI_NON_BLOCKING_STREAM : THAPI_BLOCKING_STREAM;
+}
+
 static struct thapi_stream_timer *timer;
 
 __attribute__((constructor)) static void make_timer(void) {
   timer = thapi_timer_new(
-      &(struct thapi_event_functions){create_event, record_event, query_event, elapsed, destroy_event});
+      &(struct thapi_event_functions){create_event, record_event, query_event, elapsed, destroy_event, kind_of});
 }
 
 void hip_harvest(enum thapi_harvest occasion) {
@@ -82,7 +90,7 @@ static struct hip_command begin(const char *function, hipStream_t stream, bool t
     command.device = usable ? hip_device_of(command.stream) : hip_current_device();
   if (command.counted && usable && timed && timer && thapi_is_timing()) {
     prepare_to_harvest();
-    command.timing = thapi_timer_start(timer, command.device, command.stream);
+    command.timing = thapi_timer_start(timer, command.device, command.stream, queue_of(command.stream));
   }
   hip_restore_error(saved);
   return command;

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <time.h>
 
+#include "stream_turns.h"
+
 enum {
   SMALL_BACKLOG = 64,        /* commands, which are cheap to look through after every wait */
   ANCHOR_LIFETIME = 50000000 /* ns; up to here a float of milliseconds resolves 4 ns */
@@ -14,7 +16,8 @@ struct thapi_timing {
   void *start, *end, *stream;
   uint64_t id, submitted;
   int device;
-  bool blocked;
+  bool started, blocked;
+  struct turn turn;
 };
 
 struct device {
@@ -35,6 +38,7 @@ struct thapi_stream_timer {
     void (*harvest)(enum thapi_harvest);
     bool begun;
   } ending;
+  struct turns turns;
   struct list arrived; /* under thapi_lock, so that a launch never waits for a harvest */
   size_t backlog;      /* atomic; arrived and pending together */
 
@@ -50,8 +54,8 @@ static struct thapi_stream_timer *timers;
 /* The parent's events mean nothing in the child, and the parent writes its own commands' timings. */
 static void forget_parents_commands(void) {
   for (struct thapi_stream_timer *timer = timers; timer; timer = timer->next)
-    *timer = (struct thapi_stream_timer){
-        .next = timer->next, .events = timer->events, .ending = timer->ending, .harvester = PTHREAD_MUTEX_INITIALIZER};
+    *timer = (struct thapi_stream_timer){.next = timer->next, .events = timer->events, .ending = timer->ending,
+                                         .turns = NO_TURNS, .harvester = PTHREAD_MUTEX_INITIALIZER};
 }
 
 __attribute__((constructor)) static void start(void) { pthread_atfork(NULL, NULL, forget_parents_commands); }
@@ -61,7 +65,8 @@ struct thapi_stream_timer *thapi_timer_new(const struct thapi_event_functions *e
   if (!timer)
     return NULL;
   thapi_lock();
-  *timer = (struct thapi_stream_timer){.next = timers, .events = *events, .harvester = PTHREAD_MUTEX_INITIALIZER};
+  *timer = (struct thapi_stream_timer){
+      .next = timers, .events = *events, .turns = NO_TURNS, .harvester = PTHREAD_MUTEX_INITIALIZER};
   timers = timer;
   thapi_unlock();
   return timer;
@@ -90,7 +95,7 @@ static void discard(struct thapi_stream_timer *timer, struct thapi_timing *timin
   free(timing);
 }
 
-struct thapi_timing *thapi_timer_start(struct thapi_stream_timer *timer, int device, void *stream) {
+static struct thapi_timing *take_spare(struct thapi_stream_timer *timer, int device, void *stream, uint64_t queue) {
   if (device < 0 || device >= THAPI_MOST_DEVICES)
     return NULL;
   thapi_lock();
@@ -100,22 +105,39 @@ struct thapi_timing *thapi_timer_start(struct thapi_stream_timer *timer, int dev
   thapi_unlock();
   if (!timing && !(timing = calloc(1, sizeof *timing)))
     return NULL;
-
-  *timing = (struct thapi_timing){.start = timing->start ? timing->start : timer->events.create(device),
-                                  .end = timing->end ? timing->end : timer->events.create(device),
-                                  .stream = stream,
-                                  .device = device};
-  timing->submitted = thapi_now();
-  if (timing->start && timing->end && timer->events.record(timing->start, stream))
-    return timing;
-  discard(timer, timing);
-  return NULL;
+  *timing = (struct thapi_timing){.start = timing->start, .end = timing->end, .stream = stream, .device = device,
+                                  .turn = {.device = device, .queue = queue, .kind = timer->events.kind_of(stream)}};
+  return timing;
 }
 
-void thapi_timer_cancel(struct thapi_stream_timer *timer, struct thapi_timing *timing) { recycle(timer, timing); }
+struct thapi_timing *thapi_timer_hold(struct thapi_stream_timer *timer, int device, void *stream, uint64_t queue) {
+  struct thapi_timing *timing = take_spare(timer, device, stream, queue);
+  if (timing)
+    take_turn(&timer->turns, &timing->turn);
+  return timing;
+}
+
+struct thapi_timing *thapi_timer_start(struct thapi_stream_timer *timer, int device, void *stream, uint64_t queue) {
+  struct thapi_timing *timing = take_spare(timer, device, stream, queue);
+  if (!timing)
+    return NULL;
+  timing->start = timing->start ? timing->start : timer->events.create(device);
+  timing->end = timing->end ? timing->end : timer->events.create(device);
+  timing->turn.is_timed = true;
+  take_turn(&timer->turns, &timing->turn);
+  timing->submitted = thapi_now();
+  timing->started = timing->start && timing->end && timer->events.record(timing->start, stream);
+  return timing;
+}
+
+void thapi_timer_cancel(struct thapi_stream_timer *timer, struct thapi_timing *timing) {
+  end_turn(&timer->turns, &timing->turn);
+  recycle(timer, timing);
+}
 
 void thapi_timer_stop(struct thapi_stream_timer *timer, struct thapi_timing *timing, uint64_t id, bool blocked) {
-  if (!timer->events.record(timing->end, timing->stream)) {
+  bool recorded = timing->started && timer->events.record(timing->end, timing->stream);
+  if (!end_turn(&timer->turns, &timing->turn) || !recorded) {
     thapi_command_ended(id, THAPI_NOT_TIMED);
     discard(timer, timing);
     return;

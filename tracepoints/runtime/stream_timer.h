@@ -17,6 +17,9 @@ THAPI_PUBLIC bool thapi_grace_nap(long *nap);
 /* A lost event says nothing about its command. */
 enum thapi_progress { THAPI_EVENT_FINISHED, THAPI_EVENT_RUNNING, THAPI_EVENT_FAILED, THAPI_EVENT_LOST };
 
+/* The legacy stream and the blocking streams of its device wait for each other. */
+enum thapi_stream_kind { THAPI_NON_BLOCKING_STREAM, THAPI_BLOCKING_STREAM, THAPI_LEGACY_STREAM };
+
 /* A device is the number of whatever owns events: for CUDA, a context. None of these is called under thapi_lock. */
 struct thapi_event_functions {
   void *(*create)(int device); /* NULL on failure */
@@ -24,6 +27,7 @@ struct thapi_event_functions {
   enum thapi_progress (*query)(void *event);
   bool (*elapsed)(void *from, void *to, float *milliseconds);
   void (*destroy)(void *event);
+  enum thapi_stream_kind (*kind_of)(void *stream);
 };
 
 struct thapi_stream_timer;
@@ -32,8 +36,16 @@ struct thapi_timing;
 /* Lives as long as the process. A forked child's is empty. NULL without memory. */
 THAPI_PUBLIC struct thapi_stream_timer *thapi_timer_new(const struct thapi_event_functions *);
 
-/* Before the command is submitted. NULL if it cannot be timed. One of the next two must follow. */
-THAPI_PUBLIC struct thapi_timing *thapi_timer_start(struct thapi_stream_timer *, int device, void *stream);
+/* Before the command is submitted. NULL if it cannot be timed. thapi_timer_stop or thapi_timer_cancel must follow.
+ *
+ * Until then, threads whose commands could come between the two events wait their turn. After 0.2 s they go ahead,
+ * and neither command is timed. `queue` tells streams apart where the handle does not, as for default streams. */
+THAPI_PUBLIC struct thapi_timing *thapi_timer_start(struct thapi_stream_timer *, int device, void *stream,
+                                                    uint64_t queue);
+
+/* Only takes a turn, for a call that holds the stream up but is not timed. thapi_timer_cancel must follow. */
+THAPI_PUBLIC struct thapi_timing *thapi_timer_hold(struct thapi_stream_timer *, int device, void *stream,
+                                                   uint64_t queue);
 
 /* After it. `blocked` says that the call returned only once the command had run. */
 THAPI_PUBLIC void thapi_timer_stop(struct thapi_stream_timer *, struct thapi_timing *, uint64_t id, bool blocked);
