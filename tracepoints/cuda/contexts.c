@@ -97,6 +97,18 @@ static uint64_t identify(CUdevice device) {
   return thapi_hash(&uuid, sizeof uuid, 0) >> 16 | 1; /* not zero, and exact as a JSON number */
 }
 
+static uint64_t device_ids[THAPI_MOST_DEVICES];
+
+void cuda_identify_devices(void) {
+  int count = 0;
+  CUdevice device;
+  REAL(cuDeviceGetCount)(&count);
+  for (int ordinal = 0; ordinal < count && ordinal < THAPI_MOST_DEVICES; ordinal++)
+    device_ids[ordinal] = REAL(cuDeviceGet)(&device, ordinal) == CUDA_SUCCESS ? identify(device) : 0;
+}
+
+uint64_t cuda_device_id(uint32_t ordinal) { return ordinal < THAPI_MOST_DEVICES ? device_ids[ordinal] : 0; }
+
 static struct cuda_context admit(CUcontext handle, unsigned long long id) {
   struct cuda_context context = {.handle = handle, .slot = -1};
   CUdevice device;

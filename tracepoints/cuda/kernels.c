@@ -70,7 +70,7 @@ void cuda_kernel(const struct cuda_command *command, CUfunction handle, struct c
 }
 
 void cuda_kernels_on_devices(const char *function, const CUDA_LAUNCH_PARAMS *launches, size_t count) {
-  const bool ok = true;
+  const CUresult result = CUDA_SUCCESS;
   for (size_t i = 0; i < count; i++) {
     struct cuda_command command = cuda_begin_untimed(function, launches[i].hStream);
     CUDA_ISSUE(cuda_kernel, launches[i].function, CUDA_SHAPE(launches[i].))

@@ -5,6 +5,7 @@
 
 #include "activity.h"
 #include "api.h"
+#include "cupti.h"
 #include "graphs.h"
 #include "kernel_names.h"
 #include "stream_timer.h"
@@ -30,6 +31,10 @@ struct cuda_context {
   int slot; /* -1 if there is none */
   uint64_t life, device_id;
 };
+
+/* The second gives what the first has found, and calls no driver. Zero for an ordinal that there is not. */
+void cuda_identify_devices(void);
+uint64_t cuda_device_id(uint32_t ordinal);
 
 struct cuda_context cuda_context_of(CUstream stream);
 struct cuda_context cuda_context_in(int slot);
@@ -67,6 +72,34 @@ bool cuda_hold_events(void);
 void cuda_release_events(bool held);
 void cuda_count_graphics_captures(int change);
 
+/* ---- cupti.c */
+
+extern struct cupti cuda_cupti;
+extern struct thapi_activities *cuda_activities; /* NULL until CUPTI has started */
+
+/* Starts CUPTI, if it can be had. Best done before any context exists. */
+void cuda_choose_timer(void);
+bool cuda_is_using_cupti(void);
+
+/* NULL if CUPTI is not to time the command. */
+struct thapi_open_command *cuda_open_command(const char *function);
+
+/* The program is about to use CUPTI. Always false, so that its call goes unrecorded. */
+bool cuda_yield_cupti(void);
+
+/* ---- cupti_search.c */
+
+void *cuda_open_cupti(int major, bool only_if_loaded);
+
+/* ---- cupti_records.c */
+
+cupti_on_request cuda_give_buffer;
+cupti_on_delivery cuda_take_buffer;
+uint64_t cuda_flush_records(bool last);
+
+/* Whether CUPTI holds a buffer that it asked for between these times. */
+bool cuda_has_buffers_out(uint64_t since, uint64_t until);
+
 /* ---- commands.c */
 
 /* One call that may put a command on a stream. */
@@ -93,11 +126,11 @@ struct thapi_timing *cuda_hold_stream(const char *function, CUstream stream);
 void cuda_release_stream(struct thapi_timing *turn);
 
 /* If this is true, describe the command, which issues it, and then call cuda_finish. */
-bool cuda_submitted(struct cuda_command *command, bool ok);
+bool cuda_submitted(struct cuda_command *command, CUresult result);
 void cuda_finish(const struct cuda_command *command);
 
 #define CUDA_ISSUE(describe, ...)                                                                           \
-  if (cuda_submitted(&command, ok))                                                                         \
+  if (cuda_submitted(&command, result))                                                                     \
     describe(&command, ##__VA_ARGS__), cuda_finish(&command);
 
 /* These fill in the backend, device and queue. */
@@ -106,6 +139,12 @@ void cuda_issue(const struct cuda_command *command, struct thapi_command *descri
 
 /* Describes a command by the name of its function alone. */
 void cuda_other(const struct cuda_command *command);
+
+/* Tells cuda_query_stream whether the call returned only once its copy or fill had run. */
+void cuda_note_transfer(const struct cuda_command *command, enum thapi_memory from, enum thapi_memory to);
+
+/* After a call that waited for the device, or asked about it, and gave `result`. */
+void cuda_waited(enum thapi_harvest occasion, CUresult result);
 
 CUresult cuda_query_stream(real_cuStreamQuery real, const char *function, CUstream stream);
 

@@ -23,6 +23,7 @@ static void transfer(const struct cuda_command *command, uint64_t id, struct cud
                      uint64_t bytes) {
   struct thapi_command description = {0};
   thapi_describe_transfer(&description, command->function, bytes, from, cuda_memory_at(to));
+  cuda_note_transfer(command, from, description.destination);
   cuda_issue(command, &description, id);
 }
 

@@ -208,7 +208,7 @@ void thapi_activity_add(struct thapi_activities *self, uint64_t key, const struc
   struct thapi_open_command *command = find(self, key);
   if (command && command->link)
     take(self, command, record);
-  else if (!command || !keep_for_later(command, record))
+  else if (command ? !keep_for_later(command, record) : !__atomic_load_n(&self->stopped, __ATOMIC_ACQUIRE))
     write_part(self, NULL, *record);
   pthread_mutex_unlock(&self->lock);
 }

@@ -45,8 +45,10 @@ THAPI_PUBLIC struct thapi_activities *thapi_activities_start(const struct thapi_
  * killed or aborts next has lost nothing. */
 THAPI_PUBLIC void thapi_activities_after_wait(struct thapi_activities *);
 
-/* Takes no more commands, and gives those that are open up to `patience` ns to finish. Then makes the last flush. */
-THAPI_PUBLIC void thapi_activities_stop(struct thapi_activities *, uint64_t patience);
+/* The first takes no more commands, nor records without one, since another timer now has those. The second makes the
+ * last flush. */
+THAPI_PUBLIC void thapi_activities_refuse_commands(struct thapi_activities *);
+THAPI_PUBLIC void thapi_activities_stop(struct thapi_activities *);
 
 /* The open commands of this device are errors, unless their records say that they finished. */
 THAPI_PUBLIC void thapi_activities_failed(struct thapi_activities *, uint64_t device);

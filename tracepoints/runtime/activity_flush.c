@@ -35,10 +35,12 @@ static void flush(struct thapi_activities *self, bool last) {
     return;
   self->flushed_last = last;
   uint64_t horizon = self->source.flush(last);
-  if (last)
+  if (last) {
+    thapi_activities_refuse_commands(self);
     close_all_commands(self);
-  else
+  } else {
     close_finished_commands(self, horizon);
+  }
 }
 
 /* Returns whether more flushes may follow. */
@@ -72,22 +74,17 @@ void thapi_activities_after_wait(struct thapi_activities *self) {
   pthread_mutex_unlock(&self->flushing);
 }
 
-void thapi_activities_stop(struct thapi_activities *self, uint64_t patience) {
-  if (__atomic_exchange_n(&self->stopped, true, __ATOMIC_ACQ_REL))
-    return;
-  for (uint64_t end = thapi_now() + patience; lock_and_flush(self, false) && count_open_commands(self);) {
-    if (thapi_now() >= end)
-      break;
-    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-  }
-  lock_and_flush(self, true);
+void thapi_activities_refuse_commands(struct thapi_activities *self) {
+  __atomic_store_n(&self->stopped, true, __ATOMIC_RELEASE);
 }
+
+void thapi_activities_stop(struct thapi_activities *self) { lock_and_flush(self, true); }
 
 /* The flush is left to our thread, so this is safe in a signal handler and after vfork. */
 static void flush_at_exit(void) {
   int saved_errno = errno;
   for (struct thapi_activities *self = __atomic_load_n(&all, __ATOMIC_ACQUIRE); self; self = self->next)
-    if (self->pid == getpid() && !__atomic_exchange_n(&self->stopped, true, __ATOMIC_ACQ_REL)) {
+    if (self->pid == getpid() && !__atomic_exchange_n(&self->exiting, true, __ATOMIC_ACQ_REL)) {
       sem_post(&self->exit_begun);
       wait_for(&self->exit_done, EXIT_LIMIT);
     }

@@ -9,7 +9,7 @@
 struct thapi_activities {
   struct thapi_activities *next;
   struct thapi_activity_source source;
-  bool stopped; /* atomic */
+  bool stopped, exiting; /* atomic */
 
   pthread_mutex_t lock; /* guards these; never held across a call to the library */
   struct thapi_open_command **by_key, *issued;

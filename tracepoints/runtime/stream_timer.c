@@ -30,6 +30,13 @@ struct list {
   struct thapi_timing *first, *last;
 };
 
+/* The pending commands of one stream, which finish in order. */
+struct queue {
+  struct queue *next;
+  uint64_t key;
+  struct list pending;
+};
+
 struct thapi_stream_timer {
   struct thapi_stream_timer *next;
   struct thapi_event_functions events;
@@ -43,7 +50,8 @@ struct thapi_stream_timer {
   size_t backlog;      /* atomic; arrived and pending together */
 
   pthread_mutex_t harvester; /* guards the rest */
-  struct list pending;
+  struct queue *queues;      /* those with pending commands */
+  struct thapi_map queue_by_key;
   size_t lowest_backlog; /* since the last full pass */
   unsigned pauses;
   struct device devices[THAPI_MOST_DEVICES];
@@ -195,41 +203,77 @@ static void write_timing(struct thapi_stream_timer *timer, struct thapi_timing *
   }
 }
 
-static void take_arrivals(struct thapi_stream_timer *timer) {
-  thapi_lock();
-  splice(&timer->pending, timer->arrived);
-  timer->arrived = (struct list){0};
-  thapi_unlock();
+static void give_up(struct thapi_stream_timer *timer, struct thapi_timing *timing, enum thapi_outcome outcome) {
+  __atomic_fetch_sub(&timer->backlog, 1, __ATOMIC_RELAXED);
+  thapi_command_ended(timing->id, outcome);
+  discard(timer, timing);
 }
 
-static void unlist(struct thapi_stream_timer *timer, struct thapi_timing *previous, struct thapi_timing *timing) {
-  *(previous ? &previous->next : &timer->pending.first) = timing->next;
-  if (!timing->next)
-    timer->pending.last = previous;
-  __atomic_fetch_sub(&timer->backlog, 1, __ATOMIC_RELAXED);
+static struct queue *queue_of(struct thapi_stream_timer *timer, const struct thapi_timing *timing) {
+  uint64_t key = thapi_hash(&timing->turn.queue, sizeof timing->turn.queue, timing->device);
+  struct queue *queue = thapi_map_get(&timer->queue_by_key, key);
+  if (queue || !(queue = malloc(sizeof *queue)))
+    return queue;
+  *queue = (struct queue){.next = timer->queues, .key = key};
+  if (!thapi_map_put(&timer->queue_by_key, key, queue))
+    return free(queue), NULL;
+  return timer->queues = queue;
+}
+
+static void take_arrivals(struct thapi_stream_timer *timer) {
+  thapi_lock();
+  struct thapi_timing *timing = timer->arrived.first;
+  timer->arrived = (struct list){0};
+  thapi_unlock();
+  for (struct thapi_timing *next; timing; timing = next) {
+    next = timing->next;
+    timing->next = NULL;
+    struct queue *queue = queue_of(timer, timing);
+    if (queue)
+      splice(&queue->pending, (struct list){timing, timing});
+    else
+      give_up(timer, timing, THAPI_NOT_TIMED);
+  }
+}
+
+static void drop_queue(struct thapi_stream_timer *timer, struct queue **link) {
+  struct queue *queue = *link;
+  *link = queue->next;
+  thapi_map_remove(&timer->queue_by_key, queue->key);
+  free(queue);
+}
+
+/* Returns the queue's first command that is still running, if any. */
+static const struct thapi_timing *harvest_queue(struct thapi_stream_timer *timer, struct queue *queue) {
+  for (struct thapi_timing *timing; (timing = queue->pending.first);) {
+    enum thapi_progress progress = timer->events.query(timing->end);
+    if (progress == THAPI_EVENT_RUNNING)
+      return timing;
+    queue->pending.first = timing->next;
+    if (progress == THAPI_EVENT_FINISHED) {
+      __atomic_fetch_sub(&timer->backlog, 1, __ATOMIC_RELAXED);
+      write_timing(timer, timing);
+      recycle(timer, timing);
+    } else {
+      give_up(timer, timing, progress == THAPI_EVENT_LOST ? THAPI_NOT_TIMED : THAPI_FAILED);
+    }
+  }
+  return NULL;
 }
 
 /* Returns whether a blocking call's end event is still on its way. */
 static bool pass(struct thapi_stream_timer *timer, bool full) {
   bool imminent = false;
   take_arrivals(timer);
-  for (struct thapi_timing *timing = timer->pending.first, *previous = NULL, *next; timing; timing = next) {
-    next = timing->next;
-    enum thapi_progress progress = timer->events.query(timing->end);
-    if (progress == THAPI_EVENT_RUNNING) {
-      if (!full)
-        break;
-      imminent |= timing->blocked;
-      previous = timing;
-      continue;
-    }
-    unlist(timer, previous, timing);
-    if (progress == THAPI_EVENT_FINISHED) {
-      write_timing(timer, timing);
-      recycle(timer, timing);
+  for (struct queue **link = &timer->queues; *link;) {
+    const struct thapi_timing *running = harvest_queue(timer, *link);
+    if (!running) {
+      drop_queue(timer, link);
+    } else if (full) {
+      imminent |= running->blocked;
+      link = &(*link)->next;
     } else {
-      thapi_command_ended(timing->id, progress == THAPI_EVENT_LOST ? THAPI_NOT_TIMED : THAPI_FAILED);
-      discard(timer, timing);
+      break;
     }
   }
   if (full || backlog(timer) < timer->lowest_backlog)
@@ -297,15 +341,16 @@ void thapi_timer_leave_device(struct thapi_stream_timer *timer, int ordinal) {
   pthread_mutex_lock(&timer->harvester);
   harvest(timer, THAPI_LAST_CHANCE);
   take_arrivals(timer);
-  for (struct thapi_timing *timing = timer->pending.first, *previous = NULL, *next; timing; timing = next) {
-    next = timing->next;
-    if (timing->device == ordinal) {
-      unlist(timer, previous, timing);
-      thapi_command_ended(timing->id, THAPI_NOT_TIMED);
-      discard(timer, timing);
-    } else {
-      previous = timing;
+  for (struct queue **link = &timer->queues; *link;) {
+    if ((*link)->pending.first->device != ordinal) {
+      link = &(*link)->next;
+      continue;
     }
+    for (struct thapi_timing *timing = (*link)->pending.first, *next; timing; timing = next) {
+      next = timing->next;
+      give_up(timer, timing, THAPI_NOT_TIMED);
+    }
+    drop_queue(timer, link);
   }
 
   thapi_lock();

@@ -56,7 +56,7 @@ THAPI_PUBLIC void thapi_timer_cancel(struct thapi_stream_timer *, struct thapi_t
 enum thapi_harvest {
   THAPI_IN_PASSING, /* after a launch or a poll: does nothing if another thread is harvesting */
   THAPI_AFTER_WAIT, /* after a synchronising call */
-  THAPI_LAST_CHANCE /* looks at every command, and gives blocking calls' end events a moment to arrive */
+  THAPI_LAST_CHANCE /* looks at every stream, and gives blocking calls' end events a moment to arrive */
 };
 
 THAPI_PUBLIC bool thapi_timer_has_pending(const struct thapi_stream_timer *);

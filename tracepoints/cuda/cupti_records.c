@@ -1,0 +1,129 @@
+/* CUPTI's buffers, and the records in them. */
+#include <pthread.h>
+
+#include "tracer.h"
+
+/* A buffer comes back only when all its work has finished, so a kernel that hangs keeps back those that share its
+ * buffer. Buffers therefore hold as few records as they can while no more than about 1,000 are used a second. */
+enum { MOST_RECORDS = 4096, RECORD_ROOM = 512, SPACING = 1000000 /* ns */, BURST = 256 /* buffers */ };
+
+/* In nanoseconds. Commands are not held open for a buffer that has been out for longer. */
+#define LONGEST_ABSENCE 60000000000u
+
+struct buffer {
+  struct buffer *next, **link;
+  uint64_t requested, records[];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct buffer *outstanding;
+static uint64_t paced_until;
+static size_t records_each = 1;
+
+/* Under the lock. */
+static size_t pace(uint64_t now) {
+  uint64_t ahead = paced_until > now ? paced_until - now : 0;
+  if (ahead > (uint64_t)BURST * SPACING && records_each < MOST_RECORDS)
+    records_each *= 2;
+  else if (ahead < (uint64_t)BURST * SPACING / 2 && records_each > 1)
+    records_each /= 2;
+  paced_until = now + thapi_min(ahead, (uint64_t)BURST * SPACING) + SPACING;
+  return records_each;
+}
+
+void cuda_give_buffer(uint8_t **records, size_t *size, size_t *most_records) {
+  pthread_mutex_lock(&lock);
+  uint64_t now = thapi_now();
+  *most_records = pace(now);
+  *size = (*most_records + 1) * RECORD_ROOM;
+  struct buffer *buffer = malloc(sizeof *buffer + *size);
+  if (buffer) {
+    *buffer = (struct buffer){outstanding, &outstanding, now};
+    if (outstanding)
+      outstanding->link = &buffer->next;
+    outstanding = buffer;
+  }
+  pthread_mutex_unlock(&lock);
+  *records = buffer ? (uint8_t *)buffer->records : NULL;
+  *size = buffer ? *size : 0;
+}
+
+static void free_buffer(uint8_t *records) {
+  struct buffer *buffer = (struct buffer *)(records - offsetof(struct buffer, records));
+  pthread_mutex_lock(&lock);
+  if ((*buffer->link = buffer->next))
+    buffer->next->link = buffer->link;
+  pthread_mutex_unlock(&lock);
+  free(buffer);
+}
+
+bool cuda_has_buffers_out(uint64_t since, uint64_t until) {
+  pthread_mutex_lock(&lock);
+  const struct buffer *buffer = outstanding;
+  while (buffer && buffer->requested > until)
+    buffer = buffer->next;
+  bool found = buffer && buffer->requested >= since;
+  pthread_mutex_unlock(&lock);
+  return found;
+}
+
+static enum thapi_memory memory_of(unsigned kind) {
+  if (kind == CUPTI_MANAGED || kind == CUPTI_MANAGED_STATIC)
+    return THAPI_MEMORY_SHARED;
+  return kind == CUPTI_PAGEABLE ? THAPI_MEMORY_PAGEABLE : kind == CUPTI_PINNED ? THAPI_MEMORY_HOST : THAPI_MEMORY_DEVICE;
+}
+
+static void add_kernel(const struct cupti_kernel *kernel) {
+  struct thapi_activity record = {
+      .work = {.kind = THAPI_KERNEL, .device = cuda_device_id(kernel->device), .queue = kernel->stream},
+      .name = kernel->name, .start = kernel->start, .end = kernel->end};
+  memcpy(record.work.grid, kernel->grid, sizeof kernel->grid);
+  memcpy(record.work.block, kernel->block, sizeof kernel->block);
+  thapi_activity_add(cuda_activities, kernel->correlation, &record);
+}
+
+static void add_transfer(const struct cupti_transfer *transfer) {
+  bool fills = transfer->kind == CUPTI_FILL;
+  struct thapi_activity record = {
+      .work = {.kind = fills ? THAPI_FILL : THAPI_COPY,
+               .device = cuda_device_id(transfer->device),
+               .queue = transfer->stream,
+               .bytes = transfer->bytes,
+               .source = fills ? THAPI_MEMORY_NONE : memory_of(transfer->source),
+               .destination = memory_of(fills ? transfer->filled_memory : transfer->destination)},
+      .start = transfer->start, .end = transfer->end, .is_traffic = true};
+  uint32_t correlation = transfer->kind == CUPTI_PEER_COPY ? transfer->peer_correlation : transfer->correlation;
+  thapi_activity_add(cuda_activities, correlation, &record);
+}
+
+static void count_dropped(void) {
+  size_t dropped = 0;
+  if (cuda_cupti.ActivityGetNumDroppedRecords(NULL, 0, &dropped) == CUPTI_OK)
+    thapi_activities_dropped(cuda_activities, dropped);
+}
+
+void cuda_take_buffer(void *context, uint32_t stream, uint8_t *records, size_t size, size_t used) {
+  (void)context, (void)stream, (void)size;
+  if (!records)
+    return;
+  for (void *record = NULL; cuda_activities && cuda_cupti.ActivityGetNextRecord(records, used, &record) == CUPTI_OK;) {
+    uint32_t kind = *(uint32_t *)record;
+    if (kind == CUPTI_KERNEL)
+      add_kernel(record);
+    else if (kind == CUPTI_COPY || kind == CUPTI_PEER_COPY || kind == CUPTI_FILL)
+      add_transfer(record);
+  }
+  free_buffer(records);
+}
+
+/* Work that had finished when a flush began has its records in buffers that were requested before it ended. */
+uint64_t cuda_flush_records(bool last) {
+  static uint64_t horizon, awaited_began, awaited_ended;
+  uint64_t began = thapi_now();
+  cuda_cupti.ActivityFlushAll(last ? CUPTI_FLUSH_FORCED : 0);
+  count_dropped();
+  uint64_t now = thapi_now();
+  if (!cuda_has_buffers_out(now > LONGEST_ABSENCE ? now - LONGEST_ABSENCE : 0, awaited_ended))
+    horizon = awaited_began, awaited_began = began, awaited_ended = now;
+  return horizon;
+}
