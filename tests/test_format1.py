@@ -100,12 +100,12 @@ def test_a_newer_format_is_refused(traces, replay, tmp_path, name):
     newer = shutil.copytree(traces / name, tmp_path / name)
     manifest = newer / "thapi_manifest.json"
     manifest.write_text(
-        json.dumps(json.loads(manifest.read_text()) | {"format": 2, "hosts": {"new": "shape"}})
+        json.dumps(json.loads(manifest.read_text()) | {"format": 3, "hosts": {"new": "shape"}})
     )
-    expected = f"{newer} is in trace format 2 and this release reads up to 1; upgrade thapi-py"
+    expected = f"{newer} is in trace format 3 and this release reads up to 2; upgrade thapi-py"
     done = replay(newer, status=1)
     assert (done.stdout, messages(done.stderr)) == ("", [expected])
-    with pytest.raises(thapi_py.ThapiError, match="trace format 2"):
+    with pytest.raises(thapi_py.ThapiError, match="trace format 3"):
         thapi_py.open(newer).to_arrow("calls")
-    with pytest.raises(thapi_py.ThapiError, match="trace format 2"):
+    with pytest.raises(thapi_py.ThapiError, match="trace format 3"):
         thapi_py.open(newer / "node").to_arrow("calls")

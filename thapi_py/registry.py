@@ -25,6 +25,7 @@ class Backend:
 
 
 MODES = ("timing", "minimal", "default", "full")
+DEVICE_TIMERS = ("auto", "activity", "events")
 
 # Only upstream writes the last two.
 _ZE_EXTRAS = tuple(f"lttng_ust_{prefix}" for prefix in ("zes", "zet", "zer", "zex", "zel"))
@@ -118,4 +119,5 @@ MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].lev
 
 # Of the events that belong to no one API.
 SHARED_PROVIDER = "lttng_ust_thapi"
+PROFILING_PROVIDER = "lttng_ust_thapi_profiling"
 REGIONS_PROVIDER = "lttng_ust_thapi_regions"

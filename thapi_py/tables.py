@@ -41,6 +41,7 @@ DEVICE = pl.Schema(
         "error": pl.Boolean,
         "geometry": pl.String,
         "region": pl.String,
+        "command": pl.UInt64,
     }
 )
 
@@ -56,6 +57,7 @@ TRAFFIC = pl.Schema(
         "destination": pl.String,
         "detail": pl.String,
         "region": pl.String,
+        "command": pl.UInt64,
     }
 )
 
@@ -73,6 +75,19 @@ SCHEMAS = {
     "diagnostics": DIAGNOSTICS,
 }
 BATCHED = ("calls", "device", "traffic", "samples")  # the fields of a Batch
+
+# Few rows, and so not among the tables that are exported and queried.
+TIMERS = pl.Schema(
+    {name: dtype for name, dtype in _ORIGIN.items() if name != "tid"}
+    | {"time": pl.Int64, "timer": pl.String, "detail": pl.String, "used": pl.Boolean}
+)
+
+# Not public: the device rows of a Batch. One that ``knows_size`` says by itself what it moved, if anything.
+# Any other copy is tied to its row of ``traffic`` only by its call and its name.
+SIZED_DEVICE = pl.Schema(
+    DEVICE
+    | {"knows_size": pl.Boolean(), "bytes": pl.Int64(), "source": pl.String(), "destination": pl.String()}
+)
 
 # Not public: the calls of a reader that is asked for self times.
 SELF_TIMED_CALLS = pl.Schema(CALLS | {"self_time": pl.Int64()})
@@ -118,6 +133,10 @@ class Batch:
     traffic: list[pl.LazyFrame] = field(default_factory=list)
     samples: list[pl.LazyFrame] = field(default_factory=list)
     totals: list[pl.LazyFrame] = field(default_factory=list)
+
+    def public(self, table: str) -> list[pl.LazyFrame]:
+        """The rows of one of ``BATCHED``, with only the columns that users see."""
+        return [frame.select(*SCHEMAS[table]) for frame in getattr(self, table)]
 
 
 class Diagnostics:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from thapi_py.backends import pipeline
 from thapi_py.backends.parallel import Progress
 from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
+from thapi_py.store import summary
 from thapi_py.store.sources import Contents, discover
 from thapi_py.tables import Batch
 
@@ -55,6 +57,15 @@ class Trace:
         """A row per kind of loss. Empty when everything was measured."""
         return self._table("diagnostics")
 
+    @cached_property
+    def timers(self) -> pl.DataFrame:
+        """A row each time that a process chose how to time its CUDA or HIP commands."""
+        if not self._contents.summaries:
+            return self._tables["timers"]
+        raw = read_tables(replace(self._contents, summaries=[]), Options(totals_only=True), ())
+        rows, _ = summary.read(self._contents.summaries)
+        return _in_order(pl.concat([raw["timers"], summary.timers(rows)]))
+
     def to_arrow(self, table: str) -> pyarrow.Table:
         """The table of that name, for pandas, DuckDB and the like."""
         if table not in _TABLES:
@@ -92,14 +103,14 @@ def read_tables(
     wanted: Collection[str] = tables.BATCHED,
     on_progress: Progress = lambda _: None,
 ) -> dict[str, pl.DataFrame]:
-    """The ``wanted`` tables, and the diagnostics."""
+    """The ``wanted`` tables, the diagnostics and the timers."""
     names = [name for name in tables.BATCHED if name in wanted]
 
     def collect(batches: Iterator[Batch]) -> dict[str, list[pl.DataFrame]]:
         parts: dict[str, list[pl.DataFrame]] = {name: [] for name in names}
         for batch in batches:
             for name in names:
-                parts[name] += pl.collect_all(getattr(batch, name))
+                parts[name] += pl.collect_all(batch.public(name))
         return parts
 
     outcome = pipeline.fold(contents, collect, options, on_progress)
@@ -108,4 +119,8 @@ def read_tables(
         frames = [frame for parts in outcome.results for frame in parts.pop(name)]
         rows = pl.concat([tables.SCHEMAS[name].to_frame(), *frames])
         found[name] = rows.sort(_ORDER[name], nulls_last=name == "device", maintain_order=True)
-    return found | {"diagnostics": outcome.diagnostics.frame()}
+    return found | {"diagnostics": outcome.diagnostics.frame(), "timers": _in_order(outcome.timers)}
+
+
+def _in_order(timers: pl.DataFrame) -> pl.DataFrame:
+    return timers.sort("time", "host", "pid", maintain_order=True)

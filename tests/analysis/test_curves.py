@@ -17,7 +17,7 @@ def rows(schema, **columns):
 
 def commands(start, duration, **columns):
     usual = {"host": "a", "device": 1, "name": "k", "error": False}
-    return Batch(device=rows(tables.DEVICE, start=start, duration=duration, **usual | columns))
+    return Batch(device=rows(tables.SIZED_DEVICE, start=start, duration=duration, **usual | columns))
 
 
 @pytest.mark.parametrize(("batch_size", "held"), [(7, 20_000), (300, 20_000), (20, 30)])

@@ -189,8 +189,8 @@ def test_empty_host_and_the_users_own_files_are_not_missing_data(replay, copy):
 
 
 def test_newer_format(refused, copy):
-    (copy / "thapi_manifest.json").write_text(json.dumps({"format": 2}))
-    assert "trace format 2" in refused("-r", copy)
+    (copy / "thapi_manifest.json").write_text(json.dumps({"format": 3}))
+    assert "trace format 3" in refused("-r", copy)
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": "1"}', '{"format": 1, "command": 3}'])

@@ -101,7 +101,7 @@ def test_names_stay_text(visit, tmp_path):
     same = dict.fromkeys(["host", "name", "raw_name", "metric"], MARKUP)
     numbers = {"device": [1, 2], "call": [1, 2], "start": 0, "duration": 50, "bytes": 8, "time": 7}
     rows = pl.DataFrame(same | numbers | {"kind": "copy", "error": False, "value": [3.0, 4.0]}).lazy()
-    schemas = (tables.CALLS, tables.DEVICE, tables.TRAFFIC, tables.SAMPLES)
+    schemas = (tables.CALLS, tables.SIZED_DEVICE, tables.TRAFFIC, tables.SAMPLES)
     made = Report(
         MARKUP,
         [Section("device", None, [], {}, None, [Row(MARKUP, 1, 0, 5, 5, 5)])],
@@ -148,7 +148,7 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
     samples = pl.select(
         metric=long(each % 13), host=long(each // 13 % 13), time=each // 169, value=-1.23456e-100 * (each + 1)
     ).lazy()
-    schemas = (tables.CALLS, tables.DEVICE, tables.TRAFFIC)
+    schemas = (tables.CALLS, tables.SIZED_DEVICE, tables.TRAFFIC)
     frames = [[tables.conform(rows, schema)] for schema in schemas]
     text, huge = "'" * 2000, 10**18
     tally = [Row(text, huge, 1, huge, huge, huge)] * 100_000

@@ -175,7 +175,7 @@ def test_overlaps_and_ties_keep_their_times_and_calls_nest(tmp_path):
     family.append({"tid": 2, "id": 0, "name": "parent", "start": 5, "duration": 49_995})
     parts = (tangle[:300], tangle[300:], family[:100], family[100:])
     batches = [Batch(calls=[frame(tables.CALLS, each)]) for each in parts]
-    batches += [Batch(device=[frame(tables.DEVICE, each)]) for each in parts[:2]]
+    batches += [Batch(device=[frame(tables.SIZED_DEVICE, each)]) for each in parts[:2]]
     slices = written(tmp_path, batches).slices
 
     for track, rows in (("Thread 1", tangle), ("Queue", tangle), ("Thread 2", family)):
@@ -203,8 +203,12 @@ def test_a_call_with_many_commands_that_come_late_and_counters(tmp_path):
                 ]
             ),
             Batch(traffic=[frame(tables.TRAFFIC, [copy | {"bytes": n} for n in sizes])]),
-            Batch(device=[frame(tables.DEVICE, copies[:7])], samples=[frame(tables.SAMPLES, samples[:3])]),
-            Batch(device=[frame(tables.DEVICE, copies[7:])], samples=[frame(tables.SAMPLES, samples[3:])]),
+            Batch(
+                device=[frame(tables.SIZED_DEVICE, copies[:7])], samples=[frame(tables.SAMPLES, samples[:3])]
+            ),
+            Batch(
+                device=[frame(tables.SIZED_DEVICE, copies[7:])], samples=[frame(tables.SAMPLES, samples[3:])]
+            ),
         ],
     )
     assert sorted(

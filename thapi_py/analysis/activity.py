@@ -24,7 +24,7 @@ _RAW_NAME = pl.col("raw_name").cast(pl.Categorical)
 @dataclass(frozen=True)
 class Activity:
     calls: pl.DataFrame  # those with a role, and those that failed: pid, tid, id, name, role, start, end...
-    commands: pl.DataFrame  # pid, call, name, raw_name, kind, device, start, end, error
+    commands: pl.DataFrame  # pid, call, name, raw_name, kind, device, start, end, error, bytes
     transfers: pl.DataFrame  # copies only: pid, call, raw_name, bytes, source, destination, is_device_api
     regions: pl.DataFrame  # those that the view is narrowed to: pid, tid, start, end
     extents: pl.DataFrame  # of each process's calls: pid, rank, start, end
@@ -71,7 +71,7 @@ def _kept(batch: Batch, region: str | None) -> Activity:
     calls = calls.filter(~pl.col("is_marker")).drop_nulls("end")
     return Activity(
         _copied(_calls(calls)),
-        _copied(_commands(whole(batch.device, tables.DEVICE))),
+        _copied(_commands(whole(batch.device, tables.SIZED_DEVICE))),
         _copied(_transfers(whole(batch.traffic, tables.TRAFFIC))),
         regions.select("pid", "tid", "start", "end"),
         _extents(calls),
@@ -104,7 +104,9 @@ def _calls(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def _commands(device: pl.LazyFrame) -> pl.DataFrame:
-    rows = device.select("pid", "call", _NAME, _RAW_NAME, "kind", "device", "start", END, "error").collect()
+    size = pl.when("knows_size").then("bytes")
+    columns = ("pid", "call", _NAME, _RAW_NAME, "kind", "device", "start", END, "error", size)
+    rows = device.select(columns).collect()
     if rows["kind"].has_nulls():  # upstream's interval traces have only names
         name = pl.col("raw_name").cast(pl.String)
         guess = (
@@ -120,7 +122,8 @@ def _commands(device: pl.LazyFrame) -> pl.DataFrame:
 
 def _transfers(traffic: pl.LazyFrame) -> pl.DataFrame:
     name, backend = pl.col("raw_name"), pl.col("backend")
-    is_copy = name.str.contains("Read|Write|Copy|Memcpy|transfer_") & ~name.str.contains("Debug")
+    # A graph's copies are named for its launch, and only their direction tells.
+    is_copy = name.str.contains(r"Read|Write|Copy|Memcpy|transfer_|\(.2.\)$") & ~name.str.contains("Debug")
 
     def end(column: str, on_device: str) -> pl.Expr:
         """Upstream's OpenCL and CUDA traces have no kinds, but a function's name may give one end away."""

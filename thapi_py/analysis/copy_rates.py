@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.tables import DEVICE, TRAFFIC, Batch
+from thapi_py.tables import SIZED_DEVICE, TRAFFIC, Batch
 
 RATES = pl.Schema(
     {
@@ -15,11 +15,13 @@ RATES = pl.Schema(
     }
 )
 _CALL = ["call", "raw_name"]
-# One call may execute a list of copies. They pair in order, if both sides have as many.
+# For copies that do not know their size: one call may execute a list of them.
+# They pair in order, if both sides have as many.
 _PLACE = {"place": pl.int_range(pl.len()).over(_CALL), "among": pl.len().over(_CALL)}
 _PAIR = [*_CALL, *_PLACE]
 # A size and its timing may come in different batches. Some never meet, so only the newest wait.
 _HELD = 100_000
+_DIRECTION = pl.coalesce(pl.concat_str("source", "destination", separator=" to "), "name")
 
 
 def merged(rows: pl.DataFrame) -> pl.DataFrame:
@@ -32,13 +34,15 @@ class CopyRates:
     def __init__(self) -> None:
         self.rows = RATES.to_frame()
         self.copies = 0  # all that were timed, paired or not
-        self._sizes, self._times = _sizes([]), _times([])
+        self._sizes, self._times = _sizes([]), _times([]).select(*_PAIR, "time")
 
     def feed(self, batch: Batch) -> None:
         if not (batch.traffic or batch.device):
             return
         new = _times(batch.device)
         self.copies += new.height
+        is_sized = new["knows_size"].fill_null(False)
+        sized, new = new.filter(is_sized), new.filter(~is_sized).select(*_PAIR, "time")
         sizes, times = pl.concat([self._sizes, _sizes(batch.traffic)]), pl.concat([self._times, new])
         pairs = sizes.join(times, on=_PAIR)
         self._sizes, self._times = (
@@ -46,18 +50,19 @@ class CopyRates:
             for each in (sizes, times)
         )
         size, rate = pl.col("bytes"), pl.col("bytes") / pl.col("time")
-        rows = pairs.filter(size > 0, pl.col("time") > 0).with_columns(
+        copies = pl.concat(each.select("direction", "bytes", "time") for each in (sized, pairs))
+        rows = copies.filter(size > 0, pl.col("time") > 0).with_columns(
             bin=63 - size.bitwise_leading_zeros(), copies=1, slowest=rate, fastest=rate
         )
         self.rows = merged(pl.concat([self.rows, rows.select(*RATES).cast(RATES)]))
 
 
 def _sizes(traffic: list[pl.LazyFrame]) -> pl.DataFrame:
-    direction = pl.coalesce(pl.concat_str("source", "destination", separator=" to "), "name")
-    rows = pl.concat([TRAFFIC.to_frame(eager=False), *traffic])
-    return rows.select(*_CALL, "bytes", direction=direction, **_PLACE).collect()
+    rows = pl.concat([TRAFFIC.to_frame(eager=False), *traffic]).filter(pl.col("command").is_null())
+    return rows.select(*_CALL, "bytes", direction=_DIRECTION, **_PLACE).collect()
 
 
 def _times(device: list[pl.LazyFrame]) -> pl.DataFrame:
-    rows = pl.concat([DEVICE.to_frame(eager=False), *device]).filter(kind="copy")
-    return rows.select(*_CALL, time="duration", **_PLACE).drop_nulls("time").collect()
+    rows = pl.concat([SIZED_DEVICE.to_frame(eager=False), *device]).filter(kind="copy")
+    rows = rows.select(*_CALL, "knows_size", "bytes", direction=_DIRECTION, time="duration", **_PLACE)
+    return rows.drop_nulls("time").collect()

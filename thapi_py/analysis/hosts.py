@@ -100,7 +100,7 @@ def _condensed(contents: Contents, options: Options, on_progress: Progress) -> p
     rows = totals.merge(pl.concat([TOTALS.to_frame(), *(each for each, _ in outcome.results)]), TOTAL_KEYS)
     notes = summary.notes(outcome.diagnostics.frame(), outcome.labels, outcome.starts, options.self_time)
     sampled = (summary.telemetry_notes(each) for _, each in outcome.results if each.height)
-    return pl.concat([rows, notes, *sampled])
+    return pl.concat([rows, notes, summary.timer_notes(outcome.timers), *sampled])
 
 
 def _from_summaries(files: Sequence[Path], options: Options, on_progress: Progress) -> pl.DataFrame:

@@ -9,6 +9,8 @@ import polars as pl
 
 from thapi_py import units
 from thapi_py.names import shortened
+from thapi_py.record.profiling_libraries import CURES
+from thapi_py.registry import BY_NAME
 from thapi_py.store import summary
 from thapi_py.store.manifest import Manifest
 
@@ -34,9 +36,13 @@ _WORDING = {
         "device command",
         "timed in ticks, not ns: the trace lacks the device's properties",
     ),
-    "transfers_without_size": ("transfer", "had no recorded size"),
+    "transfers_without_size": ("command", "moved an unknown number of bytes, so traffic may be too low"),
+    "dropped_records": ("device record", "dropped by the vendor's library, so device times are too low"),
 }
 _MOST_DETAILS = 8
+
+_FATES = {"events": "timed with events", "none": "not timed"}
+_BY_REQUEST = "--device-timer is events"  # in the tracers' words
 
 
 def no_calls(manifests: Sequence[Manifest]) -> str:
@@ -57,8 +63,21 @@ NEVER_STARTED = (
 
 
 def of_tally(problems: Iterable[str], noted: pl.DataFrame) -> list[str]:
-    """All that was lost, in recording and in reading. ``noted`` is as in a summary."""
-    return [*dict.fromkeys(problems), *losses(summary.diagnostics(noted))]
+    """All that was lost, in recording and in reading, and any lesser timer. ``noted`` is as in a summary."""
+    return [*dict.fromkeys(problems), *losses(summary.diagnostics(noted)), *fallbacks(summary.timers(noted))]
+
+
+def fallbacks(timers: pl.DataFrame) -> Iterator[str]:
+    """Why commands had no activity records, unless the user asked for that."""
+    used = timers.filter("used").select("backend", "timer", "detail").unique()
+    for backend, timer, reason in used.sort(pl.all()).iter_rows():
+        if timer not in _FATES or reason == _BY_REQUEST or backend not in CURES:
+            continue
+        some = "some " if used.filter(backend=backend)["timer"].n_unique() > 1 else ""
+        cure = CURES[backend] if reason and "not found" in reason else None
+        cure = cure or ("leave out `--device-timer activity` to use events" if timer == "none" else None)
+        sentence = f"{some}{BY_NAME[backend].title} commands were {_FATES[timer]}"
+        yield sentence + (f", because {reason}" if reason else "") + (f"; {cure}" if cure else "")
 
 
 def losses(diagnostics: pl.DataFrame) -> Iterator[str]:

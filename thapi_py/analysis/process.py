@@ -12,7 +12,7 @@ from thapi_py.analysis.activity import Activity
 
 _START, _END, _ROLE, _KIND = pl.col("start"), pl.col("end"), pl.col("role"), pl.col("kind")
 _WHOLE_TRANSFER = re.compile(r"_emi:transfer_\w+_device$")
-# Where kernels have no commands of their own, only a call's name says that it launches them.
+# Where kernels may have no commands of their own, only a call's name says that it launches them.
 _HIDES_KERNELS = re.compile("Graph|CommandBuffer|target_submit")
 _MAY_LAUNCH = re.compile(f"{_HIDES_KERNELS.pattern}|Launch|Kernel|Task|CommandLists")
 _ROWS_AT_ONCE = 1 << 17
@@ -84,12 +84,14 @@ class Process:
     def launches(self) -> pl.DataFrame:
         """The steps that issue one timed kernel and nothing else, with that ``kernel``, ``began``, ``ended``.
 
-        A kernel's first launch may compile or load it, and is left out.
+        A kernel's first launch may compile or load it, and is left out. So is a graph, even of one kernel.
         """
         kernels = self.issued.filter(kind="kernel").sort("step")
         kernels = kernels.filter(pl.col("step").is_unique(), ~pl.col("name").is_first_distinct())
         kernels = kernels.drop_nulls("end").select("step", kernel="name", began="start", ended="end")
-        steps = self.steps.select("start", "end", "more")[kernels["step"]]
+        graphs = [name for name in self.steps["name"].unique() if "Graph" in name]
+        more = pl.col("more") | pl.col("name").is_in(graphs)
+        steps = self.steps.select("start", "end", more)[kernels["step"]]
         return kernels.hstack(steps).filter(~pl.col("more")).drop("more")
 
     @cached_property
@@ -101,11 +103,12 @@ class Process:
             # Only the _emi callbacks have a duration, and an _async one's is that of queueing.
             names = [name for name in self._calls["name"].unique() if _WHOLE_TRANSFER.search(name)]
             calls = self._calls.filter(pl.col("name").is_in(names))
-            commands = calls.select("start", "end", call="id", raw_name="name")
+            commands = calls.select("start", "end", call="id", raw_name="name", bytes=pl.lit(None, pl.Int64))
         else:
             # OpenMP's transfers are carried out by the layer below.
             transfers = transfers.filter("is_device_api")
-            commands = self.commands.select("call", "raw_name", "kind", "start", "end").filter(kind="copy")
+            commands = self.commands.select("call", "raw_name", "kind", "start", "end", "bytes")
+            commands = commands.filter(kind="copy")
         parts = transfers.height // _ROWS_AT_ONCE + 1
         part = pl.col("call").hash() % parts
         rows = pl.concat(
@@ -120,7 +123,7 @@ class Process:
 
     @cached_property
     def computing(self) -> pl.DataFrame:
-        """With graphs, which are of the kind "other"."""
+        """With the graphs that events timed, which are of the kind "other"."""
         return intervals.merged(self._on_its_devices.filter(_KIND.is_in(["kernel", "other"])))
 
     @property
@@ -130,12 +133,21 @@ class Process:
 
 
 def _paired(transfers: pl.DataFrame, commands: pl.DataFrame) -> pl.DataFrame:
-    """The tables tie a transfer to its command only by their call and name."""
+    """A transfer is tied to its commands by their call and name.
+
+    A copy may run in several parts, and some of a graph's as kernels. So where the commands know their
+    sizes, it is the bytes that must add up, and not the number of copies.
+    """
     keys, size, ends = ["call", "raw_name"], pl.col("bytes"), pl.col("source", "destination")
     times = commands.group_by(keys).agg(
-        time=(_END - _START).sum(), timed=_END.count(), began=_START.min(), ended=_END.max()
+        time=(_END - _START).sum(),
+        timed=_END.count(),
+        timed_bytes=pl.when(size.null_count() == 0).then(size.filter(_END.is_not_null()).sum()),
+        began=_START.min(),
+        ended=_END.max(),
     )
     rows = transfers.group_by(*keys, ends).agg(size.sum(), count=pl.len(), largest=size.max())
-    is_timed = (pl.col("timed") == pl.col("count")) & pl.struct(keys).is_unique()
+    adds_up = (pl.col("timed_bytes") == size).fill_null(pl.col("timed") == pl.col("count"))
+    is_timed = adds_up & (pl.col("timed") > 0) & pl.struct(keys).is_unique()
     rows = rows.join(times, on=keys, how="left").with_columns(pl.when(is_timed).then(pl.col("time")))
-    return rows.drop("timed", "raw_name")
+    return rows.drop("timed", "timed_bytes", "raw_name")

@@ -9,7 +9,7 @@ import polars as pl
 
 from thapi_py.backends.paths import Paths, looked_up
 from thapi_py.reader.plan import Record
-from thapi_py.tables import Batch, Diagnostics
+from thapi_py.tables import TIMERS, Batch, Diagnostics
 
 Records = Mapping[Record, pl.DataFrame]
 
@@ -28,6 +28,7 @@ class Context:
     paths: Paths = field(default_factory=Paths)
     starts: int = 0  # times that the program resumed the recording
     labels: list[str] = field(default_factory=list)  # the user's own words, for --metadata
+    timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
 
     def function_name(self) -> pl.Expr:
         return pl.lit(self.functions).gather(pl.col("function"))

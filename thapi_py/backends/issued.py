@@ -1,21 +1,35 @@
-"""Device commands in the form that our tracers share (tracepoints/runtime/command.h)."""
+"""Device commands in the form that our tracers share (tracepoints/runtime/command.h and activity.h)."""
 
 from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Records
+from thapi_py.backends.base import Analysis, Context, Records
 from thapi_py.backends.shared import memory_kind
+from thapi_py.backends.timers import Timers
 from thapi_py.reader.plan import Field, Record, elements, signed
-from thapi_py.registry import NAME_BY_NUMBER, SHARED_PROVIDER
+from thapi_py.registry import NAME_BY_NUMBER, PROFILING_PROVIDER, SHARED_PROVIDER
 from thapi_py.tables import Batch
 
 _KINDS = pl.Series(["other", "kernel", "copy", "fill", "barrier"])
 _COPY, _FILL = 2, 3
-_TIMED, _NOT_TIMED, _FAILED = 0, 1, 2
+_TIMED, _NOT_TIMED, _FAILED, _IN_PARTS = 0, 1, 2, 3
+_ABSURD_COUNT = 1 << 40  # as in a damaged event
 
 _HANDLES = ("device", "subdevice", "queue")
 _TIMING = {"outcome": signed("outcome"), "began": signed("start"), "lasted": signed("duration")}
+_WORK = {name: Field(name) for name in ("backend", "kind", "name_id", *_HANDLES)} | {
+    "bytes": signed("bytes")  # so that an unknown size is -1
+}
+_DETAILS = (
+    {name: Field(name) for name in ("source", "destination", "simd")}
+    | elements("grid", "grid", 3)
+    | elements("block", "block", 3)
+    | elements("engine", "engine", 2)
+)
+
+_IS_TIMED = pl.col("outcome") == _TIMED
+_MOVES_BYTES, _IS_SIZED = pl.col("kind").is_in([_COPY, _FILL]), pl.col("bytes") >= 0
 
 
 def _geometry() -> pl.Expr:
@@ -31,52 +45,83 @@ def _geometry() -> pl.Expr:
     return pl.concat_str(parts, separator=", ", ignore_nulls=True).replace("", None)
 
 
+def _nonzero(column: str) -> pl.Expr:
+    return pl.when(pl.col(column) != 0).then(column)
+
+
 class IssuedCommands(Analysis):
-    TIMINGS = Record([f"{SHARED_PROVIDER}_profiling:timing"], {"command_id": Field("command_id"), **_TIMING})
+    TIMINGS = Record([f"{PROFILING_PROVIDER}:timing"], {"command_id": Field("command_id"), **_TIMING})
+    ACTIVITIES = Record(
+        [f"{PROFILING_PROVIDER}:activity"],
+        {"command_id": Field("parent_id"), **_WORK, **_TIMING, "is_traffic": Field("is_traffic")},
+        details=_DETAILS,
+    )
     COMMANDS = Record(
         [f"{SHARED_PROVIDER}:command"],
-        {name: Field(name) for name in ("command_id", "backend", "kind", "name_id", *_HANDLES)}
-        | {"bytes": signed("bytes")},  # so that an unknown size is -1
+        {"command_id": Field("command_id"), **_WORK},
         needs_call=True,
-        details={name: Field(name) for name in ("source", "destination", "simd")}
-        | elements("grid", "grid", 3)
-        | elements("block", "block", 3)
-        | elements("engine", "engine", 2),
+        details=_DETAILS,
         answers=TIMINGS,
+        parts=ACTIVITIES,
+        in_parts=_IN_PARTS,
     )
-    records = (COMMANDS, TIMINGS)
+    DROPPED = Record([f"{PROFILING_PROVIDER}:dropped"], {name: Field(name) for name in ("backend", "count")})
+    records = (COMMANDS, TIMINGS, ACTIVITIES, DROPPED, Timers.CHOICES)
+    EVENTS = frozenset(event for record in records for event in record.events)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._timers = Timers(context)
 
     def feed(self, records: Records) -> Batch:
-        commands = records[self.COMMANDS]
+        commands, activities = records[self.COMMANDS], records[self.ACTIVITIES]
         # A tracer may give up on a command before it learns that the runtime has refused it.
         self.context.count("unmatched_records", int((records[self.TIMINGS]["outcome"] != _NOT_TIMED).sum()))
+        for backend, count in records[self.DROPPED].select("backend", "count").iter_rows():
+            if count and count < _ABSURD_COUNT:
+                self.context.count("dropped_records", count, NAME_BY_NUMBER.get(backend, "unknown"))
         profiled = commands if commands["command_id"].min() else commands.filter(pl.col("command_id") != 0)
-        return Batch(device=[self._device(profiled)], traffic=[self._traffic(commands)])
+        self._timers.feed(records[Timers.CHOICES], profiled)
+        if (in_parts := profiled["outcome"].eq_missing(_IN_PARTS)).any():
+            profiled = profiled.filter(~in_parts)
+        batch = Batch(device=[self._device(profiled)], traffic=[self._traffic(commands, pl.col("time"))])
+        if activities.height:
+            batch.device.append(self._device(activities))
+            start = self._start().fill_null(pl.col("time"))
+            batch.traffic.append(self._traffic(activities.filter(pl.col("is_traffic") != 0), start))
+        return batch
+
+    def finish(self) -> Batch:
+        self.context.timers = self._timers.rows()
+        return Batch()
 
     def _labelled(self, commands: pl.LazyFrame) -> pl.LazyFrame:
         return commands.with_columns(
-            backend=pl.col("backend").replace_strict(NAME_BY_NUMBER, default="unknown"),
-            raw_name=self.context.name_of_id().fill_null("(unknown)"),
-        )
-
-    def _device(self, commands: pl.DataFrame) -> pl.LazyFrame:
-        timed = pl.col("outcome") == _TIMED
-        return self._labelled(commands.lazy()).with_columns(
-            *(pl.when(pl.col(name) != 0).then(name).alias(name) for name in _HANDLES),
-            kind=pl.lit(_KINDS).gather(pl.col("kind"), null_on_oob=True),
-            start=pl.when(timed).then(pl.col("began") + self.context.clock_offset),
-            duration=pl.when(timed).then("lasted"),
-            error=pl.col("outcome").eq_missing(_FAILED),
-            geometry=_geometry(),
-        )
-
-    def _traffic(self, commands: pl.DataFrame) -> pl.LazyFrame:
-        moves_bytes, sized = pl.col("kind").is_in([_COPY, _FILL]), pl.col("bytes") >= 0
-        self.context.count("transfers_without_size", commands.select((moves_bytes & ~sized).sum()).item())
-        return self._labelled(commands.lazy().filter(moves_bytes & sized)).with_columns(
             memory_kind("source"),
             memory_kind("destination"),
-            name="raw_name",
-            start=pl.coalesce("call_start", "time"),
-            detail=_geometry(),
+            backend=pl.col("backend").replace_strict(NAME_BY_NUMBER, default="unknown"),
+            raw_name=self.context.name_of_id().fill_null("(unknown)"),
+            command=_nonzero("command_id"),
+        )
+
+    def _start(self) -> pl.Expr:
+        return pl.when(_IS_TIMED).then(pl.col("began") + self.context.clock_offset)
+
+    def _device(self, commands: pl.DataFrame) -> pl.LazyFrame:
+        return self._labelled(commands.lazy()).with_columns(
+            *(_nonzero(name).alias(name) for name in _HANDLES),
+            kind=pl.lit(_KINDS).gather(pl.col("kind"), null_on_oob=True),
+            start=self._start(),
+            duration=pl.when(_IS_TIMED).then("lasted"),
+            error=pl.col("outcome").eq_missing(_FAILED),
+            geometry=_geometry(),
+            knows_size=True,
+            bytes=pl.when(_MOVES_BYTES & _IS_SIZED).then("bytes"),
+        )
+
+    def _traffic(self, commands: pl.DataFrame, start_without_call: pl.Expr) -> pl.LazyFrame:
+        unsized = commands.select((_MOVES_BYTES & ~_IS_SIZED).sum()).item()
+        self.context.count("transfers_without_size", unsized)
+        return self._labelled(commands.lazy().filter(_MOVES_BYTES & _IS_SIZED)).with_columns(
+            name="raw_name", start=pl.coalesce("call_start", start_without_call), detail=_geometry()
         )

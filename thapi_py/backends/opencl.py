@@ -92,7 +92,9 @@ class _Own(_OpenCL):
         return self._rows(records[self.COMMANDS])
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
-        return commands.with_columns(is_kernel=pl.col("name_id") != 0, kernel_name=self.context.name_of_id())
+        return commands.with_columns(
+            is_kernel=pl.col("name_id") != 0, kernel_name=self.context.name_of_id(), command="command_id"
+        )
 
 
 def _exit(function: str) -> list[str]:

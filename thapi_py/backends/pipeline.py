@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
+
+import polars as pl
 
 from thapi_py.backends import samples
 from thapi_py.backends.base import Context
@@ -18,7 +20,7 @@ from thapi_py.errors import ThapiError
 from thapi_py.reader.direct import stream_files
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Contents, Source
-from thapi_py.tables import Batch, Diagnostics
+from thapi_py.tables import TIMERS, Batch, Diagnostics
 
 Result = TypeVar("Result")
 
@@ -33,6 +35,7 @@ class Outcome(Generic[Result]):
     diagnostics: Diagnostics
     labels: list[str]
     starts: int = 0
+    timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
 
 
 def fold(
@@ -62,6 +65,7 @@ def fold(
         outcome.diagnostics.update(context.diagnostics)
         outcome.labels += context.labels
         outcome.starts += context.starts
+        outcome.timers.vstack(context.timers, in_place=True)
     return outcome
 
 

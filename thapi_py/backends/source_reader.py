@@ -40,7 +40,7 @@ def _analyses(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | 
         yield None, SharedRecords(context)
     if REGIONS_PROVIDER in metadata.providers:
         yield None, Regions(context)
-    if metadata.event_names.issuperset(IssuedCommands.COMMANDS.events):
+    if not metadata.event_names.isdisjoint(IssuedCommands.EVENTS):
         yield None, IssuedCommands(context)
     for condensed in (Intervals, Aggregates, CondensedSampling):
         if metadata.event_names & condensed.EVENTS:
@@ -181,7 +181,7 @@ class SourceReader:
                 for name, count in frame.filter(is_untimed).group_by("raw_name").len().collect().iter_rows():
                     self.context.count("commands_without_timing", count, name)
             frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))
-            batch.device.append(self._conform(frame, tables.DEVICE, backend))
+            batch.device.append(self._conform(frame, tables.SIZED_DEVICE, backend))
         for frame in rows.traffic:
             is_absurd = pl.col("bytes").cast(pl.Int64, strict=False).is_null()  # as in a damaged event
             if absurd := frame.select(is_absurd.sum()).collect(engine="in-memory").item():

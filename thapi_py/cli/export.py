@@ -34,7 +34,7 @@ def _export(options: argparse.Namespace) -> int:
         def write(batches: Iterator[Batch]) -> None:
             for batch in batches:
                 for table in BATCHED:
-                    if frames := getattr(batch, table):
+                    if frames := batch.public(table):
                         files.add(table, pl.concat(frames).collect())
 
         diagnostics = pipeline.fold(contents, write, reading, advance).diagnostics

@@ -48,6 +48,8 @@ def _replay(options: argparse.Namespace, selection: Selection, words: list[str])
         raise ThapiError("--traced-ranks, --keep and --start-paused are for recording, not for -r")
     if options.sample:
         raise ThapiError("--sample is for recording; -r shows the samples of a trace that has them")
+    if options.device_timer:
+        raise ThapiError("--device-timer is for recording; -r shows the times that the trace has")
     if not all(words):
         raise ThapiError("the path of a trace is empty; name a folder that iprof wrote")
     paths = [Path(word) for word in words] or [folders.newest()]
@@ -97,6 +99,8 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
         raise ThapiError("--scheduler is for replay; record first, then run `iprof -r --scheduler ADDRESS`")
     if options.keep == "summary" and (narrowing.is_asked(options) or options.trace or options.timeline):
         raise ThapiError("-t, -l, --region and --time-range need the raw trace; leave out `--keep summary`")
+    if not options.profile and options.device_timer not in (None, "auto"):
+        raise ThapiError("--no-profile times no command; leave out that or --device-timer")
     place, traced = launchers.place(os.environ), options.traced_ranks
     rank, size = (place.rank, place.size) if place else (0, 1)
     if traced is not None:
@@ -121,6 +125,7 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
         place,
         traced,
         start_paused=options.start_paused,
+        device_timer=options.device_timer or "auto",
         samples=options.sample,
         keeps_raw=options.keep == "all",
         prepare=_load_analysis if options.analysis else lambda: None,

@@ -11,7 +11,7 @@ from thapi_py import __version__
 from thapi_py.cli import narrowing, timeline_file, traces
 from thapi_py.cli.console import Parser
 from thapi_py.errors import ThapiError
-from thapi_py.registry import BACKENDS, MODES
+from thapi_py.registry import BACKENDS, DEVICE_TIMERS, MODES
 from thapi_py.store import ranks
 
 # Upstream accepts any unambiguous prefix of these. Its options that we lack are listed too, and our
@@ -76,6 +76,12 @@ def _parser() -> Parser:
     )
     switch = argparse.BooleanOptionalAction
     add("--profile", action=switch, default=True, help="time device commands (default: on)")
+    add(
+        "--device-timer",
+        choices=DEVICE_TIMERS,
+        help="time CUDA and HIP with the activity records of CUPTI and rocprofiler-sdk, or with events "
+        "(default: auto, which takes activity records where it can)",
+    )
     add("-s", "--sample", action="store_true", help="sample power, utilisation and memory on each node")
     add("--trace-output", type=traces.path, metavar="DIR", help="a new folder for the trace")
     add("--start-paused", action="store_true", help="record nothing until the program calls start")

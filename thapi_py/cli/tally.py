@@ -37,7 +37,8 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection, 
     sampled = telemetry.summary(summary.telemetry(noted), per_host=options.extended)
 
     if options.json:
-        text = tally_json.render(result.sections, metadata if options.metadata else None, sampled)
+        shown = metadata if options.metadata else None
+        text = tally_json.render(result.sections, shown, sampled, summary.timers(noted))
     elif options.csv:
         text = tally_csv.render(result.sections, view, os.isatty(1) and not options.analysis_output, sampled)
     else:

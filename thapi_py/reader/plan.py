@@ -79,6 +79,11 @@ class Record:
     With ``answers``, the first column of both records is an id that is unique within a process. Each row
     then waits for the answer with its id, whichever comes first, and gains that one's other columns.
     They are null if the id is zero or no answer comes. The table of ``answers`` gets what is left over.
+
+    ``parts`` is a third record with such an id. Each of its rows has the ``tid``, ``path`` and call of the
+    earlier row that awaits an answer with that id. If there is none it has no path and no call, and its
+    ``tid`` is its ``pid``. A row that had parts and gets no answer has ``in_parts`` in the answer's first
+    column.
     """
 
     events: Sequence[str]
@@ -86,6 +91,8 @@ class Record:
     needs_call: bool = False
     details: Mapping[str, Field] = field(default_factory=dict)
     answers: Record | None = None
+    parts: Record | None = None
+    in_parts: int = 0
     renamed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by event, a column's field
 
 
@@ -196,6 +203,8 @@ class Plan:
             (
                 tuple((name, column.format) for name, column in self.columns(record).items()),
                 self.records.index(record.answers) if record.answers else -1,
+                self.records.index(record.parts) if record.parts else -1,
+                record.in_parts,
             )
             for record in self.records
         )

@@ -25,6 +25,7 @@ class Job:
     place: Place | None = None  # if this is one rank of several
     traced_ranks: frozenset[int] | None = None
     start_paused: bool = False
+    device_timer: str = "auto"
     samples: bool = False
     keeps_raw: bool = True
     prepare: Callable[[], object] = lambda: None  # loads the analysis, when there is time to spare
@@ -40,6 +41,7 @@ class Job:
             backends=[backend.name for backend in self.backends],
             mode=self.mode,
             profile=self.profile,
+            device_timer=self.device_timer,
             started=datetime.now().astimezone().isoformat(timespec="seconds"),
             labels=[label] if label else [],
             start_paused=self.start_paused,

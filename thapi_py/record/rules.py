@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from thapi_py.record.job import Job
 from thapi_py.record.session import EventRule
-from thapi_py.registry import REGIONS_PROVIDER, SHARED_PROVIDER, Backend
+from thapi_py.registry import PROFILING_PROVIDER, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 
 
 def rules(job: Job) -> Iterator[EventRule]:
     yield EventRule(f"{SHARED_PROVIDER}:*", [])
     yield EventRule(f"{REGIONS_PROVIDER}:*", [])
     if job.profile:
-        yield EventRule(f"{SHARED_PROVIDER}_profiling:*", [])
+        yield EventRule(f"{PROFILING_PROVIDER}:*", [])
     for backend in job.backends:
         for provider in backend.profiling if job.profile else ():
             yield EventRule(f"{provider}:*", [])

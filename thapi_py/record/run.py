@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.record import channel, environment, keeper, lttng_tools, node, untraceable
+from thapi_py.record import channel, environment, keeper, lttng_tools, node, profiling_libraries, untraceable
 from thapi_py.record.channel import Channel
 from thapi_py.record.job import Job
 from thapi_py.record.program import Program, locate
@@ -49,6 +49,7 @@ def record(job: Job) -> Recording:
             traced = environment.traced(inherited, job.backends, Path(ready["home"]), Path(ready["warnings"]))
             traced.pop("THAPI_START_PAUSED", None)
             traced |= {"THAPI_START_PAUSED": "1"} if job.start_paused else {}
+            traced |= profiling_libraries.settings(inherited, job)
             _note_if_untraceable(path, Path(ready["warnings"]))
             _stop_if_interrupted(relay)
         except BaseException:

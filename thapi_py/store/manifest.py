@@ -12,7 +12,7 @@ from thapi_py.errors import ThapiError
 from thapi_py.store import ranks
 
 FILE_NAME = "thapi_manifest.json"
-FORMAT = 1
+FORMAT = 2
 UNFINISHED = "did not finish"  # in the problem of a host whose trace was never saved
 
 
@@ -25,6 +25,7 @@ class Manifest:
     backends: list[str] = field(default_factory=list)
     mode: str = "default"
     profile: bool = True
+    device_timer: str = "auto"  # what was asked for; the trace says what each process used
     started: str = ""
     exit_status: int | None = None  # None while the program runs, and if iprof was killed
     labels: list[str] = field(default_factory=list)  # the user's own words, shown by --metadata

@@ -4,7 +4,8 @@ Its rows are those of ``tables.TOTALS``, with details and with names as recorded
 hold the rest. A ``diagnostic`` has its ``name``, ``detail`` and ``count``. ``starts`` has the ``count`` of
 times that recording was resumed. A ``label``, and the ``version`` that wrote the file, are in ``detail``.
 A ``has_self`` row says that the ``self`` rows are there, even if there are none. A ``telemetry`` row has
-one of ``tables.TELEMETRY`` in ``detail``, as JSON.
+one of ``tables.TELEMETRY`` in ``detail``, as JSON. A ``timer`` row is one of ``tables.TIMERS``, with its
+timer in ``name``, its time in ``min``, and a ``count`` of 1 if it was used.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import polars as pl
 from thapi_py import __version__
 from thapi_py.errors import ThapiError
 from thapi_py.store.folders import SUMMARY_NAME
-from thapi_py.tables import DIAGNOSTICS, TELEMETRY, TOTALS, conform
+from thapi_py.tables import DIAGNOSTICS, TELEMETRY, TIMERS, TOTALS, conform
 
 
 def notes(
@@ -50,6 +51,16 @@ def telemetry(rows: pl.DataFrame) -> pl.DataFrame:
         return packed.str.json_decode(pl.Struct(TELEMETRY)).struct.unnest()
     except pl.exceptions.PolarsError:
         raise ThapiError(f"the telemetry in a {SUMMARY_NAME} is damaged; copy it again") from None
+
+
+def timer_notes(rows: pl.DataFrame) -> pl.DataFrame:
+    packed = rows.lazy().with_columns(table=pl.lit("timer"), name="timer", min="time", count="used")
+    return conform(packed, TOTALS).collect()
+
+
+def timers(rows: pl.DataFrame) -> pl.DataFrame:
+    unpacked = rows.lazy().filter(table="timer").with_columns(timer="name", time="min", used="count")
+    return conform(unpacked, TIMERS).collect()
 
 
 def labels(rows: pl.DataFrame) -> list[str]:

@@ -15,7 +15,10 @@ _NO_MINIMUM = 2**64 - 1  # upstream's, for a row in which every call failed
 
 
 def render(
-    sections: Sequence[Section], metadata: Sequence[str] | None, telemetry: pl.DataFrame | None = None
+    sections: Sequence[Section],
+    metadata: Sequence[str] | None,
+    telemetry: pl.DataFrame | None = None,
+    timers: pl.DataFrame | None = None,
 ) -> str:
     document: dict[str, Any] = {"units": {"size": "bytes", "time": "ns"}}
     if metadata is not None:
@@ -24,6 +27,10 @@ def render(
         document["self_time"] = True
     if telemetry is not None and telemetry.height:
         document["telemetry"] = telemetry.to_dicts()
+    if timers is not None and (used := timers.filter("used")).height:
+        choice = ("backend", "timer", "detail")
+        counted = used.group_by(choice).agg(processes=pl.struct("host", "pid").n_unique())
+        document["timers"] = counted.sort(choice).to_dicts()
     for section in sections:
         if section.level is None:
             parent, key = document, str(section.table)

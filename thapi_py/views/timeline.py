@@ -23,6 +23,11 @@ from thapi_py.views.perfetto import File, Layout, Sequence, TrackPath
 
 _THREAD_TRACKS = ("", " regions", " unfinished")
 _TRANSFERS = pl.Schema({"call": pl.UInt64, "raw_name": pl.String, "bytes": pl.Int64, "direction": pl.String})
+_COMMANDS = pl.Schema(
+    {name: dtype for name, dtype in tables.SIZED_DEVICE.items() if name not in ("source", "destination")}
+    | {"direction": pl.String()}
+)
+_DIRECTION = pl.coalesce(pl.format("{} to {}", "source", "destination"), "to " + pl.col("destination"))
 _CALL_ARGUMENTS = ("result", "error", "bytes", "direction", "region")
 _COMMAND_ARGUMENTS = ("kind", "bytes", "direction", "geometry", "region")
 _FIRST_FLOW = pl.col("call").hash() // 2  # the halving leaves room for a call's other commands
@@ -43,7 +48,7 @@ class Timeline:
         long_copy_names: bool = False,
     ) -> None:
         self._file, self._shared = file, Sequence(file)
-        self._commands, self._transfers = ByCall(scratch[0], tables.DEVICE), ByCall(scratch[1], _TRANSFERS)
+        self._commands, self._transfers = ByCall(scratch[0], _COMMANDS), ByCall(scratch[1], _TRANSFERS)
         self._hidden = [each.name for each in BACKENDS if each.name not in backends]
         self._in_step, self._long_copy_names = in_step, long_copy_names
         self.left_out: set[str] = set()
@@ -51,14 +56,12 @@ class Timeline:
     def gather(self, batches: Iterator[Batch]) -> None:
         for batch in batches:
             for frame in batch.device:
-                commands = self._shown(frame.collect())
+                commands = self._shown(frame.with_columns(direction=_DIRECTION).select(*_COMMANDS).collect())
                 self._commands.add(commands)
                 if commands["call"].has_nulls():
                     self._write_commands(commands.filter(pl.col("call").is_null()), _TRANSFERS.to_frame())
             for frame in batch.traffic:
-                ends = pl.format("{} to {}", "source", "destination")
-                direction = pl.coalesce(ends, "to " + pl.col("destination"))
-                self._transfers.add(frame.with_columns(direction=direction).select(*_TRANSFERS).collect())
+                self._transfers.add(frame.with_columns(direction=_DIRECTION).select(*_TRANSFERS).collect())
             for frame in batch.samples:
                 samples = frame.drop_nulls(["time", "value"]).with_columns(
                     start="time", track=_key("host", "device", "metric")
@@ -128,7 +131,7 @@ class Timeline:
         return arrows.join(moved, on="call", how="full", coalesce=True).collect()
 
     def _write_commands(self, commands: pl.DataFrame, transfers: pl.DataFrame) -> None:
-        # Only the call and the name tie a transfer to its command, so namesakes go by their order.
+        # Where only the call and the name tie a transfer to its command, namesakes go by their order.
         namesakes = ["call", "raw_name"]
         if not self._in_step:
             transfers = transfers.filter(pl.col("bytes").n_unique().over(namesakes) == 1)
@@ -137,6 +140,7 @@ class Timeline:
         )
         place = {"nth": pl.int_range(pl.len()).over(namesakes), "of": pl.len().over(namesakes)}
         rows = commands.lazy()
+        transfers = transfers.rename({"bytes": "moved", "direction": "way"})
         if is_simple:
             rows = rows.join(transfers.lazy(), on=namesakes, how="left")
         else:
@@ -149,6 +153,8 @@ class Timeline:
                 track=_key("host", "pid", "device", "subdevice", "queue"),
                 flow=pl.when(pl.col("call").is_not_null()).then(_FIRST_FLOW + nth),
                 flows=pl.lit(1, pl.UInt64),
+                bytes=pl.when("knows_size").then("bytes").otherwise("moved"),
+                direction=pl.when("knows_size").then("direction").otherwise("way"),
             )
             .sort("start", "duration")
             .collect()

@@ -5,6 +5,8 @@
 
 /* Real calls nest a few deep. Only lost exits pile up further, and each exit searches the pile. */
 enum { DEEPEST = 256 };
+/* Records outside any call would wait for one until the trace ends. From this many on, the pile is thinned. */
+enum { MANY_WAITING = 4000 };
 
 struct frame {
   uint64_t call, path;
@@ -17,8 +19,9 @@ struct frame {
 /* A record whose call has not been seen yet. */
 struct waiting {
   const struct output *output;
-  uint64_t order;
+  uint64_t order, path;
   int64_t time;
+  struct row *parts; /* those that have come meanwhile, the latest first */
   struct value values[MOST_SELECTORS];
 };
 
@@ -56,9 +59,12 @@ void core_start_record_table(struct table *table) {
     table_add_column(table, names[i], "LliiLLIl"[i]);
 }
 
-static void free_thread(void *thread) {
-  free(((struct thread *)thread)->frames);
-  free(((struct thread *)thread)->waiting);
+static void free_thread(void *pointer) {
+  struct thread *thread = pointer;
+  for (size_t i = 0; i < thread->waiting_count; i++)
+    free_rows(thread->waiting[i].parts);
+  free(thread->frames);
+  free(thread->waiting);
   free(thread);
 }
 
@@ -212,16 +218,61 @@ static bool unwind_to(struct core *core, struct thread *thread, uint32_t functio
   return depth;
 }
 
+static struct waiting *waiting_parent(const struct core *core, const struct matcher *matcher, const struct row *part) {
+  for (size_t i = 0; core->waiting_count && has_id(part) && i < core->threads.capacity; i++) {
+    const struct thread *thread = core->threads.slots[i].value;
+    if (!thread || thread->pid != (int32_t)part->cells[RECORD_PID])
+      continue;
+    for (size_t at = thread->waiting_count; at--;) {
+      struct waiting *record = &thread->waiting[at];
+      int id = record->output->sources[0];
+      if (&core->records[record->output->table] == matcher->asking && id >= 0 &&
+          record->values[id].bits == part->cells[RECORD_ID])
+        return record;
+    }
+  }
+  return NULL;
+}
+
+/* A part whose parent still waits for its call waits with it. */
+static void add_part(struct core *core, struct matcher *matcher, struct row *part) {
+  struct row *parent = matcher_parent(matcher, part), *copy;
+  struct waiting *record = parent ? NULL : waiting_parent(core, matcher, part);
+  if (!record) {
+    matcher_add_part(matcher, part, parent);
+  } else if ((copy = malloc(sizeof *copy))) {
+    *copy = *part;
+    copy->next = record->parts;
+    record->parts = copy;
+  } else {
+    core->out_of_memory = true;
+  }
+}
+
+static void add_waiting_parts(struct matcher *matcher, struct row *latest, struct row *parent) {
+  struct row *first = NULL;
+  for (struct row *part; (part = latest); first = part) {
+    latest = part->next;
+    part->next = first;
+  }
+  for (struct row *part = first; part; part = part->next)
+    matcher_add_part(matcher, part, parent);
+  free_rows(first);
+}
+
+/* `waited` is NULL for the event that is being read. */
 static void add_record(struct core *core, const struct thread *thread, const struct frame *frame,
-                       const struct output *output, uint64_t order, int64_t time, const struct value *values) {
+                       const struct output *output, int64_t time, const struct value *values,
+                       const struct waiting *waited) {
   struct table *table = &core->records[output->table];
   struct row row;
   row.is_answer = output->matcher && output->matcher->answers == table;
-  row.cells[RECORD_ORDER] = order;
+  row.has_parts = false;
+  row.cells[RECORD_ORDER] = waited ? waited->order : core->counters.events;
   row.cells[RECORD_TIME] = time;
   row.cells[RECORD_PID] = thread->pid;
   row.cells[RECORD_TID] = thread->tid;
-  row.cells[RECORD_PATH] = thread->path;
+  row.cells[RECORD_PATH] = waited && !frame ? waited->path : thread->path;
   if (frame) {
     row.cells[RECORD_CALL] = frame->call;
     row.cells[RECORD_FUNCTION] = frame->function;
@@ -249,16 +300,38 @@ static void add_record(struct core *core, const struct thread *thread, const str
       }
     }
     row.present = present << RECORD_HEADER_COLUMNS | ((1u << (frame ? RECORD_HEADER_COLUMNS : RECORD_CALL)) - 1);
-    if (output->matcher)
-      matcher_add(output->matcher, &row);
-    else
+    if (waited && waited->parts && !element)
+      add_waiting_parts(output->matcher, waited->parts, &row);
+    if (!output->matcher)
       row_append(table, &row);
+    else if (output->matcher->parts == table)
+      add_part(core, output->matcher, &row);
+    else
+      matcher_add(output->matcher, &row);
   }
+}
+
+static void release(struct core *core, struct thread *thread, const struct waiting *record, const struct frame *frame) {
+  add_record(core, thread, frame, record->output, record->time, record->values, record);
+  core->waiting_count--;
+}
+
+/* A record in the older half whose work has already run is taken to have no call. Returns whether that made room. */
+static bool thin_out(struct core *core, struct thread *thread) {
+  size_t kept = 0, count = thread->waiting_count;
+  for (size_t i = 0; i < count; i++)
+    if (i < count / 2 && thread->waiting[i].parts)
+      release(core, thread, &thread->waiting[i], NULL);
+    else
+      thread->waiting[kept++] = thread->waiting[i];
+  thread->waiting_count = kept;
+  return kept < count - count / 4;
 }
 
 static void wait_for_call(struct core *core, struct thread *thread, const struct rule *rule,
                           const struct output *output, int64_t time, const struct value *values) {
-  if (thread->waiting_count == thread->waiting_capacity) {
+  if (thread->waiting_count == thread->waiting_capacity &&
+      (thread->waiting_count < MANY_WAITING || !thin_out(core, thread))) {
     struct waiting *waiting = realloc(thread->waiting, (2 * thread->waiting_capacity + 2) * sizeof *waiting);
     if (!waiting) {
       core->out_of_memory = true;
@@ -270,16 +343,17 @@ static void wait_for_call(struct core *core, struct thread *thread, const struct
   struct waiting *record = &thread->waiting[thread->waiting_count++];
   record->output = output;
   record->order = core->counters.events;
+  record->path = thread->path;
   record->time = time;
+  record->parts = NULL;
+  core->waiting_count++;
   memcpy(record->values, values, rule->selector_count * sizeof *values);
 }
 
 /* Gives the waiting records from `first` on to that call, or to none. */
 static void release_waiting(struct core *core, struct thread *thread, size_t first, const struct frame *frame) {
-  for (size_t i = first; i < thread->waiting_count; i++) {
-    const struct waiting *record = &thread->waiting[i];
-    add_record(core, thread, frame, record->output, record->order, record->time, record->values);
-  }
+  for (size_t i = first; i < thread->waiting_count; i++)
+    release(core, thread, &thread->waiting[i], frame);
   thread->waiting_count = first;
 }
 
@@ -319,7 +393,7 @@ void core_event(struct core *core, const struct rule *rule, int64_t time, int32_
     if (!frame && output->waits_for_call)
       wait_for_call(core, thread, rule, output, time, values);
     else
-      add_record(core, thread, frame, output, core->counters.events, time, values);
+      add_record(core, thread, frame, output, time, values, NULL);
   }
   if (rule->role == ROLE_EXIT)
     close_call(core, thread, &time, rule->kept ? values : NULL);

@@ -41,7 +41,7 @@ struct value {
 enum { SOURCE_TIME = -1 - MOST_SAVED }; /* or the event's own time */
 struct output {
   uint32_t table, source_count;
-  struct matcher *matcher; /* NULL unless its table asks or answers */
+  struct matcher *matcher; /* NULL unless its table asks, answers or holds parts */
   bool waits_for_call; /* outside any open call, it belongs to the ROLE_CALL event that is to come */
   int sources[MOST_SELECTORS];
 };
@@ -78,6 +78,7 @@ struct core {
   struct counters counters;
   struct map threads;
   struct thread *last_thread;
+  size_t waiting_count; /* of all threads' records that wait for their call */
   uint64_t next_call;
   uint64_t clock_offset; /* from a whole call's start to the trace's times */
   bool out_of_memory;

@@ -31,6 +31,11 @@ static char *copy_text(const char *text) {
 
 /* ---- The plan, from tuples to structs */
 
+/* NULL unless it is among the first `count`, and has a column of its own. */
+static struct table *table_with_ids(struct core *core, Py_ssize_t index, Py_ssize_t count) {
+  return index >= 0 && index < count && core->records[index].column_count > RECORD_ID ? &core->records[index] : NULL;
+}
+
 static bool load_tables(struct core *core, PyObject *tables) {
   Py_ssize_t count = PyTuple_Size(tables);
   if (!(core->records = allocate(count, sizeof *core->records)) ||
@@ -40,11 +45,15 @@ static bool load_tables(struct core *core, PyObject *tables) {
     struct table *table = &core->records[core->record_count++];
     core_start_record_table(table);
     PyObject *columns;
-    Py_ssize_t answers;
-    if (!PyArg_ParseTuple(PyTuple_GetItem(tables, t), "O!n", &PyTuple_Type, &columns, &answers))
+    Py_ssize_t answers, parts;
+    unsigned long long in_parts;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(tables, t), "O!nnK", &PyTuple_Type, &columns, &answers, &parts, &in_parts))
       return false;
-    if (answers >= 0 && answers < t && core->records[answers].column_count > RECORD_ID)
-      core->matchers[t] = (struct matcher){.asking = table, .answers = &core->records[answers]};
+    if (table_with_ids(core, answers, t))
+      core->matchers[t] = (struct matcher){.asking = table,
+                                           .answers = &core->records[answers],
+                                           .parts = table_with_ids(core, parts, t),
+                                           .in_parts = in_parts};
     for (Py_ssize_t c = 0; c < PyTuple_Size(columns); c++) {
       const char *name;
       int format;
@@ -78,7 +87,8 @@ static bool load_output(const struct core *core, const struct rule *rule, struct
   bool valid = output->table < core->record_count && count <= MOST_SELECTORS;
   for (size_t i = 0; valid && i < core->record_count; i++) {
     struct matcher *matcher = &core->matchers[i];
-    if (matcher->asking && (i == output->table || matcher->answers == &core->records[output->table]))
+    const struct table *table = &core->records[output->table];
+    if (matcher->asking == table || matcher->answers == table || matcher->parts == table)
       output->matcher = matcher;
     if (matcher->asking && i == output->table)
       width += answer_width(matcher);

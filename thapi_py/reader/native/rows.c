@@ -35,6 +35,8 @@ static void append_pair(struct matcher *self, const struct row *row, const struc
 static void append_alone(struct matcher *self, const struct row *row) {
   if (row->is_answer)
     row_append(self->answers, row);
+  else if (row->has_parts)
+    append_pair(self, row, &(struct row){.present = 1 << (RECORD_ID + 1), .cells[RECORD_ID + 1] = self->in_parts});
   else
     append_pair(self, row, NULL);
 }
@@ -74,7 +76,7 @@ static bool hold(struct matcher *self, const struct row *row) {
 }
 
 void matcher_add(struct matcher *self, const struct row *row) {
-  if (!(row->present >> RECORD_ID & 1) || !row->cells[RECORD_ID]) {
+  if (!has_id(row)) {
     append_alone(self, row);
     return;
   }
@@ -90,6 +92,27 @@ void matcher_add(struct matcher *self, const struct row *row) {
   }
   if (!matches && !hold(self, row))
     self->asking->failed = true;
+}
+
+struct row *matcher_parent(const struct matcher *self, const struct row *part) {
+  struct row *found = has_id(part) ? map_get(&self->waiting, key_of(part)) : NULL;
+  while (found && found->cells[RECORD_PID] != part->cells[RECORD_PID])
+    found = found->next;
+  return found && !found->is_answer ? found : NULL;
+}
+
+void matcher_add_part(struct matcher *self, struct row *part, struct row *parent) {
+  const uint64_t of_call = (1 << RECORD_HEADER_COLUMNS) - (1 << RECORD_CALL);
+  part->present = (part->present & ~of_call) | (parent ? parent->present & of_call : 0);
+  if (parent) {
+    parent->has_parts = true;
+    memcpy(part->cells + RECORD_TID, parent->cells + RECORD_TID,
+           (RECORD_HEADER_COLUMNS - RECORD_TID) * sizeof *part->cells);
+  } else {
+    part->cells[RECORD_TID] = part->cells[RECORD_PID];
+    part->cells[RECORD_PATH] = 0;
+  }
+  row_append(self->parts, part);
 }
 
 static int by_order(const void *a, const void *b) {
@@ -112,7 +135,7 @@ void matcher_finish(struct matcher *self) {
   free(chains);
 }
 
-static void free_chain(void *first) {
+void free_rows(void *first) {
   for (struct row *row = first, *next; row; row = next) {
     next = row->next;
     free(row);
@@ -120,6 +143,6 @@ static void free_chain(void *first) {
 }
 
 void matcher_free(struct matcher *self) {
-  map_free(&self->waiting, free_chain);
-  free_chain(self->spare);
+  map_free(&self->waiting, free_rows);
+  free_rows(self->spare);
 }

@@ -1,4 +1,5 @@
-/* Rows of record tables, and the matching of a row with its answer: a command with its timing.
+/* Rows of record tables, and the matching of a row with its answer and its parts: a command with its timing and
+ * its activities.
  * Two rows match when they have the same pid and the same id, which is their first own column. */
 #pragma once
 
@@ -13,15 +14,17 @@ enum { RECORD_ID = RECORD_HEADER_COLUMNS, MOST_COLUMNS = RECORD_HEADER_COLUMNS +
 
 struct row {
   struct row *next;
-  bool is_answer;
+  bool is_answer, has_parts;
   uint64_t present; /* a bit per cell */
   uint64_t cells[MOST_COLUMNS];
 };
 
 /* A row goes into `asking`, followed by its answer's columns after the id. Those are null if its id is
- * zero or no answer comes. `answers` gets only the answers that nothing asked for. */
+ * zero or no answer comes. `answers` gets only the answers that nothing asked for.
+ * A row of `parts` takes the thread, path and call of its parent: the row with its id that awaits an answer. */
 struct matcher {
-  struct table *asking, *answers;
+  struct table *asking, *answers, *parts;
+  uint64_t in_parts; /* the first column of the answer, for a row that had parts and got none */
   struct map waiting;
   struct row *spare;
 };
@@ -34,6 +37,15 @@ static inline size_t answer_width(const struct matcher *self) {
 
 void matcher_add(struct matcher *, const struct row *);
 
+static inline bool has_id(const struct row *row) { return row->present >> RECORD_ID & 1 && row->cells[RECORD_ID]; }
+
+/* NULL if no row with the part's id awaits an answer. */
+struct row *matcher_parent(const struct matcher *, const struct row *part);
+
+/* With no parent, the part gets no path and no call, and its pid for a thread. */
+void matcher_add_part(struct matcher *, struct row *part, struct row *parent);
+
 /* Gives up on the rows that still wait. */
 void matcher_finish(struct matcher *);
 void matcher_free(struct matcher *);
+void free_rows(void *first);
