@@ -1,4 +1,5 @@
 /* Matches a profiling library's records with the commands that caused them. */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "activity_state.h"
@@ -120,6 +121,18 @@ static bool is_whole(const struct thapi_open_command *command, const struct thap
                             : record->name && asked->name_id == thapi_unwritten_name_id(record->name);
 }
 
+/* `function` is NULL without a traced call. A record may not say what the ends are. */
+static void name_transfer(struct thapi_command *work, const char *function) {
+  const char *plain = work->kind == THAPI_COPY ? "memcpy" : "memset";
+  char name[128];
+  if (work->destination)
+    thapi_describe_transfer(work, function ? function : plain, work->bytes, work->source, work->destination);
+  else if (function)
+    snprintf(name, sizeof name, "%s(%s)", function, plain), work->name_id = thapi_name_id(name);
+  else
+    work->name_id = thapi_name_id(plain);
+}
+
 /* `command` is NULL for work that nothing was tied to. */
 static void write_part(struct thapi_activities *self, const struct thapi_open_command *command,
                        struct thapi_activity record) {
@@ -132,8 +145,7 @@ static void write_part(struct thapi_activities *self, const struct thapi_open_co
     *work = *parent;
     work->bytes = bytes;
   } else if (is_transfer(work)) {
-    const char *function = parent ? command->function : work->kind == THAPI_COPY ? "memcpy" : "memset";
-    thapi_describe_transfer(work, function, work->bytes, work->source, work->destination);
+    name_transfer(work, parent ? command->function : NULL);
   } else {
     work->name_id = thapi_name_id(record.name ? record.name : "(unknown)");
   }
@@ -144,7 +156,7 @@ static void write_part(struct thapi_activities *self, const struct thapi_open_co
   }
   record.is_traffic &= is_transfer(work);
   work->subdevice = work->device;
-  work->backend = self->source.backend;
+  work->backend = command ? command->description.backend : self->source.backend;
   write_activity(&record, command ? command->id : 0, has_finished(&record) ? THAPI_TIMED : unfinished(command));
 }
 

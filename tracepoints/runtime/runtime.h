@@ -138,6 +138,9 @@ struct thapi_block {
 };
 THAPI_PUBLIC struct thapi_block thapi_take_block(struct thapi_allocations *, const void *start);
 
+/* The block that holds `address`. The size is zero if there is none. */
+THAPI_PUBLIC struct thapi_block thapi_block_at(struct thapi_allocations *, const void *address);
+
 THAPI_PUBLIC enum thapi_memory thapi_memory_at(struct thapi_allocations *, const void *address);
 
 /* Whether LTTng's daemon is taking this process's events. */

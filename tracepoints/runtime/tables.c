@@ -97,23 +97,29 @@ void thapi_freed(struct thapi_allocations *table, const void *start) {
   thapi_unlock();
 }
 
+static struct thapi_block block_at(struct thapi_allocations *table, const void *address) {
+  const struct range *range = find(&table->root, (uintptr_t)address, (uintptr_t)address);
+  return range ? (struct thapi_block){(void *)range->first, range->last - range->first + 1, (uintptr_t)range->value,
+                                      range->owner}
+               : (struct thapi_block){0};
+}
+
 struct thapi_block thapi_take_block(struct thapi_allocations *table, const void *start) {
-  struct thapi_block block = {0};
   thapi_lock();
-  struct range *range = find(&table->root, (uintptr_t)start, (uintptr_t)start);
-  if (range) {
-    block = (struct thapi_block){(void *)range->first, range->last - range->first + 1, (uintptr_t)range->value,
-                                 range->owner};
-    drop_overlapping(&table->root, range->first, range->last);
-  }
+  struct thapi_block block = block_at(table, start);
+  drop_overlapping(&table->root, (uintptr_t)start, (uintptr_t)start);
+  thapi_unlock();
+  return block;
+}
+
+struct thapi_block thapi_block_at(struct thapi_allocations *table, const void *address) {
+  thapi_lock();
+  struct thapi_block block = block_at(table, address);
   thapi_unlock();
   return block;
 }
 
 enum thapi_memory thapi_memory_at(struct thapi_allocations *table, const void *address) {
-  thapi_lock();
-  struct range *range = find(&table->root, (uintptr_t)address, (uintptr_t)address);
-  enum thapi_memory kind = range ? (uintptr_t)range->value : THAPI_MEMORY_PAGEABLE;
-  thapi_unlock();
-  return kind;
+  struct thapi_block block = thapi_block_at(table, address);
+  return block.size ? block.kind : THAPI_MEMORY_PAGEABLE;
 }
