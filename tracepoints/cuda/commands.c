@@ -113,11 +113,8 @@ static void note_result(CUresult result) {
 
 void cuda_waited(enum thapi_harvest occasion, CUresult result) {
   note_result(result);
-  if (occasion == THAPI_AFTER_WAIT && cuda_is_using_cupti()) {
-    CUstreamCaptureMode mode = cuda_relax();
-    thapi_activities_after_wait(cuda_activities);
-    cuda_restore_mode(mode);
-  }
+  if (occasion == THAPI_AFTER_WAIT)
+    cuda_flush(thapi_activities_after_wait);
   if (occasion == THAPI_AFTER_WAIT || result == CUDA_SUCCESS)
     cuda_harvest(occasion);
 }

@@ -165,6 +165,7 @@ void cuda_context_created(CUcontext handle) {
 }
 
 void cuda_context_ending(CUcontext handle) {
+  cuda_flush(thapi_activities_flush);
   cuda_doubt_names();
   thapi_lock();
   thapi_map_remove(&regular, (uintptr_t)handle);
@@ -189,6 +190,7 @@ static bool ends_with_primary(const struct slot *slot) {
 }
 
 void cuda_primary_context_ending(CUdevice device) {
+  cuda_flush(thapi_activities_flush);
   cuda_doubt_names();
   for (int index = 0; index < THAPI_MOST_DEVICES; index++) {
     struct slot slot = slot_at(index);
@@ -200,6 +202,7 @@ void cuda_primary_context_ending(CUdevice device) {
 /* Only the last release ends the context, and the count is the driver's secret. Giving up beforehand
  * would lose running commands at every other release, so no event is touched until we can ask. */
 bool cuda_primary_context_releasing(void) {
+  cuda_flush(thapi_activities_after_wait);
   cuda_doubt_names();
   bool held = cuda_hold_endings();
   cuda_harvest(THAPI_LAST_CHANCE);

@@ -192,6 +192,14 @@ struct thapi_open_command *cuda_open_command(const char *function) {
 
 bool cuda_is_using_cupti(void) { return state_now() == RECORDING; }
 
+void cuda_flush(void (*flush)(struct thapi_activities *)) {
+  if (!cuda_is_using_cupti())
+    return;
+  CUstreamCaptureMode mode = cuda_relax();
+  flush(cuda_activities);
+  cuda_restore_mode(mode);
+}
+
 static bool wait_for_records(void) {
   for (uint64_t end = thapi_now() + PATIENCE; thapi_now() < end; nanosleep(&(struct timespec){0, 1000000}, NULL)) {
     cuda_cupti.ActivityFlushAll(0);

@@ -81,6 +81,9 @@ extern struct thapi_activities *cuda_activities; /* NULL until CUPTI has started
 void cuda_choose_timer(void);
 bool cuda_is_using_cupti(void);
 
+/* Flushes CUPTI, if it is in use, in one of the ways of activity.h. */
+void cuda_flush(void (*flush)(struct thapi_activities *));
+
 /* NULL if CUPTI is not to time the command. */
 struct thapi_open_command *cuda_open_command(const char *function);
 

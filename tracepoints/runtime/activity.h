@@ -45,6 +45,8 @@ THAPI_PUBLIC struct thapi_activities *thapi_activities_start(const struct thapi_
  * killed or aborts next has lost nothing. */
 THAPI_PUBLIC void thapi_activities_after_wait(struct thapi_activities *);
 
+THAPI_PUBLIC void thapi_activities_flush(struct thapi_activities *);
+
 /* The first takes no more commands, nor records without one, since another timer now has those. The second makes the
  * last flush. */
 THAPI_PUBLIC void thapi_activities_refuse_commands(struct thapi_activities *);

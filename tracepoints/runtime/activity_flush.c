@@ -74,6 +74,8 @@ void thapi_activities_after_wait(struct thapi_activities *self) {
   pthread_mutex_unlock(&self->flushing);
 }
 
+void thapi_activities_flush(struct thapi_activities *self) { lock_and_flush(self, false); }
+
 void thapi_activities_refuse_commands(struct thapi_activities *self) {
   __atomic_store_n(&self->stopped, true, __ATOMIC_RELEASE);
 }
