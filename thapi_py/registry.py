@@ -121,3 +121,8 @@ MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].lev
 SHARED_PROVIDER = "lttng_ust_thapi"
 PROFILING_PROVIDER = "lttng_ust_thapi_profiling"
 REGIONS_PROVIDER = "lttng_ust_thapi_regions"
+
+# By their numbers in those events: tracepoints/runtime/command.h, runtime.h and activity.h.
+COMMAND_KINDS = ("other", "kernel", "copy", "fill", "barrier")
+MEMORY_KINDS = (None, "pageable", "host", "device", "shared")
+TIMER_NAMES = ("none", "activity", "events")

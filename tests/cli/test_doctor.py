@@ -4,6 +4,9 @@ import subprocess
 
 from support import FIXTURES, THAPI, TIMEOUT
 
+from thapi_py.record import checks
+from thapi_py.record.checks import Finding
+
 
 def doctor(**keywords):
     done = subprocess.run([THAPI, "doctor"], capture_output=True, text=True, timeout=TIMEOUT, **keywords)
@@ -33,3 +36,51 @@ def test_missing_things_come_with_their_cure(tmp_path):
     assert rows["lttng"][1].startswith(f"{tmp_path}/lttng does not run; load its module")
     assert rows["OpenCL platforms"][0] == "missing"
     assert "pocl-opencl-icd" in rows["OpenCL platforms"][1]
+
+
+def library(path, source="", *flags):
+    path.parent.mkdir(exist_ok=True)
+    command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path, "-x", "c", "-", "-x", "none"]
+    subprocess.run([*command, "-Wl,--no-as-needed", *flags], input=source, text=True, check=True)
+    return path
+
+
+def timer(name):
+    return next(each for each in checks.runtimes() if each.name == name)
+
+
+def test_the_cuda_timer(tmp_path, monkeypatch):
+    driver = "int cuInit(int f) { return 0; } int cuDriverGetVersion(int *v) { *v = 12080; return 0; }"
+    library(tmp_path / "driver" / "libcuda.so.1", driver)
+    working = "int cuptiActivityEnable(int kind) { return kind != 10; }"
+    library(tmp_path / "lib64" / "libcupti.so.13", working)
+    suited = library(tmp_path / "lib64" / "libcupti.so.12", working)
+    refusing = library(tmp_path / "other" / "libcupti.so.12", "int cuptiActivityEnable(int k) { return 35; }")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path / 'driver'}:{suited.parent}")
+    own_copy = "a program that brings its own copy uses that"
+    assert timer("CUDA timer") == Finding("CUDA timer", True, f"activity, from {suited}; {own_copy}")
+
+    monkeypatch.setenv("THAPI_CUPTI", str(refusing))
+    assert timer("CUDA timer").detail.startswith(f"events, because {refusing} gives error 35")
+    monkeypatch.setenv("THAPI_CUPTI", str(tmp_path / "absent"))
+    assert timer("CUDA timer").detail.startswith(f"events, because THAPI_CUPTI ({tmp_path}/absent) does not")
+
+    monkeypatch.delenv("THAPI_CUPTI")
+    library(tmp_path / "driver" / "libcuda.so.1", driver.replace("12080", "11080"))
+    found = timer("CUDA timer")
+    assert not found.found
+    assert found.detail.startswith("events, because libcupti for CUDA 11 was not found; install")
+    assert found.detail.endswith(own_copy)
+
+
+def test_the_hip_timer(tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    runtime = library(tmp_path / "libamdhip64.so.7")
+    assert timer("HIP timer").detail.startswith(f"events, because {runtime} does not load librocprofiler")
+    register = library(tmp_path / "librocprofiler-register.so.0")
+    library(runtime, "", register)
+    found = timer("HIP timer")
+    assert not found.found
+    assert f"was not found beside {register}; install rocprofiler-sdk, from ROCm 6.2" in found.detail
+    sdk = library(tmp_path / "librocprofiler-sdk.so")
+    assert timer("HIP timer").detail.startswith(f"activity, from {sdk}; a program that brings")

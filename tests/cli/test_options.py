@@ -15,6 +15,7 @@ from thapi_py.cli.iprof_options import parse
         ("--no-profile --profile app", {"profile": True}, "app"),
         ("--max-name-size -1 app", {"max_name_size": -1}, "app"),
         ("--debug app", {"debug": 1}, "app"),
+        ("--d --device-timer events app", {"debug": 1, "device_timer": "events"}, "app"),
         ("--debug 0 app", {"debug": 0}, "app"),
         ("app", {"debug": 3, "max_name_size": 80, "tracing_mode": "default", "profile": True}, "app"),
         ("-r", {"replay": True}, ""),

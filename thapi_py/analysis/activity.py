@@ -24,7 +24,7 @@ _RAW_NAME = pl.col("raw_name").cast(pl.Categorical)
 @dataclass(frozen=True)
 class Activity:
     calls: pl.DataFrame  # those with a role, and those that failed: pid, tid, id, name, role, start, end...
-    commands: pl.DataFrame  # pid, call, name, raw_name, kind, device, start, end, error, bytes
+    commands: pl.DataFrame  # pid, tid, call, name, raw_name, kind, device, start, end, error, bytes
     transfers: pl.DataFrame  # copies only: pid, call, raw_name, bytes, source, destination, is_device_api
     regions: pl.DataFrame  # those that the view is narrowed to: pid, tid, start, end
     extents: pl.DataFrame  # of each process's calls: pid, rank, start, end
@@ -105,7 +105,7 @@ def _calls(calls: pl.DataFrame) -> pl.DataFrame:
 
 def _commands(device: pl.LazyFrame) -> pl.DataFrame:
     size = pl.when("knows_size").then("bytes")
-    columns = ("pid", "call", _NAME, _RAW_NAME, "kind", "device", "start", END, "error", size)
+    columns = ("pid", "tid", "call", _NAME, _RAW_NAME, "kind", "device", "start", END, "error", size)
     rows = device.select(columns).collect()
     if rows["kind"].has_nulls():  # upstream's interval traces have only names
         name = pl.col("raw_name").cast(pl.String)

@@ -21,7 +21,7 @@ _START, _END = pl.col("start"), pl.col("end")
 def measured(host: str | None, activity: Activity) -> Iterator[tuple[DeviceUse, pl.DataFrame]]:
     """Each comes with its gaps and the ``pid`` and ``tid`` whose command ended them."""
     # A barrier's time is spent waiting.
-    commands = activity.commands.select("device", "pid", "call", "kind", "start", "end", "error")
+    commands = activity.commands.select("device", "pid", "tid", "call", "kind", "start", "end", "error")
     commands = commands.filter(pl.col("kind") != "barrier")
     for device in commands["device"].unique().sort():
         rows = commands.filter(pl.col("device").eq_missing(device))
@@ -35,7 +35,7 @@ def measured(host: str | None, activity: Activity) -> Iterator[tuple[DeviceUse, 
             holes = _within_regions(holes, rows, activity)
         holes = holes.with_columns(duration=_END - _START)
         largest = holes.top_k(_MOST_GAPS, by=["duration", "start"], reverse=[False, True])
-        enders = _with_threads(rows.filter(_START.is_in(largest["end"].implode())), activity)
+        enders = _with_threads(rows.filter(_START.is_in(largest["end"].implode())).drop("tid"), activity)
         enders = enders.sort("pid", "tid").unique("start", keep="first").select("pid", "tid", end="start")
         largest = largest.join(enders, on="end").sort("duration", "start", descending=[True, False])
         copies, kernels = (intervals.merged(rows.filter(kind=kind)) for kind in ("copy", "kernel"))
@@ -62,7 +62,10 @@ def _with_threads(commands: pl.DataFrame, activity: Activity) -> pl.DataFrame:
 def _within_regions(holes: pl.DataFrame, commands: pl.DataFrame, activity: Activity) -> pl.DataFrame:
     """Between two visits to the region, the device may be busy with commands that were left out."""
     visits = activity.regions.select("pid", "tid", visit="start").sort("visit")
-    commands = _with_threads(commands, activity).drop_nulls("issued").sort("issued")
+    # Work without a traced call has only its own start to go by.
+    commands = (
+        _with_threads(commands, activity).with_columns(pl.col("issued").fill_null(_START)).sort("issued")
+    )
     commands = commands.join_asof(
         visits, left_on="issued", right_on="visit", by=["pid", "tid"], check_sortedness=False
     )

@@ -8,10 +8,10 @@ from thapi_py.backends.base import Analysis, Context, Records
 from thapi_py.backends.shared import memory_kind
 from thapi_py.backends.timers import Timers
 from thapi_py.reader.plan import Field, Record, elements, signed
-from thapi_py.registry import NAME_BY_NUMBER, PROFILING_PROVIDER, SHARED_PROVIDER
+from thapi_py.registry import COMMAND_KINDS, NAME_BY_NUMBER, PROFILING_PROVIDER, SHARED_PROVIDER
 from thapi_py.tables import Batch
 
-_KINDS = pl.Series(["other", "kernel", "copy", "fill", "barrier"])
+_KINDS = pl.Series(COMMAND_KINDS)
 _COPY, _FILL = 2, 3
 _TIMED, _NOT_TIMED, _FAILED, _IN_PARTS = 0, 1, 2, 3
 _ABSURD_COUNT = 1 << 40  # as in a damaged event

@@ -6,7 +6,7 @@ import polars as pl
 
 from thapi_py.backends.base import Analysis, Records
 from thapi_py.reader.plan import Field, Record, text
-from thapi_py.registry import SHARED_PROVIDER
+from thapi_py.registry import MEMORY_KINDS, SHARED_PROVIDER
 from thapi_py.tables import Batch
 
 NAMES = Record([f"{SHARED_PROVIDER}:name"], {"id": Field("name_id"), "text": text("text")})
@@ -18,8 +18,7 @@ TRANSFERS = Record(
 RANKS = Record([f"{SHARED_PROVIDER}:rank"], {"rank": Field("rank")})
 LABELS = Record([f"{SHARED_PROVIDER}:metadata"], {"value": text("value")})  # upstream's, in 2023
 
-# By the numbers of enum thapi_memory in tracepoints/runtime/runtime.h.
-_MEMORY_KINDS = pl.Series([None, "pageable", "host", "device", "shared"])
+_MEMORY_KINDS = pl.Series(MEMORY_KINDS)
 
 
 def memory_kind(column: str) -> pl.Expr:

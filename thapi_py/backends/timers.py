@@ -8,10 +8,10 @@ import polars as pl
 
 from thapi_py.backends.base import Context
 from thapi_py.reader.plan import Field, Record
-from thapi_py.registry import NAME_BY_NUMBER, PROFILING_PROVIDER
+from thapi_py.registry import NAME_BY_NUMBER, PROFILING_PROVIDER, TIMER_NAMES
 from thapi_py.tables import TIMERS
 
-_NAMES = {0: "none", 1: "activity", 2: "events"}
+_NAMES = dict(enumerate(TIMER_NAMES))
 
 
 @dataclass
@@ -59,4 +59,4 @@ class Timers:
             for (pid, backend), choices in self._choices.items()
             for each in choices
         ]
-        return pl.DataFrame(rows, TIMERS, orient="row")
+        return pl.DataFrame(rows, TIMERS, orient="row", strict=False)

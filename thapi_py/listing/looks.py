@@ -7,19 +7,22 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
-from thapi_py.listing import opencl
+from thapi_py.listing import commands, opencl
 from thapi_py.listing.model import Model
 from thapi_py.reader.formats import Format, Kind
 from thapi_py.reader.lines import Look, Part, holds_bytes
 from thapi_py.reader.tsdl import Array, Number, Type
-from thapi_py.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
+from thapi_py.registry import BACKENDS, PROFILING_PROVIDER, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 
 _MODELLED = ("opencl", "ze", "cuda", "hip", "mpi", "omp")
 _PARTS: dict[str, tuple[Part, tuple[str, ...]]] = {
     f"{SHARED_PROVIDER}:name": (Part.NAME, ("name_id", "text")),
     f"{SHARED_PROVIDER}:transfer": (Part.OF_CALL, ()),
     f"{SHARED_PROVIDER}:command": (Part.OPENING, ("command_id", "backend")),
-    f"{SHARED_PROVIDER}_profiling:timing": (Part.CLOSING, ("command_id",)),
+    f"{PROFILING_PROVIDER}:timing": (Part.CLOSING, ("command_id",)),
+    f"{PROFILING_PROVIDER}:activity": (Part.PART, ("parent_id", "backend")),
+    f"{PROFILING_PROVIDER}:timer": (Part.PART, ("(none)", "backend")),
+    f"{PROFILING_PROVIDER}:dropped": (Part.PART, ("(none)", "backend")),
     f"{REGIONS_PROVIDER}:path": (Part.PATH, ("path_id", "parent_id", "name_id")),
     f"{REGIONS_PROVIDER}:in_region": (Part.IN_REGION, ("path_id",)),
     f"{REGIONS_PROVIDER}:begin": (Part.OPENING, ("id", "backend", "name_id")),
@@ -144,6 +147,8 @@ def look(event: str, shown: Collection[str]) -> Look:
     backend = _backend(provider)
     is_call = backend and provider in backend.providers
     part, fields = _PARTS.get(event, (Part.CALL if is_call else Part.PLAIN, ()))
+    if provider == PROFILING_PROVIDER or event == f"{SHARED_PROVIDER}:command":
+        return commands.CommandLook(True, part, fields)
     if backend is None:
         return Look(provider.startswith(SHARED_PROVIDER) or "unknown" in shown, part, fields)
     is_chosen = backend.name in shown or (

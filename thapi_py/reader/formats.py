@@ -14,18 +14,19 @@ class Kind(IntEnum):
     REAL = 3
     VERSION = 4  # for each item, its text and the ``last`` bits from bit ``first``
     ENUM = 5  # the text of the first item whose range holds the value, or else the number
-    FLAGS = 6  # the text of the item for the whole value, or else those of its bits
-    LITERAL = 7  # ``open``
-    CLOSE = 8  # ``open``, in place of a comma that was just written
-    TEXT = 9  # up to the first NUL
-    BARE_TEXT = 10  # likewise, without quotes
-    BYTES = 11  # also stands in for any format that the data's size does not fit
-    UUID = 12  # last byte first
-    STRUCT = 13  # an item's ``first`` is its offset, and ``last`` its size; nothing for no bytes
-    LIST = 14  # of ``inner``
-    PROPERTIES = 15  # a list in which the items name every other element
-    CHOICE = 16  # the format of the item that another field selects, or else ``inner``
-    ANY_INTEGER = 17  # unsigned, of 4 or 8 bytes
+    NAME = 6  # a name's id, as a pointer; then ``open`` and its text, if the trace has given that
+    FLAGS = 7  # the text of the item for the whole value, or else those of its bits
+    LITERAL = 8  # ``open``
+    CLOSE = 9  # ``open``, in place of a comma that was just written
+    TEXT = 10  # up to the first NUL
+    BARE_TEXT = 11  # likewise, without quotes
+    BYTES = 12  # also stands in for any format that the data's size does not fit
+    UUID = 13  # last byte first
+    STRUCT = 14  # an item's ``first`` is its offset, and ``last`` its size; nothing for no bytes
+    LIST = 15  # of ``inner``
+    PROPERTIES = 16  # a list in which the items name every other element
+    CHOICE = 17  # the format of the item that another field selects, or else ``inner``
+    ANY_INTEGER = 18  # unsigned, of 4 or 8 bytes
 
 
 class Item(NamedTuple):

@@ -22,6 +22,7 @@ class Part(IntEnum):
     IN_REGION = 5  # the path's id
     OPENING = 6  # id, backend, the id of a region's name
     CLOSING = 7  # id
+    PART = 8  # the id of an opening, which it does not close; backend
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thapi_py.errors import ThapiError
-from thapi_py.record import lttng_tools
+from thapi_py.record import lttng_tools, profiling_libraries
 from thapi_py.record.environment import library_folder
 from thapi_py.record.job import Job
 from thapi_py.record.run import record
 from thapi_py.registry import BACKENDS
+
+_OWN_COPY = "a program that brings its own copy uses that"
 
 # Libraries are loaded in a process of their own: LTTng's would register it with a daemon.
 _LOAD = """
@@ -57,6 +59,27 @@ assert driver.cuInit(0) == driver.cuDeviceGetCount(ctypes.byref(count)) == 0 < c
 print(f"{count.value} visible")
 """
 
+_CUDA_MAJOR = """
+import ctypes
+driver, version = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+assert driver.cuInit(0) == driver.cuDriverGetVersion(ctypes.byref(version)) == 0
+print(version.value // 1000)
+"""
+
+_START_CUPTI = """
+import ctypes, os, sys
+CONCURRENT_KERNEL = 10
+ctypes.CDLL("libcuda.so.1").cuInit(0)
+print(ctypes.CDLL(sys.argv[1]).cuptiActivityEnable(CONCURRENT_KERNEL), flush=True)
+os._exit(0)
+"""
+
+_FIND_DEPENDENCY = """
+import ctypes, sys
+ctypes.CDLL(sys.argv[1])
+print(next(line.split(None, 5)[5].strip() for line in open("/proc/self/maps") if sys.argv[2] in line))
+"""
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -93,6 +116,7 @@ def runtimes() -> list[Finding]:
         ),
         _finding("CUDA driver", _python(_LOAD, "libcuda.so.1"), "install NVIDIA's driver"),
         _finding("CUDA devices", cuda_devices(), "needs an NVIDIA GPU, and access to /dev/nvidia*"),
+        _cuda_timer(),
         *_hip(),
         _openmp(),
     ]
@@ -119,7 +143,47 @@ def _hip() -> list[Finding]:
             library and _python(_COUNT_HIP_DEVICES, library),
             "needs an AMD GPU, the amdgpu driver, and access to /dev/kfd",
         ),
+        _hip_timer(library),
     ]
+
+
+def _cuda_timer() -> Finding:
+    """Searches as the tracer does, less the places that depend on the program."""
+    name, cure = "CUDA timer", profiling_libraries.CURES["cuda"]
+    driver = _python(_CUDA_MAJOR)
+    if chosen := os.environ.get("THAPI_CUPTI"):
+        if not _python(_LOAD, chosen):
+            return Finding(name, False, f"events, because THAPI_CUPTI ({chosen}) does not load; correct it")
+        library, remark = chosen, "as THAPI_CUPTI says"
+    else:
+        # A libcupti needs a driver of its own major version, or a later one.
+        files = [
+            each for each in profiling_libraries.CUPTI_NAMES if not driver or int(each[-2:]) <= int(driver)
+        ]
+        folders = profiling_libraries.cupti_folders(os.environ)
+        paths = [os.path.join(folder, file) for folder in folders for file in files]
+        candidates = [*files, *filter(os.path.isfile, paths)]
+        library, remark = next(filter(None, (_python(_LOAD, each) for each in candidates)), ""), _OWN_COPY
+        if not library:
+            suited = f" for CUDA {driver}" if driver else ""
+            return Finding(name, False, f"events, because libcupti{suited} was not found; {cure}; {remark}")
+    if driver and (status := _python(_START_CUPTI, library)) != "0":
+        how = f"gives error {status}" if status else "crashes"
+        return Finding(name, False, f"events, because {library} {how} with this driver; {cure}; {remark}")
+    return Finding(name, True, f"activity, from {library}; {remark}")
+
+
+def _hip_timer(runtime: str | None) -> Finding:
+    register = runtime and _python(_FIND_DEPENDENCY, runtime, "librocprofiler-register.so")
+    library = register and Path(register).with_name("librocprofiler-sdk.so")
+    if library and library.exists():
+        return Finding("HIP timer", True, f"activity, from {library}; {_OWN_COPY}")
+    if register:
+        reason = f"librocprofiler-sdk.so was not found beside {register}"
+    else:
+        reason = f"{runtime} does not load librocprofiler-register" if runtime else "there is no HIP runtime"
+    cure = profiling_libraries.CURES["hip"]
+    return Finding("HIP timer", False, f"events, because {reason}; {cure}; {_OWN_COPY}")
 
 
 def _finding(name: str, where: str | None, cure: str) -> Finding:

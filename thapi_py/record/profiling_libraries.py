@@ -12,7 +12,7 @@ from thapi_py.record.job import Job
 
 CUPTI_NAMES = ("libcupti.so.13", "libcupti.so.12")
 CURES = {
-    "cuda": "install thapi-py[cuda13], or [cuda12] with a CUDA 12 driver, or set THAPI_CUPTI to its path",
+    "cuda": "install thapi-py[cuda13] (or [cuda12] for a CUDA 12 driver), or set THAPI_CUPTI to its path",
     "hip": "install rocprofiler-sdk, from ROCm 6.2 or later",
 }
 

@@ -133,7 +133,9 @@ class Timeline:
     def _write_commands(self, commands: pl.DataFrame, transfers: pl.DataFrame) -> None:
         # Where only the call and the name tie a transfer to its command, namesakes go by their order.
         namesakes = ["call", "raw_name"]
-        if not self._in_step:
+        if commands["knows_size"].all(ignore_nulls=False):
+            transfers = transfers.clear()
+        elif not self._in_step:
             transfers = transfers.filter(pl.col("bytes").n_unique().over(namesakes) == 1)
         is_simple = (
             commands["call"].n_unique() == commands.height and not transfers["call"].is_duplicated().any()

@@ -187,6 +187,14 @@ static void put_quoted(struct buffer *out, const uint8_t *bytes, size_t length, 
   PUT(out, "\"");
 }
 
+void put_name(struct buffer *out, const struct format *format, uint64_t id, const char *text) {
+  put_number(out, &(struct format){.kind = KIND_POINTER}, id);
+  if (text) {
+    put_piece(out, format->open);
+    put_quoted(out, (const uint8_t *)text, strlen(text), true);
+  }
+}
+
 void put_literal(struct buffer *out, const struct format *format) {
   if (format->kind == KIND_CLOSE && out->length >= 2 && !memcmp(out->bytes + out->length - 2, ", ", 2))
     out->length -= 2;

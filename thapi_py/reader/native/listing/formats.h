@@ -7,7 +7,7 @@
 
 /* As formats.py's Kind, which says what each does. Those up to KIND_FLAGS take a number. */
 enum kind {
-  KIND_DECIMAL, KIND_POINTER, KIND_HEX, KIND_REAL, KIND_VERSION, KIND_ENUM, KIND_FLAGS,
+  KIND_DECIMAL, KIND_POINTER, KIND_HEX, KIND_REAL, KIND_VERSION, KIND_ENUM, KIND_NAME, KIND_FLAGS,
   KIND_LITERAL, KIND_CLOSE, KIND_TEXT, KIND_BARE_TEXT, KIND_BYTES, KIND_UUID, KIND_STRUCT, KIND_LIST,
   KIND_PROPERTIES, KIND_CHOICE, KIND_ANY_INTEGER,
 };
@@ -50,6 +50,9 @@ void put(struct buffer *, const char *bytes, size_t length);
 void put_time(struct buffer *, struct second *last, int64_t nanoseconds);
 void put_literal(struct buffer *, const struct format *);
 void put_number(struct buffer *, const struct format *, uint64_t value);
+
+/* For a KIND_NAME. `text` is NULL if the trace has none for that id. */
+void put_name(struct buffer *, const struct format *, uint64_t id, const char *text);
 
 /* `key` selects among the items of a KIND_CHOICE. */
 void put_memory(struct buffer *, const struct format *, const uint8_t *bytes, size_t length, uint64_t key);

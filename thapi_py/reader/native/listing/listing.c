@@ -27,6 +27,7 @@ struct printer {
   struct second second;
   struct format **formats;
   size_t format_count;
+  const struct map *names; /* of the event's trace */
 };
 
 typedef struct {
@@ -105,7 +106,9 @@ void show(const struct machine *m, const struct instruction *i) {
   struct buffer *out = &m->printer->out;
   const struct format *format = m->printer->formats[i->a];
   const uint64_t *r = m->registers;
-  if (format->kind <= KIND_FLAGS && !i->b)
+  if (format->kind == KIND_NAME && !i->b)
+    put_name(out, format, r[i->r], map_get(m->printer->names, r[i->r]));
+  else if (format->kind <= KIND_FLAGS && !i->b)
     put_number(out, format, r[i->r]);
   else if (format->kind <= KIND_CLOSE && !i->b)
     put_literal(out, format);
@@ -125,6 +128,7 @@ static void list_event(Lister *self, struct cursor cursor) {
   if (!passes(&cursor.trace->sieve, event->program, &m, event->pid, event->tid) || event->time < self->begin)
     return;
   start.printer = &self->printer;
+  self->printer.names = &cursor.trace->sieve.texts;
   put_time(&self->printer.out, &self->printer.second, event->time);
   run(&start, event->program);
 }

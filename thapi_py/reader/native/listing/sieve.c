@@ -1,5 +1,7 @@
 #include "sieve.h"
 
+#include <stdlib.h>
+
 static bool has(const struct map *set, uint64_t key) { return map_get(set, key); }
 
 static void mark(struct sieve *self, struct map *set, uint64_t key, bool is_member) {
@@ -17,16 +19,30 @@ static bool take(struct sieve *self, struct map *set, uint64_t key) {
   return was_member;
 }
 
-static bool names_the_region(const struct sieve *self, const char *text, size_t room) {
-  return self->region && strnlen(text, room) == self->region_length && !memcmp(text, self->region, self->region_length);
+static void learn_name(struct sieve *self, uint64_t id, const char *text, size_t room) {
+  if (self->region && strnlen(text, room) == self->region_length && !memcmp(text, self->region, self->region_length))
+    mark(self, &self->names, id, true);
+  if (has(&self->texts, id))
+    return;
+  char *copy = strndup(text, room);
+  if (!copy || !map_add(&self->texts, id, copy)) {
+    free(copy);
+    self->out_of_memory = true;
+  }
+}
+
+static bool is_shown(const struct sieve *self, const struct instruction *note, uint64_t backend) {
+  return note->b == REGISTERS || backend > 63 || !(self->hidden_backends >> backend & 1);
 }
 
 bool passes(struct sieve *self, const struct instruction *note, const struct machine *m, uint32_t pid, uint32_t tid) {
   bool is_chosen = note->shape;
+  const uint64_t *r = m->registers, a = r[note->a], b = r[note->b], c = r[note->c];
+  if (note->r == IS_NAME && note->b != REGISTERS)
+    learn_name(self, a, (const char *)(m->origin + b / 8), r[note->b + 1]);
   if (!self->region && !self->hidden_backends)
     return is_chosen;
 
-  const uint64_t *r = m->registers, a = r[note->a], b = r[note->b], c = r[note->c];
   uint64_t thread = (uint64_t)pid << 32 | tid, id = a ^ pid * UINT64_C(0x9e3779b97f4a7c15);
   bool is_inside = !self->region || has(&self->threads_inside, thread);
   switch (note->r) {
@@ -35,10 +51,6 @@ bool passes(struct sieve *self, const struct instruction *note, const struct mac
     break;
   case IS_OF_CALL:
     is_chosen = !has(&self->threads_in_hidden_call, thread);
-    break;
-  case IS_NAME:
-    if (note->b != REGISTERS && names_the_region(self, (const char *)(m->origin + b / 8), r[note->b + 1]))
-      mark(self, &self->names, a, true);
     break;
   case IS_PATH:
     if (has(&self->paths, b) || has(&self->names, c))
@@ -49,7 +61,7 @@ bool passes(struct sieve *self, const struct instruction *note, const struct mac
       mark(self, &self->threads_inside, thread, is_inside = has(&self->paths, a));
     break;
   case IS_OPENING:
-    is_chosen &= note->b == REGISTERS || b > 63 || !(self->hidden_backends >> b & 1);
+    is_chosen &= is_shown(self, note, b);
     is_inside |= note->c != REGISTERS && has(&self->names, c);
     if (a && !take(self, &self->early_ids, id))
       mark(self, is_chosen && is_inside ? &self->listed_ids : &self->unlisted_ids, id, true);
@@ -63,6 +75,8 @@ bool passes(struct sieve *self, const struct instruction *note, const struct mac
     mark(self, &self->early_ids, id, true);
     is_chosen &= !has(&self->threads_in_hidden_call, thread);
     break;
+  case IS_PART: /* the thread that wrote it says nothing of its region */
+    return is_chosen && is_shown(self, note, b) && (!self->region || (a && has(&self->listed_ids, id)));
   }
   return is_chosen && is_inside;
 }
@@ -74,4 +88,5 @@ void free_sieve(struct sieve *self) {
                         &self->listed_ids, &self->unlisted_ids, &self->early_ids};
   for (size_t i = 0; i < sizeof sets / sizeof *sets; i++)
     map_free(sets[i], keep);
+  map_free(&self->texts, free);
 }

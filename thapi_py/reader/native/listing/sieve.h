@@ -5,7 +5,7 @@
 #include "machine.h"
 
 /* As lines.py's Part, which says what the registers a, b and c hold for each. */
-enum event_part { IS_PLAIN, IS_CALL, IS_OF_CALL, IS_NAME, IS_PATH, IS_IN_REGION, IS_OPENING, IS_CLOSING };
+enum event_part { IS_PLAIN, IS_CALL, IS_OF_CALL, IS_NAME, IS_PATH, IS_IN_REGION, IS_OPENING, IS_CLOSING, IS_PART };
 
 struct sieve {
   const char *region; /* NULL for the whole trace */
@@ -14,6 +14,7 @@ struct sieve {
   struct map names, paths;  /* those of the region, and those inside it */
   struct map threads_inside, threads_in_hidden_call;
   struct map listed_ids, unlisted_ids, early_ids; /* openings that await their closing, and the reverse */
+  struct map texts;                               /* of every name, by its id */
   bool out_of_memory;
 };
 
