@@ -2,14 +2,19 @@
 
 #include "activity.h"
 
+struct executable {
+  struct thapi_graph graph;
+  struct thapi_map first_within; /* by node; the other transfers at or inside it follow that one */
+};
+
 /* Under the lock. A program may not use one executable graph on two threads at once, so its entry needs none. */
 static struct thapi_map executables;
 
-static struct thapi_graph *graph_of(const void *executable) {
+static struct executable *find(const void *handle) {
   thapi_lock();
-  struct thapi_graph *graph = thapi_map_get(&executables, (uintptr_t)executable);
+  struct executable *executable = thapi_map_get(&executables, (uintptr_t)handle);
   thapi_unlock();
-  return graph;
+  return executable;
 }
 
 void thapi_graph_add(struct thapi_graph *graph, const void *node, const void *top,
@@ -23,50 +28,66 @@ void thapi_graph_add(struct thapi_graph *graph, const void *node, const void *to
     (graph->transfers = transfers)[graph->count++] = (struct thapi_graph_transfer){node, top, *description, false};
 }
 
-void thapi_graph_destroyed(const void *executable) {
-  thapi_lock();
-  struct thapi_graph *graph = thapi_map_get(&executables, (uintptr_t)executable);
-  thapi_map_remove(&executables, (uintptr_t)executable);
-  thapi_unlock();
-  if (graph)
-    free(graph->transfers);
-  free(graph);
+static void free_executable(struct executable *executable) {
+  for (size_t i = 0; i < executable->graph.count; i++) {
+    thapi_map_remove(&executable->first_within, (uintptr_t)executable->graph.transfers[i].node);
+    thapi_map_remove(&executable->first_within, (uintptr_t)executable->graph.transfers[i].top);
+  }
+  free(executable->graph.transfers);
+  free(executable);
 }
 
-void thapi_graph_instantiated(const void *executable, struct thapi_graph walk) {
-  thapi_graph_destroyed(executable);
-  struct thapi_graph *graph = malloc(sizeof *graph);
-  if (graph)
-    *graph = walk;
+void thapi_graph_destroyed(const void *handle) {
   thapi_lock();
-  bool kept = graph && thapi_map_put(&executables, (uintptr_t)executable, graph);
+  struct executable *executable = thapi_map_get(&executables, (uintptr_t)handle);
+  thapi_map_remove(&executables, (uintptr_t)handle);
+  thapi_unlock();
+  if (executable)
+    free_executable(executable);
+}
+
+void thapi_graph_instantiated(const void *handle, struct thapi_graph walk) {
+  thapi_graph_destroyed(handle);
+  struct executable *executable = malloc(sizeof *executable);
+  if (!executable) {
+    free(walk.transfers);
+    return;
+  }
+  *executable = (struct executable){.graph = walk};
+  for (size_t i = walk.count; i--;) {
+    struct thapi_graph_transfer *each = &walk.transfers[i];
+    executable->graph.partial |= !thapi_map_put(&executable->first_within, (uintptr_t)each->node, each) ||
+                                 !thapi_map_put(&executable->first_within, (uintptr_t)each->top, each);
+  }
+  thapi_lock();
+  bool kept = thapi_map_put(&executables, (uintptr_t)handle, executable);
   thapi_unlock();
   if (!kept)
-    free(walk.transfers), free(graph);
+    free_executable(executable);
 }
 
-static bool is_within(const struct thapi_graph_transfer *transfer, const void *node) {
-  return !node || transfer->node == node || transfer->top == node;
-}
-
-void thapi_graph_updated(const void *executable, const void *node, struct thapi_graph walk) {
-  struct thapi_graph *graph = graph_of(executable);
-  size_t matched = 0;
-  for (size_t i = 0; graph && i < graph->count; i++)
-    if (is_within(&graph->transfers[i], node) && matched++ < walk.count)
-      graph->transfers[i].description = walk.transfers[matched - 1].description;
-  if (graph)
-    graph->partial |= walk.partial || matched != walk.count;
+void thapi_graph_updated(const void *handle, const void *node, struct thapi_graph walk) {
+  struct executable *executable = find(handle);
+  if (executable) {
+    struct thapi_graph *graph = &executable->graph;
+    struct thapi_graph_transfer *first = node ? thapi_map_get(&executable->first_within, (uintptr_t)node)
+                                              : graph->transfers;
+    size_t room = first ? graph->count - (first - graph->transfers) : 0, count = 0;
+    for (; count < room && (!node || first[count].node == node || first[count].top == node); count++)
+      if (count < walk.count)
+        first[count].description = walk.transfers[count].description;
+    graph->partial |= walk.partial || count != walk.count;
+  }
   free(walk.transfers);
 }
 
-void thapi_graph_enable(const void *executable, const void *node, bool enabled) {
-  struct thapi_graph *graph = graph_of(executable);
-  for (size_t i = 0; graph && i < graph->count; i++)
-    if (graph->transfers[i].node == node)
-      graph->transfers[i].disabled = !enabled;
-  if (graph && !enabled)
-    graph->has_device_work = false; /* that may have been its only node */
+void thapi_graph_enable(const void *handle, const void *node, bool enabled) {
+  struct executable *executable = find(handle);
+  struct thapi_graph_transfer *transfer = executable ? thapi_map_get(&executable->first_within, (uintptr_t)node) : NULL;
+  if (transfer)
+    transfer->disabled = !enabled;
+  if (executable && !enabled)
+    executable->graph.has_device_work = false; /* that may have been its only node */
 }
 
 static void write_transfer(struct thapi_command transfer, const struct thapi_command *launch) {
@@ -75,8 +96,9 @@ static void write_transfer(struct thapi_command transfer, const struct thapi_com
   thapi_command_issued(&transfer, 0);
 }
 
-unsigned thapi_graph_launched(const void *executable, const struct thapi_command *launch, bool has_activity) {
-  const struct thapi_graph *graph = graph_of(executable);
+unsigned thapi_graph_launched(const void *handle, const struct thapi_command *launch, bool has_activity) {
+  const struct executable *executable = find(handle);
+  const struct thapi_graph *graph = executable ? &executable->graph : NULL;
   bool partial = !graph || graph->partial;
   if (partial && has_activity)
     return THAPI_PARTS_ARE_TRAFFIC | (graph && graph->has_device_work ? 0 : THAPI_MAY_BE_EMPTY);
