@@ -80,6 +80,23 @@ def test_rocpd(tmp_path):
     assert (kernel.duration_us.avg, kernel.metrics[L2_HITS].avg) == (4, 75)
 
 
+@pytest.mark.parametrize(("grid", "microseconds"), [((64, 4, 2), 2), ((64, 4, 1), None)])
+def test_a_rocpd_kernel_trace_times_only_launches_of_the_same_grid(tmp_path, grid, microseconds):
+    with closing(sqlite3.connect(tmp_path / "counters.db")) as database:
+        database.executescript("""
+            CREATE TABLE counters_collection
+                (dispatch_id, kernel_name, grid_size, counter_name, value, start, end);
+            INSERT INTO counters_collection VALUES (1, 'k', 512, 'TCC_HIT_sum', 3, NULL, NULL);
+        """)
+    with closing(sqlite3.connect(tmp_path / "trace.db")) as database:
+        database.executescript(f"""
+            CREATE TABLE kernels (dispatch_id, name, start, end, grid_x, grid_y, grid_z);
+            INSERT INTO kernels VALUES (1, 'k', 1000, 3000, {", ".join(map(str, grid))});
+        """)
+    (kernel,) = decode(tmp_path).kernels
+    assert (kernel.duration_us and kernel.duration_us.avg) == microseconds
+
+
 def test_passes_in_a_folder_pair_up_by_kernel_and_order(tmp_path):
     for name, rows in (("HIT", "1,a,1\n2,b,9\n3,a,3\n"), ("MISS", "5,b,1\n6,a,1\n7,a,1\n")):
         (tmp_path / f"{name}.csv").write_text(f"Dispatch_ID,Kernel_Name,TCC_{name}_sum\n{rows}")

@@ -200,6 +200,17 @@ def test_tools_that_are_closed_or_missing(machine, in_process, monkeypatch, tmp_
     assert "install Nsight Compute" in in_process("metrics", sys.executable, status=1).err
 
 
+def test_rocm_before_6_3(machine, in_process, monkeypatch, tmp_path):
+    machine("gfx942")
+    own_refusal = program("echo 'app: error: unrecognized arguments: --pmc' >&2; exit 2")
+    assert "6.3" not in in_process("metrics", "--", *own_refusal, status=2).err
+    monkeypatch.setenv("STAND_IN_ROCM", "6.2")
+    assert "has no --pmc; install ROCm 6.3 or newer" in in_process("metrics", "true", status=1).err
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "none"))
+    assert "install ROCm 6.3 or newer" in in_process("metrics", sys.executable, status=1).err
+
+
 def test_saved_json(machine, measure, in_process):
     machine("nvidia")
     measure("--", *program())

@@ -82,6 +82,12 @@ def test_amdsmi(amdsmi):
     assert reading["amd0"] == approx(expected)
 
 
+def test_amdsmi_energy_before_rocm_6_3(amdsmi, tmp_path):
+    (tmp_path / "sitecustomize.py").symlink_to(FIXTURES / "telemetry/amdsmi_6_2.py")
+    (reading,), _ = probe(amdsmi | {"PYTHONPATH": str(tmp_path)}, "0.2")
+    assert reading["amd0"]["energy"] == approx(30.5)
+
+
 def test_sysfs_serves_when_amdsmi_has_no_library(amdgpu):
     (reading,), _ = probe(amdgpu, "0")
     assert [name for name in reading if name.startswith("amd")] == ["amd0"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sqlite3
 from collections import defaultdict
@@ -116,9 +117,9 @@ def _rocpd(database: sqlite3.Connection) -> Recording:
     def launch(row: sqlite3.Row, name: str) -> Dispatch:
         columns = dict(row)
         duration = float(max(0, (row["end"] or 0) - (row["start"] or 0))) or None
-        new = Dispatch(
-            _name(name), int(row["dispatch_id"]), duration, grid=str(columns.get("grid_size") or "")
-        )
+        # The view of kernels has only the three sides.
+        size = columns.get("grid_size") or math.prod(int(columns.get(f"grid_{axis}") or 0) for axis in "xyz")
+        new = Dispatch(_name(name), int(row["dispatch_id"]), duration, grid=str(size or ""))
         return launches.setdefault((columns.get("guid"), columns.get("pid"), new.id), new)
 
     if "counters_collection" in tables or "kernels" not in tables:

@@ -12,7 +12,7 @@ from thapi_py.counters import runs
 from thapi_py.errors import ThapiError
 
 _HOMES = {
-    "rocprofv3": ("ROCM_PATH", "/opt/rocm", "ROCm 6.2 or newer"),
+    "rocprofv3": ("ROCM_PATH", "/opt/rocm", "ROCm 6.3 or newer"),
     "ncu": ("CUDA_HOME", "/usr/local/cuda", "Nsight Compute"),
 }
 _NCU_FILE = "ncu.csv"
@@ -50,6 +50,8 @@ def collect(
             "the NVIDIA driver keeps counters for administrators (ERR_NVGPUCTRPERM); run as root, have the "
             "nvidia module loaded with NVreg_RestrictProfilingToAdminUsers=0, or use --time-only"
         )
+    if status and any(line.startswith("rocprofv3: error: unrecognized arguments: --pmc") for line in said):
+        raise ThapiError(f"{tool} has no --pmc; install {_HOMES['rocprofv3'][2]}, or use --time-only")
     if status or errors:
         raise runs.failure(status or 1, f"{command[0]} under {name}", said)
     if not any(map(_has_rows, folder.rglob(_NCU_FILE if name == "ncu" else "*counter_collection.csv"))):

@@ -60,7 +60,7 @@ class _Gpu(Device):
 
     def _joules(self) -> float | None:
         energy = self._ask(self._smi.amdsmi_get_energy_count) or {}
-        count = _number(energy.get("energy_accumulator"))
+        count = _number(energy.get("energy_accumulator", energy.get("power")))  # the latter up to ROCm 6.2
         if not count:
             return None
         self._energy.rate(count, time.monotonic())
