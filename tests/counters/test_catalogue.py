@@ -94,7 +94,6 @@ def test_cycles_are_divided_by_the_dies():
         ("memory.hbm_bandwidth_utilization", "gfx942", {}, "peak"),
         ("memory.atomic_latency", "gfx90a", {}, "broken"),
         ("memory.hbm_read_bandwidth", "gfx90a", {"TCC_EA_RDREQ_32B_sum": 9}, "contradict"),
-        (FLOP, "sm_90", TENSOR, "tensor cores"),
     ],
 )
 def test_no_value_has_a_reason(metric, architecture, counters, why):
@@ -107,3 +106,28 @@ def test_peaks():
     assert DEVICES["MI300X"].peak_gflops == pytest.approx(81_700, rel=1e-3)  # AMD's data sheet
     assert completed(Device("AMD Instinct MI325X", "gfx942", 304)).peak_gbytes_per_s == 6000
     assert completed(Device("AMD Instinct MI300X", "gfx942", 38)).peak_gbytes_per_s is None
+
+
+@pytest.mark.parametrize(
+    ("device", "teraflops"),  # from the vendors' data sheets
+    [
+        ("T4", {"fp16": 65}),
+        ("A100-SXM4-80GB", {"fp64": 19.5, "tf32": 156, "bf16": 312, "fp16": 312, "sparse fp16": 624}),
+        ("H100 80GB HBM3", {"fp64": 67, "tf32": 494.7, "bf16": 989.4, "fp8": 1979, "sparse fp8": 3958}),
+        ("MI210", {"fp64": 45.3, "fp32": 45.3, "fp16": 181, "bf16": 181}),
+        ("MI300X", {"fp64": 163.4, "fp32": 163.4, "bf16": 1307.4, "fp8": 2614.9}),
+        ("MI355X", {"fp64": 78.6, "fp32": 157.3, "bf16": 2516.6, "fp8": 5033.2}),
+    ],
+)
+def test_matrix_peaks(device, teraflops):
+    peaks = DEVICES[device].peak_matrix_gflops
+    assert {kind: peaks[kind] / 1000 for kind in teraflops} == pytest.approx(teraflops, rel=3e-3)
+
+
+def test_amd_matrix_work_by_type():
+    counters = {
+        "SQ_INSTS_VALU_MFMA_MOPS_BF16": 2,
+        "SQ_INSTS_VALU_MFMA_MOPS_F8": 1,
+        "SQ_INSTS_VALU_FMA_F32": 9,
+    }
+    assert kernel(FLOP, "gfx942", counters).matrix_operations == {"bf16": 1024, "fp8": 512}

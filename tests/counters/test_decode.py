@@ -62,11 +62,24 @@ def test_ncu_raw():
     assert results.kernels[0].metrics[HBM].avg == 100_750_000
 
 
-def test_tensor_work_is_counted_once(tmp_path):
-    paths = {"fp16": 70, "fp16_dst_fp32": 70, "bf16_dst_fp32": 5, "int8": 900}
-    rows = "".join(f"0,k,sm__ops_path_tensor_src_{name}.sum,,{n}\n" for name, n in paths.items())
+@pytest.mark.parametrize(
+    ("paths", "flop"),
+    [
+        ({"src_fp16": 70, "src_fp16_dst_fp32": 70, "src_bf16_dst_fp32": 5, "src_int8": 900}, 75),
+        ({"src_fp16_bf16_tf32_dst_fp32": 70, "src_fp16_dst_fp16": 5, "src_int4": 900}, 75),
+        ({"src_fp8": 75, "src_fp8_sparsity_on": 70, "src_fp8_sparsity_off": 5}, 75),
+        ({"src_fp16_dst_fp16_sparsity_on": 70, "src_fp16_dst_fp32_sparsity_off": 5}, 75),
+        ({"src_fp16_dst_fp16": 70, "src_fp16_dst_fp32": 5, "src_fp16_sparsity_off": 75}, 75),
+        ({"src_fp4_dst_fp32": 70, "src_fp4_dst_fp32_realtime": 64, "src_fp4_fp6_fp8_dst_fp32": 5}, 75),
+        ({"op_hgmma_src_fp16": 70, "op_hmma_src_fp16_dst_fp32": 5, "src_fp16": 75}, 75),
+        ({"op_hgmma_src_fp16": 70, "op_hmma_src_fp16_dst_fp32": 5, "op_hmma_src_fp16": 5}, 75),
+        ({"src_int8": 900, "src_int8_sparsity_on": 900, "src_fp64": 0}, 0),
+    ],
+)
+def test_tensor_work_is_counted_once(tmp_path, paths, flop):
+    rows = "".join(f"0,k,sm__ops_path_tensor_{name}.sum,,{n}\n" for name, n in paths.items())
     (path := tmp_path / "a.csv").write_text(f"ID,Kernel Name,Metric Name,Metric Unit,Metric Value\n{rows}")
-    assert read(path).dispatches[0].counters["tensor_operations"] == 75
+    assert read(path).dispatches[0].counters["tensor_operations"] == flop
 
 
 def test_rocpd(tmp_path):

@@ -35,3 +35,17 @@ def test_counters_give_the_work_that_the_source_states(program):
 def test_times_alone(program):
     kernels = by_name(counters.profile([program], time_only=True, num_replays=2))
     assert {name: kernel.calls for name, kernel in kernels.items()} == {"triad": 1, "strided": 1, "chain": 1}
+
+
+@pytest.mark.parametrize("kind", ["bf16", "tf32"])
+def test_a_product_on_tensor_cores(nvcc, kind):
+    if not shutil.which("ncu"):
+        pytest.skip("no ncu in PATH")
+    side = 7680  # a multiple of most of cuBLAS's tiles; one that overhangs adds a little work
+    product = nvcc(FIXTURES / "counters" / "product.cu", "-lcublas")
+    kernels = counters.profile([product, kind, str(side)], profile="compute", aggregate=False).kernels
+    assert not [kernel.missing for kernel in kernels if "compute.total_flops" in kernel.missing]
+    assert {each for kernel in kernels for each in kernel.matrix_operations} == {kind}
+    on_tensor_cores = sum(kernel.matrix_operations.get(kind, 0) for kernel in kernels)
+    total = sum(kernel.metrics["compute.total_flops"].avg for kernel in kernels)
+    assert 2 * side**3 <= on_tensor_cores <= total < 1.04 * 2 * side**3

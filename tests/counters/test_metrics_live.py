@@ -14,8 +14,10 @@ from support import FIXTURES, processes_with, wait_until
 
 import thapi_py
 from thapi_py.counters import passes
+from thapi_py.errors import ThapiError
 
 HIT, BYTES, READ = "memory.l2_hit_rate", "memory.bytes_transferred_hbm", "memory.hbm_read_bandwidth"
+FLOP, PRODUCT = "compute.total_flops", 2 * 2048**3
 VERSIONS = {"gfx90a": 90010, "gfx942": 90402, "gfx950": 90500, "gfx1151": 110501, "gfx1201": 120001}
 COUNTED = "echo >> runs; run=$(wc -l < runs); "
 
@@ -90,6 +92,79 @@ def test_peaks_are_those_of_the_whole_gpu_only(machine, monkeypatch):
     assert thapi_py.counters.profile(program()).peak_gbytes_per_s == pytest.approx(3350, rel=0.01)
     monkeypatch.setenv("STAND_IN_MIG", "Enabled")
     assert thapi_py.counters.profile(program()).peak_gbytes_per_s is None
+
+
+def test_ncu_locks_clocks_only_when_asked(machine, measure):
+    calls = machine("nvidia")
+    measure("--", *program())
+    thapi_py.counters.profile(program())
+    measure("--clock-control", "base", "--", *program())
+    thapi_py.counters.profile(program(), clock_control="boost")
+    assert [call[call.index("--clock-control") + 1] for call in calls()] == ["none", "none", "base", "boost"]
+    with pytest.raises(ThapiError, match="time_only does not run"):
+        thapi_py.counters.profile(program(), clock_control="base", time_only=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "flop"),
+    [
+        ("gemm_hgmma_bf16", "bf16", PRODUCT),
+        ("gemm_hmma_fp16", "fp16", PRODUCT),
+        ("gemm_hgmma_tf32", "tf32", PRODUCT),
+        ("gemm_dmma_fp64", "fp64", PRODUCT),
+        ("gemm_qgmma_fp8", "fp8", PRODUCT),
+        ("gemm_qgmma_fp8_sparse", "sparse fp8", PRODUCT),
+        ("gemm_hmma_fp16_sparse", "sparse fp16", PRODUCT),
+        ("gemm_igmma_int8", "int8", 0),
+        ("copy", None, 0),
+    ],
+)
+def test_tensor_flop(machine, name, kind, flop):
+    machine("nvidia")
+    results = thapi_py.counters.profile(program(f"echo launch {name} 25000"), profile="compute")
+    (kernel,) = results.kernels
+    assert kernel.metrics[FLOP].avg == flop + 1000
+    assert kernel.metrics["compute.hbm_arithmetic_intensity"].avg == (flop + 1000) / (16 << 20)
+    assert kernel.matrix_operations == ({kind: PRODUCT} if kind else {})
+    assert not results.notes
+
+
+@pytest.mark.parametrize(("chip", "name"), [("early", "gemm_hmma_fp16"), ("gh100", "gemm_omma_fp4")])
+def test_tensor_work_without_a_counter_has_a_reason(machine, monkeypatch, chip, name):
+    machine("nvidia")
+    monkeypatch.setenv("STAND_IN_CHIP", chip)
+    app = program(f"echo launch {name} 25000; echo launch copy 8000")
+    product, copy = thapi_py.counters.profile(app, profile="compute").kernels
+    assert not product.metrics
+    assert "uses tensor cores" in product.missing[FLOP]
+    assert copy.metrics[FLOP].avg == 1000
+
+
+@pytest.mark.parametrize("options", [["--no-counters"], ["-p", "compute"]])
+def test_a_product_on_the_roofline(machine, measure, in_process, options):
+    machine("nvidia")
+    app = program("echo launch gemm_hgmma_bf16 25000; echo launch gemm_igmma_int8 9000")
+    measure(*options, "--", *app)
+    out = in_process("roofline", "--no-plot", "--from", "out.json").out
+    # 17.18 GFLOP in 25 us, of the 989.4 TFLOP/s on NVIDIA's data sheet.
+    assert re.search(r"gemm_hgmma_bf16 +compute +1,024 +687,195 +671 +69.5% +bf16\n", out)
+    assert "gemm_igmma_int8 is left out: its int8 work on tensor cores is not FLOPs" in out
+    Path("bad.json").write_text(re.sub(r'"bf16": 9[\d.]+', '"bf16": 0', Path("out.json").read_text()))
+    assert "is damaged" in in_process("roofline", "--from", "bad.json", status=1).err
+
+
+def test_rates_alone_do_not_put_a_product_under_the_vector_roof(machine, measure, in_process):
+    machine("nvidia")
+    rates = "compute.hbm_gflops,compute.hbm_arithmetic_intensity"
+    measure("-m", rates, "--", *program("echo launch gemm_hgmma_bf16 25000"))
+    assert "its FLOPs are unknown" in in_process("roofline", "--no-plot", "--from", "out.json", status=1).out
+
+
+def test_launches_of_one_name_are_averaged(machine):
+    machine("nvidia")
+    app = program("echo launch gemm_hgmma_bf16 25000; echo launch gemm_hgmma_bf16 27000")
+    (kernel,) = thapi_py.counters.profile(app, num_replays=2).kernels
+    assert (kernel.calls, kernel.matrix_operations) == (2, {"bf16": PRODUCT})
 
 
 def test_a_ratio_is_counted_within_one_run():
@@ -182,6 +257,11 @@ def test_a_time_out_ends_the_program(machine, in_process, tmp_path):
         ([], "-o no/a.csv true", "cannot write"),
         ([], "-g MEM true", "add --cpu"),
         ([], "--from a -n 2", "-n does not go with --from"),
+        ([], "--from a --clock-control base", "--clock-control does not go with --from"),
+        ([], "--cpu --clock-control base true", "--clock-control does not go with --cpu"),
+        ([], "--time-only --clock-control base true", "--clock-control does not go with --time-only"),
+        (["gfx942"], "--clock-control base true", "only ncu locks clocks"),
+        (["nvidia"], "--clock-control reset true", "unknown clock control 'reset'"),
         ([], "--from absent", "absent"),
         ([], "", "either a program or a recording"),
     ],

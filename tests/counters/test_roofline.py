@@ -2,6 +2,7 @@ import json
 import os
 import re
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -99,6 +100,41 @@ def test_a_given_peak_moves_the_ridge(roofline):
     out = roofline([gpu(kernel("dense", 8e8, 2e7))], "--no-plot", "--peak-gflops", 5000).out
     assert rows(out) == {"dense": ["memory", "40", "800", "20", "20%"]}
     assert "given compute peak, tabled memory peak" in out
+
+
+def on_matrix_cores(name, vector, moved, **kinds):
+    return replace(kernel(name, vector + sum(kinds.values()), moved), matrix_operations=kinds)
+
+
+def test_matrix_work_is_judged_against_the_peak_of_its_type(roofline, tmp_path):
+    results = gpu(
+        on_matrix_cores("large", 0, 1e7, bf16=8e9),
+        on_matrix_cores("thin", 0, 5e7, bf16=2e9),  # past the ridge of the vector units only
+        on_matrix_cores("mixed", 0, 1e7, bf16=2e9, tf32=2e9),  # 0.2 and 0.4 ms at the peaks
+        on_matrix_cores("softmax", 7e8, 1e7, bf16=1e9),  # 0.7 ms, beside 0.1 ms
+        kernel("plain", 8e8, 2e7),
+        on_matrix_cores("narrow", 0, 1e7, fp4=8e9),
+    )
+    results.peak_matrix_gflops = {"bf16": 10_000, "tf32": 5000, "fp64": 2000}
+    out = roofline([results]).out
+    assert rows(out) == {
+        "large": ["compute", "800", "8,000", "10", "80%", "bf16"],
+        "thin": ["memory", "40", "2,000", "50", "50%", "bf16"],
+        "mixed": ["compute", "400", "4,000", "10", "60%", "tf32"],
+        "softmax": ["compute", "170", "1,700", "10", "70%", "vector"],
+        "plain": ["compute", "40", "800", "20", "80%", "vector"],
+    }
+    assert "Matrix peak for bf16: 10,000 GFLOP/s, which meets memory at 100 FLOP/B" in out
+    assert "narrow is left out: this GPU's peak for fp4 matrix work is unknown" in out
+    assert "fp64" not in out
+    assert "Matrix, tf32: 5,000 GFLOP/s" in (tmp_path / "roofline.svg").read_text()
+    given = rows(roofline([results], "--no-plot", "--peak-gflops", 20_000).out)
+    assert given["large"] == given["narrow"] == ["compute", "800", "8,000", "10", "40%"]
+
+
+def test_matrix_work_is_never_judged_against_the_vector_peak(roofline):
+    done = roofline([gpu(on_matrix_cores("large", 0, 1e7, bf16=8e9))], status=1)
+    assert "give --peak-gflops" in done.out and "a peak that fits" in done.err
 
 
 def test_recorded_regions_do_not_get_this_machines_peaks_unasked(roofline):

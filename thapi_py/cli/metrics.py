@@ -106,6 +106,7 @@ def _results(options: argparse.Namespace, command: list[str]) -> Results:
             arch=options.arch,
             device=options.device,
             peak_bandwidth=options.peak_bandwidth,
+            clock_control=options.clock_control,
         )
     return choosing.matching(results, options.kernel)
 

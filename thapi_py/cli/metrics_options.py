@@ -20,12 +20,14 @@ _FLAGS = {
     "arch": "--arch",
     "device": "--device",
     "peak_bandwidth": "--peak-bandwidth",
+    "clock_control": "--clock-control",
     "cpu": "--cpu",
 }
+_FOR_GPU_COUNTERS = ("arch", "device", "peak_bandwidth", "clock_control")
 _REFUSED = {
-    "--from": ("num_replays", "timeout", "cpu"),
-    "--cpu": ("profile", "metrics", "time_only", "num_replays", "arch", "device", "peak_bandwidth"),
-    "--time-only": ("arch", "device", "peak_bandwidth"),
+    "--from": ("num_replays", "timeout", "cpu", "clock_control"),
+    "--cpu": ("profile", "metrics", "time_only", "num_replays", *_FOR_GPU_COUNTERS),
+    "--time-only": _FOR_GPU_COUNTERS,
 }
 
 
@@ -53,6 +55,12 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--arch", type=_text, metavar="NAME", help="the GPU's architecture, as in gfx942 or nvidia")
     add("--device", type=_text, metavar="NAME", help="the GPU, from `list devices`, for its peaks")
     add("--peak-bandwidth", type=numbers.positive, metavar="GB/S", help="in place of that in `list devices`")
+    add(
+        "--clock-control",
+        type=_text,
+        metavar="none|base|boost",
+        help="have ncu lock the GPU's clocks, for its other users too (default: none)",
+    )
     add("-l", "--log", choices=["debug", "info", "warning", "error"], help="(default: warning)")
     add("-q", "--quiet", action="store_true", help="no messages but errors")
     add("--cpu", action="store_true", help="measure CPU regions through likwid-perfctr")

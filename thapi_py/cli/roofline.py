@@ -42,7 +42,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
         help="a .svg, .png or .html file (default: roofline.svg); only an earlier roofline is replaced",
     )
     add("--no-plot", action="store_true", help="only print the verdicts, which needs no matplotlib")
-    add("--peak-gflops", type=positive, metavar="RATE", help="the compute peak, in GFLOP/s")
+    add("--peak-gflops", type=positive, metavar="RATE", help="the compute peak for all work, in GFLOP/s")
     add("--peak-bandwidth", type=positive, metavar="RATE", help="the memory peak, in GB/s")
     add("--this-machine", action="store_true", help="use this machine's peaks for recorded CPU regions")
     add("--precision", choices=_GROUPS, help="of a CPU's FLOP peak and counters (default: double)")
@@ -96,11 +96,14 @@ def _show(results: Results, options: argparse.Namespace) -> None:
 
     for note in results.notes:
         console.log.warning("%s", note)
-    work, left_out = roofline.work_of(results)
+    work, left_out = roofline.work_of(results, bool(options.peak_gflops))
     if not work:
         console.write(roofline_text.omissions(left_out))
         raise ThapiError(_nothing_to_place(results))
     roof = _roof(results, options)
+    if not options.peak_gflops:
+        peaks_used = {kind: results.peak_matrix_gflops[kind] for each in work for kind in each.matrix}
+        roof = roof._replace(matrix=peaks_used)
     points = [roofline.place(each, roof) for each in work]
     verdicts = roofline_text.render(roof, points, left_out)
     console.write(verdicts)
@@ -120,6 +123,8 @@ def _need_matplotlib() -> None:
 
 
 def _nothing_to_place(results: Results) -> str:
+    if any(kernel.matrix_operations for kernel in results.kernels):
+        return "no kernel has FLOPs, bytes and a peak that fits them; the reasons are above"
     if results.kind == "gpu":
         return (
             "no kernel has both FLOPs and bytes; record compute.total_flops and memory.bytes_transferred_hbm"

@@ -5,6 +5,19 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
+from thapi_py.counters.matrix import SPARSE
+
+# Dense FLOP in a cycle of one unit's tensor or matrix cores, by source type.
+_MATRIX_FLOPS = {
+    "gfx90a": {"fp64": 256, "fp32": 256, "fp16": 1024, "bf16": 1024},
+    "gfx942": {"fp64": 256, "fp32": 256, "fp16": 2048, "bf16": 2048, "fp8": 4096},
+    "gfx950": {"fp64": 128, "fp32": 256, "fp16": 4096, "bf16": 4096, "fp8": 8192},
+    "sm_75": {"fp16": 1024, "fp16/bf16/tf32": 1024},  # the latter is its counter of FP16 summed in FP32
+    "sm_80": {"fp64": 128, "tf32": 1024, "fp16": 2048, "bf16": 2048},
+    "sm_90": {"fp64": 256, "tf32": 2048, "fp16": 4096, "bf16": 4096, "fp8": 8192},
+}
+_HOPPER_TENSOR_MHZ = 1830  # at which NVIDIA rates every type but FP64
+
 
 @dataclass(frozen=True)
 class Device:
@@ -23,6 +36,18 @@ class Device:
         if self.compute_units and self.mhz and self.flops_per_cycle:
             return self.compute_units * self.mhz * self.flops_per_cycle / 1000
         return None
+
+    @property
+    def peak_matrix_gflops(self) -> dict[str, float]:
+        if not (self.compute_units and self.mhz and self.flops_per_cycle):
+            return {}
+        peaks = {}
+        for kind, flops in _MATRIX_FLOPS.get(self.architecture or "", {}).items():
+            mhz = _HOPPER_TENSOR_MHZ if self.architecture == "sm_90" and kind != "fp64" else self.mhz
+            peaks[kind] = self.compute_units * mhz * flops / 1000
+            if self.architecture in ("sm_80", "sm_90") and kind != "fp64":
+                peaks[SPARSE + kind] = 2 * peaks[kind]
+        return peaks
 
 
 DEVICES = {

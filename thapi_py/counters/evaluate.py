@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from thapi_py.counters import catalogue, choosing, devices
+from thapi_py.counters import catalogue, choosing, devices, matrix
 from thapi_py.counters.devices import Device
 from thapi_py.counters.dispatches import Dispatch, Recording, join, one_device
 from thapi_py.counters.expressions import GIVENS, NoValue, compute, resolve
@@ -38,6 +38,7 @@ def evaluate(
     family = gpu.architecture or _family({name for r in runs for d in r.dispatches for name in d.counters})
     results.device, results.architecture = gpu.name, gpu.architecture
     results.peak_gflops, results.peak_gbytes_per_s = gpu.peak_gflops, gpu.peak_gbytes_per_s
+    results.peak_matrix_gflops = gpu.peak_matrix_gflops
 
     rows: dict[tuple[str, int], list[Dispatch]] = defaultdict(list)
     calls: Counter[tuple[str, int]] = Counter()
@@ -119,7 +120,8 @@ class _Calculator:
         kernel = Kernel(launches[0].name, calls, Value.of(durations) if durations else None)
         samples: dict[str, list[float]] = defaultdict(list)
         reasons: dict[str, str] = {}
-        for launch in launches:
+        with_flop: dict[int, Dispatch] = {}
+        for index, launch in enumerate(launches):
             values = {name.lower(): value for name, value in launch.counters.items()} | self._givens
             if launch.duration_ns:
                 values["seconds"] = launch.duration_ns / 1e9
@@ -132,8 +134,15 @@ class _Calculator:
                     if isinstance(plan, str):
                         raise NoValue(plan)
                     samples[metric].append(compute(metric, plan, values))
+                    if "FLOP" in plan or "TENSOR" in plan:
+                        with_flop[index] = launch
                 except NoValue as error:
                     reasons.setdefault(metric, str(error))
+        for launch in with_flop.values():
+            for kind, count in matrix.operations(launch.counters).items():
+                kernel.matrix_operations[kind] = kernel.matrix_operations.get(kind, 0) + count / len(
+                    with_flop
+                )
         for metric in metrics:
             if samples[metric]:
                 kernel.metrics[metric] = Value.of(samples[metric])

@@ -22,7 +22,10 @@ _OPERATORS: dict[type, Callable[[float, float], float]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
-_TENSOR_CORES_BUSY = "the kernel uses tensor cores; record this chip's sm__ops_path_tensor_src_*.sum too"
+_TENSOR_CORES_BUSY = (
+    "the kernel uses tensor cores, and no sm__ops_path_tensor_src_*.sum counted its work; "
+    "record those too, with an ncu that has them for this chip"
+)
 
 
 class NoValue(Exception):
@@ -89,11 +92,9 @@ def compute(name: str, chosen: Mapping[str, str], values: Mapping[str, float]) -
             arguments = [value(argument) for argument in node.args]
             if _text(node.func) != "if_idle":
                 return min(arguments) if _text(node.func) == "min" else max(arguments)
-            if not any(arguments):
-                return 0
-            if not values.get("tensor_operations") or _text(node.args[0]) in chosen:
+            if any(arguments):
                 raise NoValue(_TENSOR_CORES_BUSY)
-            return values["tensor_operations"]
+            return 0
         return compute(_text(node), chosen, values)
 
     result = value(_tree(chosen[name])) if name in chosen else values[name.lower()]

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from thapi_py.counters.matrix import TENSOR_FLOP
+
 
 class Unavailable(NamedTuple):
     why: str
@@ -179,8 +181,8 @@ _NVIDIA: Terms = _ANY | {
     "READ": ["dram__bytes_read.sum", "dram__bytes_op_read.sum"],
     "WRITTEN": ["dram__bytes_write.sum", "dram__bytes_op_write.sum"],
     "TENSOR": [
+        TENSOR_FLOP,
         "if_idle(sm__pipe_tensor_cycles_active.sum)",
-        "tensor_operations",
         f"if_idle(sm__pipe_tensor_cycles_active.{_ELAPSED})",
         "0 # FLOP leave out tensor cores: their counters were not recorded",
     ],

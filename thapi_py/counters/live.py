@@ -20,6 +20,7 @@ from thapi_py.store import folders
 
 _Pass = Callable[[Path], None]  # fills a folder
 _Decode = Callable[[list[Path]], Results]  # from a folder for each replay
+_CLOCK_CONTROLS = ("none", "base", "boost")
 
 
 def profile(
@@ -35,6 +36,7 @@ def profile(
     arch: str | None = None,
     device: str | None = None,
     peak_bandwidth: float | None = None,
+    clock_control: str | None = None,
 ) -> Results:
     """Run ``command`` and give its kernels' times and metrics. docs/metrics.md describes the keywords.
 
@@ -48,6 +50,10 @@ def profile(
             raise ThapiError(f"{name} must be a number above 0, not {number!r}")
     if time_only and (metrics or profile):
         raise ThapiError("time_only collects no metrics; leave one out")
+    if clock_control not in (None, *_CLOCK_CONTROLS):
+        raise catalogue.unknown("clock control", str(clock_control), _CLOCK_CONTROLS)
+    if time_only and clock_control:
+        raise ThapiError("clock_control is for ncu, which time_only does not run; leave one out")
     names = catalogue.choose(metrics, profile)
     words = _words(command)
     if time_only:
@@ -67,10 +73,14 @@ def profile(
     groups = [each for name in names if isinstance(each := catalogue.counters_for(name, architecture), list)]
     if architecture.startswith(("nvidia", "sm")):
         tool, planned = "ncu", [list(dict.fromkeys(sum(groups, ["gpu__time_duration.sum"])))]
+    elif clock_control not in (None, "none"):
+        raise ThapiError(
+            f"only ncu locks clocks, and this GPU is a {architecture}; leave out --clock-control"
+        )
     else:
         # With no counter to collect, a pass still gives the kernels and their times.
         tool, planned = "rocprofv3", passes.plan(groups or [["GRBM_COUNT"]], architecture)
-    collect = functools.partial(tools.collect, tools.find(tool), words, kernel, timeout)
+    collect = functools.partial(tools.collect, tools.find(tool), words, kernel, timeout, clock_control)
 
     def decode(replays: list[Path]) -> Results:
         results = evaluate.evaluate(

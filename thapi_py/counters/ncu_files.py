@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 
+from thapi_py.counters import matrix
 from thapi_py.counters.devices import Device
 from thapi_py.counters.dispatches import Dispatch, Recording, one_device
 from thapi_py.counters.formulas import FORMULAS
 from thapi_py.counters.sheets import Numbers, Sheet, cell
 from thapi_py.errors import ThapiError
 
-_DURATION, _TENSOR = "gpu__time_duration.sum", "sm__ops_path_tensor_src_"
+_DURATION = "gpu__time_duration.sum"
 _USED = {_DURATION, *re.findall(r"\w+__[\w.]+", str(FORMULAS["nvidia"]))}
 _LABELS = {
     "duration": _DURATION,
@@ -51,19 +52,9 @@ def _metric(label: str, unit: str, section: str) -> str | None:
         return "dram__bytes.sum.per_second"
     if label == "sm frequency" and "roofline" in section.lower():  # elsewhere it is another clock
         return "smsp__cycles_elapsed.avg.per_second"
-    if label in _USED or (label.startswith(_TENSOR) and label.endswith(".sum")):
+    if label in _USED or matrix.TENSOR_COUNTER.fullmatch(label):
         return label
     return _LABELS.get(label)
-
-
-def _tensor_operations(counters: dict[str, float]) -> float:
-    """A name that extends another counts a part of the same work. Integer work is not FLOP."""
-    paths = {name[:-4]: value for name, value in counters.items() if name.startswith(_TENSOR)}
-    return sum(
-        value
-        for name, value in paths.items()
-        if "_int" not in name and not any(name.startswith(f"{other}_") for other in paths)
-    )
 
 
 def read_csv(sheet: Sheet) -> Recording:
@@ -107,8 +98,9 @@ def read_csv(sheet: Sheet) -> Recording:
                 launch.counters.setdefault(name, float(amount) * _scale(its_unit, where))
     for launch in launches.values():
         launch.duration_ns = round(launch.counters.pop(_DURATION, 0) * 1e9, 3) or None
-        if operations := _tensor_operations(launch.counters):
-            launch.counters["tensor_operations"] = operations
+        # Counters that are all 0 prove nothing: the kernel's own may be absent.
+        if kinds := matrix.operations(launch.counters):
+            launch.counters[matrix.TENSOR_FLOP] = sum(n for k, n in kinds.items() if not matrix.is_integer(k))
     return Recording(
         sorted(launches.values(), key=lambda launch: launch.id),
         one_device([_device(*device) for device in sorted(devices)]),

@@ -35,6 +35,8 @@ class Kernel:
     metrics: dict[str, Value] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)  # why each of the other metrics has no value
     counters: dict[str, Value] = field(default_factory=dict)  # what the metrics were computed from
+    # The average launch's work on tensor or matrix cores, by source type, as in "bf16" or "sparse int8".
+    matrix_operations: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -48,6 +50,7 @@ class Results:
     peak_gflops: float | None = None  # of the device, from its table
     peak_gbytes_per_s: float | None = None
     notes: list[str] = field(default_factory=list)  # for stderr
+    peak_matrix_gflops: dict[str, float] = field(default_factory=dict)  # by source type
 
 
 class Unfinished(ThapiError):

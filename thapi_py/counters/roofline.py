@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from thapi_py.counters.matrix import is_integer
 from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results
 
 
@@ -13,6 +15,7 @@ class Roof(NamedTuple):
     gflops: float
     gbytes_per_s: float
     title: str
+    matrix: Mapping[str, float] = {}  # GFLOP/s by source type. If there are none, ``gflops`` serves all work
 
     @property
     def ridge(self) -> float:
@@ -28,6 +31,7 @@ class Point:
     gflops: float | None = None  # these three need a duration
     gbytes_per_s: float | None = None
     share: float | None = None  # of the peak that bounds it
+    matrix_kind: str | None = None  # whose compute peak limits it, if not that of the vector units
 
     @property
     def why_not_drawn(self) -> str | None:
@@ -52,31 +56,55 @@ class Work(NamedTuple):
     flops: float
     bytes: float
     microseconds: float | None
+    matrix: Mapping[str, float] = {}  # the part of the FLOPs on tensor or matrix cores, by source type
 
 
-def work_of(results: Results) -> tuple[list[Work], list[LeftOut]]:
+def work_of(results: Results, is_peak_given: bool) -> tuple[list[Work], list[LeftOut]]:
     """What takes most time comes first."""
     found, left_out = [], []
     for kernel in sorted(results.kernels, key=lambda each: -(_microseconds(each) or 0) * each.calls):
         reason = _why_left_out(kernel, results.kind)
-        if reason and (second := _from_rates(kernel)):
+        if unfit := _why_no_peak_fits(kernel, results, is_peak_given):
+            left_out.append(LeftOut(kernel.name, unfit))
+        elif reason and (second := _from_rates(kernel)):
             found.append(second)
         elif reason:
             left_out.append(LeftOut(kernel.name, reason))
         else:
             flops, moved = (kernel.metrics[each[results.kind]].avg for each in (FLOPS, BYTES))
-            found.append(Work(kernel.name, flops, moved, _microseconds(kernel)))
+            found.append(Work(kernel.name, flops, moved, _microseconds(kernel), kernel.matrix_operations))
     return found, left_out
 
 
 def place(work: Work, roof: Roof) -> Point:
     intensity = work.flops / work.bytes if work.bytes else math.inf
-    bound: Literal["memory", "compute"] = "memory" if intensity < roof.ridge else "compute"
+    peak, kind = _compute_peak(work, roof)
+    bound: Literal["memory", "compute"] = "memory" if intensity < peak / roof.gbytes_per_s else "compute"
     if work.microseconds is None:
-        return Point(work.name, intensity, bound)
+        return Point(work.name, intensity, bound, matrix_kind=kind)
     gflops, gbytes = (each / work.microseconds / 1000 for each in (work.flops, work.bytes))
-    share = gbytes / roof.gbytes_per_s if bound == "memory" else gflops / roof.gflops
-    return Point(work.name, intensity, bound, gflops, gbytes, share)
+    share = gbytes / roof.gbytes_per_s if bound == "memory" else gflops / peak
+    return Point(work.name, intensity, bound, gflops, gbytes, share, kind)
+
+
+def _compute_peak(work: Work, roof: Roof) -> tuple[float, str | None]:
+    """The most GFLOP/s for this mix of work. Matrix work takes turns, and vector work runs beside it."""
+    if not (roof.matrix and work.matrix and work.flops):
+        return roof.gflops, None
+    nanoseconds = {kind: flops / roof.matrix[kind] for kind, flops in work.matrix.items()}
+    vector = (work.flops - sum(work.matrix.values())) / roof.gflops
+    if vector > sum(nanoseconds.values()):
+        return work.flops / vector, None
+    return work.flops / sum(nanoseconds.values()), max(nanoseconds, key=nanoseconds.__getitem__)
+
+
+def _why_no_peak_fits(kernel: Kernel, results: Results, is_peak_given: bool) -> str | None:
+    if integers := list(filter(is_integer, kernel.matrix_operations)):
+        return f"its {' and '.join(integers)} work on tensor cores is not FLOPs, so no roof here fits it"
+    unknown = [kind for kind in kernel.matrix_operations if kind not in results.peak_matrix_gflops]
+    if unknown and not is_peak_given:
+        return f"this GPU's peak for {' and '.join(unknown)} matrix work is unknown; give --peak-gflops"
+    return None
 
 
 def _from_rates(kernel: Kernel) -> Work | None:
@@ -84,7 +112,13 @@ def _from_rates(kernel: Kernel) -> Work | None:
     gflops, intensity = map(kernel.metrics.get, ("compute.hbm_gflops", "compute.hbm_arithmetic_intensity"))
     if not (gflops and intensity and 0 < gflops.avg < math.inf and 0 < intensity.avg < math.inf):
         return None
-    return Work(kernel.name, gflops.avg * 1e9, gflops.avg * 1e9 / intensity.avg, 1e6)
+    flops, total = gflops.avg * 1e9, kernel.metrics.get(FLOPS["gpu"])
+    matrix = {}
+    if kernel.matrix_operations:
+        if not (total and total.avg > 0):  # so their share of the work is unknown
+            return None
+        matrix = {kind: flops * count / total.avg for kind, count in kernel.matrix_operations.items()}
+    return Work(kernel.name, flops, flops / intensity.avg, 1e6, matrix)
 
 
 def _microseconds(kernel: Kernel) -> float | None:

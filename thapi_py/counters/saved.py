@@ -60,6 +60,7 @@ def _results(data: dict[str, Any]) -> Results:
     for number in (results.threads, results.peak_gflops, results.peak_gbytes_per_s):
         if number is not None:
             _number(number)
+    _amounts(results.peak_matrix_gflops)
     return results
 
 
@@ -71,7 +72,14 @@ def _kernel(data: Any) -> Kernel:
     kernel.duration_us = None if kernel.duration_us is None else _value(kernel.duration_us)
     kernel.metrics = {name: _value(each) for name, each in _typed(kernel.metrics, dict).items()}
     kernel.counters = {name: _value(each) for name, each in _typed(kernel.counters, dict).items()}
+    _amounts(kernel.matrix_operations)
     return kernel
+
+
+def _amounts(data: Any) -> None:
+    for each in _typed(data, dict).values():
+        if _number(each) <= 0:
+            raise TypeError(f"{each} is not above 0")
 
 
 def _value(data: Any) -> Value:

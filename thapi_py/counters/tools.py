@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from thapi_py.counters import runs
+from thapi_py.counters import matrix, runs
 from thapi_py.errors import ThapiError
 
 _HOMES = {
@@ -33,13 +33,17 @@ def collect(
     command: Sequence[str],
     kernel: str | None,
     timeout: float | None,
+    clock_control: str | None,
     counters: Sequence[str],
     folder: Path,
 ) -> None:
     """Fills ``folder``. The tool may record more kernels than ``kernel`` matches."""
     name = os.path.basename(tool)
     pattern = kernel if kernel and _PORTABLE.fullmatch(kernel) else None
-    options = (_ncu if name == "ncu" else _rocprofv3)(counters, folder, pattern)
+    if name == "ncu":
+        options = _ncu(counters, folder, pattern, clock_control)
+    else:
+        options = _rocprofv3(counters, folder, pattern)
     folder.mkdir()
     output = folder.with_suffix(".log")
     status = runs.run([tool, *options, *command], output, timeout)
@@ -71,10 +75,11 @@ def _rocprofv3(counters: Sequence[str], folder: Path, pattern: str | None) -> li
     return ["--pmc", *counters, "--output-format", "csv", "-d", str(folder), *only, "--"]
 
 
-def _ncu(counters: Sequence[str], folder: Path, pattern: str | None) -> list[str]:
+def _ncu(counters: Sequence[str], folder: Path, pattern: str | None, clock_control: str | None) -> list[str]:
     only = ["--kernel-name-base", "demangled", "-k", f"regex:{pattern}"] if pattern else []
     log = str(folder / _NCU_FILE).replace("%", "%%")  # ncu expands macros in it
     form = ["--csv", "--print-units", "base", "--log-file", log]
     # By default ncu locks the card's clocks, for its other users too.
-    whole = ["--clock-control", "none", "--target-processes", "all"]
-    return [*form, *whole, "--metrics", ",".join(counters), *only]
+    whole = ["--clock-control", clock_control or "none", "--target-processes", "all"]
+    metrics = (matrix.NCU_METRICS if name == matrix.TENSOR_FLOP else name for name in counters)
+    return [*form, *whole, "--metrics", ",".join(metrics), *only]

@@ -52,9 +52,11 @@ def _figure(roof: Roof, points: Sequence[Point]) -> Figure:
         for index, each in enumerate(points, 1)
         if each.gflops and not each.why_not_drawn
     ]
-    intensities = [roof.ridge / 10, roof.ridge * 10, *(each.intensity for _, each, _ in drawn)]
+    peaks = [roof.gflops, *roof.matrix.values()]
+    intensities = [min(peaks) / roof.gbytes_per_s / 10, max(peaks) / roof.gbytes_per_s * 10]
+    intensities += [each.intensity for _, each, _ in drawn]
     left, right = min(intensities) / 3, max(intensities) * 3
-    rates = [left * roof.gbytes_per_s, roof.gflops, *(gflops for _, _, gflops in drawn)]
+    rates = [left * roof.gbytes_per_s, *peaks, *(gflops for _, _, gflops in drawn)]
     figure = Figure(figsize=(8, 5.5))
     axes = figure.add_subplot(xscale="log", yscale="log", xlabel="FLOP per byte", ylabel="GFLOP/s")
     axes.set(xlim=(left, right), ylim=(min(rates) / 2, max(rates) * 3))
@@ -78,9 +80,10 @@ def _figure(roof: Roof, points: Sequence[Point]) -> Figure:
 
 
 def _draw_roof(axes: Axes, roof: Roof, left: float, right: float) -> None:
+    top = max([roof.gflops, *roof.matrix.values()])
     axes.plot(
-        [left, roof.ridge],
-        [left * roof.gbytes_per_s, roof.gflops],
+        [left, top / roof.gbytes_per_s],
+        [left * roof.gbytes_per_s, top],
         color=_LOOKS["memory"][0],
         label=f"Memory: {number(roof.gbytes_per_s)} GB/s",
     )
@@ -88,6 +91,16 @@ def _draw_roof(axes: Axes, roof: Roof, left: float, right: float) -> None:
         [roof.ridge, right],
         [roof.gflops] * 2,
         color=_LOOKS["compute"][0],
-        label=f"Compute: {number(roof.gflops)} GFLOP/s",
+        label=f"{'Vector' if roof.matrix else 'Compute'}: {number(roof.gflops)} GFLOP/s",
     )
+    for gflops in sorted(set(roof.matrix.values())):
+        kinds = label(", ".join(kind for kind, each in roof.matrix.items() if each == gflops))
+        axes.plot(
+            [gflops / roof.gbytes_per_s, right],
+            [gflops] * 2,
+            color=_LOOKS["compute"][0],
+            linestyle="--",
+            label=f"Matrix, {kinds}: {number(gflops)} GFLOP/s",
+        )
+        axes.annotate(kinds, (right, gflops), (-4, 3), textcoords="offset points", ha="right", fontsize=8)
     axes.axvline(roof.ridge, color="grey", linestyle=":", label=f"Ridge: {number(roof.ridge)} FLOP/B")

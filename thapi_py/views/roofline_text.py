@@ -26,8 +26,13 @@ def render(roof: Roof, points: Sequence[Point], left_out: Sequence[LeftOut]) -> 
         printable(roof.title),
         f"Peaks: {number(roof.gflops)} GFLOP/s and {number(roof.gbytes_per_s)} GB/s, "
         f"which meet at {number(roof.ridge)} FLOP/B",
+        *(
+            f"Matrix peak for {label(kind)}: {number(gflops)} GFLOP/s, "
+            f"which meets memory at {number(gflops / roof.gbytes_per_s)} FLOP/B"
+            for kind, gflops in roof.matrix.items()
+        ),
         "",
-        *_table(points),
+        *_table(points, bool(roof.matrix)),
     ]
     remarks = [
         f"{index} {label(point.name)}: {remark}"
@@ -41,15 +46,19 @@ def omissions(left_out: Sequence[LeftOut]) -> str:
     return "".join(f"{label(name)} is left out: {printable(reason)}\n" for name, reason in left_out)
 
 
-def _table(points: Sequence[Point]) -> list[str]:
-    rows = [["#", "Name", "Bound", "FLOP/B", "GFLOP/s", "GB/s", "Of roof"]]
+def _table(points: Sequence[Point], has_matrix_peaks: bool) -> list[str]:
+    rows = [["#", "Name", "Bound", "FLOP/B", "GFLOP/s", "GB/s", "Of roof", "Compute peak"]]
     for index, each in enumerate(points, 1):
         share = "-" if each.share is None else f"{number(each.share * 100)}%"
         rates = map(number, (each.intensity, each.gflops, each.gbytes_per_s))
-        rows.append([str(index), label(each.name), each.bound, *rates, share])
+        rows.append(
+            [str(index), label(each.name), each.bound, *rates, share, label(each.matrix_kind or "vector")]
+        )
+    sides = "><<>>>>>" if has_matrix_peaks else "><<>>>>"
+    rows = [row[: len(sides)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "><<>>>>", widths, strict=True))
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True))
         for row in rows
     ]
 
