@@ -109,3 +109,13 @@ def test_a_newer_format_is_refused(traces, replay, tmp_path, name):
         thapi_py.open(newer).to_arrow("calls")
     with pytest.raises(thapi_py.ThapiError, match="trace format 3"):
         thapi_py.open(newer / "node").to_arrow("calls")
+
+
+def test_command_ids_and_no_timers(traces):
+    trace = thapi_py.open(traces / "default")
+    assert trace.device["command"].null_count() == 0
+    assert trace.device.select("pid", "command").is_unique().all()
+    copies = trace.traffic.join(trace.device, on=["pid", "command", "call", "name"])
+    assert sorted(copies["bytes"]) == [24, 24, 1000, 1000]  # OpenCL's transfers carry no id
+    assert trace.timers.is_empty()
+    assert thapi_py.open(traces / "summary").timers.is_empty()

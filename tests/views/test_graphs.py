@@ -21,7 +21,7 @@ from activity_writer import (
     UNKNOWN_SIZE,
     ActivityWriter,
 )
-from support import counts, messages
+from support import REPOSITORY, counts, messages
 from trace_processor import load
 
 from thapi_py import tables
@@ -222,10 +222,9 @@ def test_export_query_and_diff(in_process, folder, tmp_path):
     assert device.schema == tables.DEVICE
     assert dict(device.group_by("name").agg(pl.col("duration").sum()).rows()) == device_times(2)
 
-    query = """SELECT c.start, COUNT(*) AS n, COUNT(DISTINCT d.command) AS commands FROM device d
-        JOIN calls c ON d.call = c.id GROUP BY c.start ORDER BY start"""
-    expected = [{"start": at, "n": 5, "commands": 1} for at in LAUNCHES]
-    assert json.loads(in_process("query", folder, "--json", query).out) == expected
+    query = (REPOSITORY / "docs" / "queries.md").read_text().partition("```sql")[2].partition("```")[0]
+    launches = json.loads(in_process("query", folder, "--json", query).out)
+    assert [(each["nodes"], each["ns"]) for each in launches] == [(5, 71 * US)] * 3
 
     before = program(launches={1000 * US: "solve"}).save(tmp_path / "before")
     changes = csv.DictReader(io.StringIO(in_process("diff", before, folder, "--csv").out))
