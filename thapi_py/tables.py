@@ -139,6 +139,9 @@ class Batch:
         return [frame.select(*SCHEMAS[table]) for frame in getattr(self, table)]
 
 
+_LARGEST_COUNT = 2**48  # only damage gives more, and sums over hosts must fit in 64 bits
+
+
 class Diagnostics:
     """Named counts of what could not be measured."""
 
@@ -153,5 +156,5 @@ class Diagnostics:
         self._counts += other._counts
 
     def frame(self) -> pl.DataFrame:
-        rows = [(*key, count) for key, count in self._counts.items()]
+        rows = [(*key, min(count, _LARGEST_COUNT)) for key, count in self._counts.items()]
         return pl.DataFrame(rows, DIAGNOSTICS, orient="row").sort("host", "name", "detail")

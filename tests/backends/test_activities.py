@@ -223,3 +223,9 @@ def test_dropped_records_are_counted(read, replay):
     assert diagnostics(tables) == [("dropped_records", "cuda", 1234)]
     said = "1,234 device records dropped by the vendor's library, so device times are too low: cuda"
     assert said in replay(tables.folder).stderr
+
+
+def test_a_damaged_count_is_still_reported(read):
+    trace = ActivityWriter()
+    trace.dropped(2**64 - 1)
+    assert read(trace).diagnostics["name"].to_list() == ["dropped_records"]

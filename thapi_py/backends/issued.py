@@ -14,7 +14,6 @@ from thapi_py.tables import Batch
 _KINDS = pl.Series(COMMAND_KINDS)
 _COPY, _FILL = 2, 3
 _TIMED, _NOT_TIMED, _FAILED, _IN_PARTS = 0, 1, 2, 3
-_ABSURD_COUNT = 1 << 40  # as in a damaged event
 
 _HANDLES = ("device", "subdevice", "queue")
 _TIMING = {"outcome": signed("outcome"), "began": signed("start"), "lasted": signed("duration")}
@@ -78,8 +77,7 @@ class IssuedCommands(Analysis):
         # A tracer may give up on a command before it learns that the runtime has refused it.
         self.context.count("unmatched_records", int((records[self.TIMINGS]["outcome"] != _NOT_TIMED).sum()))
         for backend, count in records[self.DROPPED].select("backend", "count").iter_rows():
-            if count and count < _ABSURD_COUNT:
-                self.context.count("dropped_records", count, NAME_BY_NUMBER.get(backend, "unknown"))
+            self.context.count("dropped_records", count or 0, NAME_BY_NUMBER.get(backend, "unknown"))
         profiled = commands if commands["command_id"].min() else commands.filter(pl.col("command_id") != 0)
         self._timers.feed(records[Timers.CHOICES], profiled)
         if (in_parts := profiled["outcome"].eq_missing(_IN_PARTS)).any():
