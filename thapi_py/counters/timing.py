@@ -38,6 +38,7 @@ def read(traces: Sequence[Path], aggregate: bool) -> Results:
         contents = discover([trace])
         tables = read_tables(contents, Options(), ["device"])
         results.notes += [*contents.problems, *notes.losses(tables["diagnostics"])]
+        results.notes += notes.fallbacks(tables["timers"])
         seen: Counter[str] = Counter()
         launches.append(Counter())
         kernels = tables["device"].filter(pl.col("kind") == "kernel")
