@@ -161,8 +161,8 @@ def _cuda_timer() -> Finding:
             each for each in profiling_libraries.CUPTI_NAMES if not driver or int(each[-2:]) <= int(driver)
         ]
         folders = profiling_libraries.cupti_folders(os.environ)
-        paths = [os.path.join(folder, file) for file in files for folder in ("", *folders)]
-        candidates = [path for path in paths if path in files or os.path.isfile(path)]
+        paths = [os.path.join(folder, file) for folder in folders for file in files]
+        candidates = [*files, *filter(os.path.isfile, paths)]
         library, remark = next(filter(None, (_python(_LOAD, each) for each in candidates)), ""), _OWN_COPY
         if not library:
             suited = f" for CUDA {driver}" if driver else ""

@@ -8,7 +8,7 @@
 
 #include "tracer.h"
 
-enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MOST_CALLBACKS = 2048 };
+enum { MOST_CALLBACKS = 2048 };
 
 /* In nanoseconds: how long the program's profiler may have to wait for the commands that we are timing. */
 #define PATIENCE 2000000000
@@ -107,7 +107,7 @@ static bool start_with(void *library) {
   uint32_t version = 0;
   int result = whole ? cuda_cupti.GetVersion(&version) : CUPTI_OK;
   if (!result && (version < CUPTI_OLDEST_VERSION || version >= CUPTI_NEXT_MAJOR_VERSION))
-    return SAY("%s is not CUPTI %d or %d", path, OLDEST_MAJOR, NEWEST_MAJOR), false;
+    return SAY("%s is not CUPTI %d or %d", path, CUPTI_OLDEST_MAJOR, CUPTI_NEWEST_MAJOR), false;
   if (result || (result = cuda_cupti.Subscribe(&subscriber, on_call, NULL)))
     return refused(path, result);
 
@@ -130,16 +130,9 @@ static bool find_and_start(int driver_major) {
   if (named && *named)
     return (library = dlopen(named, RTLD_LAZY | RTLD_LOCAL)) ? start_with(library)
                                                               : (SAY("THAPI_CUPTI did not load: %s", dlerror()), false);
-  int newest = driver_major < NEWEST_MAJOR ? driver_major : NEWEST_MAJOR;
-  for (int major = newest; major >= OLDEST_MAJOR; major--)
-    if ((library = cuda_open_cupti(major, true)))
-      return start_with(library);
-  SAY(newest < NEWEST_MAJOR ? "libcupti was not found for this CUDA 12 driver" : "libcupti was not found");
-  /* The newer one may refuse an old device. */
-  for (int major = newest; major >= OLDEST_MAJOR; major--)
-    if ((library = cuda_open_cupti(major, false)) && start_with(library))
-      return true;
-  return false;
+  int newest = driver_major < CUPTI_NEWEST_MAJOR ? driver_major : CUPTI_NEWEST_MAJOR;
+  SAY(newest < CUPTI_NEWEST_MAJOR ? "libcupti was not found for this CUDA 12 driver" : "libcupti was not found");
+  return cuda_search_for_cupti(newest, start_with);
 }
 
 static bool start(void) {
@@ -149,8 +142,8 @@ static bool start(void) {
     return SAY("--device-timer is events"), false;
   if (tool && *tool)
     return SAY("CUDA_INJECTION64_PATH names another tool"), false;
-  if (REAL(cuDriverGetVersion)(&version) != CUDA_SUCCESS || version / 1000 < OLDEST_MAJOR)
-    return SAY("the driver is older than CUDA %d", OLDEST_MAJOR), false;
+  if (REAL(cuDriverGetVersion)(&version) != CUDA_SUCCESS || version / 1000 < CUPTI_OLDEST_MAJOR)
+    return SAY("the driver is older than CUDA %d", CUPTI_OLDEST_MAJOR), false;
   cuda_identify_devices();
   return find_and_start(version / 1000);
 }

@@ -7,31 +7,44 @@
 
 #include "tracer.h"
 
-static void *open_in(const char *folder, size_t length, const char *below, const char *soname) {
-  char path[PATH_MAX];
-  int needed = snprintf(path, sizeof path, "%.*s/%s%s", (int)length, folder, below, soname);
-  return length && needed < PATH_MAX ? dlopen(path, RTLD_LAZY | RTLD_LOCAL) : NULL;
+struct search {
+  bool (*start)(void *library);
+  int newest;
+  unsigned tried; /* a bit for each major version */
+};
+
+/* A newer version may refuse an old device, so the search goes on with the others. Without a folder, the dynamic
+ * linker looks. */
+static bool try_in(struct search *search, const char *folder, size_t length, const char *below, int flags) {
+  for (int major = search->newest; major >= CUPTI_OLDEST_MAJOR; major--) {
+    char path[PATH_MAX];
+    int needed = snprintf(path, sizeof path, "%.*s%slibcupti.so.%d", (int)length, folder, below, major);
+    void *library = needed < PATH_MAX && !(search->tried >> major & 1) ? dlopen(path, RTLD_LAZY | flags) : NULL;
+    search->tried |= (library != NULL) << major;
+    if (library && search->start(library))
+      return true;
+  }
+  return false;
 }
 
 /* NVIDIA's wheels, in the environment of a Python program. */
-static void *open_in_packages(const char *loaded, const char *soname) {
+static bool try_packages(struct search *search, const char *loaded) {
   const char *end = strstr(loaded, "-packages/");
-  if (!end)
-    return NULL;
-  size_t length = end + strlen("-packages") - loaded;
-  void *library = open_in(loaded, length, "nvidia/cu13/lib/", soname);
-  return library ? library : open_in(loaded, length, "nvidia/cuda_cupti/lib/", soname);
+  size_t length = end ? end + strlen("-packages") - loaded : 0;
+  return end && !strstr(end, "/libthapi_") &&
+         (try_in(search, loaded, length, "/nvidia/cu13/lib/", 0) ||
+          try_in(search, loaded, length, "/nvidia/cuda_cupti/lib/", 0));
 }
 
-static void *open_in_toolkit(const char *loaded, const char *soname) {
-  static const char *const places[] = {"", "../extras/CUPTI/lib64/", "../../../extras/CUPTI/lib64/"};
+static bool try_toolkit(struct search *search, const char *loaded) {
+  static const char *const places[] = {"/", "/../extras/CUPTI/lib64/", "/../../../extras/CUPTI/lib64/"};
   const char *name = strrchr(loaded, '/');
   if (!name || strncmp(name, "/libcudart.", strlen("/libcudart.")))
-    return NULL;
-  void *library = NULL;
-  for (size_t i = 0; !library && i < sizeof places / sizeof *places; i++)
-    library = open_in(loaded, name - loaded, places[i], soname);
-  return library;
+    return false;
+  for (size_t i = 0; i < sizeof places / sizeof *places; i++)
+    if (try_in(search, loaded, name - loaded, places[i], 0))
+      return true;
+  return false;
 }
 
 static int list_path(struct dl_phdr_info *object, size_t size, void *list) {
@@ -40,39 +53,37 @@ static int list_path(struct dl_phdr_info *object, size_t size, void *list) {
 }
 
 /* dlopen from inside dl_iterate_phdr would take the loader's two locks in the wrong order. */
-static void *open_beside_loaded(void *(*open)(const char *loaded, const char *soname), const char *soname) {
+static bool try_beside_loaded(struct search *search, bool (*try)(struct search *, const char *loaded)) {
   char *paths = NULL;
   size_t size = 0;
   FILE *list = open_memstream(&paths, &size);
   if (!list)
-    return NULL;
+    return false;
   dl_iterate_phdr(list_path, list);
   fclose(list);
-  void *library = NULL;
-  for (const char *path = paths; !library && path < paths + size; path += strlen(path) + 1)
-    library = open(path, soname);
+  bool started = false;
+  for (const char *path = paths; !started && path < paths + size; path += strlen(path) + 1)
+    started = try(search, path);
   free(paths);
-  return library;
+  return started;
 }
 
 /* iprof lists the toolkits' folders and its own packages. */
-static void *open_where_iprof_says(const char *soname) {
-  void *library = NULL;
-  for (const char *folder = getenv("THAPI_CUPTI_PATH"); !library && folder && *folder;) {
+static bool try_where_iprof_says(struct search *search) {
+  for (const char *folder = getenv("THAPI_CUPTI_PATH"); folder && *folder;) {
     size_t length = strcspn(folder, ":");
-    library = open_in(folder, length, "", soname);
+    if (length && try_in(search, folder, length, "/", 0))
+      return true;
     folder += length + (folder[length] == ':');
   }
-  return library;
+  return false;
 }
 
-void *cuda_open_cupti(int major, bool only_if_loaded) {
-  char soname[32];
-  snprintf(soname, sizeof soname, "libcupti.so.%d", major);
-  if (only_if_loaded)
-    return dlopen(soname, RTLD_LAZY | RTLD_NOLOAD);
-  void *library = open_beside_loaded(open_in_packages, soname);
-  library = library ? library : open_beside_loaded(open_in_toolkit, soname);
-  library = library ? library : dlopen(soname, RTLD_LAZY | RTLD_LOCAL);
-  return library ? library : open_where_iprof_says(soname);
+bool cuda_search_for_cupti(int newest_major, bool (*start)(void *library)) {
+  struct search search = {start, newest_major, 0};
+  bool started = try_in(&search, "", 0, "", RTLD_NOLOAD);
+  if (search.tried) /* two copies in one process conflict */
+    return started;
+  return try_beside_loaded(&search, try_packages) || try_beside_loaded(&search, try_toolkit) ||
+         try_in(&search, "", 0, "", 0) || try_where_iprof_says(&search);
 }

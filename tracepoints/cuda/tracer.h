@@ -92,7 +92,8 @@ bool cuda_yield_cupti(void);
 
 /* ---- cupti_search.c */
 
-void *cuda_open_cupti(int major, bool only_if_loaded);
+/* Offers `start` the first copy of each major version, until it takes one. */
+bool cuda_search_for_cupti(int newest_major, bool (*start)(void *library));
 
 /* ---- cupti_records.c */
 

@@ -117,8 +117,9 @@ static bool is_whole(const struct thapi_open_command *command, const struct thap
     return command->ties == 1;
   if (asked->kind != done->kind)
     return false;
-  return is_transfer(asked) ? asked->bytes == done->bytes
-                            : record->name && asked->name_id == thapi_unwritten_name_id(record->name);
+  if (is_transfer(asked)) /* a copy between devices may go through the host, in two records of its full size */
+    return asked->bytes == done->bytes && asked->source == done->source && asked->destination == done->destination;
+  return record->name && asked->name_id == thapi_unwritten_name_id(record->name);
 }
 
 /* `function` is NULL without a traced call. A record may not say what the ends are. */
