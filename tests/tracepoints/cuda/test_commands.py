@@ -3,120 +3,125 @@
 import sys
 
 import pytest
+from cuda_ledger import (
+    assert_timed_as_in_the_ledger,
+    assert_traffic_as_in_the_ledger,
+    by_call,
+    ledger,
+    timed_commands,
+    timed_rows,
+)
 from modes import assert_timing_mode_matches
 from support import FIXTURES, in_order, losses, messages
 
 ROUTES = {"linked": [], "dlsym": ["-DBY_DLSYM"], "lookup": ["-DBY_LOOKUP"]}
 
 
-def ledger(run, *keys, kinds=("kernel", "copy", "fill", "other"), without="stuck"):
-    commands = (each for each in run.executed if each["kind"] in kinds and each["name"] != without)
-    return [tuple(each[key] for key in keys) for each in commands]
-
-
-def assert_timed_as_in_the_ledger(run):
-    timed = in_order(run.trace.device.drop_nulls("duration"), "tid", "kind", "raw_name", "duration")
-    assert timed == ledger(run, "tid", "kind", "name", "duration")
-
-
-def assert_traffic_as_in_the_ledger(run):
-    transfers = ledger(run, "name", "bytes", kinds=("copy", "fill"))
-    assert in_order(run.trace.traffic, "raw_name", "bytes") == transfers
-
-
 @pytest.mark.parametrize(
-    ("seed", "route", "settings"),
+    ("seed", "route", "timer", "settings"),
     [
-        (1, "linked", {}),
-        (2, "dlsym", {"version": 11080}),
-        (3, "lookup", {}),
-        (4, "lookup", {"private": 1}),
+        (1, "linked", "events", {"yield": 1}),
+        (2, "dlsym", "events", {"version": 11080}),
+        (3, "lookup", "events", {}),
+        (4, "lookup", "cupti13", {"private": 1}),
+        (8, "linked", "cupti13", {"records": 7, "yield": 1}),
+        (9, "dlsym", "cupti12", {"records": 50, "version": 12080}),
     ],
 )
-def test_random_use_agrees_with_the_ledger(traced, workload, seed, route, settings):
-    run = traced(workload("random", *ROUTES[route]), str(seed), **settings)
-    assert len(run.executed) > 800
+def test_random_use_agrees_with_the_ledger(traced, workload, seed, route, timer, settings):
+    run = traced(workload("random", *ROUTES[route]), str(seed), timer=timer, **settings)
+    assert len(run.executed) > 2000
     assert_timed_as_in_the_ledger(run)
     assert_traffic_as_in_the_ledger(run)
     assert (losses(run), messages(run.errors)) == ({}, [])
-    assert (run.calls()["cuCtxSynchronize"], run.calls()["cuCtxSynchronize_v2"]) == (4 * 4, 2)
-    assert not any("Event" in name for name in run.calls())
-    assert set(run.trace.device.filter(name="saxpy")["geometry"]) == {"{2,3,4}, {5,6,7}"}
+    calls = run.calls()
+    assert (calls["cuCtxSynchronize"], calls["cuCtxSynchronize_v2"]) == (4 * 4, 2)
+    captures = calls["cuStreamEndCapture"]
+    own_events = {"cuEventCreate": captures, "cuEventRecord": 2 * captures, "cuEventDestroy_v2": captures}
+    assert {name: count for name, count in calls.items() if name.startswith("cuEvent")} == own_events
+    assert (run.events > captures, len(run.cuptis)) == ((True, 0) if timer == "events" else (False, 1))
+    assert set(timed_rows(run).filter(name="saxpy")["geometry"]) == {"{2,3,4}, {5,6,7}"}
     for column in ("device", "queue"):
-        ours, theirs = in_order(run.trace.device, column), ledger(run, column)
+        ours, theirs = timed_rows(run)[column], [each[column] for each in timed_commands(run, timer)]
         assert len(set(zip(ours, theirs, strict=True))) == len(set(ours)) == len(set(theirs))
 
 
 def test_nvidias_python_bindings(traced):
     pytest.importorskip("cuda.bindings")
-    run = traced(sys.executable, str(FIXTURES / "cuda" / "bindings.py"))
+    run = traced(sys.executable, str(FIXTURES / "cuda" / "bindings.py"), timer="cupti13")
     assert_timed_as_in_the_ledger(run)
     assert run.commands() == {"scale": 5, "cuMemcpyHtoD_v2(MD)": 1, "cuMemcpyDtoHAsync_v2(DM)": 1}
     assert run.traffic() == {"cuMemcpyHtoD_v2(MD)": 256, "cuMemcpyDtoHAsync_v2(DM)": 128}
     assert messages(run.errors) == []
 
 
-def test_timing_mode_gives_the_default_tally(traced, workload):
-    runs = [traced(workload("random"), "5", options=["-m", mode]) for mode in ("default", "timing")]
+def test_timing_mode_gives_the_default_tally(traced, workload, timer):
+    program = workload("random")
+    runs = [traced(program, "5", timer=timer, options=["-m", mode]) for mode in ("default", "timing")]
     assert_timing_mode_matches(*runs)
 
 
 def test_without_profiling_there_is_traffic_and_no_event(traced, workload):
-    run = traced(workload("random"), "6", options=["--no-profile"])
+    run = traced(workload("random"), "6", timer="cupti13", options=["--no-profile"])
     assert_traffic_as_in_the_ledger(run)
-    assert (run.trace.device.height, run.events) == (0, 0)
+    assert (run.trace.device.height, run.events, run.cuptis) == (0, run.calls()["cuEventCreate"], [])
 
 
-def test_commands_are_counted_when_events_run_out(traced, workload):
-    run = traced(workload("random"), "7", events=9)
-    assert in_order(run.trace.device, "raw_name") == ledger(run, "name")
-    assert sum(losses(run).values()) == run.trace.device["duration"].null_count() > 0
+def test_commands_are_counted_when_events_run_out(case):
+    run = case("launches_behind_a_stuck_kernel", timer="events", events=9)
+    assert in_order(run.trace.device, "raw_name") == [("stuck",), *ledger(run, "name")]
+    assert sum(losses(run).values()) == run.trace.device["duration"].null_count() > 1
 
 
-def test_a_blocking_copy_leaves_an_idle_stream_and_is_timed_at_exit(case):
-    run = case("exits_after_blocking_copy")
+def test_a_blocking_copy_leaves_an_idle_stream_and_is_timed_at_exit(case, timer):
+    run = case("exits_after_blocking_copy", timer=timer)
     assert run.output.split() == ["0", "done"]
     assert_timed_as_in_the_ledger(run)
     assert losses(run) == {("commands_without_timing", "stuck"): 1}
 
 
 def test_events_are_pooled_even_behind_a_stuck_kernel(case):
-    run = case("launches_behind_a_stuck_kernel")
+    run = case("launches_behind_a_stuck_kernel", timer="events")
     assert_timed_as_in_the_ledger(run)
     assert run.events < 100
     assert (run.calls()["cuProfilerStart"], run.calls()["cuProfilerStop"]) == (1, 1)
 
 
-def test_a_fault_stays_the_programs_to_see(case):
-    run = case("faults")
+def test_a_fault_stays_the_programs_to_see(case, timer):
+    run = case("faults", timer=timer)
     assert run.output.split() == ["700", "700", "done"]
     assert in_order(run.trace.device, "name", "error") == [("quick", False), ("fault", True)]
 
 
 @pytest.mark.parametrize(
-    ("name", "version", "stuck"),
-    [("ends_contexts", 13000, 4), ("ends_contexts", 11080, 4), ("is_reset_unseen", 13000, 2)],
+    ("name", "timer", "version", "stuck"),
+    [
+        ("ends_contexts", "events", 13000, 4),
+        ("ends_contexts", "events", 11080, 4),
+        ("ends_contexts", "cupti13", 13000, 4),
+        ("is_reset_unseen", "events", 13000, 2),
+    ],
 )
-def test_no_event_outlives_its_context(case, name, version, stuck):
-    run = case(name, version=version)
+def test_no_event_or_record_outlives_its_context(case, name, timer, version, stuck):
+    run = case(name, timer=timer, version=version)
     assert_timed_as_in_the_ledger(run)
     assert losses(run) == {("commands_without_timing", "stuck"): stuck}
 
 
 def test_a_capture_that_begins_during_a_copy_is_not_invalidated(case):
-    run = case("captures_during_a_copy")
-    assert run.traffic() == {"cuMemcpyHtoD_v2(MD)": 8}
+    run = case("captures_during_a_copy", timer="events")
+    assert run.traffic() == {"cuMemcpyDtoH_v2(DM)": 8}
     assert run.trace.device["duration"].to_list() == [None]
 
 
-def test_handles_made_unseen_have_their_own_names(case):
-    run = case("reuses_handles")
+def test_handles_made_unseen_have_their_own_names(case, timer):
+    run = case("reuses_handles", timer=timer)
     assert_timed_as_in_the_ledger(run)
     assert run.commands() == dict.fromkeys(["first", "unseen_kernel", "second", "unseen_function"], 1)
 
 
 def test_a_version_newer_than_the_model_passes_through(case):
-    run = case("looks_up_the_future")
+    run = case("looks_up_the_future", timer="events")
     assert run.output.split() == ["0", "71", "done"]
     assert run.traffic() == {"cuMemcpyHtoD_v2(MD)": 8}
     assert not any("Synchronize" in name for name in run.calls())
@@ -124,8 +129,8 @@ def test_a_version_newer_than_the_model_passes_through(case):
     assert "cuCtxSynchronize of CUDA 99.0" in warning
 
 
-def test_every_shape_of_copy(case):
-    run = case("copies_in_every_shape")
+def test_every_shape_of_copy(case, timer):
+    run = case("copies_in_every_shape", timer=timer)
     assert in_order(run.trace.traffic, "name", "bytes") == [
         ("cuMemcpyDtoHAsync_v2(DH)", 10),
         ("cuMemcpyHtoA_v2(MD)", 11),
@@ -138,5 +143,39 @@ def test_every_shape_of_copy(case):
         ("cuMemcpy3DBatchAsync_v2(HH)", 2 * 3 * 4),
         ("cuMemcpy3DBatchAsync_v2(HD)", 2 * 3 * 4 * 8),
     ]
-    assert in_order(run.trace.device, "duration") == ledger(run, "duration")
+    assert timed_rows(run)["duration"].to_list() == [each["duration"] for each in timed_commands(run, timer)]
     assert losses(run) == {("transfers_without_size", None): 1}
+
+
+def test_threads_that_share_a_stream_or_meet_on_the_legacy_one(case, timer):
+    run = case("shares_streams", timer=timer, **{"yield": 1})
+    assert run.commands() == {"step": 800}
+    assert_timed_as_in_the_ledger(run)
+
+
+def test_a_stream_is_as_busy_after_each_transfer_as_it_is_untraced(case, timer):
+    run = case("queries_after_transfers", timer=timer, polls=10_000)
+    lines = run.output.splitlines()
+    assert {"cuMemcpyDtoH 1 1", "cuMemcpyHtoD 1 0", "cuMemcpyDtoD 0 0", "cuMemcpyDtoHAsync 1 1"} < set(lines)
+    assert timed_rows(run)["duration"].to_list() == [each["duration"] for each in timed_commands(run, timer)]
+
+
+def test_releases_of_a_primary_context_do_not_each_go_through_the_backlog(case, timer):
+    run = case("releases_with_a_backlog", timer=timer)
+    assert run.calls()["cuDevicePrimaryCtxRelease_v2"] == 500
+    assert 3 * 500 < run.driver_calls < 50 * 500
+
+
+def test_a_prefetch_is_timed_by_events_beside_cupti(case):
+    run = case("prefetches", timer="cupti13")
+    assert in_order(run.trace.device, "duration") == ledger(run, "duration")
+    assert run.trace.traffic["bytes"].to_list() == [48]
+    assert (run.events, losses(run), messages(run.errors)) == (2, {}, [])
+
+
+def test_a_copy_between_devices_counts_once_though_it_goes_through_the_host(case):
+    run = case("copies_between_devices", timer="cupti12")
+    assert_traffic_as_in_the_ledger(run)
+    durations = timed_rows(run).group_by("call", maintain_order=True).sum()["duration"]
+    assert durations.to_list() == [command["duration"] for (command,) in by_call(run.executed)]
+    assert losses(run) == {}

@@ -1,12 +1,14 @@
 """The committed CUDA model and versions, against NVIDIA's headers, which may be of another release."""
 
 import re
+import subprocess
 from collections import defaultdict
 
+import pytest
 from generator.annotations import Annotations
 from generator.extract import extract
 from generator.model import Model
-from support import REPOSITORY
+from support import FIXTURES, REPOSITORY
 
 FOLDER = REPOSITORY / "tracepoints" / "cuda"
 MODEL = Model.load(FOLDER / "model.json")
@@ -46,3 +48,9 @@ def test_each_later_version_dates_from_its_typedef(headers):
             assert sorted(set(releases[base]))[int(number) - 1] == int(since), name
             compared += 1
     assert compared > 80
+
+
+@pytest.mark.parametrize("major", [12, 13])
+def test_what_we_declare_of_cupti_agrees(cupti_flags, major):
+    source = FIXTURES / "cuda" / "cupti_layout.c"
+    subprocess.run(["cc", "-fsyntax-only", f"-I{FOLDER.parent}", *cupti_flags(major), source], check=True)

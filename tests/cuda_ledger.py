@@ -1,0 +1,60 @@
+"""What a trace must show, given the ledger of the stand-in CUDA driver."""
+
+from itertools import groupby
+from operator import itemgetter
+
+import polars as pl
+
+NEVER_END = ("stuck", "fault")
+
+
+def ledger(run, *keys):
+    return [tuple(each[key] for key in keys) for each in run.executed if each["name"] not in NEVER_END]
+
+
+def by_call(commands):
+    return [list(group) for _, group in groupby(commands, itemgetter("call"))]
+
+
+def has_record(command):
+    """The stand-in CUPTI has none for an empty transfer, nor for one that the host makes by itself."""
+    return command["kind"] == "kernel" or (command["bytes"] > 0 and not command["name"].endswith("(M2M)"))
+
+
+def as_one(commands):
+    """What a pair of events sees of a call."""
+    first = commands[0]
+    whole = {"kind": "other", "name": first["function"]} if "Graph" in first["function"] else {}
+    return first | whole | {"duration": sum(each["duration"] for each in commands)}
+
+
+def timed_commands(run, timer):
+    commands = [each for each in run.executed if each["name"] not in NEVER_END]
+    return list(map(as_one, by_call(commands))) if timer == "events" else list(filter(has_record, commands))
+
+
+def timed_rows(run):
+    """With the ``function`` of each row's call, and when that was ``called``."""
+    calls = run.trace.calls.select(call="id", function="name", called="start")
+    return run.trace.device.drop_nulls("duration").join(calls, on="call").sort("tid", "call", "start")
+
+
+def assert_timed_as_in_the_ledger(run, timer=None):
+    timer = timer or run.timer
+    rows, keys = timed_rows(run), ("tid", "function", "kind", "name", "duration")
+    rows = rows.with_columns(name="raw_name", function=pl.col("function").str.replace("_pt[ds][sz]$", ""))
+    expected = [
+        each | {"function": each["function"].removesuffix("_ptds").removesuffix("_ptsz")}
+        for each in timed_commands(run, timer)
+    ]
+    assert rows.select(keys).rows() == list(map(itemgetter(*keys), expected))
+    if timer != "events":
+        # The wrong clock would be off by far more than this.
+        assert (rows["start"] - rows["called"]).is_between(0, 60 * 10**9).all()
+
+
+def assert_traffic_as_in_the_ledger(run):
+    transfers = by_call(each for each in run.executed if each["kind"] in ("copy", "fill"))
+    expected = [sorted(map(itemgetter("tid", "name", "bytes"), call)) for call in transfers]
+    calls = run.trace.traffic.sort("tid", "call").partition_by("call", maintain_order=True)
+    assert [sorted(call["tid", "raw_name", "bytes"].rows()) for call in calls] == expected

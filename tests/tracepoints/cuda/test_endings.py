@@ -1,0 +1,38 @@
+"""What is kept when a process ends suddenly or forks, or CUPTI loses records."""
+
+import signal
+
+from cuda_ledger import assert_timed_as_in_the_ledger, ledger
+from support import in_order, losses
+
+STATUSES = {"calls_exit": 0, "aborts": 128 + signal.SIGABRT, "is_killed": 128 + signal.SIGKILL}
+
+
+def test_a_sudden_end_keeps_what_had_finished_beside_a_stuck_kernel(traced_together, workload, cupti, timer):
+    options = ["--device-timer=events"] if timer == "events" else []
+    commands = {name: [workload("cases"), name] for name in STATUSES}
+    run = traced_together(commands, options, {"THAPI_CUPTI": str(cupti(13))})
+    assert {name: process.status for name, process in run.processes.items()} == STATUSES
+    for process in run.processes.values():
+        assert ledger(process, "name") == [("quick",)] * 8
+        assert_timed_as_in_the_ledger(process, timer)
+    assert losses(run) == {("commands_without_timing", "stuck"): 3}
+
+
+def test_a_forked_child_neither_repeats_nor_loses_its_parents_commands(case, timer):
+    run = case("forks", timer=timer)
+    assert run.output.split() == ["3", "3", "done"]  # CUDA_ERROR_NOT_INITIALIZED
+    assert run.commands() == {"before": 1, "pending": 1, "after": 1}
+    assert_timed_as_in_the_ledger(run)
+    assert losses(run) == {}
+
+
+def test_lost_records_are_counted(case):
+    run = case("loses_records", timer="cupti13")
+    expected = [(name, n if name in ("first", "last") else None) for name, n in ledger(run, "name", "duration")]
+    assert in_order(run.trace.device, "name", "duration") == expected
+    assert losses(run) == {
+        ("dropped_records", None): 2,
+        ("commands_without_timing", "dropped"): 2,
+        ("commands_without_timing", "untimed"): 1,
+    }
