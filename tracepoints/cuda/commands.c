@@ -31,7 +31,7 @@ static struct cuda_command begin(const char *function, CUstream stream, CUfuncti
   command.context = cuda_context_of(command.stream);
   if (clock == BY_EITHER && thapi_is_timing())
     command.open = cuda_open_command(function);
-  bool may_use_events = clock == BY_EVENTS ? thapi_is_timing() : clock && thapi_allows_timer(THAPI_EVENT_TIMER);
+  bool may_use_events = clock != UNTIMED && thapi_allows_timer(THAPI_EVENT_TIMER);
   if (!command.open && may_use_events && usable && command.context.slot >= 0 && cuda_timer) {
     cuda_prepare_to_harvest();
     if (kernel)
