@@ -1,4 +1,5 @@
 /* The runtime, what it runs on, and its devices. */
+#include "../rocprofiler/source.h"
 #include "tracer.h"
 
 enum { UNKNOWN, OWNER, BYSTANDER };
@@ -35,10 +36,10 @@ bool hip_owns_commands(void) {
   return now == OWNER;
 }
 
-int hip_runtime_major(void) {
+int hip_runtime_version(void) {
   int version = 0;
   REAL(hipRuntimeGetVersion)(&version);
-  return version / 10000000;
+  return version;
 }
 
 int hip_current_device(void) {
@@ -61,6 +62,9 @@ static uint64_t identify(int device) {
   struct identity identity = blank;
   REAL(hipDeviceGetUuid)(&identity.uuid, device);
   REAL(hipDeviceGetPCIBusId)(identity.address, sizeof identity.address, device);
+  uint64_t in_records = thapi_rocprofiler_device(identity.address);
+  if (in_records)
+    return in_records;
   if (!memcmp(&identity, &blank, sizeof blank))
     return device + 1;
   return thapi_hash(&identity, sizeof identity, 0) >> 16 | 1; /* not zero, and exact as a JSON number */

@@ -40,4 +40,11 @@ void hip_symbol_located(const void *address, const void *symbol) {
   hip_restore_error(saved);
 }
 
+bool hip_are_on_different_devices(const void *one, const void *other) {
+  const void *first = thapi_block_at(&hip_allocations, one).owner;
+  const void *second = thapi_block_at(&hip_allocations, other).owner;
+  return first && second && first != second && first <= as_owner(THAPI_MOST_DEVICES) &&
+         second <= as_owner(THAPI_MOST_DEVICES);
+}
+
 void hip_forget_memory_of(int device) { thapi_freed_with(&hip_allocations, as_owner(device)); }

@@ -1,7 +1,9 @@
 /* What annotations.toml calls. */
 #pragma once
 
+#include "activity.h"
 #include "api.h"
+#include "graphs.h"
 #include "kernel_names.h"
 #include "stream_timer.h"
 
@@ -26,31 +28,50 @@ hipError_t hip_last_error(hipError_t result, bool clear);
  * Starts the runtime, so it is only for calls that would start it anyway. */
 bool hip_owns_commands(void);
 
-int hip_runtime_major(void);
+#define HIP_VERSION(major, minor) ((major) * 10000000 + (minor) * 100000)
+int hip_runtime_version(void);
+
 int hip_current_device(void); /* -1 if unknown, like the next */
 int hip_device_of(hipStream_t stream);
 uint64_t hip_device_id(int device);
 
 /* ---- commands.c */
 
-/* One call that may put a command on a stream. */
+/* One call that may put a command on a stream, or that describes a node of a graph. */
 struct hip_command {
   const char *function;
   hipStream_t stream;
   int device;
-  bool counted;
+  bool counted, captured;
   uint64_t id;
-  struct thapi_timing *timing;
+  struct thapi_timing *timing; /* until its end event is recorded */
+  struct thapi_open_command *activity;
+  unsigned flags; /* for thapi_activity_issued */
+  hipGraphExec_t executable;
+  hipGraphNode_t node;
   hipError_t saved_error;
 };
 
+/* The default stream as our own calls must name it. */
+hipStream_t hip_stream_meant(const char *function, hipStream_t stream);
+
+/* Never zero, and different for each thread's default stream. */
+uintptr_t hip_queue_of(hipStream_t stream);
+
 struct hip_command hip_begin(const char *function, hipStream_t stream);
 
-/* For a call that spans several streams, whose commands are counted but not timed. */
+/* After a call that spans several streams. Events cannot time its commands, which are only counted. The SDK has
+ * records of them, as work without a command. */
 struct hip_command hip_begin_untimed(const char *function, hipStream_t stream);
 
-/* If this is true, describe the command, which issues it, and then call hip_finish. */
+/* Around a call that holds a stream up, and so must not come between the events around another thread's command. */
+struct thapi_timing *hip_hold_stream(const char *function, hipStream_t stream);
+void hip_release_stream(struct thapi_timing *turn);
+
+/* If one of these is true, describe the command or the node, and then call hip_finish. `executable` is NULL for a
+ * node of a graph that is still to be instantiated. */
 bool hip_submitted(struct hip_command *command, bool ok);
+bool hip_node_changed(struct hip_command *command, hipGraphExec_t executable, hipGraphNode_t node);
 void hip_finish(struct hip_command *command);
 
 #define HIP_ISSUE(describe, ...)                                                                            \
@@ -59,19 +80,75 @@ void hip_finish(struct hip_command *command);
     hip_finish(&command);                                                                                   \
   }
 
-/* Fills in the backend, device and queue. */
+#define HIP_NODE(executable, node, describe, ...)                                                           \
+  struct hip_command command;                                                                               \
+  if (ok && hip_node_changed(&command, executable, node)) {                                                 \
+    describe(&command, __VA_ARGS__);                                                                        \
+    hip_finish(&command);                                                                                   \
+  }
+
+/* Both fill in the backend, device and queue. */
+void hip_place(const struct hip_command *command, struct thapi_command *description);
 void hip_issue(const struct hip_command *command, struct thapi_command *description, uint64_t id);
 
 /* Describes a command by the name of its function alone. */
-void hip_other(const struct hip_command *command);
+void hip_other(struct hip_command *command);
+
+/* After a synchronising call. */
+void hip_waited(hipError_t result);
+void hip_before_reset(void);
+
+/* ---- events.c */
+
+extern struct thapi_stream_timer *hip_timer; /* NULL without memory */
+
+struct thapi_timing *hip_start_events(const struct hip_command *command);
+void hip_stop_events(struct hip_command *command, bool blocked);
+void hip_harvest_events(enum thapi_harvest occasion);
 
 hipError_t hip_query_stream(real_hipStreamQuery real, const char *function, hipStream_t stream);
-void hip_harvest(enum thapi_harvest occasion);
-void hip_before_reset(void);
 
 void hip_capture_beginning(void);
 void hip_capture_begun(const char *function, hipStream_t stream, bool ok);
 void hip_capture_ended(const char *function, hipStream_t stream, hipError_t result);
+
+/* ---- blocking.c */
+
+struct hip_end {
+  const void *address;
+  enum thapi_memory kind;
+};
+
+bool hip_copy_blocks(const char *function, struct hip_end to, struct hip_end from);
+bool hip_fill_blocks(const char *function, struct hip_end to);
+
+/* ---- graphs.c */
+
+/* For a statement that makes calls of our own. */
+#define HIP_OWN_CALLS(statement)                                                                            \
+  if (hip_owns_commands()) {                                                                                \
+    hipError_t saved = hip_save_error();                                                                    \
+    statement;                                                                                              \
+    hip_restore_error(saved);                                                                               \
+  }
+
+/* The node that the thread's last call added to the stream's capture. NULL if unknown. */
+hipGraphNode_t hip_captured_node(hipStream_t stream);
+
+void hip_node_described(hipGraphExec_t executable, hipGraphNode_t node, const struct thapi_command *description);
+void hip_fill_parameters(struct hip_command *command, const hipMemsetParams *fill);
+void hip_driver_fill_parameters(struct hip_command *command, const hipMemsetParams *fill);
+void hip_node_parameters(struct hip_command *command, const hipGraphNodeParams *parameters);
+
+/* A child graph's node, or with no node a whole executable graph, now does what `graph` does. */
+void hip_graph_set(hipGraphExec_t executable, hipGraphNode_t node, hipGraph_t graph);
+void hip_graph_update_failed(hipGraphExec_t executable, const hipGraphNode_t *refused);
+
+void hip_graph_cloned(hipGraph_t clone, hipGraph_t original);
+void hip_graph_ending(hipGraph_t graph);
+void hip_node_ending(hipGraphNode_t node);
+void hip_graph_instantiated(hipGraphExec_t executable, hipGraph_t graph);
+void hip_graph_launch(struct hip_command *command, hipGraphExec_t executable);
 
 /* ---- kernels.c */
 
@@ -104,6 +181,9 @@ void hip_allocated(const void *start, size_t size, enum thapi_memory kind);
 void hip_mapped(void *address, enum thapi_memory kind);
 void hip_symbol_located(const void *address, const void *symbol);
 
+/* False unless both are known. */
+bool hip_are_on_different_devices(const void *one, const void *other);
+
 void hip_forget_memory_of(int device);
 
 /* ---- transfers.c */
@@ -111,14 +191,14 @@ void hip_forget_memory_of(int device);
 /* Stands for an end that is a symbol or an array. */
 #define HIP_ON_DEVICE ((const void *)UINTPTR_MAX)
 
-void hip_copy(const struct hip_command *command, const void *to, const void *from, uint64_t bytes, int kind);
-void hip_fill(const struct hip_command *command, const void *to, uint64_t bytes);
-void hip_copy_3d(const struct hip_command *command, const struct hipMemcpy3DParms *copy);
-void hip_copy_3d_peer(const struct hip_command *command, const hipMemcpy3DPeerParms *copy);
-void hip_driver_copy_2d(const struct hip_command *command, const hip_Memcpy2D *copy);
-void hip_driver_copy_3d(const struct hip_command *command, const HIP_MEMCPY3D *copy);
-void hip_copy_batch(const struct hip_command *command, void **to, void **from, const size_t *sizes, size_t count);
-void hip_copy_3d_batch(const struct hip_command *command, const struct hipMemcpy3DBatchOp *copies, size_t count);
+void hip_copy(struct hip_command *command, const void *to, const void *from, uint64_t bytes, int kind);
+void hip_fill(struct hip_command *command, const void *to, uint64_t bytes);
+void hip_copy_3d(struct hip_command *command, const struct hipMemcpy3DParms *copy);
+void hip_copy_3d_peer(struct hip_command *command, const hipMemcpy3DPeerParms *copy);
+void hip_driver_copy_2d(struct hip_command *command, const hip_Memcpy2D *copy);
+void hip_driver_copy_3d(struct hip_command *command, const HIP_MEMCPY3D *copy);
+void hip_copy_batch(struct hip_command *command, void **to, void **from, const size_t *sizes, size_t count);
+void hip_copy_3d_batch(struct hip_command *command, const struct hipMemcpy3DBatchOp *copies, size_t count);
 
 /* ---- lookup.c */
 

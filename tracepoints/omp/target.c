@@ -1,6 +1,8 @@
 /* Target regions, data operations and kernel submissions. */
 #include <errno.h>
 
+#include "../rocprofiler/source.h"
+#include "rocprofiler.h"
 #include "tracer.h"
 
 enum { MOST_DEVICES = 1024 };
@@ -49,9 +51,27 @@ static struct transfer *describe(struct transfer *transfer, int optype, bool is_
   return NULL;
 }
 
+/* On an AMD GPU, what the thread submits meanwhile is timed by rocprofiler-sdk. */
+static void follow_device_work(int endpoint) {
+  if (endpoint == OMPT_SCOPE_BEGIN)
+    thapi_rocprofiler_enter_openmp();
+  else if (endpoint == OMPT_SCOPE_END)
+    thapi_rocprofiler_leave_openmp();
+}
+
+/* Only a process that has started ROCm could have had device time. */
+static void name_timer(void) {
+  int saved_errno = errno;
+  if (thapi_rocprofiler.hsa_pid && thapi_is_timing())
+    thapi_rocprofiler_activities(THAPI_OMP);
+  errno = saved_errno;
+}
+
 /* `slot` is where the runtime keeps a value of ours from the beginning to the end. */
 static void in_slot(int endpoint, uint64_t *slot, enum row row, const struct arguments *arguments,
                     bool expect_nesting, struct transfer *transfer) {
+  if (expect_nesting)
+    follow_device_work(endpoint);
   if (endpoint == (OMPT_SCOPE_BEGIN | OMPT_SCOPE_END))
     instant(row, transfer);
   else if (endpoint == OMPT_SCOPE_BEGIN && slot)
@@ -84,6 +104,7 @@ static void on_data_op_emi(int endpoint, tool_data *target_task, tool_data *targ
 
 static void on_submit_emi(int endpoint, tool_data *target, uint64_t *host_op_id, unsigned requested_num_teams) {
   (void)target;
+  name_timer();
   in_slot(endpoint, host_op_id, ompt_callback_target_submit_emi,
           &(struct arguments){.requested_num_teams = requested_num_teams}, true, NULL);
 }
@@ -92,6 +113,8 @@ static void on_target(int kind, int endpoint, int device_num, tool_data *task, u
                       const void *codeptr_ra) {
   (void)task;
   enum row row = ROW_OF_KIND(TARGET_ROWS, ompt_callback_target, kind);
+  if (kind < OMPT_TARGET_NOWAIT)
+    follow_device_work(endpoint);
   if (endpoint & OMPT_SCOPE_BEGIN)
     begin(BY_TARGET_ID, target_id, row, &(struct arguments){.device_num = device_num, .codeptr_ra = codeptr_ra},
           kind < OMPT_TARGET_NOWAIT);
@@ -118,6 +141,7 @@ static void on_data_op(uint64_t target_id, uint64_t host_op_id, int optype, void
 
 static void on_submit(uint64_t target_id, uint64_t host_op_id, unsigned requested_num_teams) {
   (void)target_id, (void)host_op_id, (void)requested_num_teams;
+  name_timer();
   without_end(ompt_callback_target_submit, NULL);
 }
 

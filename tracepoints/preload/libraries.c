@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <link.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "trampoline.h"
 
@@ -73,15 +74,43 @@ static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *data) {
 
 /* dlopen from inside dl_iterate_phdr would take the loader's two locks in the wrong order, so each
  * walk only fetches one path. */
-void *find_anywhere(const struct thapi_api *api, uint32_t index) {
+void *find_in_any_library(const char *name, const void *unwanted) {
   for (size_t position = 0;; position++) {
     struct nth_object object = {.remaining = position};
     if (!dl_iterate_phdr(copy_nth_path, &object))
       return NULL;
-    void *found = find_in(object.path, api->functions[index].name);
-    if (found && found != exported_trampoline(api, index))
+    void *found = find_in(object.path, name);
+    if (found && found != unwanted)
       return found;
   }
+}
+
+void *find_anywhere(const struct thapi_api *api, uint32_t index) {
+  return find_in_any_library(api->functions[index].name, exported_trampoline(api, index));
+}
+
+/* A linker may store a name as the end of a longer one, so its beginning cannot be told. */
+static bool has_string(const struct dl_phdr_info *object, const ElfW(Dyn) *entry, const char *name) {
+  ElfW(Addr) strings = 0;
+  size_t size = 0;
+  for (; entry->d_tag != DT_NULL; entry++)
+    if (entry->d_tag == DT_STRTAB)
+      strings = entry->d_un.d_ptr;
+    else if (entry->d_tag == DT_STRSZ)
+      size = entry->d_un.d_val;
+  /* The loader cannot relocate a read-only dynamic section, such as the vDSO's. */
+  if (strings && strings < object->dlpi_addr)
+    strings += object->dlpi_addr;
+  return strings && memmem((const void *)strings, size, name, strlen(name) + 1);
+}
+
+bool thapi_object_names(const struct dl_phdr_info *object, const char *name) {
+  if (!strncmp(object->dlpi_name, "linux-vdso", strlen("linux-vdso")))
+    return false;
+  for (const ElfW(Phdr) *header = object->dlpi_phdr; header < object->dlpi_phdr + object->dlpi_phnum; header++)
+    if (header->p_type == PT_DYNAMIC)
+      return has_string(object, (const void *)(object->dlpi_addr + header->p_vaddr), name);
+  return false;
 }
 
 void *keep_loaded(const void *address) {

@@ -14,6 +14,9 @@ void *find_global(const char *name);
 /* Searches the library that holds `address`, and those that it links. */
 void *find_beside(const void *address, const char *name);
 
+/* Searches each loaded library in turn, for a definition other than `unwanted`. */
+void *find_in_any_library(const char *name, const void *unwanted);
+
 void *find_anywhere(const struct thapi_api *api, uint32_t index);
 
 /* A handle of the library that holds `address`. It is never closed, so the library stays mapped. */

@@ -3,6 +3,7 @@
 
 #include "apis.h"
 #include "libraries.h"
+#include "rocprofiler.h"
 #include "trampoline.h"
 
 /* An API that was not selected is not preloaded, and its weak reference stays NULL. */
@@ -137,6 +138,13 @@ static void *look_up(struct thapi_api *api, uint32_t index, void *handle, const 
   return trampoline_for(api, index, found);
 }
 
+/* Like index_of, this calls nothing in libc. */
+__attribute__((no_sanitize("address", "undefined"))) static bool starts_with(const char *name, const char *prefix) {
+  while (*prefix && *name == *prefix)
+    name++, prefix++;
+  return !*prefix;
+}
+
 /* Called by dlsym in entry.S. Returns the function that is to answer instead, or NULL. */
 __attribute__((no_sanitize("address", "undefined"))) dlsym_function
 thapi_dlsym_filter(void *handle, const char *name, const void *caller, void **answer) {
@@ -151,6 +159,8 @@ thapi_dlsym_filter(void *handle, const char *name, const void *caller, void **an
       return NULL;
     }
   }
+  if (starts_with(name, "rocprofiler_") && (*answer = answer_rocprofiler(handle, name, caller)))
+    return NULL;
   if (handle == RTLD_NEXT && (*answer = find_next_during_load(name, caller)))
     return NULL;
   return real_dlsym();

@@ -66,6 +66,10 @@ THAPI_PUBLIC bool thapi_is_defined_ahead(const struct thapi_api *api, uint32_t i
  * `examined` starts at zero, and makes later calls cheap. */
 THAPI_PUBLIC bool thapi_links_active_api(const struct thapi_api *api, uint32_t *examined);
 
+/* Whether a loaded object defines or imports the symbol. It only reads memory, so it suits dl_iterate_phdr. */
+struct dl_phdr_info;
+THAPI_PUBLIC bool thapi_object_names(const struct dl_phdr_info *object, const char *name);
+
 /* Loads one of our tracers, and LTTng with it, and gives its `symbol`. NULL, with a warning, if that fails. */
 THAPI_PUBLIC void *thapi_load(const char *library, const char *symbol);
 

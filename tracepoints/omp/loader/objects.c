@@ -1,7 +1,12 @@
 #include "objects.h"
 
+#include <limits.h>
 #include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "preload.h"
 
 static bool is_named(const struct dl_phdr_info *object, const char *prefix) {
   const char *slash = strrchr(object->dlpi_name, '/');
@@ -32,29 +37,26 @@ struct loaded loaded_runtimes(void) {
   return loaded;
 }
 
-static bool names_entry_point(const struct dl_phdr_info *object, const ElfW(Dyn) *entry) {
-  static const char wanted[] = "\0ompt_start_tool";
-  ElfW(Addr) strings = 0;
-  size_t size = 0;
-  for (; entry->d_tag != DT_NULL; entry++)
-    if (entry->d_tag == DT_STRTAB)
-      strings = entry->d_un.d_ptr;
-    else if (entry->d_tag == DT_STRSZ)
-      size = entry->d_un.d_val;
-  /* The loader cannot relocate a read-only dynamic section, such as the vDSO's. */
-  if (strings && strings < object->dlpi_addr)
-    strings += object->dlpi_addr;
-  return strings && memmem((const void *)strings, size, wanted, sizeof wanted);
+static bool is_sdk(const struct dl_phdr_info *object) { return is_named(object, "librocprofiler-sdk"); }
+
+/* A profiler that the user named may take its OpenMP events through the SDK. */
+static int is_idle_sdk(struct dl_phdr_info *object, size_t size, void *data) {
+  (void)size, (void)data;
+  const char *tools = getenv("ROCP_TOOL_LIBRARIES");
+  return is_sdk(object) && !(tools && *tools) && thapi_object_names(object, "ompt_start_tool");
 }
 
-static int is_tool(struct dl_phdr_info *object, size_t size, void *data) {
-  (void)size, (void)data;
-  if (is_runtime(object) || is_offload(object) || is_named(object, "libthapi_") || is_named(object, "linux-vdso"))
+bool has_idle_sdk(void) { return dl_iterate_phdr(is_idle_sdk, NULL); }
+
+static int is_tool(struct dl_phdr_info *object, size_t size, void *path) {
+  if (is_runtime(object) || is_offload(object) || is_named(object, "libthapi_") || (path && !*object->dlpi_name) ||
+      is_idle_sdk(object, size, NULL) || !thapi_object_names(object, "ompt_start_tool"))
     return 0;
-  for (const ElfW(Phdr) *header = object->dlpi_phdr; header < object->dlpi_phdr + object->dlpi_phnum; header++)
-    if (header->p_type == PT_DYNAMIC)
-      return names_entry_point(object, (const void *)(object->dlpi_addr + header->p_vaddr));
-  return 0;
+  if (path)
+    snprintf(path, PATH_MAX, "%s", object->dlpi_name);
+  return 1;
 }
 
 bool has_loaded_tool(void) { return dl_iterate_phdr(is_tool, NULL); }
+
+bool find_tool_library(char *path) { return dl_iterate_phdr(is_tool, path); }

@@ -11,5 +11,11 @@ struct loaded {
 
 struct loaded loaded_runtimes(void);
 
-/* Whether an object other than ours and the runtime's has OMPT's entry point. */
+/* Whether rocprofiler-sdk has OMPT's entry point, and no profiler of the user's that could want it. */
+bool has_idle_sdk(void);
+
+/* Whether an object other than such an SDK, ours and the runtime's has that entry point. */
 bool has_loaded_tool(void);
+
+/* Gives the path of the first such library, in PATH_MAX bytes. */
+bool find_tool_library(char *path);

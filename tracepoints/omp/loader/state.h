@@ -1,8 +1,8 @@
 /* How the tool gets into a process, and how we learn that it did not.
  *
  * A runtime takes one tool: the first that accepts. iprof names start.c's library last in OMP_TOOL_LIBRARIES,
- * so every tool of the user's goes first, by the runtime's own rules. watch.c is preloaded, and at exit says
- * what was left unrecorded. */
+ * so every tool of the user's goes first, by the runtime's own rules. rival.c keeps rocprofiler-sdk from
+ * taking the place. watch.c is preloaded, and at exit says what was left unrecorded. */
 #pragma once
 
 #include "preload.h"
