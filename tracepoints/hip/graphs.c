@@ -54,7 +54,8 @@ struct nodes {
 
 static struct nodes nodes_of(hipGraph_t graph) {
   size_t count;
-  if (!graph || REAL(hipGraphGetNodes)(graph, NULL, &count) != hipSuccess)
+  bool numbers_types_as_now = hip_runtime_version() >= HIP_VERSION(5, 6); /* 5.2 does not */
+  if (!graph || !numbers_types_as_now || REAL(hipGraphGetNodes)(graph, NULL, &count) != hipSuccess)
     return (struct nodes){0};
   hipGraphNode_t *nodes = calloc(count + 1, sizeof *nodes);
   if (nodes && (!count || REAL(hipGraphGetNodes)(graph, nodes, &count) == hipSuccess))
@@ -122,15 +123,27 @@ static struct thapi_graph walk_of(hipGraph_t graph) {
   return walk;
 }
 
-void hip_graph_cloned(hipGraph_t clone, hipGraph_t original) { mirror(clone, original); }
+/* Under the lock. clr refuses to destroy a graph twice, but does not check one that it is asked about. */
+static struct thapi_map live_graphs;
 
-void hip_graph_ending(hipGraph_t graph) { mirror(graph, NULL); }
-
-void hip_node_ending(hipGraphNode_t node) {
-  if (type_of(node) == hipGraphNodeTypeGraph)
-    mirror(child_of(node), NULL);
-  keep(node, NULL);
+void hip_graph_made(hipGraph_t graph, hipGraph_t original) {
+  thapi_lock();
+  thapi_map_put(&live_graphs, (uintptr_t)graph, &live_graphs);
+  thapi_unlock();
+  if (original)
+    HIP_OWN_CALLS(mirror(graph, original))
 }
+
+void hip_graph_ending(hipGraph_t graph) {
+  thapi_lock();
+  bool is_live = thapi_map_get(&live_graphs, (uintptr_t)graph);
+  thapi_map_remove(&live_graphs, (uintptr_t)graph);
+  thapi_unlock();
+  if (is_live)
+    HIP_OWN_CALLS(mirror(graph, NULL))
+}
+
+void hip_node_ending(hipGraphNode_t node) { keep(node, NULL); }
 
 void hip_graph_instantiated(hipGraphExec_t executable, hipGraph_t graph) {
   thapi_graph_instantiated(executable, walk_of(graph));

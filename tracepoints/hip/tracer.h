@@ -144,7 +144,8 @@ void hip_node_parameters(struct hip_command *command, const hipGraphNodeParams *
 void hip_graph_set(hipGraphExec_t executable, hipGraphNode_t node, hipGraph_t graph);
 void hip_graph_update_failed(hipGraphExec_t executable, const hipGraphNode_t *refused);
 
-void hip_graph_cloned(hipGraph_t clone, hipGraph_t original);
+/* `original` is NULL unless it is a clone. */
+void hip_graph_made(hipGraph_t graph, hipGraph_t original);
 void hip_graph_ending(hipGraph_t graph);
 void hip_node_ending(hipGraphNode_t node);
 void hip_graph_instantiated(hipGraphExec_t executable, hipGraph_t graph);

@@ -221,7 +221,7 @@ static void finalize(void *tool_data) {
   struct thapi_activities *activities = __atomic_load_n(&process.activities, __ATOMIC_ACQUIRE);
   __atomic_store_n(&initialized, false, __ATOMIC_RELEASE);
   if (activities)
-    thapi_activities_stop(activities, 0);
+    thapi_activities_stop(activities);
 }
 
 static bool find(void *function, const char *name) {
