@@ -73,14 +73,15 @@ static bool has_announced_tool(const void *caller) {
          find_beside(caller, CONFIGURE);
 }
 
-/* Once the SDK has started, HSA loads no tool of the older kind, such as roctracer, and the SDK takes no more. */
+/* Once the SDK has started it takes no more tools, and HSA loads none of the older kind, such as roctracer. It could
+ * also wake a tool that the register library cannot see. The SDK and that library have these names too. */
 static int needs_sdk_stopped(struct dl_phdr_info *object, size_t size, void *data) {
   (void)size, (void)data;
-  bool configures_later =
-      thapi_object_names(object, "rocprofiler_force_configure") && !thapi_object_names(object, SDK_ENTRY);
-  if (!configures_later && !thapi_object_names(object, "HSA_AMD_TOOL_PRIORITY"))
+  bool is_tool = thapi_object_names(object, "rocprofiler_force_configure") || thapi_object_names(object, CONFIGURE) ||
+                 thapi_object_names(object, "HSA_AMD_TOOL_PRIORITY");
+  if (!is_tool || thapi_object_names(object, SDK_ENTRY) || strstr(object->dlpi_name, "librocprofiler-register"))
     return 0;
-  refuse("rocprofiler-sdk would shut out the profiler in %s", *object->dlpi_name ? object->dlpi_name : "the program");
+  refuse("rocprofiler-sdk would disturb the profiler in %s", *object->dlpi_name ? object->dlpi_name : "the program");
   return 1;
 }
 
@@ -88,7 +89,7 @@ static bool may_start_sdk(void) {
   if (&thapi_api_opencl && thapi_thread.inside & thapi_api_opencl.bit)
     return refuse("OpenCL started ROCm");
   if (is_set("HSA_TOOLS_LIB"))
-    return refuse("rocprofiler-sdk would shut out the tool in HSA_TOOLS_LIB");
+    return refuse("rocprofiler-sdk would disturb the tool in HSA_TOOLS_LIB");
   return !dl_iterate_phdr(needs_sdk_stopped, NULL);
 }
 

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
+from rocm_stand_in import HSA, rocm_folder  # noqa: F401
 from support import FIXTURES
 
 
@@ -25,14 +26,18 @@ def workload(build, runtime):
 
 
 @pytest.fixture
-def traced(record, record_unchanged, tmp_path):
-    """Like ``record``. ``rocm=7`` sets HIP_STAND_IN_ROCM, and so on.
+def traced(record, record_unchanged, tmp_path, request):
+    """Like ``record``. ``rocm=7`` sets HIP_STAND_IN_ROCM, and so on. ``sdk`` runs it on HSA, with that
+    major version of rocprofiler-sdk.
 
-    The result also has the ledger's ``executed`` commands, and its count of ``events`` created.
+    The result also has the ledger's ``executed`` commands, its ``packets``, its ``work`` (commands and nodes
+    by pid and serial), its count of ``events`` created, and their ``event_flags``.
     """
     numbers = itertools.count()
 
-    def run(*command, unchanged=False, options=(), status=0, env=None, **settings):
+    def run(*command, unchanged=False, options=(), status=0, env=None, sdk=None, **settings):
+        if sdk is not None:
+            settings["hsa"] = request.getfixturevalue("rocm_folder")(sdk) / HSA
         ledger = tmp_path / f"hip_ledger{next(numbers)}.jsonl"
         variables = {f"HIP_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
         variables |= {"HIP_STAND_IN_LEDGER": str(ledger), **(env or {})}
@@ -40,8 +45,12 @@ def traced(record, record_unchanged, tmp_path):
         done = recorder(*command, options=options, status=status, env=variables)
         pids = set(done.trace.calls["pid"])  # an untraced run writes to the ledger too
         lines = [each for each in map(json.loads, ledger.read_text().splitlines()) if each["pid"] in pids]
-        done.executed = sorted((each for each in lines if each["record"] == "command"), key=_in_order)
-        done.events = sum(each["record"] == "event" for each in lines)
+        events = [each["flags"] for each in lines if each["record"] == "event"]
+        done.events, done.event_flags = len(events), set(events)
+        lines = sorted((each for each in lines if each["record"] != "event"), key=_in_order)
+        done.executed = [each for each in lines if each["record"] == "command"]
+        done.packets = [each for each in lines if each["record"] == "packet"]
+        done.work = {(each["pid"], each["serial"]): each for each in lines if each["record"] != "packet"}
         return done
 
     return run

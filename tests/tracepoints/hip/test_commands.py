@@ -1,32 +1,11 @@
-"""HIP's device time and traffic, against the stand-in runtime's ledger and the programs' text."""
+"""Timing by events, and traffic, against the stand-in runtime's ledger and the programs' text."""
 
 import signal
 
 import polars as pl
 import pytest
+from hip_ledger import assert_timed_as_in_the_ledger, assert_traffic_as_in_the_ledger, raw_name
 from support import in_order, losses
-
-MEMORY = {"M": "pageable", "H": "host", "D": "device", "S": "shared", "": None}
-
-
-def raw_name(command):
-    ends = "2".join(filter(None, [command["source"], command["destination"]]))
-    return f"{command['name']}({ends})" if ends else command["name"]
-
-
-def assert_timed_as_in_the_ledger(run, table=None):
-    table = run.trace.device if table is None else table
-    assert in_order(table, "pid", "tid", "kind", "raw_name", "duration") == [
-        (each["pid"], each["tid"], each["kind"], raw_name(each), each["duration"]) for each in run.executed
-    ]
-
-
-def assert_traffic_as_in_the_ledger(run):
-    assert in_order(run.trace.traffic, "raw_name", "bytes", "source", "destination") == [
-        (raw_name(each), each["bytes"], MEMORY[each["source"]], MEMORY[each["destination"]])
-        for each in run.executed
-        if each["kind"] in ("copy", "fill")
-    ]
 
 
 def timed(run):
@@ -78,10 +57,19 @@ def test_exit_times_a_blocking_copy_and_does_not_wait_for_a_kernel(case):
     assert losses(run) == {("commands_without_timing", "stuck"): 1}
 
 
-def test_a_stream_is_idle_after_a_blocking_copy(case):
-    run = case("polls_after_blocking_copies", unchanged=True)
+@pytest.mark.parametrize("name", ["polls_after_blocking_copies", "polls_after_other_blocking_calls"])
+def test_a_stream_is_idle_after_a_blocking_call(case, name):
+    run = case(name, unchanged=True)
     assert run.output.split() == ["0", "done"]
     assert_timed_as_in_the_ledger(run, timed(run))
+
+
+@pytest.mark.parametrize("rocm", [6, 7])
+def test_a_poll_does_not_wait_after_a_call_that_did_not(case, rocm):
+    run = case("polls_after_calls_that_do_not_block", unchanged=True, rocm=rocm)
+    polls = run.trace.calls.filter(name="hipStreamQuery").sort("start")["duration"]
+    assert polls.len() == 15
+    assert all(polls.gather_every(3, kind).min() < 10_000_000 for kind in range(3))  # a wait lasts 20 ms
 
 
 def test_a_crash_keeps_what_the_program_had_waited_for(case):
@@ -114,12 +102,17 @@ def test_a_command_outlives_its_stream(case):
     assert run.commands() == {"stuck": 1}
 
 
-def test_threads_that_share_a_stream_lose_no_command(case):
-    """One thread's events may enclose another's kernel, so a duration is only an upper bound."""
+def test_threads_that_share_a_stream_time_only_their_own_commands(case):
     run = case("shares_a_stream")
     assert run.commands() == {"quick": 4 * 500}
-    for (duration,), command in zip(in_order(run.trace.device, "duration"), run.executed, strict=True):
-        assert duration >= command["duration"]
+    assert_timed_as_in_the_ledger(run)
+
+
+@pytest.mark.parametrize(("minor", "flags"), [(2, 0), (7, 0x20000000)])
+def test_events_have_no_system_fence_where_the_runtime_allows(case, minor, flags):
+    run = case("starts_with_a_copy", rocm=5, minor=minor)
+    assert run.event_flags == {flags}
+    assert_timed_as_in_the_ledger(run)
 
 
 def test_memory_that_is_not_from_malloc_has_its_kind(case):

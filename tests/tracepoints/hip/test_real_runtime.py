@@ -54,8 +54,9 @@ def test_only_what_the_tracer_knows_of_has_changed_since_rocm_5(system):
     records = MODEL.records.keys() & system.records.keys()
     changed = {name for name in records if layout(MODEL.records[name]) != layout(system.records[name])}
     changed |= {name for name, value in system.constants.items() if MODEL.constants[name] != value}
+    renumbered = {name for name in MODEL.constants if "MemoryType" in name or "GraphNodeType" in name}
     assert len(records) > 8
-    assert changed == {"struct HIP_MEMCPY3D"} | {name for name in MODEL.constants if "MemoryType" in name}
+    assert changed == {"struct HIP_MEMCPY3D"} | renumbered
 
 
 def test_the_model_has_what_the_systems_library_exports():
@@ -74,6 +75,13 @@ def test_every_copy_fill_and_launch_is_a_command():
         assert len(issued) == bool(issuing.match(wrapper.name)) or "Prefetch" in wrapper.name, wrapper.name
         begun = any("hip_begin(" in each for each in wrapper.before)
         assert begun == any("HIP_ISSUE" in each for each in issued), wrapper.name
+
+
+def test_every_call_that_sets_a_copy_or_fill_node_describes_it():
+    setting = re.compile(r"hip(Drv)?Graph(Add(Mem(cpy|set))?Node.*|(Exec)?(Mem(cpy|set))?NodeSetParams.*)")
+    wrappers = lower(MODEL, ANNOTATIONS)
+    describing = {each.name for each in wrappers if any("HIP_NODE" in line for line in each.after)}
+    assert describing == set(filter(setting.fullmatch, MODEL.functions))
 
 
 def test_only_a_hip_error_can_be_an_error():

@@ -2,7 +2,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import FIXTURES
+from rocm_stand_in import rocm_folder  # noqa: F401
+from support import FIXTURES, INCLUDE
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +45,13 @@ def offload(clang):
 def with_ompt(build, llvm):
     """Builds a file of fixtures/omp/ against the real omp-tools.h."""
     return lambda name, *flags: build(f"omp/{name}.c", "-idirafter", llvm / "include", *flags)
+
+
+@pytest.fixture
+def own_tool(with_ompt):
+    return with_ompt("own_tool", "-shared", "-fPIC")
+
+
+@pytest.fixture
+def stand_in(with_ompt):
+    return with_ompt("stand_in", INCLUDE, "-lOpenCL")

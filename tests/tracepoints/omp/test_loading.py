@@ -9,11 +9,6 @@ from support import REPOSITORY, messages
 NOT_RECORDED = "OpenMP was not recorded, because "
 
 
-@pytest.fixture
-def own_tool(with_ompt):
-    return with_ompt("own_tool", "-shared", "-fPIC")
-
-
 @pytest.mark.parametrize("variable", ["OMP_TOOL_LIBRARIES", "LD_PRELOAD"])
 def test_the_users_tool_keeps_working(record_unchanged, offload, own_tool, variable):
     run = record_unchanged(offload, "host", env={variable: own_tool})

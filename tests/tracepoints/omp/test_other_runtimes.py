@@ -6,11 +6,6 @@ from support import messages
 OP = "ompt_callback_target_data_op_emi:"
 
 
-@pytest.fixture
-def stand_in(with_ompt):
-    return with_ompt("stand_in", "-lOpenCL")
-
-
 def assert_durations_are_within_the_programs_bounds(run):
     bounds = sorted(tuple(map(int, line.split())) for line in run.output.splitlines())
     durations = run.trace.calls["duration"].drop_nulls()

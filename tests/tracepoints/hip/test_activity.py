@@ -1,0 +1,80 @@
+"""Device time from rocprofiler-sdk, against the packets that the stand-ins ran."""
+
+import signal
+
+import polars as pl
+import pytest
+from hip_ledger import assert_a_row_for_each_packet, assert_traffic_as_in_the_ledger
+from rocm_stand_in import SDK
+from support import losses, messages
+
+
+@pytest.mark.parametrize(("seed", "rocm", "sdk"), [(11, 6, 0), (12, 7, 1)])
+def test_random_use_agrees_with_the_ledger(traced, workload, rocm_folder, seed, rocm, sdk):
+    run = traced(workload("random"), str(seed), unchanged=True, rocm=rocm, sdk=sdk)
+    assert len(run.packets) > 600
+    rows = assert_a_row_for_each_packet(run)
+    assert_traffic_as_in_the_ledger(run)
+    assert (run.events, losses(run), messages(run.errors)) == (0, {}, [])
+    assert run.trace.timers["backend", "timer", "detail"].rows() == [
+        ("hip", "activity", str(rocm_folder(sdk) / SDK))
+    ]
+
+    calls = run.trace.calls.select(call="id", function="name", submitted="start")
+    rows = rows.join(calls, on="call", maintain_order="left")
+    in_graphs = rows.filter(function="hipGraphLaunch")
+    assert set(in_graphs["kind"]) == {"kernel", "copy", "fill"}
+    assert in_graphs.height == sum(run.work[p["pid"], p["serial"]]["record"] == "node" for p in run.packets)
+
+    # The trace's clock is CLOCK_MONOTONIC plus a constant.
+    shifts = rows["start"] - pl.Series(each["start"] for each in run.packets)
+    assert shifts.max() - shifts.min() < 10_000
+    assert ((rows["start"] - rows["submitted"]).is_between(-10_000, 60 * 10**9)).all()
+
+    on_gpus = zip(rows["kind"], rows["device"], run.packets, strict=True)
+    pairs = {(device, packet["device"]) for kind, device, packet in on_gpus if kind == "kernel"}
+    assert len(pairs) == len({device for device, _ in pairs}) == rows["device"].n_unique() == 2
+
+
+def test_records_that_lag_are_awaited_without_exit_handlers(case):
+    run = case("ends_without_exit_handlers", sdk=1, env={"SDK_STAND_IN_LAG": "1000"})
+    assert_a_row_for_each_packet(run)
+
+
+def test_a_kernel_in_flight_at_exit_is_timed(case):
+    assert_a_row_for_each_packet(case("exits_with_a_kernel_in_flight", sdk=0))
+
+
+def test_events_take_over_after_the_last_flush(case):
+    run = case("launches_at_exit", sdk=1)
+    assert run.trace.device.sort("call")["duration"].to_list() == [each["duration"] for each in run.executed]
+    assert run.trace.timers["timer"].to_list() == ["activity", "events"]
+
+
+@pytest.mark.parametrize("name", ["is_killed_after_waiting", "is_killed_after_polling"])
+def test_a_killed_job_keeps_the_kernels_that_had_finished(case, name):
+    run = case(name, sdk=1, status=128 + signal.SIGKILL)
+    assert (run.commands(), run.events) == ({"quick": 1}, 0)
+
+
+def test_a_child_leaves_its_parents_records_alone(case):
+    run = case("forks_with_a_backlog", sdk=1)
+    assert sorted(run.trace.device["pid", "name", "duration"].rows()) == sorted(
+        (each["pid"], each["name"], each["duration"]) for each in run.executed
+    )
+    assert run.trace.timers["timer"].to_list() == ["activity", "events"]
+    assert losses(run) == {}
+
+
+def test_dropped_records_are_counted(case):
+    """The SDK's count runs on through several batches, and is given only with one."""
+    run = case("shares_a_stream", sdk=1, env={"SDK_STAND_IN_DROP": "7"})
+    dropped = 2000 // 7
+    assert run.trace.device["duration"].count() == 2000 - dropped
+    assert losses(run) == {("dropped_records", "hip"): dropped, ("commands_without_timing", "quick"): dropped}
+
+
+def test_a_pause_leaves_out_the_records_of_its_commands(traced, workload):
+    run = traced(workload("profiler"), options=["--start-paused"], sdk=0)
+    assert run.trace.device.sort("call")["duration"].to_list() == [p["duration"] for p in run.packets[1:3]]
+    assert (run.events, losses(run)) == (0, {})

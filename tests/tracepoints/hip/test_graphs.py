@@ -1,0 +1,39 @@
+"""Graphs that are built node by node and then changed, against the stand-in runtime's ledger."""
+
+import pytest
+from hip_ledger import (
+    assert_a_row_for_each_packet,
+    assert_timed_as_in_the_ledger,
+    assert_traffic_as_in_the_ledger,
+)
+from support import losses
+
+
+@pytest.mark.parametrize("option", ["--device-timer activity", "--device-timer events", "--no-profile"])
+def test_each_launch_has_the_traffic_of_its_nodes(traced, workload, option):
+    run = traced(workload("graphs"), "changes", unchanged=True, options=option.split(), sdk=1)
+    assert_traffic_as_in_the_ledger(run)
+    assert run.trace.traffic.height == 7 * 7 - 2 + 1  # a node is twice disabled, and the host does a copy
+    assert losses(run) == {}
+    if option.endswith("activity"):
+        kernels = assert_a_row_for_each_packet(run).filter(kind="kernel")
+        assert kernels["geometry"].to_list() == ["{2,3,4}, {5,6,7}"] * 14
+    elif option.endswith("events"):
+        assert_timed_as_in_the_ledger(run)
+    else:
+        assert run.trace.device.is_empty()
+
+
+@pytest.mark.parametrize("name", ["unknown_node", "failed_update"])
+def test_records_give_the_traffic_of_a_graph_that_is_not_known(traced, workload, name):
+    run = traced(workload("graphs"), name, sdk=1)
+    assert (run.traffic(), losses(run)) == ({"hipGraphLaunch(DH)": 33}, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "launches"), [("unknown_node", {}, 1), ("changes", {"rocm": 5, "minor": 2}, 9)]
+)
+def test_without_records_such_traffic_is_said_to_be_missing(traced, workload, name, settings, launches):
+    run = traced(workload("graphs"), name, **settings)
+    assert run.trace.traffic.is_empty()
+    assert losses(run) == {("transfers_without_size", None): launches}

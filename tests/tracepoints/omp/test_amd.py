@@ -1,0 +1,63 @@
+"""Offload to the stand-ins of fixtures/hip/rocm/, in programs that never call HIP."""
+
+import subprocess
+
+import pytest
+from rocm_stand_in import HSA, SDK
+from support import losses, messages
+
+COPY, SUBMIT = "ompt_callback_target_data_op_emi:transfer_to_device", "ompt_callback_target_submit_emi"
+
+
+@pytest.mark.parametrize(("sdk", "options"), [(0, []), (1, ["-b", "omp"])])
+def test_kernels_and_copies_belong_to_their_rows(record, stand_in, rocm_folder, sdk, options):
+    run = record(stand_in, "amd", rocm_folder(sdk) / HSA, options=options)
+    threads = sorted(map(int, run.output.split()))
+    rows = run.trace.device.join(run.trace.calls.select(call="id", row="name"), on="call").sort(
+        "tid", "start"
+    )
+    assert rows["tid", "backend", "region", "row", "name", "geometry", "duration"].rows() == [
+        (thread, "omp", "solve", *work)
+        for thread in threads
+        for work in [
+            (COPY, "memcpy(HD)", None, 3000),
+            (SUBMIT, "__omp_offloading_l7", "{4,1,1}, {256,1,1}", 40000),
+        ]
+    ]
+    assert rows["device"].n_unique() == 1 and not rows["device"].has_nulls()
+    assert run.trace.traffic["name", "bytes"].rows() == [(COPY, 256)] * 2
+    assert run.trace.timers["backend", "timer"].rows() == [("omp", "activity")]
+    assert (len(threads), losses(run), messages(run.errors)) == (2, {}, [])
+
+
+def test_without_the_sdk_the_trace_says_why_there_is_no_device_time(record, stand_in, rocm_folder):
+    run = record(stand_in, "amd", rocm_folder(None) / HSA)
+    assert (run.trace.device.height, run.traffic(2)) == (0, {COPY: 512})
+    ((backend, timer, reason),) = run.trace.timers["backend", "timer", "detail"].rows()
+    assert (backend, timer) == ("omp", "none") and "not found" in reason
+
+
+@pytest.mark.parametrize("is_first", [True, False], ids=["ahead of libomp", "behind it"])
+def test_our_tool_wins_over_the_sdks(record, clang, libraries, rocm_folder, is_first):
+    sdk = ["-Wl,--no-as-needed", str(rocm_folder(1) / SDK), f"-Wl,-rpath,{rocm_folder(1)}"]
+    program = clang(f"with_sdk{is_first}", *([] if is_first else [f"-L{libraries}", "-lomp"]), *sdk)
+    assert "the SDK is the OMPT tool" in subprocess.check_output([program, "host"], text=True)
+    run = record(program, "host")
+    assert run.calls(2)["ompt_callback_target_emi:target"] == 1
+    assert "SDK" not in run.output and messages(run.errors) == []
+
+
+def test_the_users_tools_still_win(record, offload, own_tool, build, rocm_folder):
+    sdk = rocm_folder(1) / SDK
+    assert "own tool saw 1" in record(offload, "host", env={"LD_PRELOAD": f"{sdk}:{own_tool}"}).output
+    profiler = build("hip/rocm/tool.c", "-shared", "-fPIC", "-DSDK_MAJOR=1", "-DEXPORTED")
+    run = record(offload, "host", env={"LD_PRELOAD": str(sdk), "ROCP_TOOL_LIBRARIES": profiler})
+    assert "the SDK is the OMPT tool" in run.output
+    assert "OpenMP was not recorded, because the program has an OMPT tool of its own" in run.errors
+
+
+def test_a_tool_that_is_opened_privately_with_the_runtime_still_wins(
+    record_unchanged, build, clang, own_tool
+):
+    library = clang("with_tool.so", "-shared", "-fPIC", "-Wl,--no-as-needed", own_tool)
+    assert "own tool saw 1" in record_unchanged(build("omp/late.c"), library, "host").output
