@@ -130,7 +130,8 @@ def replay(capfd):
     return run
 
 
-_FOR_RECORDING = {"--keep", "-s", "--sample", "--start-paused", "--traced-ranks"}  # -r refuses them
+# -r refuses these.
+_FOR_RECORDING = {"--device-timer", "--keep", "-s", "--sample", "--start-paused", "--traced-ranks"}
 
 
 @pytest.fixture

@@ -159,7 +159,7 @@ void hip_graph_set(hipGraphExec_t executable, hipGraphNode_t node, hipGraph_t gr
 /* clr keeps the changes that it made before the node that it refused. */
 void hip_graph_update_failed(hipGraphExec_t executable, const hipGraphNode_t *refused) {
   if (refused && *refused)
-    thapi_graph_updated(executable, NULL, (struct thapi_graph){.partial = true});
+    thapi_graph_instantiated(executable, (struct thapi_graph){.partial = true});
 }
 
 void hip_fill_parameters(struct hip_command *command, const hipMemsetParams *fill) {

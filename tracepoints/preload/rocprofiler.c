@@ -113,7 +113,7 @@ static bool open_sdk(const void *register_library) {
   return refuse("rocprofiler-sdk was not found beside librocprofiler-register");
 }
 
-static void *our_tool(void) { return thapi_load("libthapi_rocprofiler.so", "thapi_rocprofiler_configure"); }
+static void *our_tool(void) { return thapi_load("libthapi_rocprofiler.so", "thapi_rocprofiler_tool"); }
 
 /* HIP announces itself as soon as a library with kernels is loaded. The SDK needs only HSA, so waiting for that
  * leaves the program's own tools all the time that they would have had. */

@@ -82,11 +82,9 @@ static const char *obstacle(void) {
     return "--device-timer is events";
   if (!thapi_rocprofiler.hsa_pid)
     return "rocprofiler-sdk was not found by this runtime";
-  if (thapi_rocprofiler.hsa_pid != getpid())
-    return "a process forked after ROCm had started";
   if (!__atomic_load_n(&initialized, __ATOMIC_ACQUIRE))
     return *thapi_rocprofiler.refusal ? thapi_rocprofiler.refusal : "ROCm did not start rocprofiler-sdk";
-  return NULL;
+  return thapi_rocprofiler.hsa_pid == getpid() ? NULL : "a process forked after ROCm had started";
 }
 
 static void note_exit(void) { __atomic_store_n(&process.exiting, true, __ATOMIC_RELAXED); }
@@ -231,8 +229,9 @@ static bool find(void *function, const char *name) {
   return *(void **)function;
 }
 
-THAPI_PUBLIC struct sdk_configure_result *thapi_rocprofiler_configure(uint32_t sdk_version, const char *version_text,
-                                                                      uint32_t priority, void *client_id) {
+/* Our rocprofiler_configure. */
+THAPI_PUBLIC struct sdk_configure_result *thapi_rocprofiler_tool(uint32_t sdk_version, const char *version_text,
+                                                                 uint32_t priority, void *client_id) {
   (void)priority;
   static struct sdk_configure_result result = {sizeof result, initialize, finalize, NULL};
   if (sdk_version >= 2 * SDK_VERSION_1) { /* layouts changed at 1.0, and may again */

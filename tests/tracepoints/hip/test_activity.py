@@ -1,7 +1,5 @@
 """Device time from rocprofiler-sdk, against the packets that the stand-ins ran."""
 
-import signal
-
 import polars as pl
 import pytest
 from hip_ledger import assert_a_row_for_each_packet, assert_traffic_as_in_the_ledger
@@ -36,25 +34,25 @@ def test_random_use_agrees_with_the_ledger(traced, workload, rocm_folder, seed, 
     assert len(pairs) == len({device for device, _ in pairs}) == rows["device"].n_unique() == 2
 
 
-def test_records_that_lag_are_awaited_without_exit_handlers(case):
-    run = case("ends_without_exit_handlers", sdk=1, env={"SDK_STAND_IN_LAG": "1000"})
-    assert_a_row_for_each_packet(run)
-
-
-def test_a_kernel_in_flight_at_exit_is_timed(case):
-    assert_a_row_for_each_packet(case("exits_with_a_kernel_in_flight", sdk=0))
+def test_the_last_kernel_is_timed_however_a_process_ends(traced, workload):
+    script = """
+        SDK_STAND_IN_LAG=1000 "$0" ends_without_exit_handlers
+        "$0" exits_with_a_kernel_in_flight
+        "$0" is_killed_after_polling
+        "$0" is_killed_after_waiting
+        true"""
+    run = traced("sh", "-c", script, workload("cases"), sdk=1)
+    assert len(run.packets) == 4
+    assert sorted(run.trace.device.filter(name="quick")["pid", "duration"].rows()) == sorted(
+        (each["pid"], each["duration"]) for each in run.packets
+    )
+    assert (run.events, losses(run)) == (0, {("commands_without_timing", "stuck"): 1})
 
 
 def test_events_take_over_after_the_last_flush(case):
     run = case("launches_at_exit", sdk=1)
     assert run.trace.device.sort("call")["duration"].to_list() == [each["duration"] for each in run.executed]
     assert run.trace.timers["timer"].to_list() == ["activity", "events"]
-
-
-@pytest.mark.parametrize("name", ["is_killed_after_waiting", "is_killed_after_polling"])
-def test_a_killed_job_keeps_the_kernels_that_had_finished(case, name):
-    run = case(name, sdk=1, status=128 + signal.SIGKILL)
-    assert (run.commands(), run.events) == ({"quick": 1}, 0)
 
 
 def test_a_child_leaves_its_parents_records_alone(case):
@@ -72,6 +70,18 @@ def test_dropped_records_are_counted(case):
     dropped = 2000 // 7
     assert run.trace.device["duration"].count() == 2000 - dropped
     assert losses(run) == {("dropped_records", "hip"): dropped, ("commands_without_timing", "quick"): dropped}
+
+
+def test_a_command_without_a_record_after_a_fault_is_an_error(case):
+    run = case("faults", sdk=1, env={"SDK_STAND_IN_DROP": "2"})
+    assert run.trace.device.sort("call")["name", "error"].rows() == [("quick", False), ("fault", True)]
+
+
+def test_work_without_a_call_has_a_row_until_it_could_be_opencls(traced, workload, tmp_path):
+    words = "launch", "dispatch", "opencl", "dispatch"
+    run = traced(workload("steps"), *words, sdk=1, env={"OCL_ICD_VENDORS": str(tmp_path)})
+    rows = run.trace.device.filter(name="direct")["tid", "call", "geometry", "duration"].rows()
+    assert rows == [(run.executed[0]["tid"], None, "{4,1,1}, {32,1,1}", 5000)]
 
 
 def test_a_pause_leaves_out_the_records_of_its_commands(traced, workload):

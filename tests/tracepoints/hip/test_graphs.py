@@ -20,20 +20,21 @@ def test_each_launch_has_the_traffic_of_its_nodes(traced, workload, option):
         assert kernels["geometry"].to_list() == ["{2,3,4}, {5,6,7}"] * 14
     elif option.endswith("events"):
         assert_timed_as_in_the_ledger(run)
+        assert run.trace.timers["timer", "detail"].rows() == [("events", "--device-timer is events")]
     else:
         assert run.trace.device.is_empty()
 
 
-@pytest.mark.parametrize("name", ["unknown_node", "failed_update"])
-def test_records_give_the_traffic_of_a_graph_that_is_not_known(traced, workload, name):
-    run = traced(workload("graphs"), name, sdk=1)
-    assert (run.traffic(), losses(run)) == ({"hipGraphLaunch(DH)": 33}, {})
+def test_records_give_the_traffic_of_a_graph_that_is_not_known(traced, workload):
+    run = traced("sh", "-c", '"$0" unknown_node && "$0" failed_update', workload("graphs"), sdk=1)
+    assert run.trace.traffic["name", "bytes"].rows() == [("hipGraphLaunch(DH)", 33)] * 2
+    assert losses(run) == {}
 
 
-@pytest.mark.parametrize(
-    ("name", "settings", "launches"), [("unknown_node", {}, 1), ("changes", {"rocm": 5, "minor": 2}, 9)]
-)
-def test_without_records_such_traffic_is_said_to_be_missing(traced, workload, name, settings, launches):
-    run = traced(workload("graphs"), name, **settings)
+def test_without_records_such_traffic_is_said_to_be_missing(traced, workload):
+    script = (
+        '"$0" unknown_node && "$0" failed_update && HIP_STAND_IN_ROCM=5 HIP_STAND_IN_MINOR=2 "$0" changes'
+    )
+    run = traced("sh", "-c", script, workload("graphs"))
     assert run.trace.traffic.is_empty()
-    assert losses(run) == {("transfers_without_size", None): launches}
+    assert losses(run) == {("transfers_without_size", None): 1 + 1 + 9}

@@ -55,11 +55,11 @@ def layouts(of_tracer):
 @pytest.fixture
 def values(tmp_path):
     def evaluate(headers, expressions):
-        source = "".join(f'#include "{each}"\n' for each in ["stddef.h", "stdio.h", *headers])
+        source = "typedef struct hipArrayMemoryRequirements hipArrayMemoryRequirements;\n"  # as in C++
+        source += "".join(f'#include "{each}"\n' for each in ["stddef.h", "stdio.h", *headers])
         source += "int main(void) {\n"
         source += "".join(f'printf("%ld\\n", (long)({each}));\n' for each in expressions) + "}\n"
         flags = ["-w", "-DSDK_MAJOR=1", "-D__HIP_PLATFORM_AMD__", f"-I{HEADERS}"]
-        flags.append("-DhipArrayMemoryRequirements=void")  # the wheel's HIP headers are older than its SDK's
         subprocess.run(
             ["cc", *flags, "-xc", "-", "-o", tmp_path / "values"], input=source.encode(), check=True
         )

@@ -8,103 +8,74 @@ from support import messages
 
 
 @pytest.fixture
-def steps(traced, workload):
-    """Runs fixtures/hip/steps.c, which must print what it does untraced, and gives the run and its timer."""
+def situations(traced, workload):
+    """Runs fixtures/hip/steps.c once for each situation, in one trace. It must print what it does untraced.
 
-    def run(*words, **keywords):
-        done = traced(workload("steps"), *map(str, words), unchanged=True, **keywords)
-        assert done.trace.device["duration"].to_list() == [each["duration"] for each in done.executed]
-        ((done.timer, done.detail),) = done.trace.timers["timer", "detail"].rows()
-        assert bool(done.events) == (done.timer == "events")
+    A situation is its variables, its steps, what it prints, its timer, and how the timer's detail begins.
+    """
+
+    def run(*rows, **keywords):
+        script = " && ".join(f"{variables} {workload('steps')} {steps}" for variables, steps, *_ in rows)
+        done = traced("sh", "-c", script, unchanged=True, sdk=1, **keywords)
+        assert done.output == "".join(row[2] for row in rows)
+        timers = done.trace.timers["timer", "detail"].rows()
+        for (timer, detail), (variables, steps, _, wanted, beginning) in zip(timers, rows, strict=True):
+            assert (timer, detail[: len(str(beginning))]) == (wanted, str(beginning)), (variables, steps)
+        assert done.trace.device.sort("start")["pid", "duration"].rows() == [
+            (each["pid"], each["duration"]) for each in sorted(done.executed, key=_by_time(done))
+        ]
         return done
 
     return run
 
 
-@pytest.fixture
-def tool(build, rocm_folder):
-    """Builds fixtures/hip/rocm/tool.c."""
-    sdk = (str(rocm_folder(1) / SDK), f"-Wl,-rpath,{rocm_folder(1)}")
-    return lambda *flags: build(
-        "hip/rocm/tool.c", "-shared", "-fPIC", "-DSDK_MAJOR=1", *flags, *sdk, name="libtool.so"
-    )
+def _by_time(run):
+    pids = run.trace.timers["pid"].to_list()
+    return lambda command: (pids.index(command["pid"]), command["serial"])
 
 
-def test_the_program_sees_neither_a_tool_nor_the_sdk(steps):
-    run = steps("probe", "launch", "probe", sdk=1)
-    assert (run.output.split(), run.timer) == (["0", "0", "0", "0", "done"], "activity")
-
-
-def test_without_the_sdk_nothing_aborts(steps, rocm_folder):
-    run = steps("launch", hsa=rocm_folder(None) / HSA)
-    (message,) = messages(run.errors)
-    assert message.startswith("HIP commands were timed with events, because rocprofiler-sdk was not found")
-
-
-def test_nor_with_an_sdk_that_does_not_load(steps, rocm_folder, tmp_path):
-    folder = shutil.copytree(rocm_folder(None), tmp_path / "rocm")
-    (folder / SDK).write_text("damaged")
-    assert steps("launch", hsa=folder / HSA).detail.startswith(
-        f"rocprofiler-sdk did not load: {folder / SDK}"
-    )
-
-
-def test_the_copy_that_the_program_loaded_is_the_only_one(steps, rocm_folder, tmp_path):
-    own = tmp_path / "librocprofiler-sdk-1a2b.so"  # as in a wheel
+def test_the_sdk_is_started_only_where_it_can_be(situations, rocm_folder, tmp_path):
+    damaged = shutil.copytree(rocm_folder(None), tmp_path / "damaged")
+    (damaged / SDK).write_text("damaged")
+    own = tmp_path / "librocprofiler-sdk-1a2b.so"  # renamed, as in a wheel: a second copy would abort
     own.write_bytes((rocm_folder(1) / SDK).read_bytes().replace(b"-sdk.so\0", b"-sdk.s1\0"))
-    assert steps("open", own, "launch", sdk=0).detail == str(own)
+
+    def events(variables, reason):
+        return variables, "launch", "done\n", "events", reason
+
+    run = situations(
+        ("", "probe launch probe", "0 0\n0 0\ndone\n", "activity", rocm_folder(1) / SDK),
+        ("", f"open {own} launch", "done\n", "activity", own),
+        events(f"HIP_STAND_IN_HSA={rocm_folder(None) / HSA}", "rocprofiler-sdk was not found beside"),
+        events(f"HIP_STAND_IN_HSA={damaged / HSA}", f"rocprofiler-sdk did not load: {damaged / SDK}"),
+        events("env -u HIP_STAND_IN_HSA", "rocprofiler-sdk was not found by this runtime"),
+        events("SDK_STAND_IN_FULL=1", "rocprofiler_create_buffer failed with status 29"),
+        events("AMD_DIRECT_DISPATCH=0", "AMD_DIRECT_DISPATCH is off"),
+    )
+    assert sum("timed with events, because" in each for each in messages(run.errors)) == 5
 
 
-@pytest.mark.parametrize(
-    ("keywords", "reason"),
-    [
-        ({"options": ["--device-timer", "events"]}, "--device-timer is events"),
-        ({"env": {"SDK_STAND_IN_FULL": "1"}}, "rocprofiler_create_buffer failed with status 19"),
-        ({"env": {"AMD_DIRECT_DISPATCH": "0"}}, "AMD_DIRECT_DISPATCH is off"),
-    ],
-)
-def test_reasons_for_events(steps, keywords, reason):
-    assert steps("launch", sdk=1, **keywords).detail.startswith(reason)
+def test_the_programs_own_tools_see_what_they_would_have(situations, build, rocm_folder):
+    sdk = rocm_folder(1) / SDK
+    flags = "-shared", "-fPIC", "-DSDK_MAJOR=1", str(sdk), f"-Wl,-rpath,{sdk.parent}"
+    exported, forcing, older = (
+        build("hip/rocm/tool.c", *flags, *own) for own in (["-DEXPORTED"], [], ["-DOLDER"])
+    )
+    started, saw_one = "own tool started: 0\n", "done\nown tool saw 1\n"
+    disturbs = "rocprofiler-sdk would disturb the"
+    situations(
+        # As rocprofv3 names its tool, and as PyTorch's arrives after some kernels have been registered.
+        (f"ROCP_TOOL_LIBRARIES={exported}", "launch", saw_one, "activity", sdk),
+        ("", f"open-global {exported} launch", saw_one, "activity", sdk),
+        ("", f"open {forcing} profile fork launch", started + saw_one, "activity", sdk),
+        ("", f"open {exported} launch", "done\n", "events", f"{disturbs} profiler in {exported}"),
+        ("", f"open {forcing} launch profile", f"{started}done\nown tool saw 0\n", "events", disturbs),
+        ("", f"open-global {older} launch", "own tool loaded\ndone\n", "events", disturbs),
+        (f"HSA_TOOLS_LIB={older}", "launch", "done\n", "events", f"{disturbs} tool in HSA_TOOLS_LIB"),
+    )
 
 
 def test_when_only_records_will_do(traced, workload):
     run = traced(workload("steps"), "launch", options=["--device-timer", "activity"])
     assert (run.events, run.trace.device["duration"].to_list()) == (0, [None])
     assert run.trace.timers["timer"].to_list() == ["none"]
-
-
-def test_beside_a_tool_in_the_variable(steps, tool):
-    """As rocprofv3 names its own."""
-    run = steps("launch", "launch", sdk=1, env={"ROCP_TOOL_LIBRARIES": tool("-DEXPORTED")})
-    assert "own tool saw 2" in run.output
-    assert run.timer == "activity"
-
-
-def test_beside_a_tool_that_is_loaded_after_the_kernels_were_registered(steps, tool):
-    """As PyTorch's is."""
-    run = steps("open-global", tool("-DEXPORTED"), "launch", sdk=1)
-    assert "own tool saw 1" in run.output
-    assert run.timer == "activity"
-
-
-def test_a_tool_that_would_have_slept_is_not_woken(steps, tool):
-    run = steps("open", tool("-DEXPORTED"), "launch", sdk=1)
-    assert (run.output, run.timer) == ("done\n", "events")
-
-
-def test_beside_a_tool_that_starts_the_sdk_before_a_fork(steps, tool):
-    run = steps("open", tool(), "profile", "fork", "launch", sdk=1)
-    assert run.output == "own tool started: 0\ndone\nown tool saw 1\n"
-    assert run.timer == "activity"
-
-
-def test_a_tool_that_may_yet_start_the_sdk_wins(steps, tool):
-    run = steps("open", tool(), "launch", "profile", sdk=1)
-    assert "own tool started: 0" in run.output
-    assert run.detail == f"rocprofiler-sdk would disturb the profiler in {tool()}"
-
-
-def test_so_does_a_tool_of_the_older_kind(steps, tool):
-    run = steps("open-global", tool("-DOLDER"), "launch", sdk=1)
-    assert "own tool loaded" in run.output
-    assert run.timer == "events"
