@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from thapi_py.counters import runs
+from thapi_py.counters import matrix, runs
 from thapi_py.errors import ThapiError
 
 _HOMES = {
-    "rocprofv3": ("ROCM_PATH", "/opt/rocm", "ROCm 6.2 or newer"),
+    "rocprofv3": ("ROCM_PATH", "/opt/rocm", "ROCm 6.3 or newer"),
     "ncu": ("CUDA_HOME", "/usr/local/cuda", "Nsight Compute"),
 }
 _NCU_FILE = "ncu.csv"
@@ -33,13 +33,17 @@ def collect(
     command: Sequence[str],
     kernel: str | None,
     timeout: float | None,
+    clock_control: str | None,
     counters: Sequence[str],
     folder: Path,
 ) -> None:
     """Fills ``folder``. The tool may record more kernels than ``kernel`` matches."""
     name = os.path.basename(tool)
     pattern = kernel if kernel and _PORTABLE.fullmatch(kernel) else None
-    options = (_ncu if name == "ncu" else _rocprofv3)(counters, folder, pattern)
+    if name == "ncu":
+        options = _ncu(counters, folder, pattern, clock_control)
+    else:
+        options = _rocprofv3(counters, folder, pattern)
     folder.mkdir()
     output = folder.with_suffix(".log")
     status = runs.run([tool, *options, *command], output, timeout)
@@ -50,6 +54,8 @@ def collect(
             "the NVIDIA driver keeps counters for administrators (ERR_NVGPUCTRPERM); run as root, have the "
             "nvidia module loaded with NVreg_RestrictProfilingToAdminUsers=0, or use --time-only"
         )
+    if status and any(line.startswith("rocprofv3: error: unrecognized arguments: --pmc") for line in said):
+        raise ThapiError(f"{tool} has no --pmc; install {_HOMES['rocprofv3'][2]}, or use --time-only")
     if status or errors:
         raise runs.failure(status or 1, f"{command[0]} under {name}", said)
     if not any(map(_has_rows, folder.rglob(_NCU_FILE if name == "ncu" else "*counter_collection.csv"))):
@@ -69,10 +75,11 @@ def _rocprofv3(counters: Sequence[str], folder: Path, pattern: str | None) -> li
     return ["--pmc", *counters, "--output-format", "csv", "-d", str(folder), *only, "--"]
 
 
-def _ncu(counters: Sequence[str], folder: Path, pattern: str | None) -> list[str]:
+def _ncu(counters: Sequence[str], folder: Path, pattern: str | None, clock_control: str | None) -> list[str]:
     only = ["--kernel-name-base", "demangled", "-k", f"regex:{pattern}"] if pattern else []
     log = str(folder / _NCU_FILE).replace("%", "%%")  # ncu expands macros in it
     form = ["--csv", "--print-units", "base", "--log-file", log]
     # By default ncu locks the card's clocks, for its other users too.
-    whole = ["--clock-control", "none", "--target-processes", "all"]
-    return [*form, *whole, "--metrics", ",".join(counters), *only]
+    whole = ["--clock-control", clock_control or "none", "--target-processes", "all"]
+    metrics = (matrix.NCU_METRICS if name == matrix.TENSOR_FLOP else name for name in counters)
+    return [*form, *whole, "--metrics", ",".join(metrics), *only]
