@@ -6,15 +6,16 @@
 #include <link.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "rocprofiler.h"
-#include "stream_timer.h"
 
 enum { BUFFER_SIZE = 256 << 10 };
 
-/* In nanoseconds. The SDK's exit handler waits for every command in flight, so this delays nothing. */
-#define EXIT_PATIENCE 3000000000u
+/* How long the last flush waits for records, in nanoseconds. */
+#define EXIT_PATIENCE 3000000000u /* in exit, where the SDK's handler would wait for the same commands */
+#define RECORD_DELAY 100000000    /* otherwise */
 
 /* NULL unless that backend was selected. */
 extern THAPI_PUBLIC struct thapi_api thapi_api_hip __attribute__((weak)), thapi_api_opencl __attribute__((weak));
@@ -42,7 +43,7 @@ __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL
 /* A record is written by a thread of HSA's, a moment after the program has learnt that its command finished. */
 static uint64_t flush(bool last) {
   uint64_t began = thapi_now();
-  uint64_t end = began + (__atomic_load_n(&process.exiting, __ATOMIC_RELAXED) ? EXIT_PATIENCE : THAPI_GRACE);
+  uint64_t end = began + (__atomic_load_n(&process.exiting, __ATOMIC_RELAXED) ? EXIT_PATIENCE : RECORD_DELAY);
   while (!sdk.flush_buffer(buffer) && last && __atomic_load_n(&process.awaited, __ATOMIC_RELAXED) > 0 &&
          thapi_now() < end)
     nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL);
