@@ -3,8 +3,6 @@
 from itertools import groupby
 from operator import itemgetter
 
-import polars as pl
-
 NEVER_END = ("stuck", "fault")
 
 
@@ -42,12 +40,8 @@ def timed_rows(run):
 def assert_timed_as_in_the_ledger(run, timer=None):
     timer = timer or run.timer
     rows, keys = timed_rows(run), ("tid", "function", "kind", "name", "duration")
-    rows = rows.with_columns(name="raw_name", function=pl.col("function").str.replace("_pt[ds][sz]$", ""))
-    expected = [
-        each | {"function": each["function"].removesuffix("_ptds").removesuffix("_ptsz")}
-        for each in timed_commands(run, timer)
-    ]
-    assert rows.select(keys).rows() == list(map(itemgetter(*keys), expected))
+    expected = list(map(itemgetter(*keys), timed_commands(run, timer)))
+    assert rows.with_columns(name="raw_name").select(keys).rows() == expected
     if timer != "events":
         # The wrong clock would be off by far more than this.
         assert (rows["start"] - rows["called"]).is_between(0, 60 * 10**9).all()

@@ -12,6 +12,8 @@ import polars as pl
 import pytest
 from support import FIXTURES
 
+pytest.register_assert_rewrite("cuda_ledger")
+
 CUPTI_PACKAGES = {12: "nvidia-cuda-cupti-cu12", 13: "nvidia-cuda-cupti"}
 RECORDS = {"KERNEL": "Kernel", "COPY": "Memcpy", "PEER": "MemcpyPtoP", "FILL": "Memset"}
 SHARED = ["-shared", "-fPIC", "-O0"]
@@ -47,13 +49,13 @@ def real_cupti():
 
 @pytest.fixture(scope="session")
 def cupti_flags(headers, tmp_path_factory):
-    """For compiling against NVIDIA's headers of that major version, as fixtures/cuda/cupti/stand_in.h says."""
+    """For compiling against NVIDIA's headers of that version, as fixtures/cuda/cupti/stand_in.h says."""
 
     @functools.cache
     def flags(major):
         folder = installed(CUPTI_PACKAGES[major], "cupti_activity.h").parent
         generated = tmp_path_factory.mktemp("cupti")
-        names = re.findall(r"CUPTI_DRIVER_TRACE_CBID_(cu\w+) +=", (folder / "cupti_driver_cbid.h").read_text())
+        names = re.findall(r"_CBID_(cu\w+) +=", (folder / "cupti_driver_cbid.h").read_text())
         (generated / "callbacks.inc").write_text("".join(f"CALLBACK({name})\n" for name in names))
         text = (folder / "cupti_activity.h").read_text()
         found = [f"-isystem{each}" for each in (folder, headers, FIXTURES / "cuda" / "cupti", generated)]
@@ -95,7 +97,7 @@ def timer(request):
 
 
 def add_ledger(process, ledger, pids):
-    """The ``executed`` commands, the counts of ``events`` and ``driver_calls``, and the ``cuptis`` at work."""
+    """The ``executed`` commands, counts of ``events`` and ``driver_calls``, and the ``cuptis`` at work."""
     lines = [each for each in map(json.loads, ledger.read_text().splitlines()) if each["pid"] in pids]
     (process.pid,) = {each["pid"] for each in lines}
     process.executed = sorted((each for each in lines if "duration" in each), key=lambda each: each["tid"])
@@ -133,19 +135,23 @@ def case(traced, workload):
 
 
 @pytest.fixture
-def traced_together(record, driver, tmp_path):
+def traced_together(record, driver, cupti, tmp_path):
     """Traces several commands in one job, which costs little more than one. Each may begin with NAME=VALUE.
 
-    The result's ``processes`` has, by label, each one's ledger, ``output``, ``status`` and part of the ``trace``.
+    ``timer`` is "cupti13" or a value of --device-timer; only "auto" leaves CUPTI to be searched for.
+    The result's ``processes`` has each one's ledger, ``output``, ``status`` and part of the ``trace``.
     """
 
-    def run(commands, options=(), env=None):
+    def run(commands, *, timer="auto", env=None):
         stems = {label: tmp_path / f"process{number}" for number, label in enumerate(commands)}
         script = ["ulimit -c 0"]
         for label, stem in stems.items():
-            command = shlex.join(["env", f"CUDA_STAND_IN_LEDGER={stem}.jsonl", *map(str, commands[label])])
-            script.append(f"{command} > {shlex.quote(f'{stem}.out')}; echo $?")
+            words = ["env", f"CUDA_STAND_IN_LEDGER={stem}.jsonl", *map(str, commands[label])]
+            script.append(f"{shlex.join(words)} > {shlex.quote(f'{stem}.out')}; echo $?")
         env = {"LD_LIBRARY_PATH": str(driver.parent)} | (env or {})
+        options = [] if timer.startswith("cupti") else [f"--device-timer={timer}"]
+        if timer != "auto":
+            env["THAPI_CUPTI"] = str(cupti(13))
         done = record("sh", "-c", "\n".join(script), options=options, env=env)
         done.processes = {}
         for (label, stem), status in zip(stems.items(), done.output.split(), strict=True):

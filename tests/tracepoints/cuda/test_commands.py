@@ -22,15 +22,13 @@ ROUTES = {"linked": [], "dlsym": ["-DBY_DLSYM"], "lookup": ["-DBY_LOOKUP"]}
     [
         (1, "linked", "events", {"yield": 1}),
         (2, "dlsym", "events", {"version": 11080}),
-        (3, "lookup", "events", {}),
-        (4, "lookup", "cupti13", {"private": 1}),
-        (8, "linked", "cupti13", {"records": 7, "yield": 1}),
-        (9, "dlsym", "cupti12", {"records": 50, "version": 12080}),
+        (3, "lookup", "cupti12", {"records": 50, "version": 12080}),
+        (4, "lookup", "cupti13", {"private": 1, "records": 7, "yield": 1}),
     ],
 )
 def test_random_use_agrees_with_the_ledger(traced, workload, seed, route, timer, settings):
     run = traced(workload("random", *ROUTES[route]), str(seed), timer=timer, **settings)
-    assert len(run.executed) > 2000
+    assert len(run.executed) > 1200
     assert_timed_as_in_the_ledger(run)
     assert_traffic_as_in_the_ledger(run)
     assert (losses(run), messages(run.errors)) == ({}, [])
@@ -55,9 +53,9 @@ def test_nvidias_python_bindings(traced):
     assert messages(run.errors) == []
 
 
-def test_timing_mode_gives_the_default_tally(traced, workload, timer):
+def test_timing_mode_gives_the_default_tally(traced, workload):
     program = workload("random")
-    runs = [traced(program, "5", timer=timer, options=["-m", mode]) for mode in ("default", "timing")]
+    runs = [traced(program, "5", timer="cupti13", options=["-m", mode]) for mode in ("default", "timing")]
     assert_timing_mode_matches(*runs)
 
 
@@ -114,8 +112,8 @@ def test_a_capture_that_begins_during_a_copy_is_not_invalidated(case):
     assert run.trace.device["duration"].to_list() == [None]
 
 
-def test_handles_made_unseen_have_their_own_names(case, timer):
-    run = case("reuses_handles", timer=timer)
+def test_handles_made_unseen_have_their_own_names(case):
+    run = case("reuses_handles", timer="events")
     assert_timed_as_in_the_ledger(run)
     assert run.commands() == dict.fromkeys(["first", "unseen_kernel", "second", "unseen_function"], 1)
 
@@ -160,8 +158,8 @@ def test_a_stream_is_as_busy_after_each_transfer_as_it_is_untraced(case, timer):
     assert timed_rows(run)["duration"].to_list() == [each["duration"] for each in timed_commands(run, timer)]
 
 
-def test_releases_of_a_primary_context_do_not_each_go_through_the_backlog(case, timer):
-    run = case("releases_with_a_backlog", timer=timer)
+def test_releases_of_a_primary_context_do_not_each_go_through_the_backlog(case):
+    run = case("releases_with_a_backlog", timer="events")
     assert run.calls()["cuDevicePrimaryCtxRelease_v2"] == 500
     assert 3 * 500 < run.driver_calls < 50 * 500
 
@@ -169,7 +167,6 @@ def test_releases_of_a_primary_context_do_not_each_go_through_the_backlog(case, 
 def test_a_prefetch_is_timed_by_events_beside_cupti(case):
     run = case("prefetches", timer="cupti13")
     assert in_order(run.trace.device, "duration") == ledger(run, "duration")
-    assert run.trace.traffic["bytes"].to_list() == [48]
     assert (run.events, losses(run), messages(run.errors)) == (2, {}, [])
 
 

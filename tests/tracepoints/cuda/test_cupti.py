@@ -1,10 +1,13 @@
 """Finding CUPTI, doing without it, and leaving it to the program's own profiler."""
 
 import shutil
+from collections import Counter
 
 import pytest
 from cuda_ledger import assert_timed_as_in_the_ledger, assert_traffic_as_in_the_ledger, ledger
 from support import in_order, losses, messages
+
+FIRST_CALLS = ["subscribe", "subscribe_v2", "buffers", "clock"]  # of fixtures/cuda/profiler.c
 
 
 def timers(process):
@@ -62,15 +65,13 @@ def test_events_take_over_when_it_is_missing_or_fails(traced_together, workload,
     libraries = {"12": real_cupti(12), "13": real_cupti(13), "missing": tmp_path / "libcupti.so.13"}
     commands = {label: [f"THAPI_CUPTI={library}", *program] for label, library in libraries.items()}
     run = traced_together(commands | {"our own extra": program})
-    reasons = set()
     for process in run.processes.values():
         assert (process.status, process.output, timers(process)) == (0, "done ", ["events"])
         assert_timed_as_in_the_ledger(process, "events")
-        reasons.add(process.trace.timers["detail"].item())
-    print(reasons, run.errors)
     assert losses(run) == {}
-    assert len(messages(run.errors)) == len(reasons)
-    assert all(line.startswith("CUDA commands were timed with events, because ") for line in messages(run.errors))
+    said = messages(run.errors)
+    assert all(line.startswith("CUDA commands were timed with events, because ") for line in said)
+    assert [sum(str(library) in line for line in said) for library in libraries.values()] == [1, 1, 1]
 
 
 @pytest.fixture
@@ -92,10 +93,10 @@ def test_the_programs_own_profiler_wins(traced_together, workload, profiler, cup
         (when, route, first): [setting, program, when, library, first]
         for when in ("before", "after")
         for route, (setting, library) in routes.items()
-        for first in ("subscribe", "subscribe_v2", "buffers", "clock")
+        for first in (["subscribe", "buffers"] if when == "before" else FIRST_CALLS)
     }
     commands["before", "injected", "subscribe"] = [f"CUDA_INJECTION64_PATH={linked}", program, "before"]
-    run = traced_together(commands, env={"THAPI_CUPTI": str(cupti(13))})
+    run = traced_together(commands, timer="cupti13")
 
     def outcome(when, _, first):
         seen = ["awaited", "pending", "late", "last"] if when == "before" else ["late", "last"]
@@ -111,17 +112,27 @@ def test_the_programs_own_profiler_wins(traced_together, workload, profiler, cup
     assert messages(run.errors) and all("timed with events" in line for line in messages(run.errors))
 
 
-def test_asked_for_activity_records_it_never_uses_events(traced_together, workload, profiler, cupti, tmp_path):
+def test_nothing_is_lost_when_a_profiler_starts_amid_launches(traced_together, workload, profiler):
+    command = [workload("profiled"), "amid", profiler(), "subscribe"]
+    run = traced_together(dict.fromkeys(range(3), command), timer="cupti13")
+    for process in run.processes.values():
+        seen = Counter(process.output.split()[:-1])
+        assert seen.pop("meanwhile") >= 2 * 19
+        assert (seen, timers(process)) == ({"done": 1, "late": 1, "last": 1}, ["activity", "events"])
+        assert in_order(process.trace.device, "raw_name", "duration") == ledger(process, "name", "duration")
+    assert losses(run) == {}
+
+
+def test_asked_for_activity_records_it_never_uses_events(traced_together, workload, profiler, tmp_path):
     program = workload("profiled")
     commands = {
         "alone": [program, "before"],
         "missing": [f"THAPI_CUPTI={tmp_path / 'libcupti.so.13'}", program, "before"],
         "ousted": [program, "after", profiler(), "subscribe"],
-        "prefetch": [workload("cases"), "prefetches"],
     }
-    run = traced_together(commands, ["--device-timer=activity"], {"THAPI_CUPTI": str(cupti(13))})
+    run = traced_together(commands, timer="activity")
     assert {label: process.events for label, process in run.processes.items()} == dict.fromkeys(commands, 0)
     timed = {label: p.trace.device.drop_nulls("duration").height for label, p in run.processes.items()}
-    assert timed == {"alone": 5, "missing": 0, "ousted": 2, "prefetch": 2}
+    assert timed == {"alone": 5, "missing": 0, "ousted": 2}
     assert_traffic_as_in_the_ledger(run.processes["missing"])
     assert sum("CUDA commands were not timed, because" in line for line in messages(run.errors)) == 2

@@ -8,10 +8,9 @@ from support import in_order, losses
 STATUSES = {"calls_exit": 0, "aborts": 128 + signal.SIGABRT, "is_killed": 128 + signal.SIGKILL}
 
 
-def test_a_sudden_end_keeps_what_had_finished_beside_a_stuck_kernel(traced_together, workload, cupti, timer):
-    options = ["--device-timer=events"] if timer == "events" else []
+def test_a_sudden_end_keeps_what_had_finished_beside_a_stuck_kernel(traced_together, workload, timer):
     commands = {name: [workload("cases"), name] for name in STATUSES}
-    run = traced_together(commands, options, {"THAPI_CUPTI": str(cupti(13))})
+    run = traced_together(commands, timer=timer)
     assert {name: process.status for name, process in run.processes.items()} == STATUSES
     for process in run.processes.values():
         assert ledger(process, "name") == [("quick",)] * 8
@@ -29,10 +28,11 @@ def test_a_forked_child_neither_repeats_nor_loses_its_parents_commands(case, tim
 
 def test_lost_records_are_counted(case):
     run = case("loses_records", timer="cupti13")
-    expected = [(name, n if name in ("first", "last") else None) for name, n in ledger(run, "name", "duration")]
+    first, *lost, last = ledger(run, "name", "duration")
+    expected = [first, *((name, None) for name, _ in lost), last]
     assert in_order(run.trace.device, "name", "duration") == expected
     assert losses(run) == {
-        ("dropped_records", None): 2,
+        ("dropped_records", "cuda"): 2,
         ("commands_without_timing", "dropped"): 2,
         ("commands_without_timing", "untimed"): 1,
     }

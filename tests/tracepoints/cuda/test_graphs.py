@@ -1,6 +1,7 @@
 """Graphs: the cases of fixtures/cuda/graphs.c. test_commands.py has random ones."""
 
 import json
+import re
 from collections import Counter
 
 import polars as pl
@@ -28,8 +29,8 @@ def test_every_view_shows_a_graphs_kernels(traced, graphs, replay, in_process, t
     assert run.traffic() == {"cuGraphLaunch(D)": 3 * 16, "cuGraphLaunch(DH)": 3 * 32}
     assert run.tally["device"]["data"]["softmax"]["time"] == sum(durations)
 
-    listed = [line for line in replay("-t", run.folder).stdout.splitlines() if "softmax" in line]
-    print(listed)
+    listed = re.findall(r'duration: (\d+), .* name: "softmax"', replay("-t", run.folder).stdout)
+    assert sorted(map(int, listed)) == durations
 
     replay("-l", tmp_path / "timeline", run.folder)
     timeline = trace_processor.load(tmp_path / "timeline")
@@ -47,10 +48,9 @@ def test_every_view_shows_a_graphs_kernels(traced, graphs, replay, in_process, t
     assert all(f">{name}<" in page for name in nodes)
 
 
-def test_edits_and_allocations(traced_together, graphs, cupti, timer):
-    options = ["--device-timer=events"] if timer == "events" else []
+def test_edits_and_allocations(traced_together, graphs, timer):
     commands = {name: [graphs, name] for name in ("edits", "allocates")}
-    run = traced_together(commands, options, {"THAPI_CUPTI": str(cupti(13))})
+    run = traced_together(commands, timer=timer)
     edits, allocates = run.processes.values()
     assert [size for (size,) in ledger(edits, "bytes")] == [10, 16, 20, 16, 10, 20, 16, 10, 6, 20]
     assert ledger(allocates, "name") == [("cuGraphLaunch(D)",), ("cuGraphLaunch(D2H)",)]
@@ -74,3 +74,10 @@ def test_with_events_a_conditional_node_is_a_transfer_without_a_size(traced, gra
     assert timed_rows(run)["name"].to_list() == ["cuGraphLaunch"] * 2
     assert in_order(run.trace.traffic, "name", "bytes") == [("cuGraphLaunch(D)", 16)] * 2
     assert losses(run) == {("transfers_without_size", None): 2}
+
+
+def test_a_fault_in_a_graph_is_its_kernels(traced, graphs):
+    run = traced(graphs, "faults", timer="cupti13")
+    assert run.output == "700\n"  # CUDA_ERROR_ILLEGAL_ADDRESS
+    assert_timed_as_in_the_ledger(run)
+    assert sorted(run.trace.device["name", "error"].rows()) == [("fault", True), ("sound", False)]

@@ -37,7 +37,7 @@ def test_signatures_layouts_and_constants_agree(headers):
 
 def test_each_later_version_dates_from_its_typedef(headers):
     ours = dict(re.findall(r'\{"(\w+)", (\d+)\}', (FOLDER / "versions.inc").read_text()))
-    assert ours.keys() == {name for name in MODEL.functions if re.search(r"_v\d+$", name)}
+    assert ours.keys() == {name for name in MODEL.functions if re.fullmatch(r"cu[A-Z]\w+_v\d+", name)}
     releases = defaultdict(list)
     for base, release in re.findall(r"\*PFN_([^\W_]+)_v(\d+)\)", (headers / "cudaTypedefs.h").read_text()):
         releases[base].append(int(release))
