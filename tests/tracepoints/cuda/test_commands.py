@@ -2,6 +2,7 @@
 
 import sys
 
+import polars as pl
 import pytest
 from cuda_ledger import (
     assert_timed_as_in_the_ledger,
@@ -173,6 +174,6 @@ def test_a_prefetch_is_timed_by_events_beside_cupti(case):
 def test_a_copy_between_devices_counts_once_though_it_goes_through_the_host(case):
     run = case("copies_between_devices", timer="cupti12")
     assert_traffic_as_in_the_ledger(run)
-    durations = timed_rows(run).group_by("call", maintain_order=True).sum()["duration"]
+    durations = timed_rows(run).group_by("call", maintain_order=True).agg(pl.sum("duration"))["duration"]
     assert durations.to_list() == [command["duration"] for (command,) in by_call(run.executed)]
     assert losses(run) == {}
