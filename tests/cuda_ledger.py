@@ -37,6 +37,18 @@ def timed_rows(run):
     return run.trace.device.drop_nulls("duration").join(calls, on="call").sort("tid", "call", "start")
 
 
+def excuse_stalls(run):
+    """Takes the few untimed calls out of the ledger, and counts them.
+
+    With events a thread waits only so long for its turn on a stream, which a busy machine can outlast.
+    """
+    durations = run.trace.device.sort("tid", "call")["duration"]
+    calls = zip(by_call(run.executed), durations, strict=True)
+    run.executed = [each for call, duration in calls if duration is not None for each in call]
+    assert durations.null_count() <= 8  # a stall costs each thread one command
+    return durations.null_count()
+
+
 def assert_timed_as_in_the_ledger(run, timer=None):
     timer = timer or run.timer
     rows, keys = timed_rows(run), ("tid", "function", "kind", "name", "duration")

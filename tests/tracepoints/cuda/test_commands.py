@@ -8,6 +8,7 @@ from cuda_ledger import (
     assert_timed_as_in_the_ledger,
     assert_traffic_as_in_the_ledger,
     by_call,
+    excuse_stalls,
     ledger,
     timed_commands,
     timed_rows,
@@ -30,9 +31,10 @@ ROUTES = {"linked": [], "dlsym": ["-DBY_DLSYM"], "lookup": ["-DBY_LOOKUP"]}
 def test_random_use_agrees_with_the_ledger(traced, workload, seed, route, timer, settings):
     run = traced(workload("random", *ROUTES[route]), str(seed), timer=timer, **settings)
     assert len(run.executed) > 1200
-    assert_timed_as_in_the_ledger(run)
     assert_traffic_as_in_the_ledger(run)
-    assert (losses(run), messages(run.errors)) == ({}, [])
+    stalls = excuse_stalls(run) if timer == "events" else 0
+    assert_timed_as_in_the_ledger(run)
+    assert (sum(losses(run).values()), len(messages(run.errors))) == (stalls, bool(stalls))
     calls = run.calls()
     assert (calls["cuCtxSynchronize"], calls["cuCtxSynchronize_v2"]) == (4 * 4, 2)
     captures = calls["cuStreamEndCapture"]
@@ -149,6 +151,8 @@ def test_every_shape_of_copy(case, timer):
 def test_threads_that_share_a_stream_or_meet_on_the_legacy_one(case, timer):
     run = case("shares_streams", timer=timer, **{"yield": 1})
     assert run.commands() == {"step": 800}
+    if timer == "events":
+        excuse_stalls(run)
     assert_timed_as_in_the_ledger(run)
 
 

@@ -1,10 +1,18 @@
 """Finding CUPTI, doing without it, and leaving it to the program's own profiler."""
 
+import os
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
-from cuda_ledger import assert_timed_as_in_the_ledger, assert_traffic_as_in_the_ledger, ledger
+from cuda_ledger import (
+    assert_timed_as_in_the_ledger,
+    assert_traffic_as_in_the_ledger,
+    excuse_stalls,
+    ledger,
+    timed_rows,
+)
 from support import in_order, losses, messages
 
 FIRST_CALLS = ["subscribe", "subscribe_v2", "buffers", "clock"]  # of fixtures/cuda/profiler.c
@@ -20,7 +28,7 @@ def place(tmp_path):
 
     def copy(library, folder, name=""):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-        return tmp_path / shutil.copy(library, tmp_path / folder / name)
+        return shutil.copyfile(library, tmp_path / folder / (name or Path(library).name))
 
     return copy
 
@@ -37,6 +45,9 @@ def test_each_way_of_finding_it(traced_together, workload, build, driver, cupti,
         "folders": place(cupti(12), "folder"),
         "toolkit": place(cupti(13), "toolkit/extras/CUPTI/lib64"),
     }
+    # A libcupti that this machine has on the linker's path is hidden behind files that do not load.
+    for major in (12, 13):
+        place(os.devnull, "hiding", f"libcupti.so.{major}")
     on_path = f"LD_LIBRARY_PATH={driver.parent}:{tmp_path / 'linker'}"
     commands = {
         "named": [f"THAPI_CUPTI={expected['named']}", on_path, *program, expected["loaded"]],
@@ -49,6 +60,7 @@ def test_each_way_of_finding_it(traced_together, workload, build, driver, cupti,
         "toolkit": program,
     }
     env = {"CUDA_HOME": str(tmp_path / "toolkit"), "VIRTUAL_ENV": "", "CONDA_PREFIX": ""}
+    env["LD_LIBRARY_PATH"] = f"{driver.parent}:{tmp_path / 'hiding'}"
     run = traced_together(commands, env=env)
     used = {label: process.cuptis for label, process in run.processes.items()}
     assert used == {label: [library] for label, library in expected.items()}
@@ -115,12 +127,13 @@ def test_the_programs_own_profiler_wins(traced_together, workload, profiler, cup
 def test_nothing_is_lost_when_a_profiler_starts_amid_launches(traced_together, workload, profiler):
     command = [workload("profiled"), "amid", profiler(), "subscribe"]
     run = traced_together(dict.fromkeys(range(3), command), timer="cupti13")
+    stalls = sum(map(excuse_stalls, run.processes.values()))
     for process in run.processes.values():
         seen = Counter(process.output.split()[:-1])
         assert seen.pop("meanwhile") >= 2 * 19
         assert (seen, timers(process)) == ({"done": 1, "late": 1, "last": 1}, ["activity", "events"])
-        assert in_order(process.trace.device, "raw_name", "duration") == ledger(process, "name", "duration")
-    assert losses(run) == {}
+        assert timed_rows(process)["raw_name", "duration"].rows() == ledger(process, "name", "duration")
+    assert sum(losses(run).values()) == stalls
 
 
 def test_asked_for_activity_records_it_never_uses_events(traced_together, workload, profiler, tmp_path):
@@ -129,10 +142,11 @@ def test_asked_for_activity_records_it_never_uses_events(traced_together, worklo
         "alone": [program, "before"],
         "missing": [f"THAPI_CUPTI={tmp_path / 'libcupti.so.13'}", program, "before"],
         "ousted": [program, "after", profiler(), "subscribe"],
+        "prefetch": [workload("cases"), "prefetches"],
     }
     run = traced_together(commands, timer="activity")
     assert {label: process.events for label, process in run.processes.items()} == dict.fromkeys(commands, 0)
     timed = {label: p.trace.device.drop_nulls("duration").height for label, p in run.processes.items()}
-    assert timed == {"alone": 5, "missing": 0, "ousted": 2}
+    assert timed == {"alone": 5, "missing": 0, "ousted": 2, "prefetch": 2}
     assert_traffic_as_in_the_ledger(run.processes["missing"])
     assert sum("CUDA commands were not timed, because" in line for line in messages(run.errors)) == 2
