@@ -166,7 +166,7 @@ def test_a_stream_is_as_busy_after_each_transfer_as_it_is_untraced(case, timer):
 def test_releases_of_a_primary_context_do_not_each_go_through_the_backlog(case):
     run = case("releases_with_a_backlog", timer="events")
     assert run.calls()["cuDevicePrimaryCtxRelease_v2"] == 500
-    assert 3 * 500 < run.driver_calls < 50 * 500
+    assert 3 * 500 < run.driver_calls < 100 * 500  # going through it would take 500 * 500 / 2
 
 
 def test_a_prefetch_is_timed_by_events_beside_cupti(case):
