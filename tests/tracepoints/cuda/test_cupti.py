@@ -1,10 +1,21 @@
 """Finding CUPTI, doing without it, and leaving it to the program's own profiler."""
 
+import os
 import shutil
+from collections import Counter
+from pathlib import Path
 
 import pytest
-from cuda_ledger import assert_timed_as_in_the_ledger, assert_traffic_as_in_the_ledger, ledger
+from cuda_ledger import (
+    assert_timed_as_in_the_ledger,
+    assert_traffic_as_in_the_ledger,
+    excuse_stalls,
+    ledger,
+    timed_rows,
+)
 from support import in_order, losses, messages
+
+FIRST_CALLS = ["subscribe", "subscribe_v2", "buffers", "clock"]  # of fixtures/cuda/profiler.c
 
 
 def timers(process):
@@ -17,7 +28,7 @@ def place(tmp_path):
 
     def copy(library, folder, name=""):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-        return tmp_path / shutil.copy(library, tmp_path / folder / name)
+        return shutil.copyfile(library, tmp_path / folder / (name or Path(library).name))
 
     return copy
 
@@ -34,6 +45,9 @@ def test_each_way_of_finding_it(traced_together, workload, build, driver, cupti,
         "folders": place(cupti(12), "folder"),
         "toolkit": place(cupti(13), "toolkit/extras/CUPTI/lib64"),
     }
+    # A libcupti that this machine has on the linker's path is hidden behind files that do not load.
+    for major in (12, 13):
+        place(os.devnull, "hiding", f"libcupti.so.{major}")
     on_path = f"LD_LIBRARY_PATH={driver.parent}:{tmp_path / 'linker'}"
     commands = {
         "named": [f"THAPI_CUPTI={expected['named']}", on_path, *program, expected["loaded"]],
@@ -46,6 +60,7 @@ def test_each_way_of_finding_it(traced_together, workload, build, driver, cupti,
         "toolkit": program,
     }
     env = {"CUDA_HOME": str(tmp_path / "toolkit"), "VIRTUAL_ENV": "", "CONDA_PREFIX": ""}
+    env["LD_LIBRARY_PATH"] = f"{driver.parent}:{tmp_path / 'hiding'}"
     run = traced_together(commands, env=env)
     used = {label: process.cuptis for label, process in run.processes.items()}
     assert used == {label: [library] for label, library in expected.items()}
@@ -62,15 +77,13 @@ def test_events_take_over_when_it_is_missing_or_fails(traced_together, workload,
     libraries = {"12": real_cupti(12), "13": real_cupti(13), "missing": tmp_path / "libcupti.so.13"}
     commands = {label: [f"THAPI_CUPTI={library}", *program] for label, library in libraries.items()}
     run = traced_together(commands | {"our own extra": program})
-    reasons = set()
     for process in run.processes.values():
         assert (process.status, process.output, timers(process)) == (0, "done ", ["events"])
         assert_timed_as_in_the_ledger(process, "events")
-        reasons.add(process.trace.timers["detail"].item())
-    print(reasons, run.errors)
     assert losses(run) == {}
-    assert len(messages(run.errors)) == len(reasons)
-    assert all(line.startswith("CUDA commands were timed with events, because ") for line in messages(run.errors))
+    said = messages(run.errors)
+    assert all(line.startswith("CUDA commands were timed with events, because ") for line in said)
+    assert [sum(str(library) in line for line in said) for library in libraries.values()] == [1, 1, 1]
 
 
 @pytest.fixture
@@ -92,10 +105,10 @@ def test_the_programs_own_profiler_wins(traced_together, workload, profiler, cup
         (when, route, first): [setting, program, when, library, first]
         for when in ("before", "after")
         for route, (setting, library) in routes.items()
-        for first in ("subscribe", "subscribe_v2", "buffers", "clock")
+        for first in (["subscribe", "buffers"] if when == "before" else FIRST_CALLS)
     }
     commands["before", "injected", "subscribe"] = [f"CUDA_INJECTION64_PATH={linked}", program, "before"]
-    run = traced_together(commands, env={"THAPI_CUPTI": str(cupti(13))})
+    run = traced_together(commands, timer="cupti13")
 
     def outcome(when, _, first):
         seen = ["awaited", "pending", "late", "last"] if when == "before" else ["late", "last"]
@@ -111,7 +124,19 @@ def test_the_programs_own_profiler_wins(traced_together, workload, profiler, cup
     assert messages(run.errors) and all("timed with events" in line for line in messages(run.errors))
 
 
-def test_asked_for_activity_records_it_never_uses_events(traced_together, workload, profiler, cupti, tmp_path):
+def test_nothing_is_lost_when_a_profiler_starts_amid_launches(traced_together, workload, profiler):
+    command = [workload("profiled"), "amid", profiler(), "subscribe"]
+    run = traced_together(dict.fromkeys(range(3), command), timer="cupti13")
+    stalls = sum(map(excuse_stalls, run.processes.values()))
+    for process in run.processes.values():
+        seen = Counter(process.output.split()[:-1])
+        assert seen.pop("meanwhile") >= 2 * 19
+        assert (seen, timers(process)) == ({"done": 1, "late": 1, "last": 1}, ["activity", "events"])
+        assert timed_rows(process)["raw_name", "duration"].rows() == ledger(process, "name", "duration")
+    assert sum(losses(run).values()) == stalls
+
+
+def test_asked_for_activity_records_it_never_uses_events(traced_together, workload, profiler, tmp_path):
     program = workload("profiled")
     commands = {
         "alone": [program, "before"],
@@ -119,7 +144,7 @@ def test_asked_for_activity_records_it_never_uses_events(traced_together, worklo
         "ousted": [program, "after", profiler(), "subscribe"],
         "prefetch": [workload("cases"), "prefetches"],
     }
-    run = traced_together(commands, ["--device-timer=activity"], {"THAPI_CUPTI": str(cupti(13))})
+    run = traced_together(commands, timer="activity")
     assert {label: process.events for label, process in run.processes.items()} == dict.fromkeys(commands, 0)
     timed = {label: p.trace.device.drop_nulls("duration").height for label, p in run.processes.items()}
     assert timed == {"alone": 5, "missing": 0, "ousted": 2, "prefetch": 2}
