@@ -30,7 +30,7 @@ static struct cuda_command begin(const char *function, CUstream stream, CUfuncti
   CUstreamCaptureMode mode = cuda_relax();
   command.context = cuda_context_of(command.stream);
   if (clock == BY_EITHER && thapi_is_timing())
-    command.open = cuda_open_command(function);
+    command.open = cuda_open_command(strstr(function, CUDA_GRAPH_LAUNCH) ? CUDA_GRAPH_LAUNCH : function);
   bool may_use_events = clock != UNTIMED && thapi_allows_timer(THAPI_EVENT_TIMER);
   if (!command.open && may_use_events && usable && command.context.slot >= 0 && cuda_timer) {
     cuda_prepare_to_harvest();

@@ -1,8 +1,6 @@
 /* Finds the copies and fills of each executable graph, and follows the changes to them. */
 #include "tracer.h"
 
-static const char LAUNCH[] = "cuGraphLaunch";
-
 /* What graphs allocate is not mapped until they run, so the driver cannot say what it is. */
 static struct thapi_allocations allocations;
 
@@ -15,14 +13,14 @@ static enum thapi_memory memory_at(struct cuda_end end) {
 
 static void add_copy(struct thapi_graph *walk, CUgraphNode node, CUgraphNode top, const CUDA_MEMCPY3D *copy) {
   struct thapi_command description = {0};
-  thapi_describe_transfer(&description, LAUNCH, CUDA_AREA(copy) * copy->Depth, memory_at(CUDA_END(copy->src)),
+  thapi_describe_transfer(&description, CUDA_GRAPH_LAUNCH, CUDA_AREA(copy) * copy->Depth, memory_at(CUDA_END(copy->src)),
                           memory_at(CUDA_END(copy->dst)));
   thapi_graph_add(walk, node, top, &description);
 }
 
 static void add_fill(struct thapi_graph *walk, CUgraphNode node, CUgraphNode top, CUdeviceptr to, uint64_t bytes) {
   struct thapi_command description = {0};
-  thapi_describe_transfer(&description, LAUNCH, bytes, THAPI_MEMORY_NONE, memory_at(CUDA_DEVICE(to)));
+  thapi_describe_transfer(&description, CUDA_GRAPH_LAUNCH, bytes, THAPI_MEMORY_NONE, memory_at(CUDA_DEVICE(to)));
   thapi_graph_add(walk, node, top, &description);
 }
 
@@ -122,7 +120,6 @@ void cuda_graph_node_set(CUgraphExec executable, CUgraphNode node, const CUgraph
 void cuda_graph(struct cuda_command *command, CUgraphExec executable) {
   struct thapi_command launch = {.name_id = thapi_name_id(command->function)};
   cuda_place(command, &launch);
-  command->function = LAUNCH;
   command->flags = thapi_graph_launched(executable, &launch, command->open);
   if (command->id)
     cuda_issue(command, &launch, command->id);

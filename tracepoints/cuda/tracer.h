@@ -193,6 +193,9 @@ void cuda_copy_3d_batch(const struct cuda_command *command, const CUDA_MEMCPY3D_
 
 /* ---- graphs.c */
 
+/* A graph's copies and fills are named after this, whichever form of it launches them. */
+#define CUDA_GRAPH_LAUNCH "cuGraphLaunch"
+
 void cuda_graph_instantiated(CUgraphExec executable, CUgraph graph);
 /* `graph` replaces a child graph's `node` or, if that is NULL, the whole. */
 void cuda_graph_updated(CUgraphExec executable, CUgraphNode node, CUgraph graph);
