@@ -132,10 +132,11 @@ bool cuda_submitted(struct cuda_command *command, CUresult result) {
   command->mode = cuda_relax();
   latest_device = command->context.device_id;
   blocked_on = NULL;
+  bool may_have_blocked = command->timing && strstr(command->function, "Mem"); /* to be sure would delay the event */
   if (command->open)
     command->id = thapi_activity_command_id(command->open);
-  else if (command->timing) /* whether a copy or a fill has blocked takes longer to tell than the event can wait */
-    thapi_timer_stop(cuda_timer, command->timing, command->id = thapi_new_command_id(), strstr(command->function, "Mem"));
+  else if (command->timing)
+    thapi_timer_stop(cuda_timer, command->timing, command->id = thapi_new_command_id(), may_have_blocked);
   else if (thapi_is_timing())
     thapi_command_ended(command->id = thapi_new_command_id(), THAPI_NOT_TIMED);
   return true;

@@ -62,7 +62,8 @@ static int enable(void) {
   int result = CUPTI_OK;
   for (uint32_t id = 1; !result && id < MOST_CALLBACKS; id++) {
     const char *function = NULL;
-    if (cuda_cupti.GetCallbackName(CUPTI_DRIVER_DOMAIN, id, &function) == CUPTI_OK && function && submits_work(function))
+    bool exists = cuda_cupti.GetCallbackName(CUPTI_DRIVER_DOMAIN, id, &function) == CUPTI_OK && function;
+    if (exists && submits_work(function))
       result = cuda_cupti.EnableCallback(1, subscriber, CUPTI_DRIVER_DOMAIN, id);
   }
   __atomic_store_n(&owns_clock, true, __ATOMIC_RELAXED);

@@ -70,7 +70,9 @@ bool cuda_has_buffers_out(uint64_t since, uint64_t until) {
 static enum thapi_memory memory_of(unsigned kind) {
   if (kind == CUPTI_MANAGED || kind == CUPTI_MANAGED_STATIC)
     return THAPI_MEMORY_SHARED;
-  return kind == CUPTI_PAGEABLE ? THAPI_MEMORY_PAGEABLE : kind == CUPTI_PINNED ? THAPI_MEMORY_HOST : THAPI_MEMORY_DEVICE;
+  if (kind == CUPTI_PAGEABLE)
+    return THAPI_MEMORY_PAGEABLE;
+  return kind == CUPTI_PINNED ? THAPI_MEMORY_HOST : THAPI_MEMORY_DEVICE;
 }
 
 static void add_kernel(const struct cupti_kernel *kernel) {

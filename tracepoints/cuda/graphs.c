@@ -13,8 +13,8 @@ static enum thapi_memory memory_at(struct cuda_end end) {
 
 static void add_copy(struct thapi_graph *walk, CUgraphNode node, CUgraphNode top, const CUDA_MEMCPY3D *copy) {
   struct thapi_command description = {0};
-  thapi_describe_transfer(&description, CUDA_GRAPH_LAUNCH, CUDA_AREA(copy) * copy->Depth, memory_at(CUDA_END(copy->src)),
-                          memory_at(CUDA_END(copy->dst)));
+  thapi_describe_transfer(&description, CUDA_GRAPH_LAUNCH, CUDA_AREA(copy) * copy->Depth,
+                          memory_at(CUDA_END(copy->src)), memory_at(CUDA_END(copy->dst)));
   thapi_graph_add(walk, node, top, &description);
 }
 
@@ -31,7 +31,8 @@ static bool note_allocation(CUgraphNode node) {
   if (REAL(cuGraphMemAllocNodeGetParams)(node, &block) != CUDA_SUCCESS)
     return false;
   bool on_device = block.poolProps.location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  thapi_allocated(&allocations, (void *)block.dptr, block.bytesize, on_device ? THAPI_MEMORY_DEVICE : THAPI_MEMORY_HOST);
+  thapi_allocated(&allocations, (void *)block.dptr, block.bytesize,
+                  on_device ? THAPI_MEMORY_DEVICE : THAPI_MEMORY_HOST);
   return true;
 }
 

@@ -38,7 +38,7 @@ struct thapi_activity_source {
 struct thapi_activities;
 
 /* Flushes ten times a second from now on, and at exit or _exit. Call it once the library has registered its own exit
- * handlers, so that ours runs before them. Lives as long as the process; a forked child's is stopped. NULL on failure. */
+ * handlers, so that ours runs first. Lives as long as the process; a forked child's is stopped. NULL on failure. */
 THAPI_PUBLIC struct thapi_activities *thapi_activities_start(const struct thapi_activity_source *);
 
 /* After a synchronising call. Flushes, as long as that has taken under 1% of the run, so that a program which is
