@@ -4,6 +4,9 @@
 
 #include "activity_state.h"
 
+/* More commands than devices can hold in their queues: the records of any beyond these are lost. */
+enum { MOST_AWAITED = 65536 };
+
 /* A record that came before its command was written. */
 struct early {
   struct early *next;
@@ -155,7 +158,7 @@ static void write_part(struct thapi_activities *self, const struct thapi_open_co
     work->device = work->device ? work->device : parent->device;
     record.is_traffic = command->flags & THAPI_PARTS_ARE_TRAFFIC;
   }
-  record.is_traffic &= is_transfer(work);
+  record.is_traffic &= command && is_transfer(work); /* one that was not tied may be a call's that is counted */
   work->subdevice = work->device;
   work->backend = command ? command->description.backend : self->source.backend;
   write_activity(&record, command ? command->id : 0, has_finished(&record) ? THAPI_TIMED : unfinished(command));
@@ -317,10 +320,11 @@ void close_finished_commands(struct thapi_activities *self, uint64_t horizon) {
   if (self->source.one_record_per_tie)
     return;
   pthread_mutex_lock(&self->lock);
-  uint64_t now = thapi_now();
+  uint64_t now = thapi_now(), awaited = 0;
   for (struct thapi_open_command *command = self->issued, *next; command; command = next) {
     next = command->next;
-    if (command->finished_by && command->finished_by < horizon) {
+    bool is_lost = !command->parts && ++awaited > MOST_AWAITED;
+    if (is_lost || (command->finished_by && command->finished_by < horizon)) {
       close_command(self, command);
     } else if (!command->finished_by && (command->parts || command->description.kind != THAPI_KERNEL)) {
       const uint64_t *latest = thapi_map_get(&self->queues, command->description.queue);

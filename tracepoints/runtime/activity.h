@@ -88,7 +88,7 @@ struct thapi_activity {
   struct thapi_command work;
   const char *name;    /* of a kernel; is copied */
   uint64_t start, end; /* by thapi_now; zero if the work has not finished */
-  bool is_traffic;     /* should it have no traced call */
+  bool is_traffic;     /* should its command be a stranger */
 };
 
 THAPI_PUBLIC void thapi_activity_add(struct thapi_activities *, uint64_t key, const struct thapi_activity *);
