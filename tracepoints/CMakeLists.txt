@@ -6,7 +6,7 @@ file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS generator/*.py generator/*.j
 
 add_library(thapi_preload SHARED
   preload/bind.c preload/descriptors.c preload/entry.S preload/exit.c preload/libraries.c preload/lookup.c
-  preload/rocprofiler.c preload/user.c preload/warn.c preload/weak.c preload/wrappers.c)
+  preload/rocprofiler.c preload/soname.c preload/user.c preload/warn.c preload/weak.c preload/wrappers.c)
 target_link_libraries(thapi_preload PRIVATE ${CMAKE_DL_LIBS})
 # Lazy binding would run the dynamic linker between a trampoline and its wrapper.
 add_link_options(LINKER:-z,now)

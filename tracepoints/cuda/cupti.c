@@ -1,5 +1,5 @@
-/* Takes CUPTI for our own use, and gives it up to the program's profiler: a process has only one subscriber, one pair
- * of buffer callbacks and one clock. */
+/* Takes CUPTI for our own use, and gives it up to the program's profiler: a process has only one subscriber, and one
+ * pair of buffer callbacks. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
@@ -22,8 +22,9 @@ struct thapi_activities *cuda_activities;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static enum state { UNDECIDED, RECORDING, NOT_RECORDING } state; /* atomic; changes under the lock, like the rest */
 static char detail[512];                                         /* for thapi_timer_chosen */
-static bool announced, owns_clock;
+static bool announced;
 static void *subscriber;
+static uint32_t version;
 
 #define SAY(...) snprintf(detail, sizeof detail, __VA_ARGS__)
 
@@ -34,20 +35,24 @@ static void become(enum state next) {
   __atomic_store_n(&state, next, __ATOMIC_RELEASE);
 }
 
-/* It cannot be unregistered, so in the end it gives CUPTI's own default. */
-static uint64_t read_clock(void) {
-  if (__atomic_load_n(&owns_clock, __ATOMIC_RELAXED))
-    return thapi_now();
-  struct timespec now;
-  clock_gettime(CLOCK_REALTIME, &now);
-  return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+/* All atomic. NVIDIA's way to detach from a running program is for each thread that leaves a call to finalize. */
+static bool detaching, detached;
+static unsigned finalizers;
+
+static void finalize_if_asked(void) {
+  __atomic_fetch_add(&finalizers, 1, __ATOMIC_SEQ_CST);
+  if (__atomic_load_n(&detaching, __ATOMIC_SEQ_CST) && cuda_cupti.Finalize() == CUPTI_OK)
+    __atomic_store_n(&detached, true, __ATOMIC_SEQ_CST);
+  __atomic_fetch_sub(&finalizers, 1, __ATOMIC_SEQ_CST);
 }
 
 static void on_call(void *user_data, int domain, uint32_t id, const struct cupti_call *call) {
-  (void)user_data, (void)id;
+  (void)user_data, (void)domain, (void)id;
   struct thapi_activities *activities = __atomic_load_n(&cuda_activities, __ATOMIC_ACQUIRE);
-  if (activities && domain == CUPTI_DRIVER_DOMAIN && call->site == CUPTI_CALL_ENTERS && call->correlation)
+  if (call->site == CUPTI_CALL_ENTERS && activities && call->correlation)
     thapi_activity_tie(activities, call->correlation, !(thapi_thread.inside & THIS_API_BIT));
+  else if (call->site != CUPTI_CALL_ENTERS && __atomic_load_n(&detaching, __ATOMIC_RELAXED))
+    finalize_if_asked();
 }
 
 static bool submits_work(const char *function) {
@@ -58,16 +63,17 @@ static bool submits_work(const char *function) {
   return false;
 }
 
+/* Without its callbacks, no record could be tied to its call. */
 static int enable(void) {
-  int result = CUPTI_OK;
+  int result = CUPTI_OK, enabled = 0;
   for (uint32_t id = 1; !result && id < MOST_CALLBACKS; id++) {
     const char *function = NULL;
     bool exists = cuda_cupti.GetCallbackName(CUPTI_DRIVER_DOMAIN, id, &function) == CUPTI_OK && function;
     if (exists && submits_work(function))
-      result = cuda_cupti.EnableCallback(1, subscriber, CUPTI_DRIVER_DOMAIN, id);
+      result = cuda_cupti.EnableCallback(1, subscriber, CUPTI_DRIVER_DOMAIN, id), enabled++;
   }
-  __atomic_store_n(&owns_clock, true, __ATOMIC_RELAXED);
-  result = result ? result : cuda_cupti.ActivityRegisterTimestampCallback(read_clock);
+  if (!enabled)
+    return CUPTI_UNSUPPORTED;
   result = result ? result : cuda_cupti.ActivityRegisterCallbacks(cuda_give_buffer, cuda_take_buffer);
   for (size_t i = 0; !result && i < sizeof kinds / sizeof *kinds; i++)
     result = cuda_cupti.ActivityEnable(kinds[i]);
@@ -79,12 +85,25 @@ static void disable(void) {
     cuda_cupti.ActivityDisable(kinds[i]);
 }
 
-/* CUPTI may be detached only from an idle device. */
-static void let_go(bool is_idle) {
+static void nap(void) { nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL); }
+
+/* Returns whether CUPTI is as if we had never used it. Detaching waits for the work that it has traced, which may be
+ * waiting for this thread. Before 12.6 it also crashes a program that has graphs. */
+static bool let_go(bool work_has_finished) {
+  __atomic_store_n(&detached, false, __ATOMIC_SEQ_CST);
+  if (work_has_finished && (version >= CUPTI_VERSION_12_6 || !cuda_has_graphs())) {
+    CUcontext unused;
+    cuda_cupti.EnableDomain(1, subscriber, CUPTI_DRIVER_DOMAIN);
+    __atomic_store_n(&detaching, true, __ATOMIC_SEQ_CST);
+    REAL(cuCtxGetCurrent)(&unused);
+    __atomic_store_n(&detaching, false, __ATOMIC_SEQ_CST);
+    for (uint64_t end = thapi_now() + PATIENCE; __atomic_load_n(&finalizers, __ATOMIC_SEQ_CST) && thapi_now() < end;)
+      nap();
+  }
+  if (__atomic_load_n(&detached, __ATOMIC_SEQ_CST))
+    return true;
   cuda_cupti.Unsubscribe(subscriber);
-  if (is_idle)
-    cuda_cupti.Finalize();
-  __atomic_store_n(&owns_clock, false, __ATOMIC_RELAXED);
+  return false;
 }
 
 static bool refused(const char *path, int result) {
@@ -105,7 +124,7 @@ static bool start_with(void *library) {
 #undef F
   struct link_map *object;
   const char *path = dlinfo(library, RTLD_DI_LINKMAP, &object) ? "libcupti" : object->l_name;
-  uint32_t version = 0;
+  version = 0;
   int result = whole ? cuda_cupti.GetVersion(&version) : CUPTI_OK;
   if (!result && (version < CUPTI_OLDEST_VERSION || version >= CUPTI_NEXT_MAJOR_VERSION))
     return SAY("%s is not CUPTI %d or %d", path, CUPTI_OLDEST_MAJOR, CUPTI_NEWEST_MAJOR), false;
@@ -120,6 +139,7 @@ static bool start_with(void *library) {
     let_go(true);
     return false;
   }
+  cuda_read_clock();
   __atomic_store_n(&cuda_activities, activities, __ATOMIC_RELEASE);
   SAY("%s", path);
   return true;
@@ -129,24 +149,27 @@ static bool find_and_start(int driver_major) {
   const char *named = getenv("THAPI_CUPTI");
   void *library;
   if (named && *named)
-    return (library = dlopen(named, RTLD_LAZY | RTLD_LOCAL)) ? start_with(library)
-                                                              : (SAY("THAPI_CUPTI did not load: %s", dlerror()), false);
+    return (library = thapi_open_privately(named)) ? start_with(library)
+                                                    : (SAY("THAPI_CUPTI did not load: %s", dlerror()), false);
   int newest = driver_major < CUPTI_NEWEST_MAJOR ? driver_major : CUPTI_NEWEST_MAJOR;
   SAY(newest < CUPTI_NEWEST_MAJOR ? "libcupti was not found for this CUDA 12 driver" : "libcupti was not found");
   return cuda_search_for_cupti(newest, start_with);
 }
 
 static bool start(void) {
-  const char *tool = getenv("CUDA_INJECTION64_PATH");
-  int version = 0;
+  /* The second is ncu's and the third nsys's. */
+  static const char *const tools[] = {"CUDA_INJECTION64_PATH", "NV_NSIGHT_INJECTION_TRANSPORT_TYPE",
+                                      "NSYS_PROFILING_SESSION_ID"};
+  int driver = 0;
   if (!thapi_allows_timer(THAPI_ACTIVITY_TIMER))
     return SAY("--device-timer is events"), false;
-  if (tool && *tool)
-    return SAY("CUDA_INJECTION64_PATH names another tool"), false;
-  if (REAL(cuDriverGetVersion)(&version) != CUDA_SUCCESS || version / 1000 < CUPTI_OLDEST_MAJOR)
+  for (size_t i = 0; i < sizeof tools / sizeof *tools; i++)
+    if (getenv(tools[i]) && *getenv(tools[i]))
+      return SAY("%s shows that another profiler is at work", tools[i]), false;
+  if (REAL(cuDriverGetVersion)(&driver) != CUDA_SUCCESS || driver / 1000 < CUPTI_OLDEST_MAJOR)
     return SAY("the driver is older than CUDA %d", CUPTI_OLDEST_MAJOR), false;
   cuda_identify_devices();
-  return find_and_start(version / 1000);
+  return find_and_start(driver / 1000);
 }
 
 /* The holder may be waiting for the loader's lock, and a constructor that holds that one may be waiting for this. */
@@ -187,15 +210,12 @@ struct thapi_open_command *cuda_open_command(const char *function) {
 bool cuda_is_using_cupti(void) { return state_now() == RECORDING; }
 
 void cuda_flush(void (*flush)(struct thapi_activities *)) {
-  if (!cuda_is_using_cupti())
-    return;
-  CUstreamCaptureMode mode = cuda_relax();
-  flush(cuda_activities);
-  cuda_restore_mode(mode);
+  if (cuda_is_using_cupti())
+    flush(cuda_activities);
 }
 
 static bool wait_for_records(void) {
-  for (uint64_t end = thapi_now() + PATIENCE; thapi_now() < end; nanosleep(&(struct timespec){0, 1000000}, NULL)) {
+  for (uint64_t end = thapi_now() + PATIENCE; thapi_now() < end; nap()) {
     cuda_cupti.ActivityFlushAll(0);
     if (!cuda_has_buffers_out(0, UINT64_MAX))
       return true;
@@ -203,10 +223,14 @@ static bool wait_for_records(void) {
   return false;
 }
 
-bool cuda_yield_cupti(void) {
-  if (state_now() == NOT_RECORDING && !__atomic_load_n(&owns_clock, __ATOMIC_RELAXED))
-    return false;
-  if (!take_lock())
+static bool is_in_our_copy(void *function) {
+  Dl_info ours, theirs;
+  return dladdr(cuda_cupti.Finalize, &ours) && dladdr(function, &theirs) && ours.dli_fbase == theirs.dli_fbase;
+}
+
+bool cuda_yield_cupti(void *function) {
+  static bool yielded;
+  if (__atomic_load_n(&yielded, __ATOMIC_ACQUIRE) || !take_lock())
     return false;
   int saved_errno = errno;
   thapi_thread.inside |= THIS_API_BIT;
@@ -220,11 +244,14 @@ bool cuda_yield_cupti(void) {
   if (was == RECORDING) {
     CUstreamCaptureMode mode = cuda_relax();
     disable();
-    bool is_idle = wait_for_records();
+    bool work_has_finished = wait_for_records();
     thapi_activities_stop(cuda_activities);
-    let_go(is_idle);
+    if (!let_go(work_has_finished) && !is_in_our_copy(function))
+      thapi_warn("CUPTI could not be detached, so the program's own profiler may have failed; "
+                 "use --device-timer events");
     cuda_restore_mode(mode);
   }
+  __atomic_store_n(&yielded, true, __ATOMIC_RELEASE);
   thapi_thread.inside &= ~THIS_API_BIT;
   pthread_mutex_unlock(&lock);
   errno = saved_errno;
@@ -234,7 +261,6 @@ bool cuda_yield_cupti(void) {
 /* CUDA cannot be used in the child of a process that has used it. */
 static void leave_in_child(void) {
   lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  owns_clock = false;
   if (state == RECORDING)
     SAY("the process was forked from one that used CUDA"), state = NOT_RECORDING;
   announced = false;

@@ -4,9 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { CUPTI_OK = 0, CUPTI_HAS_A_SUBSCRIBER = 39 };
+enum { CUPTI_OK = 0, CUPTI_UNSUPPORTED = 27, CUPTI_HAS_A_SUBSCRIBER = 39 };
 enum { CUPTI_OLDEST_MAJOR = 12, CUPTI_NEWEST_MAJOR = 13 };
-enum { CUPTI_OLDEST_VERSION = 18, CUPTI_NEXT_MAJOR_VERSION = 140000 };
+enum { CUPTI_OLDEST_VERSION = 18, CUPTI_VERSION_12_6 = 24, CUPTI_NEXT_MAJOR_VERSION = 140000 };
 enum { CUPTI_DRIVER_DOMAIN = 1, CUPTI_CALL_ENTERS = 0, CUPTI_FLUSH_FORCED = 1 };
 
 /* CUPTI has another kind for kernels, which makes them run one at a time. */
@@ -55,7 +55,8 @@ typedef void cupti_on_delivery(void *context, uint32_t stream, uint8_t *buffer, 
   F(Subscribe, void **, cupti_on_call *, void *)                                                            \
   F(Unsubscribe, void *)                                                                                    \
   F(EnableCallback, uint32_t, void *, int, uint32_t)                                                        \
-  F(ActivityRegisterTimestampCallback, uint64_t (*)(void))                                                  \
+  F(EnableDomain, uint32_t, void *, int)                                                                    \
+  F(GetTimestamp, uint64_t *)                                                                               \
   F(ActivityRegisterCallbacks, cupti_on_request *, cupti_on_delivery *)                                     \
   F(ActivityEnable, int)                                                                                    \
   F(ActivityDisable, int)                                                                                   \

@@ -4,8 +4,9 @@
 #include "tracer.h"
 
 /* A buffer comes back only when all its work has finished, so a kernel that hangs keeps back those that share its
- * buffer. Buffers therefore hold as few records as they can while no more than about 1,000 are used a second. */
-enum { MOST_RECORDS = 4096, RECORD_ROOM = 512, SPACING = 1000000 /* ns */, BURST = 256 /* buffers */ };
+ * buffer. A burst as long as a stream's queue gets a buffer for each record. Beyond that, buffers grow until about
+ * 1,000 are used a second. */
+enum { RECORD_ROOM = 512, SPACING = 1000000 /* ns */, BURST = 1024, BUFFERS_A_DOUBLING = 64, MOST_DOUBLINGS = 12 };
 
 /* In nanoseconds. Commands are not held open for a buffer that has been out for longer. */
 #define LONGEST_ABSENCE 60000000000u
@@ -18,17 +19,13 @@ struct buffer {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct buffer *outstanding;
 static uint64_t paced_until;
-static size_t records_each = 1;
 
-/* Under the lock. */
+/* Under the lock. Returns how many records the next buffer is to hold. */
 static size_t pace(uint64_t now) {
-  uint64_t ahead = paced_until > now ? paced_until - now : 0;
-  if (ahead > (uint64_t)BURST * SPACING && records_each < MOST_RECORDS)
-    records_each *= 2;
-  else if (ahead < (uint64_t)BURST * SPACING / 2 && records_each > 1)
-    records_each /= 2;
-  paced_until = now + thapi_min(ahead, (uint64_t)BURST * SPACING) + SPACING;
-  return records_each;
+  uint64_t most_ahead = (uint64_t)(BURST + BUFFERS_A_DOUBLING * MOST_DOUBLINGS) * SPACING;
+  uint64_t ahead = thapi_min(paced_until > now ? paced_until - now : 0, most_ahead), buffers = ahead / SPACING;
+  paced_until = now + ahead + SPACING;
+  return (size_t)1 << (buffers > BURST ? (buffers - BURST) / BUFFERS_A_DOUBLING : 0);
 }
 
 void cuda_give_buffer(uint8_t **records, size_t *size, size_t *most_records) {
@@ -48,8 +45,7 @@ void cuda_give_buffer(uint8_t **records, size_t *size, size_t *most_records) {
   *size = buffer ? *size : 0;
 }
 
-static void free_buffer(uint8_t *records) {
-  struct buffer *buffer = (struct buffer *)(records - offsetof(struct buffer, records));
+static void free_buffer(struct buffer *buffer) {
   pthread_mutex_lock(&lock);
   if ((*buffer->link = buffer->next))
     buffer->next->link = buffer->link;
@@ -75,16 +71,24 @@ static enum thapi_memory memory_of(unsigned kind) {
   return kind == CUPTI_PINNED ? THAPI_MEMORY_HOST : THAPI_MEMORY_DEVICE;
 }
 
-static void add_kernel(const struct cupti_kernel *kernel) {
+/* `clock` is NULL if the times cannot be trusted. */
+static void add(struct thapi_activity *record, uint32_t correlation, const struct cuda_clock *clock) {
+  bool timed = clock && record->start && record->end;
+  record->start = timed ? record->start - clock->offset : 0;
+  record->end = timed ? record->end - clock->offset : 0;
+  thapi_activity_add(cuda_activities, correlation, record);
+}
+
+static void add_kernel(const struct cupti_kernel *kernel, const struct cuda_clock *clock) {
   struct thapi_activity record = {
       .work = {.kind = THAPI_KERNEL, .device = cuda_device_id(kernel->device), .queue = kernel->stream},
       .name = kernel->name, .start = kernel->start, .end = kernel->end};
   memcpy(record.work.grid, kernel->grid, sizeof kernel->grid);
   memcpy(record.work.block, kernel->block, sizeof kernel->block);
-  thapi_activity_add(cuda_activities, kernel->correlation, &record);
+  add(&record, kernel->correlation, clock);
 }
 
-static void add_transfer(const struct cupti_transfer *transfer) {
+static void add_transfer(const struct cupti_transfer *transfer, const struct cuda_clock *clock) {
   bool fills = transfer->kind == CUPTI_FILL;
   struct thapi_activity record = {
       .work = {.kind = fills ? THAPI_FILL : THAPI_COPY,
@@ -94,8 +98,7 @@ static void add_transfer(const struct cupti_transfer *transfer) {
                .source = fills ? THAPI_MEMORY_NONE : memory_of(transfer->source),
                .destination = memory_of(fills ? transfer->filled_memory : transfer->destination)},
       .start = transfer->start, .end = transfer->end, .is_traffic = true};
-  uint32_t correlation = transfer->kind == CUPTI_PEER_COPY ? transfer->peer_correlation : transfer->correlation;
-  thapi_activity_add(cuda_activities, correlation, &record);
+  add(&record, transfer->kind == CUPTI_PEER_COPY ? transfer->peer_correlation : transfer->correlation, clock);
 }
 
 static void count_dropped(void) {
@@ -108,21 +111,26 @@ void cuda_take_buffer(void *context, uint32_t stream, uint8_t *records, size_t s
   (void)context, (void)stream, (void)size;
   if (!records)
     return;
+  struct buffer *buffer = (struct buffer *)(records - offsetof(struct buffer, records));
+  const struct cuda_clock clock = cuda_read_clock(), *sound = buffer->requested >= clock.sound_from ? &clock : NULL;
   for (void *record = NULL; cuda_activities && cuda_cupti.ActivityGetNextRecord(records, used, &record) == CUPTI_OK;) {
     uint32_t kind = *(uint32_t *)record;
     if (kind == CUPTI_KERNEL)
-      add_kernel(record);
+      add_kernel(record, sound);
     else if (kind == CUPTI_COPY || kind == CUPTI_PEER_COPY || kind == CUPTI_FILL)
-      add_transfer(record);
+      add_transfer(record, sound);
   }
-  free_buffer(records);
+  free_buffer(buffer);
 }
 
 /* Work that had finished when a flush began has its records in buffers that were requested before it ended. */
 uint64_t cuda_flush_records(bool last) {
   static uint64_t horizon, awaited_began, awaited_ended;
   uint64_t began = thapi_now();
+  cuda_read_clock(); /* so that a step is noticed soon after it happens */
+  CUstreamCaptureMode mode = cuda_relax();
   cuda_cupti.ActivityFlushAll(last ? CUPTI_FLUSH_FORCED : 0);
+  cuda_restore_mode(mode);
   count_dropped();
   uint64_t now = thapi_now();
   if (!cuda_has_buffers_out(now > LONGEST_ABSENCE ? now - LONGEST_ABSENCE : 0, awaited_ended))

@@ -1,5 +1,4 @@
-/* Finds libcupti. Once a copy is loaded, the program gets that one under the same soname, so the places where it would
- * find its own come first. */
+/* Finds libcupti. Two copies in a process get on badly, so the places where the program has its own come first. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
@@ -10,16 +9,23 @@
 struct search {
   bool (*start)(void *library);
   int newest;
+  void *(*open)(const char *path);
   unsigned tried; /* a bit for each major version */
 };
 
-/* A newer version may refuse an old device, so the search goes on with the others. Without a folder, the dynamic
- * linker looks. */
-static bool try_in(struct search *search, const char *folder, size_t length, const char *below, int flags) {
+static void *open_if_loaded(const char *soname) { return dlopen(soname, RTLD_LAZY | RTLD_NOLOAD); }
+
+/* The program may yet open this very file, and then ask for it by its soname. */
+static void *open_programs_own(const char *path) { return dlopen(path, RTLD_LAZY | RTLD_LOCAL); }
+
+/* A newer version may refuse an old device, so the search goes on with the others. */
+static bool try_in(struct search *search, const char *folder, size_t length, const char *below) {
   for (int major = search->newest; major >= CUPTI_OLDEST_MAJOR; major--) {
     char path[PATH_MAX];
     int needed = snprintf(path, sizeof path, "%.*s%slibcupti.so.%d", (int)length, folder, below, major);
-    void *library = needed < PATH_MAX && !(search->tried >> major & 1) ? dlopen(path, RTLD_LAZY | flags) : NULL;
+    if (needed >= PATH_MAX || search->tried >> major & 1)
+      continue;
+    void *library = search->open(path);
     search->tried |= (library != NULL) << major;
     if (library && search->start(library))
       return true;
@@ -32,8 +38,8 @@ static bool try_packages(struct search *search, const char *loaded) {
   const char *end = strstr(loaded, "-packages/");
   size_t length = end ? end + strlen("-packages") - loaded : 0;
   return end && !strstr(end, "/libthapi_") &&
-         (try_in(search, loaded, length, "/nvidia/cu13/lib/", 0) ||
-          try_in(search, loaded, length, "/nvidia/cuda_cupti/lib/", 0));
+         (try_in(search, loaded, length, "/nvidia/cu13/lib/") ||
+          try_in(search, loaded, length, "/nvidia/cuda_cupti/lib/"));
 }
 
 static bool try_toolkit(struct search *search, const char *loaded) {
@@ -42,7 +48,7 @@ static bool try_toolkit(struct search *search, const char *loaded) {
   if (!name || strncmp(name, "/libcudart.", strlen("/libcudart.")))
     return false;
   for (size_t i = 0; i < sizeof places / sizeof *places; i++)
-    if (try_in(search, loaded, name - loaded, places[i], 0))
+    if (try_in(search, loaded, name - loaded, places[i]))
       return true;
   return false;
 }
@@ -68,11 +74,26 @@ static bool try_beside_loaded(struct search *search, bool (*try)(struct search *
   return started;
 }
 
+/* Its folders, but not its cache: a library that was opened by its bare name keeps that name. */
+static bool try_linkers_path(struct search *search) {
+  void *program = dlopen(NULL, RTLD_LAZY);
+  Dl_serinfo size, *folders;
+  if (!program || dlinfo(program, RTLD_DI_SERINFOSIZE, &size) || !(folders = malloc(size.dls_size)))
+    return false;
+  memcpy(folders, &size, offsetof(Dl_serinfo, dls_serpath));
+  unsigned count = dlinfo(program, RTLD_DI_SERINFO, folders) ? 0 : folders->dls_cnt;
+  bool started = false;
+  for (const Dl_serpath *each = folders->dls_serpath; !started && count--; each++)
+    started = try_in(search, each->dls_name, strlen(each->dls_name), "/");
+  free(folders);
+  return started;
+}
+
 /* iprof lists the toolkits' folders and its own packages. */
 static bool try_where_iprof_says(struct search *search) {
   for (const char *folder = getenv("THAPI_CUPTI_PATH"); folder && *folder;) {
     size_t length = strcspn(folder, ":");
-    if (length && try_in(search, folder, length, "/", 0))
+    if (length && try_in(search, folder, length, "/"))
       return true;
     folder += length + (folder[length] == ':');
   }
@@ -80,10 +101,13 @@ static bool try_where_iprof_says(struct search *search) {
 }
 
 bool cuda_search_for_cupti(int newest_major, bool (*start)(void *library)) {
-  struct search search = {start, newest_major, 0};
-  bool started = try_in(&search, "", 0, "", RTLD_NOLOAD);
+  struct search search = {start, newest_major, open_if_loaded, 0};
+  bool started = try_in(&search, "", 0, "");
   if (search.tried) /* two copies in one process conflict */
     return started;
-  return try_beside_loaded(&search, try_packages) || try_beside_loaded(&search, try_toolkit) ||
-         try_in(&search, "", 0, "", 0) || try_where_iprof_says(&search);
+  search.open = open_programs_own;
+  if (try_beside_loaded(&search, try_packages) || try_beside_loaded(&search, try_toolkit))
+    return true;
+  search.open = thapi_open_privately;
+  return try_linkers_path(&search) || try_where_iprof_says(&search);
 }

@@ -85,7 +85,12 @@ static struct thapi_graph walk_through(CUgraph graph) {
   return walk;
 }
 
+static bool has_graphs;
+
+bool cuda_has_graphs(void) { return __atomic_load_n(&has_graphs, __ATOMIC_RELAXED); }
+
 void cuda_graph_instantiated(CUgraphExec executable, CUgraph graph) {
+  __atomic_store_n(&has_graphs, true, __ATOMIC_RELAXED);
   thapi_graph_instantiated(executable, walk_through(graph));
 }
 

@@ -87,8 +87,16 @@ void cuda_flush(void (*flush)(struct thapi_activities *));
 /* NULL if CUPTI is not to time the command. */
 struct thapi_open_command *cuda_open_command(const char *function);
 
-/* The program is about to use CUPTI. Always false, so that its call goes unrecorded. */
-bool cuda_yield_cupti(void);
+/* The program is about to call this function of CUPTI's. Always false, so that the call goes unrecorded. */
+bool cuda_yield_cupti(void *function);
+
+/* ---- cupti_clock.c */
+
+struct cuda_clock {
+  int64_t offset;      /* CUPTI's time less ours */
+  uint64_t sound_from; /* by ours; earlier times are distorted by a step of the clock */
+};
+struct cuda_clock cuda_read_clock(void);
 
 /* ---- cupti_search.c */
 
@@ -196,6 +204,7 @@ void cuda_copy_3d_batch(const struct cuda_command *command, const CUDA_MEMCPY3D_
 /* A graph's copies and fills are named after this, whichever form of it launches them. */
 #define CUDA_GRAPH_LAUNCH "cuGraphLaunch"
 
+bool cuda_has_graphs(void);
 void cuda_graph_instantiated(CUgraphExec executable, CUgraph graph);
 /* `graph` replaces a child graph's `node` or, if that is NULL, the whole. */
 void cuda_graph_updated(CUgraphExec executable, CUgraphNode node, CUgraph graph);

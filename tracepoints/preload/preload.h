@@ -73,6 +73,9 @@ THAPI_PUBLIC bool thapi_object_names(const struct dl_phdr_info *object, const ch
 /* Loads one of our tracers, and LTTng with it, and gives its `symbol`. NULL, with a warning, if that fails. */
 THAPI_PUBLIC void *thapi_load(const char *library, const char *symbol);
 
+/* dlopen of a path, after which the program still finds its own library of that soname. */
+THAPI_PUBLIC void *thapi_open_privately(const char *path);
+
 /* For a library that must not load LTTng until it is needed: calls a function of libthapi_runtime.so, unless
  * that cannot be loaded. `use` is what goes before the call, such as `return`, or nothing. */
 #define THAPI_RUNTIME_CALL(use, function, ...)                                     \

@@ -24,7 +24,7 @@ static const Elf64_Phdr *segment(const struct dl_phdr_info *object, Elf64_Word t
 }
 
 /* The linker has made the whole pages of this segment read-only. */
-static void clear(const struct dl_phdr_info *object, void **slot) {
+void clear_word(const struct dl_phdr_info *object, void **slot) {
   const Elf64_Phdr *locked = segment(object, PT_GNU_RELRO);
   uintptr_t size = getpagesize(), page = (uintptr_t)slot & -size;
   uintptr_t start = locked ? object->dlpi_addr + locked->p_vaddr : 0;
@@ -123,7 +123,7 @@ __attribute__((noinline)) static void walk_new_objects(void) {
   struct walk walk = {.objects_done = fresh < census.objects ? census.objects - fresh : 0};
   for (; dl_iterate_phdr(find_next, &walk); walk.objects_met = 0) {
     if (!find_global(walk.name) && !find_beside(walk.slot, walk.name))
-      clear(&walk.object, walk.slot);
+      clear_word(&walk.object, walk.slot);
     dlerror();
   }
   __atomic_store_n(&opened_at_last_walk, census.opened, __ATOMIC_RELEASE);

@@ -1,6 +1,5 @@
 """Finding CUPTI, doing without it, and leaving it to the program's own profiler."""
 
-import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -45,9 +44,6 @@ def test_each_way_of_finding_it(traced_together, workload, build, driver, cupti,
         "folders": place(cupti(12), "folder"),
         "toolkit": place(cupti(13), "toolkit/extras/CUPTI/lib64"),
     }
-    # A libcupti that this machine has on the linker's path is hidden behind files that do not load.
-    for major in (12, 13):
-        place(os.devnull, "hiding", f"libcupti.so.{major}")
     on_path = f"LD_LIBRARY_PATH={driver.parent}:{tmp_path / 'linker'}"
     commands = {
         "named": [f"THAPI_CUPTI={expected['named']}", on_path, *program, expected["loaded"]],
@@ -60,7 +56,6 @@ def test_each_way_of_finding_it(traced_together, workload, build, driver, cupti,
         "toolkit": program,
     }
     env = {"CUDA_HOME": str(tmp_path / "toolkit"), "VIRTUAL_ENV": "", "CONDA_PREFIX": ""}
-    env["LD_LIBRARY_PATH"] = f"{driver.parent}:{tmp_path / 'hiding'}"
     run = traced_together(commands, env=env)
     used = {label: process.cuptis for label, process in run.processes.items()}
     assert used == {label: [library] for label, library in expected.items()}
@@ -122,6 +117,44 @@ def test_the_programs_own_profiler_wins(traced_together, workload, profiler, cup
         assert_traffic_as_in_the_ledger(process)
     assert losses(run) == {}
     assert messages(run.errors) and all("timed with events" in line for line in messages(run.errors))
+
+
+def test_the_program_gets_its_own_copy_and_not_ours(traced_together, workload, profiler, real_cupti, cupti):
+    """Its profiler finds the stand-in through a RUNPATH. Ours, of the same soname, is NVIDIA's."""
+    program = [workload("profiled"), "after", profiler(), "subscribe"]
+    run = traced_together({"refused": [f"THAPI_CUPTI={real_cupti(13)}", *program], "extra": program})
+    for process in run.processes.values():
+        assert (process.status, process.output.split()) == (0, ["done", "late", "last", "2"])
+        assert process.cuptis == [cupti(13)]
+
+
+def test_cupti_is_not_detached_where_that_would_hang_or_crash(
+    traced_together, workload, profiler, place, cupti
+):
+    program, old = workload("profiled"), "CUDA_STAND_IN_CUPTI_VERSION=23"
+    another = f"THAPI_CUPTI={place(cupti(13), 'another')}"
+    commands = {
+        "stuck": [program, "stuck", profiler(), "subscribe"],
+        "old": [old, program, "graph", profiler(), "subscribe"],
+        "new, another copy": [another, program, "graph", profiler(), "subscribe"],
+        "old, another copy": [old, another, program, "graph", profiler(), "subscribe"],
+    }
+    run = traced_together(commands, timer="cupti13")
+    *served, refused = run.processes.values()
+    assert [(each.status, each.output.split()) for each in served] == [(0, ["done", "late", "last", "2"])] * 3
+    assert refused.status == 1 and sum("could not be detached" in line for line in messages(run.errors)) == 1
+
+
+def test_it_is_left_alone_under_nsight_and_without_callbacks(traced_together, workload):
+    settings = ["NV_NSIGHT_INJECTION_TRANSPORT_TYPE=uds", "NSYS_PROFILING_SESSION_ID=1"]
+    settings.append("CUDA_STAND_IN_CUPTI_NAMELESS=1")
+    run = traced_together(
+        {each: [each, workload("profiled"), "before"] for each in settings}, timer="cupti13"
+    )
+    for process in run.processes.values():
+        assert (timers(process), process.cuptis) == (["events"], [])
+        assert_timed_as_in_the_ledger(process, "events")
+        assert_traffic_as_in_the_ledger(process)
 
 
 def test_nothing_is_lost_when_a_profiler_starts_amid_launches(traced_together, workload, profiler):

@@ -1,8 +1,8 @@
-"""What is kept when a process ends suddenly or forks, or CUPTI loses records."""
+"""What is kept when a process ends suddenly or forks, or CUPTI loses records or its clock jumps."""
 
 import signal
 
-from cuda_ledger import assert_timed_as_in_the_ledger, ledger
+from cuda_ledger import assert_timed_as_in_the_ledger, ledger, timed_rows
 from support import in_order, losses
 
 STATUSES = {"calls_exit": 0, "aborts": 128 + signal.SIGABRT, "is_killed": 128 + signal.SIGKILL}
@@ -36,3 +36,11 @@ def test_lost_records_are_counted(case):
         ("commands_without_timing", "dropped"): 2,
         ("commands_without_timing", "untimed"): 1,
     }
+
+
+def test_a_step_of_the_time_of_day_gives_no_wrong_time(case):
+    run = case("steps_the_clock", timer="cupti13")
+    before, _, after = ledger(run, "name", "duration")
+    assert in_order(run.trace.device, "name", "duration") == [before, ("during", None), after]
+    rows = timed_rows(run)
+    assert (rows["start"] - rows["called"]).is_between(0, 60 * 10**9).all()
