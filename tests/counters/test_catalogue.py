@@ -6,6 +6,7 @@ from thapi_py.counters.catalogue import METRICS, PROFILES, choose, counters_for
 from thapi_py.counters.devices import DEVICES, Device, completed
 from thapi_py.counters.dispatches import Dispatch, Recording
 from thapi_py.counters.evaluate import evaluate
+from thapi_py.counters.roofline import work_of
 from thapi_py.errors import ThapiError
 
 FLOP = "compute.total_flops"
@@ -57,6 +58,7 @@ TENSOR = {"sm__pipe_tensor_cycles_active.sum": 5}
         (FLOP, "gfx90a", {"SQ_INSTS_VALU_FMA_F64": 10, "SQ_INSTS_VALU_ADD_F16": 1}, 1344),
         (FLOP, "gfx942", {"SQ_INSTS_VALU_MFMA_MOPS_F8": 2}, 1024),
         (FLOP, "gfx950", {"SQ_INSTS_VALU_MFMA_MOPS_F6F4": 3}, 1536),
+        (FLOP, "gfx950", {"SQ_INSTS_MFMA": 1, "SQ_INSTS_VALU_MFMA_MOPS_XF32": 4}, 2048),
         (FLOP, "sm_90", {SASS.format("dfma"): 10, SASS.format("fadd"): 3}, 23),
         (FLOP, "sm_90", {**TENSOR, "tensor_operations": 900, SASS.format("hmul"): 1}, 901),
         ("memory.hbm_read_bandwidth", "gfx950", {"TCC_EA0_RDREQ_128B_sum": 65536}, 8388.608),
@@ -131,3 +133,19 @@ def test_amd_matrix_work_by_type():
         "SQ_INSTS_VALU_FMA_F32": 9,
     }
     assert kernel(FLOP, "gfx942", counters).matrix_operations == {"bf16": 1024, "fp8": 512}
+
+
+@pytest.mark.parametrize("device", ["MI210", "MI300X", "MI355X"])
+def test_an_integer_product_on_amd_is_left_out_of_the_roofline(device):
+    metrics, architecture = [FLOP, "memory.bytes_transferred_hbm"], DEVICES[device].architecture
+    work = {"SQ_INSTS_MFMA": 1, "SQ_INSTS_VALU_MFMA_MOPS_I8": 32, "SQ_INSTS_VALU_MUL_F32": 1}
+    collected = {n.lower(): work.get(n, 0) for metric in metrics for n in counters_for(metric, architecture)}
+    results = evaluate([[Recording([Dispatch("k", 1, 1000, collected)])]], metrics, device=device)
+    (product,) = results.kernels
+    assert (product.metrics[FLOP].avg, product.matrix_operations) == (64, {"int8": 16384})
+    placed, ((_, reason),) = work_of(results, is_peak_given=True)
+    assert not placed and reason.startswith("its int8 work on matrix cores is not FLOPs")
+
+
+def test_matrix_work_without_a_counter_has_a_reason():
+    assert "probably XF32" in kernel(FLOP, "gfx942", {"SQ_INSTS_MFMA": 1}).missing[FLOP]

@@ -26,6 +26,10 @@ _TENSOR_CORES_BUSY = (
     "the kernel uses tensor cores, and no sm__ops_path_tensor_src_*.sum counted its work; "
     "record those too, with an ncu that has them for this chip"
 )
+_MATRIX_CORES_BUSY = (
+    "the kernel uses matrix cores, and no SQ_INSTS_VALU_MFMA_MOPS_* counted its work; "
+    "it is probably XF32, which has a counter only on gfx950"
+)
 
 
 class NoValue(Exception):
@@ -90,6 +94,10 @@ def compute(name: str, chosen: Mapping[str, str], values: Mapping[str, float]) -
             return _OPERATORS[type(node.op)](left, right)
         if isinstance(node, ast.Call):
             arguments = [value(argument) for argument in node.args]
+            if _text(node.func) == "if_counted":  # instructions, and their operations
+                if arguments[0] and not arguments[1]:
+                    raise NoValue(_MATRIX_CORES_BUSY)
+                return 0
             if _text(node.func) != "if_idle":
                 return min(arguments) if _text(node.func) == "min" else max(arguments)
             if any(arguments):

@@ -79,18 +79,30 @@ _CDNA: Terms = _AMD | {
 }
 
 
-def _cdna_flop(*narrow: str) -> list[str | Unavailable]:
+def _cdna_flop(*narrow: str, has_xf32: bool = False) -> list[str | Unavailable]:
     vector = " + ".join(
         f"SQ_INSTS_VALU_ADD_{p} + SQ_INSTS_VALU_MUL_{p} + SQ_INSTS_VALU_TRANS_{p} + 2 * SQ_INSTS_VALU_FMA_{p}"
         for p in ("F16", "F32", "F64")
     )
 
-    def total(*more: str) -> str:
-        matrix = " + ".join(f"SQ_INSTS_VALU_MFMA_MOPS_{p}" for p in ("F16", "BF16", "F32", "F64", *more))
-        return f"64 * ({vector}) + 512 * ({matrix})"
+    def matrix(*more: str) -> str:
+        return " + ".join(f"SQ_INSTS_VALU_MFMA_MOPS_{p}" for p in ("F16", "BF16", "F32", "F64", *more))
 
-    caveat = "FLOP leave out matrix work below 16 bits: its counters were not recorded"
-    return [total(*narrow), f"{total()} # {caveat}"] if narrow else [total()]
+    def total(*more: str) -> str:
+        return f"64 * ({vector}) + 512 * ({matrix(*more)})"
+
+    def checked(*more: str) -> str:
+        return f"{total(*more)} + if_counted(SQ_INSTS_MFMA, {matrix(*more, 'I8')})"
+
+    unchecked = "matrix work of a type whose counter was not recorded, such as int8 or XF32, passes unnoticed"
+    too_low = "FLOP leave out matrix work below 16 bits: its counters were not recorded"
+    return [
+        *([checked(*narrow, "XF32")] if has_xf32 else []),
+        checked(*narrow),
+        *([f"{total(*narrow, 'XF32')} # {unchecked}"] if has_xf32 else []),
+        f"{total(*narrow)} # {unchecked}",
+        *([f"{total()} # {too_low}"] if narrow else []),
+    ]
 
 
 def _written(all_requests: str, wide: str) -> list[str | Unavailable]:
@@ -131,7 +143,7 @@ _GFX950: Terms = _GFX942 | {
         " and count as whole lines of 128 B",
         _OLD_FETCH_SIZE,
     ],
-    "FLOP": _cdna_flop("F8", "F6F4"),
+    "FLOP": _cdna_flop("F8", "F6F4", has_xf32=True),
 }
 
 _RDNA_ANY: Terms = _AMD | {

@@ -100,7 +100,8 @@ def _compute_peak(work: Work, roof: Roof) -> tuple[float, str | None]:
 
 def _why_no_peak_fits(kernel: Kernel, results: Results, is_peak_given: bool) -> str | None:
     if integers := list(filter(is_integer, kernel.matrix_operations)):
-        return f"its {' and '.join(integers)} work on tensor cores is not FLOPs, so no roof here fits it"
+        cores = "matrix" if (results.architecture or "").startswith(("gfx", "cdna")) else "tensor"
+        return f"its {' and '.join(integers)} work on {cores} cores is not FLOPs, so no roof here fits it"
     unknown = [kind for kind in kernel.matrix_operations if kind not in results.peak_matrix_gflops]
     if unknown and not is_peak_given:
         return f"this GPU's peak for {' and '.join(unknown)} matrix work is unknown; give --peak-gflops"
