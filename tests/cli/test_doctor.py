@@ -60,6 +60,12 @@ def test_the_cuda_timer(tmp_path, monkeypatch):
     own_copy = "a program that brings its own copy uses that"
     assert timer("CUDA timer") == Finding("CUDA timer", True, f"activity, from {suited}; {own_copy}")
 
+    with monkeypatch.context() as patch:  # a folder's place counts for more than a version
+        newer = library(tmp_path / "newer" / "libcuda.so.1", driver.replace("12080", "13000"))
+        first = library(tmp_path / "first" / "libcupti.so.12", working)
+        patch.setenv("LD_LIBRARY_PATH", f"{newer.parent}:{first.parent}:{suited.parent}")
+        assert checks._cuda_timer().detail.startswith(f"activity, from {first};")
+
     monkeypatch.setenv("THAPI_CUPTI", str(refusing))
     assert timer("CUDA timer").detail.startswith(f"events, because {refusing} gives error 35")
     monkeypatch.setenv("THAPI_CUPTI", str(tmp_path / "absent"))
@@ -82,5 +88,12 @@ def test_the_hip_timer(tmp_path, monkeypatch):
     found = timer("HIP timer")
     assert not found.found
     assert f"was not found beside {register}; install rocprofiler-sdk, from ROCm 6.2" in found.detail
-    sdk = library(tmp_path / "librocprofiler-sdk.so")
+    sdk = library(tmp_path / "librocprofiler-sdk.so.1", "void rocprofiler_set_api_table(void) {}")
     assert timer("HIP timer").detail.startswith(f"activity, from {sdk}; a program that brings")
+
+    for variable, value in {"AMD_DIRECT_DISPATCH": "0", "HSA_TOOLS_LIB": "tool.so"}.items():
+        with monkeypatch.context() as patch:
+            patch.setenv(variable, value)
+            assert re.match(f"events, because .*{variable}.*; unset", checks._hip_timer(str(runtime)).detail)
+    sdk.write_text("damaged")
+    assert checks._hip_timer(str(runtime)).detail.startswith(f"events, because {sdk} does not load")

@@ -19,6 +19,7 @@ from thapi_py.record.run import record
 from thapi_py.registry import BACKENDS
 
 _OWN_COPY = "a program that brings its own copy uses that"
+_STARTING_SDK = ("ROCP_TOOL_LIBRARIES", "ROCPROFILER_REGISTER_LIBRARY", "ROCPROFILER_REGISTER_FORCE_LOAD")
 
 # Libraries are loaded in a process of their own: LTTng's would register it with a daemon.
 _LOAD = """
@@ -78,6 +79,13 @@ _FIND_DEPENDENCY = """
 import ctypes, sys
 ctypes.CDLL(sys.argv[1])
 print(next(line.split(None, 5)[5].strip() for line in open("/proc/self/maps") if sys.argv[2] in line))
+"""
+
+_LOAD_SDK = """
+import ctypes, os, sys
+ctypes.CDLL(sys.argv[1])
+ctypes.CDLL(sys.argv[2]).rocprofiler_set_api_table
+os._exit(0)
 """
 
 
@@ -157,12 +165,8 @@ def _cuda_timer() -> Finding:
         library, remark = chosen, "as THAPI_CUPTI says"
     else:
         # A libcupti needs a driver of its own major version, or a later one.
-        files = [
-            each for each in profiling_libraries.CUPTI_NAMES if not driver or int(each[-2:]) <= int(driver)
-        ]
-        folders = profiling_libraries.cupti_folders(os.environ)
-        paths = [os.path.join(folder, file) for folder in folders for file in files]
-        candidates = [*files, *filter(os.path.isfile, paths)]
+        paths = profiling_libraries.cupti_paths(os.environ)
+        candidates = [each for each in paths if not driver or int(each[-2:]) <= int(driver)]
         library, remark = next(filter(None, (_python(_LOAD, each) for each in candidates)), ""), _OWN_COPY
         if not library:
             suited = f" for CUDA {driver}" if driver else ""
@@ -174,16 +178,27 @@ def _cuda_timer() -> Finding:
 
 
 def _hip_timer(runtime: str | None) -> Finding:
-    register = runtime and _python(_FIND_DEPENDENCY, runtime, "librocprofiler-register.so")
-    library = register and Path(register).with_name("librocprofiler-sdk.so")
-    if library and library.exists():
-        return Finding("HIP timer", True, f"activity, from {library}; {_OWN_COPY}")
-    if register:
-        reason = f"librocprofiler-sdk.so was not found beside {register}"
-    else:
-        reason = f"{runtime} does not load librocprofiler-register" if runtime else "there is no HIP runtime"
-    cure = profiling_libraries.CURES["hip"]
-    return Finding("HIP timer", False, f"events, because {reason}; {cure}; {_OWN_COPY}")
+    """Decides as the tracer does, less what depends on the program."""
+    name, cure = "HIP timer", f"{profiling_libraries.CURES['hip']}; {_OWN_COPY}"
+
+    def events(reason: str, cure: str) -> Finding:
+        return Finding(name, False, f"events, because {reason}; {cure}")
+
+    if not runtime:
+        return events("there is no HIP runtime", cure)
+    if not (register := _python(_FIND_DEPENDENCY, runtime, "librocprofiler-register.so")):
+        return events(f"{runtime} does not load librocprofiler-register", cure)
+    direct = os.environ.get("AMD_DIRECT_DISPATCH", "true")
+    if direct != "true" and not re.match(r"\s*[+-]?0*[1-9]", direct):
+        return events("AMD_DIRECT_DISPATCH is off", "unset it")
+    if os.environ.get("HSA_TOOLS_LIB") and not any(map(os.environ.get, _STARTING_SDK)):
+        return events("rocprofiler-sdk would disturb the tool in HSA_TOOLS_LIB", "unset it")
+    beside = map(Path(register).with_name, profiling_libraries.SDK_NAMES)
+    if not (library := next(filter(Path.exists, beside), None)):
+        return events(f"librocprofiler-sdk.so was not found beside {register}", cure)
+    if _python(_LOAD_SDK, runtime, str(library)) is None:
+        return events(f"{library} does not load", cure)
+    return Finding(name, True, f"activity, from {library}; {_OWN_COPY}")
 
 
 def _finding(name: str, where: str | None, cure: str) -> Finding:

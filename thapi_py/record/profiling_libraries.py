@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import platform
 import shutil
 import sysconfig
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from thapi_py.record.job import Job
 
 CUPTI_NAMES = ("libcupti.so.13", "libcupti.so.12")
+SDK_NAMES = ("librocprofiler-sdk.so", "librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0")
 CURES = {
     "cuda": "install thapi-py[cuda13] (or [cuda12] for a CUDA 12 driver), or set THAPI_CUPTI to its path",
     "hip": "install rocprofiler-sdk, from ROCm 6.2 or later",
@@ -37,6 +39,15 @@ def cupti_folders(environment: Mapping[str, str]) -> list[str]:
         if ":" not in folder and any(os.path.isfile(os.path.join(folder, name)) for name in CUPTI_NAMES):
             folders.setdefault(os.path.realpath(folder), folder)
     return list(folders.values())
+
+
+def cupti_paths(environment: Mapping[str, str]) -> list[str]:
+    """Each libcupti, in the order in which the tracer tries them."""
+    multiarch = f"/usr/lib/{platform.machine()}-linux-gnu"
+    own = filter(None, environment.get("LD_LIBRARY_PATH", "").split(":"))
+    folders = [*own, "/usr/lib64", multiarch, "/usr/lib", *cupti_folders(environment)]
+    paths = (os.path.abspath(os.path.join(folder, name)) for folder in folders for name in CUPTI_NAMES)
+    return list(filter(os.path.isfile, dict.fromkeys(paths)))
 
 
 def _candidates(environment: Mapping[str, str]) -> Iterator[str]:
