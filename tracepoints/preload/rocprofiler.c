@@ -13,6 +13,7 @@
 #include "libraries.h"
 
 #define CONFIGURE "rocprofiler_configure"
+#define OUR_LIBRARY "libthapi_rocprofiler.so"
 #define SDK_ENTRY "rocprofiler_set_api_table"
 #define REGISTER_ENTRY "rocprofiler_register_library_api_table"
 
@@ -66,8 +67,7 @@ static bool wants_records(void) {
   return allows_activity();
 }
 
-/* Such a tool starts the SDK itself, if ROCm has not. */
-static bool has_announced_tool(const void *caller) {
+bool thapi_rocprofiler_has_announced_tool(const void *caller) {
   return is_set("ROCP_TOOL_LIBRARIES") || is_set("ROCPROFILER_REGISTER_LIBRARY") ||
          is_set("ROCPROFILER_REGISTER_FORCE_LOAD") || real_dlsym()(RTLD_DEFAULT, CONFIGURE) ||
          find_beside(caller, CONFIGURE);
@@ -113,7 +113,7 @@ static bool open_sdk(const void *register_library) {
   return refuse("rocprofiler-sdk was not found beside librocprofiler-register");
 }
 
-static void *our_tool(void) { return thapi_load("libthapi_rocprofiler.so", "thapi_rocprofiler_tool"); }
+static void *our_tool(void) { return thapi_load(OUR_LIBRARY, "thapi_rocprofiler_tool"); }
 
 /* HIP announces itself as soon as a library with kernels is loaded. The SDK needs only HSA, so waiting for that
  * leaves the program's own tools all the time that they would have had. */
@@ -121,9 +121,14 @@ static void *answer_register(const void *caller) {
   if (!is_starting_hsa())
     return NULL;
   thapi_rocprofiler.hsa_pid = getpid();
-  if (thapi_rocprofiler.sdk || !wants_records() || has_announced_tool(caller) || !may_start_sdk())
+  if (thapi_rocprofiler.sdk || !wants_records() || thapi_rocprofiler_has_announced_tool(caller) || !may_start_sdk() ||
+      !open_sdk(caller))
     return NULL;
-  return open_sdk(caller) ? our_tool() : NULL;
+  void (*spare_children)(void *) = thapi_load(OUR_LIBRARY, "thapi_rocprofiler_spare_children");
+  if (!spare_children)
+    return NULL;
+  spare_children(sdk_entry);
+  return our_tool();
 }
 
 /* The SDK asks for RTLD_DEFAULT, and then for RTLD_NEXT. If the first finds a tool, it goes on to search every

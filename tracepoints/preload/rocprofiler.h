@@ -16,5 +16,8 @@ struct thapi_rocprofiler_state {
 
 extern THAPI_PUBLIC struct thapi_rocprofiler_state thapi_rocprofiler;
 
+/* Whether a tool of the user's would start the SDK, as seen from the library that holds `caller`, which may be NULL. */
+THAPI_PUBLIC bool thapi_rocprofiler_has_announced_tool(const void *caller);
+
 /* What a dlsym of a name that begins with "rocprofiler_" gets, or NULL to let the real one answer. */
 void *answer_rocprofiler(void *handle, const char *name, const void *caller);

@@ -56,7 +56,9 @@ def test_events_take_over_after_the_last_flush(case):
 
 
 def test_a_child_leaves_its_parents_records_alone(case):
+    """And does not wait for them at exit."""
     run = case("forks_with_a_backlog", sdk=1)
+    assert run.output == "0\ndone\n"
     assert sorted(run.trace.device["pid", "name", "duration"].rows()) == sorted(
         (each["pid"], each["name"], each["duration"]) for each in run.executed
     )
