@@ -69,6 +69,11 @@ def of_tally(problems: Iterable[str], noted: pl.DataFrame) -> list[str]:
 
 def fallbacks(timers: pl.DataFrame) -> Iterator[str]:
     """Why commands had no activity records, unless the user asked for that."""
+    # OpenMP names its timer only once it has launched a kernel, and has no commands without one.
+    for reason in timers.filter(backend="omp", timer="none")["detail"].drop_nulls().unique().sort():
+        advice = f"; {CURES['hip']}" if "not found" in reason else ""
+        advice = "; it has no events, so leave that option out" if reason == _BY_REQUEST else advice
+        yield f"OpenMP's work on AMD GPUs was not timed, because {reason}{advice}"
     used = timers.filter("used").select("backend", "timer", "detail").unique()
     for backend, timer, reason in used.sort(pl.all()).iter_rows():
         if timer not in _FATES or reason == _BY_REQUEST or backend not in CURES:

@@ -35,6 +35,10 @@ def test_without_the_sdk_the_trace_says_why_there_is_no_device_time(record, stan
     assert (run.trace.device.height, run.traffic(2)) == (0, {COPY: 512})
     ((backend, timer, reason),) = run.trace.timers["backend", "timer", "detail"].rows()
     assert (backend, timer) == ("omp", "none") and "not found" in reason
+    assert messages(run.errors) == [
+        f"OpenMP's work on AMD GPUs was not timed, because {reason}; "
+        "install rocprofiler-sdk, from ROCm 6.2 or later"
+    ]
 
 
 @pytest.mark.parametrize("is_first", [True, False], ids=["ahead of libomp", "behind it"])
@@ -47,17 +51,15 @@ def test_our_tool_wins_over_the_sdks(record, clang, libraries, rocm_folder, is_f
     assert "SDK" not in run.output and messages(run.errors) == []
 
 
-def test_the_users_tools_still_win(record, offload, own_tool, build, rocm_folder):
+def test_the_users_tools_still_win(record_unchanged, offload, own_tool, build, rocm_folder):
     sdk = rocm_folder(1) / SDK
-    assert "own tool saw 1" in record(offload, "host", env={"LD_PRELOAD": f"{sdk}:{own_tool}"}).output
     profiler = build("hip/rocm/tool.c", "-shared", "-fPIC", "-DSDK_MAJOR=1", "-DEXPORTED")
-    run = record(offload, "host", env={"LD_PRELOAD": str(sdk), "ROCP_TOOL_LIBRARIES": profiler})
-    assert "the SDK is the OMPT tool" in run.output
+    situations = [
+        f"LD_PRELOAD=$LD_PRELOAD:{own_tool}:{sdk}",
+        f"LD_PRELOAD=$LD_PRELOAD:{sdk}:{own_tool}",
+        f"LD_PRELOAD=$LD_PRELOAD:{sdk} ROCP_TOOL_LIBRARIES={profiler}",
+        f"LD_PRELOAD=$LD_PRELOAD:{profiler}:{sdk}",
+    ]
+    run = record_unchanged("sh", "-c", " && ".join(f"{each} {offload} host" for each in situations))
+    assert (run.output.count("own tool saw 1"), run.output.count("the SDK is the OMPT tool")) == (1, 3)
     assert "OpenMP was not recorded, because the program has an OMPT tool of its own" in run.errors
-
-
-def test_a_tool_that_is_opened_privately_with_the_runtime_still_wins(
-    record_unchanged, build, clang, own_tool
-):
-    library = clang("with_tool.so", "-shared", "-fPIC", "-Wl,--no-as-needed", own_tool)
-    assert "own tool saw 1" in record_unchanged(build("omp/late.c"), library, "host").output

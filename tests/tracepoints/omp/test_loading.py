@@ -17,6 +17,20 @@ def test_the_users_tool_keeps_working(record_unchanged, offload, own_tool, varia
     assert run.trace.calls.is_empty()
 
 
+def test_only_a_tool_that_the_runtime_would_find_is_started(
+    record_unchanged, build, clang, own_tool, libraries
+):
+    late, tool = build("omp/late.c"), ["-Wl,--no-as-needed", own_tool]
+    ahead = clang("tool_ahead.so", "-shared", "-fPIC", *tool)
+    behind = clang("tool_behind.so", "-shared", "-fPIC", f"-L{libraries}", tool[0], "-lomp", *tool)
+    apart = f"OPEN_FIRST={own_tool} {late} {clang('offload.so', '-shared', '-fPIC')}"
+    alone = f"env -u LD_LIBRARY_PATH {late} {ahead}"  # libomptarget then cannot make libomp global
+    script = f"{late} {ahead} host; {alone} host; {late} {behind} host; echo apart; {apart} host"
+    run = record_unchanged("sh", "-c", script, env={"LD_LIBRARY_PATH": str(libraries)})
+    assert [part.count("own tool saw 1") for part in run.output.split("apart")] == [3, 0]
+    assert run.calls(2)["ompt_callback_target_emi:target"] == 1
+
+
 def test_a_tool_that_declines_leaves_the_place_to_ours(record, offload, own_tool, libraries):
     env = {"OMP_TOOL_LIBRARIES": own_tool, "DECLINE": "1", "LD_LIBRARY_PATH": str(libraries)}
     run = record(offload, "host", env=env)

@@ -1,12 +1,9 @@
 #include "objects.h"
 
-#include <limits.h>
 #include <link.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "preload.h"
+#include "rocprofiler.h"
 
 static bool is_named(const struct dl_phdr_info *object, const char *prefix) {
   const char *slash = strrchr(object->dlpi_name, '/');
@@ -39,24 +36,20 @@ struct loaded loaded_runtimes(void) {
 
 static bool is_sdk(const struct dl_phdr_info *object) { return is_named(object, "librocprofiler-sdk"); }
 
-/* A profiler that the user named may take its OpenMP events through the SDK. */
-static int is_idle_sdk(struct dl_phdr_info *object, size_t size, void *data) {
+static int is_sdk_with_tool(struct dl_phdr_info *object, size_t size, void *data) {
   (void)size, (void)data;
-  const char *tools = getenv("ROCP_TOOL_LIBRARIES");
-  return is_sdk(object) && !(tools && *tools) && thapi_object_names(object, "ompt_start_tool");
+  return is_sdk(object) && thapi_object_names(object, "ompt_start_tool");
 }
 
-bool has_idle_sdk(void) { return dl_iterate_phdr(is_idle_sdk, NULL); }
-
-static int is_tool(struct dl_phdr_info *object, size_t size, void *path) {
-  if (is_runtime(object) || is_offload(object) || is_named(object, "libthapi_") || (path && !*object->dlpi_name) ||
-      is_idle_sdk(object, size, NULL) || !thapi_object_names(object, "ompt_start_tool"))
-    return 0;
-  if (path)
-    snprintf(path, PATH_MAX, "%s", object->dlpi_name);
-  return 1;
+static int is_other_tool(struct dl_phdr_info *object, size_t size, void *data) {
+  (void)size, (void)data;
+  return !is_runtime(object) && !is_offload(object) && !is_sdk(object) && !is_named(object, "libthapi_") &&
+         thapi_object_names(object, "ompt_start_tool");
 }
 
-bool has_loaded_tool(void) { return dl_iterate_phdr(is_tool, NULL); }
+bool has_sdk_tool(void) { return dl_iterate_phdr(is_sdk_with_tool, NULL); }
 
-bool find_tool_library(char *path) { return dl_iterate_phdr(is_tool, path); }
+/* A profiler of the user's may take its OpenMP events through the SDK. */
+bool has_loaded_tool(const void *scope) {
+  return dl_iterate_phdr(is_other_tool, NULL) || (has_sdk_tool() && thapi_rocprofiler_has_announced_tool(scope));
+}

@@ -1,4 +1,4 @@
-/* What is loaded. These only read the loader's list, which is safe while the process is exiting. */
+/* What is loaded. These load nothing, so they are safe while the process is exiting. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,11 +11,9 @@ struct loaded {
 
 struct loaded loaded_runtimes(void);
 
-/* Whether rocprofiler-sdk has OMPT's entry point, and no profiler of the user's that could want it. */
-bool has_idle_sdk(void);
+/* Whether rocprofiler-sdk is loaded, and has OMPT's entry point. */
+bool has_sdk_tool(void);
 
-/* Whether an object other than such an SDK, ours and the runtime's has that entry point. */
-bool has_loaded_tool(void);
-
-/* Gives the path of the first such library, in PATH_MAX bytes. */
-bool find_tool_library(char *path);
+/* Whether the user has a tool with that entry point, or one that could want the SDK's. `scope` is NULL, or an address
+ * in a library whose dependencies count too. */
+bool has_loaded_tool(const void *scope);

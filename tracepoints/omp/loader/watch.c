@@ -29,7 +29,7 @@ static const char *obstacle(void) {
   if (!libraries || !strstr(libraries, "libthapi_omp_start.so"))
     return "the program replaced OMP_TOOL_LIBRARIES; add to that variable instead";
   /* thapi_py/record/environment.py puts the user's libraries ahead of Archer. */
-  if (strncmp(libraries, "libarcher.so:", strlen("libarcher.so:")) || has_loaded_tool())
+  if (strncmp(libraries, "libarcher.so:", strlen("libarcher.so:")) || has_loaded_tool(NULL))
     return "the program has an OMPT tool of its own, and a runtime takes only one";
   return NULL;
 }
