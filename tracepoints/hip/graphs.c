@@ -94,32 +94,32 @@ static bool is_transfer(hipGraphNodeType type) {
          type == hipGraphNodeTypeMemcpyToSymbol;
 }
 
-/* Returns whether the graph has a kernel. */
-static bool walk_through(struct thapi_graph *walk, hipGraph_t graph, hipGraphNode_t top) {
+/* Returns how many kernels the graph has. */
+static unsigned walk_through(struct thapi_graph *walk, hipGraph_t graph, hipGraphNode_t top) {
   struct nodes all = nodes_of(graph);
-  bool has_kernel = false;
+  unsigned kernels = 0;
   walk->partial |= !all.nodes;
   for (size_t i = 0; i < all.count; i++) {
     hipGraphNode_t node = all.nodes[i];
     hipGraphNodeType type = type_of(node);
     struct thapi_command description;
-    has_kernel |= type == hipGraphNodeTypeKernel;
+    kernels += type == hipGraphNodeTypeKernel;
     if (type == hipGraphNodeTypeGraph)
-      has_kernel |= walk_through(walk, child_of(node), top ? top : node);
+      kernels += walk_through(walk, child_of(node), top ? top : node);
     else if (is_transfer(type) && recall(node, &description))
       thapi_graph_add(walk, node, top ? top : node, &description);
     else
       walk->partial |= is_transfer(type) || type >= hipGraphNodeTypeCount;
   }
   free(all.nodes);
-  return has_kernel;
+  return kernels;
 }
 
 /* Only a kernel is sure to have a record: the host may do a copy or a fill. */
-static struct thapi_graph walk_of(hipGraph_t graph) {
+static struct thapi_graph walk_of(hipGraph_t graph, unsigned *kernels) {
   struct thapi_graph walk = {0};
-  bool has_kernel = walk_through(&walk, graph, NULL);
-  walk.has_device_work = has_kernel;
+  *kernels = walk_through(&walk, graph, NULL);
+  walk.has_device_work = *kernels;
   return walk;
 }
 
@@ -146,12 +146,25 @@ void hip_graph_ending(hipGraph_t graph) {
 void hip_node_ending(hipGraphNode_t node) { keep(node, NULL); }
 
 void hip_graph_instantiated(hipGraphExec_t executable, hipGraph_t graph) {
-  thapi_graph_instantiated(executable, walk_of(graph));
+  unsigned kernels;
+  thapi_graph_instantiated(executable, walk_of(graph, &kernels));
+  hip_set_kernel_count(executable, kernels);
+}
+
+void hip_executable_ending(hipGraphExec_t executable) {
+  thapi_graph_destroyed(executable);
+  hip_set_kernel_count(executable, 0);
+}
+
+void hip_node_enabled(hipGraphExec_t executable, hipGraphNode_t node, bool enabled) {
+  thapi_graph_enable(executable, node, enabled);
+  if (type_of(node) == hipGraphNodeTypeKernel)
+    hip_enable_kernel(executable, node, enabled);
 }
 
 void hip_graph_set(hipGraphExec_t executable, hipGraphNode_t node, hipGraph_t graph) {
   if (executable)
-    thapi_graph_updated(executable, node, walk_of(graph));
+    thapi_graph_updated(executable, node, walk_of(graph, &(unsigned){0}));
   else
     mirror(child_of(node), graph);
 }
@@ -190,5 +203,10 @@ void hip_graph_launch(struct hip_command *command, hipGraphExec_t executable) {
   struct thapi_command launch = {.name_id = thapi_name_id(command->function)};
   hip_place(command, &launch);
   command->flags = thapi_graph_launched(executable, &launch, command->activity);
+  if (command->activity) {
+    unsigned kernels = hip_kernel_count(executable);
+    thapi_activity_expect_kernels(command->activity, kernels);
+    command->flags |= kernels ? 0 : THAPI_MAY_BE_EMPTY;
+  }
   hip_issue(command, &launch, command->id);
 }

@@ -149,7 +149,15 @@ void hip_graph_made(hipGraph_t graph, hipGraph_t original);
 void hip_graph_ending(hipGraph_t graph);
 void hip_node_ending(hipGraphNode_t node);
 void hip_graph_instantiated(hipGraphExec_t executable, hipGraph_t graph);
+void hip_executable_ending(hipGraphExec_t executable);
+void hip_node_enabled(hipGraphExec_t executable, hipGraphNode_t node, bool enabled);
 void hip_graph_launch(struct hip_command *command, hipGraphExec_t executable);
+
+/* ---- graph_kernels.c. A graph that is not known has none. */
+
+void hip_set_kernel_count(hipGraphExec_t executable, unsigned count);
+void hip_enable_kernel(hipGraphExec_t executable, hipGraphNode_t node, bool enabled);
+unsigned hip_kernel_count(hipGraphExec_t executable);
 
 /* ---- kernels.c */
 

@@ -21,7 +21,7 @@ void note_kernel(const struct sdk_kernel_symbol *symbol) {
 static bool starts_with(const char *text, const char *prefix) { return text && !strncmp(text, prefix, strlen(prefix)); }
 
 /* HIP does its fills, and some of its copies, with kernels of its own. */
-static void describe_dispatch(struct thapi_activity *activity, const struct sdk_dispatch *dispatch) {
+bool describe_dispatch(struct thapi_activity *activity, const struct sdk_dispatch_info *dispatch) {
   struct thapi_command *work = &activity->work;
   thapi_lock();
   const char *name = thapi_map_get(&names, dispatch->kernel_id);
@@ -33,13 +33,14 @@ static void describe_dispatch(struct thapi_activity *activity, const struct sdk_
                                                         : THAPI_KERNEL;
   if (work->kind != THAPI_KERNEL) {
     work->bytes = THAPI_UNKNOWN_SIZE;
-    return;
+    return true;
   }
   activity->name = name;
   for (int i = 0; i < 3; i++) { /* the SDK's grid counts work items */
     uint32_t items = dispatch->grid_size[i], size = work->block[i] = dispatch->workgroup_size[i];
     work->grid[i] = size ? items / size + (items % size != 0) : 0;
   }
+  return starts_with(name, "__amd_rocclr_");
 }
 
 /* A copy engine reaches only pinned memory on the host. */
@@ -78,17 +79,20 @@ size_t add_records(struct thapi_activities *activities, struct sdk_record_header
     const struct sdk_record *record = headers[i]->payload;
     bool is_copy = headers[i]->kind == SDK_BUFFER_TRACING_MEMORY_COPY;
     if (headers[i]->category != SDK_BUFFER_CATEGORY_TRACING ||
-        (!is_copy && headers[i]->kind != SDK_BUFFER_TRACING_KERNEL_DISPATCH) || !record->external_id)
+        (is_copy ? !record->external_id : headers[i]->kind != SDK_BUFFER_TRACING_KERNEL_DISPATCH))
       continue;
     struct thapi_activity activity = {0};
-    if (is_copy)
-      describe_copy(&activity.work, headers[i]->payload);
-    else
-      describe_dispatch(&activity, headers[i]->payload);
     if (record->start_timestamp)
       activity.start = record->start_timestamp - offset, activity.end = record->end_timestamp - offset;
-    thapi_activity_add(activities, record->external_id, &activity);
-    tied++;
+    if (is_copy) {
+      describe_copy(&activity.work, headers[i]->payload);
+      thapi_activity_add(activities, record->external_id, &activity);
+      tied++;
+    } else {
+      const struct sdk_dispatch *dispatch = headers[i]->payload;
+      describe_dispatch(&activity, &dispatch->info);
+      tied += thapi_activity_add_dispatch(activities, dispatch->info.dispatch_id, &activity);
+    }
   }
   return tied;
 }

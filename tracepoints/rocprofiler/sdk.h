@@ -14,11 +14,13 @@ enum {
   SDK_BUFFER_POLICY_LOSSLESS = 2,
   SDK_BUFFER_TRACING_KERNEL_DISPATCH = 11,
   SDK_BUFFER_TRACING_MEMORY_COPY = 10,
+  SDK_CALLBACK_PHASE_ENTER = 1,
   SDK_CALLBACK_PHASE_LOAD = 1,
   SDK_CALLBACK_TRACING_CODE_OBJECT = 10,
+  SDK_CALLBACK_TRACING_KERNEL_DISPATCH = 12,
   SDK_CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER = 2,
-  SDK_EXTERNAL_CORRELATION_REQUEST_KERNEL_DISPATCH = 11,
   SDK_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY = 10,
+  SDK_KERNEL_DISPATCH_ENQUEUE = 1,
   SDK_MEMORY_COPY_DEVICE_TO_DEVICE = 4,
   SDK_MEMORY_COPY_DEVICE_TO_HOST = 3,
   SDK_MEMORY_COPY_HOST_TO_DEVICE = 2,
@@ -71,10 +73,19 @@ struct sdk_record {
   uint64_t internal_id, external_id, thread_id, start_timestamp, end_timestamp;
 };
 
-struct sdk_dispatch {
-  struct sdk_record record;
+struct sdk_dispatch_info {
   uint64_t size, agent_id, queue_id, kernel_id, dispatch_id;
   uint32_t private_segment_size, group_segment_size, workgroup_size[3], grid_size[3];
+};
+
+struct sdk_dispatch {
+  struct sdk_record record;
+  struct sdk_dispatch_info info;
+};
+
+struct sdk_dispatch_notice {
+  uint64_t size, start_timestamp, end_timestamp;
+  struct sdk_dispatch_info info;
 };
 
 struct sdk_copy {

@@ -63,18 +63,6 @@ static void on_records(uint64_t context, uint64_t from, struct sdk_record_header
   __atomic_fetch_sub(&process.awaited, add_records(activities, headers, count) + dropped, __ATOMIC_RELAXED);
 }
 
-static void on_symbol_0(struct sdk_callback_record_0 record, void *user_data, void *data) {
-  (void)user_data, (void)data;
-  if (record.phase == SDK_CALLBACK_PHASE_LOAD)
-    note_kernel(record.payload);
-}
-
-static void on_symbol_1(struct sdk_callback_record_1 record, void *user_data, void *data) {
-  (void)user_data, (void)data;
-  if (record.phase == SDK_CALLBACK_PHASE_LOAD)
-    note_kernel(record.payload);
-}
-
 /* ---- The choice of timer */
 
 /* NULL if there is none. */
@@ -170,7 +158,7 @@ static uint64_t tie(struct thapi_activities *activities) {
   return strangers_are_hips() ? thapi_activity_tie(thapi_rocprofiler_activities(THAPI_HIP), 0, true) : 0;
 }
 
-/* On the thread that submits each kernel or copy. Any other result would give it the main thread's id. */
+/* On the thread that submits a copy to an engine. Any other result would give it the main thread's id. */
 static int on_request(uint64_t thread_id, uint64_t context, uint32_t kind, int32_t operation, uint64_t internal_id,
                       uint64_t *external_id, void *data) {
   (void)thread_id, (void)context, (void)kind, (void)operation, (void)internal_id, (void)data;
@@ -182,7 +170,44 @@ static int on_request(uint64_t thread_id, uint64_t context, uint32_t kind, int32
   return 0;
 }
 
+/* On whichever thread rings the doorbell of the kernel's queue. OpenMP's runtime has queues of its own, and submits
+ * to them under a lock. */
+static void on_dispatch(const struct sdk_dispatch_info *dispatch) {
+  struct thapi_activities *activities = settle();
+  if (!activities)
+    return;
+  bool is_awaited;
+  if (openmp_depth && !(&thapi_api_hip && thapi_thread.inside & thapi_api_hip.bit)) {
+    is_awaited = thapi_activity_dispatch_tied(activities, dispatch->dispatch_id, tie(activities));
+  } else {
+    struct thapi_activity what = {0};
+    bool is_runtimes = describe_dispatch(&what, dispatch);
+    bool stranger = strangers_are_hips() && thapi_rocprofiler_activities(THAPI_HIP);
+    is_awaited = thapi_activity_dispatched(activities, dispatch->dispatch_id, &what, is_runtimes, stranger);
+  }
+  __atomic_fetch_add(&process.awaited, is_awaited, __ATOMIC_RELAXED);
+}
+
 /* ---- What the SDK calls */
+
+static void on_callback(uint32_t kind, uint32_t phase, const void *payload) {
+  int saved_errno = errno;
+  if (kind == SDK_CALLBACK_TRACING_CODE_OBJECT && phase == SDK_CALLBACK_PHASE_LOAD)
+    note_kernel(payload);
+  else if (kind == SDK_CALLBACK_TRACING_KERNEL_DISPATCH && phase == SDK_CALLBACK_PHASE_ENTER)
+    on_dispatch(&((const struct sdk_dispatch_notice *)payload)->info);
+  errno = saved_errno;
+}
+
+static void on_callback_0(struct sdk_callback_record_0 record, void *user_data, void *data) {
+  (void)user_data, (void)data;
+  on_callback(record.kind, record.phase, record.payload);
+}
+
+static void on_callback_1(struct sdk_callback_record_1 record, void *user_data, void *data) {
+  (void)user_data, (void)data;
+  on_callback(record.kind, record.phase, record.payload);
+}
 
 static bool check(const char *function, int status) {
   if (status)
@@ -195,20 +220,21 @@ static bool check(const char *function, int status) {
 static int initialize(void *finalize_now, void *tool_data) {
   (void)finalize_now, (void)tool_data;
   static const uint32_t symbols = SDK_CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER;
-  static const uint32_t requests[] = {SDK_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY,
-                                      SDK_EXTERNAL_CORRELATION_REQUEST_KERNEL_DISPATCH};
-  void *on_symbol = version < SDK_VERSION_1 ? (void *)on_symbol_0 : (void *)on_symbol_1;
+  static const uint32_t enqueue = SDK_KERNEL_DISPATCH_ENQUEUE, copies = SDK_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY;
+  void *callback = version < SDK_VERSION_1 ? (void *)on_callback_0 : (void *)on_callback_1;
   uint64_t context = 0;
   bool started =
       CALL(query_available_agents, SDK_AGENT_INFO_VERSION_0, note_agents, sizeof(struct sdk_agent), NULL) &&
       CALL(create_context, &context) &&
-      CALL(configure_callback_tracing_service, context, SDK_CALLBACK_TRACING_CODE_OBJECT, &symbols, 1, on_symbol,
+      CALL(configure_callback_tracing_service, context, SDK_CALLBACK_TRACING_CODE_OBJECT, &symbols, 1, callback,
+           NULL) &&
+      CALL(configure_callback_tracing_service, context, SDK_CALLBACK_TRACING_KERNEL_DISPATCH, &enqueue, 1, callback,
            NULL) &&
       CALL(create_buffer, context, BUFFER_SIZE, BUFFER_SIZE / 2, SDK_BUFFER_POLICY_LOSSLESS, on_records, NULL,
            &buffer) &&
       CALL(configure_buffer_tracing_service, context, SDK_BUFFER_TRACING_MEMORY_COPY, NULL, 0, buffer) &&
       CALL(configure_buffer_tracing_service, context, SDK_BUFFER_TRACING_KERNEL_DISPATCH, NULL, 0, buffer) &&
-      CALL(configure_external_correlation_id_request_service, context, requests, 2, on_request, NULL) &&
+      CALL(configure_external_correlation_id_request_service, context, &copies, 1, on_request, NULL) &&
       CALL(start_context, context);
   __atomic_store_n(&initialized, started, __ATOMIC_RELEASE);
   return started ? 0 : -1;

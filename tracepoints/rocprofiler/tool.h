@@ -22,5 +22,8 @@ uint64_t device_at(const char *pci_address);
 
 void note_kernel(const struct sdk_kernel_symbol *);
 
-/* Returns how many of the records had been tied to a command. The others are not ours to write. */
+/* Returns whether the kernel is one of the HIP runtime's own. */
+bool describe_dispatch(struct thapi_activity *, const struct sdk_dispatch_info *);
+
+/* Returns how many of the records were awaited. The others are not ours to write. */
 size_t add_records(struct thapi_activities *, struct sdk_record_header **headers, size_t count);

@@ -14,20 +14,6 @@ struct early {
   char name[];
 };
 
-struct thapi_open_command {
-  struct thapi_activities *owner;
-  struct thapi_open_command *same_bucket, *next, **link; /* `link` points at it, once it is issued */
-  struct thapi_open_command *outer;                      /* of the call that this one is nested in */
-  struct early *early;
-  const char *function; /* NULL for work without a traced call */
-  uint64_t id, key;
-  uint64_t returned;    /* an id below those of all commands that began after its call */
-  uint64_t finished_by; /* by thapi_now; zero while it may be running */
-  struct thapi_command description;
-  unsigned flags, ties, parts;
-  bool doomed;
-};
-
 static __thread struct thapi_open_command *current;
 
 /* ---- The open commands, by key. All under the lock. */
@@ -98,17 +84,23 @@ static enum thapi_outcome unfinished(const struct thapi_open_command *command) {
 }
 
 static void close_command(struct thapi_activities *self, struct thapi_open_command *command) {
-  bool lacks_records = self->source.one_record_per_tie && command->parts < command->ties;
+  bool lacks_kernels = command->kernels && command->owed;
+  bool lacks_records = self->source.one_record_per_tie && (command->parts < command->ties || lacks_kernels);
   bool accounted_for = !lacks_records && (command->parts || command->flags & THAPI_MAY_BE_EMPTY);
   thapi_command_ended(command->id, accounted_for ? THAPI_IN_PARTS : unfinished(command));
   release(self, command);
 }
 
-/* ---- Records. All under the lock. */
+static bool awaits_dispatches(const struct thapi_open_command *command) { return command->owed || command->undecided; }
 
-static bool is_transfer(const struct thapi_command *work) {
-  return work->kind == THAPI_COPY || work->kind == THAPI_FILL;
+bool close_if_complete(struct thapi_activities *self, struct thapi_open_command *command) {
+  bool is_complete = command->link && command->parts >= command->ties && !awaits_dispatches(command);
+  if (is_complete)
+    close_command(self, command);
+  return is_complete;
 }
+
+/* ---- Records. All under the lock. */
 
 static bool has_finished(const struct thapi_activity *record) { return record->start && record->end >= record->start; }
 
@@ -116,8 +108,10 @@ static bool is_whole(const struct thapi_open_command *command, const struct thap
   const struct thapi_command *asked = &command->description, *done = &record->work;
   if (asked->kind == THAPI_OTHER)
     return false;
-  if (command->owner->source.one_record_per_tie)
-    return command->ties == 1;
+  if (command->owner->source.one_record_per_tie && (command->ties != 1 || awaits_dispatches(command)))
+    return false;
+  if (command->owner->source.one_record_per_tie && is_transfer(asked))
+    return is_transfer(done);
   if (asked->kind != done->kind)
     return false;
   if (is_transfer(asked)) /* a copy between devices may go through the host, in two records of its full size */
@@ -137,14 +131,11 @@ static void name_transfer(struct thapi_command *work, const char *function) {
     work->name_id = thapi_name_id(plain);
 }
 
-/* `command` is NULL for work that nothing was tied to. */
-static void write_part(struct thapi_activities *self, const struct thapi_open_command *command,
-                       struct thapi_activity record) {
-  if (command ? thapi_is_silent_id(command->id) : __atomic_load_n(&thapi_paused, __ATOMIC_RELAXED))
-    return;
+void write_row(struct thapi_activities *self, const struct thapi_open_command *command, struct thapi_activity record) {
   struct thapi_command *work = &record.work;
   const struct thapi_command *parent = command && command->function ? &command->description : NULL;
-  if (parent && is_transfer(parent)) { /* even if a kernel of the runtime's did the work */
+  /* CUPTI gives the kernels that do a transfer as kernels. */
+  if (parent && is_transfer(parent) && (is_transfer(work) || !self->source.one_record_per_tie)) {
     uint64_t bytes = is_transfer(work) ? work->bytes : THAPI_UNKNOWN_SIZE;
     *work = *parent;
     work->bytes = bytes;
@@ -162,6 +153,13 @@ static void write_part(struct thapi_activities *self, const struct thapi_open_co
   work->subdevice = work->device;
   work->backend = command ? command->description.backend : self->source.backend;
   write_activity(&record, command ? command->id : 0, has_finished(&record) ? THAPI_TIMED : unfinished(command));
+}
+
+/* `command` is NULL for work that nothing was tied to. */
+static void write_part(struct thapi_activities *self, const struct thapi_open_command *command,
+                       struct thapi_activity record) {
+  if (command ? !thapi_is_silent_id(command->id) : !__atomic_load_n(&thapi_paused, __ATOMIC_RELAXED))
+    write_row(self, command, record);
 }
 
 /* For each queue, the id of the latest command that is known to have begun. */
@@ -188,10 +186,8 @@ static bool take(struct thapi_activities *self, struct thapi_open_command *comma
     return false;
   }
   write_part(self, command, *record);
-  if (++command->parts < command->ties || !self->source.one_record_per_tie)
-    return true;
-  close_command(self, command);
-  return false;
+  command->parts++;
+  return !self->source.one_record_per_tie || !close_if_complete(self, command);
 }
 
 static bool keep_for_later(struct thapi_open_command *command, const struct thapi_activity *record) {
@@ -217,15 +213,19 @@ static void take_early(struct thapi_activities *self, struct thapi_open_command 
   }
 }
 
-void thapi_activity_add(struct thapi_activities *self, uint64_t key, const struct thapi_activity *record) {
-  if (!thapi_thread.calls_until_look--)
-    thapi_wait_for_room();
-  pthread_mutex_lock(&self->lock);
+void add_record(struct thapi_activities *self, uint64_t key, const struct thapi_activity *record) {
   struct thapi_open_command *command = find(self, key);
   if (command && command->link)
     take(self, command, record);
   else if (command ? !keep_for_later(command, record) : !__atomic_load_n(&self->stopped, __ATOMIC_ACQUIRE))
     write_part(self, NULL, *record);
+}
+
+void thapi_activity_add(struct thapi_activities *self, uint64_t key, const struct thapi_activity *record) {
+  if (!thapi_thread.calls_until_look--)
+    thapi_wait_for_room();
+  pthread_mutex_lock(&self->lock);
+  add_record(self, key, record);
   pthread_mutex_unlock(&self->lock);
 }
 
@@ -243,18 +243,38 @@ struct thapi_open_command *thapi_activity_begin(struct thapi_activities *self, c
   __atomic_fetch_add(&self->open, 1, __ATOMIC_RELAXED);
   *command = (struct thapi_open_command){
       .owner = self, .outer = current, .function = function, .id = thapi_new_command_id()};
+  if (self->source.one_record_per_tie) {
+    pthread_mutex_lock(&self->lock);
+    call_began(self, command);
+    pthread_mutex_unlock(&self->lock);
+  }
   return current = command;
 }
 
 uint64_t thapi_activity_command_id(const struct thapi_open_command *command) { return command->id; }
 
-static uint64_t tie(struct thapi_activities *self, struct thapi_open_command *command, uint64_t key) {
-  pthread_mutex_lock(&self->lock);
+struct thapi_open_command *current_command(struct thapi_activities *self) {
+  return current && current->owner == self ? current : NULL;
+}
+
+uint64_t tie_locked(struct thapi_activities *self, struct thapi_open_command *command, uint64_t key) {
   give_key(self, command, key ? key : command->id);
   command->ties++;
-  key = command->key;
+  return command->key;
+}
+
+static uint64_t tie(struct thapi_activities *self, struct thapi_open_command *command, uint64_t key) {
+  pthread_mutex_lock(&self->lock);
+  key = tie_locked(self, command, key);
   pthread_mutex_unlock(&self->lock);
   return key;
+}
+
+void issue_stranger(struct thapi_open_command *command) {
+  struct thapi_command description = {.backend = command->owner->source.backend};
+  thapi_command_issued(&description, command->id);
+  description.queue = ~(uint64_t)gettid(); /* its stream is unknown */
+  thapi_activity_issued(command, &description, THAPI_MAY_BE_EMPTY);
 }
 
 static uint64_t tie_to_stranger(struct thapi_activities *self, uint64_t key) {
@@ -262,17 +282,14 @@ static uint64_t tie_to_stranger(struct thapi_activities *self, uint64_t key) {
   struct thapi_open_command *command = thapi_activity_begin(self, NULL);
   if (command) {
     key = tie(self, command, key);
-    struct thapi_command description = {.backend = self->source.backend};
-    thapi_command_issued(&description, command->id);
-    description.queue = ~(uint64_t)gettid(); /* its stream is unknown */
-    thapi_activity_issued(command, &description, THAPI_MAY_BE_EMPTY);
+    issue_stranger(command);
   }
   thapi_thread.silent = was_silent;
   return command ? key : 0;
 }
 
 uint64_t thapi_activity_tie(struct thapi_activities *self, uint64_t key, bool stranger) {
-  if (current && current->owner == self)
+  if (current_command(self))
     return tie(self, current, key);
   return stranger ? tie_to_stranger(self, key) : 0;
 }
@@ -281,16 +298,19 @@ void thapi_activity_issued(struct thapi_open_command *command, const struct thap
                            unsigned flags) {
   struct thapi_activities *self = command->owner;
   current = command->outer;
-  command->description = *description;
   bool moves_nothing = is_transfer(description) && !description->bytes;
-  command->flags = flags | (moves_nothing ? THAPI_MAY_BE_EMPTY : 0);
-  command->returned = thapi_new_command_id() & ~1ull;
   pthread_mutex_lock(&self->lock);
+  command->description = *description;
+  command->described = true;
+  command->flags |= flags | (moves_nothing ? THAPI_MAY_BE_EMPTY : 0);
+  command->returned = thapi_new_command_id() & ~1ull;
+  if (self->source.one_record_per_tie)
+    call_ended(self, command);
   if ((command->next = self->issued))
     command->next->link = &command->next;
   *(command->link = &self->issued) = command;
   if (!command->key)
-    close_command(self, command);
+    close_if_complete(self, command);
   else
     take_early(self, command, command->early);
   pthread_mutex_unlock(&self->lock);
@@ -300,6 +320,8 @@ void thapi_activity_cancel(struct thapi_open_command *command) {
   struct thapi_activities *self = command->owner;
   current = command->outer;
   pthread_mutex_lock(&self->lock);
+  if (self->source.one_record_per_tie)
+    call_ended(self, command);
   take_early(self, NULL, command->early);
   release(self, command);
   pthread_mutex_unlock(&self->lock);
@@ -317,9 +339,12 @@ size_t count_open_commands(struct thapi_activities *self) { return __atomic_load
 /* A queue runs in order, so a command has finished once a later one has begun. A kernel may overlap the next, but is
  * closed by its own record. */
 void close_finished_commands(struct thapi_activities *self, uint64_t horizon) {
-  if (self->source.one_record_per_tie)
-    return;
   pthread_mutex_lock(&self->lock);
+  if (self->source.one_record_per_tie) {
+    decide_dispatches(self, false);
+    pthread_mutex_unlock(&self->lock);
+    return;
+  }
   uint64_t now = thapi_now(), awaited = 0;
   for (struct thapi_open_command *command = self->issued, *next; command; command = next) {
     next = command->next;
@@ -336,6 +361,7 @@ void close_finished_commands(struct thapi_activities *self, uint64_t horizon) {
 
 void close_all_commands(struct thapi_activities *self) {
   pthread_mutex_lock(&self->lock);
+  decide_dispatches(self, true);
   while (self->issued)
     close_command(self, self->issued);
   pthread_mutex_unlock(&self->lock);

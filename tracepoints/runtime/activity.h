@@ -92,3 +92,18 @@ struct thapi_activity {
 };
 
 THAPI_PUBLIC void thapi_activity_add(struct thapi_activities *, uint64_t key, const struct thapi_activity *);
+
+/* ---- Kernels that the library reports in each hardware queue's order, but on any thread. Needs one_record_per_tie. */
+
+/* Before thapi_activity_issued, for a graph: how many of the program's kernels it launches. */
+THAPI_PUBLIC void thapi_activity_expect_kernels(struct thapi_open_command *, unsigned count);
+
+/* In place of thapi_activity_tie. `what` is as the record will be, without its times. A kernel that `is_runtimes` is
+ * not one that the program launches. The second is for a kernel whose command is certain, and has been tied to `key`.
+ * Both return whether the record is awaited. */
+THAPI_PUBLIC bool thapi_activity_dispatched(struct thapi_activities *, uint64_t id, const struct thapi_activity *what,
+                                            bool is_runtimes, bool stranger);
+THAPI_PUBLIC bool thapi_activity_dispatch_tied(struct thapi_activities *, uint64_t id, uint64_t key);
+
+/* The record's name must last. Returns whether it was awaited. */
+THAPI_PUBLIC bool thapi_activity_add_dispatch(struct thapi_activities *, uint64_t id, const struct thapi_activity *);

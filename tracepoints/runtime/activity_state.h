@@ -1,10 +1,32 @@
-/* What activity.c, which matches records with commands, shares with activity_flush.c, which asks for them. */
+/* What activity.c, which matches records with commands, shares with activity_flush.c, which asks for them, and with
+ * activity_dispatches.c. */
 #pragma once
 
 #include <pthread.h>
 #include <semaphore.h>
 
 #include "activity.h"
+
+struct thapi_open_command {
+  struct thapi_activities *owner;
+  struct thapi_open_command *same_bucket, *next, **link; /* `link` points at it, once it is issued */
+  struct thapi_open_command *outer;                      /* of the call that this one is nested in */
+  struct early *early;
+  const char *function; /* NULL for work without a traced call */
+  uint64_t id, key;
+  uint64_t returned;    /* an id below those of all commands that began after its call */
+  uint64_t finished_by; /* by thapi_now; zero while it may be running */
+  struct thapi_command description;
+  unsigned flags, ties, parts;
+  bool doomed, described;
+
+  /* For activity_dispatches.c. A blit is a kernel of the runtime's that copies or fills. */
+  struct thapi_open_command *next_in_call, *next_owing, *next_candidate;
+  struct lane *lane;
+  unsigned kernels, owed;                       /* the program's that it launches; dispatches still to come */
+  unsigned seen_kernels, seen_blits, undecided; /* reported during its call, on its thread */
+  bool in_doubt;
+};
 
 struct thapi_activities {
   struct thapi_activities *next;
@@ -14,7 +36,12 @@ struct thapi_activities {
   pthread_mutex_t lock; /* guards these; never held across a call to the library */
   struct thapi_open_command **by_key, *issued;
   size_t buckets, keyed, open;
-  struct thapi_map queues;
+  struct thapi_map queues, lanes, dispatches;
+  struct thapi_open_command *in_call;
+  unsigned most_calls; /* that have been in progress at once */
+  struct lane *owing;
+  struct dispatch *undecided, *latest;
+  bool decided_last;
 
   pthread_mutex_t flushing; /* guards these */
   bool flushed_last;
@@ -24,11 +51,30 @@ struct thapi_activities {
   sem_t exit_begun, exit_done;
 };
 
+static inline bool is_transfer(const struct thapi_command *work) {
+  return work->kind == THAPI_COPY || work->kind == THAPI_FILL;
+}
+
 size_t count_open_commands(struct thapi_activities *);
 
 /* Closes the commands that can have no more records, given what `flush` returned. */
 void close_finished_commands(struct thapi_activities *, uint64_t horizon);
 void close_all_commands(struct thapi_activities *);
+
+/* NULL if this thread has none. */
+struct thapi_open_command *current_command(struct thapi_activities *);
+void issue_stranger(struct thapi_open_command *);
+
+/* Under the lock. write_row takes NULL for work without a command, and writes during a pause too. */
+uint64_t tie_locked(struct thapi_activities *, struct thapi_open_command *, uint64_t key);
+void add_record(struct thapi_activities *, uint64_t key, const struct thapi_activity *);
+void write_row(struct thapi_activities *, const struct thapi_open_command *, struct thapi_activity);
+bool close_if_complete(struct thapi_activities *, struct thapi_open_command *);
+
+/* In activity_dispatches.c, under the lock. A command that ends without a description was cancelled. */
+void call_began(struct thapi_activities *, struct thapi_open_command *);
+void call_ended(struct thapi_activities *, struct thapi_open_command *);
+void decide_dispatches(struct thapi_activities *, bool last);
 
 /* In records.c. */
 void write_activity(const struct thapi_activity *, uint64_t parent_id, enum thapi_outcome);

@@ -1,6 +1,6 @@
 """The tracer's and the stand-in's declarations, against those of rocprofiler-sdk 1.2 in Triton's wheel.
 
-That has no record for copies.
+That has no record for copies, and no payload for a dispatch's callback.
 """
 
 import re
@@ -15,6 +15,7 @@ REAL = ["agent", "buffer", "buffer_tracing", "callback_tracing", "external_corre
 
 # The real struct, the tracer's, whether their sizes must agree, and each field as "real" or "real=ours".
 DISPATCH = "size agent_id queue_id kernel_id dispatch_id workgroup_size grid_size"
+INFO = " ".join(f"dispatch_info.{field}=info.{field}" for field in DISPATCH.split())
 RECORD = "size kind operation thread_id start_timestamp end_timestamp"
 STRUCTS = [
     ("client_id", "client_id_1", True, "size name handle"),
@@ -34,12 +35,7 @@ STRUCTS = [
         False,
         f"{RECORD} correlation_id.external=external_id",
     ),
-    (
-        "buffer_tracing_kernel_dispatch_record",
-        "dispatch",
-        False,
-        " ".join(f"dispatch_info.{field}={field}" for field in DISPATCH.split()),
-    ),
+    ("buffer_tracing_kernel_dispatch_record", "dispatch", False, INFO),
 ]
 
 

@@ -1,0 +1,51 @@
+"""Kernels that rocprofiler-sdk reports during a later call, or on another thread."""
+
+from collections import Counter
+
+import pytest
+from support import INCLUDE, losses, messages
+
+FILL = "__amd_rocclr_fillBufferAligned"
+
+
+@pytest.fixture
+def without_call(traced, build, runtime):
+    """Checks a case of fixtures/hip/queues.c against the ledger, and gives the packets that got no call."""
+
+    def check(case, **keywords):
+        run = traced(build("hip/queues.c", INCLUDE, *runtime()), case, **keywords)
+        assert (losses(run), messages(run.errors)) == ({}, [])
+        assert sorted(run.trace.device["duration"]) == sorted({each["duration"] for each in run.packets})
+        rows = {row["duration"]: row for row in run.trace.device.iter_rows(named=True)}
+        calls = {row["id"]: row for row in run.trace.calls.iter_rows(named=True)}
+        absent = []
+        for packet in run.packets:
+            row, is_fill = rows[packet["duration"]], packet["kernel"] == FILL
+            if row["call"] is None:
+                assert (row["name"], row["region"]) == ("memset" if is_fill else packet["kernel"], None)
+                absent.append(packet)
+                continue
+            # A graph's nodes are numbered after its launch.
+            begun = [c for c in run.executed if c["tid"] == packet["tid"] and c["serial"] <= packet["serial"]]
+            name = "hipMemsetAsync(D)" if is_fill else packet["kernel"]
+            place = packet["tid"], str(len(begun) - 1)
+            assert (row["name"], row["tid"], row["region"]) == (name, *place)
+            assert (calls[row["call"]]["tid"], calls[row["call"]]["region"]) == place
+        return run, absent
+
+    return check
+
+
+def test_a_full_queue(without_call):
+    run, absent = without_call("runs_ahead", sdk=0, env={"ROC_AQL_QUEUE_SIZE": "4"})
+    assert len(run.packets) > 180
+    assert {each["kernel"] for each in absent} == {FILL}
+    assert run.packets[-1]["kernel"] == FILL and run.packets[-1] not in absent  # the queue had emptied
+
+
+@pytest.mark.parametrize("size", ["16384", "4"])
+def test_threads_that_share_a_queue(without_call, size):
+    env = {"GPU_MAX_HW_QUEUES": "1", "ROC_AQL_QUEUE_SIZE": size}
+    run, absent = without_call("shares_a_queue", sdk=1, doorbell=200, env=env)
+    assert Counter(each["kernel"] for each in run.packets) == {"alpha": 50, "beta": 100, FILL: 30}
+    assert "alpha" not in {each["kernel"] for each in absent}  # only one thread launches it

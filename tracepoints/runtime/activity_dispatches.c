@@ -1,0 +1,380 @@
+/* Finds the command of each kernel that is dispatched, where the thread that reports it need not have launched it.
+ *
+ * On ROCm, streams share hardware queues, and whoever rings a queue's doorbell reports its oldest packets: another
+ * thread's, or those that had to wait for room. So the command in progress is only a witness. A command owes its
+ * kernels from the end of its call until they are reported, and a stream pays in order. Where that leaves a doubt, the
+ * debt is settled all the same, and the record is written without a command. */
+#include "activity_state.h"
+
+/* In nanoseconds. A call that is not a launch and has lasted this long is waiting for the device. */
+#define PATIENCE 50000000
+
+/* The commands of one stream that owe something, in the order in which their calls returned. */
+struct lane {
+  struct lane *next; /* among those that are listed */
+  struct thapi_open_command *first, **end;
+  uint64_t hardware; /* a bit for each hardware queue that it is known to use */
+  bool listed;
+  bool in_doubt; /* its kernels may have been exchanged with another lane's */
+};
+
+struct dispatch {
+  struct dispatch *next; /* among the undecided */
+  struct thapi_open_command *witness;
+  uint64_t id, time, name_id, hardware;
+  uint64_t horizon; /* an id above those of all commands that had begun */
+  uint64_t key;     /* of its command */
+  struct thapi_activity record;
+  bool is_runtimes, decided, wanted, has_record;
+};
+
+/* ---- Debts. Like all that is static here, under the lock. */
+
+static bool is_launch(const struct thapi_open_command *command) { return command->description.kind == THAPI_KERNEL; }
+
+static bool precedes(const struct thapi_open_command *one, const struct thapi_open_command *other) {
+  return one->returned < other->id;
+}
+
+/* Whether it saw, during its own call, just what it should have if nothing was late. */
+static bool looks_prompt(const struct thapi_open_command *command) {
+  bool needs_blit = is_transfer(&command->description) && command->owed;
+  return command->seen_kernels == command->kernels && (command->seen_blits || !needs_blit);
+}
+
+static struct lane *lane_of(struct thapi_activities *self, const struct thapi_command *description) {
+  uint64_t key = description->queue ^ description->device; /* each device has a default stream */
+  struct lane *lane = thapi_map_get(&self->lanes, key);
+  if (lane || !(lane = malloc(sizeof *lane)))
+    return lane;
+  *lane = (struct lane){.end = &lane->first};
+  return thapi_map_put(&self->lanes, key, lane) ? lane : (free(lane), NULL);
+}
+
+/* Other transfers may be the host's work or a copy engine's. */
+static bool must_blit(const struct thapi_open_command *command) {
+  const struct thapi_command *asked = &command->description;
+  return is_transfer(asked) && asked->bytes && !command->ties && asked->destination == THAPI_MEMORY_DEVICE &&
+         (asked->kind == THAPI_FILL || asked->source == THAPI_MEMORY_DEVICE);
+}
+
+static void incur(struct thapi_activities *self, struct thapi_open_command *command) {
+  struct lane *lane = command->lane = lane_of(self, &command->description);
+  if (is_launch(command))
+    command->kernels = 1;
+  if (!lane || !(command->owed = command->kernels + must_blit(command)))
+    return;
+  *lane->end = command;
+  lane->end = &command->next_owing;
+  if (!lane->listed)
+    lane->next = self->owing, self->owing = lane;
+  lane->listed = true;
+}
+
+static void leave_lane(struct thapi_open_command *command) {
+  struct thapi_open_command **at = &command->lane->first;
+  while (*at != command)
+    at = &(*at)->next_owing;
+  if (!(*at = command->next_owing))
+    command->lane->end = at;
+  command->owed = 0;
+}
+
+/* The transfers ahead of a kernel in its stream have had their turn, so they needed no kernel after all. */
+static void pay(struct thapi_activities *self, struct thapi_open_command *command) {
+  for (struct thapi_open_command *ahead = command->lane->first, *next; command->kernels && ahead != command;
+       ahead = next) {
+    next = ahead->next_owing;
+    if (!ahead->kernels && precedes(ahead, command))
+      leave_lane(ahead), close_if_complete(self, ahead);
+  }
+  if (!--command->owed)
+    leave_lane(command);
+}
+
+/* A doubt between lanes ends once none of them owes anything from before this dispatch. */
+static void tidy_lanes(struct thapi_activities *self, uint64_t horizon) {
+  bool doubt_lasts = false;
+  for (struct lane *lane = self->owing; lane; lane = lane->next)
+    doubt_lasts |= lane->in_doubt && lane->first && lane->first->id < horizon;
+  for (struct lane **at = &self->owing, *lane; (lane = *at);) {
+    lane->in_doubt &= doubt_lasts;
+    if ((lane->listed = lane->first || lane->in_doubt))
+      at = &lane->next;
+    else
+      *at = lane->next;
+  }
+}
+
+/* ---- Whose a dispatch could be */
+
+static bool is_blit(const struct dispatch *dispatch) { return is_transfer(&dispatch->record.work); }
+
+static bool fits(const struct thapi_open_command *command, const struct dispatch *dispatch) {
+  const struct thapi_command *asked = &command->description, *done = &dispatch->record.work;
+  if (is_blit(dispatch) || is_transfer(asked))
+    return asked->kind == done->kind;
+  if (!is_launch(command)) /* a graph, whose kernels may be any */
+    return command == dispatch->witness || command->lane->hardware & dispatch->hardware || command->lane->in_doubt ||
+           !looks_prompt(command);
+  return !memcmp(asked->grid, done->grid, sizeof asked->grid) &&
+         (asked->name_id == dispatch->name_id || asked->name_id == thapi_unwritten_name_id(command->function));
+}
+
+static bool is_near(const struct lane *lane, const struct dispatch *dispatch) {
+  bool is_witnesses = dispatch->witness && dispatch->witness->lane == lane;
+  return is_witnesses || !lane->hardware || lane->hardware & dispatch->hardware;
+}
+
+enum reach {
+  NEXT_IN_LINE,  /* of the streams that may be on this hardware queue */
+  ANY_LAUNCH,    /* the first that fits, in each stream */
+  ANY_THAT_FITS, /* likewise, with graphs */
+};
+
+/* Lists them through `next_candidate`. Calls that overlap may have reached their stream in any order. */
+static struct thapi_open_command *candidates(struct thapi_activities *self, const struct dispatch *dispatch,
+                                             enum reach reach) {
+  struct thapi_open_command *found = NULL;
+  for (struct lane *lane = self->owing; lane; lane = lane->next) {
+    if (reach == NEXT_IN_LINE && !is_near(lane, dispatch))
+      continue;
+    struct thapi_open_command *head = NULL, *each = lane->first;
+    for (unsigned beyond = 0; each && beyond <= self->most_calls; each = each->next_owing) {
+      if (each->id > dispatch->horizon || (head && precedes(head, each))) {
+        beyond++;
+        continue;
+      }
+      bool is_fit = fits(each, dispatch) && (reach != ANY_LAUNCH || is_launch(each));
+      if (is_fit)
+        each->next_candidate = found, found = each;
+      if (!head && (is_fit || (reach == NEXT_IN_LINE && (each->kernels || is_blit(dispatch)))))
+        head = each;
+    }
+  }
+  return found;
+}
+
+static struct thapi_open_command *oldest(struct thapi_open_command *listed) {
+  struct thapi_open_command *first = listed;
+  for (; listed; listed = listed->next_candidate)
+    first = listed->id < first->id ? listed : first;
+  return first;
+}
+
+/* Whether each of them ran beside the witness, and saw its own kernels. */
+static bool none_is_late(const struct thapi_open_command *listed, const struct thapi_open_command *witness) {
+  for (; listed; listed = listed->next_candidate)
+    if (!looks_prompt(listed) || precedes(listed, witness))
+      return false;
+  return true;
+}
+
+/* Whether older work is still to be reported on the witness's stream or hardware queue. */
+static bool is_behind(struct thapi_activities *self, const struct dispatch *dispatch) {
+  for (const struct lane *lane = self->owing; lane; lane = lane->next)
+    if (lane->first && precedes(lane->first, dispatch->witness) &&
+        (lane == dispatch->witness->lane || lane->hardware & dispatch->hardware))
+      return true;
+  return false;
+}
+
+/* ---- Decisions */
+
+struct verdict {
+  struct thapi_open_command *command; /* if it is not sure, only the one whose debt is settled */
+  bool sure;
+};
+
+/* For what nobody owes: the runtime's own kernels, a library's, and a launch's under a name that we do not know. */
+static struct verdict by_witness(struct thapi_activities *self, const struct dispatch *dispatch) {
+  struct thapi_open_command *witness = dispatch->witness;
+  if (!witness || witness->in_doubt || is_behind(self, dispatch))
+    return (struct verdict){0};
+  const struct thapi_command *asked = &witness->description;
+  bool may_be_its = dispatch->is_runtimes ? looks_prompt(witness) || !(witness->kernels || is_transfer(asked))
+                    : is_launch(witness)  ? looks_prompt(witness) && witness->owed
+                                          : witness->described && !is_transfer(asked) && !witness->kernels;
+  return (struct verdict){may_be_its ? witness : NULL, may_be_its};
+}
+
+/* A transfer takes any number of the runtime's kernels, so those that are late cannot be shared out. */
+static struct verdict of_blit(struct thapi_activities *self, const struct dispatch *dispatch) {
+  struct thapi_open_command *listed = candidates(self, dispatch, NEXT_IN_LINE), *witness = dispatch->witness;
+  struct verdict verdict = by_witness(self, dispatch);
+  bool is_other_kind = witness && witness->description.kind != THAPI_OTHER && !fits(witness, dispatch);
+  if (verdict.sure && !is_other_kind && none_is_late(listed, witness))
+    return verdict;
+  for (struct thapi_open_command *each = listed; each; each = each->next_candidate)
+    each->in_doubt = true;
+  return (struct verdict){verdict.sure && witness->owed && fits(witness, dispatch) ? witness : oldest(listed), false};
+}
+
+static struct verdict of_kernel(struct thapi_activities *self, const struct dispatch *dispatch) {
+  struct thapi_open_command *listed = candidates(self, dispatch, NEXT_IN_LINE), *witness = dispatch->witness;
+  if (!listed && !(listed = candidates(self, dispatch, ANY_THAT_FITS)))
+    return by_witness(self, dispatch);
+
+  struct thapi_open_command *first = oldest(listed);
+  bool in_order = true, has_witness = false, in_doubt = false, across_lanes = false;
+  for (const struct thapi_open_command *each = listed; each; each = each->next_candidate) {
+    in_order &= each == first || (precedes(first, each) && first->lane->hardware == dispatch->hardware);
+    has_witness |= each == witness;
+    in_doubt |= each->in_doubt || each->lane->in_doubt;
+    across_lanes |= each->lane != first->lane || each->lane->in_doubt;
+  }
+  if (!in_doubt && in_order)
+    return (struct verdict){first, true};
+  if (!in_doubt && has_witness && none_is_late(listed, witness))
+    return (struct verdict){witness, true};
+
+  for (struct thapi_open_command *each = listed; each; each = each->next_candidate)
+    each->in_doubt = true, each->lane->in_doubt |= across_lanes;
+  /* Any kernel can settle a graph's debt later, but not a launch's. */
+  if (!is_launch(first) && (listed = candidates(self, dispatch, ANY_LAUNCH)))
+    first = oldest(listed), first->lane->in_doubt |= across_lanes;
+  return (struct verdict){first, false};
+}
+
+static void deliver(struct thapi_activities *self, struct dispatch *dispatch) {
+  if (dispatch->key)
+    add_record(self, dispatch->key, &dispatch->record);
+  else if (dispatch->wanted)
+    write_row(self, NULL, dispatch->record);
+  thapi_map_remove(&self->dispatches, dispatch->id);
+  free(dispatch);
+}
+
+static void decide(struct thapi_activities *self, struct dispatch *dispatch) {
+  struct verdict verdict = is_blit(dispatch)       ? of_blit(self, dispatch)
+                           : dispatch->is_runtimes ? by_witness(self, dispatch)
+                                                   : of_kernel(self, dispatch);
+  struct thapi_open_command *command = verdict.command, *witness = dispatch->witness;
+  if (command) {
+    dispatch->wanted = !thapi_is_silent_id(command->id);
+    if (verdict.sure)
+      dispatch->key = tie_locked(self, command, 0);
+    else
+      command->flags |= THAPI_MAY_BE_EMPTY;
+    if (verdict.sure && command->lane) /* a graph's branches may run on several */
+      command->lane->hardware = dispatch->hardware | (is_launch(command) ? 0 : command->lane->hardware);
+    if (command->owed && (command->kernels ? !dispatch->is_runtimes : is_blit(dispatch)))
+      pay(self, command);
+    if (command != witness)
+      close_if_complete(self, command);
+  }
+  if (witness)
+    witness->undecided--, close_if_complete(self, witness);
+  tidy_lanes(self, dispatch->horizon);
+  dispatch->decided = true;
+  if (dispatch->has_record)
+    deliver(self, dispatch);
+}
+
+/* What a command is becomes known only when its call returns. */
+static bool must_wait(struct thapi_activities *self, const struct dispatch *dispatch) {
+  for (const struct thapi_open_command *each = self->in_call; each; each = each->next_in_call)
+    if (each->id < dispatch->horizon &&
+        (!each->function || strstr(each->function, "Launch") || thapi_now() < dispatch->time + PATIENCE))
+      return true;
+  return false;
+}
+
+void decide_dispatches(struct thapi_activities *self, bool last) {
+  for (struct dispatch *dispatch; (dispatch = self->undecided) && (last || !must_wait(self, dispatch));) {
+    self->undecided = dispatch->next;
+    decide(self, dispatch);
+  }
+  for (; last && self->owing; self->owing = self->owing->next)
+    *self->owing = (struct lane){.next = self->owing->next, .end = &self->owing->first};
+  self->decided_last |= last;
+}
+
+void call_began(struct thapi_activities *self, struct thapi_open_command *command) {
+  unsigned calls = 0;
+  command->next_in_call = self->in_call;
+  for (self->in_call = command; command; command = command->next_in_call)
+    calls++;
+  self->most_calls = calls > self->most_calls ? calls : self->most_calls;
+}
+
+void call_ended(struct thapi_activities *self, struct thapi_open_command *command) {
+  struct thapi_open_command **at = &self->in_call;
+  while (*at && *at != command)
+    at = &(*at)->next_in_call;
+  if (*at)
+    *at = command->next_in_call;
+  for (struct dispatch *each = self->undecided; !command->described && each; each = each->next)
+    each->witness = each->witness == command ? NULL : each->witness;
+  if (command->described && command->function && !self->decided_last)
+    incur(self, command);
+  decide_dispatches(self, false);
+}
+
+/* ---- What the library reports */
+
+static struct dispatch *new_dispatch(struct thapi_activities *self, struct dispatch contents) {
+  struct dispatch *dispatch = self->decided_last ? NULL : malloc(sizeof *dispatch);
+  if (!dispatch || !thapi_map_put(&self->dispatches, contents.id, dispatch))
+    return free(dispatch), NULL;
+  *dispatch = contents;
+  return dispatch;
+}
+
+void thapi_activity_expect_kernels(struct thapi_open_command *command, unsigned count) { command->kernels = count; }
+
+bool thapi_activity_dispatched(struct thapi_activities *self, uint64_t id, const struct thapi_activity *what,
+                               bool is_runtimes, bool stranger) {
+  struct thapi_open_command *witness = current_command(self);
+  bool was_silent = thapi_thread.silent;
+  stranger &= !witness;
+  if (stranger)
+    thapi_begin_recording(), witness = thapi_activity_begin(self, NULL);
+  struct dispatch contents = {.witness = witness,
+                              .id = id,
+                              .time = thapi_now(),
+                              .name_id = what->name ? thapi_unwritten_name_id(what->name) : 0,
+                              .hardware = 1ull << what->work.queue % 64,
+                              .horizon = thapi_new_command_id() & ~1ull,
+                              .record = *what,
+                              .is_runtimes = is_runtimes,
+                              .wanted = witness && !thapi_is_silent_id(witness->id)};
+  pthread_mutex_lock(&self->lock);
+  struct dispatch *dispatch = new_dispatch(self, contents);
+  if (dispatch) {
+    *(self->undecided ? &self->latest->next : &self->undecided) = dispatch;
+    self->latest = dispatch;
+  }
+  if (dispatch && witness) {
+    witness->undecided++;
+    witness->seen_kernels += !is_runtimes;
+    witness->seen_blits += is_blit(dispatch);
+  }
+  pthread_mutex_unlock(&self->lock);
+  if (stranger && witness)
+    issue_stranger(witness);
+  thapi_thread.silent = was_silent;
+  return dispatch;
+}
+
+bool thapi_activity_dispatch_tied(struct thapi_activities *self, uint64_t id, uint64_t key) {
+  pthread_mutex_lock(&self->lock);
+  bool is_kept = key && new_dispatch(self, (struct dispatch){.id = id, .key = key, .decided = true});
+  pthread_mutex_unlock(&self->lock);
+  return is_kept;
+}
+
+bool thapi_activity_add_dispatch(struct thapi_activities *self, uint64_t id, const struct thapi_activity *record) {
+  if (!thapi_thread.calls_until_look--)
+    thapi_wait_for_room();
+  pthread_mutex_lock(&self->lock);
+  struct dispatch *dispatch = thapi_map_get(&self->dispatches, id);
+  if (dispatch) {
+    dispatch->record = *record;
+    dispatch->has_record = true;
+    if (dispatch->decided)
+      deliver(self, dispatch);
+  }
+  pthread_mutex_unlock(&self->lock);
+  return dispatch;
+}
