@@ -29,10 +29,6 @@ void *exported_trampoline(const struct thapi_api *api, uint32_t index);
 /* Does for the libraries opened since the last call what start-up did for the first ones. In weak.c. */
 void restore_weak_references(void);
 
-/* Zeroes a word of a loaded object, even in the part that the linker has made read-only. In weak.c. */
-struct dl_phdr_info;
-void clear_word(const struct dl_phdr_info *object, void **slot);
-
 /* Whether it is the address of a symbol that we export, for any API. In lookup.c. */
 bool is_exported(const void *address);
 

@@ -13,7 +13,7 @@ static int blank_soname(struct dl_phdr_info *object, size_t size, void *data) {
     return 0;
   for (Elf64_Dyn *entry = library->l_ld; entry->d_tag != DT_NULL; entry++)
     if (entry->d_tag == DT_SONAME)
-      clear_word(object, (void **)&entry->d_un);
+      thapi_overwrite(object, (void **)&entry->d_un, NULL);
   return 1;
 }
 

@@ -24,7 +24,7 @@ static const Elf64_Phdr *segment(const struct dl_phdr_info *object, Elf64_Word t
 }
 
 /* The linker has made the whole pages of this segment read-only. */
-void clear_word(const struct dl_phdr_info *object, void **slot) {
+void thapi_overwrite(const struct dl_phdr_info *object, void **slot, void *value) {
   const Elf64_Phdr *locked = segment(object, PT_GNU_RELRO);
   uintptr_t size = getpagesize(), page = (uintptr_t)slot & -size;
   uintptr_t start = locked ? object->dlpi_addr + locked->p_vaddr : 0;
@@ -34,7 +34,7 @@ void clear_word(const struct dl_phdr_info *object, void **slot) {
   while (__atomic_test_and_set(&busy, __ATOMIC_ACQUIRE))
     sched_yield();
   if (!read_only || !mprotect((void *)page, size, PROT_READ | PROT_WRITE)) {
-    *slot = NULL;
+    *slot = value;
     if (read_only)
       mprotect((void *)page, size, PROT_READ);
   }
@@ -123,7 +123,7 @@ __attribute__((noinline)) static void walk_new_objects(void) {
   struct walk walk = {.objects_done = fresh < census.objects ? census.objects - fresh : 0};
   for (; dl_iterate_phdr(find_next, &walk); walk.objects_met = 0) {
     if (!find_global(walk.name) && !find_beside(walk.slot, walk.name))
-      clear_word(&walk.object, walk.slot);
+      thapi_overwrite(&walk.object, walk.slot, NULL);
     dlerror();
   }
   __atomic_store_n(&opened_at_last_walk, census.opened, __ATOMIC_RELEASE);

@@ -1,7 +1,6 @@
 /* Keeps the SDK's exit handlers from running in a forked child, where they would wait for ever for the parent's
  * kernels. It has no switch for that, so its own reference to __cxa_atexit is pointed here. No other library's is. */
 #include <link.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "runtime.h"
@@ -28,26 +27,13 @@ static int at_parents_exit(void (*function)(void *), void *argument, void *libra
   return handler ? __cxa_atexit(run_in_parent, handler, library) : -1;
 }
 
-/* The linker has made the whole pages of `locked` read-only. */
-static void redirect(const struct dl_phdr_info *object, const Elf64_Phdr *locked, void **slot) {
-  uintptr_t size = getpagesize(), page = (uintptr_t)slot & -size;
-  uintptr_t start = locked ? object->dlpi_addr + locked->p_vaddr : 0;
-  bool read_only = locked && page >= (start & -size) && page < ((start + locked->p_memsz) & -size);
-  if (read_only && mprotect((void *)page, size, PROT_READ | PROT_WRITE))
-    return;
-  *slot = (void *)at_parents_exit;
-  if (read_only)
-    mprotect((void *)page, size, PROT_READ);
-}
-
 static int redirect_if_sdk(struct dl_phdr_info *object, size_t size, void *in_sdk) {
   (void)size;
-  const Elf64_Phdr *dynamic = NULL, *locked = NULL;
+  const Elf64_Phdr *dynamic = NULL;
   bool is_sdk = false;
   for (const Elf64_Phdr *each = object->dlpi_phdr; each < object->dlpi_phdr + object->dlpi_phnum; each++) {
     is_sdk |= each->p_type == PT_LOAD && (uintptr_t)in_sdk - object->dlpi_addr - each->p_vaddr < each->p_memsz;
     dynamic = each->p_type == PT_DYNAMIC ? each : dynamic;
-    locked = each->p_type == PT_GNU_RELRO ? each : locked;
   }
   if (!is_sdk || !dynamic || !(dynamic->p_flags & PF_W)) /* only a writable one has had its addresses relocated */
     return is_sdk;
@@ -63,7 +49,7 @@ static int redirect_if_sdk(struct dl_phdr_info *object, size_t size, void *in_sd
       uint32_t type = ELF64_R_TYPE(relocation->r_info);
       if ((type == BINDS_CALL || type == BINDS_ADDRESS) &&
           !strcmp((const char *)values[DT_STRTAB] + symbol->st_name, "__cxa_atexit"))
-        redirect(object, locked, (void **)(object->dlpi_addr + relocation->r_offset));
+        thapi_overwrite(object, (void **)(object->dlpi_addr + relocation->r_offset), (void *)at_parents_exit);
     }
   return 1;
 }
