@@ -15,9 +15,6 @@ struct search {
 
 static void *open_if_loaded(const char *soname) { return dlopen(soname, RTLD_LAZY | RTLD_NOLOAD); }
 
-/* The program may yet open this very file, and then ask for it by its soname. */
-static void *open_programs_own(const char *path) { return dlopen(path, RTLD_LAZY | RTLD_LOCAL); }
-
 /* A newer version may refuse an old device, so the search goes on with the others. */
 static bool try_in(struct search *search, const char *folder, size_t length, const char *below) {
   for (int major = search->newest; major >= CUPTI_OLDEST_MAJOR; major--) {
@@ -105,9 +102,7 @@ bool cuda_search_for_cupti(int newest_major, bool (*start)(void *library)) {
   bool started = try_in(&search, "", 0, "");
   if (search.tried) /* two copies in one process conflict */
     return started;
-  search.open = open_programs_own;
-  if (try_beside_loaded(&search, try_packages) || try_beside_loaded(&search, try_toolkit))
-    return true;
   search.open = thapi_open_privately;
-  return try_linkers_path(&search) || try_where_iprof_says(&search);
+  return try_beside_loaded(&search, try_packages) || try_beside_loaded(&search, try_toolkit) ||
+         try_linkers_path(&search) || try_where_iprof_says(&search);
 }

@@ -161,6 +161,17 @@ void hip_waited(hipError_t result) {
     hip_harvest_events(THAPI_AFTER_WAIT);
 }
 
+void hip_drained(const char *function, hipStream_t stream, uint64_t id) {
+  struct thapi_activities *records = __atomic_load_n(&latest_activities, __ATOMIC_ACQUIRE);
+  if (!records || !thapi_activities_await_dispatches(records))
+    return;
+  hipError_t saved = hip_save_error();
+  stream = function ? hip_stream_meant(function, stream) : NULL;
+  uint64_t device = hip_device_id(function ? hip_device_of(stream) : hip_current_device());
+  hip_restore_error(saved);
+  thapi_activities_drained(records, device, function ? hip_queue_of(stream) : 0, id);
+}
+
 void hip_before_reset(void) {
   if (!hip_owns_commands())
     return;

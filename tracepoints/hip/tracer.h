@@ -96,6 +96,9 @@ void hip_other(struct hip_command *command);
 
 /* After a synchronising call. */
 void hip_waited(hipError_t result);
+
+/* A wait that began when `id` was taken has seen the end of this stream or, with no function, of the device. */
+void hip_drained(const char *function, hipStream_t stream, uint64_t id);
 void hip_before_reset(void);
 
 /* ---- events.c */

@@ -1,7 +1,7 @@
 # OpenMP is not intercepted: its runtime loads a tool. loader/state.h says how these fit together.
 include_directories(. loader)
 
-add_library(thapi_omp SHARED loader/objects.c loader/rival.c loader/watch.c)
+add_library(thapi_omp SHARED loader/objects.c loader/rival.c loader/scope.c loader/watch.c)
 target_link_libraries(thapi_omp PUBLIC thapi_preload ${CMAKE_DL_LIBS})
 
 add_library(thapi_omp_start MODULE loader/start.c)

@@ -1,14 +1,17 @@
-/* The two entry points that must leave the caller's registers and return address as they are.
+/* The entry points that must leave the caller's registers and return address as they are.
  *
  * thapi_dispatch: reached from a trampoline. Has thapi_bind fill in the binding on the first call,
  * tells the wrapper which binding it is serving, and jumps to it.
  *
  * dlsym: asks thapi_dlsym_filter, which returns either a function to jump to, or NULL and the answer.
- * The real dlsym reads RTLD_NEXT and RTLD_DEFAULT relative to its return address, hence the jump. */
+ * The real dlsym reads RTLD_NEXT and RTLD_DEFAULT relative to its return address, hence the jump.
+ *
+ * dlopen: tells thapi_dlopen_filter, and jumps to the function that it returns, which searches its caller's RUNPATH. */
 	.text
-	.globl	thapi_dispatch, dlsym
+	.globl	thapi_dispatch, dlsym, dlopen
 	.type	thapi_dispatch, %function
 	.type	dlsym, %function
+	.type	dlopen, %function
 
 #if defined(__x86_64__)
 
@@ -79,6 +82,21 @@ dlsym:
 	.cfi_endproc
 	.size	dlsym, . - dlsym
 
+dlopen:
+	.cfi_startproc
+	sub	$24, %rsp
+	.cfi_adjust_cfa_offset 24
+	mov	%rdi, (%rsp)
+	mov	%rsi, 8(%rsp)
+	call	thapi_dlopen_filter
+	mov	(%rsp), %rdi
+	mov	8(%rsp), %rsi
+	add	$24, %rsp
+	.cfi_adjust_cfa_offset -24
+	jmp	*%rax
+	.cfi_endproc
+	.size	dlopen, . - dlopen
+
 #elif defined(__aarch64__)
 
 .macro	arguments pair
@@ -144,6 +162,18 @@ dlsym:
 	ret
 	.cfi_endproc
 	.size	dlsym, . - dlsym
+
+dlopen:
+	.cfi_startproc
+	enter	32
+	stp	x0, x1, [sp, #16]
+	bl	thapi_dlopen_filter
+	mov	x16, x0
+	ldp	x0, x1, [sp, #16]
+	leave	32
+	br	x16
+	.cfi_endproc
+	.size	dlopen, . - dlopen
 
 #endif
 

@@ -60,23 +60,24 @@ void *find_beside(const void *address, const char *name) {
 
 struct nth_object {
   size_t remaining;
+  const char *name;
   char path[PATH_MAX];
 };
 
 static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *data) {
   (void)size;
   struct nth_object *wanted = data;
-  if (wanted->remaining--)
+  if (!thapi_object_names(info, wanted->name) || wanted->remaining--)
     return 0;
   snprintf(wanted->path, sizeof wanted->path, "%s", info->dlpi_name);
   return 1;
 }
 
 /* dlopen from inside dl_iterate_phdr would take the loader's two locks in the wrong order, so each
- * walk only fetches one path. */
+ * walk only fetches one path. It would also run constructors ahead of their turn, so other libraries are left shut. */
 void *find_in_any_library(const char *name, const void *unwanted) {
   for (size_t position = 0;; position++) {
-    struct nth_object object = {.remaining = position};
+    struct nth_object object = {.remaining = position, .name = name};
     if (!dl_iterate_phdr(copy_nth_path, &object))
       return NULL;
     void *found = find_in(object.path, name);

@@ -73,6 +73,10 @@ THAPI_PUBLIC bool thapi_object_names(const struct dl_phdr_info *object, const ch
 /* Loads one of our tracers, and LTTng with it, and gives its `symbol`. NULL, with a warning, if that fails. */
 THAPI_PUBLIC void *thapi_load(const char *library, const char *symbol);
 
+/* A function that the object itself defines, from its GNU hash table. Unlike dlopen, this runs no constructor. */
+struct link_map;
+THAPI_PUBLIC void *thapi_own_function(const struct link_map *object, const char *name);
+
 /* Stores into a loaded object, even in the part that the linker has made read-only. */
 struct dl_phdr_info;
 THAPI_PUBLIC void thapi_overwrite(const struct dl_phdr_info *object, void **slot, void *value);

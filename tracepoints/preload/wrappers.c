@@ -109,6 +109,12 @@ static const Elf64_Sym *definition(const struct symbols *symbols, const char *na
   return NULL;
 }
 
+void *thapi_own_function(const struct link_map *object, const char *name) {
+  struct symbols symbols;
+  const Elf64_Sym *symbol = read_symbols(object, &symbols) ? definition(&symbols, name) : NULL;
+  return symbol && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC ? (void *)(object->l_addr + symbol->st_value) : NULL;
+}
+
 /* Code comes before the dynamic section. */
 static bool holds(const struct link_map *object, const void *code) {
   return (uintptr_t)code >= object->l_addr && code < (void *)object->l_ld;

@@ -345,10 +345,10 @@ void close_finished_commands(struct thapi_activities *self, uint64_t horizon) {
     pthread_mutex_unlock(&self->lock);
     return;
   }
-  uint64_t now = thapi_now(), awaited = 0;
+  uint64_t now = thapi_now(), awaited[2] = {0}; /* those that may be empty are counted apart */
   for (struct thapi_open_command *command = self->issued, *next; command; command = next) {
     next = command->next;
-    bool is_lost = !command->parts && ++awaited > MOST_AWAITED;
+    bool is_lost = !command->parts && ++awaited[command->flags & THAPI_MAY_BE_EMPTY] > MOST_AWAITED;
     if (is_lost || (command->finished_by && command->finished_by < horizon)) {
       close_command(self, command);
     } else if (!command->finished_by && (command->parts || command->description.kind != THAPI_KERNEL)) {

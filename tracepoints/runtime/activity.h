@@ -107,3 +107,8 @@ THAPI_PUBLIC bool thapi_activity_dispatch_tied(struct thapi_activities *, uint64
 
 /* The record's name must last. Returns whether it was awaited. */
 THAPI_PUBLIC bool thapi_activity_add_dispatch(struct thapi_activities *, uint64_t id, const struct thapi_activity *);
+
+/* If the first is true after a wait, the second says what has finished: the commands of a device, or of one of its
+ * queues, that were issued before `id` was taken. No dispatch of theirs is still to come. */
+THAPI_PUBLIC bool thapi_activities_await_dispatches(struct thapi_activities *);
+THAPI_PUBLIC void thapi_activities_drained(struct thapi_activities *, uint64_t device, uint64_t queue, uint64_t id);

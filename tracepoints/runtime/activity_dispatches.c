@@ -6,8 +6,12 @@
  * debt is settled all the same, and the record is written without a command. */
 #include "activity_state.h"
 
-/* In nanoseconds. A call that is not a launch and has lasted this long is waiting for the device. */
+/* In nanoseconds. A call that is not a launch and has lasted this long is waiting for the device, and so in the end is
+ * a launch. */
 #define PATIENCE 50000000
+#define LAUNCH_PATIENCE 250000000
+
+enum { DEEPEST_SEARCH = 256 }; /* in a lane, for one dispatch */
 
 /* The commands of one stream that owe something, in the order in which their calls returned. */
 struct lane {
@@ -140,7 +144,8 @@ static struct thapi_open_command *candidates(struct thapi_activities *self, cons
     if (reach == NEXT_IN_LINE && !is_near(lane, dispatch))
       continue;
     struct thapi_open_command *head = NULL, *each = lane->first;
-    for (unsigned beyond = 0; each && beyond <= self->most_calls; each = each->next_owing) {
+    unsigned steps = DEEPEST_SEARCH + self->most_calls;
+    for (unsigned beyond = 0; each && beyond <= self->most_calls && steps--; each = each->next_owing) {
       if (each->id > dispatch->horizon || (head && precedes(head, each))) {
         beyond++;
         continue;
@@ -271,18 +276,33 @@ static void decide(struct thapi_activities *self, struct dispatch *dispatch) {
     deliver(self, dispatch);
 }
 
-/* What a command is becomes known only when its call returns. */
-static bool must_wait(struct thapi_activities *self, const struct dispatch *dispatch) {
-  for (const struct thapi_open_command *each = self->in_call; each; each = each->next_in_call)
-    if (each->id < dispatch->horizon &&
-        (!each->function || strstr(each->function, "Launch") || thapi_now() < dispatch->time + PATIENCE))
-      return true;
-  return false;
+enum wait { NO_WAIT, FOR_ITS_LAUNCH, IN_ORDER };
+
+/* What a command is becomes known only when its call returns. A launch that blocks holds back only what it saw. */
+static enum wait wait_of(struct thapi_activities *self, const struct dispatch *dispatch) {
+  enum wait wait = NO_WAIT;
+  for (const struct thapi_open_command *each = self->in_call; each; each = each->next_in_call) {
+    bool launches = !each->function || strstr(each->function, "Launch");
+    if (each->id < dispatch->horizon && thapi_now() < dispatch->time + (launches ? LAUNCH_PATIENCE : PATIENCE))
+      return IN_ORDER;
+    if (launches && each == dispatch->witness)
+      wait = FOR_ITS_LAUNCH;
+  }
+  return wait;
 }
 
 void decide_dispatches(struct thapi_activities *self, bool last) {
-  for (struct dispatch *dispatch; (dispatch = self->undecided) && (last || !must_wait(self, dispatch));) {
-    self->undecided = dispatch->next;
+  struct dispatch **at = &self->undecided, *skipped = NULL;
+  for (struct dispatch *dispatch; (dispatch = *at);) {
+    enum wait wait = last ? NO_WAIT : wait_of(self, dispatch);
+    if (wait == IN_ORDER)
+      break;
+    if (wait == FOR_ITS_LAUNCH) {
+      skipped = dispatch, at = &dispatch->next;
+      continue;
+    }
+    if (!(*at = dispatch->next))
+      self->latest = skipped;
     decide(self, dispatch);
   }
   for (; last && self->owing; self->owing = self->owing->next)
@@ -309,6 +329,26 @@ void call_ended(struct thapi_activities *self, struct thapi_open_command *comman
   if (command->described && command->function && !self->decided_last)
     incur(self, command);
   decide_dispatches(self, false);
+}
+
+bool thapi_activities_await_dispatches(struct thapi_activities *self) {
+  pthread_mutex_lock(&self->lock);
+  bool owing = self->owing;
+  pthread_mutex_unlock(&self->lock);
+  return owing;
+}
+
+/* A debt that stayed would be paid by the next launch's kernel, and so on for ever. */
+void thapi_activities_drained(struct thapi_activities *self, uint64_t device, uint64_t queue, uint64_t id) {
+  pthread_mutex_lock(&self->lock);
+  decide_dispatches(self, false);
+  for (struct lane *lane = self->undecided ? NULL : self->owing; lane; lane = lane->next)
+    for (struct thapi_open_command *first; (first = lane->first) && first->returned < (id & ~1ull) &&
+                                           first->description.device == device &&
+                                           (!queue || first->description.queue == queue);)
+      leave_lane(first), close_if_complete(self, first);
+  tidy_lanes(self, UINT64_MAX);
+  pthread_mutex_unlock(&self->lock);
 }
 
 /* ---- What the library reports */

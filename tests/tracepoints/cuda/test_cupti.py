@@ -128,6 +128,13 @@ def test_the_program_gets_its_own_copy_and_not_ours(traced_together, workload, p
         assert process.cuptis == [cupti(13)]
 
 
+def test_a_program_that_opens_our_copy_finds_it_by_its_soname(traced_together, workload, profiler, cupti):
+    command = [f"OPEN_FIRST={cupti(13)}", workload("profiled"), "after", profiler(cupti(13)), "subscribe"]
+    (process,) = traced_together({"without a RUNPATH": command}, timer="cupti13").processes.values()
+    assert (process.status, process.output.split()) == (0, ["done", "late", "last", "2"])
+    assert (process.cuptis, timers(process)) == ([cupti(13)], ["activity", "events"])
+
+
 def test_cupti_is_not_detached_where_that_would_hang_or_crash(
     traced_together, workload, profiler, place, cupti
 ):

@@ -49,3 +49,16 @@ def test_threads_that_share_a_queue(without_call, size):
     run, absent = without_call("shares_a_queue", sdk=1, doorbell=200, env=env)
     assert Counter(each["kernel"] for each in run.packets) == {"alpha": 50, "beta": 100, FILL: 30}
     assert "alpha" not in {each["kernel"] for each in absent}  # only one thread launches it
+
+
+def test_a_launch_that_blocks_holds_back_no_other_threads_kernels(traced, build, runtime):
+    run = traced(build("hip/queues.c", INCLUDE, *runtime()), "is_killed_beside_a_launch", sdk=1, status=137)
+    expected = [(str(number), each["duration"]) for number, each in enumerate(run.packets)]
+    assert len(expected) == 10 and run.trace.device.sort("start")["region", "duration"].rows() == expected
+
+
+def test_a_launch_without_a_dispatch_shifts_no_later_one(traced, build, runtime):
+    run = traced(build("hip/queues.c", INCLUDE, *runtime()), "waits_for_each", sdk=1, unseen=3)
+    seen = {each["serial"]: each["duration"] for each in run.packets}
+    expected = [(str(number), seen.get(each["serial"])) for number, each in enumerate(run.executed)]
+    assert len(seen) == 9 and run.trace.device.sort("region")["region", "duration"].rows() == expected

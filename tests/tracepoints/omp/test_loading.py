@@ -31,6 +31,14 @@ def test_only_a_tool_that_the_runtime_would_find_is_started(
     assert run.calls(2)["ompt_callback_target_emi:target"] == 1
 
 
+def test_constructors_keep_their_order_when_one_starts_the_runtime(record, build, libraries):
+    source, shared = "omp/constructors.c", ["-shared", "-fPIC"]
+    first = build(source, "-DFIRST", *shared, f"-L{libraries}", "-lomp", f"-Wl,-rpath,{libraries}")
+    second = build(source, "-DSECOND", *shared, first)
+    script = f"{build(source, second)}; {build('omp/late.c')} {build(source, *shared, second)}"
+    assert record("sh", "-c", script, env={"OMP_NUM_THREADS": "3"}, status=None).output.split() == ["3", "3"]
+
+
 def test_a_tool_that_declines_leaves_the_place_to_ours(record, offload, own_tool, libraries):
     env = {"OMP_TOOL_LIBRARIES": own_tool, "DECLINE": "1", "LD_LIBRARY_PATH": str(libraries)}
     run = record(offload, "host", env=env)
