@@ -11,12 +11,11 @@
 #define PATIENCE 50000000
 #define LAUNCH_PATIENCE 250000000
 
-enum { DEEPEST_SEARCH = 256 }; /* in a lane, for one dispatch */
-
 /* The commands of one stream that owe something, in the order in which their calls returned. */
 struct lane {
   struct lane *next; /* among those that are listed */
   struct thapi_open_command *first, **end;
+  struct thapi_open_command *first_launch; /* or a command ahead of it; NULL if there is no launch */
   uint64_t hardware; /* a bit for each hardware queue that it is known to use */
   bool listed;
   bool in_doubt; /* its kernels may have been exchanged with another lane's */
@@ -68,7 +67,8 @@ static void incur(struct thapi_activities *self, struct thapi_open_command *comm
     command->kernels = 1;
   if (!lane || !(command->owed = command->kernels + must_blit(command)))
     return;
-  *lane->end = command;
+  *(command->owing_link = lane->end) = command;
+  lane->first_launch = lane->first_launch ? lane->first_launch : command;
   lane->end = &command->next_owing;
   if (!lane->listed)
     lane->next = self->owing, self->owing = lane;
@@ -76,11 +76,13 @@ static void incur(struct thapi_activities *self, struct thapi_open_command *comm
 }
 
 static void leave_lane(struct thapi_open_command *command) {
-  struct thapi_open_command **at = &command->lane->first;
-  while (*at != command)
-    at = &(*at)->next_owing;
-  if (!(*at = command->next_owing))
-    command->lane->end = at;
+  struct lane *lane = command->lane;
+  if (lane->first_launch == command)
+    lane->first_launch = command->next_owing;
+  if ((*command->owing_link = command->next_owing))
+    command->next_owing->owing_link = command->owing_link;
+  else
+    lane->end = command->owing_link;
   command->owed = 0;
 }
 
@@ -143,9 +145,10 @@ static struct thapi_open_command *candidates(struct thapi_activities *self, cons
   for (struct lane *lane = self->owing; lane; lane = lane->next) {
     if (reach == NEXT_IN_LINE && !is_near(lane, dispatch))
       continue;
-    struct thapi_open_command *head = NULL, *each = lane->first;
-    unsigned steps = DEEPEST_SEARCH + self->most_calls;
-    for (unsigned beyond = 0; each && beyond <= self->most_calls && steps--; each = each->next_owing) {
+    while (lane->first_launch && !is_launch(lane->first_launch))
+      lane->first_launch = lane->first_launch->next_owing;
+    struct thapi_open_command *head = NULL, *each = reach == ANY_LAUNCH ? lane->first_launch : lane->first;
+    for (unsigned beyond = 0; each && beyond <= self->most_calls; each = each->next_owing) {
       if (each->id > dispatch->horizon || (head && precedes(head, each))) {
         beyond++;
         continue;
@@ -338,14 +341,18 @@ bool thapi_activities_await_dispatches(struct thapi_activities *self) {
   return owing;
 }
 
+/* One that is in doubt may have had its kernel, which then paid another's debt, so it must take the other's. */
+static bool is_void(const struct thapi_open_command *debtor, uint64_t device, uint64_t queue, uint64_t id) {
+  return debtor && !debtor->in_doubt && !debtor->lane->in_doubt && debtor->returned < (id & ~1ull) &&
+         debtor->description.device == device && (!queue || debtor->description.queue == queue);
+}
+
 /* A debt that stayed would be paid by the next launch's kernel, and so on for ever. */
 void thapi_activities_drained(struct thapi_activities *self, uint64_t device, uint64_t queue, uint64_t id) {
   pthread_mutex_lock(&self->lock);
   decide_dispatches(self, false);
   for (struct lane *lane = self->undecided ? NULL : self->owing; lane; lane = lane->next)
-    for (struct thapi_open_command *first; (first = lane->first) && first->returned < (id & ~1ull) &&
-                                           first->description.device == device &&
-                                           (!queue || first->description.queue == queue);)
+    for (struct thapi_open_command *first; is_void(first = lane->first, device, queue, id);)
       leave_lane(first), close_if_complete(self, first);
   tidy_lanes(self, UINT64_MAX);
   pthread_mutex_unlock(&self->lock);

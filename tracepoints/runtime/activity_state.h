@@ -21,7 +21,7 @@ struct thapi_open_command {
   bool doomed, described;
 
   /* For activity_dispatches.c. A blit is a kernel of the runtime's that copies or fills. */
-  struct thapi_open_command *next_in_call, *next_owing, *next_candidate;
+  struct thapi_open_command *next_in_call, *next_owing, **owing_link, *next_candidate;
   struct lane *lane;
   unsigned kernels, owed;                       /* the program's that it launches; dispatches still to come */
   unsigned seen_kernels, seen_blits, undecided; /* reported during its call, on its thread */
