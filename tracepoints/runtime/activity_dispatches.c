@@ -11,6 +11,8 @@
 #define PATIENCE 50000000
 #define LAUNCH_PATIENCE 250000000
 
+enum { DEEPEST_SEARCH = 256 }; /* in a lane, for one dispatch */
+
 /* The commands of one stream that owe something, in the order in which their calls returned. */
 struct lane {
   struct lane *next; /* among those that are listed */
@@ -148,7 +150,8 @@ static struct thapi_open_command *candidates(struct thapi_activities *self, cons
     while (lane->first_launch && !is_launch(lane->first_launch))
       lane->first_launch = lane->first_launch->next_owing;
     struct thapi_open_command *head = NULL, *each = reach == ANY_LAUNCH ? lane->first_launch : lane->first;
-    for (unsigned beyond = 0; each && beyond <= self->most_calls; each = each->next_owing) {
+    unsigned steps = DEEPEST_SEARCH + self->most_calls;
+    for (unsigned beyond = 0; each && beyond <= self->most_calls && steps--; each = each->next_owing) {
       if (each->id > dispatch->horizon || (head && precedes(head, each))) {
         beyond++;
         continue;
