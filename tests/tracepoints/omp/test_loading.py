@@ -36,7 +36,8 @@ def test_constructors_keep_their_order_when_one_starts_the_runtime(record, build
     first = build(source, "-DFIRST", *shared, f"-L{libraries}", "-lomp", f"-Wl,-rpath,{libraries}")
     second = build(source, "-DSECOND", *shared, first)
     script = f"{build(source, second)}; {build('omp/late.c')} {build(source, *shared, second)}"
-    assert record("sh", "-c", script, env={"OMP_NUM_THREADS": "3"}, status=None).output.split() == ["3", "3"]
+    run = record("sh", "-c", script, env={"OMP_NUM_THREADS": "3"}, status=None)
+    assert run.output.split() == ["3", "3"], run.errors
 
 
 def test_a_tool_that_declines_leaves_the_place_to_ours(record, offload, own_tool, libraries):
