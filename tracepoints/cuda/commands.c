@@ -121,8 +121,7 @@ void cuda_waited(enum thapi_harvest occasion, CUresult result) {
 
 bool cuda_submitted(struct cuda_command *command, CUresult result) {
   if (result != CUDA_SUCCESS) {
-    if (command->timing)
-      thapi_timer_cancel(cuda_timer, command->timing);
+    cuda_release_stream(command->timing);
     if (command->open)
       thapi_activity_cancel(command->open);
     note_result(result);

@@ -162,7 +162,7 @@ static bool start(void) {
                                       "NSYS_PROFILING_SESSION_ID"};
   int driver = 0;
   if (!thapi_allows_timer(THAPI_ACTIVITY_TIMER))
-    return SAY("--device-timer is events"), false;
+    return SAY(THAPI_EVENTS_BY_REQUEST), false;
   for (size_t i = 0; i < sizeof tools / sizeof *tools; i++)
     if (getenv(tools[i]) && *getenv(tools[i]))
       return SAY("%s shows that another profiler is at work", tools[i]), false;
@@ -174,10 +174,8 @@ static bool start(void) {
 
 /* The holder may be waiting for the loader's lock, and a constructor that holds that one may be waiting for this. */
 static bool take_lock(void) {
-  bool held = false;
-  for (int second = 0; !held && second < 5; second++)
-    held = CUDA_LOCK(pthread_mutex_clocklock, &lock);
-  return held;
+  struct timespec deadline = thapi_deadline(5000000000);
+  return !pthread_mutex_clocklock(&lock, CLOCK_MONOTONIC, &deadline);
 }
 
 void cuda_choose_timer(void) {
@@ -236,7 +234,7 @@ bool cuda_yield_cupti(void *function) {
   thapi_thread.inside |= THIS_API_BIT;
   enum state was = state_now();
   if (was != NOT_RECORDING) {
-    SAY("%s", thapi_allows_timer(THAPI_ACTIVITY_TIMER) ? PROGRAM_PROFILES : "--device-timer is events");
+    SAY("%s", thapi_allows_timer(THAPI_ACTIVITY_TIMER) ? PROGRAM_PROFILES : THAPI_EVENTS_BY_REQUEST);
     if (was == RECORDING)
       thapi_activities_refuse_commands(cuda_activities);
     become(NOT_RECORDING);

@@ -19,8 +19,8 @@
 /* For a lock that is held across a call to the driver. Gives up after a second, so it cannot hang the program. */
 #define CUDA_LOCK(take, lock)                                                                               \
   ({                                                                                                        \
-    uint64_t now = thapi_now();                                                                             \
-    !take(lock, CLOCK_MONOTONIC, &(struct timespec){now / 1000000000 + 1, now % 1000000000});               \
+    struct timespec deadline = thapi_deadline(1000000000);                                                  \
+    !take(lock, CLOCK_MONOTONIC, &deadline);                                                                \
   })
 
 /* ---- contexts.c */

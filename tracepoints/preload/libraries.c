@@ -58,32 +58,30 @@ void *find_beside(const void *address, const char *name) {
   return object ? find_in(object->l_name, name) : NULL;
 }
 
-struct nth_object {
-  size_t remaining;
+struct walk {
   const char *name;
+  size_t done, met; /* objects: by the earlier walks, and by this one */
   char path[PATH_MAX];
 };
 
-static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *data) {
+static int copy_next_path(struct dl_phdr_info *info, size_t size, void *data) {
   (void)size;
-  struct nth_object *wanted = data;
-  if (!thapi_object_names(info, wanted->name) || wanted->remaining--)
+  struct walk *walk = data;
+  if (walk->met++ < walk->done || !thapi_object_names(info, walk->name))
     return 0;
-  snprintf(wanted->path, sizeof wanted->path, "%s", info->dlpi_name);
+  snprintf(walk->path, sizeof walk->path, "%s", info->dlpi_name);
   return 1;
 }
 
 /* dlopen from inside dl_iterate_phdr would take the loader's two locks in the wrong order, so each
  * walk only fetches one path. It would also run constructors ahead of their turn, so other libraries are left shut. */
 void *find_in_any_library(const char *name, const void *unwanted) {
-  for (size_t position = 0;; position++) {
-    struct nth_object object = {.remaining = position, .name = name};
-    if (!dl_iterate_phdr(copy_nth_path, &object))
-      return NULL;
-    void *found = find_in(object.path, name);
+  for (struct walk walk = {.name = name}; dl_iterate_phdr(copy_next_path, &walk); walk.done = walk.met, walk.met = 0) {
+    void *found = find_in(walk.path, name);
     if (found && found != unwanted)
       return found;
   }
+  return NULL;
 }
 
 void *find_anywhere(const struct thapi_api *api, uint32_t index) {

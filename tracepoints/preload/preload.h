@@ -78,7 +78,6 @@ struct link_map;
 THAPI_PUBLIC void *thapi_own_function(const struct link_map *object, const char *name);
 
 /* Stores into a loaded object, even in the part that the linker has made read-only. */
-struct dl_phdr_info;
 THAPI_PUBLIC void thapi_overwrite(const struct dl_phdr_info *object, void **slot, void *value);
 
 /* dlopen of a path, after which the program still finds its own library of that soname. */

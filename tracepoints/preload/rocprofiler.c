@@ -67,10 +67,14 @@ static bool wants_records(void) {
   return allows_activity();
 }
 
+/* The SDK and the register library have a tool's names too. */
+static bool is_rocms_own(const struct dl_phdr_info *object) {
+  return strstr(object->dlpi_name, "librocprofiler-register") || thapi_object_names(object, SDK_ENTRY);
+}
+
 static int may_be_tool(struct dl_phdr_info *object, size_t size, void *data) {
   (void)size, (void)data;
-  return thapi_object_names(object, CONFIGURE) && !strstr(object->dlpi_name, "librocprofiler-register") &&
-         !thapi_object_names(object, SDK_ENTRY);
+  return thapi_object_names(object, CONFIGURE) && !is_rocms_own(object);
 }
 
 bool thapi_rocprofiler_has_announced_tool(const void *caller) {
@@ -80,12 +84,12 @@ bool thapi_rocprofiler_has_announced_tool(const void *caller) {
 }
 
 /* Once the SDK has started it takes no more tools, and HSA loads none of the older kind, such as roctracer. It could
- * also wake a tool that the register library cannot see. The SDK and that library have these names too. */
+ * also wake a tool that the register library cannot see. */
 static int needs_sdk_stopped(struct dl_phdr_info *object, size_t size, void *data) {
   (void)size, (void)data;
   bool is_tool = thapi_object_names(object, "rocprofiler_force_configure") || thapi_object_names(object, CONFIGURE) ||
                  thapi_object_names(object, "HSA_AMD_TOOL_PRIORITY");
-  if (!is_tool || thapi_object_names(object, SDK_ENTRY) || strstr(object->dlpi_name, "librocprofiler-register"))
+  if (!is_tool || is_rocms_own(object))
     return 0;
   refuse("rocprofiler-sdk would disturb the profiler in %s", *object->dlpi_name ? object->dlpi_name : "the program");
   return 1;

@@ -68,7 +68,7 @@ static void on_records(uint64_t context, uint64_t from, struct sdk_record_header
 /* NULL if there is none. */
 static const char *obstacle(void) {
   if (!thapi_allows_timer(THAPI_ACTIVITY_TIMER))
-    return "--device-timer is events";
+    return THAPI_EVENTS_BY_REQUEST;
   if (!thapi_rocprofiler.hsa_pid)
     return "rocprofiler-sdk was not found by this runtime";
   if (!__atomic_load_n(&initialized, __ATOMIC_ACQUIRE))

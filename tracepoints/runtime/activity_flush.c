@@ -1,6 +1,5 @@
 /* Asks a profiling library for its records: by the clock, after the program's waits, and at exit. */
 #include <errno.h>
-#include <signal.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -14,15 +13,8 @@ enum { SHARE = 100 };
 
 static struct thapi_activities *all;
 
-static struct timespec *in(uint64_t nanoseconds, struct timespec *deadline) {
-  uint64_t then = thapi_now() + nanoseconds;
-  *deadline = (struct timespec){then / 1000000000, then % 1000000000};
-  return deadline;
-}
-
 static bool wait_for(sem_t *semaphore, uint64_t nanoseconds) {
-  struct timespec deadline;
-  in(nanoseconds, &deadline);
+  struct timespec deadline = thapi_deadline(nanoseconds);
   while (sem_clockwait(semaphore, CLOCK_MONOTONIC, &deadline))
     if (errno != EINTR)
       return false;
@@ -65,8 +57,10 @@ void thapi_activities_after_wait(struct thapi_activities *self) {
   if (!count_open_commands(self) || self->pid != getpid())
     return;
   uint64_t began = thapi_now(), earliest = __atomic_load_n(&self->next_free_flush, __ATOMIC_RELAXED);
-  if (earliest > began + (uint64_t)FLUSH_CREDIT * SHARE ||
-      pthread_mutex_clocklock(&self->flushing, CLOCK_MONOTONIC, in(FLUSH_CREDIT, &(struct timespec){0})))
+  if (earliest > began + (uint64_t)FLUSH_CREDIT * SHARE)
+    return;
+  struct timespec deadline = thapi_deadline(FLUSH_CREDIT);
+  if (pthread_mutex_clocklock(&self->flushing, CLOCK_MONOTONIC, &deadline))
     return;
   flush(self, false);
   earliest = (earliest > began ? earliest : began) + (thapi_now() - began) * SHARE;

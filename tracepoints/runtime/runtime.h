@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "preload.h"
 
@@ -83,6 +84,12 @@ static inline uint64_t thapi_new_command_id(void) { return thapi_new_command_ids
 
 /* Nanoseconds on the trace's clock, CLOCK_MONOTONIC. */
 THAPI_PUBLIC uint64_t thapi_now(void);
+
+/* That many nanoseconds from now, for a timed wait on that clock. */
+static inline struct timespec thapi_deadline(uint64_t nanoseconds) {
+  uint64_t then = thapi_now() + nanoseconds;
+  return (struct timespec){then / 1000000000, then % 1000000000};
+}
 
 /* Starts a detached thread that takes none of the program's signals. */
 THAPI_PUBLIC bool thapi_start_thread(void *(*run)(void *), void *argument);

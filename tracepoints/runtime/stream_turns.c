@@ -16,8 +16,7 @@ static bool must_wait(const struct turns *turns, const struct turn *turn) {
 }
 
 static void wait_for_turn(struct turns *turns, const struct turn *turn) {
-  uint64_t end = thapi_now() + PATIENCE;
-  struct timespec deadline = {end / 1000000000, end % 1000000000};
+  struct timespec deadline = thapi_deadline(PATIENCE);
   int cancellation;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
   while (must_wait(turns, turn) && !pthread_cond_clockwait(&turns->ended, &turns->lock, CLOCK_MONOTONIC, &deadline))
