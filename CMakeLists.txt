@@ -18,7 +18,7 @@ set(library_folders ${LTTNG_UST_LIBRARY_DIRS} ${BABELTRACE2_LIBRARY_DIRS})
 list(FILTER library_folders EXCLUDE REGEX "^(/usr)?/lib(64|/[^/]+-linux-gnu)?/?$")
 set(CMAKE_INSTALL_RPATH "$ORIGIN" ${library_folders})
 
-# So must LTTng's programs: thapi_py/record/lttng_tools.py reads this.
+# So must LTTng's programs: thapi_py/record/lttng/tools.py reads this.
 find_program(sessiond lttng-sessiond NO_CACHE)
 set(tools_folder "")
 if(sessiond AND NOT sessiond MATCHES "^(/usr)?/bin/")
@@ -34,4 +34,4 @@ else()
   message(WARNING "lttng-ust 2.13 or later was not found: this build cannot record")
 endif()
 add_subdirectory(thapi_py/reader/native)
-add_subdirectory(thapi_py/views/native)
+add_subdirectory(thapi_py/views/timeline/native)

@@ -11,11 +11,12 @@ import pytest
 from polars.testing import assert_frame_equal
 from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
 
-from thapi_py.cli import console, thapi
-from thapi_py.cli.iprof import _iprof
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.cli import console
+from thapi_py.cli.iprof.command import _iprof
+from thapi_py.cli.thapi import app
 from thapi_py.reader.stream import Options
-from thapi_py.record.checks import cuda_devices
+from thapi_py.record.doctor import cuda_devices
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables
 
@@ -106,7 +107,7 @@ def in_process(tmp_path, monkeypatch, capfd, caplog):
         capfd.readouterr()
         caplog.clear()
         try:
-            ended, problem = thapi._thapi([str(each) for each in arguments]), ""
+            ended, problem = app._thapi([str(each) for each in arguments]), ""
         except ThapiError as error:
             ended, problem = error.status, str(error)
         out, err = capfd.readouterr()

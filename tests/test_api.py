@@ -39,5 +39,5 @@ def test_open_refuses_a_folder_without_a_trace(tmp_path):
 
 
 def test_recording_does_not_import_polars():
-    code = "import sys, thapi_py.cli.iprof, thapi_py.record.keeper; print('polars' in sys.modules)"
+    code = "import sys, thapi_py.cli.iprof, thapi_py.record.run; print('polars' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

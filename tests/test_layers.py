@@ -1,4 +1,4 @@
-"""Imports flow one way. docs/architecture.md describes the layers."""
+"""Imports flow one way. docs/internals/architecture.md describes the layers."""
 
 import ast
 from pathlib import Path
@@ -6,27 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 # Each may import those before it.
-LAYERS = (
-    "errors",
-    "tables",
-    "names",
-    "units",
-    "drafts",
-    "registry",
-    "telemetry",
-    "reader",
-    "store",
-    "backends",
-    "record",
-    "listing",
-    "analysis",
-    "trace",
-    "sampler",
-    "counters",
-    "marks",
-    "views",
-    "cli",
-)
+LAYERS = "base registry tables regions telemetry reader store backends ingest listing record analysis trace sampler counters modelling views cli".split()  # noqa
 
 
 def layer(module):

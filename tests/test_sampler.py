@@ -10,8 +10,8 @@ import pytest
 from support import wait_until
 
 import thapi_py
-from thapi_py import tables
 from thapi_py.analysis import telemetry
+from thapi_py.tables import schemas
 from thapi_py.telemetry import host
 from thapi_py.telemetry.series import Sample, joined
 from thapi_py.telemetry.source import Device
@@ -48,7 +48,7 @@ def test_a_short_block_gets_a_closing_sample(card, capsys):
     with thapi_py.Sampler(interval=1000) as sampler:
         assert sampler.samples.filter(device="card")["metric", "value"].rows() == [("energy", 3)]
     rows = sampler.samples.filter(device="card")
-    assert rows.schema == tables.SAMPLES
+    assert rows.schema == schemas.SAMPLES
     assert rows["metric", "value"].rows() == [("energy", 3), ("energy", 6), ("pwr", 50)]
     assert rows["time"].is_between(before - 10**10, time.time_ns() + 10**10).all()
     [row] = sampler.summary().filter(device="card")["metric", "unit", "mean", "peak", "energy"].rows()
@@ -95,7 +95,7 @@ def condensed(host="h", **by_series):
         for series, values in by_series.items()
         for second, value in values.items()
     ]
-    return telemetry.condensed(pl.DataFrame(rows, tables.SAMPLES, orient="row"))
+    return telemetry.condensed(pl.DataFrame(rows, schemas.SAMPLES, orient="row"))
 
 
 def test_means_peaks_and_energy():

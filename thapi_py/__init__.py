@@ -6,8 +6,9 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from thapi_py.errors import ThapiError
-from thapi_py.marks import region, start, stop
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.version import __version__
+from thapi_py.regions.marks import region, start, stop
 
 if TYPE_CHECKING:
     from thapi_py import counters
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from thapi_py.trace import Trace
 
 __all__ = ["Sampler", "ThapiError", "Trace", "__version__", "counters", "open", "region", "start", "stop"]
-__version__ = "0.1.0"
 
 
 def open(path: str | os.PathLike[str], /, *more: str | os.PathLike[str]) -> Trace:

@@ -1,8 +1,12 @@
-"""The APIs. Recording reads this too, so it imports no analysis."""
+"""The APIs, and which of them ``--backends`` and ``--backend-level`` select."""
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+
+from thapi_py.base.errors import ThapiError
 
 
 @dataclass(frozen=True)
@@ -13,7 +17,8 @@ class Backend:
     level: int  # backends of one level share a table
     providers: tuple[str, ...] = ()  # of its entry and exit events
     aliases: tuple[str, ...] = ()
-    api: str | None = None  # its folder in tracepoints/ and, if it has providers, its module here
+    api: str | None = None  # its folder in tracepoints/ or tracepoints/markers/
+    importer: str | None = None  # MODULE:CLASS in backends/, if our tracer writes to its providers
     profiling: tuple[str, ...] = ()  # providers that --no-profile leaves out
     chatty: tuple[str, ...] = ()  # functions that only `-m full` records
     chatty_providers: tuple[str, ...] = ()  # likewise
@@ -39,6 +44,7 @@ BACKENDS = (
         providers=("lttng_ust_opencl",),
         aliases=("opencl",),
         api="opencl",
+        importer="opencl:OpenCL",
         profiling=("lttng_ust_opencl_profiling",),
         chatty=(
             "clSetKernelArg*",
@@ -56,6 +62,7 @@ BACKENDS = (
         providers=("lttng_ust_ze", *_ZE_EXTRAS),
         aliases=("level-zero", "l0"),
         api="ze",
+        importer="ze:LevelZero",
         chatty_providers=_ZE_EXTRAS,
         chatty=(
             *("*ProcAddrTable*", "*QueryStatus*", "ze*Get*Properties*"),
@@ -70,8 +77,10 @@ BACKENDS = (
             *("zeContextMakeMemoryResident*", "zeContextEvictMemory*"),
         ),
     ),
-    Backend("cuda", "CUDA", number=3, level=1, providers=("lttng_ust_cuda",), api="cuda"),
-    Backend("hip", "HIP", number=6, level=1, providers=("lttng_ust_hip",), api="hip"),
+    Backend(
+        "cuda", "CUDA", number=3, level=1, providers=("lttng_ust_cuda",), api="cuda", importer="cuda:Cuda"
+    ),
+    Backend("hip", "HIP", number=6, level=1, providers=("lttng_ust_hip",), api="hip", importer="hip:Hip"),
     Backend(
         "omp",
         "OMP",
@@ -80,6 +89,7 @@ BACKENDS = (
         providers=("lttng_ust_ompt",),
         aliases=("openmp",),
         api="omp",
+        importer="omp:OpenMP",
         chatty=tuple(
             f"ompt_callback_{name}*"
             for name in ("parallel", "implicit_task", "work", "masked", "sync_region", "mutex_acquire")
@@ -95,6 +105,7 @@ BACKENDS = (
         level=3,
         providers=("lttng_ust_mpi",),
         api="mpi",
+        importer="mpi:Mpi",
         chatty=("MPI_Wtime*", "MPI_Wtick*", "MPI_Aint_*"),
     ),
     Backend("cxi", "CXI", number=8, level=4),
@@ -126,3 +137,47 @@ REGIONS_PROVIDER = "lttng_ust_thapi_regions"
 COMMAND_KINDS = ("other", "kernel", "copy", "fill", "barrier")
 MEMORY_KINDS = (None, "pageable", "host", "device", "shared")
 TIMER_NAMES = ("none", "activity", "events")
+
+_SPELLINGS = {spelling: each.name for each in BACKENDS for spelling in (each.name, *each.aliases)}
+
+
+@dataclass(frozen=True)
+class Selection:
+    recorded: tuple[Backend, ...]
+    levels: Mapping[str, int]  # of the backends that are shown
+    by_level_option: bool = False  # lowest level first, and say what was left out
+    named: frozenset[str] = frozenset()  # in --backends, and not by way of "all"
+
+    @classmethod
+    def parse(cls, backends: str | None = None, backend_level: str | None = None) -> Selection:
+        levels = {each.name: each.level for each in BACKENDS}
+        if backends is not None:
+            levels = _apply(backends, "--backends", levels)
+        recorded = tuple(BY_NAME[name] for name in levels)
+        named = frozenset(dict(_items(backends, "--backends")) if backends else ())
+        if backend_level is not None:
+            levels = _apply(backend_level, "--backend-level", levels)
+        return cls(recorded, levels, backend_level is not None, named)
+
+
+def _apply(text: str, option: str, defaults: dict[str, int]) -> dict[str, int]:
+    items = dict(_items(text, option))
+    levels = {}
+    for name, default in defaults.items():
+        if name in items or "all" in items:
+            level = items[name] if name in items else items["all"]
+            levels[name] = default if level is None else level
+    return levels
+
+
+def _items(text: str, option: str) -> Iterator[tuple[str, int | None]]:
+    for item in text.split(","):
+        spelling, colon, level = (part.strip() for part in item.partition(":"))
+        name = "all" if spelling.lower() == "all" else _SPELLINGS.get(spelling.lower())
+        if name is None:
+            close = difflib.get_close_matches(spelling.lower(), _SPELLINGS, n=1, cutoff=0.5)
+            cure = f"did you mean {_SPELLINGS[close[0]]}?" if close else f"choose from {', '.join(BY_NAME)}"
+            raise ThapiError(f"{option}: unknown backend {spelling!r}; {cure}")
+        if colon and not (level.isascii() and level.isdigit() and len(level) < 10):
+            raise ThapiError(f"{option}: bad level {level!r} for {name}; use a whole number, as in {name}:1")
+        yield name, int(level) if colon else None

@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Self
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.telemetry.monitor import Monitor
 from thapi_py.telemetry.series import Sample, epoch_offset, series
 from thapi_py.telemetry.source import Settings
@@ -59,7 +59,7 @@ class Sampler:
         """A row per value so far, as in a trace's ``samples``."""
         import polars as pl
 
-        from thapi_py.tables import SAMPLES
+        from thapi_py.tables.schemas import SAMPLES
 
         host = socket.gethostname()
         rows = [

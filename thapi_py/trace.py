@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from thapi_py import tables
-from thapi_py.backends import pipeline
-from thapi_py.backends.parallel import Progress
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.parallel import Progress
+from thapi_py.ingest import pipeline
 from thapi_py.reader.stream import Options
 from thapi_py.store import summary
-from thapi_py.store.sources import Contents, discover
-from thapi_py.tables import Batch
+from thapi_py.store.sources import TraceFiles, discover
+from thapi_py.tables import schemas
+from thapi_py.tables.schemas import Batch
 
 if TYPE_CHECKING:
     import pyarrow
 
-_TABLES = tuple(tables.SCHEMAS)
+_TABLES = tuple(schemas.SCHEMAS)
 
 
 class Trace:
@@ -98,13 +98,13 @@ _ORDER = {
 
 
 def read_tables(
-    contents: Contents,
+    contents: TraceFiles,
     options: Options,
-    wanted: Collection[str] = tables.BATCHED,
+    wanted: Collection[str] = schemas.BATCHED,
     on_progress: Progress = lambda _: None,
 ) -> dict[str, pl.DataFrame]:
     """The ``wanted`` tables, the diagnostics and the timers."""
-    names = [name for name in tables.BATCHED if name in wanted]
+    names = [name for name in schemas.BATCHED if name in wanted]
 
     def collect(batches: Iterator[Batch]) -> dict[str, list[pl.DataFrame]]:
         parts: dict[str, list[pl.DataFrame]] = {name: [] for name in names}
@@ -117,7 +117,7 @@ def read_tables(
     found = {}
     for name in names:
         frames = [frame for parts in outcome.results for frame in parts.pop(name)]
-        rows = pl.concat([tables.SCHEMAS[name].to_frame(), *frames])
+        rows = pl.concat([schemas.SCHEMAS[name].to_frame(), *frames])
         found[name] = rows.sort(_ORDER[name], nulls_last=name == "device", maintain_order=True)
     return found | {"diagnostics": outcome.diagnostics.frame(), "timers": _in_order(outcome.timers)}
 

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import nullcontext
 
 import pytest
-from activity_writer import (
+from support.activity_writer import (
     COPY,
     DEVICE,
     FAILED,
@@ -20,7 +20,7 @@ from activity_writer import (
     ActivityWriter,
 )
 
-from thapi_py.backends.source_reader import SourceReader
+from thapi_py.ingest.source_reader import SourceReader
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 

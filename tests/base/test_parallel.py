@@ -2,7 +2,7 @@ import threading
 
 from support import TIMEOUT
 
-from thapi_py.backends.parallel import Budget
+from thapi_py.base.parallel import Budget
 
 
 def test_a_claim_waits_until_it_fits_and_an_oversized_one_works_alone():

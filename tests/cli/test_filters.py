@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from ctf_writer import TraceWriter
 from support import counts
+from support.ctf_writer import TraceWriter
 
-from thapi_py.analysis import hosts
+from thapi_py.analysis.tally import hosts
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from ctf_writer import TraceWriter
 from support import TIMEOUT
+from support.ctf_writer import TraceWriter
 
 _IPROF = """
 import sys

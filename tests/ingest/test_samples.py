@@ -5,10 +5,10 @@ import json
 import struct
 
 import pytest
-from ctf_writer import Single, TraceWriter
+from support.ctf_writer import Single, TraceWriter
 
 import thapi_py
-from thapi_py.cli import thapi
+from thapi_py.cli.thapi import app
 
 SECOND = 10**9
 LINES = f"0\tg\tgtemp\t30\n{SECOND}\tg\tpwr\t100\n{2 * SECOND}\tg\tpwr\t20\n{4 * SECOND}\tg\tpwr\t40\n"
@@ -34,7 +34,7 @@ def test_the_tally_in_each_form(replay, tmp_path):
 
 
 def test_a_report_of_samples_alone(tmp_path):
-    assert thapi._thapi(["report", str(saved(tmp_path / "n")), "-o", str(tmp_path / "r.html")]) == 0
+    assert app._thapi(["report", str(saved(tmp_path / "n")), "-o", str(tmp_path / "r.html")]) == 0
     assert 'href="#telemetry"' in (tmp_path / "r.html").read_text()
 
 

@@ -5,12 +5,12 @@ import sys
 from collections import defaultdict
 
 import pytest
-from ctf_writer import TraceWriter
 from support import counts
+from support.ctf_writer import TraceWriter
 
-from thapi_py.analysis import hosts
-from thapi_py.analysis.tally import View, tally
-from thapi_py.errors import ThapiError
+from thapi_py.analysis.tally import hosts
+from thapi_py.analysis.tally.sections import TallyOptions, tally
+from thapi_py.base.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store import summary
 from thapi_py.store.folders import SUMMARY_NAME
@@ -40,7 +40,7 @@ def write(folder, spans, timing=False):
 
 
 def self_times(folder, self_time=True, **options):
-    view = View(self_time=self_time)
+    view = TallyOptions(self_time=self_time)
     reduced = hosts.reduce_locally(discover([folder]), view, Options(totals_only=True, **options), print)
     sections = tally((each.partial for each in reduced), view).sections
     return {r.name: (r.calls, r.total, r.min, r.max) for s in sections if s.table == "host" for r in s.rows}
@@ -130,7 +130,7 @@ def test_a_summary_without_self_times(tmp_path, monkeypatch):
         patch.setenv("THAPI_TMPDIR", str(tmp_path / "absent"))
         hosts.summarise(node)
     assert not summary.have_self_times(summary.read([node / SUMMARY_NAME])[0], 1)
-    view = View(self_time=True)
+    view = TallyOptions(self_time=True)
     [raw] = hosts.reduce_locally(discover([node], prefer_summaries=True), view, Options(), print)
     assert raw.partial.rows.filter(name="step")["total"].item() == 200
     shutil.rmtree(node / "ust")

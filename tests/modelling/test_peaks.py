@@ -5,9 +5,9 @@ import psutil
 import pytest
 from support import FIXTURES
 
-from thapi_py.counters import likwid_bench, peaks
-from thapi_py.counters.likwid_bench import Cache
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.modelling import likwid_bench, peaks
+from thapi_py.modelling.likwid_bench import Cache
 
 CPU = min(os.sched_getaffinity(0))
 

@@ -39,7 +39,7 @@ def roofline(in_process, monkeypatch):
 
 
 def test_a_real_triad_and_matrix_product_land_on_either_side(in_process, monkeypatch):
-    monkeypatch.setattr("thapi_py.counters.peaks._BYTES_PER_THREAD", 1_000_000_000)  # shorter runs
+    monkeypatch.setattr("thapi_py.modelling.peaks._BYTES_PER_THREAD", 1_000_000_000)  # shorter runs
     cpu, program = min(os.sched_getaffinity(0)), FIXTURES / "counters/roofline/triad_and_product.py"
     options = ("-C", cpu, "--no-counters", "--no-plot")
     found = rows(in_process("roofline", *options, "--", sys.executable, program).out)

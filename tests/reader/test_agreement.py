@@ -8,12 +8,12 @@ from collections import Counter
 
 import polars as pl
 import pytest
-from ctf_writer import Layout, TraceWriter
 from polars.testing import assert_frame_equal
-from random_trace import FIELDS, random_trace
 from support import FIXTURES, counts, messages
+from support.ctf_writer import Layout, TraceWriter
+from support.random_trace import FIELDS, random_trace
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.reader import _babeltrace
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
 from thapi_py.reader.stream import Options, Stream

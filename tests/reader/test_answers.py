@@ -4,7 +4,7 @@ import random
 
 import polars as pl
 import pytest
-from ctf_writer import TraceWriter
+from support.ctf_writer import TraceWriter
 
 from thapi_py.reader.plan import Field, Plan, Record, Request
 from thapi_py.reader.stream import Options, Stream

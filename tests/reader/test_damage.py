@@ -8,8 +8,8 @@ import subprocess
 import sys
 
 import pytest
-from ctf_writer import PACKET_HEADER_SIZE, Integer, Layout, TraceWriter
 from support import REPOSITORY, TIMEOUT, counts, messages
+from support.ctf_writer import PACKET_HEADER_SIZE, Integer, Layout, TraceWriter
 
 import thapi_py
 from thapi_py.reader.stream import Options

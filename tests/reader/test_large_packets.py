@@ -4,7 +4,7 @@ import os
 import random
 
 import pytest
-from ctf_writer import Layout, TraceWriter
+from support.ctf_writer import Layout, TraceWriter
 
 import thapi_py
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text

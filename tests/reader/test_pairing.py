@@ -1,6 +1,6 @@
 import pytest
-from ctf_writer import TraceWriter
 from support import messages
+from support.ctf_writer import TraceWriter
 
 
 def enter(trace, name, **keywords):

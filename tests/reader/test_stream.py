@@ -1,7 +1,7 @@
 import struct
 
 import polars as pl
-from ctf_writer import TraceWriter
+from support.ctf_writer import TraceWriter
 
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, signed, text
 from thapi_py.reader.stream import Options, Stream

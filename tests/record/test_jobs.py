@@ -13,7 +13,7 @@ import pytest
 from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
 
 import thapi_py
-from thapi_py.record import meeting
+from thapi_py.record import rendezvous
 from thapi_py.record.launchers import Place
 from thapi_py.store.manifest import Manifest
 
@@ -217,7 +217,7 @@ def test_a_job_id_that_is_used_again(program, mark, tmp_path):
 
 
 def meeting_of(rank):
-    return meeting.Meeting(Place("job", "job", str(rank), rank, 3, 1), None, Manifest(ranks=3))
+    return rendezvous.Meeting(Place("job", "job", str(rank), rank, 3, 1), None, Manifest(ranks=3))
 
 
 def test_a_late_rank_joins_the_earlier_of_a_scripts_two_runs():
@@ -242,7 +242,7 @@ def test_a_stand_in_for_the_first_rank_creates_no_home(monkeypatch, tmp_path):
 
 
 def test_one_node_says_once_who_is_awaited(monkeypatch):
-    monkeypatch.setattr(meeting, "_UNEXPLAINED_SECONDS", 0)
+    monkeypatch.setattr(rendezvous, "_UNEXPLAINED_SECONDS", 0)
     assert meeting_of(1).why_waiting([1]) is None
     assert "60 s for rank 0 to start" in meeting_of(2).why_waiting([2])
     lead = meeting_of(0)

@@ -1,6 +1,6 @@
 import pytest
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.record.launchers import place, reaches_other_nodes
 from thapi_py.store import ranks
 

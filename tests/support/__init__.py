@@ -8,9 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import pytest
+
 import thapi_py
 
-REPOSITORY = Path(__file__).resolve().parent.parent
+pytest.register_assert_rewrite("support.cuda_ground_truth", "support.ze_ground_truth")
+
+REPOSITORY = Path(__file__).resolve().parents[2]
 FIXTURES = REPOSITORY / "fixtures"
 INCLUDE = f"-I{REPOSITORY / 'thapi_py' / 'include'}"
 IPROF = os.environ.get("THAPI_TEST_IPROF") or str(Path(sys.executable).with_name("iprof"))  # scripts/sanitize

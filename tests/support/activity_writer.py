@@ -6,7 +6,7 @@ Times are nanoseconds. A name's id is its place among the names, from 1.
 import itertools
 from contextlib import contextmanager
 
-from ctf_writer import Integer, TraceWriter
+from support.ctf_writer import Integer, TraceWriter
 
 CUDA, HIP = 3, 6
 OTHER, KERNEL, COPY, FILL = 0, 1, 2, 3

@@ -1,4 +1,4 @@
-"""What a trace must show, given the ledger of the stand-in CUDA driver."""
+"""What a trace must show, given the ground truth of the stand-in CUDA driver."""
 
 from itertools import groupby
 from operator import itemgetter
@@ -6,7 +6,7 @@ from operator import itemgetter
 NEVER_END = ("stuck", "fault")
 
 
-def ledger(run, *keys):
+def ground_truth(run, *keys):
     return [tuple(each[key] for key in keys) for each in run.executed if each["name"] not in NEVER_END]
 
 
@@ -38,7 +38,7 @@ def timed_rows(run):
 
 
 def excuse_stalls(run):
-    """Takes the few untimed calls out of the ledger, and counts them.
+    """Takes the few untimed calls out of the ground truth, and counts them.
 
     With events a thread waits only so long for its turn on a stream, which a busy machine can outlast.
     """
@@ -49,7 +49,7 @@ def excuse_stalls(run):
     return durations.null_count()
 
 
-def assert_timed_as_in_the_ledger(run, timer=None):
+def assert_times_are_true(run, timer=None):
     timer = timer or run.timer
     rows, keys = timed_rows(run), ("tid", "function", "kind", "name", "duration")
     expected = list(map(itemgetter(*keys), timed_commands(run, timer)))
@@ -59,7 +59,7 @@ def assert_timed_as_in_the_ledger(run, timer=None):
         assert (rows["start"] - rows["called"]).is_between(0, 60 * 10**9).all()
 
 
-def assert_traffic_as_in_the_ledger(run):
+def assert_traffic_is_true(run):
     transfers = by_call(each for each in run.executed if each["kind"] in ("copy", "fill"))
     expected = [sorted(map(itemgetter("tid", "name", "bytes"), call)) for call in transfers]
     calls = run.trace.traffic.sort("tid", "call").partition_by("call", maintain_order=True)

@@ -1,4 +1,4 @@
-"""What a trace must hold, going by the stand-in HIP runtime's ledger."""
+"""What a trace must hold, going by the stand-in HIP runtime's ground truth."""
 
 from support import in_order
 
@@ -11,7 +11,7 @@ def raw_name(command):
     return f"{command['name']}({ends})" if ends else command["name"]
 
 
-def assert_timed_as_in_the_ledger(run, table=None):
+def assert_times_are_true(run, table=None):
     """By events, which see a graph as one command."""
     table = run.trace.device if table is None else table
     assert in_order(table, "pid", "tid", "kind", "raw_name", "duration") == [
@@ -19,7 +19,7 @@ def assert_timed_as_in_the_ledger(run, table=None):
     ]
 
 
-def assert_traffic_as_in_the_ledger(run):
+def assert_traffic_is_true(run):
     assert in_order(run.trace.traffic, "raw_name", "bytes", "source", "destination") == [
         (raw_name(each), each["bytes"], MEMORY[each["source"]], MEMORY[each["destination"]])
         for each in run.work.values()

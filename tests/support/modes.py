@@ -5,8 +5,8 @@ import subprocess
 from collections import Counter
 
 from polars.testing import assert_frame_equal
-from support import TIMEOUT
 
+from support import TIMEOUT
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables

@@ -4,8 +4,7 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from ctf_writer import Choice, Integer, Layout, Single, TraceWriter
-
+from support.ctf_writer import Choice, Integer, Layout, Single, TraceWriter
 from thapi_py.reader.plan import Field, Part, Record, signed, text
 
 PROVIDER = "lttng_ust_opencl"

@@ -4,7 +4,7 @@ The figures are that report's, less its two faults: it counted three barriers th
 printed a Min of zero as a blank. Each table is a heading and rows of cells, as ``section`` gives them.
 """
 
-from upstream_differences import cells, parse
+from support.upstream_differences import cells, parse
 
 BACKEND_LEVEL = "ze:1,hip:0"
 TITLES = ["BACKEND_HIP", "BACKEND_ZE", "Device profiling", "Explicit memory traffic (BACKEND_ZE)"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from google.protobuf import descriptor_pb2, message_factory
+
 from support import FIXTURES, TIMEOUT
 
 _APPEND, _FINALIZE, _QUERY = 1, 2, 3

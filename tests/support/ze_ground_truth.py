@@ -1,4 +1,4 @@
-"""The ledger of the stand-in Level Zero driver (see fixtures/ze/stand_in.h), and what a trace owes it."""
+"""What a trace must show, given the stand-in Level Zero driver's ground truth (fixtures/ze/stand_in.h)."""
 
 import json
 from collections import Counter, defaultdict
@@ -9,7 +9,7 @@ from operator import itemgetter
 IDENTITY = ("pid", "name", "kind", "device", "subdevice", "error")
 MEMORY = {"M": "pageable", "H": "host", "D": "device", "S": "shared", "": None}
 
-# By the ledger's kind: the table's kind, and the name.
+# By the ground truth's kind: the table's kind, and the name.
 COMMANDS = {
     "kernel": ("kernel", "{name}"),
     "copy": ("copy", "zeMemoryCopy({source}{destination})"),
@@ -41,7 +41,7 @@ def is_the_tracers(command):
     return command["kind"] == "barrier" and not command["signals"]
 
 
-class Ledger:
+class GroundTruth:
     """``commands`` are the executions of the program's own commands."""
 
     def __init__(self, path, traced=True):
@@ -84,7 +84,7 @@ class Ledger:
         assert Counter(transfers.select("pid", "name", "bytes", "source", "destination").rows()) == expected
 
     def assert_timings(self, trace, may_lose=()):
-        """Each call that submitted work has a row per command, with the ledger's duration.
+        """Each call that submitted work has a row per command, with the ground truth's duration.
 
         ``may_lose`` has the commands whose durations may be null, numbered from 0 in the order of appending.
         """

@@ -403,7 +403,7 @@ class Generator:
 
 
 def sequence(seed, steps, lossy, converts):
-    """A script, and the commands whose timing it may lose, numbered as ``Ledger.assert_timings`` does."""
+    """A script, and the commands whose timing it may lose, numbered as in ``assert_timings``."""
     generator = Generator(seed, lossy, converts)
     for _ in range(steps):
         generator.step()

@@ -4,7 +4,7 @@ import itertools
 import struct
 from contextlib import contextmanager
 
-from ctf_writer import TraceWriter
+from support.ctf_writer import TraceWriter
 
 NOT_READY = 1
 DEVICE_LOST = 0x70000001

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from thapi_py.backends.demangle import demangle
+from thapi_py.tables.demangle import demangle
 
 SYMBOLS = [
     "_Z5saxpyfPf",

@@ -8,8 +8,8 @@ import time
 import pytest
 from support import FIXTURES, TIMEOUT
 
-from thapi_py.cli import smi_options
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.cli.thapi import smi_options
 from thapi_py.views import smi as view
 
 # The machine's own GPUs would take the first ids.

@@ -13,7 +13,7 @@ from pytest import approx
 from support import FIXTURES, TIMEOUT
 
 from thapi_py.analysis import telemetry
-from thapi_py.tables import SAMPLES
+from thapi_py.tables.schemas import SAMPLES
 
 WATTS = {"nvidia0": 250, "nvidia1": 70.5, "amd0": 123, "intel0": 300, "intel1": 200, "spyre0": 75}
 SAMPLER = """

@@ -4,9 +4,9 @@ import json
 import struct
 
 import pytest
-import upstream_differences as differ
-from ctf_writer import Single, TraceWriter
 from support import messages
+from support import upstream_differences as differ
+from support.ctf_writer import Single, TraceWriter
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-import upstream_differences as differ
 from support import messages
+from support import upstream_differences as differ
 
 
 @pytest.fixture

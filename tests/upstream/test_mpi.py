@@ -3,9 +3,9 @@
 import json
 
 import pytest
-import upstream_differences as differ
-from ctf_writer import TraceWriter
 from support import messages
+from support import upstream_differences as differ
+from support.ctf_writer import TraceWriter
 
 
 @pytest.fixture

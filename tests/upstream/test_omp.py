@@ -5,8 +5,8 @@ import re
 import subprocess
 from collections import defaultdict
 
-from ctf_writer import TraceWriter
 from support import messages
+from support.ctf_writer import TraceWriter
 
 import thapi_py
 

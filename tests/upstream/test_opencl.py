@@ -4,8 +4,8 @@ import json
 from collections import Counter
 
 import pytest
-import upstream_differences as differ
 from support import counts, messages
+from support import upstream_differences as differ
 
 import thapi_py
 

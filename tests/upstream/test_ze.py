@@ -7,10 +7,10 @@ import shutil
 from collections import Counter
 
 import pytest
-import reference_tally as reference
-import upstream_differences as differ
 from support import counts, messages
-from ze_upstream_writer import ZeWriter
+from support import reference_tally as reference
+from support import upstream_differences as differ
+from support.ze_upstream_writer import ZeWriter
 
 import thapi_py
 from thapi_py.reader.metadata import Metadata

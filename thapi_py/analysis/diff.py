@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from thapi_py.analysis.tally import Row, Section, Table
+from thapi_py.analysis.tally.sections import Row, Section, Table
 
 _TABLES = ("host", "device", "traffic")
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from thapi_py.errors import ThapiError
-from thapi_py.tables import SCHEMAS
+from thapi_py.base.errors import ThapiError
+from thapi_py.tables.schemas import SCHEMAS
 
 _FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, NotImplementedError)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.sampling_upstream import UNITS
-from thapi_py.tables import TELEMETRY
+from thapi_py.backends.upstream.sampling import UNITS
+from thapi_py.tables.schemas import TELEMETRY
 from thapi_py.telemetry.metrics import METRICS
 from thapi_py.telemetry.source import HOST
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
-from thapi_py import units
-from thapi_py.names import shortened
+from thapi_py.base import units
+from thapi_py.base.names import shortened
 from thapi_py.record.profiling_libraries import CURES
 from thapi_py.registry import BY_NAME
 from thapi_py.store import summary

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from thapi_py.backends.paths import Paths, looked_up
+from thapi_py.backends.region_paths import RegionPaths, looked_up
 from thapi_py.reader.plan import Record
-from thapi_py.tables import TIMERS, Batch, Diagnostics
+from thapi_py.tables.schemas import TIMERS, Batch, Diagnostics
 
 Records = Mapping[Record, pl.DataFrame]
 
@@ -25,7 +25,7 @@ class Context:
     backends: pl.Series = field(default_factory=pl.Series)  # likewise
     names: dict[int, str] = field(default_factory=dict)  # the texts behind our tracers' name ids
     ranks: dict[int, int] = field(default_factory=dict)  # by pid
-    paths: Paths = field(default_factory=Paths)
+    paths: RegionPaths = field(default_factory=RegionPaths)
     starts: int = 0  # times that the program resumed the recording
     labels: list[str] = field(default_factory=list)  # the user's own words, for --metadata
     timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
@@ -43,7 +43,7 @@ class Context:
         self.diagnostics.add(self.host, name, count, detail)
 
 
-class Analysis:
+class Importer:
     """Turns the records of one CTF trace into rows, a batch at a time.
 
     Rows may leave out the columns that they have no data for, and ``host``, ``backend`` and a device

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.base import Context, Importer, Records
 from thapi_py.backends.shared import memory_kind
 from thapi_py.backends.timers import Timers
 from thapi_py.reader.plan import Field, Record, elements, signed
 from thapi_py.registry import COMMAND_KINDS, NAME_BY_NUMBER, PROFILING_PROVIDER, SHARED_PROVIDER
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 _KINDS = pl.Series(COMMAND_KINDS)
 _COPY, _FILL = 2, 3
@@ -48,7 +48,7 @@ def _nonzero(column: str) -> pl.Expr:
     return pl.when(pl.col(column) != 0).then(column)
 
 
-class IssuedCommands(Analysis):
+class Commands(Importer):
     TIMINGS = Record([f"{PROFILING_PROVIDER}:timing"], {"command_id": Field("command_id"), **_TIMING})
     ACTIVITIES = Record(
         [f"{PROFILING_PROVIDER}:activity"],

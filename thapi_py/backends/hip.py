@@ -1,8 +1,8 @@
-"""HIP. Our tracer writes its commands in the shared form, which issued.py reads; upstream's has none."""
+"""HIP. Our tracer writes its commands in the shared form, which commands.py reads; upstream's has none."""
 
 from __future__ import annotations
 
-from thapi_py.backends.base import Analysis, Context
+from thapi_py.backends.base import Importer
 
 NOT_READY = 600
 
@@ -22,11 +22,7 @@ _RETURN_A_VALUE = frozenset(
 )
 
 
-def analysis(context: Context, own_trace: bool) -> Analysis:
-    return Hip(context)
-
-
-class Hip(Analysis):
+class Hip(Importer):
     result_field = "hipResult"
     successes = (0, NOT_READY)
 

@@ -1,11 +1,16 @@
-"""MPI. Our tracer writes its traffic in the shared form, which shared.py reads."""
+"""MPI: which calls have failed. Our tracer writes its traffic in the shared form, which shared.py reads."""
 
 from __future__ import annotations
 
-from thapi_py.backends.base import Analysis, Context
-from thapi_py.backends.mpi_calls import Mpi
-from thapi_py.backends.mpi_upstream import UpstreamMpi
+import re
+
+from thapi_py.backends.base import Importer
+
+_RETURNS_A_VALUE = re.compile(r"P?MPI_(Wtime|Wtick|Aint_add|Aint_diff|(?!Status_)\w+_(c2f|f2c))")
 
 
-def analysis(context: Context, own_trace: bool) -> Analysis:
-    return Mpi(context) if own_trace else UpstreamMpi(context)
+class Mpi(Importer):
+    result_field = "mpiResult"
+
+    def has_status(self, function: str) -> bool:
+        return not _RETURNS_A_VALUE.fullmatch(function)

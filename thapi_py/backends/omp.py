@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.base import Importer, Records
 from thapi_py.backends.omp_rows import DATA_OPS, PROVIDER, row_name
-from thapi_py.backends.omp_upstream import Upstream
 from thapi_py.backends.shared import memory_kind
 from thapi_py.reader.plan import Field, Record, signed
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 
-def analysis(context: Context, own_trace: bool) -> Analysis:
-    return OpenMP(context) if own_trace else Upstream(context)
-
-
-class OpenMP(Analysis):
+class OpenMP(Importer):
     TRANSFERS = Record(
         [f"{PROVIDER}:transfer"],
         {"began": signed("start"), "kind": signed("optype")}

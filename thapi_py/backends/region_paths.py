@@ -20,7 +20,7 @@ def looked_up(column: str, table: Mapping[int, object], dtype: type[pl.DataType]
     return pl.col(column).map_batches(look_up, dtype, is_elementwise=True)
 
 
-class Paths:
+class RegionPaths:
     def __init__(self, wanted: str | None = None) -> None:
         self._wanted = wanted
         self._names: dict[int, str] = {}

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Records
+from thapi_py.backends.base import Importer, Records
 from thapi_py.reader.plan import TIME, Field, Record
 from thapi_py.registry import NAME_BY_NUMBER, REGIONS_PROVIDER
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 
 def _record(event: str, *columns: str) -> Record:
     return Record([f"{REGIONS_PROVIDER}:{event}"], {name: Field(name) for name in columns})
 
 
-class Regions(Analysis):
+class Regions(Importer):
     ENDS = Record([f"{REGIONS_PROVIDER}:end"], {"id": Field("id"), "end": TIME})
     BEGINNINGS = Record(
         [f"{REGIONS_PROVIDER}:begin"],

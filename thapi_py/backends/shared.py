@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Records
+from thapi_py.backends.base import Importer, Records
 from thapi_py.reader.plan import Field, Record, text
 from thapi_py.registry import MEMORY_KINDS, SHARED_PROVIDER
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 NAMES = Record([f"{SHARED_PROVIDER}:name"], {"id": Field("name_id"), "text": text("text")})
 TRANSFERS = Record(
@@ -25,7 +25,7 @@ def memory_kind(column: str) -> pl.Expr:
     return pl.lit(_MEMORY_KINDS).gather(pl.col(column), null_on_oob=True).alias(column)
 
 
-class SharedRecords(Analysis):
+class SharedRecords(Importer):
     """Runs ahead of the backends, which need the names."""
 
     records = (NAMES, RANKS, TRANSFERS, LABELS)

@@ -9,7 +9,7 @@ import polars as pl
 from thapi_py.backends.base import Context
 from thapi_py.reader.plan import Field, Record
 from thapi_py.registry import NAME_BY_NUMBER, PROFILING_PROVIDER, TIMER_NAMES
-from thapi_py.tables import TIMERS
+from thapi_py.tables.schemas import TIMERS
 
 _NAMES = dict(enumerate(TIMER_NAMES))
 

@@ -1,8 +1,8 @@
-"""Level Zero. Our tracer writes its commands in the shared form, which issued.py reads."""
+"""Level Zero. Our tracer writes its commands in the shared form, which commands.py reads."""
 
 from __future__ import annotations
 
-from thapi_py.backends.base import Analysis, Context
+from thapi_py.backends.base import Importer
 
 NOT_READY = 1
 # The two answers of a call that asks a yes-or-no question.
@@ -10,12 +10,6 @@ _QUERY_TRUE, _QUERY_FALSE = 0x78000022, 0x78000023
 _QUERY_TRUE_EXP, _QUERY_FALSE_EXP = 0x7FFF0000, 0x7FFF0001
 
 
-def analysis(context: Context, own_trace: bool) -> Analysis:
-    from thapi_py.backends.ze_upstream import Upstream
-
-    return LevelZero(context) if own_trace else Upstream(context)
-
-
-class LevelZero(Analysis):
+class LevelZero(Importer):
     result_field = "zeResult"
     successes = (0, NOT_READY, _QUERY_TRUE, _QUERY_FALSE, _QUERY_TRUE_EXP, _QUERY_FALSE_EXP)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 
 
 def _ours_or_new(path: Path, signature: str, kind: str) -> Path:

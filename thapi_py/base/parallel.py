@@ -42,7 +42,7 @@ class Budget:
                 self._changed.notify_all()
 
 
-def spread(
+def parallel_map(
     function: Callable[[Item, Progress], Result], items: Sequence[Item], on_progress: Progress
 ) -> Iterator[Result]:
     """Maps over the cores, in order. After an error or Ctrl-C, the others stop when they next report."""

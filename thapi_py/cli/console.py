@@ -14,8 +14,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.names import printable
+from thapi_py.base.errors import INTERRUPTED, ThapiError
+from thapi_py.base.names import printable
 
 log = logging.getLogger("thapi_py")
 

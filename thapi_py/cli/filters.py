@@ -8,12 +8,12 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 
 if TYPE_CHECKING:
-    from thapi_py.analysis.window import Window
+    from thapi_py.ingest.window import Window
     from thapi_py.reader.stream import Options
-    from thapi_py.store.sources import Contents
+    from thapi_py.store.sources import TraceFiles
 
 _UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 _TIME = re.compile(rf"([0-9]{{1,15}}(?:\.[0-9]*)?|\.[0-9]+) ?({'|'.join(_UNITS)})")
@@ -56,11 +56,10 @@ def nothing_within(options: argparse.Namespace) -> ThapiError:
     )
 
 
-def applied(options: argparse.Namespace, contents: Contents, reading: Options) -> Options:
+def applied(options: argparse.Namespace, contents: TraceFiles, reading: Options) -> Options:
     if not is_asked(options):
         return reading
-    from thapi_py.analysis import window
-    from thapi_py.backends import pipeline
+    from thapi_py.ingest import pipeline, window
 
     pipeline.require_rows(contents, "--time-range" if options.region is None else "--region")
     times = (

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from thapi_py.store.sources import Contents
+from thapi_py.store.sources import TraceFiles
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -19,7 +19,7 @@ _QUIET_SECONDS = 1.0
 
 
 @contextmanager
-def progress_bar(contents: Contents) -> Iterator[Callable[[int], None]]:
+def progress_bar(contents: TraceFiles) -> Iterator[Callable[[int], None]]:
     """Gives a function that any thread may tell of more bytes read. Shows nothing off a terminal."""
     if not os.isatty(2):
         yield lambda _: None

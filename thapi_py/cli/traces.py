@@ -6,13 +6,13 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thapi_py.cli import narrowing
+from thapi_py.cli import filters
 from thapi_py.cli.console import log
 
 if TYPE_CHECKING:
     from thapi_py.reader.stream import Options
-    from thapi_py.store.sources import Contents
-    from thapi_py.tables import Diagnostics
+    from thapi_py.store.sources import TraceFiles
+    from thapi_py.tables.schemas import Diagnostics
 
 
 def path(text: str) -> Path:
@@ -24,20 +24,20 @@ def path(text: str) -> Path:
 
 def add_to(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("trace", type=path, metavar="TRACE", help="a folder that iprof wrote")
-    narrowing.add_to(parser)
+    filters.add_to(parser)
 
 
-def reading(contents: Contents, options: argparse.Namespace, purpose: str) -> Options:
+def reading(contents: TraceFiles, options: argparse.Namespace, purpose: str) -> Options:
     """For a view that a summary cannot give. ``purpose`` names it, as in "the timeline"."""
-    from thapi_py.backends import pipeline
+    from thapi_py.ingest import pipeline
     from thapi_py.reader.stream import Options
 
     pipeline.require_rows(contents, purpose)
-    return narrowing.applied(options, contents, Options(getattr(options, "reader", "auto")))
+    return filters.applied(options, contents, Options(getattr(options, "reader", "auto")))
 
 
 def warn_of_losses(diagnostics: Diagnostics) -> None:
-    from thapi_py.analysis import notes
+    from thapi_py.analysis import warnings
 
-    for loss in notes.losses(diagnostics.frame()):
+    for loss in warnings.losses(diagnostics.frame()):
         log.warning("%s", loss)

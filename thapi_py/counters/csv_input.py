@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 
 NO_VALUE = {"", "n/a", "na", "nan", "-nan", "-", "null", "none", "#n/a"}
 _SPACES = re.compile("[\\s'\u2019]")

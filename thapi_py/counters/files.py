@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from thapi_py.counters import choosing, evaluate, likwid, recordings, saved
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters import filters, results_json
+from thapi_py.counters.cpu import likwid
+from thapi_py.counters.gpu import evaluate, recordings
 from thapi_py.counters.results import Results
-from thapi_py.errors import ThapiError
 
 
 def load(
@@ -23,8 +25,8 @@ def load(
 ) -> Results:
     """Without ``metrics``, all that the recording allows."""
     try:
-        if saved.recognises(path):
-            results = saved.read(path)
+        if results_json.recognises(path):
+            results = results_json.read(path)
         elif likwid.recognises(path):
             results = likwid.read(path)
         else:
@@ -42,7 +44,7 @@ def load(
         raise ThapiError(f"{path} holds computed metrics; leave out --arch, --device and --peak-bandwidth")
     if aggregate and len({kernel.name for kernel in results.kernels}) < len(results.kernels):
         results = replace(results, notes=[*results.notes, f"the rows of {path} stay as they were saved"])
-    return results if metrics is None else choosing.only(results, metrics)
+    return results if metrics is None else filters.only(results, metrics)
 
 
 def _replays(path: Path) -> list[Path]:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from thapi_py.base.errors import ThapiError
 from thapi_py.counters.results import Kernel, Results
-from thapi_py.errors import ThapiError
 
 
 def pattern(text: str | None) -> re.Pattern[str]:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.regions import region_totals
 
 # What a roofline needs, for one launch of a kernel or one call of a region.
-FLOPS = {"gpu": "compute.total_flops", "cpu": "cpu.flops"}
-BYTES = {"gpu": "memory.bytes_transferred_hbm", "cpu": "cpu.memory_bytes"}
+FLOPS = {"gpu": "compute.total_flops", "cpu": region_totals.FLOPS}
+BYTES = {"gpu": "memory.bytes_transferred_hbm", "cpu": region_totals.BYTES}
 
 
 class Value(NamedTuple):

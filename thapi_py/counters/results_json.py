@@ -8,8 +8,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from thapi_py.base.errors import ThapiError
 from thapi_py.counters.results import Kernel, Results, Value
-from thapi_py.errors import ThapiError
 
 _FORMAT = "thapi-metrics 1"
 

@@ -10,17 +10,17 @@ from typing import Generic, TypeVar
 
 import polars as pl
 
-from thapi_py.backends import samples
 from thapi_py.backends.base import Context
-from thapi_py.backends.condensed import Aggregates
-from thapi_py.backends.parallel import Budget, Progress, spread
-from thapi_py.backends.sampling_upstream import CondensedSampling
-from thapi_py.backends.source_reader import SourceReader
-from thapi_py.errors import ThapiError
+from thapi_py.backends.upstream.condensed import Aggregates
+from thapi_py.backends.upstream.sampling import CondensedSampling
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.parallel import Budget, Progress, parallel_map
+from thapi_py.ingest import samples
+from thapi_py.ingest.source_reader import SourceReader
 from thapi_py.reader.direct import stream_files
 from thapi_py.reader.stream import Options
-from thapi_py.store.sources import Contents, Source
-from thapi_py.tables import TIMERS, Batch, Diagnostics
+from thapi_py.store.sources import Source, TraceFiles
+from thapi_py.tables.schemas import TIMERS, Batch, Diagnostics
 
 Result = TypeVar("Result")
 
@@ -39,7 +39,7 @@ class Outcome(Generic[Result]):
 
 
 def fold(
-    contents: Contents,
+    contents: TraceFiles,
     consume: Callable[[Iterator[Batch]], Result],
     options: Options,
     on_progress: Progress = lambda _: None,
@@ -60,7 +60,7 @@ def fold(
     for problem in contents.problems:
         outcome.diagnostics.add(None, "recording_problems", 1, problem)
     sources: list[Source | Path] = [*contents.sources, *contents.samples]
-    for result, context in spread(one, list(enumerate(sources)), on_progress):
+    for result, context in parallel_map(one, list(enumerate(sources)), on_progress):
         outcome.results.append(result)
         outcome.diagnostics.update(context.diagnostics)
         outcome.labels += context.labels
@@ -75,22 +75,22 @@ def _packet_bytes(source: Source) -> int:
     return 0
 
 
-def require_rows(contents: Contents, purpose: str) -> None:
+def require_rows(contents: TraceFiles, purpose: str) -> None:
     """Refuses a trace that has only totals. ``purpose`` names what needs more, as in "the timeline"."""
     contents.require_raw(purpose)
     if holds_only_totals(contents):
         raise ThapiError(f"{purpose} needs more than the totals that upstream iprof kept; record again")
 
 
-def holds_only_totals(contents: Contents) -> bool:
+def holds_only_totals(contents: TraceFiles) -> bool:
     return _holds_upstream(contents, Aggregates.EVENTS)
 
 
-def holds_upstream_samples(contents: Contents) -> bool:
+def holds_upstream_samples(contents: TraceFiles) -> bool:
     return _holds_upstream(contents, CondensedSampling.EVENTS)
 
 
-def _holds_upstream(contents: Contents, events: frozenset[str]) -> bool:
+def _holds_upstream(contents: TraceFiles, events: frozenset[str]) -> bool:
     """Only the hosts of our own jobs have metadata that is not loaded."""
     return any(source.loaded and source.loaded.event_names & events for source in contents.sources)
 

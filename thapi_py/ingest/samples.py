@@ -9,12 +9,12 @@ from pathlib import Path
 import polars as pl
 
 from thapi_py.backends.base import Context
-from thapi_py.backends.parallel import Progress
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.parallel import Progress
 from thapi_py.reader.metadata import written_so_far
 from thapi_py.reader.stream import Options
 from thapi_py.store.samples import FORMAT
-from thapi_py.tables import SAMPLES
+from thapi_py.tables.schemas import SAMPLES
 
 _CHUNK = 4 << 20
 _LINE = r"^(?<time>[0-9]{1,18})\t(?<device>[^\t]*)\t(?<metric>[^\t]+)\t(?<value>[^\t]+)$"

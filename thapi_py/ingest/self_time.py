@@ -14,8 +14,8 @@ from contextlib import ExitStack, contextmanager
 
 import polars as pl
 
-from thapi_py.errors import ThapiError
-from thapi_py.reader import _cover
+from thapi_py.base.errors import ThapiError
+from thapi_py.reader import _self_time
 
 
 class NoSelfTime(ThapiError):
@@ -28,18 +28,18 @@ def may_nest(name: pl.Expr) -> pl.Expr:
 
 
 @contextmanager
-def nesting() -> Iterator[Nesting]:
+def self_timer() -> Iterator[SelfTimer]:
     with ExitStack() as stack:
         try:
             file = stack.enter_context(tempfile.TemporaryFile(dir=os.environ.get("THAPI_TMPDIR") or None))
         except OSError as error:
             raise _no_room(error.strerror) from None
-        yield Nesting(file.fileno())
+        yield SelfTimer(file.fileno())
 
 
-class Nesting:
+class SelfTimer:
     def __init__(self, file: int) -> None:
-        self._cover = _cover.create(file)
+        self._timer = _self_time.create(file)
 
     def measured(self, calls: Sequence[pl.LazyFrame]) -> list[pl.LazyFrame]:
         """All of one batch's calls, with ``self_time``. A row whose ``nests`` is false keeps its duration."""
@@ -62,8 +62,8 @@ class Nesting:
 
     def _self_times(self, spans: pl.DataFrame) -> pl.Series:
         times = bytearray(8 * spans.height)
-        error = _cover.add(
-            self._cover, spans.select("thread", "start", "duration").__arrow_c_stream__(), times
+        error = _self_time.add(
+            self._timer, spans.select("thread", "start", "duration").__arrow_c_stream__(), times
         )
         if error == errno.EDOM:
             raise NoSelfTime(

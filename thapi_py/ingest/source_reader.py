@@ -3,54 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections.abc import Iterator
 
 import polars as pl
 
-from thapi_py import tables
-from thapi_py.backends import arguments, samples
-from thapi_py.backends.base import Analysis, Context
-from thapi_py.backends.condensed import Aggregates, Intervals
-from thapi_py.backends.demangle import demangle
-from thapi_py.backends.issued import IssuedCommands
-from thapi_py.backends.naming import command_names, transfer_names
-from thapi_py.backends.nesting import Nesting, NoSelfTime, may_nest, nesting
-from thapi_py.backends.parallel import Progress
-from thapi_py.backends.paths import Paths
-from thapi_py.backends.regions import Regions
-from thapi_py.backends.sampling_upstream import CondensedSampling, RawSampling
-from thapi_py.backends.shared import NAMES, SharedRecords
-from thapi_py.reader.metadata import Metadata
+from thapi_py.backends.base import Context
+from thapi_py.backends.region_paths import RegionPaths
+from thapi_py.backends.upstream.condensed import Aggregates
+from thapi_py.base.parallel import Progress
+from thapi_py.ingest import arguments, importers, samples
+from thapi_py.ingest.self_time import NoSelfTime, SelfTimer, may_nest, self_timer
 from thapi_py.reader.plan import Plan, Request
 from thapi_py.reader.stream import Options, Stream
-from thapi_py.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
+from thapi_py.registry import Backend
 from thapi_py.store.sources import Source
-from thapi_py.tables import Batch, Diagnostics
+from thapi_py.tables import schemas
+from thapi_py.tables.demangle import demangle
+from thapi_py.tables.naming import command_names, transfer_names
+from thapi_py.tables.schemas import Batch, Diagnostics
 
 # A call's id is its source's number, then its own number within that source.
 _CALL_BITS = 40
 # For the rows that backends make, apart from those that the reader does.
 _FROM_RECORDS = 1 << (_CALL_BITS - 1)
-
-
-def _analyses(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | None, Analysis]]:
-    own_trace = metadata.event_names.issuperset(NAMES.events)  # upstream writes no such event
-    if SHARED_PROVIDER in metadata.providers:
-        yield None, SharedRecords(context)
-    if REGIONS_PROVIDER in metadata.providers:
-        yield None, Regions(context)
-    if not metadata.event_names.isdisjoint(IssuedCommands.EVENTS):
-        yield None, IssuedCommands(context)
-    for condensed in (Intervals, Aggregates, CondensedSampling):
-        if metadata.event_names & condensed.EVENTS:
-            yield None, condensed(context)
-    if metadata.providers & RawSampling.PROVIDERS:
-        yield None, RawSampling(context)
-    for backend in BACKENDS:
-        if not metadata.providers.isdisjoint(backend.providers):
-            module = importlib.import_module(f"{__package__}.{backend.api}")
-            yield backend, module.analysis(context, own_trace)
 
 
 class SourceReader:
@@ -62,16 +37,16 @@ class SourceReader:
                 "--self-time needs each call, and upstream iprof kept only this trace's totals; record again"
             )
         self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
-        self._options, context.paths = options, Paths(options.region)
-        self._analyses = list(_analyses(metadata, context))
+        self._options, context.paths = options, RegionPaths(options.region)
+        self._importers = list(importers.choose(metadata, context))
         requests = [
             Request(
                 backend.providers if backend else (),
-                analysis.result_field,
-                analysis.records,
-                analysis.region_event,
+                importer.result_field,
+                importer.records,
+                importer.region_event,
             )
-            for backend, analysis in self._analyses
+            for backend, importer in self._importers
         ]
         providers = [provider for request in requests for provider in request.providers]
         self._arguments = arguments.Arguments(metadata, providers) if options.arguments else None
@@ -81,36 +56,36 @@ class SourceReader:
             self._signatures = self._arguments.signatures(each.name for each in plan.functions)
         self._stream = Stream(source.folders, metadata, plan, options, self._first_call)
 
-        owners = [self._analyses[function.request] for function in plan.functions]
+        owners = [self._importers[function.request] for function in plan.functions]
         # HIP exports a few functions under C++ names.
-        names = [self._analyses[each.request][1].row_name(demangle(each.name)) for each in plan.functions]
+        names = [self._importers[each.request][1].row_name(demangle(each.name)) for each in plan.functions]
         context.functions = pl.Series(names, dtype=pl.String)
         context.backends = pl.Series([backend and backend.name for backend, _ in owners], dtype=pl.String)
         self._has_status = pl.Series(
             [
-                analysis.has_status(name)
-                for (_, analysis), name in zip(owners, context.functions, strict=True)
+                importer.has_status(name)
+                for (_, importer), name in zip(owners, context.functions, strict=True)
             ],
             dtype=pl.Boolean,
         )
 
     def batches(self, on_progress: Progress) -> Iterator[Batch]:
-        with nesting() if self._options.self_time else contextlib.nullcontext() as nested:
+        with self_timer() if self._options.self_time else contextlib.nullcontext() as timer:
             for batch in self._batches(on_progress):
-                batch.calls = self._finished(batch.calls, nested)
+                batch.calls = self._finished(batch.calls, timer)
                 yield batch
 
-    def _finished(self, calls: list[pl.LazyFrame], nested: Nesting | None) -> list[pl.LazyFrame]:
+    def _finished(self, calls: list[pl.LazyFrame], timer: SelfTimer | None) -> list[pl.LazyFrame]:
         """Self times come before narrowing, since what is left out still ran inside its caller."""
-        if nested is None:
-            with_arguments = pl.Schema(tables.CALLS | arguments.SCHEMA)
+        if timer is None:
+            with_arguments = pl.Schema(schemas.CALLS | arguments.SCHEMA)
             return [
                 self._conform(
-                    each, with_arguments if "signature" in each.collect_schema() else tables.CALLS, None
+                    each, with_arguments if "signature" in each.collect_schema() else schemas.CALLS, None
                 )
                 for each in calls
             ]
-        return [self._conform(each, tables.SELF_TIMED_CALLS, None) for each in nested.measured(calls)]
+        return [self._conform(each, schemas.SELF_TIMED_CALLS, None) for each in timer.measured(calls)]
 
     def _batches(self, on_progress: Progress) -> Iterator[Batch]:
         context, reported, is_first = self.context, 0, True
@@ -118,9 +93,9 @@ class SourceReader:
             batch = Batch()
             # All are fed first, since rows need the ranks and regions that any of them may find.
             fed = [
-                (analysis.feed(raw.records), backend)
-                for backend, analysis in self._analyses
-                if is_first or any(raw.records[record].height for record in analysis.records)
+                (importer.feed(raw.records), backend)
+                for backend, importer in self._importers
+                if is_first or any(raw.records[record].height for record in importer.records)
             ]
             for rows, backend in fed:
                 self._add(batch, rows, backend)
@@ -129,14 +104,14 @@ class SourceReader:
                 batch.calls.append(self._calls(calls))
             if raw.totals.height:
                 totals = self._labelled(raw.totals).with_columns(table=pl.lit("host"), errors=0)
-                batch.totals.append(self._conform(totals, tables.TOTALS, None))
+                batch.totals.append(self._conform(totals, schemas.TOTALS, None))
             yield batch
             read = self._stream.counters()["bytes"]
             on_progress(read - reported)
             reported, is_first = read, False
         batch = Batch()
-        for backend, analysis in self._analyses:
-            self._add(batch, analysis.finish(), backend)
+        for backend, importer in self._importers:
+            self._add(batch, importer.finish(), backend)
         yield batch
         for name, count in self._stream.counters().items():
             if name not in ("events", "bytes"):
@@ -158,9 +133,9 @@ class SourceReader:
 
         result = pl.col("result")
         error = (result != 0) & pl.lit(self._has_status).gather(pl.col("function"))
-        for backend, analysis in self._analyses:
+        for backend, importer in self._importers:
             if backend:
-                error &= (context.function_backend() != backend.name) | ~result.is_in(analysis.successes)
+                error &= (context.function_backend() != backend.name) | ~result.is_in(importer.successes)
         rows = self._labelled(calls).with_columns(error=error.fill_null(False))
         if self._options.self_time:
             nests = pl.select(may_nest(pl.lit(context.functions))).to_series()
@@ -181,7 +156,7 @@ class SourceReader:
                 for name, count in frame.filter(is_untimed).group_by("raw_name").len().collect().iter_rows():
                     self.context.count("commands_without_timing", count, name)
             frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))
-            batch.device.append(self._conform(frame, tables.SIZED_DEVICE, backend))
+            batch.device.append(self._conform(frame, schemas.SIZED_DEVICE, backend))
         for frame in rows.traffic:
             is_absurd = pl.col("bytes").cast(pl.Int64, strict=False).is_null()  # as in a damaged event
             if absurd := frame.select(is_absurd.sum()).collect(engine="in-memory").item():
@@ -190,14 +165,14 @@ class SourceReader:
             frame = frame.with_columns(
                 raw_name="name", name=pl.col("name").map_batches(transfer_names, pl.String)
             )
-            batch.traffic.append(self._conform(frame, tables.TRAFFIC, backend))
+            batch.traffic.append(self._conform(frame, schemas.TRAFFIC, backend))
         batch.samples += map(self._samples, rows.samples)
-        batch.totals += [self._conform(frame, tables.TOTALS, backend) for frame in rows.totals]
+        batch.totals += [self._conform(frame, schemas.TOTALS, backend) for frame in rows.totals]
 
     def _samples(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         if "host" not in frame.collect_schema():
             frame = frame.with_columns(host=pl.lit(self.context.host))
-        return samples.narrowed(tables.conform(frame, tables.SAMPLES), self._options)
+        return samples.narrowed(schemas.conform(frame, schemas.SAMPLES), self._options)
 
     def _conform(self, frame: pl.LazyFrame, schema: pl.Schema, backend: Backend | None) -> pl.LazyFrame:
         defaults = {"host": self.context.host, "backend": backend and backend.name}
@@ -207,7 +182,7 @@ class SourceReader:
             missing["rank"] = pl.col("pid").replace_strict(self.context.ranks, default=None)
         if "path" in present:
             missing["region"] = self.context.paths.innermost()
-        return tables.conform(self._narrowed(frame, present).with_columns(**missing), schema)
+        return schemas.conform(self._narrowed(frame, present).with_columns(**missing), schema)
 
     def _narrowed(self, frame: pl.LazyFrame, present: pl.Schema) -> pl.LazyFrame:
         region, (begin, end) = self._options.region, self._options.window

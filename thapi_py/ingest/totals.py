@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from thapi_py.analysis import telemetry
-from thapi_py.backends.naming import command_names, transfer_names
-from thapi_py.tables import TELEMETRY, TOTAL_KEYS, TOTALS, Batch, conform
+from thapi_py.tables.naming import command_names, transfer_names
+from thapi_py.tables.schemas import TELEMETRY, TOTAL_KEYS, TOTALS, Batch, conform
 
 _THREAD = ("host", "rank", "pid", "tid", "backend")
 _PARTS_BETWEEN_MERGES = 64

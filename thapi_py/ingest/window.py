@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import contextlib
 
-from thapi_py.backends import samples
 from thapi_py.backends.base import Context
-from thapi_py.backends.condensed import Intervals
-from thapi_py.backends.parallel import spread
+from thapi_py.backends.upstream.condensed import Intervals
+from thapi_py.base.parallel import parallel_map
+from thapi_py.ingest import samples
 from thapi_py.reader.plan import Plan, Record, Request, signed
 from thapi_py.reader.stream import Options, ReaderName, Stream
-from thapi_py.store.sources import Contents, Source
-from thapi_py.tables import Diagnostics
+from thapi_py.store.sources import Source, TraceFiles
+from thapi_py.tables.schemas import Diagnostics
 
 Window = tuple[int | None, int | None]
 
 
-def first_time(contents: Contents, reader: ReaderName = "auto") -> int:
-    firsts = spread(lambda source, _: _first_time(source, reader), contents.sources, lambda _: None)
+def first_time(contents: TraceFiles, reader: ReaderName = "auto") -> int:
+    firsts = parallel_map(lambda source, _: _first_time(source, reader), contents.sources, lambda _: None)
     times = [each for each in firsts if each is not None]
     # Samples count only where there is no event, so that -s does not change what a range means.
     for file in () if times else contents.samples:
@@ -26,7 +26,7 @@ def first_time(contents: Contents, reader: ReaderName = "auto") -> int:
     return min(times, default=0)
 
 
-def placed(window: Window, contents: Contents, reader: ReaderName) -> Window:
+def placed(window: Window, contents: TraceFiles, reader: ReaderName) -> Window:
     origin = first_time(contents, reader)
     begin, end = (None if each is None else origin + each for each in window)
     return begin, end

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.reader import _listing
 from thapi_py.reader.formats import Format, Item, Kind
 from thapi_py.reader.lines import Look

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Collection
 from typing import NamedTuple
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 
 _TIMEOUT = 300
 _SIZES = {"kB": 2**10, "MB": 2**20, "GB": 2**30}  # likwid-topology's; likwid-bench counts in thousands

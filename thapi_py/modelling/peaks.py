@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import psutil
 
-from thapi_py import units
-from thapi_py.counters import likwid_bench
-from thapi_py.counters.likwid_bench import Cache
-from thapi_py.errors import ThapiError
+from thapi_py.base import units
+from thapi_py.base.errors import ThapiError
+from thapi_py.modelling import likwid_bench
+from thapi_py.modelling.likwid_bench import Cache
 
 # Widest first: the ending of a benchmark's name, and the CPU flags that it needs.
 _INSTRUCTIONS: tuple[tuple[str, set[str]], ...] = (

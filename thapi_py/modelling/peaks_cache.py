@@ -11,8 +11,8 @@ from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 
-from thapi_py import drafts
-from thapi_py.counters.peaks import Peak, Peaks, processor
+from thapi_py.base import atomic_write
+from thapi_py.modelling.peaks import Peak, Peaks, processor
 
 log = logging.getLogger("thapi_py")
 
@@ -40,7 +40,7 @@ def save(cpus: Collection[int], peaks: Peaks) -> None:
     path = _path(cpus)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with drafts.replacing(lambda: path) as output:
+        with atomic_write.replacing(lambda: path) as output:
             output.write(json.dumps(asdict(peaks), indent=2).encode())
     except OSError as error:
         log.warning("cannot keep the peaks in %s: %s; set XDG_CACHE_HOME", path.parent, error.strerror)

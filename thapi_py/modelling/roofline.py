@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from thapi_py.counters.matrix import is_integer
+from thapi_py.counters.gpu.matrix import is_integer
 from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from thapi_py.names import printable
+from thapi_py.base.names import printable
 from thapi_py.reader.bytecode import REGISTERS, Compiler, Instruction, Op, Place
 from thapi_py.reader.formats import Format, Formats, Item, Kind
 from thapi_py.reader.tsdl import Array, Number, String, Struct, Type, Variant
 
 
 class Part(IntEnum):
-    """What an event means to native/listing/sieve.c, and the fields that it reads."""
+    """What an event means to native/listing/event_filter.c, and the fields that it reads."""
 
     PLAIN = 0
     CALL = 1

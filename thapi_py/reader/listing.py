@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.reader import _listing, damage
 from thapi_py.reader.bytecode import Compiler, Unsupported
 from thapi_py.reader.direct import FIRST_FREE, PID, TID, Description, Program, stream_files

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.reader.metadata import Metadata
 
 _EVENT_START = re.compile(r"(?=event\s*\{)")

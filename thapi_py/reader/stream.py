@@ -12,7 +12,7 @@ from typing import Literal
 
 import polars as pl
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.reader import _direct, damage
 from thapi_py.reader.bytecode import Unsupported
 from thapi_py.reader.direct import Description, stream_files
@@ -31,7 +31,7 @@ class Options:
     batch_size: int = 1 << 17  # rows, roughly
     totals_only: bool = False  # the reader may sum calls, and not give each a row
     details: bool = True  # work sizes and the like are wanted
-    arguments: bool = False  # calls gain the columns of backends/arguments.py
+    arguments: bool = False  # calls gain the columns of ingest/arguments.py
     # For the backends, which then keep only the rows inside that region, and that start between those times.
     region: str | None = None
     window: tuple[int | None, int | None] = (None, None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from thapi_py import __version__
+from thapi_py.base.version import __version__
 from thapi_py.record.launchers import Place
 from thapi_py.registry import Backend
 from thapi_py.store import ranks

@@ -11,10 +11,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
-from thapi_py.record import lttng_tools, profiling_libraries
+from thapi_py.base.errors import ThapiError
+from thapi_py.record import profiling_libraries
+from thapi_py.record.config import Job
 from thapi_py.record.environment import library_folder
-from thapi_py.record.job import Job
+from thapi_py.record.lttng import tools as lttng_tools
 from thapi_py.record.run import record
 from thapi_py.registry import BACKENDS
 

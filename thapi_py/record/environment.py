@@ -8,9 +8,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import thapi_py
-from thapi_py.errors import ThapiError
-from thapi_py.record.daemon import without_lttng_locations
+from thapi_py.base import installation
+from thapi_py.base.errors import ThapiError
+from thapi_py.record.lttng.daemon import without_lttng_locations
 from thapi_py.registry import Backend
 
 _PRELOAD = "libthapi_preload.so"
@@ -18,7 +18,7 @@ _PRELOAD = "libthapi_preload.so"
 
 def library_folder() -> Path:
     # An editable install keeps the sources and the built files in different folders.
-    for folder in (Path(each) / "lib" for each in thapi_py.__path__):
+    for folder in installation.library_folders():
         if (folder / _PRELOAD).exists():
             return folder
     raise ThapiError(

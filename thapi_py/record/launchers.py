@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 
 _SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID")
 

@@ -15,12 +15,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from thapi_py.record import channel, keeper, meeting
-from thapi_py.record.channel import Channel
-from thapi_py.record.job import Job
+from thapi_py.record import rendezvous
+from thapi_py.record.config import Job
 from thapi_py.record.launchers import Place
-from thapi_py.record.meeting import Meeting
-from thapi_py.record.recorder import Recorder
+from thapi_py.record.rendezvous import Meeting
+from thapi_py.record.supervisor import ipc, process
+from thapi_py.record.supervisor.ipc import Channel
+from thapi_py.record.supervisor.recorder import Recorder
 
 # A launcher acts on a rank's end only when its iprof exits, and other ranks may be stuck until it does.
 _MOST_HELD_SECONDS = 2.0
@@ -28,11 +29,13 @@ _MOST_HELD_SECONDS = 2.0
 
 def keepers(job: Job, place: Place) -> Iterator[Channel]:
     """Connections to try until one is accepted. A keeper refuses a rank that belongs to another run."""
-    name = meeting.digest(os.geteuid(), socket.gethostname(), place.job, place.launch, place.node, job.output)
+    name = rendezvous.digest(
+        os.geteuid(), socket.gethostname(), place.job, place.launch, place.node, job.output
+    )
     for attempt in itertools.count():
         address = f"\0thapi-{name}-{attempt}"  # an abstract address goes with its process, so none is stale
         while not (connection := _connect(address)):
-            listener = socket.socket(socket.AF_UNIX, channel.KIND)
+            listener = socket.socket(socket.AF_UNIX, ipc.KIND)
             try:
                 listener.bind(address)
             except OSError as error:
@@ -42,7 +45,7 @@ def keepers(job: Job, place: Place) -> Iterator[Channel]:
                 time.sleep(0.005)
             else:
                 listener.listen(socket.SOMAXCONN)
-                keeper.fork(lambda listening: _Node(job, place, listening).run(), listener)
+                process.fork(lambda listening: _Node(job, place, listening).run(), listener)
         if connection.is_own():
             connection.send([each for each in (1, 2) if _is_open(each)], rank=place.rank)
             yield connection
@@ -50,7 +53,7 @@ def keepers(job: Job, place: Place) -> Iterator[Channel]:
 
 
 def _connect(address: str) -> Channel | None:
-    connection = socket.socket(socket.AF_UNIX, channel.KIND)
+    connection = socket.socket(socket.AF_UNIX, ipc.KIND)
     if connection.connect_ex(address):
         connection.close()
         return None
@@ -95,7 +98,7 @@ class _Node:
                 self._meeting.write_manifest()
                 self._job.report(self._meeting.board.root)
         except Exception as error:
-            outcome = {"error": keeper.explained(error)}
+            outcome = {"error": process.explained(error)}
             self._serve(0.1)
         finally:
             self._meeting.withdraw_offer()
@@ -111,7 +114,7 @@ class _Node:
 
     def _record(self, recorder: Recorder) -> bool:
         """False if every rank left before it could start."""
-        self._serve(keeper.WATCH_SECONDS)
+        self._serve(process.WATCH_SECONDS)
         pause = 0.02
         while not (first := self._first_waiting()) or not self._meeting.try_to_meet(first.rank or 0):
             if not self._members:
@@ -133,7 +136,7 @@ class _Node:
             self._release_the_ended()
             self._explain_wait()
             self._meeting.beat()
-            if time.monotonic() - watched > keeper.WATCH_SECONDS:
+            if time.monotonic() - watched > process.WATCH_SECONDS:
                 recorder.watch()
                 watched = time.monotonic()
         assert self._listener
@@ -174,8 +177,8 @@ class _Node:
                 in_haste = self._was_signalled or None in self._state.endings.values()
                 self._state.problems += recorder.save(in_haste)
         except Exception as error:
-            self._state.problems.append(keeper.explained(error))
-            return {"error": keeper.explained(error)}
+            self._state.problems.append(process.explained(error))
+            return {"error": process.explained(error)}
         return {}
 
     def _pause(self) -> None:
@@ -201,7 +204,7 @@ class _Node:
 
     def _serve(self, seconds: float) -> None:
         """Waits that long for the first message, and takes all that are there."""
-        while ready := channel.readable([*filter(None, [self._listener]), *self._members], seconds):
+        while ready := ipc.readable([*filter(None, [self._listener]), *self._members], seconds):
             seconds = 0
             for each in ready:
                 if each is self._listener:

@@ -9,7 +9,7 @@ import shutil
 import sysconfig
 from collections.abc import Iterator, Mapping
 
-from thapi_py.record.job import Job
+from thapi_py.record.config import Job
 
 CUPTI_NAMES = ("libcupti.so.13", "libcupti.so.12")
 SDK_NAMES = ("librocprofiler-sdk.so", "librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0")

@@ -11,7 +11,7 @@ import signal
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.record import linux
 
 NOT_EXECUTABLE = 126

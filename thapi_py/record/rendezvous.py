@@ -20,8 +20,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from thapi_py.record.launchers import Place
-from thapi_py.store import board, folders, ranks
-from thapi_py.store.board import Board, NodeState
+from thapi_py.store import folders, job_state, ranks
+from thapi_py.store.job_state import Board, NodeState
 from thapi_py.store.manifest import Manifest
 
 # How long a rank that has no partner at hand waits for one that may be about to come.
@@ -62,7 +62,7 @@ class Meeting:
         self._offer_prefix = f".thapi-job-{digest(place.job, output and output.name)}-"
         self._offer: Path | None = None
         self._stand_in: Path | None = None
-        self._timeout = board.timeout()
+        self._timeout = job_state.timeout()
         self._began = time.monotonic()
         self._pulses = _Pulses()
         self._lock = threading.Lock()
@@ -73,7 +73,7 @@ class Meeting:
 
     def try_to_meet(self, rank: int) -> bool:
         """Once this is true there is a ``board``, on which ``rank`` is ours."""
-        if rank == min(board.expected(self._manifest, [rank])):
+        if rank == min(job_state.expected(self._manifest, [rank])):
             self._offer_folder(rank)
             return True
         if self._accept_offer(rank):
@@ -145,7 +145,7 @@ class Meeting:
         """Every traced rank has joined, or has had its time to."""
         if not self._all_joined and (self._manifest.ranks or self._waited() > SETTLE_SECONDS):
             joined = self.board.joined()
-            self._all_joined = joined >= board.expected(self._manifest, joined)
+            self._all_joined = joined >= job_state.expected(self._manifest, joined)
         return self._all_joined or self._waited() > self._timeout
 
     def why_waiting(self, present: Iterable[int]) -> str | None:
@@ -154,7 +154,7 @@ class Meeting:
         if self._has_explained or not here or not _UNEXPLAINED_SECONDS < self._waited() < self._timeout:
             return None
         self._has_explained = True
-        expected = board.expected(self._manifest, here)
+        expected = job_state.expected(self._manifest, here)
         if self._leads:
             absent = expected - self.board.joined()
         else:
@@ -177,7 +177,7 @@ class Meeting:
 
     def beat(self) -> None:
         """Nodes wait for the lead's next beat, mostly at the start. The others need only not seem dead."""
-        period = board.LONGEST_BEAT_SECONDS if not self._leads else 1 if self._waited() > 30 else 0.05
+        period = job_state.LONGEST_BEAT_SECONDS if not self._leads else 1 if self._waited() > 30 else 0.05
         if time.monotonic() - self._posted >= min(period, self._timeout / 6):
             self.post()
 

@@ -12,13 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.record import channel, environment, keeper, lttng_tools, node, profiling_libraries, untraceable
-from thapi_py.record.channel import Channel
-from thapi_py.record.job import Job
+from thapi_py.base.errors import INTERRUPTED, ThapiError
+from thapi_py.record import environment, node, profiling_libraries, untraceable
+from thapi_py.record.config import Job
+from thapi_py.record.lttng import tools as lttng_tools
 from thapi_py.record.program import Program, locate
 from thapi_py.record.signals import Relay
-from thapi_py.store import board
+from thapi_py.record.supervisor import ipc, process
+from thapi_py.record.supervisor.ipc import Channel
+from thapi_py.store import job_state
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ def record(job: Job) -> Recording:
     path = locate(job.command[0])
     _check_lttng()
     if job.place:
-        board.timeout()
+        job_state.timeout()
     inherited = environment.inherited()
 
     relay = Relay()
@@ -132,9 +134,9 @@ class _Link:
     def open(self) -> dict[str, Any]:
         """What the program needs."""
         if not self._job.place:
-            ours, theirs = socket.socketpair(socket.AF_UNIX, channel.KIND)
+            ours, theirs = socket.socketpair(socket.AF_UNIX, ipc.KIND)
             self.keeper = Channel(ours)
-            self._own_keeper = keeper.fork(functools.partial(keeper.keep_for_one, self._job), theirs)
+            self._own_keeper = process.fork(functools.partial(process.keep_for_one, self._job), theirs)
             self._relay.watch_group()
             self._job.prepare()  # may start threads, so it comes after the forks
             return _checked(self.keeper.receive())

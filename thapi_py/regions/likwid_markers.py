@@ -9,7 +9,7 @@ import os
 import threading
 
 LIBRARY = "liblikwid.so.5"
-CLAIM = "markers"  # a file beside the ledgers, which holds the reason if the library did not load
+CLAIM = "markers"  # a file beside the regions' totals, which holds the reason if the library did not load
 
 
 def tag_of(name: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
-    from thapi_py.counters.meter import Meter
+    from thapi_py.regions.meter import Meter
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,9 +31,9 @@ def _tracer() -> Any:
 @functools.cache
 def _meter() -> Meter | None:
     """None unless ``thapi metrics --cpu`` runs the program."""
-    if "THAPI_REGION_LEDGERS" not in os.environ:
+    if "THAPI_REGION_TOTALS" not in os.environ:
         return None
-    from thapi_py.counters.meter import METER
+    from thapi_py.regions.meter import METER
 
     return METER
 

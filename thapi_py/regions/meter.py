@@ -8,8 +8,8 @@ import threading
 import time
 from dataclasses import dataclass
 
-from thapi_py.counters.ledger import VARIABLE, Ledger
-from thapi_py.counters.likwid_markers import Markers
+from thapi_py.regions.likwid_markers import Markers
+from thapi_py.regions.region_totals import VARIABLE, TotalsFile
 
 
 @dataclass
@@ -40,20 +40,20 @@ class Meter:
         """A forked child leaves the open calls to its parent, and so its connection to LIKWID."""
         self._lock = threading.RLock()  # a signal handler may enter a region
         self._open: dict[int, list[_Call]] = {}
-        self._ledger: Ledger | None = None
+        self._totals: TotalsFile | None = None
         self._markers: Markers | None = None
         self._may_mark = may_mark
 
     def enter(self, key: int, name: str) -> None:
         call = _Call(name, threading.get_ident())
         with self._lock:
-            if self._ledger is None:
+            if self._totals is None:
                 try:
-                    self._ledger = Ledger(self._folder)
+                    self._totals = TotalsFile(self._folder)
                 except FileNotFoundError:  # this process has outlived the measurement
                     return
                 self._markers = Markers.claim(self._folder) if self._may_mark else None
-            self._ledger.begin(name)
+            self._totals.begin(name)
             if self._markers:
                 self._mark(self._markers, call)
             self._open.setdefault(key, []).append(call)
@@ -78,7 +78,7 @@ class Meter:
         thread = threading.get_ident()
         with self._lock:
             calls = self._open.get(key)
-            if not calls or self._ledger is None:
+            if not calls or self._totals is None:
                 return
             call = calls.pop(max((i for i, c in enumerate(calls) if c.thread == thread), default=-1))
             if not calls:
@@ -95,7 +95,7 @@ class Meter:
                 flops,
                 bytes,
             )
-            self._ledger.end(call.name, values, call.shared)
+            self._totals.end(call.name, values, call.shared)
 
 
 METER = Meter(os.environ[VARIABLE])

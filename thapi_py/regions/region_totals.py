@@ -9,17 +9,16 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from thapi_py.counters.results import BYTES, FLOPS, Value
-
-VARIABLE = "THAPI_REGION_LEDGERS"
+VARIABLE = "THAPI_REGION_TOTALS"
+FLOPS, BYTES = "cpu.flops", "cpu.memory_bytes"  # what a region may declare
 UNITS = {
     "duration": "us",
     "cpu.time": "us",
     "cpu.thread_time": "us",
     "cpu.page_faults": "faults",
     "cpu.context_switches": "switches",
-    FLOPS["cpu"]: "FLOP",
-    BYTES["cpu"]: "bytes",
+    FLOPS: "FLOP",
+    BYTES: "bytes",
 }
 _LENGTH = struct.Struct("q")  # of the name, plus one, so that 0 ends the file
 # Calls begun, calls that shared their CPU, then the number, sum, least and greatest of each quantity.
@@ -27,11 +26,11 @@ _TOTALS = struct.Struct(f"{2 + 4 * len(UNITS)}d")
 _EMPTY = (0.0, 0.0, math.inf, -math.inf)
 
 
-class Ledger:
+class TotalsFile:
     """Not safe for threads."""
 
     def __init__(self, folder: str) -> None:
-        descriptor = os.open(f"{folder}/{os.urandom(8).hex()}.ledger", os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        descriptor = os.open(f"{folder}/{os.urandom(8).hex()}.totals", os.O_RDWR | os.O_CREAT | os.O_EXCL)
         try:
             os.ftruncate(descriptor, mmap.PAGESIZE)
             self._map = mmap.mmap(descriptor, mmap.PAGESIZE)
@@ -77,16 +76,17 @@ class Totals:
         """How many finished calls have the quantity."""
         return int(self.quantities[quantity][0])
 
-    def value(self, quantity: str) -> Value:
+    def per_call(self, quantity: str) -> tuple[float, float, float]:
+        """The least, the mean and the greatest."""
         number, total, least, greatest = self.quantities[quantity]
-        return Value(least, min(max(total / number, least), greatest), greatest)
+        return least, min(max(total / number, least), greatest), greatest
 
 
 def read(folder: str) -> dict[str, Totals]:
     """By region, over all processes."""
     regions: dict[str, Totals] = {}
     for entry in os.listdir(folder):
-        if not entry.endswith(".ledger"):
+        if not entry.endswith(".totals"):
             continue
         with open(f"{folder}/{entry}", "rb") as file:
             while length := _LENGTH.unpack(file.read(_LENGTH.size).ljust(_LENGTH.size, b"\0"))[0]:

@@ -8,7 +8,7 @@ import shutil
 from datetime import datetime
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 
 SUMMARY_NAME = "thapi_summary.parquet"
 SAMPLES_NAME = "thapi_samples.tsv"

@@ -1,4 +1,4 @@
-"""Writes a host's samples file, which docs/architecture.md describes. backends/samples.py reads it."""
+"""Writes a host's samples file (docs/internals/trace-format.md). ingest/samples.py reads it."""
 
 from __future__ import annotations
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.reader.direct import stream_files
 from thapi_py.reader.metadata import Metadata, is_metadata, written_so_far
-from thapi_py.store import board, folders, manifest
-from thapi_py.store.board import Board
+from thapi_py.store import folders, job_state, manifest
 from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
+from thapi_py.store.job_state import Board
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.samples import NOTE
 
@@ -38,7 +38,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Contents:
+class TraceFiles:
     sources: list[Source] = field(default_factory=list)
     manifests: list[Manifest] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # a sentence for each part that is gone
@@ -56,8 +56,8 @@ class Contents:
         if len(self.manifests) != 1 or self.missing:
             return 0
         [described] = self.manifests
-        is_partial = any(problem.startswith(board.PARTIAL) for problem in described.problems)
-        return 0 if is_partial else len(board.expected(described, []))
+        is_partial = any(problem.startswith(job_state.PARTIAL) for problem in described.problems)
+        return 0 if is_partial else len(job_state.expected(described, []))
 
     def size(self) -> int:
         """The bytes that there are to read."""
@@ -72,7 +72,7 @@ class Contents:
             )
 
 
-def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> Contents:
+def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFiles:
     """A folder that is reached twice, by two paths or through a link, is read once."""
     files: dict[Path, None] = {}
     try:
@@ -95,7 +95,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> Contents:
         for root in dict.fromkeys(file.parent for file in files if file.name in _ROOT_FILES):
             gaps.update(_gaps(root, manifests.get(root), whole))
         jobs = {root for root, each in manifests.items() if len(each.hosts) > 1}
-        contents = Contents(
+        contents = TraceFiles(
             _group([folder for folder in traces if folder not in gaps], jobs, unfinished),
             list(manifests.values()),
             [
@@ -181,7 +181,7 @@ def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iter
     for path in (folder / name for name in names):
         if path.is_dir():
             # A trace that is being saved is still whole behind its link.
-            if not path.name.endswith(".saving") and path.name != board.FOLDER_NAME:
+            if not path.name.endswith(".saving") and path.name != job_state.FOLDER_NAME:
                 yield from _marker_files(path, seen, prefer_summaries)
         elif path.name in (*_ROOT_FILES, SAMPLES_NAME) or (
             path.name == "metadata" and path.is_file() and is_metadata(path)

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import polars as pl
 
-from thapi_py import __version__
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.version import __version__
 from thapi_py.store.folders import SUMMARY_NAME
-from thapi_py.tables import DIAGNOSTICS, TELEMETRY, TIMERS, TOTALS, conform
+from thapi_py.tables.schemas import DIAGNOSTICS, TELEMETRY, TIMERS, TOTALS, conform
 
 
 def notes(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from thapi_py.backends.demangle import demangle
+from thapi_py.tables.demangle import demangle
 
 _TRANSFER = re.compile(r"(\w+)\(([MHDS])(?:2([MHDS]))?\)")
 

@@ -1,4 +1,4 @@
-"""The tables of a trace. docs/tables.md says what each column means.
+"""The tables of a trace. docs/reference/tables.md says what each column means.
 
 Times are nanoseconds. Zero is a value, and null is "no data".
 """

@@ -5,9 +5,9 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
-from thapi_py import units
-from thapi_py.analysis.findings import Advice, Bandwidth, DeviceUse, Finding
-from thapi_py.names import printable
+from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Finding
+from thapi_py.base import units
+from thapi_py.base.names import printable
 
 _WIDTH = 100
 _MOST_DEVICES = 16

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from thapi_py import units
 from thapi_py.analysis.diff import Change, Comparison
-from thapi_py.names import printable, shortened
-from thapi_py.views import csv_text
-from thapi_py.views.tally_text import title
+from thapi_py.base import units
+from thapi_py.base.names import printable, shortened
+from thapi_py.views.tally.text import title
+from thapi_py.views.text import csv_text
 
 _COLUMNS = pl.Schema(
     {

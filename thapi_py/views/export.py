@@ -13,9 +13,9 @@ import polars as pl
 import pyarrow.ipc
 import pyarrow.parquet
 
-from thapi_py.errors import ThapiError
-from thapi_py.tables import SCHEMAS
-from thapi_py.views import csv_text
+from thapi_py.base.errors import ThapiError
+from thapi_py.tables.schemas import SCHEMAS
+from thapi_py.views.text import csv_text
 
 Append = Callable[[pl.DataFrame], object]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from thapi_py.base.names import printable, shortened
 from thapi_py.counters.results import Kernel, Results, Value
-from thapi_py.names import printable, shortened
 
 _DURATION = "duration"
 _LONGEST_NAME = 400  # PyTorch has kernels with names of 10,000 characters
@@ -73,7 +73,7 @@ def _entries(
 def as_csv(results: Results) -> str:
     import polars as pl
 
-    from thapi_py.views import csv_text
+    from thapi_py.views.text import csv_text
 
     schema = pl.Schema(
         {

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import textwrap
 
-from thapi_py.counters import catalogue
-from thapi_py.counters.catalogue import METRICS, PROFILES
-from thapi_py.counters.devices import DEVICES
-from thapi_py.counters.expressions import NoValue, resolve
-from thapi_py.counters.formulas import FORMULAS
+from thapi_py.counters.gpu import catalogue
+from thapi_py.counters.gpu.catalogue import METRICS, PROFILES
+from thapi_py.counters.gpu.devices import DEVICES
+from thapi_py.counters.gpu.expressions import NoValue, resolve
+from thapi_py.counters.gpu.formulas import FORMULAS
 from thapi_py.views.metrics import table
 
 

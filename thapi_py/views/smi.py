@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from thapi_py.names import printable
+from thapi_py.base.names import printable
 
 _GIB = 2**30
 _FORMULA = re.compile(r"'*\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # as in csv_text, which needs Polars

@@ -1,4 +1,4 @@
-"""What the headers do not say about an API. docs/adding-a-backend.md describes the file."""
+"""What the headers do not say about an API. docs/internals/adding-a-backend.md describes the file."""
 
 from __future__ import annotations
 

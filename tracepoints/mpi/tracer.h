@@ -54,7 +54,7 @@ extern __thread unsigned errors_handled; /* how often this thread has run one */
       void *m, void *n, void *o, void *p
 intptr_t fortran_call(FORTRAN_PARAMETERS);
 
-/* traffic.c: bytes by the rules of docs/backends.md. */
+/* traffic.c: bytes by the rules of docs/reference/backends.md. */
 
 #define NOTHING INT64_C(-1) /* no transfer, as opposed to an empty one */
 

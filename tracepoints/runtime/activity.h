@@ -18,7 +18,7 @@ THAPI_PUBLIC bool thapi_allows_timer(enum thapi_timer);
  * the library. Otherwise it is why they are not used, worded to follow "because". */
 THAPI_PUBLIC void thapi_timer_chosen(enum thapi_backend, enum thapi_timer, const char *detail);
 
-/* The reason when the user has asked for events. thapi_py/analysis/notes.py knows these words. */
+/* The reason when the user has asked for events. thapi_py/analysis/warnings.py knows these words. */
 #define THAPI_EVENTS_BY_REQUEST "--device-timer is events"
 
 /* Says that events take over, or under `--device-timer activity` that nothing does. */

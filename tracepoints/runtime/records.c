@@ -26,7 +26,7 @@ static void write_rank(void) {
 
 bool is_connected(void) { return lttng_ust_tracepoint_enabled(lttng_ust_thapi, name); }
 
-/* thapi_py/record/recorder.py knows how the warning begins. */
+/* thapi_py/record/supervisor/recorder.py knows how the warning begins. */
 __attribute__((constructor)) void announce_process(void) {
   if (!is_connected())
     thapi_warn("a process could not connect to LTTng, so its calls are missing; check that nothing changes "

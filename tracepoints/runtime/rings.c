@@ -2,7 +2,7 @@
  *
  * LTTng blocks on a full ring only if the oldest sub-buffer is complete. If a preempted thread is still in the
  * middle of an event there, it drops everyone else's instead. Waiting one sub-buffer earlier gives that thread
- * the core. The rings are files, whose headers thapi_py/record/rings.py reads too. */
+ * the core. The rings are files, whose headers thapi_py/record/lttng/rings.py reads too. */
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>

@@ -1,4 +1,4 @@
-/* How Level Zero commands are timed. docs/architecture.md has the driver's habits that shape this.
+/* How Level Zero commands are timed. docs/internals/architecture.md has the driver's habits that shape this.
  *
  * A command's timestamps are left in the event that it signals, until the next signal or reset. So:
  *

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 import polars as pl
 import pytest
-from ctf_writer import TraceWriter
+from support.ctf_writer import TraceWriter
 
 from thapi_py.analysis import intervals
-from thapi_py.analysis.advice import advise
-from thapi_py.analysis.findings import Bandwidth, DeviceUse, Gap
-from thapi_py.analysis.roles import role_of
+from thapi_py.analysis.advice.findings import Bandwidth, DeviceUse, Gap
+from thapi_py.analysis.advice.hosts import advise
+from thapi_py.analysis.advice.roles import role_of
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 

@@ -4,7 +4,7 @@ import subprocess
 
 from support import FIXTURES, INCLUDE
 
-from thapi_py.analysis.advice import advise
+from thapi_py.analysis.advice.hosts import advise
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 

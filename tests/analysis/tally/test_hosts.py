@@ -8,15 +8,15 @@ import sys
 import threading
 
 import pytest
-from ctf_writer import TraceWriter
 from support import counts, messages
+from support.ctf_writer import TraceWriter
 
 import thapi_py
-from thapi_py.analysis import hosts
-from thapi_py.analysis.tally import View, tally
+from thapi_py.analysis.tally import hosts
+from thapi_py.analysis.tally.sections import TallyOptions, tally
 from thapi_py.reader.stream import Options
-from thapi_py.store.board import Board, NodeState
 from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
+from thapi_py.store.job_state import Board, NodeState
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.sources import discover
 
@@ -124,7 +124,7 @@ def test_many_hosts_merge_in_stages(tmp_path, monkeypatch):
     root = write_job(tmp_path, 40)
     summarise(root, keep_raw=False)
     monkeypatch.setattr(hosts, "_SUMMARIES_AT_ONCE", 1)
-    view = View(by_rank=True)
+    view = TallyOptions(by_rank=True)
     reduced = hosts.reduce_locally(discover([root]), view, Options(), lambda _: None)
     [section] = tally((each.partial for each in reduced), view).sections
     assert section.counts == {"host": 40, "pid": 80, "tid": 80}

@@ -3,21 +3,21 @@ import random
 import polars as pl
 import pytest
 
-from thapi_py import tables
-from thapi_py.analysis import curves, utilisation
-from thapi_py.tables import Batch
+from thapi_py.analysis.timeseries import curves, utilisation
+from thapi_py.tables import schemas
+from thapi_py.tables.schemas import Batch
 
 EPOCH = 1_700_000_000 * 10**9
 
 
 def rows(schema, **columns):
     frame = pl.DataFrame(columns).lazy()
-    return [tables.conform(frame, schema)]
+    return [schemas.conform(frame, schema)]
 
 
 def commands(start, duration, **columns):
     usual = {"host": "a", "device": 1, "name": "k", "error": False}
-    return Batch(device=rows(tables.SIZED_DEVICE, start=start, duration=duration, **usual | columns))
+    return Batch(device=rows(schemas.SIZED_DEVICE, start=start, duration=duration, **usual | columns))
 
 
 @pytest.mark.parametrize(("batch_size", "held"), [(7, 20_000), (300, 20_000), (20, 30)])
@@ -44,7 +44,7 @@ def test_busy_time_is_that_of_a_brute_force_count(batch_size, held, monkeypatch)
 
 def test_nested_calls_count_once_and_regions_not_at_all():
     calls = rows(
-        tables.CALLS,
+        schemas.CALLS,
         backend=["region", "mpi", "ze", "ze"],
         start=[0, 10, 20, 90],
         duration=[100, 30, 5, None],
@@ -67,7 +67,7 @@ def test_histogram_has_ten_bins_to_a_decade_and_no_failures():
 
 def test_copies_meet_their_sizes_across_batches_and_within_a_list():
     sizes = rows(
-        tables.TRAFFIC,
+        schemas.TRAFFIC,
         call=[1, 2, 2, 3, 3],
         raw_name="copy",
         name="copy",
@@ -87,7 +87,7 @@ def test_copies_meet_their_sizes_across_batches_and_within_a_list():
 
 def test_samples_keep_their_extremes_and_drop_what_is_not_a_number():
     def batch(time, value):
-        return Batch(samples=rows(tables.SAMPLES, host="a", device="0", metric="W", time=time, value=value))
+        return Batch(samples=rows(schemas.SAMPLES, host="a", device="0", metric="W", time=time, value=value))
 
     found = curves.of([batch([0, 1, 2], [1.0, 9.0, float("nan")]), batch([3, 1000], [2.0, 5.0])]).samples
     assert found.width == 4

@@ -2,7 +2,7 @@
 
 import random
 
-from ctf_writer import TraceWriter
+from support.ctf_writer import TraceWriter
 
 
 def call(trace, name, arguments, results, during=lambda: None):

@@ -5,10 +5,10 @@ import struct
 
 import polars as pl
 import pytest
-from ze_upstream_writer import DEVICE, DEVICE_LOST, NOT_READY, ZeWriter, packed
+from support.ze_upstream_writer import DEVICE, DEVICE_LOST, NOT_READY, ZeWriter, packed
 
 import thapi_py
-from thapi_py.backends.joins import Ranges
+from thapi_py.backends.upstream.joins import Ranges
 
 EVENT = 0xE1
 

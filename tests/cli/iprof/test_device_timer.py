@@ -7,11 +7,11 @@ import sys
 import sysconfig
 
 import pytest
-from activity_writer import ACTIVITY, CUDA, EVENTS, HIP, KERNEL, NO_TIMER, TIMED, ActivityWriter
 from support import messages
+from support.activity_writer import ACTIVITY, CUDA, EVENTS, HIP, KERNEL, NO_TIMER, TIMED, ActivityWriter
 
 import thapi_py
-from thapi_py.analysis.hosts import summarise
+from thapi_py.analysis.tally.hosts import summarise
 from thapi_py.record import profiling_libraries
 
 NO_CUPTI, RIVAL = "libcupti was not found", "the program started a profiler of its own"

@@ -6,10 +6,10 @@ import sys
 from time import tzset
 
 import pytest
-from ctf_writer import Choice, Integer, Layout, TraceWriter
 from support import FIXTURES, IPROF, TIMEOUT, messages
+from support.ctf_writer import Choice, Integer, Layout, TraceWriter
 
-# What upstream prints, and what we print in its place. docs/listing.md has the reasons.
+# What upstream prints, and what we print in its place. docs/reference/listing.md has the reasons.
 DIFFERENCES = {
     ", -4294967296 ]": " ]",
     "entry: properties: 0,": "entry: properties: 0x0,",

@@ -7,7 +7,7 @@ import sys
 
 import polars as pl
 from support import FIXTURES
-from trace_processor import load
+from support.trace_processor import load
 
 
 def test_a_job_lists_and_draws_every_rank_once(iprof, tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from thapi_py.cli.iprof_options import parse
+from thapi_py.cli.iprof.options import parse
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,12 @@ import resource
 from pathlib import Path
 
 import pytest
-from ctf_writer import TraceWriter
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
+from support.ctf_writer import TraceWriter
 
-from thapi_py.cli import timeline_file
-from thapi_py.cli.iprof_options import parse
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.cli.iprof import timeline_file
+from thapi_py.cli.iprof.options import parse
 
 EARLIER = Trace(
     packet=[{"trusted_packet_sequence_id": 88, "track_descriptor": {"uuid": 1, "name": "Hostname h"}}]

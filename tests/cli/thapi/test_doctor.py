@@ -4,8 +4,8 @@ import subprocess
 
 from support import FIXTURES, THAPI, TIMEOUT
 
-from thapi_py.record import checks
-from thapi_py.record.checks import Finding
+from thapi_py.record import doctor as findings
+from thapi_py.record.doctor import Finding
 
 
 def doctor(**keywords):
@@ -46,7 +46,7 @@ def library(path, source="", *flags):
 
 
 def timer(name):
-    return next(each for each in checks.runtimes() if each.name == name)
+    return next(each for each in findings.runtimes() if each.name == name)
 
 
 def test_the_cuda_timer(tmp_path, monkeypatch):
@@ -64,7 +64,7 @@ def test_the_cuda_timer(tmp_path, monkeypatch):
         newer = library(tmp_path / "newer" / "libcuda.so.1", driver.replace("12080", "13000"))
         first = library(tmp_path / "first" / "libcupti.so.12", working)
         patch.setenv("LD_LIBRARY_PATH", f"{newer.parent}:{first.parent}:{suited.parent}")
-        assert checks._cuda_timer().detail.startswith(f"activity, from {first};")
+        assert findings._cuda_timer().detail.startswith(f"activity, from {first};")
 
     monkeypatch.setenv("THAPI_CUPTI", str(refusing))
     assert timer("CUDA timer").detail.startswith(f"events, because {refusing} gives error 35")
@@ -94,6 +94,8 @@ def test_the_hip_timer(tmp_path, monkeypatch):
     for variable, value in {"AMD_DIRECT_DISPATCH": "0", "HSA_TOOLS_LIB": "tool.so"}.items():
         with monkeypatch.context() as patch:
             patch.setenv(variable, value)
-            assert re.match(f"events, because .*{variable}.*; unset", checks._hip_timer(str(runtime)).detail)
+            assert re.match(
+                f"events, because .*{variable}.*; unset", findings._hip_timer(str(runtime)).detail
+            )
     sdk.write_text("damaged")
-    assert checks._hip_timer(str(runtime)).detail.startswith(f"events, because {sdk} does not load")
+    assert findings._hip_timer(str(runtime)).detail.startswith(f"events, because {sdk} does not load")

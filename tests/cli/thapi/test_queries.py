@@ -9,15 +9,15 @@ import polars as pl
 import pyarrow.ipc
 import pyarrow.parquet
 import pytest
-from ctf_writer import TraceWriter
+from support.ctf_writer import TraceWriter
 
-from thapi_py.analysis import hosts
+from thapi_py.analysis.tally import hosts
 from thapi_py.backends.shared import SharedRecords
-from thapi_py.cli.iprof import _iprof
-from thapi_py.cli.thapi import _thapi
-from thapi_py.errors import ThapiError
-from thapi_py.tables import Batch
-from thapi_py.views import csv_text
+from thapi_py.base.errors import ThapiError
+from thapi_py.cli.iprof.command import _iprof
+from thapi_py.cli.thapi.app import _thapi
+from thapi_py.tables.schemas import Batch
+from thapi_py.views.text import csv_text
 
 FORMULA = '=HYPERLINK("x")\x1b[2J\x9b'
 TABLES = ["calls", "device", "diagnostics", "samples", "traffic"]

@@ -10,9 +10,9 @@ import pytest
 
 import thapi_py
 from thapi_py import ThapiError
-from thapi_py.counters.cpu import Unfinished, measure
+from thapi_py.counters.cpu.collect import Unfinished, measure
 
-FIXTURES = Path(__file__).parents[2] / "fixtures/counters/likwid"
+FIXTURES = Path(__file__).parents[3] / "fixtures/counters/likwid"
 CPUS = sorted(os.sched_getaffinity(0))
 PRELUDE = "import ctypes, mmap, os, sys, threading, time\nfrom thapi_py import region\n"
 LIBRARY = "likwid = ctypes.CDLL('liblikwid.so.5'); work = likwid.stand_in_work\n"

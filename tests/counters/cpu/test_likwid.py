@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from thapi_py import ThapiError
-from thapi_py.counters import likwid
+from thapi_py.counters.cpu import likwid
 
-CSV = Path(__file__).parents[2] / "fixtures/counters/likwid/two_threads_MEM_DP.csv"
+CSV = Path(__file__).parents[3] / "fixtures/counters/likwid/two_threads_MEM_DP.csv"
 
 
 @pytest.fixture

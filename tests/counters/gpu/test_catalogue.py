@@ -2,12 +2,12 @@
 
 import pytest
 
-from thapi_py.counters.catalogue import METRICS, PROFILES, choose, counters_for
-from thapi_py.counters.devices import DEVICES, Device, completed
-from thapi_py.counters.dispatches import Dispatch, Recording
-from thapi_py.counters.evaluate import evaluate
-from thapi_py.counters.roofline import work_of
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.gpu.catalogue import METRICS, PROFILES, choose, counters_for
+from thapi_py.counters.gpu.devices import DEVICES, Device, completed
+from thapi_py.counters.gpu.dispatches import Dispatch, Recording
+from thapi_py.counters.gpu.evaluate import evaluate
+from thapi_py.modelling.roofline import work_of
 
 FLOP = "compute.total_flops"
 

@@ -13,8 +13,8 @@ import pytest
 from support import FIXTURES, processes_with, wait_until
 
 import thapi_py
-from thapi_py.counters import passes
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.gpu import passes
 
 HIT, BYTES, READ = "memory.l2_hit_rate", "memory.bytes_transferred_hbm", "memory.hbm_read_bandwidth"
 FLOP, PRODUCT = "compute.total_flops", 2 * 2048**3
@@ -29,13 +29,13 @@ def program(script="echo launch copy 8000"):
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     """Installs GPUs and their tools. Gives a function that lists the tools' calls."""
-    tools, ledger = tmp_path / "bin", tmp_path / "ledger"
+    tools, ground_truth = tmp_path / "bin", tmp_path / "ground_truth"
     shutil.copytree(FIXTURES / "counters" / "tools", tools)
     (tools / "python3").symlink_to(os.path.realpath(sys.executable))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
     monkeypatch.setenv("THAPI_SYSFS", str(tmp_path / "sys"))
-    monkeypatch.setenv("STAND_IN_LEDGER", str(ledger))
+    monkeypatch.setenv("STAND_IN_GROUND_TRUTH", str(ground_truth))
 
     def put(name, text):
         (tmp_path / "sys" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -52,7 +52,7 @@ def machine(tmp_path, monkeypatch):
                 put(
                     f"class/kfd/kfd/topology/nodes/{node}/properties", f"gfx_target_version {VERSIONS[gpu]}\n"
                 )
-        return lambda: [json.loads(line) for line in ledger.read_text().splitlines()]
+        return lambda: [json.loads(line) for line in ground_truth.read_text().splitlines()]
 
     return install
 
@@ -235,7 +235,10 @@ def test_half_a_replay_gives_reasons_and_no_zeros(machine):
 def test_a_time_out_ends_the_program(machine, in_process, tmp_path):
     machine("gfx942")
     assert "more than 0.3 s" in in_process("metrics", "--timeout", 0.3, "sleep", 100, status=1).err
-    wait_until(lambda: not processes_with("STAND_IN_LEDGER", str(tmp_path / "ledger")), "the program's end")
+    wait_until(
+        lambda: not processes_with("STAND_IN_GROUND_TRUTH", str(tmp_path / "ground_truth")),
+        "the program's end",
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from thapi_py.counters.dispatches import Dispatch, Recording
-from thapi_py.counters.evaluate import evaluate
-from thapi_py.counters.recordings import read
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.gpu.dispatches import Dispatch, Recording
+from thapi_py.counters.gpu.evaluate import evaluate
+from thapi_py.counters.gpu.recordings import read
 
-OURS = Path(__file__).parents[2] / "fixtures" / "counters" / "recordings"
+OURS = Path(__file__).parents[3] / "fixtures" / "counters" / "recordings"
 COPY = OURS / "copy_counter_collection.csv"
 HBM, L2_HITS = "memory.bytes_transferred_hbm", "memory.l2_hit_rate"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from thapi_py.record.rings import SUBBUFFERS, subbuffer_size
+from thapi_py.record.lttng.rings import SUBBUFFERS, subbuffer_size
 
 
 @pytest.mark.parametrize("cpus", [1, 2, 64, 208, 384])

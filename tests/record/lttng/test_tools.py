@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import thapi_py
-from thapi_py.record import lttng_tools
+from thapi_py.record.lttng import tools as lttng_tools
 
 
 @pytest.fixture

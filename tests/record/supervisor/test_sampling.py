@@ -8,7 +8,7 @@ import pytest
 from support import messages, wait_until
 
 import thapi_py
-from thapi_py.record import sampling
+from thapi_py.record.supervisor import sampling
 
 SITE = """
 import os, signal, sys, time, types

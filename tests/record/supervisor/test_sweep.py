@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from thapi_py.record import staging
+from thapi_py.record.supervisor import staging
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def stale(tmp_path):
     home = staging.private_folder(str(tmp_path))
     (home / "rings").mkdir()
     (home / "rings" / "ring").touch()
-    script = "import pathlib, sys, thapi_py.record.staging as s; s.hold(pathlib.Path(sys.argv[1]))"
+    script = "import pathlib, sys, thapi_py.record.supervisor.staging as s; s.hold(pathlib.Path(sys.argv[1]))"
     subprocess.run([sys.executable, "-c", script, home], check=True)
     return home
 

@@ -12,8 +12,6 @@ import polars as pl
 import pytest
 from support import FIXTURES
 
-pytest.register_assert_rewrite("cuda_ledger")
-
 CUPTI_PACKAGES = {12: "nvidia-cuda-cupti-cu12", 13: "nvidia-cuda-cupti"}
 RECORDS = {"KERNEL": "Kernel", "COPY": "Memcpy", "PEER": "MemcpyPtoP", "FILL": "Memset"}
 SHARED = ["-shared", "-fPIC", "-O0"]
@@ -96,9 +94,9 @@ def timer(request):
     return request.param
 
 
-def add_ledger(process, ledger, pids):
+def add_ground_truth(process, ground_truth, pids):
     """The ``executed`` commands, counts of ``events`` and ``driver_calls``, and the ``cuptis`` at work."""
-    lines = [each for each in map(json.loads, ledger.read_text().splitlines()) if each["pid"] in pids]
+    lines = [each for each in map(json.loads, ground_truth.read_text().splitlines()) if each["pid"] in pids]
     (process.pid,) = {each["pid"] for each in lines}
     process.executed = sorted((each for each in lines if "duration" in each), key=lambda each: each["tid"])
     process.events = sum(each["kind"] == "event" for each in lines)
@@ -108,20 +106,21 @@ def add_ledger(process, ledger, pids):
 
 @pytest.fixture
 def traced(record_unchanged, driver, cupti, tmp_path):
-    """Like ``record_unchanged``, with the ledger. ``version=11080`` sets CUDA_STAND_IN_VERSION, and so on.
+    """Like ``record_unchanged``, with the ground truth.
 
-    ``timer`` is "events", or "cupti12" or "cupti13" for a stand-in.
+    ``version=11080`` sets CUDA_STAND_IN_VERSION, and so on. ``timer`` is "events", or "cupti12" or
+    "cupti13" for a stand-in.
     """
-    ledgers = (tmp_path / f"cuda_ledger{number}.jsonl" for number in itertools.count())
+    ground_truths = (tmp_path / f"cuda_ground_truth{number}.jsonl" for number in itertools.count())
 
     def run(*command, timer, options=(), **settings):
-        ledger = settings["ledger"] = next(ledgers)
+        ground_truth = settings["ground_truth"] = next(ground_truths)
         env = {f"CUDA_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
         env["LD_LIBRARY_PATH"] = str(driver.parent)
         env["THAPI_CUPTI"] = str(cupti(12 if timer == "cupti12" else 13))
         options = [*options, "--device-timer=events"] if timer == "events" else options
         done = record_unchanged(*command, options=options, env=env)
-        add_ledger(done, ledger, set(done.trace.calls["pid"]))
+        add_ground_truth(done, ground_truth, set(done.trace.calls["pid"]))
         done.timer = timer
         return done
 
@@ -139,14 +138,14 @@ def traced_together(record, driver, cupti, tmp_path):
     """Traces several commands in one job, which costs little more than one. Each may begin with NAME=VALUE.
 
     ``timer`` is "cupti13" or a value of --device-timer; only "auto" leaves CUPTI to be searched for.
-    The result's ``processes`` has each one's ledger, ``output``, ``status`` and part of the ``trace``.
+    The result's ``processes`` has each one's ground_truth, ``output``, ``status`` and part of the ``trace``.
     """
 
     def run(commands, *, timer="auto", env=None):
         stems = {label: tmp_path / f"process{number}" for number, label in enumerate(commands)}
         script = ["ulimit -c 0"]
         for label, stem in stems.items():
-            words = ["env", f"CUDA_STAND_IN_LEDGER={stem}.jsonl", *map(str, commands[label])]
+            words = ["env", f"CUDA_STAND_IN_GROUND_TRUTH={stem}.jsonl", *map(str, commands[label])]
             script.append(f"{shlex.join(words)} > {shlex.quote(f'{stem}.out')}; echo $?")
         env = {"LD_LIBRARY_PATH": str(driver.parent)} | (env or {})
         options = [] if timer.startswith("cupti") else [f"--device-timer={timer}"]
@@ -156,7 +155,7 @@ def traced_together(record, driver, cupti, tmp_path):
         done.processes = {}
         for (label, stem), status in zip(stems.items(), done.output.split(), strict=True):
             process = SimpleNamespace(status=int(status), output=stem.with_suffix(".out").read_text())
-            add_ledger(process, stem.with_suffix(".jsonl"), set(done.trace.calls["pid"]))
+            add_ground_truth(process, stem.with_suffix(".jsonl"), set(done.trace.calls["pid"]))
             names, own = ("calls", "device", "traffic", "timers"), pl.col("pid") == process.pid
             process.trace = SimpleNamespace(**{name: getattr(done.trace, name).filter(own) for name in names})
             done.processes[label] = process

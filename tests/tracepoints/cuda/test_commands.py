@@ -1,20 +1,20 @@
-"""CUDA's device time and traffic, against the stand-in driver's ledger and the programs' text."""
+"""CUDA's device time and traffic, against the stand-in driver's ground truth and the programs' text."""
 
 import sys
 
 import polars as pl
 import pytest
-from cuda_ledger import (
-    assert_timed_as_in_the_ledger,
-    assert_traffic_as_in_the_ledger,
+from support import FIXTURES, in_order, losses, messages
+from support.cuda_ground_truth import (
+    assert_times_are_true,
+    assert_traffic_is_true,
     by_call,
     excuse_stalls,
-    ledger,
+    ground_truth,
     timed_commands,
     timed_rows,
 )
-from modes import assert_timing_mode_matches
-from support import FIXTURES, in_order, losses, messages
+from support.modes import assert_timing_mode_matches
 
 ROUTES = {"linked": [], "dlsym": ["-DBY_DLSYM"], "lookup": ["-DBY_LOOKUP"]}
 
@@ -28,12 +28,12 @@ ROUTES = {"linked": [], "dlsym": ["-DBY_DLSYM"], "lookup": ["-DBY_LOOKUP"]}
         (4, "lookup", "cupti13", {"private": 1, "records": 7, "yield": 1}),
     ],
 )
-def test_random_use_agrees_with_the_ledger(traced, workload, seed, route, timer, settings):
+def test_random_use_agrees_with_the_ground_truth(traced, workload, seed, route, timer, settings):
     run = traced(workload("random", *ROUTES[route]), str(seed), timer=timer, **settings)
     assert len(run.executed) > 1200
-    assert_traffic_as_in_the_ledger(run)
+    assert_traffic_is_true(run)
     stalls = excuse_stalls(run) if timer == "events" else 0
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert (sum(losses(run).values()), len(messages(run.errors))) == (stalls, bool(stalls))
     calls = run.calls()
     assert (calls["cuCtxSynchronize"], calls["cuCtxSynchronize_v2"]) == (4 * 4, 2)
@@ -50,7 +50,7 @@ def test_random_use_agrees_with_the_ledger(traced, workload, seed, route, timer,
 def test_nvidias_python_bindings(traced):
     pytest.importorskip("cuda.bindings")
     run = traced(sys.executable, str(FIXTURES / "cuda" / "bindings.py"), timer="cupti13")
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert run.commands() == {"scale": 5, "cuMemcpyHtoD_v2(MD)": 1, "cuMemcpyDtoHAsync_v2(DM)": 1}
     assert run.traffic() == {"cuMemcpyHtoD_v2(MD)": 256, "cuMemcpyDtoHAsync_v2(DM)": 128}
     assert messages(run.errors) == []
@@ -64,26 +64,26 @@ def test_timing_mode_gives_the_default_tally(traced, workload):
 
 def test_without_profiling_there_is_traffic_and_no_event(traced, workload):
     run = traced(workload("random"), "6", timer="cupti13", options=["--no-profile"])
-    assert_traffic_as_in_the_ledger(run)
+    assert_traffic_is_true(run)
     assert (run.trace.device.height, run.events, run.cuptis) == (0, run.calls()["cuEventCreate"], [])
 
 
 def test_commands_are_counted_when_events_run_out(case):
     run = case("launches_behind_a_stuck_kernel", timer="events", events=9)
-    assert in_order(run.trace.device, "raw_name") == [("stuck",), *ledger(run, "name")]
+    assert in_order(run.trace.device, "raw_name") == [("stuck",), *ground_truth(run, "name")]
     assert sum(losses(run).values()) == run.trace.device["duration"].null_count() > 1
 
 
 def test_a_blocking_copy_leaves_an_idle_stream_and_is_timed_at_exit(case, timer):
     run = case("exits_after_blocking_copy", timer=timer)
     assert run.output.split() == ["0", "done"]
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert losses(run) == {("commands_without_timing", "stuck"): 1}
 
 
 def test_events_are_pooled_even_behind_a_stuck_kernel(case):
     run = case("launches_behind_a_stuck_kernel", timer="events")
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert run.events < 100
     assert (run.calls()["cuProfilerStart"], run.calls()["cuProfilerStop"]) == (1, 1)
 
@@ -105,7 +105,7 @@ def test_a_fault_stays_the_programs_to_see(case, timer):
 )
 def test_no_event_or_record_outlives_its_context(case, name, timer, version, stuck):
     run = case(name, timer=timer, version=version)
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert losses(run) == {("commands_without_timing", "stuck"): stuck}
 
 
@@ -117,7 +117,7 @@ def test_a_capture_that_begins_during_a_copy_is_not_invalidated(case):
 
 def test_handles_made_unseen_have_their_own_names(case):
     run = case("reuses_handles", timer="events")
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert run.commands() == dict.fromkeys(["first", "unseen_kernel", "second", "unseen_function"], 1)
 
 
@@ -153,7 +153,7 @@ def test_threads_that_share_a_stream_or_meet_on_the_legacy_one(case, timer):
     assert run.commands() == {"step": 800}
     if timer == "events":
         excuse_stalls(run)
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
 
 
 def test_a_stream_is_as_busy_after_each_transfer_as_it_is_untraced(case, timer):
@@ -171,13 +171,13 @@ def test_releases_of_a_primary_context_do_not_each_go_through_the_backlog(case):
 
 def test_a_prefetch_is_timed_by_events_beside_cupti(case):
     run = case("prefetches", timer="cupti13")
-    assert in_order(run.trace.device, "duration") == ledger(run, "duration")
+    assert in_order(run.trace.device, "duration") == ground_truth(run, "duration")
     assert (run.events, losses(run), messages(run.errors)) == (2, {}, [])
 
 
 def test_a_copy_between_devices_counts_once_though_it_goes_through_the_host(case):
     run = case("copies_between_devices", timer="cupti12")
-    assert_traffic_as_in_the_ledger(run)
+    assert_traffic_is_true(run)
     durations = timed_rows(run).group_by("call", maintain_order=True).agg(pl.sum("duration"))["duration"]
     assert durations.to_list() == [command["duration"] for (command,) in by_call(run.executed)]
     assert losses(run) == {}

@@ -5,14 +5,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from cuda_ledger import (
-    assert_timed_as_in_the_ledger,
-    assert_traffic_as_in_the_ledger,
+from support import in_order, losses, messages
+from support.cuda_ground_truth import (
+    assert_times_are_true,
+    assert_traffic_is_true,
     excuse_stalls,
-    ledger,
+    ground_truth,
     timed_rows,
 )
-from support import in_order, losses, messages
 
 FIRST_CALLS = ["subscribe", "subscribe_v2", "buffers", "clock"]  # of fixtures/cuda/profiler.c
 
@@ -60,7 +60,7 @@ def test_each_way_of_finding_it(traced_together, workload, build, driver, cupti,
     used = {label: process.cuptis for label, process in run.processes.items()}
     assert used == {label: [library] for label, library in expected.items()}
     for label, process in run.processes.items():
-        assert_timed_as_in_the_ledger(process, "cupti")
+        assert_times_are_true(process, "cupti")
         ((timer, library),) = process.trace.timers["timer", "detail"].rows()
         assert (timer, process.events) == ("activity", 0) and expected[label].samefile(library)
     assert messages(run.errors) == []
@@ -74,7 +74,7 @@ def test_events_take_over_when_it_is_missing_or_fails(traced_together, workload,
     run = traced_together(commands | {"our own extra": program})
     for process in run.processes.values():
         assert (process.status, process.output, timers(process)) == (0, "done ", ["events"])
-        assert_timed_as_in_the_ledger(process, "events")
+        assert_times_are_true(process, "events")
     assert losses(run) == {}
     said = messages(run.errors)
     assert all(line.startswith("CUDA commands were timed with events, because ") for line in said)
@@ -113,8 +113,10 @@ def test_the_programs_own_profiler_wins(traced_together, workload, profiler, cup
     outcomes = {label: (p.status, p.output.split(), timers(p)) for label, p in run.processes.items()}
     assert outcomes == {label: outcome(*label) for label in commands}
     for process in run.processes.values():
-        assert in_order(process.trace.device, "raw_name", "duration") == ledger(process, "name", "duration")
-        assert_traffic_as_in_the_ledger(process)
+        assert in_order(process.trace.device, "raw_name", "duration") == ground_truth(
+            process, "name", "duration"
+        )
+        assert_traffic_is_true(process)
     assert losses(run) == {}
     assert messages(run.errors) and all("timed with events" in line for line in messages(run.errors))
 
@@ -160,8 +162,8 @@ def test_it_is_left_alone_under_nsight_and_without_callbacks(traced_together, wo
     )
     for process in run.processes.values():
         assert (timers(process), process.cuptis) == (["events"], [])
-        assert_timed_as_in_the_ledger(process, "events")
-        assert_traffic_as_in_the_ledger(process)
+        assert_times_are_true(process, "events")
+        assert_traffic_is_true(process)
 
 
 def test_nothing_is_lost_when_a_profiler_starts_amid_launches(traced_together, workload, profiler):
@@ -172,7 +174,7 @@ def test_nothing_is_lost_when_a_profiler_starts_amid_launches(traced_together, w
         seen = Counter(process.output.split()[:-1])
         assert seen.pop("meanwhile") >= 2 * 19
         assert (seen, timers(process)) == ({"done": 1, "late": 1, "last": 1}, ["activity", "events"])
-        assert timed_rows(process)["raw_name", "duration"].rows() == ledger(process, "name", "duration")
+        assert timed_rows(process)["raw_name", "duration"].rows() == ground_truth(process, "name", "duration")
     assert sum(losses(run).values()) == stalls
 
 
@@ -188,5 +190,5 @@ def test_asked_for_activity_records_it_never_uses_events(traced_together, worklo
     assert {label: process.events for label, process in run.processes.items()} == dict.fromkeys(commands, 0)
     timed = {label: p.trace.device.drop_nulls("duration").height for label, p in run.processes.items()}
     assert timed == {"alone": 5, "missing": 0, "ousted": 2, "prefetch": 2}
-    assert_traffic_as_in_the_ledger(run.processes["missing"])
+    assert_traffic_is_true(run.processes["missing"])
     assert sum("CUDA commands were not timed, because" in line for line in messages(run.errors)) == 2

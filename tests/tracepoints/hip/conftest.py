@@ -3,8 +3,8 @@ import json
 from pathlib import Path
 
 import pytest
-from rocm_stand_in import HSA, rocm_folder  # noqa: F401
 from support import FIXTURES
+from support.rocm_stand_in import HSA
 
 
 @pytest.fixture(scope="session")
@@ -30,21 +30,23 @@ def traced(record, record_unchanged, tmp_path, request):
     """Like ``record``. ``rocm=7`` sets HIP_STAND_IN_ROCM, and so on. ``sdk`` runs it on HSA, with that
     major version of rocprofiler-sdk.
 
-    The result also has the ledger's ``executed`` commands, its ``packets``, its ``work`` (commands and nodes
-    by pid and serial), its count of ``events`` created, and their ``event_flags``.
+    The result also has the ground truth's ``executed`` commands, its ``packets``, its ``work`` (commands
+    and nodes by pid and serial), its count of ``events`` created, and their ``event_flags``.
     """
     numbers = itertools.count()
 
     def run(*command, unchanged=False, options=(), status=0, env=None, sdk=None, **settings):
         if sdk is not None:
             settings["hsa"] = request.getfixturevalue("rocm_folder")(sdk) / HSA
-        ledger = tmp_path / f"hip_ledger{next(numbers)}.jsonl"
+        ground_truth = tmp_path / f"hip_ground_truth{next(numbers)}.jsonl"
         variables = {f"HIP_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
-        variables |= {"HIP_STAND_IN_LEDGER": str(ledger), **(env or {})}
+        variables |= {"HIP_STAND_IN_GROUND_TRUTH": str(ground_truth), **(env or {})}
         recorder = record_unchanged if unchanged else record
         done = recorder(*command, options=options, status=status, env=variables)
-        pids = set(done.trace.calls["pid"])  # an untraced run writes to the ledger too
-        lines = [each for each in map(json.loads, ledger.read_text().splitlines()) if each["pid"] in pids]
+        pids = set(done.trace.calls["pid"])  # an untraced run writes to the ground truth too
+        lines = [
+            each for each in map(json.loads, ground_truth.read_text().splitlines()) if each["pid"] in pids
+        ]
         events = [each["flags"] for each in lines if each["record"] == "event"]
         done.events, done.event_flags = len(events), set(events)
         lines = sorted((each for each in lines if each["record"] != "event"), key=_in_order)

@@ -2,17 +2,17 @@
 
 import polars as pl
 import pytest
-from hip_ledger import assert_a_row_for_each_packet, assert_traffic_as_in_the_ledger
-from rocm_stand_in import SDK
 from support import losses, messages
+from support.hip_ground_truth import assert_a_row_for_each_packet, assert_traffic_is_true
+from support.rocm_stand_in import SDK
 
 
 @pytest.mark.parametrize(("seed", "rocm", "sdk"), [(11, 6, 0), (12, 7, 1)])
-def test_random_use_agrees_with_the_ledger(traced, workload, rocm_folder, seed, rocm, sdk):
+def test_random_use_agrees_with_the_ground_truth(traced, workload, rocm_folder, seed, rocm, sdk):
     run = traced(workload("random"), str(seed), unchanged=True, rocm=rocm, sdk=sdk)
     assert len(run.packets) > 600
     rows = assert_a_row_for_each_packet(run)
-    assert_traffic_as_in_the_ledger(run)
+    assert_traffic_is_true(run)
     assert (run.events, losses(run), messages(run.errors)) == (0, {}, [])
     assert run.trace.timers["backend", "timer", "detail"].rows() == [
         ("hip", "activity", str(rocm_folder(sdk) / SDK))

@@ -1,11 +1,15 @@
-"""Timing by events, and traffic, against the stand-in runtime's ledger and the programs' text."""
+"""Timing by events, and traffic, against the stand-in runtime's ground truth and the programs' text."""
 
 import signal
 
 import polars as pl
 import pytest
-from hip_ledger import assert_timed_as_in_the_ledger, assert_traffic_as_in_the_ledger, raw_name
 from support import in_order, losses
+from support.hip_ground_truth import (
+    assert_times_are_true,
+    assert_traffic_is_true,
+    raw_name,
+)
 
 
 def timed(run):
@@ -13,11 +17,11 @@ def timed(run):
 
 
 @pytest.mark.parametrize(("seed", "rocm"), [(1, 5), (2, 6), (3, 7)])
-def test_random_use_agrees_with_the_ledger(traced, workload, seed, rocm):
+def test_random_use_agrees_with_the_ground_truth(traced, workload, seed, rocm):
     run = traced(workload("random"), str(seed), unchanged=True, rocm=rocm)
     assert len(run.executed) > 800
-    assert_timed_as_in_the_ledger(run)
-    assert_traffic_as_in_the_ledger(run)
+    assert_times_are_true(run)
+    assert_traffic_is_true(run)
     assert losses(run) == {}
     assert "saxpy" in run.commands()
 
@@ -33,14 +37,14 @@ def test_random_use_agrees_with_the_ledger(traced, workload, seed, rocm):
 
 def test_without_profiling_there_is_traffic_and_no_event(traced, workload):
     run = traced(workload("random"), "5", options=["--no-profile"])
-    assert_traffic_as_in_the_ledger(run)
+    assert_traffic_is_true(run)
     assert (run.trace.device.height, run.events, losses(run)) == (0, 0, {})
 
 
 def test_commands_are_counted_when_events_run_out(traced, workload):
     run = traced(workload("random"), "6", unchanged=True, rocm=7, events=5)
     assert in_order(run.trace.device, "raw_name") == [(raw_name(each),) for each in run.executed]
-    assert_traffic_as_in_the_ledger(run)
+    assert_traffic_is_true(run)
     assert sum(losses(run).values()) == len(run.executed) - timed(run).height > 0
 
 
@@ -53,7 +57,7 @@ def test_the_last_error_is_the_programs_own(case, rocm, errors, events):
 
 def test_exit_times_a_blocking_copy_and_does_not_wait_for_a_kernel(case):
     run = case("exits_after_blocking_copy")
-    assert_timed_as_in_the_ledger(run, timed(run))
+    assert_times_are_true(run, timed(run))
     assert losses(run) == {("commands_without_timing", "stuck"): 1}
 
 
@@ -61,7 +65,7 @@ def test_exit_times_a_blocking_copy_and_does_not_wait_for_a_kernel(case):
 def test_a_stream_is_idle_after_a_blocking_call(case, name):
     run = case(name, unchanged=True)
     assert run.output.split() == ["0", "done"]
-    assert_timed_as_in_the_ledger(run, timed(run))
+    assert_times_are_true(run, timed(run))
 
 
 @pytest.mark.parametrize("rocm", [6, 7])
@@ -79,40 +83,40 @@ def test_a_crash_keeps_what_the_program_had_waited_for(case):
 
 def test_one_stuck_kernel_does_not_make_events_pile_up(case):
     run = case("launches_behind_a_stuck_kernel")
-    assert_timed_as_in_the_ledger(run, timed(run))
+    assert_times_are_true(run, timed(run))
     assert run.commands() == {"quick": 3000}
     assert run.events < 300
 
 
 def test_a_child_leaves_its_parents_commands_alone(case):
     run = case("forks_with_a_backlog")
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert (run.trace.device["pid"].n_unique(), losses(run)) == (2, {})
 
 
 def test_a_reset_ends_events_and_allocations(case):
     run = case("resets_the_device")
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert run.traffic() == {"hipMemcpy(MD)": 8, "hipMemcpy(MM)": 8}
 
 
 def test_a_command_outlives_its_stream(case):
     run = case("destroys_a_busy_stream")
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert run.commands() == {"stuck": 1}
 
 
 def test_threads_that_share_a_stream_time_only_their_own_commands(case):
     run = case("shares_a_stream")
     assert run.commands() == {"quick": 4 * 500}
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
 
 
 @pytest.mark.parametrize(("minor", "flags"), [(2, 0), (7, 0x20000000)])
 def test_events_have_no_system_fence_where_the_runtime_allows(case, minor, flags):
     run = case("starts_with_a_copy", rocm=5, minor=minor)
     assert run.event_flags == {flags}
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
 
 
 def test_memory_that_is_not_from_malloc_has_its_kind(case):
@@ -126,7 +130,7 @@ def test_a_kernel_that_fails_is_an_error(case):
 
 def test_timing_goes_on_after_refused_and_abandoned_captures(case):
     run = case("abandons_captures", unchanged=True)
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert run.commands() == {"quick": 1}
 
 
@@ -152,7 +156,7 @@ def test_a_lookup_traces_the_variant_that_the_runtime_chose(case):
     looked_up += ["hipLaunchKernel", "hipLaunchKernel_spt"]
     others = {"__hipRegisterFatBinary": 1, "__hipRegisterFunction": 3, "hipDeviceSynchronize": 1}
     assert run.calls() == dict.fromkeys(looked_up, 1) | {"hipGetProcAddress": 6} | others
-    assert_timed_as_in_the_ledger(run)
+    assert_times_are_true(run)
     assert run.trace.device["queue"].n_unique() == 2
 
 

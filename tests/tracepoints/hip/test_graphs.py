@@ -1,25 +1,25 @@
-"""Graphs that are built node by node and then changed, against the stand-in runtime's ledger."""
+"""Graphs that are built node by node and then changed, against the stand-in runtime's ground truth."""
 
 import pytest
-from hip_ledger import (
-    assert_a_row_for_each_packet,
-    assert_timed_as_in_the_ledger,
-    assert_traffic_as_in_the_ledger,
-)
 from support import losses
+from support.hip_ground_truth import (
+    assert_a_row_for_each_packet,
+    assert_times_are_true,
+    assert_traffic_is_true,
+)
 
 
 @pytest.mark.parametrize("option", ["--device-timer activity", "--device-timer events", "--no-profile"])
 def test_each_launch_has_the_traffic_of_its_nodes(traced, workload, option):
     run = traced(workload("graphs"), "changes", unchanged=True, options=option.split(), sdk=1)
-    assert_traffic_as_in_the_ledger(run)
+    assert_traffic_is_true(run)
     assert run.trace.traffic.height == 7 * 7 - 2 + 1  # a node is twice disabled, and the host does a copy
     assert losses(run) == {}
     if option.endswith("activity"):
         kernels = assert_a_row_for_each_packet(run).filter(kind="kernel")
         assert kernels["geometry"].to_list() == ["{2,3,4}, {5,6,7}"] * 14
     elif option.endswith("events"):
-        assert_timed_as_in_the_ledger(run)
+        assert_times_are_true(run)
         assert run.trace.timers["timer", "detail"].rows() == [("events", "--device-timer is events")]
     else:
         assert run.trace.device.is_empty()

@@ -10,7 +10,7 @@ FILL = "__amd_rocclr_fillBufferAligned"
 
 @pytest.fixture
 def without_call(traced, build, runtime):
-    """Checks a case of fixtures/hip/queues.c against the ledger, and gives the packets that got no call."""
+    """Checks a case of fixtures/hip/queues.c against the ground truth. Gives the packets without a call."""
 
     def check(case, **keywords):
         run = traced(build("hip/queues.c", INCLUDE, *runtime()), case, **keywords)

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-import reference_tally as reference
 from support import FIXTURES, messages
-from upstream_differences import parse
+from support import reference_tally as reference
+from support.upstream_differences import parse
 
 
 @pytest.fixture
@@ -16,10 +16,10 @@ def layered(build, runtime, traced, tmp_path):
         sources = sorted((FIXTURES / "ze" / "driver").glob("*.c"))
         driver = build(*sources, "-shared", "-fPIC", name="libze_stand_in.so")
         program = build(f"hip/{name}.c", *runtime("-DON_LEVEL_ZERO", "-lze_loader"))
-        ledger = tmp_path / "ze_ledger.jsonl"
-        env = {"ZE_ENABLE_ALT_DRIVERS": driver, "ZE_STAND_IN_LEDGER": str(ledger)}
+        ground_truth = tmp_path / "ze_ground_truth.jsonl"
+        env = {"ZE_ENABLE_ALT_DRIVERS": driver, "ZE_STAND_IN_GROUND_TRUTH": str(ground_truth)}
         done = traced(program, *arguments, env=env, **keywords)
-        lines = map(json.loads, ledger.read_text().splitlines())
+        lines = map(json.loads, ground_truth.read_text().splitlines())
         done.driver = [each for each in lines if each["record"] == "command" and each["kind"] != "query"]
         return done
 

@@ -1,6 +1,6 @@
 """The tracing modes, on the stand-in runtime."""
 
-from modes import assert_timing_mode_matches
+from support.modes import assert_timing_mode_matches
 
 
 def test_timing_gives_the_default_tally(traced, workload):

@@ -3,8 +3,8 @@
 import shutil
 
 import pytest
-from rocm_stand_in import HSA, SDK
 from support import messages
+from support.rocm_stand_in import HSA, SDK
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from support import FIXTURES
     ("options", "outside"), [([], {"app:early": 1, "app:late": 1}), (["--start-paused"], {})]
 )
 def test_the_python_package(record, options, outside):
-    run = record(sys.executable, FIXTURES / "marks" / "itt.py", options=options)
+    run = record(sys.executable, FIXTURES / "markers" / "itt.py", options=options)
     once = ["app:outer", "lib:other", "app:inner", "app:first", "app:second", "video:frame"]
     assert run.calls(5) == dict.fromkeys(once, 1) | {"event": 2} | outside
     calls = run.trace.calls
@@ -21,7 +21,7 @@ def test_the_python_package(record, options, outside):
 
 def test_libomps_own_stub_records_nothing(record, tmp_path):
     program = tmp_path / "parallel"
-    subprocess.run(["clang-19", "-fopenmp", FIXTURES / "marks" / "parallel.c", "-o", program], check=True)
+    subprocess.run(["clang-19", "-fopenmp", FIXTURES / "markers" / "parallel.c", "-o", program], check=True)
     # In this mode each parallel region would be a frame.
     run = record(program, options=["-b", "itt"], env={"KMP_FORKJOIN_FRAMES_MODE": "0"})
     assert run.output == "sum 200, collector 1, LTTng 0\n"

@@ -1,7 +1,7 @@
 import struct
 
 import pytest
-from ctf_writer import TraceWriter
+from support.ctf_writer import TraceWriter
 
 
 def begin(trace, at, domain, name):

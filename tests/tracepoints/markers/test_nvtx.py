@@ -10,7 +10,7 @@ from support import FIXTURES, messages
 def test_every_form_with_nvidias_headers(record, tmp_path, language):
     package = pytest.importorskip("nvidia.nvtx", reason="needs NVTX's headers: pip install nvidia-nvtx-cu12")
     headers, program = Path(package.__path__[0]) / "include" / "nvtx3", tmp_path / "nvtx"
-    source = FIXTURES / "marks" / "nvtx.c"
+    source = FIXTURES / "markers" / "nvtx.c"
     subprocess.run(["cc", "-x", language, "-I", headers, source, "-o", program, "-pthread"], check=True)
     run = record(program)
     assert run.output == "0 0 1 2 0 2 1 1\n"

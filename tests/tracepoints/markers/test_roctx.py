@@ -5,14 +5,14 @@ import pytest
 
 @pytest.fixture
 def library(build):
-    return lambda name, *flags: build("marks/roctx_library.c", "-shared", "-fPIC", *flags, name=name)
+    return lambda name, *flags: build("markers/roctx_library.c", "-shared", "-fPIC", *flags, name=name)
 
 
 @pytest.mark.parametrize(
     ("options", "outside"), [([], {"early": 1, "(unnamed)": 1}), (["--start-paused"], {})]
 )
 def test_a_linked_program(record_unchanged, build, library, options, outside):
-    run = record_unchanged(build("marks/roctx.c", library("librocprofiler-sdk-roctx.so")), options=options)
+    run = record_unchanged(build("markers/roctx.c", library("librocprofiler-sdk-roctx.so")), options=options)
     assert run.calls(5) == {"outer": 1, "inner": 1, "range": 1} | outside
     assert run.trace.calls.filter(name="inner").select("backend", "region").rows() == [("roctx", "outer")]
 

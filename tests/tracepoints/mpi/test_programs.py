@@ -1,4 +1,4 @@
-"""Real programs on real libraries. Each figure is worked out from the program, by docs/backends.md."""
+"""Real programs on real libraries. Each figure follows from the program and docs/reference/backends.md."""
 
 import subprocess
 import sys

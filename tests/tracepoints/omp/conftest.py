@@ -2,7 +2,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from rocm_stand_in import rocm_folder  # noqa: F401
 from support import FIXTURES, INCLUDE
 
 

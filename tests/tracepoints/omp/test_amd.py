@@ -3,8 +3,8 @@
 import subprocess
 
 import pytest
-from rocm_stand_in import HSA, SDK
 from support import losses, messages
+from support.rocm_stand_in import HSA, SDK
 
 COPY, SUBMIT = "ompt_callback_target_data_op_emi:transfer_to_device", "ompt_callback_target_submit_emi"
 

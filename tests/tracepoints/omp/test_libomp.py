@@ -4,8 +4,8 @@ from collections import Counter
 
 import polars as pl
 import pytest
-from modes import assert_readers_agree
 from support import messages
+from support.modes import assert_readers_agree
 
 TARGET = "ompt_callback_target_emi:"
 OP = "ompt_callback_target_data_op_emi:"

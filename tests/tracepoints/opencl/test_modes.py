@@ -1,7 +1,7 @@
 """The tracing modes, on PoCL."""
 
 import pytest
-from modes import assert_timing_mode_matches, call_events
+from support.modes import assert_timing_mode_matches, call_events
 
 
 @pytest.mark.parametrize("program", ["every_command", "failed_enqueues", "threads"])

@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-import odd_names
 import pytest
-import trace_processor
+from support import odd_names, trace_processor
 
 START_DELAY = 500  # as in stand_in.h
 

@@ -5,9 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from support import FIXTURES, REPOSITORY, TIMEOUT
-
-pytest.register_assert_rewrite("ze_ledger")
-from ze_ledger import Ledger  # noqa: E402
+from support.ze_ground_truth import GroundTruth
 
 
 @pytest.fixture
@@ -24,14 +22,14 @@ def driver(build):
 
 @pytest.fixture
 def stand_in(driver, tmp_path):
-    """An environment with a new ledger. ``bits=8`` sets ZE_STAND_IN_BITS, and so on."""
+    """An environment with a new ground truth. ``bits=8`` sets ZE_STAND_IN_BITS, and so on."""
     numbers = itertools.count()
 
     def environment(**settings):
-        ledger = tmp_path / f"ledger{next(numbers)}.jsonl"
-        settings = {"ledger": ledger, "jitter": 100, **settings}
+        ground_truth = tmp_path / f"ground_truth{next(numbers)}.jsonl"
+        settings = {"ground_truth": ground_truth, "jitter": 100, **settings}
         variables = {f"ZE_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
-        return {"ZE_ENABLE_ALT_DRIVERS": driver, **variables}, ledger
+        return {"ZE_ENABLE_ALT_DRIVERS": driver, **variables}, ground_truth
 
     return environment
 
@@ -41,14 +39,14 @@ def untraced(stand_in):
     """Runs a command on the stand-in, without iprof."""
 
     def run(*command, env=None, **settings):
-        variables, ledger = stand_in(**settings)
+        variables, ground_truth = stand_in(**settings)
         variables = os.environ | variables | (env or {})
         done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, env=variables)
         return SimpleNamespace(
             status=done.returncode,
             output=done.stdout,
             errors=done.stderr,
-            ledger=Ledger(ledger, traced=False),
+            ground_truth=GroundTruth(ground_truth, traced=False),
         )
 
     return run
@@ -56,15 +54,15 @@ def untraced(stand_in):
 
 @pytest.fixture
 def traced(record, stand_in):
-    """Like ``record``, on the stand-in. The result also has its ``ledger``."""
+    """Like ``record``, on the stand-in. The result also has its ``ground_truth``."""
 
     def run(*command, options=(), status=0, env=None, **settings):
-        variables, ledger = stand_in(**settings)
+        variables, ground_truth = stand_in(**settings)
         done = record(*command, options=options, status=status, env=variables | (env or {}))
         assert "stand-in Level Zero driver" not in done.errors
-        done.ledger = Ledger(ledger)
+        done.ground_truth = GroundTruth(ground_truth)
         # A program's own polls can stall too, but none here asks for timestamps that are not ready.
-        assert "zeEventQueryKernelTimestamp" not in done.ledger.stalls
+        assert "zeEventQueryKernelTimestamp" not in done.ground_truth.stalls
         return done
 
     return run

@@ -17,7 +17,7 @@ def test_a_copy_engine_resets_its_events_and_loses_nothing(traced, script, kind,
         )
     )
     assert run.commands() == {"zeMemoryCopy(HD)": 20 if kind == "immediate" else 40}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize("order", ["", "in_order"])
@@ -31,9 +31,9 @@ def test_a_list_with_no_checkpoints_to_spare_still_times_everything(traced, scri
         ),
         jitter=0,
     )
-    assert run.ledger.most_device_memory < 9 * MEBIBYTE
+    assert run.ground_truth.most_device_memory < 9 * MEBIBYTE
     assert run.commands() == {"k": 1500}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize(
@@ -51,9 +51,9 @@ def test_events_that_must_keep_their_timestamps_are_lost_past_the_limit(
         ),
         jitter=0,
     )
-    assert run.ledger.most_device_memory == mebibytes * MEBIBYTE
+    assert run.ground_truth.most_device_memory == mebibytes * MEBIBYTE
     assert run.trace.device["duration"].null_count() > 0
-    run.ledger.assert_agrees(run.trace, may_lose=range(1030))
+    run.ground_truth.assert_agrees(run.trace, may_lose=range(1030))
 
 
 @pytest.mark.parametrize("batches", [10, pytest.param(3334, marks=pytest.mark.heavy, id="a million")])
@@ -78,6 +78,6 @@ def test_an_immediate_list_holds_bounded_device_memory(traced, script, order, ba
     )
     assert run.trace.device.height == 300 * batches
     assert run.trace.device.filter(name="k")["duration"].count() == 200 * batches
-    assert run.ledger.most_device_memory <= (16 + 8) * MEBIBYTE  # for `l` and for `pace`
-    assert run.ledger.most_live_events < 5000
-    assert run.ledger.stalls == []
+    assert run.ground_truth.most_device_memory <= (16 + 8) * MEBIBYTE  # for `l` and for `pace`
+    assert run.ground_truth.most_live_events < 5000
+    assert run.ground_truth.stalls == []

@@ -17,9 +17,9 @@ def test_every_command_on_every_kind_of_list(traced, untraced, workload, kind):
     line = " && ".join(shlex.join([workload("every_command"), kind, str(traits)]) for traits in every)
     run = traced("sh", "-c", line)
     assert run.output == untraced("sh", "-c", line).output
-    assert len(run.ledger.commands) == 4 * 26 + 4 * 18
+    assert len(run.ground_truth.commands) == 4 * 26 + 4 * 18
     assert run.traffic()["zeCommandListAppendMemoryPrefetch"] == len(every) * 2 * 8
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize("traits", ["", "in_order"])
@@ -35,7 +35,7 @@ def test_intels_own_copy_and_fill(traced, script, traits):
     assert run.output == "unsignalled\n"
     assert run.traffic() == {"zeMemoryCopy(HD)": 48, "zeMemoryFill(D)": 16, "zeMemoryCopy(DH)": 1}
     assert run.calls()["zexCommandListAppendMemoryCopyWithParameters"] == 2
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize("traits", ["", "in_order"])
@@ -51,7 +51,7 @@ def test_regular_lists_on_an_immediate_one(traced, script, traits):
         )
     )
     assert run.commands() == {"k": 12}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_the_calls_are_the_programs_alone(traced, script):
@@ -75,7 +75,7 @@ def test_all_sixteen_directions_and_their_long_names(traced, script, iprof):
     copies = [f"copy l {to}+128 {source}+1 {size}" for size, (source, to) in enumerate(ENDS, 1)]
     fills = [f"fill l {kind}+255 1" for kind in "MHDS"]
     run = traced(*script(ALLOCATIONS, "immediate l", *copies, *fills, "sync l"))
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
     assert run.traffic() == {f"zeMemoryCopy({ends})": size for size, ends in enumerate(ENDS, 1)} | {
         f"zeMemoryFill({kind})": 1 for kind in "MHDS"
     }
@@ -97,7 +97,7 @@ def test_ends_follow_the_allocations_alive_at_the_time(traced, script):
     assert run.output == "same\nsame\n"
     ends = ["MD", "MD", "MM", "MM", "MH", "MS", "MM"]
     assert run.trace.traffic["name"].to_list() == [f"zeMemoryCopy({each})" for each in ends]
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_memory_outlives_a_refused_free(traced, script):
@@ -105,7 +105,7 @@ def test_memory_outlives_a_refused_free(traced, script):
         *script("immediate l synchronous; memory m M 8; memory d D 8; context; refused free d; copy l d m 8")
     )
     assert run.traffic() == {"zeMemoryCopy(MD)": 8}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_a_modules_global_counts_as_shared_memory_as_in_upstream(traced, script):
@@ -129,9 +129,9 @@ def test_traffic_counts_executions_even_without_profiling(traced, script):
         options=["--no-profile"],
     )
     assert run.traffic() == {"zeMemoryCopy(MD)": 30, "zeMemoryFill(H)": 21, "zeMemoryCopy(SM)": 5}
-    run.ledger.assert_traffic(run.trace)
+    run.ground_truth.assert_traffic(run.trace)
     assert run.trace.device.is_empty() and run.trace.diagnostics.is_empty()
-    assert run.ledger.most_live_events == 0
+    assert run.ground_truth.most_live_events == 0
 
 
 def test_refused_commands_leave_no_rows(traced, script):
@@ -146,7 +146,7 @@ def test_refused_commands_leave_no_rows(traced, script):
         """)
     )
     assert (run.output, run.commands()) == ("7 7\n", {"zeMemoryFill(D)": 3})
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_kernels_keep_the_name_and_geometry_they_had_when_appended(traced, script):
@@ -172,8 +172,8 @@ def test_sub_devices_and_contexts(traced, script):
     devices = ["1.1", "0", "0.0", "0.1", "1", "1.0"]
     work = "immediate i; barrier i; queue q; regular l; barrier l; close l; execute q l; sync q; sync i"
     run = traced(*script(*(f"device {each}; context; {work}" for each in devices), "clean_up"))
-    assert {each["device"] for each in run.ledger.commands} == set(devices)
-    run.ledger.assert_agrees(run.trace)
+    assert {each["device"] for each in run.ground_truth.commands} == set(devices)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize(
@@ -192,10 +192,10 @@ def test_the_timer_wraps(traced, script, bits, hz):
         hz=hz,
         start=2**bits - long // 2,
     )
-    kernels = [each for each in run.ledger.commands if each["kind"] == "kernel"]
+    kernels = [each for each in run.ground_truth.commands if each["kind"] == "kernel"]
     assert [each["ticks"] for each in kernels] == ticks * 2
     assert any(each["start"] + each["ticks"] >= 2**bits for each in kernels)
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_a_real_zero_is_a_duration(traced, script, iprof):
@@ -208,11 +208,11 @@ def test_a_real_zero_is_a_duration(traced, script, iprof):
 def test_threads(traced, workload):
     run = traced(workload("threads"))
     assert run.commands() == dict.fromkeys("abcd", 300)
-    run.ledger.assert_agrees_in_any_order(run.trace)
+    run.ground_truth.assert_agrees_in_any_order(run.trace)
 
 
 @pytest.mark.parametrize("way", ["queue", "fence", "synchronous"])
 def test_threads_that_share_a_queue(traced, workload, way):
     run = traced(workload("shared_queue"), way, jitter=0)
-    run.ledger.assert_agrees_in_any_order(run.trace)
+    run.ground_truth.assert_agrees_in_any_order(run.trace)
     assert run.commands() == dict.fromkeys("abcd", 2000)

@@ -36,9 +36,9 @@ def test_no_append_waits_for_the_device(traced, script, release, converts):
             "host_signal gate; sync l; sync copier",
         ]
     run = traced(*script(*lines, "clean_up"), release=release, converts=converts)
-    assert run.ledger.stalls == []
-    assert len(run.ledger.commands) == 46 * len(COUNTERS + ORDINARY)
-    run.ledger.assert_agrees(run.trace)
+    assert run.ground_truth.stalls == []
+    assert len(run.ground_truth.commands) == 46 * len(COUNTERS + ORDINARY)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize(
@@ -58,8 +58,8 @@ def test_the_programs_own_polls_do_not_start_to_wait(traced, script, event):
             "kernel l k signal=e wait=gate; status e; host_signal gate; poll e; status e",
         )
     )
-    assert (run.output, run.ledger.stalls) == ("unsignalled\nsignalled\n", [])
-    run.ledger.assert_agrees(run.trace)
+    assert (run.output, run.ground_truth.stalls) == ("unsignalled\nsignalled\n", [])
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_what_the_driver_refuses_stays_refused_and_does_not_run(traced, script):
@@ -74,7 +74,7 @@ def test_what_the_driver_refuses_stays_refused_and_does_not_run(traced, script):
         """)
     )
     assert run.commands() == {"k": 2}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize("event", [STAMPED_COUNTER, "event e stamped_counters", "event e stamped"])
@@ -93,7 +93,7 @@ def test_the_program_reads_the_timestamps_of_its_own_command(traced, untraced, s
     run = traced(*command)
     expected = [f"{ticks} {ticks}" for ticks in (11, 11, 22, 33, 44, 55)]
     assert run.output.splitlines() == untraced(*command).output.splitlines() == expected
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -121,5 +121,5 @@ def test_events_that_are_recycled_unfinished(traced, untraced, script, seed):
     run = traced(*command, seed=seed, recycle=seed % 2)
     assert run.output == untraced(*command).output
     assert run.output.count("\n") > 30
-    assert run.ledger.stalls == []
-    run.ledger.assert_agrees(run.trace)
+    assert run.ground_truth.stalls == []
+    run.ground_truth.assert_agrees(run.trace)

@@ -80,7 +80,7 @@ def test_questions_about_unfinished_timestamps_stall(
 ):
     for command, stalls in {"kernel": for_a_kernel, "barrier": for_a_barrier}.items():
         run = untraced(workload("asks_too_soon"), command, release=release)
-        assert run.ledger.stalls == stalls
+        assert run.ground_truth.stalls == stalls
         assert run.output.split() == [
             "waited" if each in stalls else "returned" for each in (TIMESTAMPS, STATUS, SYNCHRONIZE)
         ]
@@ -89,7 +89,7 @@ def test_questions_about_unfinished_timestamps_stall(
 def test_each_query_holds_device_memory_until_its_list_is_reset(untraced, script):
     queries = "query l e out;" * 3
     run = untraced(*script(f"regular l; event e stamped; memory out S 32; {queries} clear l; {queries}"))
-    assert run.ledger.most_device_memory == 3 * 64 * 1024
+    assert run.ground_truth.most_device_memory == 3 * 64 * 1024
 
 
 def test_commands_overtake_each_other_unless_in_order(untraced, script):
@@ -98,7 +98,7 @@ def test_commands_overtake_each_other_unless_in_order(untraced, script):
         run = untraced(
             *script(f"memory d D 8; queue q; regular l {traits}; {body} close l; execute q l; sync q")
         )
-        return [each["serial"] for each in run.ledger.commands]
+        return [each["serial"] for each in run.ground_truth.commands]
 
     assert serials("") != serials("in_order") == list(range(1, 51))
 

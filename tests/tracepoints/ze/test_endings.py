@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from ze_ledger import assert_losses_counted
+from support.ze_ground_truth import assert_losses_counted
 
 SYNCHRONISED = {
     "immediate list": "immediate l; {work}; sync l",
@@ -23,9 +23,9 @@ WORK = "kernel l k; fill l d 8 signal=e; kernel l k"
 @pytest.mark.parametrize("way", SYNCHRONISED)
 def test_an_abort_after_synchronising_loses_nothing(traced, script, way):
     run = traced(*script(OBJECTS, SYNCHRONISED[way].format(work=WORK), "abort"), status=128 + signal.SIGABRT)
-    assert len(run.ledger.commands) >= 3
-    run.ledger.assert_timings(run.trace)
-    run.ledger.assert_traffic(run.trace)
+    assert len(run.ground_truth.commands) >= 3
+    run.ground_truth.assert_timings(run.trace)
+    run.ground_truth.assert_traffic(run.trace)
 
 
 def test_an_exit_without_clean_up_harvests_what_has_ended(traced, script):
@@ -37,8 +37,8 @@ def test_an_exit_without_clean_up_harvests_what_has_ended(traced, script):
             "immediate other synchronous; wait other last",
         )
     )
-    assert len(run.ledger.commands) == 4
-    run.ledger.assert_agrees(run.trace)
+    assert len(run.ground_truth.commands) == 4
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_an_exit_harvests_a_burst_that_no_marker_has_followed(traced, script):
@@ -50,7 +50,7 @@ def test_an_exit_harvests_a_burst_that_no_marker_has_followed(traced, script):
         jitter=0,
     )
     assert run.trace.device.sort("call")["duration"].to_list() == [
-        *map(run.ledger.duration, run.ledger.commands),
+        *map(run.ground_truth.duration, run.ground_truth.commands),
         None,
     ]
 
@@ -69,12 +69,12 @@ def test_commands_that_wait_for_ever_block_nothing_and_are_counted(traced, scrip
         )
     )
     assert run.output == "unsignalled\n"
-    (ran,) = run.ledger.commands
+    (ran,) = run.ground_truth.commands
     assert run.trace.device.sort("call").select("name", "duration").rows() == [
         ("stuck", None),
         ("zeCommandListAppendBarrier", None),
         ("stuck", None),
-        ("free", run.ledger.duration(ran)),
+        ("free", run.ground_truth.duration(ran)),
     ]
     assert_losses_counted(run.trace)
 
@@ -90,13 +90,13 @@ def test_live_events_stay_bounded_over_100_000_launches(traced, script):
         ),
         jitter=0,
     )
-    assert len(run.ledger.commands) == 100_000
-    run.ledger.assert_agrees_in_any_order(run.trace)
-    assert run.ledger.most_live_events < 5000
+    assert len(run.ground_truth.commands) == 100_000
+    run.ground_truth.assert_agrees_in_any_order(run.trace)
+    assert run.ground_truth.most_live_events < 5000
 
 
 def test_lists_that_come_and_go_give_their_events_back(traced, script):
     once = "regular l; kernel l k; close l; execute q l; sync q; clear l; kernel l k; destroy l"
     run = traced(*script("function k; queue q", *[once] * 2000), jitter=0, recycle=1)
-    run.ledger.assert_agrees(run.trace)
-    assert run.ledger.most_live_events < 500
+    run.ground_truth.assert_agrees(run.trace)
+    assert run.ground_truth.most_live_events < 500

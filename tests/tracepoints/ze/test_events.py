@@ -70,8 +70,8 @@ def test_fully_timed(traced, script, case):
     lines = [*on_every_list(steps), "context; immediate first in_order; pool plain"]
     lines += on_every_list(steps, ["plain", "ipc"])
     run = traced(*script(*lines), converts=int(case not in NOT_ON_CONVERTED_EVENTS))
-    assert run.ledger.commands
-    run.ledger.assert_agrees(run.trace)
+    assert run.ground_truth.commands
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_timestamps_that_the_tracer_added_do_not_strand_a_wait(traced, script):
@@ -79,7 +79,7 @@ def test_timestamps_that_the_tracer_added_do_not_strand_a_wait(traced, script):
     steps = FULLY_TIMED["a wait for a later command"]
     run = traced(*script(*on_every_list(steps, ["plain"], ["in_order"], ["immediate"])))
     assert run.commands() == {"k": 2}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_lists_run_again(traced, script):
@@ -96,8 +96,8 @@ def test_lists_run_again(traced, script):
         lines += [f"event e {pool}; event last {pool}; regular l {order}"]
         lines += ["kernel l k; fill l d 8 signal=e; barrier l signal=last; close l", *endings * 3]
     run = traced(*script(*lines, "clean_up"))
-    assert len(run.ledger.commands) == 4 * 3 * len(endings) * 3
-    run.ledger.assert_agrees(run.trace)
+    assert len(run.ground_truth.commands) == 4 * 3 * len(endings) * 3
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize("ending", ["clear l; destroy l", "destroy l", "destroy q", "destroy last"])
@@ -110,13 +110,13 @@ def test_a_list_is_over_when_its_last_event_is_signalled(traced, script, ending)
         for pool, order in [*itertools.product(POOLS, ORDERS), ("ipc", "in_order")]
     ]
     run = traced(*script("function k", *rounds * 10, "clean_up"), jitter=500)
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_an_event_of_an_opened_ipc_pool(traced, workload):
     run = traced(workload("opened_pool"))
     assert run.commands() == {"work": 3}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_a_timing_is_right_or_counted_as_lost_and_the_event_recovers(traced, scr
             "immediate ordered in_order; kernel ordered k signal=e; sync e; clean_up",
         )
     )
-    run.ledger.assert_agrees(run.trace, may_lose)
+    run.ground_truth.assert_agrees(run.trace, may_lose)
 
 
 def test_unordered_signals_never_swap_their_timings(traced, script):
@@ -169,7 +169,7 @@ def test_unordered_signals_never_swap_their_timings(traced, script):
         lines += [f"event gate_{name} plain; kernel {name} k signal=e wait=gate_{name}" for name in "abc"]
         lines += [f"host_signal gate_{name}; sync {name}" for name in order]
     run = traced(*script(*lines))
-    run.ledger.assert_agrees(run.trace, may_lose={number for number in range(24) if number % 4})
+    run.ground_truth.assert_agrees(run.trace, may_lose={number for number in range(24) if number % 4})
 
 
 def test_a_checkpoint_that_is_held_back_does_not_take_a_later_timing(traced, script):
@@ -183,7 +183,7 @@ def test_a_checkpoint_that_is_held_back_does_not_take_a_later_timing(traced, scr
             sync q; host_signal second; sync held
             """)
     )
-    run.ledger.assert_agrees(run.trace, may_lose={0, 1})
+    run.ground_truth.assert_agrees(run.trace, may_lose={0, 1})
 
 
 def test_a_late_signal_of_a_converted_event_is_not_taken_for_a_command(traced, script):
@@ -196,7 +196,7 @@ def test_a_late_signal_of_a_converted_event_is_not_taken_for_a_command(traced, s
             sync q; sync late
             """)
     )
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize("reuse", ["host_signal e", "fill copier d 8 signal=e; sync copier"])
@@ -207,7 +207,7 @@ def test_a_command_whose_end_shows_only_on_another_list(traced, script, reuse):
             f"event e stamped; kernel l k signal=e; kernel other k wait=e; sync other; {reuse}",
         )
     )
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.parametrize(("traits", "barriers"), [("", 0), ("copy_only", 1)])
@@ -219,8 +219,8 @@ def test_no_barrier_is_added_for_an_event_that_the_host_resets(traced, script, t
             "repeat 10; fill l d 8 signal=e; sync e; host_reset e; again",
         )
     )
-    assert run.ledger.added_barriers == barriers
-    run.ledger.assert_agrees(run.trace)
+    assert run.ground_truth.added_barriers == barriers
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_each_device_has_a_pool_of_its_own(traced, script):
@@ -230,7 +230,7 @@ def test_each_device_has_a_pool_of_its_own(traced, script):
     ]
     run = traced(*script("function k", *lines, "clean_up"))
     assert run.commands() == {"k": 2}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 QUERY_AGAIN = "regular asks; query asks e out; close asks; execute q asks; sync q; queried out"
@@ -270,7 +270,7 @@ def test_a_query_finds_the_signal_that_is_the_latest_when_it_runs(traced, script
         converts=converts,
     )
     assert run.output.splitlines() == [f"{each} {each}" for each in ticks]
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_timestamps_that_another_process_may_read_stay_in_their_event(traced, script):
@@ -281,7 +281,7 @@ def test_timestamps_that_another_process_may_read_stay_in_their_event(traced, sc
         )
     )
     assert run.output == "11 11\n"
-    run.ledger.assert_agrees(run.trace, may_lose={0})
+    run.ground_truth.assert_agrees(run.trace, may_lose={0})
 
 
 def test_the_program_sees_its_events_as_it_does_untraced(traced, untraced, script):
@@ -302,10 +302,10 @@ def test_the_program_sees_its_events_as_it_does_untraced(traced, untraced, scrip
         "unsignalled",
     ]
     assert run.output.splitlines() == untraced(*command).output.splitlines() == expected * 4
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_a_thread_blocked_in_the_driver_does_not_block_others(traced, workload):
     run = traced(workload("released_by_another_thread"))
     assert run.commands() == {"work": 6}
-    run.ledger.assert_agrees_in_any_order(run.trace)
+    run.ground_truth.assert_agrees_in_any_order(run.trace)

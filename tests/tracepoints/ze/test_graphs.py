@@ -26,10 +26,10 @@ def play(order, capture):
 def test_capture_by_the_experimental_names(traced, untraced, script, case, order):
     command = script(*play(order, CAPTURES[case]))
     run = traced(*command)
-    assert run.ledger.captured == untraced(*command).ledger.captured
-    assert len(run.ledger.captured) >= 4
+    assert run.ground_truth.captured == untraced(*command).ground_truth.captured
+    assert len(run.ground_truth.captured) >= 4
     assert run.commands() == {"k": 4, "zeCommandListAppendGraphExp": 2}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 @pytest.mark.heavy
@@ -37,9 +37,11 @@ def test_capture_by_the_experimental_names(traced, untraced, script, case, order
 def test_capture_by_the_stable_names(traced, untraced, script, sycl, case):
     command = script("stable_graphs", *play("in_order", CAPTURES[case]))
     run = traced(*command, env=sycl.env)
-    assert run.ledger.captured == untraced(*command, env=sycl.env).ledger.captured
+    assert run.ground_truth.captured == untraced(*command, env=sycl.env).ground_truth.captured
     assert run.commands() == {"k": 4, "zeCommandListAppendGraphExt": 2}
-    assert sorted(run.trace.device["duration"]) == sorted(map(run.ledger.duration, run.ledger.commands))
+    assert sorted(run.trace.device["duration"]) == sorted(
+        map(run.ground_truth.duration, run.ground_truth.commands)
+    )
 
 
 def test_a_regular_list_in_a_graph_gives_no_rows_and_then_no_stale_timings(traced, script):
@@ -50,4 +52,4 @@ def test_a_regular_list_in_a_graph_gives_no_rows_and_then_no_stale_timings(trace
         """)
     )
     assert run.trace.device.sort("call")["name"].to_list() == ["zeCommandListAppendGraphExp", "k"]
-    run.ledger.assert_agrees(run.trace, may_lose={0})
+    run.ground_truth.assert_agrees(run.trace, may_lose={0})

@@ -6,7 +6,7 @@ The timer has 24 bits here, so its period is 0.84 s, and it does not jump: the t
 import random
 
 import pytest
-from ze_sequences import sequence
+from support.ze_sequences import sequence
 
 TICK = 50
 TIMER = {"bits": 24, "hz": 10**9 // TICK, "jumps": 0, "jitter": 0}
@@ -18,7 +18,7 @@ LONG = 2 * PERIOD + PERIOD // 3
 def timed(traced, script):
     def run(*lines):
         done = traced(*script("function k; queue q", *lines), **TIMER)
-        done.ledger.assert_agrees(done.trace)
+        done.ground_truth.assert_agrees(done.trace)
         return done.trace.device.sort("call")["duration"].to_list()
 
     return run
@@ -103,7 +103,7 @@ def test_a_start_that_has_two_possible_causes_is_not_guessed(traced, script, poo
         **TIMER,
     )
     assert run.trace.device["duration"].null_count() == 1
-    run.ledger.assert_agrees(run.trace, may_lose={0})
+    run.ground_truth.assert_agrees(run.trace, may_lose={0})
 
 
 @pytest.mark.parametrize("kind", ["immediate", "regular"])
@@ -141,7 +141,7 @@ def test_a_command_behind_an_untimed_one_is_not_guessed(traced, script, first, s
         ),
         **TIMER,
     )
-    run.ledger.assert_agrees(run.trace, may_lose={0, 1})
+    run.ground_truth.assert_agrees(run.trace, may_lose={0, 1})
 
 
 @pytest.mark.heavy
@@ -154,4 +154,6 @@ def test_random_sequences_with_long_commands_get_no_wrong_duration(traced, scrip
         lines.append(line)
     run = traced(*script(*lines), seed=seed, **TIMER)
     assert run.trace.device["duration"].count() > 10
-    run.ledger.assert_agrees(run.trace, may_lose=range(len({each["serial"] for each in run.ledger.commands})))
+    run.ground_truth.assert_agrees(
+        run.trace, may_lose=range(len({each["serial"] for each in run.ground_truth.commands}))
+    )

@@ -18,7 +18,7 @@ def test_functions_found_at_run_time(traced, untraced, build, way):
         "zeCommandListAppendBarrier": 2,
     }
     assert run.commands() == {"zeCommandListAppendBarrier": 2}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_extension_lookup_tools_and_sysman(traced, workload):
@@ -45,7 +45,7 @@ def test_extension_lookup_tools_and_sysman(traced, workload):
 def test_the_loaders_own_layers(traced, workload, variables):
     run = traced(workload("every_command"), "regular", "0", env=dict.fromkeys(variables, "1"))
     assert run.calls()["zeCommandListAppendMemoryFill"] == 2
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
 
 
 def test_a_probe_for_an_absent_loader_finds_nothing(record_unchanged, build):

@@ -1,7 +1,7 @@
 """The tracing modes, on the stand-in driver."""
 
 import pytest
-from modes import assert_readers_agree, assert_timing_mode_matches
+from support.modes import assert_readers_agree, assert_timing_mode_matches
 
 
 @pytest.mark.parametrize("kind", ["regular", "immediate"])
@@ -9,14 +9,14 @@ def test_timing_gives_the_default_tally(traced, workload, kind):
     command = workload("every_command"), kind, "0"
     default, timing = (traced(*command, options=["-m", mode]) for mode in ("default", "timing"))
     assert_timing_mode_matches(default, timing)
-    timing.ledger.assert_agrees(timing.trace)
+    timing.ground_truth.assert_agrees(timing.trace)
 
 
 def test_minimal_keeps_the_device_work_and_few_calls(traced, script):
     work = "kernel l k; fill l d 8; close l; execute q l; sync q; execute q l; sync q"
     run = traced(*script("function k; memory d D 8; queue q; regular l", work), options=["-m", "minimal"])
     assert run.commands() == {"k": 2, "zeMemoryFill(D)": 2}
-    run.ledger.assert_agrees(run.trace)
+    run.ground_truth.assert_agrees(run.trace)
     assert run.calls() == {
         "zeModuleCreate": 1,
         "zeKernelCreate": 1,

@@ -1,4 +1,4 @@
-import odd_names
+from support import odd_names
 
 
 def test_odd_names(record, iprof, workload, driver):

@@ -1,9 +1,9 @@
-"""Seeded random sequences of list and event operations agree with the driver's ledger."""
+"""Seeded random sequences of list and event operations agree with the driver's ground truth."""
 
 import os
 
 import pytest
-from ze_sequences import sequence
+from support.ze_sequences import sequence
 
 SEEDS = range(int(os.environ.get("THAPI_TEST_SEEDS", "4")))
 STEPS = 4000
@@ -20,6 +20,6 @@ def test_random_sequences(traced, untraced, script, seed, lossy):
     plain = untraced(*script(text), **settings)
     assert plain.status == 0, plain.errors
     run = traced(*script(text), **settings)
-    assert len(run.ledger.commands) == len(plain.ledger.commands) > 500
+    assert len(run.ground_truth.commands) == len(plain.ground_truth.commands) > 500
     assert bool(may_lose) == lossy
-    run.ledger.assert_agrees(run.trace, may_lose)
+    run.ground_truth.assert_agrees(run.trace, may_lose)

@@ -15,19 +15,19 @@ ADAPTERS = {
 }
 
 
-def kinds(ledger):
-    return Counter(each["kind"] for each in ledger.commands)
+def kinds(ground_truth):
+    return Counter(each["kind"] for each in ground_truth.commands)
 
 
 def assert_all_timed(run):
-    assert run.ledger.stalls == []
-    run.ledger.assert_agrees(run.trace)
+    assert run.ground_truth.stalls == []
+    run.ground_truth.assert_agrees(run.trace)
     assert run.trace.diagnostics.rows() == []
 
 
 def assert_workload_timed(run, adapter):
     assert f"adapter {adapter[:2]}\n" in run.output
-    assert kinds(run.ledger) - Counter(barrier=100) == {"kernel": 10, "copy": 11, "fill": 1}
+    assert kinds(run.ground_truth) - Counter(barrier=100) == {"kernel": 10, "copy": 11, "fill": 1}
     assert_all_timed(run)
 
 
@@ -37,13 +37,15 @@ def test_every_command_is_timed(traced, untraced, sycl, adapter, properties):
     command, env = (sycl.python, PROGRAM, *properties.split()), sycl.env | ADAPTERS[adapter]
     run = traced(*command, env=env)
     assert_workload_timed(run, adapter)
-    assert kinds(run.ledger) == kinds(untraced(*command, env=env).ledger)
+    assert kinds(run.ground_truth) == kinds(untraced(*command, env=env).ground_truth)
     assert ("zexCounterBasedEventCreate2" in run.calls()) == (adapter == "v2")
     if "in_order" in properties:
         assert "result 1\n" in run.output
     if "enable_profiling" in properties:
-        kernels = [each for each in run.ledger.commands if each["kind"] == "kernel"]
-        durations = [run.ledger.duration(each) for each in sorted(kernels, key=lambda each: each["serial"])]
+        kernels = [each for each in run.ground_truth.commands if each["kind"] == "kernel"]
+        durations = [
+            run.ground_truth.duration(each) for each in sorted(kernels, key=lambda each: each["serial"])
+        ]
         assert f"durations {' '.join(map(str, durations))}\n" in run.output
 
 
@@ -67,9 +69,9 @@ def test_the_adapter_that_the_runtime_chooses(traced, sycl, ip_version, adapter)
 def test_tensors(traced, sycl, adapter):
     run = traced(sycl.python, FIXTURES / "sycl" / "tensors.py", env=sycl.env | ADAPTERS[adapter])
     assert run.output == "(1000,)\n"
-    assert len(run.ledger.commands) == 3
+    assert len(run.ground_truth.commands) == 3
     assert any("dpctl::tensor::kernels::add" in name for name in run.commands())
-    assert run.ledger.stalls == []
+    assert run.ground_truth.stalls == []
     assert Counter(run.trace.device.select("kind", "duration").rows()) == Counter(
-        (each["kind"], run.ledger.duration(each)) for each in run.ledger.commands
+        (each["kind"], run.ground_truth.duration(each)) for each in run.ground_truth.commands
     )

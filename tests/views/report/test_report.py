@@ -5,14 +5,15 @@ import shutil
 
 import polars as pl
 import pytest
-from ctf_writer import TraceWriter
 from playwright.sync_api import sync_playwright
+from support.ctf_writer import TraceWriter
 
-from thapi_py import tables
-from thapi_py.analysis import curves, hosts
-from thapi_py.analysis.findings import Advice, DeviceUse, Finding, Gap
-from thapi_py.analysis.tally import Row, Section
-from thapi_py.tables import Batch
+from thapi_py.analysis.advice.findings import Advice, DeviceUse, Finding, Gap
+from thapi_py.analysis.tally import hosts
+from thapi_py.analysis.tally.sections import Row, Section
+from thapi_py.analysis.timeseries import curves
+from thapi_py.tables import schemas
+from thapi_py.tables.schemas import Batch
 from thapi_py.views.report.page import Report, render
 
 MARKUP = "</script><!--<b>a</b>&lt;<a href='x'>%{y}{{1}}"
@@ -101,7 +102,7 @@ def test_names_stay_text(visit, tmp_path):
     same = dict.fromkeys(["host", "name", "raw_name", "metric"], MARKUP)
     numbers = {"device": [1, 2], "call": [1, 2], "start": 0, "duration": 50, "bytes": 8, "time": 7}
     rows = pl.DataFrame(same | numbers | {"kind": "copy", "error": False, "value": [3.0, 4.0]}).lazy()
-    schemas = (tables.CALLS, tables.SIZED_DEVICE, tables.TRAFFIC, tables.SAMPLES)
+    layouts = (schemas.CALLS, schemas.SIZED_DEVICE, schemas.TRAFFIC, schemas.SAMPLES)
     made = Report(
         MARKUP,
         [Section("device", None, [], {}, None, [Row(MARKUP, 1, 0, 5, 5, 5)])],
@@ -109,7 +110,7 @@ def test_names_stay_text(visit, tmp_path):
         [MARKUP],
         MARKUP,
         Advice([Finding("rule", MARKUP, MARKUP, MARKUP, 1500)], [DeviceUse(MARKUP, 1, 1, 1, 1, 0, 0, [])]),
-        curves.of([Batch(*([tables.conform(rows, each)] for each in schemas))]),
+        curves.of([Batch(*([schemas.conform(rows, each)] for each in layouts))]),
     )
     (tmp_path / "page.html").write_text(render(made), encoding="utf-8")
     page = visit(tmp_path / "page.html")
@@ -148,8 +149,8 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
     samples = pl.select(
         metric=long(each % 13), host=long(each // 13 % 13), time=each // 169, value=-1.23456e-100 * (each + 1)
     ).lazy()
-    schemas = (tables.CALLS, tables.SIZED_DEVICE, tables.TRAFFIC)
-    frames = [[tables.conform(rows, schema)] for schema in schemas]
+    layouts = (schemas.CALLS, schemas.SIZED_DEVICE, schemas.TRAFFIC)
+    frames = [[schemas.conform(rows, schema)] for schema in layouts]
     text, huge = "'" * 2000, 10**18
     tally = [Row(text, huge, 1, huge, huge, huge)] * 100_000
     made = Report(
@@ -162,7 +163,7 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
             [Finding("rule", text, text, text, 1)] * 1000,
             [DeviceUse(text, 1, *[huge] * 5, [Gap(0, 1, text)])] * 2000,
         ),
-        curves.of([Batch(*frames, [tables.conform(samples, tables.SAMPLES)])]),
+        curves.of([Batch(*frames, [schemas.conform(samples, schemas.SAMPLES)])]),
     )
     page = render(made)
     assert len(page.encode()) < 10_000_000

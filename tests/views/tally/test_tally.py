@@ -3,18 +3,19 @@ import json
 import polars as pl
 import pytest
 
-from thapi_py import units
-from thapi_py.analysis.tally import View, partial, tally
-from thapi_py.backends.selection import Selection
-from thapi_py.names import shortened
-from thapi_py.tables import TOTALS
-from thapi_py.views import tally_json, tally_text
+from thapi_py.analysis.tally.sections import TallyOptions, partial, tally
+from thapi_py.base import units
+from thapi_py.base.names import shortened
+from thapi_py.registry import Selection
+from thapi_py.tables.schemas import TOTALS
+from thapi_py.views.tally import json as tally_json
+from thapi_py.views.tally import text as tally_text
 
 
 def sections(*rows, **options):
     defaults = {"table": "host", "host": "h", "pid": 1, "tid": 1, "backend": "hip", "count": 1, "errors": 0}
     filled = [defaults | {"min": row["total"], "max": row["total"]} | row for row in rows]
-    view = View(Selection.parse(**options), details=True)
+    view = TallyOptions(Selection.parse(**options), details=True)
     return tally([partial(pl.DataFrame(filled, TOTALS), view)], view).sections
 
 

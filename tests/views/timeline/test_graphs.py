@@ -7,7 +7,8 @@ from collections import Counter
 
 import polars as pl
 import pytest
-from activity_writer import (
+from support import REPOSITORY, counts, messages
+from support.activity_writer import (
     ACTIVITY,
     COPY,
     DEVICE,
@@ -21,15 +22,15 @@ from activity_writer import (
     UNKNOWN_SIZE,
     ActivityWriter,
 )
-from support import REPOSITORY, counts, messages
-from trace_processor import load
+from support.trace_processor import load
 
-from thapi_py import tables
-from thapi_py.analysis import curves, hosts
-from thapi_py.backends import pipeline
-from thapi_py.counters import timing
+from thapi_py.analysis.tally import hosts
+from thapi_py.analysis.timeseries import curves
+from thapi_py.counters.gpu import timing
+from thapi_py.ingest import pipeline
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
+from thapi_py.tables import schemas
 
 US = 1000
 OUT = "cuGraphLaunch(D2H)"
@@ -219,7 +220,7 @@ def test_the_timeline(replay, folder, tmp_path):
 def test_export_query_and_diff(in_process, folder, tmp_path):
     in_process("export", folder, "-o", "out", "--region", "solve")
     device = pl.read_parquet(tmp_path / "out" / "device.parquet")
-    assert device.schema == tables.DEVICE
+    assert device.schema == schemas.DEVICE
     assert dict(device.group_by("name").agg(pl.col("duration").sum()).rows()) == device_times(2)
 
     query = (REPOSITORY / "docs" / "queries.md").read_text().partition("```sql")[2].partition("```")[0]

@@ -4,17 +4,17 @@ from collections import Counter
 
 import polars as pl
 import pytest
-from ctf_writer import Integer, Single, TraceWriter
-from trace_processor import load
+from support.ctf_writer import Integer, Single, TraceWriter
+from support.trace_processor import load
 
 import thapi_py
-from thapi_py import tables
-from thapi_py.backends import pipeline
+from thapi_py.ingest import pipeline
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
-from thapi_py.tables import Batch
-from thapi_py.views import by_call, perfetto
-from thapi_py.views.timeline import Timeline
+from thapi_py.tables import schemas
+from thapi_py.tables.schemas import Batch
+from thapi_py.views.timeline import by_call, perfetto
+from thapi_py.views.timeline.tracks import Timeline
 
 
 def spans(slices):
@@ -151,7 +151,7 @@ def test_each_call_has_its_own_arguments_among_threads_and_whole_calls(tmp_path,
 
 
 def frame(schema, rows):
-    return tables.conform(pl.LazyFrame(rows).with_columns(host=pl.lit("h"), pid=1), schema)
+    return schemas.conform(pl.LazyFrame(rows).with_columns(host=pl.lit("h"), pid=1), schema)
 
 
 def written(tmp_path, batches):
@@ -174,8 +174,8 @@ def test_overlaps_and_ties_keep_their_times_and_calls_nest(tmp_path):
     family = [{"tid": 2, "id": 0, "name": "child", "start": 10 * n, "duration": 10} for n in range(1, 5000)]
     family.append({"tid": 2, "id": 0, "name": "parent", "start": 5, "duration": 49_995})
     parts = (tangle[:300], tangle[300:], family[:100], family[100:])
-    batches = [Batch(calls=[frame(tables.CALLS, each)]) for each in parts]
-    batches += [Batch(device=[frame(tables.SIZED_DEVICE, each)]) for each in parts[:2]]
+    batches = [Batch(calls=[frame(schemas.CALLS, each)]) for each in parts]
+    batches += [Batch(device=[frame(schemas.SIZED_DEVICE, each)]) for each in parts[:2]]
     slices = written(tmp_path, batches).slices
 
     for track, rows in (("Thread 1", tangle), ("Queue", tangle), ("Thread 2", family)):
@@ -199,15 +199,17 @@ def test_a_call_with_many_commands_that_come_late_and_counters(tmp_path):
         [
             Batch(
                 calls=[
-                    frame(tables.CALLS, [{"tid": 1, "id": call, "name": "run", "start": 100, "duration": 9}])
+                    frame(schemas.CALLS, [{"tid": 1, "id": call, "name": "run", "start": 100, "duration": 9}])
                 ]
             ),
-            Batch(traffic=[frame(tables.TRAFFIC, [copy | {"bytes": n} for n in sizes])]),
+            Batch(traffic=[frame(schemas.TRAFFIC, [copy | {"bytes": n} for n in sizes])]),
             Batch(
-                device=[frame(tables.SIZED_DEVICE, copies[:7])], samples=[frame(tables.SAMPLES, samples[:3])]
+                device=[frame(schemas.SIZED_DEVICE, copies[:7])],
+                samples=[frame(schemas.SAMPLES, samples[:3])],
             ),
             Batch(
-                device=[frame(tables.SIZED_DEVICE, copies[7:])], samples=[frame(tables.SAMPLES, samples[3:])]
+                device=[frame(schemas.SIZED_DEVICE, copies[7:])],
+                samples=[frame(schemas.SAMPLES, samples[3:])],
             ),
         ],
     )

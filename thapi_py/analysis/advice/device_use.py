@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from thapi_py import tables
 from thapi_py.analysis import intervals
-from thapi_py.analysis.activity import END, Activity, whole
-from thapi_py.analysis.findings import DeviceUse, Gap
+from thapi_py.analysis.advice.findings import DeviceUse, Gap
+from thapi_py.analysis.advice.inputs import END, Activity, whole
 from thapi_py.registry import MARKERS
-from thapi_py.tables import Batch
+from thapi_py.tables import schemas
+from thapi_py.tables.schemas import Batch
 
 _MOST_GAPS = 5
 _START, _END = pl.col("start"), pl.col("end")
@@ -80,7 +80,7 @@ def cover(batches: Iterator[Batch], gaps: pl.DataFrame) -> pl.DataFrame:
     shared = pl.min_horizontal(_END, "until") - pl.max_horizontal(_START, "gap")
     parts = []
     for batch in batches:
-        calls = whole(batch.calls, tables.CALLS).filter(~pl.col("backend").is_in(MARKERS))
+        calls = whole(batch.calls, schemas.CALLS).filter(~pl.col("backend").is_in(MARKERS))
         rows = calls.select("pid", "tid", "name", "depth", "start", END).collect()
         first, last = rows["start"].min(), rows["end"].max()
         near = gaps.clear() if last is None else gaps.filter(pl.col("until") > first, pl.col("gap") < last)

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from thapi_py.analysis import activity, device_use, hosts, imbalance, rules
-from thapi_py.analysis.findings import Advice, Bandwidth, DeviceUse, Finding
-from thapi_py.analysis.process import Process
-from thapi_py.backends import pipeline
-from thapi_py.backends.parallel import Progress, spread
+from thapi_py.analysis.advice import device_use, imbalance, inputs, rules
+from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Finding
+from thapi_py.analysis.advice.process import Process
+from thapi_py.analysis.tally import hosts
+from thapi_py.base.parallel import Progress, parallel_map
+from thapi_py.ingest import pipeline
 from thapi_py.reader.stream import Options
-from thapi_py.store.sources import Contents
-from thapi_py.tables import Diagnostics
+from thapi_py.store.sources import TraceFiles
+from thapi_py.tables.schemas import Diagnostics
 
 
 @dataclass
@@ -28,10 +29,10 @@ class _Host:
     devices: list[DeviceUse] = field(default_factory=list)
 
 
-def advise(contents: Contents, options: Options, on_progress: Progress) -> tuple[Advice, Diagnostics]:
+def advise(contents: TraceFiles, options: Options, on_progress: Progress) -> tuple[Advice, Diagnostics]:
     options = replace(options, totals_only=False, details=True)
-    pieces = hosts.pieces(Contents(contents.sources))
-    found = list(spread(lambda piece, tell: _host(piece, options, tell), pieces, on_progress))
+    pieces = hosts.pieces(TraceFiles(contents.sources))
+    found = list(parallel_map(lambda piece, tell: _host(piece, options, tell), pieces, on_progress))
     diagnostics = Diagnostics()
     for problem in contents.problems:
         diagnostics.add(None, "recording_problems", 1, problem)
@@ -52,7 +53,7 @@ def advise(contents: Contents, options: Options, on_progress: Progress) -> tuple
     return advice, diagnostics
 
 
-def _host(piece: Contents, options: Options, on_progress: Progress) -> _Host:
+def _host(piece: TraceFiles, options: Options, on_progress: Progress) -> _Host:
     """The gaps are known only at the end, and reading twice is cheaper than keeping every call."""
 
     def tell(count: int) -> None:
@@ -69,12 +70,12 @@ def _host(piece: Contents, options: Options, on_progress: Progress) -> _Host:
     return host
 
 
-def _examined(piece: Contents, options: Options, on_progress: Progress) -> tuple[_Host, list[pl.DataFrame]]:
+def _examined(piece: TraceFiles, options: Options, on_progress: Progress) -> tuple[_Host, list[pl.DataFrame]]:
     name = piece.sources[0].metadata.hostname
-    read = pipeline.fold(piece, lambda each: activity.gathered(each, options.region), options, on_progress)
-    kept = activity.joined(read.results)
+    read = pipeline.fold(piece, lambda each: inputs.gathered(each, options.region), options, on_progress)
+    kept = inputs.joined(read.results)
     read.results.clear()
-    activity.arrange(kept)
+    inputs.arrange(kept)
     pids = pl.concat(each["pid"].unique() for each in (kept.extents, kept.commands, kept.regions))
     host = _Host(read.diagnostics, read.starts, pids.is_empty())
     for pid in pids.unique().sort():

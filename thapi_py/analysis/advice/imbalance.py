@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from thapi_py import units
 from thapi_py.analysis import intervals
-from thapi_py.analysis.findings import Finding
-from thapi_py.analysis.process import Process
+from thapi_py.analysis.advice.findings import Finding
+from thapi_py.analysis.advice.process import Process
+from thapi_py.base import units
 
 _LEAST_SHARE, _LEAST_TIME = 0.1, 50_000_000
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from thapi_py import tables
-from thapi_py.analysis.roles import ROLE, is_question, role_of
+from thapi_py.analysis.advice.roles import ROLE, is_question, role_of
 from thapi_py.registry import BACKENDS, MARKERS
-from thapi_py.tables import Batch
+from thapi_py.tables import schemas
+from thapi_py.tables.schemas import Batch
 
 END = (pl.col("start") + pl.col("duration")).alias("end")
 
@@ -66,13 +66,13 @@ def whole(frames: Iterable[pl.LazyFrame], schema: pl.Schema) -> pl.LazyFrame:
 def _kept(batch: Batch, region: str | None) -> Activity:
     columns = ("pid", "rank", "tid", "id", _NAME, "start", END, "error", "depth")
     is_marker = pl.col("backend").is_in(MARKERS).alias("is_marker")
-    calls = whole(batch.calls, tables.CALLS).select(*columns, is_marker).collect()
+    calls = whole(batch.calls, schemas.CALLS).select(*columns, is_marker).collect()
     regions = calls.filter("is_marker", pl.col("name") == region) if region is not None else calls.clear()
     calls = calls.filter(~pl.col("is_marker")).drop_nulls("end")
     return Activity(
         _copied(_calls(calls)),
-        _copied(_commands(whole(batch.device, tables.SIZED_DEVICE))),
-        _copied(_transfers(whole(batch.traffic, tables.TRAFFIC))),
+        _copied(_commands(whole(batch.device, schemas.SIZED_DEVICE))),
+        _copied(_transfers(whole(batch.traffic, schemas.TRAFFIC))),
         regions.select("pid", "tid", "start", "end"),
         _extents(calls),
     )

@@ -8,7 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from thapi_py.analysis import intervals
-from thapi_py.analysis.activity import Activity
+from thapi_py.analysis.advice.inputs import Activity
 
 _START, _END, _ROLE, _KIND = pl.col("start"), pl.col("end"), pl.col("role"), pl.col("kind")
 _WHOLE_TRANSFER = re.compile(r"_emi:transfer_\w+_device$")

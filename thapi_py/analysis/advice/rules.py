@@ -1,4 +1,4 @@
-"""The faults that one process can have. docs/advice.md gives each threshold and its reason."""
+"""The faults that one process can have. docs/reference/advice.md gives each threshold and its reason."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from thapi_py import units
 from thapi_py.analysis import intervals
-from thapi_py.analysis.findings import Finding
-from thapi_py.analysis.process import Process
-from thapi_py.names import shortened
+from thapi_py.analysis.advice.findings import Finding
+from thapi_py.analysis.advice.process import Process
+from thapi_py.base import units
+from thapi_py.base.names import shortened
 
 _LEAST_SHARE, _LEAST_TIME = 0.05, 1_000_000
 _MANY = 100

@@ -5,17 +5,22 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 
-from thapi_py import __version__
-from thapi_py.analysis import hosts
-from thapi_py.analysis.tally import View
-from thapi_py.backends.parallel import Progress
-from thapi_py.errors import ThapiError
+from thapi_py.analysis.tally import hosts
+from thapi_py.analysis.tally.sections import TallyOptions
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.parallel import Progress
+from thapi_py.base.version import __version__
 from thapi_py.reader.stream import Options
-from thapi_py.store.sources import Contents
+from thapi_py.store.sources import TraceFiles
 
 
 def reduce_on(
-    address: str, seconds: float, contents: Contents, view: View, options: Options, on_progress: Progress
+    address: str,
+    seconds: float,
+    contents: TraceFiles,
+    view: TallyOptions,
+    options: Options,
+    on_progress: Progress,
 ) -> Iterator[hosts.Reduced]:
     """``seconds`` is how long to wait for the scheduler, and for its first worker."""
     try:
@@ -51,7 +56,7 @@ def reduce_on(
 class _Job:
     """Not a dataclass, which Dask would search for futures and rebuild."""
 
-    def __init__(self, piece: Contents, view: View, options: Options) -> None:
+    def __init__(self, piece: TraceFiles, view: TallyOptions, options: Options) -> None:
         self.arguments, self.version = (piece, view, options), __version__
 
 

@@ -11,16 +11,15 @@ from pathlib import Path
 
 import polars as pl
 
-from thapi_py.analysis import totals
-from thapi_py.analysis.tally import Partial, Tally, View, partial, tally
-from thapi_py.backends import pipeline
-from thapi_py.backends.nesting import NoSelfTime
-from thapi_py.backends.parallel import Progress, spread
-from thapi_py.errors import ThapiError
+from thapi_py.analysis.tally.sections import Partial, Tally, TallyOptions, partial, tally
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.parallel import Progress, parallel_map
+from thapi_py.ingest import pipeline, totals
+from thapi_py.ingest.self_time import NoSelfTime
 from thapi_py.reader.stream import Options
 from thapi_py.store import summary
-from thapi_py.store.sources import Contents, discover
-from thapi_py.tables import DIAGNOSTICS, TOTAL_KEYS, TOTALS
+from thapi_py.store.sources import TraceFiles, discover
+from thapi_py.tables.schemas import DIAGNOSTICS, TOTAL_KEYS, TOTALS
 
 _SUMMARIES_AT_ONCE = 100
 
@@ -31,7 +30,7 @@ class Reduced:
     notes: pl.DataFrame  # as in a summary
 
 
-def pieces(contents: Contents) -> list[Contents]:
+def pieces(contents: TraceFiles) -> list[TraceFiles]:
     """Each holds whole hosts, and so whole ranks."""
     by_host = defaultdict(list)
     for source in contents.sources:
@@ -39,15 +38,15 @@ def pieces(contents: Contents) -> list[Contents]:
     files = contents.summaries
     return [
         *(
-            Contents(summaries=files[at : at + _SUMMARIES_AT_ONCE])
+            TraceFiles(summaries=files[at : at + _SUMMARIES_AT_ONCE])
             for at in range(0, len(files), _SUMMARIES_AT_ONCE)
         ),
-        *(Contents(sources) for sources in by_host.values()),
-        *(Contents(samples=[file]) for file in contents.samples),
+        *(TraceFiles(sources) for sources in by_host.values()),
+        *(TraceFiles(samples=[file]) for file in contents.samples),
     ]
 
 
-def reduce(piece: Contents, view: View, options: Options, on_progress: Progress) -> Reduced:
+def reduce(piece: TraceFiles, view: TallyOptions, options: Options, on_progress: Progress) -> Reduced:
     options = replace(options, self_time=view.self_time)
     if piece.summaries:
         rows = _from_summaries(piece.summaries, options, on_progress)
@@ -63,12 +62,14 @@ def reduce(piece: Contents, view: View, options: Options, on_progress: Progress)
 
 
 def reduce_locally(
-    contents: Contents, view: View, options: Options, on_progress: Progress
+    contents: TraceFiles, view: TallyOptions, options: Options, on_progress: Progress
 ) -> Iterator[Reduced]:
-    return spread(lambda piece, tell: reduce(piece, view, options, tell), pieces(contents), on_progress)
+    return parallel_map(lambda piece, tell: reduce(piece, view, options, tell), pieces(contents), on_progress)
 
 
-def tallied(reduced: Iterable[Reduced], view: View, rank_count: int = 0) -> tuple[Tally, pl.DataFrame]:
+def tallied(
+    reduced: Iterable[Reduced], view: TallyOptions, rank_count: int = 0
+) -> tuple[Tally, pl.DataFrame]:
     """The tally, and the notes that a summary has."""
     noted = [summary.notes(DIAGNOSTICS.to_frame(), [])]
 
@@ -94,7 +95,7 @@ def _unheard(_: int) -> None:
     pass
 
 
-def _condensed(contents: Contents, options: Options, on_progress: Progress) -> pl.DataFrame:
+def _condensed(contents: TraceFiles, options: Options, on_progress: Progress) -> pl.DataFrame:
     consume = functools.partial(totals.with_telemetry, with_details=options.details)
     outcome = pipeline.fold(contents, consume, options, on_progress)
     rows = totals.merge(pl.concat([TOTALS.to_frame(), *(each for each, _ in outcome.results)]), TOTAL_KEYS)

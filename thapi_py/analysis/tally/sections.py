@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from thapi_py.analysis import spread
-from thapi_py.analysis.spread import Spread
-from thapi_py.analysis.totals import merge, renamed
-from thapi_py.backends.selection import Selection
-from thapi_py.tables import TOTALS
+from thapi_py.analysis.tally import rank_statistics
+from thapi_py.analysis.tally.rank_statistics import Spread
+from thapi_py.ingest.totals import merge, renamed
+from thapi_py.registry import Selection
+from thapi_py.tables.schemas import TOTALS
 
 Table = Literal["host", "device", "traffic"]
 
@@ -26,7 +26,7 @@ _PARTS_BETWEEN_MERGES = 32
 
 
 @dataclass(frozen=True)
-class View:
+class TallyOptions:
     selection: Selection = field(default_factory=Selection.parse)
     per_thread: bool = False
     by_rank: bool = False
@@ -86,12 +86,12 @@ class Tally:
 
 
 class Partial(NamedTuple):
-    rows: pl.DataFrame  # totals by View.keys. Those that are not shown have a level of -1
+    rows: pl.DataFrame  # totals by TallyOptions.keys. Those that are not shown have a level of -1
     who: pl.DataFrame  # each section's threads and devices
-    spread: spread.Partial
+    spread: rank_statistics.Partial
 
 
-def partial(totals: pl.DataFrame, view: View) -> Partial:
+def partial(totals: pl.DataFrame, view: TallyOptions) -> Partial:
     """``totals`` has names as recorded, and all of each rank that it has any of."""
     backend, levels = pl.col("backend"), dict(view.selection.levels)
     level = backend.replace_strict(levels, default=None, return_dtype=pl.Int64)
@@ -105,19 +105,19 @@ def partial(totals: pl.DataFrame, view: View) -> Partial:
     return Partial(
         merge(rows, view.keys),
         shown.select(*_SECTION, *_WHO).unique(),
-        spread.partial(shown if view.by_rank else shown.clear(), _SECTION),
+        rank_statistics.partial(shown if view.by_rank else shown.clear(), _SECTION),
     )
 
 
-def _merged(partials: list[Partial], view: View) -> Partial:
+def _merged(partials: list[Partial], view: TallyOptions) -> Partial:
     return Partial(
         merge(pl.concat(each.rows for each in partials), view.keys),
         pl.concat(each.who for each in partials),
-        spread.merged([each.spread for each in partials], _SECTION),
+        rank_statistics.merged([each.spread for each in partials], _SECTION),
     )
 
 
-def tally(partials: Iterable[Partial], view: View, rank_count: int = 0) -> Tally:
+def tally(partials: Iterable[Partial], view: TallyOptions, rank_count: int = 0) -> Tally:
     """``rank_count`` includes the ranks that have no row at all, and so are in no partial."""
     held = [partial(TOTALS.to_frame(), view)]
     for each in partials:
@@ -140,7 +140,7 @@ def tally(partials: Iterable[Partial], view: View, rank_count: int = 0) -> Tally
     return Tally(sections, dict(left_out.iter_rows()))
 
 
-def _sections(whole: Partial, table: Table, level: int | None, view: View) -> Iterator[Section]:
+def _sections(whole: Partial, table: Table, level: int | None, view: TallyOptions) -> Iterator[Section]:
     is_its = (pl.col("table") == table) & pl.col("level").eq_missing(level)
     rows, keys = whole.rows.filter(is_its), _WHO if table == "device" else _WHO[:3]
     is_self = view.self_time and table == "host"
@@ -149,7 +149,7 @@ def _sections(whole: Partial, table: Table, level: int | None, view: View) -> It
             scope = dict(zip(keys, values, strict=True))
             yield Section(table, level, _backends(part), None, scope, _rows(part, {}), None, is_self)
         return
-    who, spreads = whole.who.filter(is_its), spread.by_name(whole.spread, is_its)
+    who, spreads = whole.who.filter(is_its), rank_statistics.by_name(whole.spread, is_its)
     counts = {key: _count(who, key) for key in keys}
     yield Section(
         table, level, _backends(rows), counts, None, _rows(rows, spreads), spreads.get(None), is_self

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.tables import SIZED_DEVICE, TRAFFIC, Batch
+from thapi_py.tables.schemas import SIZED_DEVICE, TRAFFIC, Batch
 
 RATES = pl.Schema(
     {

@@ -5,9 +5,9 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.analysis import intervals
-from thapi_py.analysis.bins import Bins
+from thapi_py.analysis.timeseries.bins import Bins
 from thapi_py.registry import MARKERS
-from thapi_py.tables import Batch, conform
+from thapi_py.tables.schemas import Batch, conform
 
 LANE = pl.Schema({"table": pl.String, "host": pl.String, "device": pl.UInt64})
 _STRETCH = pl.Schema({**LANE, "start": pl.Int64(), "end": pl.Int64()})

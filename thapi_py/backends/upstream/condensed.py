@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.base import Context, Importer, Records
 from thapi_py.reader.plan import Field, Record, signed, text
 from thapi_py.registry import NAME_BY_NUMBER
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 _COMMON = {"host": text("hostname"), "backend": signed("backend"), "name": text("name")}
 _DEVICE = {"device": Field("did"), "subdevice": Field("sdid")}
@@ -29,7 +29,7 @@ def _with_known_devices(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.when(known).then(name).alias(name) for name in _DEVICE)
 
 
-class Intervals(Analysis):
+class Intervals(Importer):
     EVENTS = frozenset({"lttng:host", "lttng:device", "lttng:traffic"})
 
     _SPAN = _COMMON | {"start": signed("ts"), "duration": signed("dur"), "error": Field("err")}
@@ -48,7 +48,7 @@ class Intervals(Analysis):
         return Batch([calls.lazy()], [device.lazy()], [_tidy(records[self.TRAFFIC]).lazy()])
 
 
-class Aggregates(Analysis):
+class Aggregates(Importer):
     EVENTS = frozenset({"aggreg:host", "aggreg:device", "aggreg:traffic"})
 
     _TOTALS = _COMMON | {name: signed(name) for name in ("count", "total", "min", "max")}

@@ -8,9 +8,9 @@ import polars as pl
 
 from thapi_py.backends.base import Context, Records
 from thapi_py.backends.cuda import NOT_READY, Cuda
-from thapi_py.backends.joins import HandleJoin, Latest
+from thapi_py.backends.upstream.joins import HandleJoin, Latest
 from thapi_py.reader.plan import Field, Part, Record, argument, signed, text
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 _COMMAND_EVENT = "lttng_ust_cuda_profiling:event_profiling"
 _STATUSES = ("startStatus", "stopStatus", "status")
@@ -81,7 +81,7 @@ class _Devices:
         return self._streams.look_up(rows, "queue").with_columns(device=device, subdevice=device)
 
 
-class Upstream(Cuda):
+class UpstreamCuda(Cuda):
     KERNELS = _exits(
         *("cuModuleGetFunction", "cuLibraryGetKernel"),
         of_module=Field("hfunc_val"),

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Context, Records
-from thapi_py.backends.itt_metadata import Metadata
-from thapi_py.backends.joins import Latest
+from thapi_py.backends.base import Context, Importer, Records
+from thapi_py.backends.upstream.itt_metadata import Metadata
+from thapi_py.backends.upstream.joins import Latest
 from thapi_py.reader.plan import Field, Record, text
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 _BEGIN, _NOTE, _END = 1, 0, -1  # what each does to the height of its stack
 _LANE = ("pid", "tid", "is_event", "key")
-
-
-def analysis(context: Context, own_trace: bool) -> Analysis:
-    return Upstream(context)
 
 
 def _record(function: str, **columns: Field) -> Record:
@@ -29,7 +25,7 @@ def _steps(rows: pl.DataFrame, step: int, name: pl.Expr | None = None, *, is_eve
     )
 
 
-class Upstream(Analysis):
+class UpstreamItt(Importer):
     TASK_BEGINS = _record(
         "task_begin", key=Field("domain"), domain=text("domain__nameA_val"), task=text("name__strA_val")
     )

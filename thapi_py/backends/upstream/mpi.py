@@ -5,9 +5,9 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Context, Records
-from thapi_py.backends.mpi_calls import Mpi
+from thapi_py.backends.mpi import Mpi
 from thapi_py.reader.plan import Field, Record, argument, signed
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 _PROC_NULL = -1
 _BASIC = 0x4C000000  # such a handle has its size in its second byte

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.base import Context, Importer, Records
 from thapi_py.backends.omp_rows import DATA_OPS, PROVIDER, SYNC_KINDS, TARGET_KINDS, row_name
 from thapi_py.reader.plan import Field, Record, signed
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 _BEGIN, _END, _BOTH = 1, 2, 3
 _TO_DEVICE, _FROM_DEVICE = (2, 18), (3, 19)
@@ -57,7 +57,7 @@ _CALLBACKS = (
 )
 
 
-class Upstream(Analysis):
+class UpstreamOpenMP(Importer):
     records = tuple(callback.record for callback in _CALLBACKS)
 
     def __init__(self, context: Context) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from thapi_py.backends.base import Analysis, Context, Records
+from thapi_py.backends.base import Context, Importer, Records
 from thapi_py.reader.plan import Field, Part, Record, signed, text
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 # Of the metrics that only upstream samples.
 UNITS = {"freq": "MHz", "compute": "%", "copy": "%", "memuse": "%"}
@@ -66,7 +66,7 @@ def _by_power_domain(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(sub=pl.when(pl.col("sub") > 0).then(pl.col("sub").cast(pl.Int64) - 1))
 
 
-class _Held(Analysis):
+class _Held(Importer):
     """Rates need a sample's predecessor, and samples are few, so they are worked out at the end."""
 
     def __init__(self, context: Context) -> None:

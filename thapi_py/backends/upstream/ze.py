@@ -5,8 +5,8 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Context, Records
-from thapi_py.backends.ze import NOT_READY, LevelZero
-from thapi_py.backends.ze_upstream_objects import (
+from thapi_py.backends.upstream.ze_event_bindings import Changes, EventBindings
+from thapi_py.backends.upstream.ze_objects import (
     Devices,
     Kernels,
     Lists,
@@ -18,9 +18,9 @@ from thapi_py.backends.ze_upstream_objects import (
     pair,
     succeeded,
 )
-from thapi_py.backends.ze_upstream_ties import Changes, Ties
+from thapi_py.backends.ze import NOT_READY, LevelZero
 from thapi_py.reader.plan import Field, Record, argument
-from thapi_py.tables import Batch
+from thapi_py.tables.schemas import Batch
 
 _COMMAND_EVENT = "lttng_ust_ze_profiling:event_profiling"
 _MEMORY_KINDS = {"M": "pageable", "H": "host", "D": "device", "S": "shared"}
@@ -30,7 +30,7 @@ _KINDS = {"Launch": "kernel", "Copy": "copy", "Fill": "fill", "Barrier": "barrie
 _STRUCTS_LOST = ((pl.col("ns_per_tick") == 0) | ~pl.col("valid_bits").is_between(1, 64)).fill_null(False)
 
 
-class Upstream(LevelZero):
+class UpstreamLevelZero(LevelZero):
     COMMANDS = Record(
         [_COMMAND_EVENT],
         {
@@ -64,7 +64,7 @@ class Upstream(LevelZero):
         *("zetDebugReadMemory", "zetDebugWriteMemory"),
         bytes=argument("size"),
     )
-    _OF_TIES = (COMMANDS, RESULTS, SIGNALS, DESTROYS, Lists.RUNS, Lists.RUN_EXITS)
+    _OF_BINDINGS = (COMMANDS, RESULTS, SIGNALS, DESTROYS, Lists.RUNS, Lists.RUN_EXITS)
     records = (
         *(COMMANDS, RESULTS, SIGNALS, DESTROYS, UNTIMED_TRANSFERS),
         *(*Devices.records, *Kernels.records, *Lists.records, *Memory.records),
@@ -74,7 +74,7 @@ class Upstream(LevelZero):
         super().__init__(context)
         self._devices, self._kernels, self._lists = Devices(), Kernels(), Lists()
         self._memory = Memory(context)
-        self._ties = Ties()
+        self._bindings = EventBindings()
 
     def feed(self, records: Records) -> Batch:
         for objects in (self._devices, self._kernels, self._lists, self._memory):
@@ -83,12 +83,12 @@ class Upstream(LevelZero):
         if (transfers := succeeded(records, self.UNTIMED_TRANSFERS)).height:
             name = self.context.function_name()
             batch.traffic.append(transfers.lazy().with_columns(name=name, start="call_start"))
-        if all(records[record].is_empty() for record in self._OF_TIES):
+        if all(records[record].is_empty() for record in self._OF_BINDINGS):
             return batch
 
         results = records[self.RESULTS].filter(pl.col("status") != NOT_READY)
         runs, accepted_runs = self._lists.runs(records)
-        outcome = self._ties.feed(
+        outcome = self._bindings.feed(
             Changes(
                 commands=self._described(records[self.COMMANDS]),
                 results=results.with_columns(
@@ -108,7 +108,7 @@ class Upstream(LevelZero):
 
     def finish(self) -> Batch:
         batch = Batch()
-        if (unanswered := self._ties.finish()) is not None:
+        if (unanswered := self._bindings.finish()) is not None:
             self._add_unanswered(batch, unanswered)
         return batch
 

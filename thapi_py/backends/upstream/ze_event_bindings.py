@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from thapi_py.backends.joins import Latest
+from thapi_py.backends.upstream.joins import Latest
 
 _EVENT = ("pid", "event")
 _LIFE = ("pid", "life")
@@ -38,7 +38,7 @@ class Outcome:
     strays: int  # results that nothing explains
 
 
-class Ties:
+class EventBindings:
     def __init__(self) -> None:
         self._commands: pl.DataFrame | None = None
         self._runs: pl.DataFrame | None = None

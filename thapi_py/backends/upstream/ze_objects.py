@@ -8,7 +8,7 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Context, Records
-from thapi_py.backends.joins import EntryJoin, Latest, Ranges
+from thapi_py.backends.upstream.joins import EntryJoin, Latest, Ranges
 from thapi_py.reader.plan import Field, Part, Record, argument, signed, text
 
 _PROPERTIES = "lttng_ust_ze_properties:"

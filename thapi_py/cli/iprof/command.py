@@ -9,17 +9,18 @@ import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from thapi_py.backends.selection import Selection
-from thapi_py.cli import console, iprof_options, narrowing, timeline_file
+from thapi_py.base.errors import INTERRUPTED, ThapiError
+from thapi_py.cli import console, filters
 from thapi_py.cli.console import log
-from thapi_py.errors import INTERRUPTED, ThapiError
-from thapi_py.registry import BACKENDS, Backend
+from thapi_py.cli.iprof import options as iprof_options
+from thapi_py.cli.iprof import timeline_file
+from thapi_py.registry import BACKENDS, Backend, Selection
 from thapi_py.store import folders, manifest, ranks
 from thapi_py.store.manifest import Manifest
 
 if TYPE_CHECKING:
-    from thapi_py.record.job import Job
-    from thapi_py.store.sources import Contents
+    from thapi_py.record.config import Job
+    from thapi_py.store.sources import TraceFiles
 
 
 def main() -> NoReturn:
@@ -93,11 +94,11 @@ def _record(options: argparse.Namespace, selection: Selection, command: list[str
 def _job(options: argparse.Namespace, selection: Selection, command: list[str]) -> Job:
     """A rank that is not to be traced becomes the program here."""
     from thapi_py.record import environment, launchers, program
-    from thapi_py.record.job import Job
+    from thapi_py.record.config import Job
 
     if options.scheduler:
         raise ThapiError("--scheduler is for replay; record first, then run `iprof -r --scheduler ADDRESS`")
-    if options.keep == "summary" and (narrowing.is_asked(options) or options.trace or options.timeline):
+    if options.keep == "summary" and (filters.is_asked(options) or options.trace or options.timeline):
         raise ThapiError("-t, -l, --region and --time-range need the raw trace; leave out `--keep summary`")
     if not options.profile and options.device_timer not in (None, "auto"):
         raise ThapiError("--no-profile times no command; leave out that or --device-timer")
@@ -135,7 +136,7 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
 
 
 def _summarise(folder: Path) -> None:
-    from thapi_py.analysis.hosts import summarise
+    from thapi_py.analysis.tally.hosts import summarise
 
     summarise(folder)
 
@@ -149,29 +150,29 @@ def _conclude(root: Path, options: argparse.Namespace, selection: Selection, fai
             log.warning("%s", problem)
 
 
-def _contents(paths: list[Path], options: argparse.Namespace) -> Contents:
+def _contents(paths: list[Path], options: argparse.Namespace) -> TraceFiles:
     from thapi_py.store.sources import discover
 
     # Whoever names a reader means the raw trace.
-    needs_raw = options.trace or options.timeline or narrowing.is_asked(options) or options.reader != "auto"
+    needs_raw = options.trace or options.timeline or filters.is_asked(options) or options.reader != "auto"
     return discover(paths, prefer_summaries=not needs_raw)
 
 
 def _show(
-    contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool = False
+    contents: TraceFiles, options: argparse.Namespace, selection: Selection, failed: bool = False
 ) -> None:
     """A live run and a replay both end here."""
     if options.trace:
-        importlib.import_module("thapi_py.cli.listing").show(contents, options, selection)
+        importlib.import_module("thapi_py.cli.iprof.listing").show(contents, options, selection)
     if options.timeline:
-        importlib.import_module("thapi_py.cli.timeline").show(contents, options, selection)
+        importlib.import_module("thapi_py.cli.iprof.timeline").show(contents, options, selection)
     if not options.trace and not options.timeline:
-        importlib.import_module("thapi_py.cli.tally").show(contents, options, selection, failed)
+        importlib.import_module("thapi_py.cli.iprof.tally").show(contents, options, selection, failed)
 
 
 def _load_analysis() -> None:
     """Takes as long as the daemon's start."""
-    importlib.import_module("thapi_py.cli.tally")
+    importlib.import_module("thapi_py.cli.iprof.tally")
 
 
 def _recordable(selection: Selection) -> list[Backend]:

@@ -8,18 +8,17 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from thapi_py.backends.selection import Selection
-from thapi_py.cli import console, narrowing, traces
+from thapi_py.base.errors import ThapiError
+from thapi_py.cli import console, filters, traces
 from thapi_py.cli.console import log
-from thapi_py.errors import ThapiError
-from thapi_py.listing.looks import look
+from thapi_py.listing.event_formats import look
 from thapi_py.reader.listing import Listing
-from thapi_py.registry import BACKENDS
-from thapi_py.store.sources import Contents
-from thapi_py.tables import Diagnostics
+from thapi_py.registry import BACKENDS, Selection
+from thapi_py.store.sources import TraceFiles
+from thapi_py.tables.schemas import Diagnostics
 
 
-def show(contents: Contents, options: argparse.Namespace, selection: Selection) -> None:
+def show(contents: TraceFiles, options: argparse.Namespace, selection: Selection) -> None:
     if options.reader == "babeltrace2":
         raise ThapiError("-t has only the direct reader; leave out --reader, or run `babeltrace2` itself")
     reading = traces.reading(contents, options, "the event listing")
@@ -33,7 +32,7 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection) 
     )
     chunks = filter(None, listing.chunks())
     first = next(chunks, b"")
-    if first or not narrowing.is_asked(options):  # a mistyped region must not empty an earlier listing
+    if first or not filters.is_asked(options):  # a mistyped region must not empty an earlier listing
         try:
             _write(itertools.chain([first], chunks), options.analysis_output)
         except BrokenPipeError:
@@ -50,8 +49,8 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection) 
     traces.warn_of_losses(diagnostics)
     if first:
         return
-    if narrowing.is_asked(options):
-        raise narrowing.nothing_within(options)
+    if filters.is_asked(options):
+        raise filters.nothing_within(options)
     log.warning("the trace has no events%s", " of the selected backends" if hidden else "")
 
 

@@ -7,10 +7,11 @@ import difflib
 from collections.abc import Sequence
 from pathlib import Path
 
-from thapi_py import __version__
-from thapi_py.cli import narrowing, timeline_file, traces
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.version import __version__
+from thapi_py.cli import filters, traces
 from thapi_py.cli.console import Parser
-from thapi_py.errors import ThapiError
+from thapi_py.cli.iprof import timeline_file
 from thapi_py.registry import BACKENDS, DEVICE_TIMERS, MODES
 from thapi_py.store import ranks
 
@@ -102,7 +103,7 @@ def _parser() -> Parser:
         metavar="NAME:LEVEL,...",
         help="show only these, lowest level first; all:LEVEL keeps the rest",
     )
-    narrowing.add_to(group)
+    filters.add_to(group)
     add("-t", "--trace", action="store_true", help="list the events, in place of the tally")
     add(
         "-l",

@@ -7,24 +7,28 @@ import os
 
 import polars as pl
 
-from thapi_py.analysis import hosts, notes, telemetry
-from thapi_py.analysis.tally import Tally, View
-from thapi_py.backends.selection import Selection
-from thapi_py.cli import console, narrowing
+from thapi_py.analysis import telemetry, warnings
+from thapi_py.analysis.tally import hosts
+from thapi_py.analysis.tally.sections import Tally, TallyOptions
+from thapi_py.base.errors import ThapiError
+from thapi_py.cli import console, filters
 from thapi_py.cli.console import log
 from thapi_py.cli.progress import progress_bar
-from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
-from thapi_py.store import board, summary
+from thapi_py.registry import Selection
+from thapi_py.store import job_state, summary
 from thapi_py.store.samples import NOTE
-from thapi_py.store.sources import Contents
-from thapi_py.views import tally_csv, tally_json, tally_telemetry, tally_text
+from thapi_py.store.sources import TraceFiles
+from thapi_py.views.tally import csv as tally_csv
+from thapi_py.views.tally import json as tally_json
+from thapi_py.views.tally import telemetry as tally_telemetry
+from thapi_py.views.tally import text as tally_text
 
 
-def show(contents: Contents, options: argparse.Namespace, selection: Selection, failed: bool) -> None:
+def show(contents: TraceFiles, options: argparse.Namespace, selection: Selection, failed: bool) -> None:
     """``failed`` says that the recording did, so that an empty trace is not the program's doing."""
     log.info("reading %d CTF traces and %d summaries", len(contents.sources), len(contents.summaries))
-    view = View(
+    view = TallyOptions(
         selection,
         options.extended,
         options.by_rank,
@@ -33,7 +37,7 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection, 
         options.self_time,
     )
     result, noted = read(contents, view, options)
-    metadata = [*notes.metadata(contents.manifests), *summary.labels(noted)]
+    metadata = [*warnings.metadata(contents.manifests), *summary.labels(noted)]
     sampled = telemetry.summary(summary.telemetry(noted), per_host=options.extended)
 
     if options.json:
@@ -53,33 +57,33 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection, 
     else:
         console.write(text)
 
-    losses = notes.of_tally(contents.problems, noted)
+    losses = warnings.of_tally(contents.problems, noted)
     for loss in losses:
         log.warning("%s", loss)
     if result.left_out and (selection.by_level_option or not result.sections):
         log.warning(
-            "%s", notes.left_out(result.left_out, "--backend-level" if selection.by_level_option else "-b")
+            "%s", warnings.left_out(result.left_out, "--backend-level" if selection.by_level_option else "-b")
         )
     if options.region is not None and contents.samples:
         log.warning("telemetry is left out, since samples are in no region; --time-range keeps it")
     is_empty = not (result.sections or result.left_out)
     if any(each.start_paused for each in contents.manifests) and not summary.starts(noted):
-        log.warning("%s", notes.NEVER_STARTED)
-    elif is_empty and narrowing.is_asked(options):
+        log.warning("%s", warnings.NEVER_STARTED)
+    elif is_empty and filters.is_asked(options):
         if sampled.is_empty():
-            raise narrowing.nothing_within(options)
+            raise filters.nothing_within(options)
     elif is_empty and not failed and all(NOTE in loss for loss in losses):
-        log.warning("%s", notes.no_calls(contents.manifests))
+        log.warning("%s", warnings.no_calls(contents.manifests))
 
 
-def read(contents: Contents, view: View, options: argparse.Namespace) -> tuple[Tally, pl.DataFrame]:
+def read(contents: TraceFiles, view: TallyOptions, options: argparse.Namespace) -> tuple[Tally, pl.DataFrame]:
     reading = Options(options.reader, totals_only=True, details=view.details)
-    reading = narrowing.applied(options, contents, reading)
+    reading = filters.applied(options, contents, reading)
     with progress_bar(contents) as advance:
         if options.scheduler:
-            from thapi_py.analysis.cluster import reduce_on
+            from thapi_py.analysis.tally.cluster import reduce_on
 
-            reduced = reduce_on(options.scheduler, board.timeout(), contents, view, reading, advance)
+            reduced = reduce_on(options.scheduler, job_state.timeout(), contents, view, reading, advance)
         else:
             reduced = hosts.reduce_locally(contents, view, reading, advance)
         return hosts.tallied(reduced, view, contents.rank_count)

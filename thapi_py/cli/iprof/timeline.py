@@ -7,19 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from thapi_py.analysis import notes
-from thapi_py.backends import pipeline
-from thapi_py.backends.selection import Selection
-from thapi_py.cli import console, narrowing, timeline_file, traces
+from thapi_py.analysis import warnings
+from thapi_py.cli import console, filters, traces
 from thapi_py.cli.console import log
+from thapi_py.cli.iprof import timeline_file
 from thapi_py.cli.progress import progress_bar
+from thapi_py.ingest import pipeline
+from thapi_py.registry import Selection
 from thapi_py.store import folders
-from thapi_py.store.sources import Contents
-from thapi_py.views import perfetto
-from thapi_py.views.timeline import Timeline
+from thapi_py.store.sources import TraceFiles
+from thapi_py.views.timeline import perfetto
+from thapi_py.views.timeline.tracks import Timeline
 
 
-def show(contents: Contents, options: argparse.Namespace, selection: Selection) -> None:
+def show(contents: TraceFiles, options: argparse.Namespace, selection: Selection) -> None:
     reading = traces.reading(contents, options, "the timeline")
     with (
         timeline_file.replacing(options.timeline) as output,
@@ -46,14 +47,14 @@ def show(contents: Contents, options: argparse.Namespace, selection: Selection) 
     traces.warn_of_losses(outcome.diagnostics)
     if timeline.left_out and (selection.by_level_option or not file.rows):
         option = "--backend-level" if selection.by_level_option else "-b"
-        log.warning("%s", notes.left_out(dict.fromkeys(sorted(timeline.left_out), 0), option))
+        log.warning("%s", warnings.left_out(dict.fromkeys(sorted(timeline.left_out), 0), option))
     if any(each.start_paused for each in contents.manifests) and not outcome.starts:
-        log.warning("%s", notes.NEVER_STARTED)
+        log.warning("%s", warnings.NEVER_STARTED)
     elif not file.rows and not timeline.left_out:
-        if narrowing.is_asked(options):
-            raise narrowing.nothing_within(options)
+        if filters.is_asked(options):
+            raise filters.nothing_within(options)
         if outcome.diagnostics.frame().is_empty():
-            log.warning("%s", notes.no_calls(contents.manifests))
+            log.warning("%s", warnings.no_calls(contents.manifests))
     if file.rows:
         # In upstream's words, which scripts look for.
         console.say(f"THAPI: Perfetto trace location: {folders.absolute(options.timeline)}")

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from thapi_py import drafts
-from thapi_py.errors import ThapiError
+from thapi_py.base import atomic_write
+from thapi_py.base.errors import ThapiError
 from thapi_py.store import folders
 
 _SUFFIXES = (".pftrace", ".perfetto-trace", ".perfetto", ".pb")
@@ -65,7 +65,7 @@ def check(path: Path) -> Path:
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """``path`` changes only if the block ends well and has written something."""
     try:
-        with drafts.replacing(lambda: check(path)) as output:
+        with atomic_write.replacing(lambda: check(path)) as output:
             yield output
     except OSError as error:
         raise ThapiError(f"cannot write {path}: {error.strerror}; replay with `iprof -r -l FILE`") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from thapi_py.cli import console, narrowing, traces
+from thapi_py.cli import console, filters, traces
 
 SUMMARY = "say how busy each device was, and what to fix"
 
@@ -19,8 +19,8 @@ def _advise(options: argparse.Namespace) -> int:
     import json
     from dataclasses import asdict
 
-    from thapi_py.analysis import notes
-    from thapi_py.analysis.advice import advise
+    from thapi_py.analysis import warnings
+    from thapi_py.analysis.advice.hosts import advise
     from thapi_py.cli.progress import progress_bar
     from thapi_py.store.sources import discover
     from thapi_py.views import advice_text
@@ -30,9 +30,9 @@ def _advise(options: argparse.Namespace) -> int:
     with progress_bar(contents) as advance:
         advice, diagnostics = advise(contents, reading, advance)
     traces.warn_of_losses(diagnostics)
-    if advice.is_empty and narrowing.is_asked(options):
-        raise narrowing.nothing_within(options)
+    if advice.is_empty and filters.is_asked(options):
+        raise filters.nothing_within(options)
     if advice.is_empty:
-        console.log.warning("%s", notes.no_calls(contents.manifests))
+        console.log.warning("%s", warnings.no_calls(contents.manifests))
     console.write(json.dumps(asdict(advice), indent=2) + "\n" if options.json else advice_text.render(advice))
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import NoReturn
 
-from thapi_py import __version__
+from thapi_py.base.version import __version__
 from thapi_py.cli import console
 
 # Each is a module here, with a SUMMARY and an add_to(parser). It imports what is slow only when it runs.

@@ -9,13 +9,14 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thapi_py.backends.selection import Selection
-from thapi_py.cli import console, iprof_options, narrowing, traces
+from thapi_py.base.errors import ThapiError
+from thapi_py.cli import console, filters, traces
 from thapi_py.cli.console import log
-from thapi_py.errors import ThapiError
+from thapi_py.cli.iprof import options as iprof_options
+from thapi_py.registry import Selection
 
 if TYPE_CHECKING:
-    from thapi_py.analysis.tally import Section, View
+    from thapi_py.analysis.tally.sections import Section, TallyOptions
 
 SUMMARY = "compare the tallies of two runs row by row, the largest change first"
 
@@ -34,7 +35,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
         "level) is more than this much larger in B than in A, or is above zero only in B",
     )
     add("--each-row", action="store_true", help="--fail-over also judges each row that both runs have")
-    narrowing.add_to(parser)
+    filters.add_to(parser)
     add("--self-time", action="store_true", help="compare host times less what is nested in them")
     add("-b", "--backends", metavar="NAME[:LEVEL],...", help="compare only these")
     add("-k", "--kernel-verbose", action="store_true", help="one row per kernel and work size")
@@ -59,13 +60,13 @@ def _percent(text: str) -> Fraction:
 
 def _diff(options: argparse.Namespace) -> int:
     from thapi_py.analysis.diff import compare, over
-    from thapi_py.analysis.tally import View
+    from thapi_py.analysis.tally.sections import TallyOptions
     from thapi_py.views import diff
 
     if options.each_row and options.fail_over is None:
         raise ThapiError("--each-row is for --fail-over; add that, with a percentage")
     selection = Selection.parse(options.backends)
-    view = View(selection, details=options.kernel_verbose, self_time=options.self_time)
+    view = TallyOptions(selection, details=options.kernel_verbose, self_time=options.self_time)
     sections = compare(_run("A", options.a, view, options), _run("B", options.b, view, options))
     if options.json:
         console.write(diff.as_json(sections))
@@ -79,17 +80,17 @@ def _diff(options: argparse.Namespace) -> int:
     return _OVER if excesses else 0
 
 
-def _run(label: str, path: Path, view: View, options: argparse.Namespace) -> list[Section]:
-    from thapi_py.analysis import notes
-    from thapi_py.cli import tally
+def _run(label: str, path: Path, view: TallyOptions, options: argparse.Namespace) -> list[Section]:
+    from thapi_py.analysis import warnings
+    from thapi_py.cli.iprof import tally
     from thapi_py.store.sources import discover
 
     try:
-        contents = discover([path], prefer_summaries=not narrowing.is_asked(options))
+        contents = discover([path], prefer_summaries=not filters.is_asked(options))
         result, noted = tally.read(contents, view, options)
     except ThapiError as error:
         raise ThapiError(f"{label}: {error}") from None
-    for loss in notes.of_tally(contents.problems, noted):
+    for loss in warnings.of_tally(contents.problems, noted):
         log.warning("%s: %s", label, loss)
     for each in contents.manifests:
         if each.exit_status:
@@ -98,7 +99,7 @@ def _run(label: str, path: Path, view: View, options: argparse.Namespace) -> lis
         return result.sections
     # A run that recorded nothing must not pass for a faster one.
     if result.left_out:
-        raise ThapiError(f"{label}: {notes.left_out(result.left_out, '-b')}")
-    if narrowing.is_asked(options):
-        raise ThapiError(f"{label}: {narrowing.nothing_within(options)}")
-    raise ThapiError(f"{label}: {notes.no_calls(contents.manifests)}")
+        raise ThapiError(f"{label}: {warnings.left_out(result.left_out, '-b')}")
+    if filters.is_asked(options):
+        raise ThapiError(f"{label}: {filters.nothing_within(options)}")
+    raise ThapiError(f"{label}: {warnings.no_calls(contents.manifests)}")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from thapi_py.base.names import printable
 from thapi_py.cli import console
-from thapi_py.names import printable
-from thapi_py.record import checks
+from thapi_py.record import doctor
 
 SUMMARY = "list each component and runtime as found or missing, with the cure"
 
@@ -17,7 +17,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 def _doctor(options: argparse.Namespace) -> int:
     """Fails only for a component: nobody has every runtime."""
-    components, runtimes = checks.components(), checks.runtimes()
+    components, runtimes = doctor.components(), doctor.runtimes()
     width = max(len(each.name) for each in components + runtimes)
     for title, findings in (("Components", components), ("Runtimes", runtimes)):
         console.write(f"{title}\n")

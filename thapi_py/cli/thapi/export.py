@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
-from thapi_py.cli import console, narrowing, traces
+from thapi_py.cli import console, filters, traces
 
 SUMMARY = "write a trace's tables as Parquet, Arrow or CSV files"
 
@@ -21,10 +21,10 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 def _export(options: argparse.Namespace) -> int:
     import polars as pl
 
-    from thapi_py.backends import pipeline
     from thapi_py.cli.progress import progress_bar
+    from thapi_py.ingest import pipeline
     from thapi_py.store.sources import discover
-    from thapi_py.tables import BATCHED, Batch
+    from thapi_py.tables.schemas import BATCHED, Batch
     from thapi_py.views import export
 
     contents = discover([options.trace])
@@ -38,8 +38,8 @@ def _export(options: argparse.Namespace) -> int:
                         files.add(table, pl.concat(frames).collect())
 
         diagnostics = pipeline.fold(contents, write, reading, advance).diagnostics
-        if narrowing.is_asked(options) and not any(files.counts.values()):
-            raise narrowing.nothing_within(options)
+        if filters.is_asked(options) and not any(files.counts.values()):
+            raise filters.nothing_within(options)
         files.add("diagnostics", diagnostics.frame())
     traces.warn_of_losses(diagnostics)
     counts = ", ".join(f"{table} {count:,}" for table, count in files.counts.items())

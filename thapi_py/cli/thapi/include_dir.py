@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
+from thapi_py.base.installation import PACKAGE_FOLDER
 from thapi_py.cli import console
 
 SUMMARY = "print the folder of thapi.h, for a C compiler's -I"
@@ -15,5 +15,5 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 
 def _include_dir(options: argparse.Namespace) -> int:
-    console.write(f"{Path(__file__).resolve().parent.parent / 'include'}\n")
+    console.write(f"{PACKAGE_FOLDER.resolve() / 'include'}\n")
     return 0

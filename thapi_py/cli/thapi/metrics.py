@@ -6,9 +6,10 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thapi_py.cli import console, metrics_options
+from thapi_py.base.errors import ThapiError
+from thapi_py.cli import console
 from thapi_py.cli.console import log
-from thapi_py.errors import ThapiError
+from thapi_py.cli.thapi import metrics_options
 
 if TYPE_CHECKING:
     from thapi_py.counters.results import Results
@@ -49,15 +50,15 @@ def _look_up(options: argparse.Namespace) -> None:
 
 
 def _measure(options: argparse.Namespace) -> None:
-    from thapi_py.cli import metrics_file
-    from thapi_py.counters import choosing
+    from thapi_py.cli.thapi import metrics_file
+    from thapi_py.counters import filters
     from thapi_py.counters.results import Unfinished
 
     metrics_options.check(options)
     command = options.words[options.words[:1] == ["--"] :]
     if bool(command) == bool(options.source):
         raise ThapiError("name either a program or a recording: `-- PROGRAM` or `--from PATH`")
-    choosing.pattern(options.kernel)
+    filters.pattern(options.kernel)
     if options.output:
         metrics_file.check(Path(options.output), options.source)
     try:
@@ -72,7 +73,8 @@ def _measure(options: argparse.Namespace) -> None:
 
 
 def _results(options: argparse.Namespace, command: list[str]) -> Results:
-    from thapi_py.counters import catalogue, choosing
+    from thapi_py.counters import filters
+    from thapi_py.counters.gpu import catalogue
 
     if options.cpu:
         from thapi_py.counters import cpu
@@ -92,9 +94,9 @@ def _results(options: argparse.Namespace, command: list[str]) -> Results:
             peak_bandwidth=options.peak_bandwidth,
         )
     else:
-        from thapi_py.counters import live
+        from thapi_py.counters import profile
 
-        return live.profile(
+        return profile(
             command,
             metrics=options.metrics,
             profile=options.profile,
@@ -108,16 +110,16 @@ def _results(options: argparse.Namespace, command: list[str]) -> Results:
             peak_bandwidth=options.peak_bandwidth,
             clock_control=options.clock_control,
         )
-    return choosing.matching(results, options.kernel)
+    return filters.matching(results, options.kernel)
 
 
 def _show(results: Results, options: argparse.Namespace) -> None:
-    from thapi_py.cli import metrics_file
-    from thapi_py.counters import choosing
+    from thapi_py.cli.thapi import metrics_file
+    from thapi_py.counters import filters
     from thapi_py.views import metrics
 
     if options.top:
-        results = choosing.top(results, options.top)
+        results = filters.top(results, options.top)
     if options.no_counters:
         for kernel in results.kernels:
             kernel.counters = {}

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from thapi_py import drafts
-from thapi_py.counters import saved
+from thapi_py.base import atomic_write
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters import results_json
 from thapi_py.counters.results import Results
-from thapi_py.errors import ThapiError
 from thapi_py.store import folders
 from thapi_py.views import metrics
 
-_FORMS = {".json": saved.as_json, ".csv": metrics.as_csv, ".txt": metrics.as_text}
+_FORMS = {".json": results_json.as_json, ".csv": metrics.as_csv, ".txt": metrics.as_text}
 
 
 def check(path: Path, source: str | None) -> Path:
@@ -33,7 +33,7 @@ def check(path: Path, source: str | None) -> Path:
 
 def write(path: Path, source: str | None, results: Results) -> None:
     try:
-        with drafts.replacing(lambda: check(path, source)) as file:
+        with atomic_write.replacing(lambda: check(path, source)) as file:
             file.write((_FORMS[path.suffix.lower()](results) or "\n").encode(errors="backslashreplace"))
     except OSError as error:
         raise ThapiError(f"cannot write {path}: {error.strerror}; name another file") from None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
+from thapi_py.base.errors import ThapiError
 from thapi_py.cli import numbers
-from thapi_py.errors import ThapiError
 
 _USAGE = """%(prog)s [options] -- PROGRAM [ARGUMENT ...]
        %(prog)s [options] --from PATH

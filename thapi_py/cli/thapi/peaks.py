@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from thapi_py.cli import console
 
 if TYPE_CHECKING:
-    from thapi_py.counters.peaks import Peaks
+    from thapi_py.modelling.peaks import Peaks
 
 SUMMARY = "measure this machine's peak FLOP rate and memory bandwidth"
 
@@ -33,7 +33,7 @@ def add_cpus(parser: argparse.ArgumentParser) -> None:
 
 
 def obtain(cpus: Collection[int], refresh: bool = False) -> Peaks:
-    from thapi_py.counters import peaks_cache
+    from thapi_py.modelling import peaks_cache
 
     found = None if refresh else peaks_cache.load(cpus)
     if found is None:
@@ -65,7 +65,7 @@ def _measure(cpus: Collection[int]) -> Peaks:
     from rich.console import Console
     from rich.progress import Progress
 
-    from thapi_py.counters.peaks import measure
+    from thapi_py.modelling.peaks import measure
 
     if not os.isatty(2):
         return measure(cpus, lambda *_: None)
@@ -84,7 +84,7 @@ def _peaks(options: argparse.Namespace) -> int:
     import json
     from dataclasses import asdict
 
-    from thapi_py import units
+    from thapi_py.base import units
 
     peaks = obtain(options.cpus or os.sched_getaffinity(0), options.refresh)
     if options.json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
-from thapi_py.cli import console, narrowing, traces
+from thapi_py.cli import console, filters, traces
 from thapi_py.cli.console import log
 
 SUMMARY = "run Polars SQL on a trace's tables: calls, device, traffic, samples and diagnostics"
@@ -21,22 +21,22 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 
 def _query(options: argparse.Namespace) -> int:
-    from thapi_py.analysis import notes, sql
+    from thapi_py.analysis import sql, warnings
     from thapi_py.cli.progress import progress_bar
     from thapi_py.store.sources import discover
-    from thapi_py.tables import BATCHED
+    from thapi_py.tables.schemas import BATCHED
     from thapi_py.trace import read_tables
-    from thapi_py.views import rows
+    from thapi_py.views.text import rows
 
     contents = discover([options.trace])
     sql.check(options.sql)
     reading = traces.reading(contents, options, "a query")
     # Only all the tables together can show that a region's name is wrong.
-    wanted = BATCHED if narrowing.is_asked(options) else sql.named(options.sql)
+    wanted = BATCHED if filters.is_asked(options) else sql.named(options.sql)
     with progress_bar(contents) as advance:
         tables = read_tables(contents, reading, wanted, advance)
-    if narrowing.is_asked(options) and not any(tables[name].height for name in BATCHED):
-        raise narrowing.nothing_within(options)
+    if filters.is_asked(options) and not any(tables[name].height for name in BATCHED):
+        raise filters.nothing_within(options)
     result = sql.run(options.sql, tables)
     if options.json:
         pieces = rows.as_json(result)
@@ -44,6 +44,6 @@ def _query(options: argparse.Namespace) -> int:
         pieces = rows.as_csv(result, os.isatty(1)) if options.csv else rows.as_text(result)
     for piece in pieces:
         console.write(piece)
-    for loss in notes.losses(tables["diagnostics"]):
+    for loss in warnings.losses(tables["diagnostics"]):
         log.warning("%s", loss)
     return 0

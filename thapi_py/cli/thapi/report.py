@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thapi_py import drafts, units
-from thapi_py.cli import console, narrowing, traces
+from thapi_py.base import atomic_write, units
+from thapi_py.cli import console, filters, traces
 
 if TYPE_CHECKING:
-    from thapi_py.backends.parallel import Progress
+    from thapi_py.base.parallel import Progress
     from thapi_py.reader.stream import Options
-    from thapi_py.store.sources import Contents
+    from thapi_py.store.sources import TraceFiles
     from thapi_py.views.report.page import Report
 
 SUMMARY = "write one HTML page with findings, tallies and plots"
@@ -36,18 +36,19 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 
 def _report(options: argparse.Namespace) -> int:
-    from thapi_py.analysis import advice, curves, window
-    from thapi_py.backends import pipeline
+    from thapi_py.analysis.advice import hosts as advice
+    from thapi_py.analysis.timeseries import curves
     from thapi_py.cli.progress import progress_bar
+    from thapi_py.ingest import pipeline, window
     from thapi_py.reader.stream import Options
     from thapi_py.store.sources import discover
     from thapi_py.views.report import page
 
     contents = discover([options.trace])
-    reading = narrowing.applied(options, contents, Options())
+    reading = filters.applied(options, contents, Options())
     is_raw = not (contents.summaries or pipeline.holds_only_totals(contents))
     # Opened first, to fail at once rather than after a long read.
-    with drafts.signed(options.output, page.SIGNATURE, "report") as output:
+    with atomic_write.signed(options.output, page.SIGNATURE, "report") as output:
         with progress_bar(contents) as advance:
 
             def tell(count: int) -> None:
@@ -70,26 +71,27 @@ def _report(options: argparse.Namespace) -> int:
     return 0
 
 
-def _tallied(contents: Contents, options: argparse.Namespace, reading: Options, tell: Progress) -> Report:
+def _tallied(contents: TraceFiles, options: argparse.Namespace, reading: Options, tell: Progress) -> Report:
 
-    from thapi_py.analysis import hosts, notes
-    from thapi_py.analysis.tally import View
+    from thapi_py.analysis import warnings
+    from thapi_py.analysis.tally import hosts
+    from thapi_py.analysis.tally.sections import TallyOptions
     from thapi_py.store import summary
     from thapi_py.views.report.page import Report
 
-    view, manifests = View(), contents.manifests
+    view, manifests = TallyOptions(), contents.manifests
     reduced = hosts.reduce_locally(contents, view, replace(reading, totals_only=True, details=False), tell)
     result, noted = hosts.tallied(reduced, view)
     sections = result.sections
-    losses = notes.of_tally(contents.problems, noted)
+    losses = warnings.of_tally(contents.problems, noted)
     if any(each.start_paused for each in manifests) and not summary.starts(noted):
-        losses.append(notes.NEVER_STARTED)
-    elif not sections and narrowing.is_asked(options):
-        raise narrowing.nothing_within(options)
+        losses.append(warnings.NEVER_STARTED)
+    elif not sections and filters.is_asked(options):
+        raise filters.nothing_within(options)
     elif not (sections or losses):
-        losses.append(notes.no_calls(manifests))
+        losses.append(warnings.no_calls(manifests))
     command = shlex.join(manifests[0].command) if len(manifests) == 1 else ""
-    metadata = [*notes.metadata(manifests), *summary.labels(noted)]
+    metadata = [*warnings.metadata(manifests), *summary.labels(noted)]
     return Report(command or options.trace.resolve().name, sections, metadata, losses, _narrowed(options))
 
 

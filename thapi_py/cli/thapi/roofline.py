@@ -9,12 +9,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from thapi_py.cli import console, numbers, peaks, traces
-from thapi_py.errors import INTERRUPTED, ThapiError
+from thapi_py.base.errors import INTERRUPTED, ThapiError
+from thapi_py.cli import console, numbers, traces
+from thapi_py.cli.thapi import peaks
 
 if TYPE_CHECKING:
     from thapi_py.counters.results import Results
-    from thapi_py.counters.roofline import Roof
+    from thapi_py.modelling.roofline import Roof
 
 SUMMARY = "plot kernels or regions against the peaks, and say whether memory or compute bounds each"
 
@@ -55,7 +56,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 def _roofline(options: argparse.Namespace) -> int:
     from thapi_py.counters.results import Unfinished
-    from thapi_py.views import roofline_file
+    from thapi_py.views.roofline import file as roofline_file
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if bool(command) == bool(options.paths):
@@ -91,8 +92,9 @@ def _measured(command: list[str], options: argparse.Namespace) -> Results:
 
 
 def _show(results: Results, options: argparse.Namespace) -> None:
-    from thapi_py.counters import roofline
-    from thapi_py.views import roofline_file, roofline_text
+    from thapi_py.modelling import roofline
+    from thapi_py.views.roofline import file as roofline_file
+    from thapi_py.views.roofline import text as roofline_text
 
     for note in results.notes:
         console.log.warning("%s", note)
@@ -108,7 +110,7 @@ def _show(results: Results, options: argparse.Namespace) -> None:
     verdicts = roofline_text.render(roof, points, left_out)
     console.write(verdicts)
     if not options.no_plot:
-        from thapi_py.views.roofline_plot import render
+        from thapi_py.views.roofline.plot import render
 
         roofline_file.save(options.output, render(roof, points, verdicts, options.output.suffix.lower()))
         console.say(f"thapi: wrote {options.output}")
@@ -154,7 +156,7 @@ def _hardware(each: Results) -> tuple[object, ...]:
 
 
 def _roof(results: Results, options: argparse.Namespace) -> Roof:
-    from thapi_py.counters.roofline import Roof
+    from thapi_py.modelling.roofline import Roof
 
     if results.kind == "gpu" and (options.this_machine or options.precision or options.cpus):
         raise ThapiError(

@@ -9,8 +9,9 @@ import signal
 import threading
 import time
 
-from thapi_py.cli import console, smi_options
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.cli import console
+from thapi_py.cli.thapi import smi_options
 from thapi_py.telemetry import spyre_file
 from thapi_py.telemetry.monitor import Monitor
 from thapi_py.telemetry.source import HOST, Device, Settings

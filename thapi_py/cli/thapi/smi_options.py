@@ -6,9 +6,9 @@ import argparse
 import os
 import shlex
 
-from thapi_py import __version__
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.version import __version__
 from thapi_py.cli import console, numbers
-from thapi_py.errors import ThapiError
 from thapi_py.telemetry.source import Settings
 from thapi_py.views.smi import GROUPS
 

@@ -12,11 +12,12 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from thapi_py.counters import ledger, likwid, perfctr
-from thapi_py.counters.likwid_markers import CLAIM, tag_of
-from thapi_py.counters.likwid_tables import Block
-from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results, Unfinished
-from thapi_py.errors import INTERRUPTED, ThapiError
+from thapi_py.base.errors import INTERRUPTED, ThapiError
+from thapi_py.counters.cpu import likwid, perfctr
+from thapi_py.counters.cpu.likwid_tables import Block
+from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results, Unfinished, Value
+from thapi_py.regions import region_totals
+from thapi_py.regions.likwid_markers import CLAIM, tag_of
 
 _WORK = {FLOPS["cpu"]: "flops", BYTES["cpu"]: "bytes"}
 _TIMED_OUT = 124
@@ -64,7 +65,7 @@ def measure(
             status = _run(arguments, usable, folder, timeout)
             if group is not None:
                 results.notes.append(f"no hardware counters: {closed}")
-        regions = ledger.read(folder)
+        regions = region_totals.read(folder)
 
     results.threads = len(usable)
     _add_regions(results, regions, blocks, "no hardware counters" if closed else lost)
@@ -87,7 +88,7 @@ def _run(command: list[str], cpus: list[int], folder: str, timeout: float | None
         # In its own session all of it can be ended, but it loses the terminal's signals: so only if needed.
         process = subprocess.Popen(
             command,
-            env={**os.environ, ledger.VARIABLE: folder},
+            env={**os.environ, region_totals.VARIABLE: folder},
             start_new_session=timeout is not None,
             preexec_fn=lambda: os.sched_setaffinity(0, cpus),
         )
@@ -119,7 +120,9 @@ def _load(tables: Path, results: Results, blocks: list[Block]) -> str:
     return "LIKWID has no counts: it keeps those of one process, and only if that exits normally"
 
 
-def _add_regions(results: Results, regions: dict[str, ledger.Totals], blocks: list[Block], lost: str) -> None:
+def _add_regions(
+    results: Results, regions: dict[str, region_totals.Totals], blocks: list[Block], lost: str
+) -> None:
     for name, totals in sorted(regions.items()):
         if unended := totals.begun - totals.calls():
             results.notes.append(f"{unended} of the calls of region {name!r} never ended, and are left out")
@@ -132,7 +135,7 @@ def _add_regions(results: Results, regions: dict[str, ledger.Totals], blocks: li
         results.notes.append('the program entered no region; mark one with `with thapi_py.region("name"):`')
 
 
-def _distrust(totals: ledger.Totals, blocks: list[Block], threads: int | None) -> str:
+def _distrust(totals: region_totals.Totals, blocks: list[Block], threads: int | None) -> str:
     """Why LIKWID's counts are not those of the calls that were timed."""
     counted = sum(likwid.calls_by_thread(blocks[0]) or [])
     if len(blocks) > 1 or counted != totals.calls():
@@ -143,34 +146,39 @@ def _distrust(totals: ledger.Totals, blocks: list[Block], threads: int | None) -
     if totals.shared:
         return "another thread's region ran on the same CPU; give each thread a CPU with -C"
     if len(blocks[0].columns) != threads and totals.calls("cpu.thread_time"):
-        own, everyone = totals.value("cpu.thread_time").avg, totals.value("cpu.time").avg
+        own, everyone = (
+            Value(*totals.per_call("cpu.thread_time")).avg,
+            Value(*totals.per_call("cpu.time")).avg,
+        )
         # The margin is for the reading of the clocks themselves.
         if everyone > 1.1 * own * len(blocks[0].columns) + 100:
             return "other threads worked meanwhile, and LIKWID counts only the caller's CPU; give -C one CPU"
     return ""
 
 
-def _region(name: str, totals: ledger.Totals, blocks: list[Block], lost: str, results: Results) -> Kernel:
+def _region(
+    name: str, totals: region_totals.Totals, blocks: list[Block], lost: str, results: Results
+) -> Kernel:
     why = _distrust(totals, blocks, results.threads) if blocks else lost
     kernel = Kernel(name) if why else likwid.region(blocks[0], results.units, team=False)
-    kernel.name, kernel.calls, kernel.duration_us = name, totals.calls(), totals.value("duration")
+    kernel.name, kernel.calls, kernel.duration_us = name, totals.calls(), Value(*totals.per_call("duration"))
     if why and why != "no hardware counters":
         results.notes.append(f"region {name!r} has no counters: {why}")
     for metric, word in _WORK.items():
         if metric in kernel.metrics and totals.calls(metric) == kernel.calls:
-            counted, declared = kernel.metrics[metric].avg, totals.value(metric).avg
+            counted, declared = kernel.metrics[metric].avg, Value(*totals.per_call(metric)).avg
             if not declared / 2 <= counted <= declared * 2:
                 results.notes.append(
                     f"region {name!r} declares {declared:.4g} {word} a call, but the counters' "
                     f"{counted:.4g} are used"
                 )
-    for metric, unit in ledger.UNITS.items():
+    for metric, unit in region_totals.UNITS.items():
         if metric == "duration" or metric in kernel.metrics:
             continue
         results.units[metric] = unit
         uncounted, having = kernel.missing.pop(metric, why), totals.calls(metric)
         if having == kernel.calls:
-            kernel.metrics[metric] = totals.value(metric)
+            kernel.metrics[metric] = Value(*totals.per_call(metric))
         elif metric not in _WORK:
             kernel.missing[metric] = "a call ended on another thread, or the system does not count this"
         elif having:

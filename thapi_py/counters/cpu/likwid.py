@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from thapi_py.counters.likwid_tables import Block, Row, has_tables, parse
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.cpu.likwid_tables import Block, Row, has_tables, parse
+from thapi_py.counters.csv_input import text_of
 from thapi_py.counters.results import BYTES, FLOPS, Kernel, Results, Value
-from thapi_py.counters.sheets import text_of
-from thapi_py.errors import ThapiError
 
 WHOLE_PROGRAM = "(whole program)"
 

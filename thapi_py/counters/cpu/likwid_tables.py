@@ -6,8 +6,8 @@ import csv
 import re
 from dataclasses import dataclass, field
 
-from thapi_py.counters.sheets import Numbers
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.csv_input import Numbers
 
 Row = list[float | None]  # by hardware thread; None where LIKWID has no value
 

@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 
 _CURE = (
     "To open them, run `sudo modprobe msr` and make likwid-accessD setuid root, or use a LIKWID built with "

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from thapi_py.counters.expressions import GIVENS, NoValue, resolve
-from thapi_py.counters.formulas import FORMULAS, Terms
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.gpu.expressions import GIVENS, NoValue, resolve
+from thapi_py.counters.gpu.formulas import FORMULAS, Terms
 
 
 class Metric(NamedTuple):

@@ -12,9 +12,10 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from thapi_py.counters import catalogue, choosing, devices, evaluate, gpus, passes, recordings, tools
+from thapi_py.base.errors import INTERRUPTED, ThapiError
+from thapi_py.counters import filters
+from thapi_py.counters.gpu import catalogue, detect, devices, evaluate, passes, recordings, tools
 from thapi_py.counters.results import Results, Unfinished
-from thapi_py.errors import INTERRUPTED, ThapiError
 from thapi_py.record.program import locate
 from thapi_py.store import folders
 
@@ -38,11 +39,12 @@ def profile(
     peak_bandwidth: float | None = None,
     clock_control: str | None = None,
 ) -> Results:
-    """Run ``command`` and give its kernels' times and metrics. docs/metrics.md describes the keywords.
+    """Run ``command`` and give its kernels' times and metrics.
 
+    docs/reference/metrics.md describes the keywords.
     Raises ThapiError, which is an Unfinished if some passes had finished.
     """
-    choosing.pattern(kernel)
+    filters.pattern(kernel)
     if not isinstance(num_replays, int) or num_replays < 1:
         raise ThapiError(f"num_replays must be a whole number above 0, not {num_replays!r}")
     for name, number in {"timeout": timeout, "peak_bandwidth": peak_bandwidth}.items():
@@ -57,14 +59,14 @@ def profile(
     names = catalogue.choose(metrics, profile)
     words = _words(command)
     if time_only:
-        from thapi_py.counters import timing
+        from thapi_py.counters.gpu import timing
 
         def times(replays: list[Path]) -> Results:
-            return choosing.matching(timing.read([each / "pass_1" for each in replays], aggregate), kernel)
+            return filters.matching(timing.read([each / "pass_1" for each in replays], aggregate), kernel)
 
         return _replay([functools.partial(timing.record, words, timeout=timeout)], num_replays, times, False)
 
-    architecture, detected = (arch.lower(), None) if arch else gpus.detect()
+    architecture, detected = (arch.lower(), None) if arch else detect.detect()
     if device is None and detected and devices.named(detected):
         device = detected
     # Evaluating nothing refuses a bad architecture or device before anything runs.
@@ -91,7 +93,7 @@ def profile(
             peak_gbytes_per_s=peak_bandwidth,
             aggregate=aggregate,
         )
-        return choosing.matching(results, kernel)
+        return filters.matching(results, kernel)
 
     return _replay([functools.partial(collect, each) for each in planned], num_replays, decode, True)
 

@@ -7,7 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.telemetry import sysfs
 
 _NVIDIA = "nvidia"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from thapi_py.counters.matrix import SPARSE
+from thapi_py.counters.gpu.matrix import SPARSE
 
 # Dense FLOP in a cycle of one unit's tensor or matrix cores, by source type.
 _MATRIX_FLOPS = {

@@ -8,12 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from thapi_py.counters import catalogue, choosing, devices, matrix
-from thapi_py.counters.devices import Device
-from thapi_py.counters.dispatches import Dispatch, Recording, join, one_device
-from thapi_py.counters.expressions import GIVENS, NoValue, compute, resolve
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters import filters
+from thapi_py.counters.gpu import catalogue, devices, matrix
+from thapi_py.counters.gpu.devices import Device
+from thapi_py.counters.gpu.dispatches import Dispatch, Recording, join, one_device
+from thapi_py.counters.gpu.expressions import GIVENS, NoValue, compute, resolve
 from thapi_py.counters.results import Kernel, Results, Value
-from thapi_py.errors import ThapiError
 
 
 def evaluate(
@@ -29,7 +30,7 @@ def evaluate(
     """A row for each launch or, with ``aggregate``, for each kernel. A replay is a list of passes."""
     if peak_gbytes_per_s is not None and not 0 < peak_gbytes_per_s < math.inf:
         raise ThapiError(f"the peak bandwidth must be above 0 GB/s, not {peak_gbytes_per_s}")
-    pattern = choosing.pattern(kernel_regex)
+    pattern = filters.pattern(kernel_regex)
     names = catalogue.choose(metrics) if metrics is None or metrics else []
     runs = [join(passes) for passes in replays if passes]
     results = Results("gpu", notes=[note for run in runs for note in run.notes])

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Mapping
 from functools import cache
 
-from thapi_py.counters.formulas import Terms, Unavailable
+from thapi_py.counters.gpu.formulas import Terms, Unavailable
 
 # Why each quantity that is not a counter may be unknown.
 GIVENS = {

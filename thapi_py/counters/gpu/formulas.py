@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from thapi_py.counters.matrix import TENSOR_FLOP
+from thapi_py.counters.gpu.matrix import TENSOR_FLOP
 
 
 class Unavailable(NamedTuple):

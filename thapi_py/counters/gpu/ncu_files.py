@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from thapi_py.counters import matrix
-from thapi_py.counters.devices import Device
-from thapi_py.counters.dispatches import Dispatch, Recording, one_device
-from thapi_py.counters.formulas import FORMULAS
-from thapi_py.counters.sheets import Numbers, Sheet, cell
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.csv_input import Numbers, Sheet, cell
+from thapi_py.counters.gpu import matrix
+from thapi_py.counters.gpu.devices import Device
+from thapi_py.counters.gpu.dispatches import Dispatch, Recording, one_device
+from thapi_py.counters.gpu.formulas import FORMULAS
 
 _DURATION = "gpu__time_duration.sum"
 _USED = {_DURATION, *re.findall(r"\w+__[\w.]+", str(FORMULAS["nvidia"]))}

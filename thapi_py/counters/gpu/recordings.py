@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from thapi_py.counters import ncu_files, rocm_files
-from thapi_py.counters.dispatches import Recording, join
-from thapi_py.counters.sheets import read_sheet
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.csv_input import read_sheet
+from thapi_py.counters.gpu import ncu_files, rocm_files
+from thapi_py.counters.gpu.dispatches import Recording, join
 
 _FORMATS = (
     "rocprofv3 CSV or rocpd, rocprofiler-compute's pmc_perf.csv, ncu --csv, or one file of likwid-perfctr"

@@ -10,10 +10,10 @@ from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
-from thapi_py.counters.devices import Device
-from thapi_py.counters.dispatches import Dispatch, Recording, one_device, one_launch
-from thapi_py.counters.sheets import Sheet, cell, key, read_sheet
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.csv_input import Sheet, cell, key, read_sheet
+from thapi_py.counters.gpu.devices import Device
+from thapi_py.counters.gpu.dispatches import Dispatch, Recording, one_device, one_launch
 
 _COUNTER = re.compile(
     r"(sq[cg]?|tc[cpa]|t[ad]|grbm|gl[12]c|cp[cf]|spi)_\w+|(fetch|write)_size"

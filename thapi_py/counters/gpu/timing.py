@@ -9,10 +9,10 @@ from pathlib import Path
 
 import polars as pl
 
-from thapi_py.analysis import notes
-from thapi_py.counters import runs
+from thapi_py.analysis import warnings
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.gpu import runs
 from thapi_py.counters.results import Kernel, Results, Value
-from thapi_py.errors import ThapiError
 from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 from thapi_py.trace import read_tables
@@ -37,8 +37,8 @@ def read(traces: Sequence[Path], aggregate: bool) -> Results:
     for trace in traces:
         contents = discover([trace])
         tables = read_tables(contents, Options(), ["device"])
-        results.notes += [*contents.problems, *notes.losses(tables["diagnostics"])]
-        results.notes += notes.fallbacks(tables["timers"])
+        results.notes += [*contents.problems, *warnings.losses(tables["diagnostics"])]
+        results.notes += warnings.fallbacks(tables["timers"])
         seen: Counter[str] = Counter()
         launches.append(Counter())
         kernels = tables["device"].filter(pl.col("kind") == "kernel")

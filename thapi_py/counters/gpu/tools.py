@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from thapi_py.counters import matrix, runs
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
+from thapi_py.counters.gpu import matrix, runs
 
 _HOMES = {
     "rocprofv3": ("ROCM_PATH", "/opt/rocm", "ROCm 6.3 or newer"),

@@ -12,7 +12,7 @@ endfunction()
 
 add_reader(_direct module.c direct.c packets.c ahead.c)
 
-add_reader(_listing listing/listing.c listing/formats.c listing/sieve.c direct.c packets.c ahead.c)
+add_reader(_listing listing/listing.c listing/formats.c listing/event_filter.c direct.c packets.c ahead.c)
 target_include_directories(_listing PRIVATE .)
 # Every stream of every host holds a window at once.
 target_compile_definitions(_listing PRIVATE LISTING WINDOW_SIZE=32768)
@@ -31,5 +31,5 @@ else()
   message(WARNING "babeltrace2 was not found: this build reads CTF 1.8 only")
 endif()
 
-Python_add_library(_cover MODULE USE_SABI 3.11 WITH_SOABI cover/module.c cover/cover.c hash.c)
-install(TARGETS _cover DESTINATION thapi_py/reader)
+Python_add_library(_self_time MODULE USE_SABI 3.11 WITH_SOABI self_time/module.c self_time/self_time.c hash.c)
+install(TARGETS _self_time DESTINATION thapi_py/reader)

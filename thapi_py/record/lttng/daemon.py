@@ -11,8 +11,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
-from thapi_py.record import linux, lttng_tools
+from thapi_py.base.errors import ThapiError
+from thapi_py.record import linux
+from thapi_py.record.lttng import tools as lttng_tools
 
 _START_SECONDS = 30
 _COMMAND_SECONDS = 30

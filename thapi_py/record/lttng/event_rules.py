@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from thapi_py.record.job import Job
-from thapi_py.record.session import EventRule
+from thapi_py.record.config import Job
+from thapi_py.record.lttng.session import EventRule
 from thapi_py.registry import PROFILING_PROVIDER, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 
 

@@ -10,11 +10,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.record import linux
-from thapi_py.record.daemon import Daemon
-from thapi_py.record.reserve import Reserve
-from thapi_py.record.rings import SUBBUFFERS, Positions, Rings, subbuffer_size
+from thapi_py.record.lttng.daemon import Daemon
+from thapi_py.record.lttng.reserve import Reserve
+from thapi_py.record.lttng.rings import SUBBUFFERS, Positions, Rings, subbuffer_size
 
 _NAME = "thapi"
 _CHANNEL = "blocking-channel"

@@ -6,7 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
-import thapi_py
+from thapi_py.base import installation
 
 
 def find(name: str) -> str | None:
@@ -30,6 +30,6 @@ def settings() -> dict[str, str]:
 
 def _search_path() -> str:
     """PATH, then the folder where the build saw them, if that was not the system's."""
-    notes = (Path(each) / "lib" / "lttng-tools.path" for each in thapi_py.__path__)
+    notes = (each / "lttng-tools.path" for each in installation.library_folders())
     seen = [os.fsdecode(each.read_bytes()).rstrip("\n") for each in notes if each.exists()]
     return os.pathsep.join([os.environ.get("PATH", os.defpath), *filter(None, seen)])

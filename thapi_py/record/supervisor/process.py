@@ -21,11 +21,11 @@ import signal
 import socket
 from collections.abc import Callable
 
-from thapi_py.errors import ThapiError
+from thapi_py.base.errors import ThapiError
 from thapi_py.record import linux
-from thapi_py.record.channel import Channel
-from thapi_py.record.job import Job
-from thapi_py.record.recorder import Lost, Recorder
+from thapi_py.record.config import Job
+from thapi_py.record.supervisor.ipc import Channel
+from thapi_py.record.supervisor.recorder import Lost, Recorder
 from thapi_py.store import folders
 from thapi_py.store.manifest import UNFINISHED
 

@@ -10,13 +10,13 @@ import signal
 import socket
 from pathlib import Path
 
-from thapi_py.errors import ThapiError
-from thapi_py.record import staging
-from thapi_py.record.daemon import Daemon
-from thapi_py.record.job import Job
-from thapi_py.record.rules import rules
-from thapi_py.record.sampling import Sampling
-from thapi_py.record.session import Session
+from thapi_py.base.errors import ThapiError
+from thapi_py.record.config import Job
+from thapi_py.record.lttng.daemon import Daemon
+from thapi_py.record.lttng.event_rules import rules
+from thapi_py.record.lttng.session import Session
+from thapi_py.record.supervisor import staging
+from thapi_py.record.supervisor.sampling import Sampling
 from thapi_py.store.folders import SAMPLES_NAME
 
 _UNCONNECTED = "a process could not connect to LTTng"  # from tracepoints/runtime/records.c

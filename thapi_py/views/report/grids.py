@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from thapi_py import units
-from thapi_py.analysis.findings import DeviceUse
-from thapi_py.analysis.tally import Row, Section
+from thapi_py.analysis.advice.findings import DeviceUse
+from thapi_py.analysis.tally.sections import Row, Section
+from thapi_py.base import units
 from thapi_py.registry import BY_NAME
 from thapi_py.views.report import text
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from thapi_py import __version__, units
-from thapi_py.analysis.curves import Curves
-from thapi_py.analysis.findings import Advice
-from thapi_py.analysis.tally import Section
+from thapi_py.analysis.advice.findings import Advice
+from thapi_py.analysis.tally.sections import Section
+from thapi_py.analysis.timeseries.curves import Curves
+from thapi_py.base import units
+from thapi_py.base.version import __version__
 from thapi_py.views.report import grids, plots, text
 
 SIGNATURE = "<!DOCTYPE html>\n<!-- thapi report -->\n"

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from thapi_py.analysis.bins import Bins
-from thapi_py.analysis.curves import BINS_PER_DECADE, Curves
+from thapi_py.analysis.timeseries.bins import Bins
+from thapi_py.analysis.timeseries.curves import BINS_PER_DECADE, Curves
 from thapi_py.views.report import text
 
 Plot = dict[str, Any]

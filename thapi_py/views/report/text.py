@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from thapi_py.names import printable, shortened
+from thapi_py.base.names import printable, shortened
 
 # In bytes, which escaping may make six times as many.
 LONGEST_NAME = 200

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from thapi_py import drafts
-from thapi_py.errors import ThapiError
+from thapi_py.base import atomic_write
+from thapi_py.base.errors import ThapiError
 
 SIGNATURE = "drawn by thapi roofline"
 SUFFIXES = (".svg", ".png", ".html")
@@ -19,5 +19,5 @@ def check(path: Path) -> None:
 
 
 def save(path: Path, picture: bytes) -> None:
-    with drafts.signed(path, SIGNATURE, "roofline") as output:
+    with atomic_write.signed(path, SIGNATURE, "roofline") as output:
         output.write(picture)

@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from thapi_py.counters.roofline import Point, Roof
-from thapi_py.views.roofline_file import SIGNATURE
-from thapi_py.views.roofline_text import label, number
+from thapi_py.modelling.roofline import Point, Roof
+from thapi_py.views.roofline.file import SIGNATURE
+from thapi_py.views.roofline.text import label, number
 
 _LOOKS = {"memory": ("#0072b2", "o"), "compute": ("#d55e00", "s")}
 _NAMED = 20  # as many as fit beside the plot

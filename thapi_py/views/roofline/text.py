@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from thapi_py.counters.roofline import LeftOut, Point, Roof
-from thapi_py.names import printable, shortened
+from thapi_py.base.names import printable, shortened
+from thapi_py.modelling.roofline import LeftOut, Point, Roof
 
 _FAR_BELOW = 0.1
 _ABOVE = 1.05  # measured peaks vary by a few percent

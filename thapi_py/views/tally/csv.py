@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from thapi_py.analysis.tally import Row, Section, View
-from thapi_py.views import csv_text
+from thapi_py.analysis.tally.sections import Row, Section, TallyOptions
+from thapi_py.views.text import csv_text
 
 _SECTION = {"section": pl.String, "level": pl.Int64, "backends": pl.String}
 _SCOPE = {"host": pl.String, "pid": pl.Int64, "tid": pl.Int64, "device": pl.UInt64, "subdevice": pl.UInt64}
@@ -30,7 +30,7 @@ _TELEMETRY = {"device": "sampled_device", "metric": "name", "mean": "average", "
 
 
 def render(
-    sections: Sequence[Section], view: View, for_terminal: bool, telemetry: pl.DataFrame | None = None
+    sections: Sequence[Section], view: TallyOptions, for_terminal: bool, telemetry: pl.DataFrame | None = None
 ) -> str:
     schema = pl.Schema(
         {**_SECTION, **(_SCOPE if view.per_thread else {}), **_ROW, **(_SPREAD if view.by_rank else {})}

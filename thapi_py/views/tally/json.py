@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from thapi_py.analysis.tally import Row, Section
-from thapi_py.views.tally_text import SCOPE_LABELS
+from thapi_py.analysis.tally.sections import Row, Section
+from thapi_py.views.tally.text import SCOPE_LABELS
 
 _NO_MINIMUM = 2**64 - 1  # upstream's, for a row in which every call failed
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from thapi_py import units
-from thapi_py.names import printable
+from thapi_py.base import units
+from thapi_py.base.names import printable
 
 
 def render(summary: pl.DataFrame) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from thapi_py import units
-from thapi_py.analysis.tally import Row, Section
-from thapi_py.names import printable, shortened
+from thapi_py.analysis.tally.sections import Row, Section
+from thapi_py.base import units
+from thapi_py.base.names import printable, shortened
 from thapi_py.registry import BY_NAME
 
 SCOPE_LABELS = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.names import printable
+from thapi_py.base.names import printable
 
 
 def matching(texts: pl.Series, pattern: str) -> pl.Series:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.views import cells
+from thapi_py.views.text import cells
 
 # Spreadsheets skip leading blanks, and some take the full-width signs too. A text that already looks
 # guarded gets one more quote, so that a program can undo this.

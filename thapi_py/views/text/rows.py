@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from thapi_py.names import printable
-from thapi_py.views import cells, csv_text
+from thapi_py.base.names import printable
+from thapi_py.views.text import cells, csv_text
 
 _ROWS_AT_ONCE = 1 << 16
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import polars as pl
 
-from thapi_py.views import _perfetto
+from thapi_py.views.timeline import _perfetto
 
 # Field numbers, from perfetto_trace.proto.
 _TRACE_PACKET = 1
@@ -98,7 +98,7 @@ class Sequence:
 
         A slice is one end of ``flows`` arrows, numbered from ``flow``. One with no ``duration`` never
         ends, and must not share a track with those that do. Null arguments are left out.
-        The arguments may end with the columns of backends/arguments.py.
+        The arguments may end with the columns of ingest/arguments.py.
         """
         if rows.is_empty():
             return

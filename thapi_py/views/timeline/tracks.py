@@ -13,18 +13,18 @@ from typing import IO, Any
 
 import polars as pl
 
-from thapi_py import tables
-from thapi_py.backends import arguments
-from thapi_py.backends.naming import command_names
+from thapi_py.ingest import arguments
 from thapi_py.registry import BACKENDS, MARKERS
-from thapi_py.tables import Batch
-from thapi_py.views.by_call import CALLS_PER_BUCKET, ByCall
-from thapi_py.views.perfetto import File, Layout, Sequence, TrackPath
+from thapi_py.tables import schemas
+from thapi_py.tables.naming import command_names
+from thapi_py.tables.schemas import Batch
+from thapi_py.views.timeline.by_call import CALLS_PER_BUCKET, ByCall
+from thapi_py.views.timeline.perfetto import File, Layout, Sequence, TrackPath
 
 _THREAD_TRACKS = ("", " regions", " unfinished")
 _TRANSFERS = pl.Schema({"call": pl.UInt64, "raw_name": pl.String, "bytes": pl.Int64, "direction": pl.String})
 _COMMANDS = pl.Schema(
-    {name: dtype for name, dtype in tables.SIZED_DEVICE.items() if name not in ("source", "destination")}
+    {name: dtype for name, dtype in schemas.SIZED_DEVICE.items() if name not in ("source", "destination")}
     | {"direction": pl.String()}
 )
 _DIRECTION = pl.coalesce(pl.format("{} to {}", "source", "destination"), "to " + pl.col("destination"))

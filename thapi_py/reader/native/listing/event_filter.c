@@ -1,10 +1,10 @@
-#include "sieve.h"
+#include "event_filter.h"
 
 #include <stdlib.h>
 
 static bool has(const struct map *set, uint64_t key) { return map_get(set, key); }
 
-static void mark(struct sieve *self, struct map *set, uint64_t key, bool is_member) {
+static void mark(struct event_filter *self, struct map *set, uint64_t key, bool is_member) {
   if (has(set, key) == is_member)
     return;
   if (is_member)
@@ -13,13 +13,13 @@ static void mark(struct sieve *self, struct map *set, uint64_t key, bool is_memb
     map_remove(set, map_slot_for(set, key));
 }
 
-static bool take(struct sieve *self, struct map *set, uint64_t key) {
+static bool take(struct event_filter *self, struct map *set, uint64_t key) {
   bool was_member = has(set, key);
   mark(self, set, key, false);
   return was_member;
 }
 
-static void learn_name(struct sieve *self, uint64_t id, const char *text, size_t room) {
+static void learn_name(struct event_filter *self, uint64_t id, const char *text, size_t room) {
   if (self->region && strnlen(text, room) == self->region_length && !memcmp(text, self->region, self->region_length))
     mark(self, &self->names, id, true);
   if (has(&self->texts, id))
@@ -31,11 +31,11 @@ static void learn_name(struct sieve *self, uint64_t id, const char *text, size_t
   }
 }
 
-static bool is_shown(const struct sieve *self, const struct instruction *note, uint64_t backend) {
+static bool is_shown(const struct event_filter *self, const struct instruction *note, uint64_t backend) {
   return note->b == REGISTERS || backend > 63 || !(self->hidden_backends >> backend & 1);
 }
 
-bool passes(struct sieve *self, const struct instruction *note, const struct machine *m, uint32_t pid, uint32_t tid) {
+bool passes(struct event_filter *self, const struct instruction *note, const struct machine *m, uint32_t pid, uint32_t tid) {
   bool is_chosen = note->shape;
   const uint64_t *r = m->registers, a = r[note->a], b = r[note->b], c = r[note->c];
   if (note->r == IS_NAME && note->b != REGISTERS)
@@ -83,7 +83,7 @@ bool passes(struct sieve *self, const struct instruction *note, const struct mac
 
 static void keep(void *member) { (void)member; }
 
-void free_sieve(struct sieve *self) {
+void free_event_filter(struct event_filter *self) {
   struct map *sets[] = {&self->names, &self->paths, &self->threads_inside, &self->threads_in_hidden_call,
                         &self->listed_ids, &self->unlisted_ids, &self->early_ids};
   for (size_t i = 0; i < sizeof sets / sizeof *sets; i++)

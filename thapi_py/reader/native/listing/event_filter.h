@@ -7,7 +7,7 @@
 /* As lines.py's Part, which says what the registers a, b and c hold for each. */
 enum event_part { IS_PLAIN, IS_CALL, IS_OF_CALL, IS_NAME, IS_PATH, IS_IN_REGION, IS_OPENING, IS_CLOSING, IS_PART };
 
-struct sieve {
+struct event_filter {
   const char *region; /* NULL for the whole trace */
   size_t region_length;
   uint64_t hidden_backends; /* a bit for each number */
@@ -19,5 +19,5 @@ struct sieve {
 };
 
 /* `note` is the OP_NOTE of the event's program, which `m` has just run. */
-bool passes(struct sieve *, const struct instruction *note, const struct machine *m, uint32_t pid, uint32_t tid);
-void free_sieve(struct sieve *);
+bool passes(struct event_filter *, const struct instruction *note, const struct machine *m, uint32_t pid, uint32_t tid);
+void free_event_filter(struct event_filter *);

@@ -4,7 +4,7 @@
  * comes, so that only the trace's bytes wait in memory, and not their much longer text. */
 #include "direct.h"
 #include "formats.h"
-#include "sieve.h"
+#include "event_filter.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -14,7 +14,7 @@ enum { MOST_EVENTS_AT_ONCE = 1 << 18 }; /* keeps Ctrl-C alive where few are list
 struct trace {
   struct core core; /* has no rules, and only counts */
   struct frontend *frontend;
-  struct sieve sieve;
+  struct event_filter filter;
 };
 
 struct cursor {
@@ -125,10 +125,10 @@ static void list_event(Lister *self, struct cursor cursor) {
   /* The first run is silent, since a field's format may depend on a later field. */
   struct machine m = start;
   run(&m, event->program);
-  if (!passes(&cursor.trace->sieve, event->program, &m, event->pid, event->tid) || event->time < self->begin)
+  if (!passes(&cursor.trace->filter, event->program, &m, event->pid, event->tid) || event->time < self->begin)
     return;
   start.printer = &self->printer;
-  self->printer.names = &cursor.trace->sieve.texts;
+  self->printer.names = &cursor.trace->filter.texts;
   put_time(&self->printer.out, &self->printer.second, event->time);
   run(&start, event->program);
 }
@@ -156,13 +156,13 @@ static void sift_down(Lister *self, size_t at) {
 static bool caught_up(Lister *self, const struct trace *trace) {
   if (trace->frontend->python_failed)
     return false;
-  return trace->core.out_of_memory || trace->sieve.out_of_memory ? !!PyErr_NoMemory() : load_new_formats(self);
+  return trace->core.out_of_memory || trace->filter.out_of_memory ? !!PyErr_NoMemory() : load_new_formats(self);
 }
 
-static bool open_trace(Lister *self, PyObject *description, struct sieve sieve) {
+static bool open_trace(Lister *self, PyObject *description, struct event_filter filter) {
   struct trace *trace = &self->traces[self->trace_count++];
   core_init(&trace->core, 0, 0, false);
-  trace->sieve = sieve;
+  trace->filter = filter;
   struct frontend *frontend = trace->frontend = frontend_open(&trace->core, description);
   char error[ERROR_SIZE];
   if (!frontend || frontend_read(frontend, 0, error) == PROGRESS_ERROR || !caught_up(self, trace))
@@ -194,7 +194,7 @@ static PyObject *lister_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     ok = PyErr_NoMemory();
   for (Py_ssize_t i = 0; ok && i < PyTuple_Size(traces); i++)
     ok = open_trace(self, PyTuple_GetItem(traces, i),
-                    (struct sieve){.region = region, .region_length = region_length, .hidden_backends = hidden});
+                    (struct event_filter){.region = region, .region_length = region_length, .hidden_backends = hidden});
   for (size_t i = self->heap_count; ok && i--;)
     sift_down(self, i);
   tzset();
@@ -210,7 +210,7 @@ static void lister_dealloc(PyObject *object) {
     if (trace->frontend)
       frontend_close(trace->frontend);
     core_free(&trace->core);
-    free_sieve(&trace->sieve);
+    free_event_filter(&trace->filter);
   }
   for (size_t i = 0; i < self->printer.format_count; i++)
     free_format(self->printer.formats[i]);

@@ -1,4 +1,4 @@
-/* cover.h for Python; _cover.pyi has the interface. */
+/* self_time.h for Python; _self_time.pyi has the interface. */
 #include <Python.h>
 
 #include <errno.h>
@@ -6,14 +6,14 @@
 #include <string.h>
 
 #include "../arrow.h"
-#include "cover.h"
+#include "self_time.h"
 
-static const char capsule_name[] = "thapi_py.cover";
+static const char capsule_name[] = "thapi_py.self_time";
 
 static void destroy(PyObject *capsule) {
-  struct cover *cover = PyCapsule_GetPointer(capsule, capsule_name);
-  cover_free(cover);
-  free(cover);
+  struct self_timer *timer = PyCapsule_GetPointer(capsule, capsule_name);
+  self_time_free(timer);
+  free(timer);
 }
 
 static PyObject *create(PyObject *module, PyObject *arguments) {
@@ -21,17 +21,17 @@ static PyObject *create(PyObject *module, PyObject *arguments) {
   int file;
   if (!PyArg_ParseTuple(arguments, "i", &file))
     return NULL;
-  struct cover *cover = calloc(1, sizeof *cover);
-  if (!cover)
+  struct self_timer *timer = calloc(1, sizeof *timer);
+  if (!timer)
     return PyErr_NoMemory();
-  cover->file = file;
-  PyObject *capsule = PyCapsule_New(cover, capsule_name, destroy);
+  timer->file = file;
+  PyObject *capsule = PyCapsule_New(timer, capsule_name, destroy);
   if (!capsule)
-    free(cover);
+    free(timer);
   return capsule;
 }
 
-static int add_all(struct cover *cover, size_t count, const uint64_t *threads, const int64_t *starts,
+static int add_all(struct self_timer *timer, size_t count, const uint64_t *threads, const int64_t *starts,
                    const int64_t *durations, int64_t *self_times) {
   int error = 0;
   for (size_t i = 0; i < count && !error; i++) {
@@ -39,7 +39,7 @@ static int add_all(struct cover *cover, size_t count, const uint64_t *threads, c
     if (durations[i] <= 0 || __builtin_add_overflow(starts[i], durations[i], &end))
       self_times[i] = durations[i];
     else
-      error = cover_add(cover, threads[i], starts[i], end, &self_times[i]);
+      error = self_time_add(timer, threads[i], starts[i], end, &self_times[i]);
   }
   return error;
 }
@@ -53,7 +53,7 @@ static const void *column(const struct ArrowArray *rows, int index) {
   return (const int64_t *)rows->children[index]->buffers[1] + rows->children[index]->offset + rows->offset;
 }
 
-static int add_stream(struct cover *cover, struct ArrowArrayStream *stream, int64_t *self_times, int64_t room) {
+static int add_stream(struct self_timer *timer, struct ArrowArrayStream *stream, int64_t *self_times, int64_t room) {
   struct ArrowSchema schema;
   if (stream->get_schema(stream, &schema))
     return EINVAL;
@@ -64,7 +64,7 @@ static int add_stream(struct cover *cover, struct ArrowArrayStream *stream, int6
     if (rows.length > room) {
       error = EINVAL;
     } else if (rows.length) {
-      error = add_all(cover, rows.length, column(&rows, 0), column(&rows, 1), column(&rows, 2), self_times);
+      error = add_all(timer, rows.length, column(&rows, 0), column(&rows, 1), column(&rows, 2), self_times);
       self_times += rows.length;
       room -= rows.length;
     }
@@ -79,12 +79,12 @@ static PyObject *add(PyObject *module, PyObject *arguments) {
   Py_buffer self_times;
   if (!PyArg_ParseTuple(arguments, "OOw*", &capsule, &spans, &self_times))
     return NULL;
-  struct cover *cover = PyCapsule_GetPointer(capsule, capsule_name);
-  struct ArrowArrayStream *stream = cover ? PyCapsule_GetPointer(spans, "arrow_array_stream") : NULL;
+  struct self_timer *timer = PyCapsule_GetPointer(capsule, capsule_name);
+  struct ArrowArrayStream *stream = timer ? PyCapsule_GetPointer(spans, "arrow_array_stream") : NULL;
   int error = 0;
   if (stream) {
     Py_BEGIN_ALLOW_THREADS
-    error = add_stream(cover, stream, self_times.buf, self_times.len / sizeof(int64_t));
+    error = add_stream(timer, stream, self_times.buf, self_times.len / sizeof(int64_t));
     Py_END_ALLOW_THREADS
   }
   PyBuffer_Release(&self_times);
@@ -92,6 +92,6 @@ static PyObject *add(PyObject *module, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {{"create", create, METH_VARARGS, NULL}, {"add", add, METH_VARARGS, NULL}, {0}};
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_cover", .m_methods = methods};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_self_time", .m_methods = methods};
 
-PyMODINIT_FUNC PyInit__cover(void) { return PyModule_Create(&definition); }
+PyMODINIT_FUNC PyInit__self_time(void) { return PyModule_Create(&definition); }

@@ -1,4 +1,4 @@
-#include "cover.h"
+#include "self_time.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -23,7 +23,7 @@ struct block {
   struct stretch items[BLOCK];
 };
 
-static int spill(struct cover *self, struct stack *stack) {
+static int spill(struct self_timer *self, struct stack *stack) {
   struct block block = {.below = stack->below};
   memcpy(block.items, stack->items, sizeof block.items);
   ssize_t written = pwrite(self->file, &block, sizeof block, self->file_size);
@@ -36,7 +36,7 @@ static int spill(struct cover *self, struct stack *stack) {
   return 0;
 }
 
-static int refill(const struct cover *self, struct stack *stack) {
+static int refill(const struct self_timer *self, struct stack *stack) {
   struct block block;
   ssize_t got = pread(self->file, &block, sizeof block, stack->below);
   if (got != sizeof block)
@@ -47,7 +47,7 @@ static int refill(const struct cover *self, struct stack *stack) {
   return 0;
 }
 
-static int make_room(struct cover *self, struct stack *stack) {
+static int make_room(struct self_timer *self, struct stack *stack) {
   if (stack->capacity == 2 * BLOCK)
     return spill(self, stack);
   size_t capacity = stack->capacity ? 2 * stack->capacity : 4;
@@ -59,7 +59,7 @@ static int make_room(struct cover *self, struct stack *stack) {
   return 0;
 }
 
-static struct stack *stack_of(struct cover *self, uint64_t thread) {
+static struct stack *stack_of(struct self_timer *self, uint64_t thread) {
   struct stack *stack = map_get(&self->threads, thread);
   if (!stack) {
     if (!(stack = malloc(sizeof *stack)) || !map_add(&self->threads, thread, stack))
@@ -69,7 +69,7 @@ static struct stack *stack_of(struct cover *self, uint64_t thread) {
   return stack;
 }
 
-int cover_add(struct cover *self, uint64_t thread, int64_t start, int64_t end, int64_t *self_time) {
+int self_time_add(struct self_timer *self, uint64_t thread, int64_t start, int64_t end, int64_t *self_time) {
   struct stack *stack = stack_of(self, thread);
   if (!stack)
     return ENOMEM;
@@ -96,4 +96,4 @@ static void free_stack(void *stack) {
   free(stack);
 }
 
-void cover_free(struct cover *self) { map_free(&self->threads, free_stack); }
+void self_time_free(struct self_timer *self) { map_free(&self->threads, free_stack); }

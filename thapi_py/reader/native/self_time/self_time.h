@@ -4,7 +4,7 @@
 
 #include "../hash.h"
 
-struct cover {
+struct self_timer {
   struct map threads;
   /* A span that is still to come may have begun at any time, so nothing can be forgotten: under `-m timing`
    * nothing announces it. The older stretches go to this file, which keeps memory flat. */
@@ -13,5 +13,5 @@ struct cover {
 };
 
 /* Needs start < end. Gives 0, EDOM for a span that ends before an earlier one of its thread, or an errno. */
-int cover_add(struct cover *, uint64_t thread, int64_t start, int64_t end, int64_t *self_time);
-void cover_free(struct cover *);
+int self_time_add(struct self_timer *, uint64_t thread, int64_t start, int64_t end, int64_t *self_time);
+void self_time_free(struct self_timer *);

@@ -1,0 +1,1 @@
+"""What ``thapi advise`` finds."""

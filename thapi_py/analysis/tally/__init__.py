@@ -1,0 +1,1 @@
+"""The tally: totals by name, arranged in sections."""

@@ -1,0 +1,1 @@
+"""Importers for the traces of upstream's iprof. Only ``ingest`` uses them."""

@@ -1,0 +1,1 @@
+"""GPU metrics, from rocprofv3 and Nsight Compute."""

@@ -1,0 +1,1 @@
+"""Performance models: peak rates, and the roofline."""

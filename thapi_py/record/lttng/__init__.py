@@ -1,0 +1,1 @@
+"""Controls LTTng: its daemon, a session, the event rules and the ring buffers."""

@@ -1,0 +1,1 @@
+"""The tables' schemas, and the names of their rows."""

@@ -1,0 +1,1 @@
+"""A roofline as text and as a plot."""

@@ -1,0 +1,1 @@
+"""The tally as text, JSON and CSV."""

@@ -1,0 +1,1 @@
+"""Cells, rows and tables as text."""
