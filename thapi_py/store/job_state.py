@@ -1,4 +1,4 @@
-"""The folder in a job's trace through which its nodes hear of each other.
+"""The state that a job's nodes share, as a folder in its trace.
 
     ranks/RANK   a link whose target is the name of the node that has that rank
     nodes/NODE   that node's state, rewritten as its heartbeat
@@ -24,12 +24,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
-from thapi_py.store import ranks
-from thapi_py.store.manifest import UNFINISHED, Manifest
+from thapi_py.store import problems, ranks
+from thapi_py.store.manifest import Manifest
+from thapi_py.store.problems import Code, Problem
 
 FOLDER_NAME = "thapi_job"
-PARTIAL = "the trace is partial"
 _MOST_NAMED = 8
 LONGEST_BEAT_SECONDS = 3
 
@@ -50,11 +51,11 @@ class NodeState:
     # By rank: the program's status, negative for a signal. None until it ends, and if its iprof died.
     endings: dict[str, int | None] = field(default_factory=dict)
     has_resigned: bool = False  # it will not print the report
-    problems: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     beat: int = 0
 
 
-class Board:
+class JobState:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._folder = root / FOLDER_NAME
@@ -86,7 +87,7 @@ class Board:
         return True
 
     def claim(self, rank: int, node: str) -> bool:
-        """False if the rank is taken, so that this is another run's board."""
+        """False if the rank is taken, so that this is another run's folder."""
         return self._link(f"ranks/{rank}", node)
 
     def joined(self) -> set[int]:
@@ -96,16 +97,18 @@ class Board:
         return self._list("nodes")
 
     def post(self, node: str, state: NodeState) -> None:
-        draft = self._folder / "nodes" / f".{node}"
-        draft.write_text(json.dumps(asdict(state)))
-        draft.replace(draft.with_name(node))
+        members = asdict(state) | problems.to_json(state.problems)
+        atomic_write.write(self._folder / "nodes" / node, json.dumps(members).encode())
 
     def retract(self, node: str) -> None:
         (self._folder / "nodes" / node).unlink(missing_ok=True)
 
     def state(self, node: str) -> NodeState | None:
         with contextlib.suppress(OSError, ValueError, TypeError):
-            return NodeState(**json.loads((self._folder / "nodes" / node).read_bytes()))
+            members = {**json.loads((self._folder / "nodes" / node).read_bytes())}
+            members["problems"] = problems.from_json(members)
+            members.pop("problem_codes", None)
+            return NodeState(**members)
         return None
 
     def lead(self) -> tuple[int, str]:
@@ -149,7 +152,10 @@ class Board:
             manifest,
             hosts=[state.host for state in states if state.host],
             exit_status=next(failures, None if faults else 0),
-            problems=[*(f"{PARTIAL}: {fault}" for fault in faults), *_problems(states)],
+            problems=[
+                *(Problem(code, f"the trace is partial: {fault}") for code, fault in faults),
+                *_problems(states),
+            ],
         )
         return whole, all(state.stage == "done" for state in states)
 
@@ -161,7 +167,7 @@ def expected(manifest: Manifest, seen: Iterable[int]) -> set[int]:
     return set(range(size)) if traced is None else {rank for rank in traced if rank < size}
 
 
-def _faults(states: list[NodeState], absent: set[int]) -> Iterator[str]:
+def _faults(states: list[NodeState], absent: set[int]) -> Iterator[tuple[Code, str]]:
     by_fate = defaultdict(list)
     for state in states:
         for rank, ending in state.endings.items():
@@ -170,23 +176,24 @@ def _faults(states: list[NodeState], absent: set[int]) -> Iterator[str]:
             elif ending and ending < 0:
                 by_fate[f"killed by signal {-ending} ({signal.strsignal(-ending)})"].append(int(rank))
     for fate, those in sorted(by_fate.items()):
-        yield f"{ranks.named(those)} {'was' if len(those) == 1 else 'were'} {fate}"
+        yield Code.PARTIAL, f"{ranks.named(those)} {'was' if len(those) == 1 else 'were'} {fate}"
     if silent := [state for state in states if state.stage != "done"]:
         those = [int(rank) for state in silent for rank in state.endings]
         yield (
-            f"{_hosts(silent)} ({ranks.named(those)}) {UNFINISHED} recording, having died, "
-            "been killed, or not ended yet"
+            Code.UNFINISHED,
+            f"{_hosts(silent)} ({ranks.named(those)}) did not finish recording, having died, "
+            "been killed, or not ended yet",
         )
     if absent:
-        yield f"{ranks.named(absent)} never started under iprof"
+        yield Code.PARTIAL, f"{ranks.named(absent)} never started under iprof"
 
 
-def _problems(states: list[NodeState]) -> Iterator[str]:
+def _problems(states: list[NodeState]) -> Iterator[Problem]:
     by_problem = defaultdict(list)
     for state in states:
         for problem in state.problems:
             by_problem[problem].append(state)
-    return (f"on {_hosts(those)}: {problem}" for problem, those in by_problem.items())
+    return (Problem(code, f"on {_hosts(those)}: {text}") for (code, text), those in by_problem.items())
 
 
 def _hosts(states: list[NodeState]) -> str:

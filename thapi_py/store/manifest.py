@@ -8,12 +8,13 @@ import os
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
+from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
-from thapi_py.store import ranks
+from thapi_py.store import problems, ranks
+from thapi_py.store.problems import Code, Problem
 
 FILE_NAME = "thapi_manifest.json"
 FORMAT = 2
-UNFINISHED = "did not finish"  # in the problem of a host whose trace was never saved
 
 
 @dataclass
@@ -29,19 +30,18 @@ class Manifest:
     started: str = ""
     exit_status: int | None = None  # None while the program runs, and if iprof was killed
     labels: list[str] = field(default_factory=list)  # the user's own words, shown by --metadata
-    problems: list[str] = field(default_factory=list)  # what the recording lost, and why
+    problems: list[Problem] = field(default_factory=list)  # what the recording lost, and why
     start_paused: bool = False
     ranks: int | None = None  # of a job with several, where its launcher says
     traced_ranks: str = "-1"
 
     @property
     def is_unfinished(self) -> bool:
-        return any(UNFINISHED in problem for problem in self.problems)
+        return any(problem.code == Code.UNFINISHED for problem in self.problems)
 
     def save(self, root: Path) -> None:
-        draft = root / f".{FILE_NAME}"
-        draft.write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
-        draft.replace(root / FILE_NAME)
+        members = asdict(self) | problems.to_json(self.problems)
+        atomic_write.write(root / FILE_NAME, (json.dumps(members, indent=2) + "\n").encode())
 
     @classmethod
     def load(cls, path: Path) -> Manifest:
@@ -49,6 +49,7 @@ class Manifest:
             data = json.loads(path.read_bytes())
             _refuse_newer(path.parent, data["format"])
             manifest = cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
+            manifest.problems = problems.from_json(data)
             manifest._check()
         except (ValueError, KeyError, TypeError) as error:
             raise ThapiError(
@@ -60,7 +61,7 @@ class Manifest:
         ranks.parse(str(self.traced_ranks))
         if not isinstance(self.ranks, int | None):
             raise ValueError(f"{self.ranks!r} is not a number of ranks")
-        for texts in (self.command, self.hosts, self.backends, self.labels, self.problems):
+        for texts in (self.command, self.hosts, self.backends, self.labels):
             if not isinstance(texts, list) or not all(isinstance(each, str) for each in texts):
                 raise ValueError(f"{texts!r} is not a list of strings")
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import BinaryIO
 
 FORMAT = 1
-NOTE = "telemetry: "  # begins those of a manifest's problems that say nothing about the CTF
 
 _SEPARATORS = re.compile(r"[\t\r\n]")
 

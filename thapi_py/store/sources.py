@@ -12,9 +12,9 @@ from thapi_py.reader.direct import stream_files
 from thapi_py.reader.metadata import Metadata, is_metadata, written_so_far
 from thapi_py.store import folders, job_state, manifest
 from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
-from thapi_py.store.job_state import Board
+from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
-from thapi_py.store.samples import NOTE
+from thapi_py.store.problems import Code, Problem
 
 _ROOT_FILES = (manifest.FILE_NAME, "thapi_metadata.yaml")
 _PACKET_MAGIC = (bytes.fromhex("c11ffcc1"), bytes.fromhex("c1fc1fc1"))
@@ -39,6 +39,8 @@ class Source:
 
 @dataclass(frozen=True)
 class TraceFiles:
+    """The files of one or more traces, by kind."""
+
     sources: list[Source] = field(default_factory=list)
     manifests: list[Manifest] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # a sentence for each part that is gone
@@ -47,8 +49,9 @@ class TraceFiles:
     samples: list[Path] = field(default_factory=list)  # the files of `iprof -s`
 
     @property
-    def problems(self) -> list[str]:
-        return [*(problem for each in self.manifests for problem in each.problems), *self.missing]
+    def problems(self) -> list[Problem]:
+        recorded = (problem for each in self.manifests for problem in each.problems)
+        return [*recorded, *(Problem(Code.OTHER, each) for each in self.missing)]
 
     @property
     def rank_count(self) -> int:
@@ -56,7 +59,7 @@ class TraceFiles:
         if len(self.manifests) != 1 or self.missing:
             return 0
         [described] = self.manifests
-        is_partial = any(problem.startswith(job_state.PARTIAL) for problem in described.problems)
+        is_partial = any(problem.code in (Code.PARTIAL, Code.UNFINISHED) for problem in described.problems)
         return 0 if is_partial else len(job_state.expected(described, []))
 
     def size(self) -> int:
@@ -79,7 +82,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
         for path in paths:
             folders.absolute(path)
             manifest.refuse_part_of_newer(path)
-            Board(path).await_saving()
+            JobState(path).await_saving()
             found = list(_marker_files(path, set(), prefer_summaries))
             if not found:
                 raise ThapiError(f"{path} holds no trace; name a folder that iprof wrote")
@@ -95,7 +98,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
         for root in dict.fromkeys(file.parent for file in files if file.name in _ROOT_FILES):
             gaps.update(_gaps(root, manifests.get(root), whole))
         jobs = {root for root, each in manifests.items() if len(each.hosts) > 1}
-        contents = TraceFiles(
+        result = TraceFiles(
             _group([folder for folder in traces if folder not in gaps], jobs, unfinished),
             list(manifests.values()),
             [
@@ -107,14 +110,14 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
         )
     except OSError as error:
         raise _unreadable(error) from None
-    if contents.missing and not (contents.sources or summaries or contents.samples):
-        raise ThapiError(contents.missing[0])
-    return contents
+    if result.missing and not (result.sources or summaries or result.samples):
+        raise ThapiError(result.missing[0])
+    return result
 
 
 def _manifest(file: Path) -> Manifest:
-    """A job may end meanwhile. Its board goes only once the manifest is whole."""
-    nodes = Board(file.parent)
+    """A job may end meanwhile. Its shared state goes only once the manifest is whole."""
+    nodes = JobState(file.parent)
     if nodes.exists():
         completed, _ = nodes.completed(Manifest.load(file))
         if nodes.exists():
@@ -132,7 +135,7 @@ def _unfinished(traces: list[Path], manifests: dict[Path, Manifest]) -> set[Path
 def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator[tuple[Path, str]]:
     """What is gone from one recording. An empty host folder is whole: its program made no call."""
     # A recording that failed may never have had streams, and says so itself.
-    had_streams = described is not None and all(NOTE in each for each in described.problems)
+    had_streams = described is not None and all(each.code == Code.TELEMETRY for each in described.problems)
     for host in (root / name for name in (described.hosts if described else sorted(os.listdir(root)))):
         if host in traces:
             continue

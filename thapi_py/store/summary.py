@@ -1,99 +1,113 @@
-"""A host's summary: all that a tally needs of its trace, in one small Parquet file.
+"""Reads and writes a host's summary file. docs/internals/trace-format.md describes its rows.
 
-Its rows are those of ``tables.TOTALS``, with details and with names as recorded. More values of ``table``
-hold the rest. A ``diagnostic`` has its ``name``, ``detail`` and ``count``. ``starts`` has the ``count`` of
-times that recording was resumed. A ``label``, and the ``version`` that wrote the file, are in ``detail``.
-A ``has_self`` row says that the ``self`` rows are there, even if there are none. A ``telemetry`` row has
-one of ``tables.TELEMETRY`` in ``detail``, as JSON. A ``timer`` row is one of ``tables.TIMERS``, with its
-timer in ``name``, its time in ``min``, and a ``count`` of 1 if it was used.
+Every name and type of the file is spelled out here, and none is taken from ``tables``: those may change,
+and a stored file does not. To store more, add a kind of row, or begin a new trace format.
 """
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
+from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.version import __version__
 from thapi_py.store.folders import SUMMARY_NAME
+from thapi_py.tables.diagnostics import Diagnostic
 from thapi_py.tables.schemas import DIAGNOSTICS, TELEMETRY, TIMERS, TOTALS, conform
+from thapi_py.tables.totals import HostSummary, TotalKind
+
+_STORED = pl.Schema(
+    {
+        "table": pl.String,
+        "host": pl.String,
+        "rank": pl.Int32,
+        "pid": pl.Int32,
+        "tid": pl.Int32,
+        "backend": pl.String,
+        "device": pl.UInt64,
+        "subdevice": pl.UInt64,
+        "name": pl.String,
+        "detail": pl.String,
+        "count": pl.Int64,
+        "errors": pl.Int64,
+        "total": pl.Int64,
+        "min": pl.Int64,
+        "max": pl.Int64,
+    }
+)
+_STORED_TELEMETRY = pl.Schema(
+    dict.fromkeys(["host", "device", "metric"], pl.String())
+    | dict.fromkeys(["samples", "first", "last"], pl.Int64())
+    | dict.fromkeys(["weight", "weighted", "min", "peak", "energy"], pl.Float64())
+)
+# The rows of totals have these in ``table``, which are also the values of TotalKind.
+_STORED_TOTALS = [TotalKind(each).value for each in ("host", "self", "device", "traffic")]
 
 
-def notes(
-    diagnostics: pl.DataFrame, labels: Sequence[str], starts: int = 0, has_self: bool = False
-) -> pl.DataFrame:
-    rows = [
-        pl.LazyFrame({"table": ["starts"], "count": [starts]}),
-        diagnostics.lazy().with_columns(table=pl.lit("diagnostic")),
-        pl.LazyFrame({"detail": labels}, {"detail": pl.String}).with_columns(table=pl.lit("label")),
+def write(summary: HostSummary, folder: Path) -> None:
+    telemetry = conform(summary.telemetry.lazy(), _STORED_TELEMETRY)
+    by_kind = {
+        "starts": pl.LazyFrame({"count": [summary.starts]}),
+        "diagnostic": summary.diagnostics.lazy(),
+        "label": pl.LazyFrame({"detail": list(summary.labels)}, {"detail": pl.String}),
+        "has_self": pl.LazyFrame({"count": [None] * summary.has_self_times}, {"count": pl.Int64}),
+        "timer": summary.timers.lazy().with_columns(name="timer", min="time", count="used"),
+        "telemetry": telemetry.select(detail=pl.struct(pl.all()).struct.json_encode()),
+        "version": pl.LazyFrame({"detail": [__version__]}),
+    }
+    parts = [
+        summary.totals.lazy(),
+        *(rows.with_columns(table=pl.lit(kind)) for kind, rows in by_kind.items()),
     ]
-    if has_self:
-        rows.append(pl.LazyFrame({"table": ["has_self"]}))
-    return pl.concat(conform(each, TOTALS) for each in rows).collect()
+    file = io.BytesIO()
+    pl.concat(conform(each, _STORED) for each in parts).collect().write_parquet(file, statistics=False)
+    atomic_write.write(folder / SUMMARY_NAME, file.getvalue())
 
 
-def diagnostics(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.filter(table="diagnostic").select(*DIAGNOSTICS)
-
-
-def telemetry_notes(rows: pl.DataFrame) -> pl.DataFrame:
-    packed = rows.lazy().select(detail=pl.struct(pl.all()).struct.json_encode())
-    return conform(packed.with_columns(table=pl.lit("telemetry")), TOTALS).collect()
-
-
-def telemetry(rows: pl.DataFrame) -> pl.DataFrame:
-    packed = rows.filter(table="telemetry")["detail"]
-    if packed.is_empty():
-        return TELEMETRY.to_frame()
+def read(files: Sequence[Path]) -> tuple[HostSummary, bool]:
+    """Returns the files as one summary, and whether this release wrote them all."""
     try:
-        return packed.str.json_decode(pl.Struct(TELEMETRY)).struct.unnest()
-    except pl.exceptions.PolarsError:
-        raise ThapiError(f"the telemetry in a {SUMMARY_NAME} is damaged; copy it again") from None
-
-
-def timer_notes(rows: pl.DataFrame) -> pl.DataFrame:
-    packed = rows.lazy().with_columns(table=pl.lit("timer"), name="timer", min="time", count="used")
-    return conform(packed, TOTALS).collect()
-
-
-def timers(rows: pl.DataFrame) -> pl.DataFrame:
-    unpacked = rows.lazy().filter(table="timer").with_columns(timer="name", time="min", used="count")
-    return conform(unpacked, TIMERS).collect()
-
-
-def labels(rows: pl.DataFrame) -> list[str]:
-    return rows.filter(table="label")["detail"].to_list()
-
-
-def starts(rows: pl.DataFrame) -> int:
-    return int(rows.filter(table="starts")["count"].sum())
-
-
-def have_self_times(rows: pl.DataFrame, files: int) -> bool:
-    return rows.filter(table="has_self").height == files
-
-
-def write(rows: pl.DataFrame, folder: Path) -> None:
-    version = conform(pl.LazyFrame({"table": ["version"], "detail": [__version__]}), TOTALS).collect()
-    draft = folder / f".{SUMMARY_NAME}"
-    with draft.open("wb") as file:
-        pl.concat([rows, version]).write_parquet(file, statistics=False)
-    draft.replace(folder / SUMMARY_NAME)
-
-
-def read(files: Sequence[Path]) -> tuple[pl.DataFrame, bool]:
-    """The rows, and whether this release wrote them all."""
-    try:
-        scan = pl.scan_parquet([each.read_bytes() for each in files], schema=TOTALS)
-        rows = scan.collect()
+        rows = pl.scan_parquet([each.read_bytes() for each in files], schema=_STORED).collect()
     except OSError as error:
         raise ThapiError(f"cannot read {error.filename or files[0]}: {error.strerror or error}") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = str(error).partition("\n")[0]
         raise ThapiError(f"{files[0]} is damaged ({reason}); copy it again, or remove it") from None
-    versions = rows.filter(table="version")["detail"]
+    is_total = rows["table"].is_in(_STORED_TOTALS)
+    rest = rows.filter(~is_total)
+    versions, diagnostics = rest.filter(table="version")["detail"], rest.filter(table="diagnostic")
     if len(versions) != len(files):
         raise ThapiError(f"{files[0]} is not a summary that iprof wrote; remove it")
-    return rows.filter(pl.col("table") != "version"), bool((versions == __version__).all())
+    if unknown := set(diagnostics["name"]) - set(Diagnostic):
+        raise ThapiError(
+            f"{files[0]} has a diagnostic {unknown.pop()!r} of a later release; upgrade thapi-py"
+        )
+    timers = rest.filter(table="timer").with_columns(timer="name", time="min", used="count")
+    summary = HostSummary(
+        _converted(rows.filter(is_total), TOTALS),
+        _converted(diagnostics, DIAGNOSTICS),
+        rest.filter(table="label")["detail"].to_list(),
+        int(rest.filter(table="starts")["count"].sum()),
+        _converted(_telemetry(rest.filter(table="telemetry")["detail"]), TELEMETRY),
+        _converted(timers, TIMERS),
+        has_self_times=rest.filter(table="has_self").height == len(files),
+    )
+    return summary, bool((versions == __version__).all())
+
+
+def _converted(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """To today's schema. A column that was not stored is null."""
+    return rows if rows.schema == schema else conform(rows.lazy(), schema).collect()
+
+
+def _telemetry(packed: pl.Series) -> pl.DataFrame:
+    if packed.is_empty():
+        return _STORED_TELEMETRY.to_frame()
+    try:
+        return packed.str.json_decode(pl.Struct(_STORED_TELEMETRY)).struct.unnest()
+    except pl.exceptions.PolarsError:
+        raise ThapiError(f"the telemetry in a {SUMMARY_NAME} is damaged; copy it again") from None

@@ -1,0 +1,52 @@
+"""What went wrong in a recording. A problem's code is for programs, and its text only for people."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+
+class Code(StrEnum):
+    """The values are stored in traces."""
+
+    UNFINISHED = "unfinished"  # a host's trace was never saved
+    PARTIAL = "partial"  # some ranks were killed, or never started
+    TELEMETRY = "telemetry"  # about the samples alone
+    OTHER = "other"
+
+
+class Problem(NamedTuple):
+    code: Code
+    text: str
+
+
+# The sentences of the releases that stored no codes. They never change, whatever today's messages say.
+_UNCODED = (
+    (Code.UNFINISHED, r"the recording did not finish|the trace is partial: .* did not finish recording"),
+    (Code.PARTIAL, r"the trace is partial"),
+    (Code.TELEMETRY, r"(on [^:]*: )?telemetry: "),
+)
+
+
+def other(texts: Iterable[str]) -> list[Problem]:
+    return [Problem(Code.OTHER, text) for text in texts]
+
+
+def to_json(problems: Sequence[Problem]) -> dict[str, list[str]]:
+    """Returns the members that hold the problems in a manifest, or in a node's state."""
+    return {"problems": [each.text for each in problems], "problem_codes": [each.code for each in problems]}
+
+
+def from_json(members: Mapping[str, Any]) -> list[Problem]:
+    """The reverse of ``to_json``. Raises ValueError or TypeError if the members are damaged."""
+    texts = members.get("problems", [])
+    if not isinstance(texts, list) or not all(isinstance(each, str) for each in texts):
+        raise ValueError(f"{texts!r} is not a list of strings")
+    codes = map(Code, members["problem_codes"]) if "problem_codes" in members else map(_code_of, texts)
+    return [Problem(*each) for each in zip(codes, texts, strict=True)]
+
+
+def _code_of(sentence: str) -> Code:
+    return next((code for code, start in _UNCODED if re.match(start, sentence)), Code.OTHER)
