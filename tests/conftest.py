@@ -15,10 +15,9 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.cli import console
 from thapi_py.cli.iprof.command import _iprof
 from thapi_py.cli.thapi import app
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions, read_tables
 from thapi_py.record.doctor import cuda_devices
 from thapi_py.store.sources import discover
-from thapi_py.trace import read_tables
 
 has_gpu = functools.cache(cuda_devices)
 
@@ -191,10 +190,10 @@ def read(tmp_path):
 
     def tables(trace):
         folder = trace if isinstance(trace, Path) else trace.save(tmp_path / f"written{next(numbers)}")
-        contents = discover([folder])
-        expected = read_tables(contents, Options("direct"))
-        for options in (Options("babeltrace2"), Options("direct", 1), Options("babeltrace2", 7)):
-            for name, table in read_tables(contents, options).items():
+        files = discover([folder])
+        expected = read_tables(files, ReadOptions("direct"))
+        for options in (ReadOptions("babeltrace2"), ReadOptions("direct", 1), ReadOptions("babeltrace2", 7)):
+            for name, table in read_tables(files, options).items():
                 assert_frame_equal(table, expected[name])
         return SimpleNamespace(**expected, folder=folder)
 

@@ -17,7 +17,7 @@ def trace(upstream):
 
 @pytest.mark.parametrize("name", TABLES)
 def test_columns_are_the_documented_ones(trace, name):
-    manual = (REPOSITORY / "docs" / "tables.md").read_text()
+    manual = (REPOSITORY / "docs" / "reference" / "tables.md").read_text()
 
     def documented(heading):
         section = re.search(rf"^### {heading}\n(.*?)(?=^#|\Z)", manual, re.MULTILINE | re.DOTALL)[1]
@@ -38,6 +38,20 @@ def test_open_refuses_a_folder_without_a_trace(tmp_path):
         thapi_py.open(tmp_path)
 
 
-def test_recording_does_not_import_polars():
-    code = "import sys, thapi_py.cli.iprof, thapi_py.record.run; print('polars' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import thapi_py; [getattr(thapi_py, name) for name in PUBLIC]",
+        "from thapi_py import *; [globals()[name] for name in PUBLIC]",
+        "from thapi_py.counters import Results, Unfinished, profile; assert callable(profile)",
+        "import thapi_py; assert callable(thapi_py.counters.cpu.measure)",
+        "import thapi_py.counters.cpu; assert callable(thapi_py.counters.cpu.measure)",
+        "from thapi_py.counters import cpu; assert callable(cpu.measure)",
+        "from thapi_py.cli.iprof import main; assert callable(main)",
+        "from thapi_py.cli.thapi import main; assert callable(main)",
+    ],
+)
+def test_public_paths_in_a_new_interpreter(code):
+    names = "open Trace region start stop Sampler ThapiError __version__ counters"
+    done = subprocess.run([sys.executable, "-c", f"PUBLIC = {names.split()}; {code}"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

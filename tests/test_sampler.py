@@ -11,6 +11,7 @@ from support import wait_until
 
 import thapi_py
 from thapi_py.analysis import telemetry
+from thapi_py.ingest import telemetry as ingest_telemetry
 from thapi_py.tables import schemas
 from thapi_py.telemetry import host
 from thapi_py.telemetry.series import Sample, joined
@@ -95,7 +96,7 @@ def condensed(host="h", **by_series):
         for series, values in by_series.items()
         for second, value in values.items()
     ]
-    return telemetry.condensed(pl.DataFrame(rows, schemas.SAMPLES, orient="row"))
+    return ingest_telemetry.condensed(pl.DataFrame(rows, schemas.SAMPLES, orient="row"))
 
 
 def test_means_peaks_and_energy():

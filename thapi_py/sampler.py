@@ -72,9 +72,10 @@ class Sampler:
 
     def summary(self) -> pl.DataFrame:
         """A row per device and metric, with its mean and peak so far. The rows of ``pwr`` have the energy."""
-        from thapi_py.analysis import telemetry
+        from thapi_py.analysis.telemetry import summary
+        from thapi_py.ingest.telemetry import condensed
 
-        return telemetry.summary(telemetry.condensed(self.samples), per_host=True).drop("hosts")
+        return summary(condensed(self.samples), per_host=True).drop("hosts")
 
     def _run(self) -> None:
         try:

@@ -20,8 +20,8 @@ from support.activity_writer import (
     ActivityWriter,
 )
 
+from thapi_py.ingest import ReadOptions
 from thapi_py.ingest.source_reader import SourceReader
-from thapi_py.reader.stream import Options
 from thapi_py.store.sources import discover
 
 both_modes = pytest.mark.parametrize("whole_calls", [False, True], ids=["default", "timing"])
@@ -173,7 +173,7 @@ def test_rows_do_not_wait_for_the_end_of_the_trace(tmp_path, whole_calls):
         trace.activity(2**40 + at, "its parent was lost", KERNEL, at, 1)
         trace.close(parent)
     [source] = discover([trace.save(tmp_path)]).sources
-    batches = SourceReader(source, 0, Options(batch_size=100)).batches(lambda _: None)
+    batches = SourceReader(source, 0, ReadOptions(batch_size=100)).batches(lambda _: None)
     heights = [sum(frame.collect().height for frame in batch.device) for batch in batches]
     assert sum(heights) == 2 * count
     assert max(heights) < (4200 if whole_calls else 200)

@@ -4,7 +4,7 @@ import pytest
 from support import counts
 from support.ctf_writer import TraceWriter
 
-from thapi_py.analysis.tally import hosts
+from thapi_py.ingest import save_summary
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def trace(tmp_path):
     ("times", "starts"), [("0.001:0.004", [1, 2, 3]), ("3500us:", [4, 5]), (":1 ms", [0]), (":", range(6))]
 )
 def test_time_range_keeps_whole_calls_by_their_starts(trace, replay, times, starts):
-    hosts.summarise(trace / "a")  # which it must pass over
+    save_summary(trace / "a")  # which it must pass over
     block = json.loads(replay("-j", trace, "--time-range", times).stdout)["host"]["1"]
     assert counts(block, "time") == {f"at{start}": 1_500_000 for start in starts}
 

@@ -8,10 +8,10 @@ import pytest
 from support import counts
 from support.ctf_writer import TraceWriter
 
-from thapi_py.analysis.tally import hosts
-from thapi_py.analysis.tally.sections import TallyOptions, tally
+from thapi_py.analysis.tally import TallyOptions, hosts
+from thapi_py.analysis.tally.sections import arrange
 from thapi_py.base.errors import ThapiError
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions, save_summary, summarise
 from thapi_py.store import summary
 from thapi_py.store.folders import SUMMARY_NAME
 from thapi_py.store.sources import discover
@@ -41,8 +41,9 @@ def write(folder, spans, timing=False):
 
 def self_times(folder, self_time=True, **options):
     view = TallyOptions(self_time=self_time)
-    reduced = hosts.reduce_locally(discover([folder]), view, Options(totals_only=True, **options), print)
-    sections = tally((each.partial for each in reduced), view).sections
+    reading = ReadOptions(totals_only=True, self_time=self_time, **options)
+    reduced = hosts.reduce_locally(discover([folder]), view, reading, print)
+    sections, _ = arrange((each.partial for each in reduced), view)
     return {r.name: (r.calls, r.total, r.min, r.max) for s in sections if s.table == "host" for r in s.rows}
 
 
@@ -117,7 +118,7 @@ def test_random_trees(tmp_path, timing):
 
 def test_from_a_summary(tmp_path, replay):
     node = write(tmp_path, LAYERS) / "node"
-    hosts.summarise(node)
+    save_summary(node)
     shutil.rmtree(node / "ust")
     assert self_times(tmp_path) == OWN
     assert self_times(tmp_path, self_time=False)["hipMemcpy"] == (2, 400, 100, 300)
@@ -128,11 +129,10 @@ def test_a_summary_without_self_times(tmp_path, monkeypatch):
     node = write(tmp_path / "trace", LAYERS) / "node"
     with monkeypatch.context() as patch:
         patch.setenv("THAPI_TMPDIR", str(tmp_path / "absent"))
-        hosts.summarise(node)
-    assert not summary.have_self_times(summary.read([node / SUMMARY_NAME])[0], 1)
-    view = TallyOptions(self_time=True)
-    [raw] = hosts.reduce_locally(discover([node], prefer_summaries=True), view, Options(), print)
-    assert raw.partial.rows.filter(name="step")["total"].item() == 200
+        save_summary(node)
+    assert not summary.read([node / SUMMARY_NAME])[0].has_self_times
+    raw = summarise(discover([node], prefer_summaries=True), ReadOptions(self_time=True))
+    assert raw.totals.filter(table="self", name="step")["total"].item() == 200
     shutil.rmtree(node / "ust")
     with pytest.raises(ThapiError, match="has no self times"):
         self_times(node)

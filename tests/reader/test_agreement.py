@@ -14,11 +14,11 @@ from support.ctf_writer import Layout, TraceWriter
 from support.random_trace import FIELDS, random_trace
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.ingest import ReadOptions, read_tables
 from thapi_py.reader import _babeltrace
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
-from thapi_py.reader.stream import Options, Stream
+from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover
-from thapi_py.trace import read_tables
 
 _CTF1 = """2packets meta-trailing-byte trace-with-index session-rotation multi-domains wk-heartbeat-u sequence
 debug-info crlf-metadata lttng-event-after-packet lttng-tracefile-rotation 2-streams-lost-in-2
@@ -35,7 +35,7 @@ BEYOND_DIRECT = "babeltrace-ctf1/2-streams-lost-in-2"  # a 64-bit number is alig
 def scan(source, reader, *records):
     """The counters, and a table for each record."""
     plan = Plan([Request(records=records)], source.metadata.event_names)
-    stream = Stream(source.folders, source.metadata, plan, Options(reader))
+    stream = Stream(source.folders, source.metadata, plan, StreamOptions(reader))
     batches = list(stream.batches())
     assert stream.damage() == []
     counters = Counter({name: count for name, count in stream.counters().items() if name != "bytes"})
@@ -108,7 +108,7 @@ def test_auto_hands_ctf2_to_the_consumer(third_party, monkeypatch):
     opened = []
     monkeypatch.setattr(_babeltrace, "Reader", lambda trace, *_: opened.append(trace))
     [source] = discover([third_party / "ctf" / "babeltrace-ctf2" / "2packets"]).sources
-    Stream(source.folders, source.metadata, Plan([], source.metadata.event_names), Options("auto"))
+    Stream(source.folders, source.metadata, Plan([], source.metadata.event_names), StreamOptions("auto"))
     assert opened == [((bytes(source.folders[0]),), True)]
 
 
@@ -127,7 +127,9 @@ def test_ctf2_is_read_by_babeltrace_2_1_and_otherwise_named(third_party, name, r
 @pytest.mark.parametrize("name", sorted(path.name for path in (FIXTURES / "upstream").glob("*.tar.xz")))
 def test_upstreams_recordings(upstream, replay, name):
     folder = upstream(name.removesuffix(".tar.xz")) / "trace"
-    direct, reference = (read_tables(discover([folder]), Options(each)) for each in ("direct", "babeltrace2"))
+    direct, reference = (
+        read_tables(discover([folder]), ReadOptions(each)) for each in ("direct", "babeltrace2")
+    )
     for table in reference:
         assert_frame_equal(direct[table], reference[table])
     if reference["calls"].is_empty():  # upstream kept only the totals
@@ -139,15 +141,17 @@ def test_upstreams_recordings(upstream, replay, name):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_traces(tmp_path, seed):
     trace, expected = random_trace(seed)
-    contents = discover([trace.save(tmp_path)])
-    tables, reference = (read_tables(contents, Options(*each)) for each in [("direct", 97), ("babeltrace2",)])
+    files = discover([trace.save(tmp_path)])
+    tables, reference = (
+        read_tables(files, ReadOptions(*each)) for each in [("direct", 97), ("babeltrace2",)]
+    )
     for name in reference:
         assert_frame_equal(tables[name], reference[name])
     calls = tables["calls"]["pid", "tid", "name", "start", "duration", "depth", "result"]
     assert Counter(calls.rows()) == Counter(expected.calls)
     assert dict(tables["diagnostics"].group_by("name").agg(pl.sum("count")).rows()) == expected.losses
 
-    [rows], [other_rows] = (scan(*contents.sources, each, FIELDS)[1] for each in ("direct", "babeltrace2"))
+    [rows], [other_rows] = (scan(*files.sources, each, FIELDS)[1] for each in ("direct", "babeltrace2"))
     assert_frame_equal(rows, other_rows)
     assert Counter(rows.select("time", *FIELDS.columns).rows()) == Counter(expected.fields)
 
@@ -171,7 +175,7 @@ def test_several_hosts_on_one_core_and_on_many(tmp_path, monkeypatch):
     results = []
     for cores in ({0}, {0, 1, 2}):
         monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: cores)
-        results.append(read_tables(discover([tmp_path]), Options(batch_size=150)))
+        results.append(read_tables(discover([tmp_path]), ReadOptions(batch_size=150)))
     for name in results[0]:
         assert_frame_equal(results[0][name], results[1][name])
     assert dict(results[1]["calls"]["host"].value_counts().rows()) == calls

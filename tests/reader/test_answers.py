@@ -7,7 +7,7 @@ import pytest
 from support.ctf_writer import TraceWriter
 
 from thapi_py.reader.plan import Field, Plan, Record, Request
-from thapi_py.reader.stream import Options, Stream
+from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover
 
 ANSWERS = Record(["p:answer"], {"id": Field("id"), "said": Field("value")})
@@ -22,7 +22,7 @@ QUESTIONS = Record(
 def matched(folder, details=True):
     [source] = discover([folder]).sources
     plan = Plan([Request(records=[QUESTIONS, ANSWERS])], source.metadata.event_names, details)
-    batches = list(Stream(source.folders, source.metadata, plan, Options(batch_size=7)).batches())
+    batches = list(Stream(source.folders, source.metadata, plan, StreamOptions(batch_size=7)).batches())
     return [pl.concat(batch.records[record] for batch in batches) for record in (QUESTIONS, ANSWERS)]
 
 

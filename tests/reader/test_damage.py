@@ -12,10 +12,10 @@ from support import REPOSITORY, TIMEOUT, counts, messages
 from support.ctf_writer import PACKET_HEADER_SIZE, Integer, Layout, TraceWriter
 
 import thapi_py
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions, read_tables
 from thapi_py.store.manifest import Manifest
+from thapi_py.store.problems import Code, Problem
 from thapi_py.store.sources import discover
-from thapi_py.trace import read_tables
 
 READERS = ["auto", "direct", "babeltrace2"]
 
@@ -169,7 +169,7 @@ def test_metadata_that_is_cut_anywhere_never_passes_for_whole(tmp_path, packetiz
     for size in {*range(0, last, 37), *range(0, last, 512), *ends, last - 1}:
         (folder / "metadata").write_bytes(whole[:size])
         try:
-            details = read_tables(discover([folder]), Options())["diagnostics"]["detail"].to_list()
+            details = read_tables(discover([folder]), ReadOptions())["diagnostics"]["detail"].to_list()
         except thapi_py.ThapiError as error:
             assert f"{folder}" in str(error) and ("cut short" in str(error) or size < 4), size
             refused += 1
@@ -195,7 +195,7 @@ KILLED = "the recording did not finish (it was killed, or is still running), so 
 @pytest.mark.parametrize("packetized", [False, True])
 def test_a_killed_recording_gives_all_that_its_metadata_declares(tmp_path, packetized):
     folder = five_packets(tmp_path / "node" / "ust", packetized)
-    Manifest(hosts=["node"], problems=[KILLED]).save(tmp_path)
+    Manifest(hosts=["node"], problems=[Problem(Code.UNFINISHED, KILLED)]).save(tmp_path)
     whole = (folder / "metadata").read_bytes()
     seen = set()
     for size in {*range(0, len(whole), 41), *range(0, len(whole) + 1, 512), len(whole)}:
@@ -209,7 +209,7 @@ def test_a_killed_recording_gives_all_that_its_metadata_declares(tmp_path, packe
             with pytest.raises(thapi_py.ThapiError, match="has no usable metadata"):
                 discover([tmp_path])
             continue
-        tables = read_tables(discover([tmp_path]), Options())
+        tables = read_tables(discover([tmp_path]), ReadOptions())
         assert dict(tables["calls"]["name"].value_counts().rows()) == {
             f"cl{each}": 10 for each in range(declared // 2)
         }
@@ -221,7 +221,7 @@ def test_a_killed_recording_gives_all_that_its_metadata_declares(tmp_path, packe
 def test_babeltrace2_is_not_shown_the_cut_metadata_of_a_killed_recording(replay, tmp_path):
     with (five_packets(tmp_path / "node" / "ust") / "metadata").open("a") as metadata:
         metadata.write("event { name")
-    Manifest(hosts=["node"], problems=[KILLED]).save(tmp_path)
+    Manifest(hosts=["node"], problems=[Problem(Code.UNFINISHED, KILLED)]).save(tmp_path)
     refusal = replay("--reader", "babeltrace2", tmp_path, status=1).stderr
     assert "(its metadata is cut short); try --reader direct" in refusal
 
@@ -259,7 +259,7 @@ def test_metadata_past_a_limit_is_refused(folder, limit):
         metadata.write(text())
     for reader in ("auto", "babeltrace2"):
         with pytest.raises(thapi_py.ThapiError, match=expected):
-            read_tables(discover([folder]), Options(reader))
+            read_tables(discover([folder]), ReadOptions(reader))
     (folder / "metadata").unlink()  # pytest keeps its folders
 
 

@@ -8,7 +8,7 @@ from support.ctf_writer import Layout, TraceWriter
 
 import thapi_py
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
-from thapi_py.reader.stream import Options, Stream
+from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover
 
 PER_PACKET, PACKETS, CPUS = 40, 24, 3
@@ -72,7 +72,7 @@ def test_texts_lists_and_losses(tmp_path):
     (source,) = discover([trace.save(tmp_path)]).sources
     record = Record(["other:*"], {"item": Field("items", Part.EACH), "label": text("label")})
     plan = Plan([Request(records=[record])], source.metadata.event_names)
-    stream = Stream(source.folders, source.metadata, plan, Options("direct", 50))
+    stream = Stream(source.folders, source.metadata, plan, StreamOptions("direct", 50))
     assert [
         row for each in stream.batches() for row in each.records[record]["item", "label"].rows()
     ] == expected

@@ -4,7 +4,7 @@ import polars as pl
 from support.ctf_writer import TraceWriter
 
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, signed, text
-from thapi_py.reader.stream import Options, Stream
+from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover
 
 
@@ -16,7 +16,7 @@ def rows_of(folder, record, providers=()):
             batch.records[record]
             for batch in Stream(source.folders, source.metadata, plan, options).batches()
         )
-        for options in (Options("direct", 2), Options("babeltrace2"))
+        for options in (StreamOptions("direct", 2), StreamOptions("babeltrace2"))
     )
     assert direct.equals(reference)
     return direct.select(*record.columns).rows()

@@ -14,7 +14,7 @@ from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
 
 import thapi_py
 from thapi_py.record import rendezvous
-from thapi_py.record.launchers import Place
+from thapi_py.record.launchers import RankInfo
 from thapi_py.store.manifest import Manifest
 
 MPICH = ["mpiexec.mpich"]
@@ -216,20 +216,20 @@ def test_a_job_id_that_is_used_again(program, mark, tmp_path):
     assert len(list((tmp_path / "thapi-traces").glob("thapi*"))) == 3
 
 
-def meeting_of(rank):
-    return rendezvous.Meeting(Place("job", "job", str(rank), rank, 3, 1), None, Manifest(ranks=3))
+def rendezvous_of(rank):
+    return rendezvous.Rendezvous(RankInfo("job", "job", str(rank), rank, 3, 1), None, Manifest(ranks=3))
 
 
 def test_a_late_rank_joins_the_earlier_of_a_scripts_two_runs():
-    first, second, late = meeting_of(0), meeting_of(0), meeting_of(1)
-    assert first.try_to_meet(0)
+    first, second, late = rendezvous_of(0), rendezvous_of(0), rendezvous_of(1)
+    assert first.try_to_join(0)
     time.sleep(0.02)  # for the file system's clock
-    assert second.try_to_meet(0)
+    assert second.try_to_join(0)
     for beating in (second, second, first):
-        assert not late.try_to_meet(1)
+        assert not late.try_to_join(1)
         beating.post()
-    assert late.try_to_meet(1)
-    assert late.board.root == first.board.root
+    assert late.try_to_join(1)
+    assert late.shared.root == first.shared.root
 
 
 def test_a_stand_in_for_the_first_rank_creates_no_home(monkeypatch, tmp_path):
@@ -237,16 +237,16 @@ def test_a_stand_in_for_the_first_rank_creates_no_home(monkeypatch, tmp_path):
     monkeypatch.delenv("THAPI_HOME")
     monkeypatch.setenv("THAPI_TIMEOUT", "1e-9")
     with pytest.raises(thapi_py.ThapiError, match=r"your home folder \S+ does not exist"):
-        meeting_of(1).try_to_meet(1)
+        rendezvous_of(1).try_to_join(1)
     assert not (tmp_path / "unmounted").exists()
 
 
 def test_one_node_says_once_who_is_awaited(monkeypatch):
     monkeypatch.setattr(rendezvous, "_UNEXPLAINED_SECONDS", 0)
-    assert meeting_of(1).why_waiting([1]) is None
-    assert "60 s for rank 0 to start" in meeting_of(2).why_waiting([2])
-    lead = meeting_of(0)
-    assert lead.try_to_meet(0)
+    assert rendezvous_of(1).why_waiting([1]) is None
+    assert "60 s for rank 0 to start" in rendezvous_of(2).why_waiting([2])
+    lead = rendezvous_of(0)
+    assert lead.try_to_join(0)
     assert "for ranks 1-2 to start" in lead.why_waiting([0])
     assert lead.why_waiting([0]) is None
 

@@ -1,7 +1,7 @@
 import pytest
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.record.launchers import place, reaches_other_nodes
+from thapi_py.record.launchers import rank_info, reaches_other_nodes
 from thapi_py.store import ranks
 
 STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
@@ -31,10 +31,10 @@ LAUNCHERS = {
 @pytest.mark.parametrize("name", LAUNCHERS)
 def test_each_launcher(name, record, queries):
     variables, job_id = LAUNCHERS[name]
-    found = place(variables)
+    found = rank_info(variables)
     assert (found.rank, found.size) == (5, None if name == "pmix" else 8)
-    assert place(variables | {job_id: "2"}).job != found.job
-    assert place(variables | {"THAPI_JOBID": "mine"}).job == "mine"
+    assert rank_info(variables | {job_id: "2"}).job != found.job
+    assert rank_info(variables | {"THAPI_JOBID": "mine"}).job == "mine"
     # The tracer reads the rank for itself, as it must under `iprof mpirun`.
     run = record("env", *(f"{key}={value}" for key, value in variables.items()), queries, input="")
     assert run.trace.calls["rank"].to_list() == [5]
@@ -51,13 +51,13 @@ def test_each_launcher(name, record, queries):
     ],
 )
 def test_what_is_no_job(variables):
-    assert place(variables) is None
+    assert rank_info(variables) is None
 
 
 @pytest.mark.parametrize("rank", ["x", "", "-1", "2"])
 def test_a_bad_rank(rank):
     with pytest.raises(ThapiError, match=r"PMI_RANK=.* is not a rank"):
-        place({"PMI_RANK": rank, "PMI_SIZE": "2"})
+        rank_info({"PMI_RANK": rank, "PMI_SIZE": "2"})
 
 
 def test_a_launcher_that_leaves_this_machine():

@@ -7,14 +7,13 @@ from collections import Counter
 from polars.testing import assert_frame_equal
 
 from support import TIMEOUT
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions, read_tables
 from thapi_py.store.sources import discover
-from thapi_py.trace import read_tables
 
 
 def assert_readers_agree(run):
-    contents = discover([run.folder])
-    direct, reference = (read_tables(contents, Options(each)) for each in ("direct", "babeltrace2"))
+    files = discover([run.folder])
+    direct, reference = (read_tables(files, ReadOptions(each)) for each in ("direct", "babeltrace2"))
     assert reference["calls"].height
     for name in reference:
         assert_frame_equal(direct[name], reference[name])

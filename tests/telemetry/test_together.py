@@ -13,6 +13,7 @@ from pytest import approx
 from support import FIXTURES, TIMEOUT
 
 from thapi_py.analysis import telemetry
+from thapi_py.ingest import telemetry as ingest_telemetry
 from thapi_py.tables.schemas import SAMPLES
 
 WATTS = {"nvidia0": 250, "nvidia1": 70.5, "amd0": 123, "intel0": 300, "intel1": 200, "spyre0": 75}
@@ -66,5 +67,7 @@ def test_iprof(env, record):
 def test_the_time_that_a_device_is_silent_adds_no_energy():
     rows = [("h", "host", "hostmem", second * 10**9, 5.0) for second in range(11)]
     rows += [("h", "spyre0", "pwr", second * 10**9, watts) for second, watts in ((1, 50.0), (10, 100.0))]
-    summary = telemetry.summary(telemetry.condensed(pl.DataFrame(rows, SAMPLES, orient="row")), per_host=True)
+    summary = telemetry.summary(
+        ingest_telemetry.condensed(pl.DataFrame(rows, SAMPLES, orient="row")), per_host=True
+    )
     assert summary.filter(metric="pwr").select("mean", "energy").row(0) == (75, 150)

@@ -15,7 +15,7 @@ from support.ze_upstream_writer import ZeWriter
 import thapi_py
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
-from thapi_py.reader.stream import Options, Stream
+from thapi_py.reader.stream import Stream, StreamOptions
 
 TIES = differ.ties_are_ordered_by_name
 BLANK = differ.a_share_of_nothing_is_blank
@@ -146,7 +146,7 @@ def temporary(tmp_path, monkeypatch):
 def struct_stream(folder, *columns):
     record = Record(["a:b"], {str(number): column for number, column in enumerate(columns)})
     plan = Plan([Request(records=[record])], ["a:b"])
-    return record, Stream([folder], Metadata.load(folder / "metadata"), plan, Options("babeltrace2"))
+    return record, Stream([folder], Metadata.load(folder / "metadata"), plan, StreamOptions("babeltrace2"))
 
 
 @pytest.fixture

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from thapi_py.analysis.tally.sections import Row, Section, Table
+from thapi_py.analysis.tally.sections import Row, Section
+from thapi_py.tables.totals import TotalKind
 
-_TABLES = ("host", "device", "traffic")
+_TABLES = (TotalKind.HOST, TotalKind.DEVICE, TotalKind.TRAFFIC)
 
 
 class Change(NamedTuple):
@@ -40,7 +41,7 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    table: Table
+    table: TotalKind
     level: int | None
     backends: list[str]
     unit: str

@@ -1,65 +1,12 @@
-"""Means, peaks and energy, from samples."""
+"""Means, peaks and energy, from condensed samples."""
 
 from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.upstream.sampling import UNITS
-from thapi_py.tables.schemas import TELEMETRY
-from thapi_py.telemetry.metrics import METRICS
-from thapi_py.telemetry.source import HOST
+from thapi_py.telemetry.metrics import UNITS
 
 _SERIES = ["host", "device", "metric"]
-_LEVELS = [name for name, metric in METRICS.items() if metric.is_level]
-_UNITS = UNITS | {name: metric.unit for name, metric in METRICS.items()}
-
-
-def condensed(samples: pl.DataFrame) -> pl.DataFrame:
-    """The samples of one recording, as rows of ``tables.TELEMETRY``."""
-    time, value, seconds, metric = pl.col("time"), pl.col("value"), pl.col("seconds"), pl.col("metric")
-    rows = samples.lazy().filter(time.is_not_null(), value.is_finite()).sort("time", maintain_order=True)
-    # A series' first rate describes the time since the host's last sample, which had only levels.
-    # Our samples, unlike upstream's, read the host and all devices at once. So there every rate does, and
-    # the time in which a device gave nothing is not credited to its next value.
-    ticks = (
-        rows.group_by("host", "time", maintain_order=True)
-        .agg(is_ours=(pl.col("device") == HOST).any())
-        .with_columns(tick=time.shift().over("host"))
-    )
-    since = pl.when(~pl.col("is_ours")).then(time.shift().over(_SERIES)).fill_null(pl.col("tick"))
-    rows = rows.join(ticks, on=["host", "time"], nulls_equal=True, maintain_order="left").with_columns(
-        seconds=(time - since) / 1e9
-    )
-    is_timed = ~metric.first().is_in(_LEVELS) & (seconds.sum() > 0)
-    rows = (
-        rows.with_columns(name=metric)
-        .group_by("host", "device", "name")
-        .agg(
-            samples=pl.len(),
-            first=time.min(),
-            last=time.max(),
-            weight=pl.when(is_timed).then(seconds.sum()).otherwise(pl.len()),
-            weighted=pl.when(is_timed).then((value * seconds).sum()).otherwise(value.sum()),
-            min=value.min(),
-            peak=value.max(),
-            integral=pl.when(is_timed).then((value * seconds).sum()),
-            rise=pl.when(pl.len() > 1).then(value.diff().clip(lower_bound=0).sum()),
-        )
-        .rename({"name": "metric"})
-    )
-    counted = rows.filter(metric == "energy", pl.col("rise").is_not_null()).select(
-        "host", "device", metric=pl.lit("pwr"), counted="rise", began="first", ended="last"
-    )
-    rows = rows.filter(metric != "energy").join(
-        counted, on=_SERIES, how="full", coalesce=True, nulls_equal=True
-    )
-    rows = rows.with_columns(
-        pl.col("samples").fill_null(0),
-        first=pl.coalesce("first", "began"),
-        last=pl.coalesce("last", "ended"),
-        energy=pl.when(metric == "pwr").then(pl.coalesce("counted", "integral")),
-    )
-    return rows.select(*TELEMETRY).cast(TELEMETRY).collect()
 
 
 def summary(rows: pl.DataFrame, per_host: bool) -> pl.DataFrame:
@@ -78,5 +25,5 @@ def summary(rows: pl.DataFrame, per_host: bool) -> pl.DataFrame:
         peak=pl.col("peak").max(),
         energy=pl.when(energy.count() > 0).then(energy.sum()),
     )
-    unit = pl.col("metric").replace_strict(_UNITS, default=None, return_dtype=pl.String)
+    unit = pl.col("metric").replace_strict(UNITS, default=None, return_dtype=pl.String)
     return merged.with_columns(unit=unit).sort(keys)

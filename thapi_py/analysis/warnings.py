@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -11,60 +11,13 @@ from thapi_py.base import units
 from thapi_py.base.names import shortened
 from thapi_py.record.profiling_libraries import CURES
 from thapi_py.registry import BY_NAME
-from thapi_py.store import summary
 from thapi_py.store.manifest import Manifest
+from thapi_py.tables.diagnostics import Diagnostic
 
-# For each diagnostic: what it counts, and what to say of that.
-_WORDING = {
-    "lost_events": (
-        "event",
-        "lost while recording; counts are too low, and times across the gap may be wrong",
-    ),
-    "lost_packets": ("packet", "of events lost; counts are too low, and times across the gap may be wrong"),
-    "unmeasured_losses": ("place", "in the trace had lost an unknown number of events"),
-    "unfinished_calls": ("call", "never returned"),
-    "unfinished_regions": ("region", "never ended"),
-    "unmatched_exits": ("call", "returned with no recorded start"),
-    "unmatched_records": ("record", "of device work or traffic matched no call"),
-    "commands_without_timing": ("device command", "had no timing"),
-    "commands_without_timer": (
-        "device command",
-        "left out: upstream iprof ran on stock LTTng, which zeroed its structs and so the timer's "
-        "resolution; record again with this iprof",
-    ),
-    "commands_timed_in_ticks": (
-        "device command",
-        "timed in ticks, not ns: the trace lacks the device's properties",
-    ),
-    "transfers_without_size": ("command", "moved an unknown number of bytes, so traffic may be too low"),
-    "dropped_records": ("device record", "dropped by the vendor's library, so device times are too low"),
-}
 _MOST_DETAILS = 8
 
 _FATES = {"events": "timed with events", "none": "not timed"}
 _BY_REQUEST = "--device-timer is events"  # in the tracers' words
-
-
-def no_calls(manifests: Sequence[Manifest]) -> str:
-    if any(manifest.is_unfinished for manifest in manifests):
-        return "no traced call had been saved when the recording broke off"
-    backends = ", ".join(sorted({name for manifest in manifests for name in manifest.backends}))
-    return (
-        "no traced call was recorded; likely reasons: the program calls none of the traced APIs"
-        f"{f' ({backends})' if backends else ''}, it is linked statically or is setuid, "
-        "it changes user, or a script in between resets LD_PRELOAD"
-    )
-
-
-NEVER_STARTED = (
-    "recording was paused by --start-paused, and start was never called; call thapi_py.start(), "
-    "thapi_start() or your vendor's profiler start in the program"
-)
-
-
-def of_tally(problems: Iterable[str], noted: pl.DataFrame) -> list[str]:
-    """All that was lost, in recording and in reading, and any lesser timer. ``noted`` is as in a summary."""
-    return [*dict.fromkeys(problems), *losses(summary.diagnostics(noted)), *fallbacks(summary.timers(noted))]
 
 
 def fallbacks(timers: pl.DataFrame) -> Iterator[str]:
@@ -86,18 +39,19 @@ def fallbacks(timers: pl.DataFrame) -> Iterator[str]:
 
 
 def losses(diagnostics: pl.DataFrame) -> Iterator[str]:
+    """Yields a sentence for each kind of loss."""
     counts = diagnostics.group_by("name", "detail").agg(pl.col("count").sum())
     counts = counts.sort("name", "count", "detail", descending=[False, True, False])
     for (name,), rows in counts.group_by("name", maintain_order=True):
-        if name == "recording_problems":
+        diagnostic = Diagnostic(name)
+        if diagnostic == Diagnostic.RECORDING_PROBLEMS:
             yield from rows["detail"]
             continue
-        if name == "damaged_bytes":
+        if diagnostic == Diagnostic.DAMAGED_BYTES:
             for what, count in rows.select("detail", "count").iter_rows():
                 amount = "1 byte of it is" if count == 1 else f"{count:,} bytes of it are"
-                yield f"{what}: at least {amount} left out, so counts may be too low"
+                yield f"{what}: at least {amount} {diagnostic.message}"
             continue
-        noun, fate = _WORDING[name]
         total = int(rows["count"].sum())
         details = [
             shortened(detail, 80) + (f" ({count:,})" if rows.height > 1 else "")
@@ -105,7 +59,7 @@ def losses(diagnostics: pl.DataFrame) -> Iterator[str]:
         ]
         if len(details) > _MOST_DETAILS:
             details[_MOST_DETAILS:] = [f"and {len(details) - _MOST_DETAILS} more"]
-        sentence = f"{total:,} {noun}{'' if total == 1 else 's'} {fate}"
+        sentence = f"{total:,} {diagnostic.unit}{'' if total == 1 else 's'} {diagnostic.message}"
         yield f"{sentence}: {', '.join(details)}" if details else sentence
 
 

@@ -9,14 +9,16 @@ import polars as pl
 
 from thapi_py.backends.region_paths import RegionPaths, looked_up
 from thapi_py.reader.plan import Record
-from thapi_py.tables.schemas import TIMERS, Batch, Diagnostics
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
+from thapi_py.tables.schemas import TIMERS
 
 Records = Mapping[Record, pl.DataFrame]
 
 
 @dataclass
 class Context:
-    """What the analyses of one CTF trace share."""
+    """What the importers of one CTF trace share."""
 
     host: str | None
     diagnostics: Diagnostics
@@ -39,7 +41,7 @@ class Context:
     def name_of_id(self) -> pl.Expr:
         return looked_up("name_id", self.names, pl.String)
 
-    def count(self, name: str, count: int, detail: str | None = None) -> None:
+    def count(self, name: Diagnostic, count: int, detail: str | None = None) -> None:
         self.diagnostics.add(self.host, name, count, detail)
 
 

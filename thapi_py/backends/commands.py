@@ -9,7 +9,8 @@ from thapi_py.backends.shared import memory_kind
 from thapi_py.backends.timers import Timers
 from thapi_py.reader.plan import Field, Record, elements, signed
 from thapi_py.registry import COMMAND_KINDS, NAME_BY_NUMBER, PROFILING_PROVIDER, SHARED_PROVIDER
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 _KINDS = pl.Series(COMMAND_KINDS)
 _COPY, _FILL = 2, 3
@@ -75,9 +76,11 @@ class Commands(Importer):
     def feed(self, records: Records) -> Batch:
         commands, activities = records[self.COMMANDS], records[self.ACTIVITIES]
         # A tracer may give up on a command before it learns that the runtime has refused it.
-        self.context.count("unmatched_records", int((records[self.TIMINGS]["outcome"] != _NOT_TIMED).sum()))
+        self.context.count(
+            Diagnostic.UNMATCHED_RECORDS, int((records[self.TIMINGS]["outcome"] != _NOT_TIMED).sum())
+        )
         for backend, count in records[self.DROPPED].select("backend", "count").iter_rows():
-            self.context.count("dropped_records", count or 0, NAME_BY_NUMBER.get(backend, "unknown"))
+            self.context.count(Diagnostic.DROPPED_RECORDS, count or 0, NAME_BY_NUMBER.get(backend, "unknown"))
         profiled = commands if commands["command_id"].min() else commands.filter(pl.col("command_id") != 0)
         self._timers.feed(records[Timers.CHOICES], profiled)
         if (in_parts := profiled["outcome"].eq_missing(_IN_PARTS)).any():
@@ -119,7 +122,7 @@ class Commands(Importer):
 
     def _traffic(self, commands: pl.DataFrame, start_without_call: pl.Expr) -> pl.LazyFrame:
         unsized = commands.select((_MOVES_BYTES & ~_IS_SIZED).sum()).item()
-        self.context.count("transfers_without_size", unsized)
+        self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, unsized)
         return self._labelled(commands.lazy().filter(_MOVES_BYTES & _IS_SIZED)).with_columns(
             name="raw_name", start=pl.coalesce("call_start", start_without_call), detail=_geometry()
         )

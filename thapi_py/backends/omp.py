@@ -8,7 +8,7 @@ from thapi_py.backends.base import Importer, Records
 from thapi_py.backends.omp_rows import DATA_OPS, PROVIDER, row_name
 from thapi_py.backends.shared import memory_kind
 from thapi_py.reader.plan import Field, Record, signed
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
 
 
 class OpenMP(Importer):

@@ -8,7 +8,8 @@ import polars as pl
 
 from thapi_py.backends.base import Importer, Records
 from thapi_py.reader.plan import Field, Record, elements, signed
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 COMMAND_EVENT = "lttng_ust_opencl_profiling:event_profiling"
 _DEVICE_NOT_AVAILABLE = -2
@@ -85,7 +86,7 @@ class OpenCL(ProfiledCommands):
     records = (COMMANDS, RESULTS)
 
     def feed(self, records: Records) -> Batch:
-        self.context.count("unmatched_records", records[self.RESULTS].height)
+        self.context.count(Diagnostic.UNMATCHED_RECORDS, records[self.RESULTS].height)
         return self._rows(records[self.COMMANDS])
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:

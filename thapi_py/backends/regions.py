@@ -7,7 +7,8 @@ import polars as pl
 from thapi_py.backends.base import Importer, Records
 from thapi_py.reader.plan import TIME, Field, Record
 from thapi_py.registry import NAME_BY_NUMBER, REGIONS_PROVIDER
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 
 def _record(event: str, *columns: str) -> Record:
@@ -33,7 +34,7 @@ class Regions(Importer):
         ):
             context.paths.add(path, parent, context.names.get(name_id, "(unknown)"))
         context.starts += int(records[self.SWITCHES]["on"].sum())
-        context.count("unmatched_exits", records[self.ENDS].height)
+        context.count(Diagnostic.UNMATCHED_EXITS, records[self.ENDS].height)
         if records[self.BEGINNINGS].is_empty():
             return Batch()
 
@@ -47,5 +48,5 @@ class Regions(Importer):
             nests=pl.col("nests").ne_missing(0),
         )
         for name, count in rows.filter(pl.col("duration").is_null())["name"].value_counts().iter_rows():
-            context.count("unfinished_regions", count, name)
+            context.count(Diagnostic.UNFINISHED_REGIONS, count, name)
         return Batch(calls=[rows.lazy()])

@@ -7,7 +7,8 @@ import polars as pl
 from thapi_py.backends.base import Importer, Records
 from thapi_py.reader.plan import Field, Record, text
 from thapi_py.registry import MEMORY_KINDS, SHARED_PROVIDER
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 NAMES = Record([f"{SHARED_PROVIDER}:name"], {"id": Field("name_id"), "text": text("text")})
 TRANSFERS = Record(
@@ -37,7 +38,7 @@ class SharedRecords(Importer):
         if records[TRANSFERS].is_empty():
             return Batch()
         # With its call's entry lost, nothing says whose transfer it was.
-        self.context.count("unmatched_records", records[TRANSFERS]["call"].null_count())
+        self.context.count(Diagnostic.UNMATCHED_RECORDS, records[TRANSFERS]["call"].null_count())
         transfers = records[TRANSFERS].lazy().drop_nulls("call")
         rows = transfers.with_columns(
             memory_kind("source"),

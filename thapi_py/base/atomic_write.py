@@ -29,16 +29,25 @@ def replacing(checked: Callable[[], Path]) -> Iterator[IO[bytes]]:
     ``checked`` gives the target, or raises if it is not ours to replace. It is asked again at the end,
     since another file may have appeared meanwhile.
     """
-    draft = checked().with_name(f".thapi-{os.urandom(6).hex()}.part")
-    output = draft.open("xb")
+    temporary = checked().with_name(f".thapi-{os.urandom(6).hex()}.part")
+    output, is_in_place = temporary.open("xb"), False
     try:
         with output:
             yield output
-        if draft.stat().st_size:
-            draft.replace(checked())
+            is_written = output.tell() > 0
+        if is_written:
+            temporary.replace(checked())
+            is_in_place = True
     finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+        if not is_in_place:
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+
+
+def write(path: Path, data: bytes) -> None:
+    """For a file that is ours to replace, whatever it holds."""
+    with replacing(lambda: path) as output:
+        output.write(data)
 
 
 @contextlib.contextmanager

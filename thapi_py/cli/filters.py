@@ -4,16 +4,9 @@ from __future__ import annotations
 
 import argparse
 import re
-from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
-from thapi_py.base.errors import ThapiError
-
-if TYPE_CHECKING:
-    from thapi_py.ingest.window import Window
-    from thapi_py.reader.stream import Options
-    from thapi_py.store.sources import TraceFiles
+from thapi_py.base.filters import Filters, Window
 
 _UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 _TIME = re.compile(rf"([0-9]{{1,15}}(?:\.[0-9]*)?|\.[0-9]+) ?({'|'.join(_UNITS)})")
@@ -40,29 +33,5 @@ def _time_range(text: str) -> Window:
     return begin, end
 
 
-def is_asked(options: argparse.Namespace) -> bool:
-    return options.region is not None or options.time_range is not None
-
-
-def nothing_within(options: argparse.Namespace) -> ThapiError:
-    """For a view that the narrowing has left empty."""
-    if options.region is None:
-        return ThapiError(
-            "nothing starts within --time-range, whose times count from the trace's first event"
-        )
-    where = " within --time-range" if options.time_range else ""
-    return ThapiError(
-        f"there is no region named {options.region!r}{where}; the tally without --region lists their names"
-    )
-
-
-def applied(options: argparse.Namespace, contents: TraceFiles, reading: Options) -> Options:
-    if not is_asked(options):
-        return reading
-    from thapi_py.ingest import pipeline, window
-
-    pipeline.require_rows(contents, "--time-range" if options.region is None else "--region")
-    times = (
-        window.placed(options.time_range, contents, reading.reader) if options.time_range else (None, None)
-    )
-    return replace(reading, region=options.region, window=times)
+def parsed(options: argparse.Namespace) -> Filters:
+    return Filters(options.region, options.time_range)

@@ -19,14 +19,14 @@ _QUIET_SECONDS = 1.0
 
 
 @contextmanager
-def progress_bar(contents: TraceFiles) -> Iterator[Callable[[int], None]]:
+def progress_bar(files: TraceFiles) -> Iterator[Callable[[int], None]]:
     """Gives a function that any thread may tell of more bytes read. Shows nothing off a terminal."""
     if not os.isatty(2):
         yield lambda _: None
         return
     began, lock, done = time.monotonic(), threading.Lock(), 0
     bar: Progress | None = None
-    size = functools.cache(contents.size)
+    size = functools.cache(files.size)
 
     def advance(count: int) -> None:
         nonlocal bar, done

@@ -1,1 +1,19 @@
 """Reads a trace folder into tables or summaries, by running the reader and the backends over it."""
+
+from thapi_py.ingest.options import ReadOptions
+from thapi_py.ingest.summaries import save_summary, summarise, work_units
+from thapi_py.ingest.whole_tables import read_tables, read_timers
+from thapi_py.ingest.window import first_time, with_filters
+from thapi_py.reader.stream import ReaderName
+
+__all__ = [
+    "ReadOptions",
+    "ReaderName",
+    "first_time",
+    "read_tables",
+    "read_timers",
+    "save_summary",
+    "summarise",
+    "with_filters",
+    "work_units",
+]

@@ -1,4 +1,4 @@
-"""The scalar arguments of calls, for a view that asks for them with ``Options.arguments``."""
+"""The scalar arguments of calls, for a view that asks for them with ``ReadOptions.arguments``."""
 
 from __future__ import annotations
 
@@ -10,11 +10,7 @@ import polars as pl
 from thapi_py.backends.base import Records
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Field, Record
-
-VALUES = tuple(f"argument{i}" for i in range(12))  # each holds the bits of one, of whatever type
-# A signature has a word for each value, with a space after it: a letter, then the name. The letters are
-# p for a pointer or handle, i and u for signed and unsigned, and g for a real number.
-SCHEMA = pl.Schema({"signature": pl.String()} | dict.fromkeys(VALUES, pl.UInt64()))
+from thapi_py.tables.schemas import ARGUMENT_VALUES
 
 # Arrays end in brackets, and their lengths begin with two underscores.
 _SCALAR = re.compile(r"\b(integer|floating_point) \{([^{}]*)\}(?: \{[^{}]*\})? _([A-Za-z]\w*);")
@@ -33,20 +29,22 @@ class Arguments:
         for event in metadata.events:
             provider, _, function = event.name.partition(":")
             if provider in providers and function.endswith("_entry"):
-                scalars = _SCALAR.findall(event.text)[: len(VALUES)]
-                fields[event.name] = dict(zip(VALUES, (name for *_, name in scalars), strict=False))
+                scalars = _SCALAR.findall(event.text)[: len(ARGUMENT_VALUES)]
+                fields[event.name] = dict(zip(ARGUMENT_VALUES, (name for *_, name in scalars), strict=False))
                 words = (f"{_letter(kind, settings)}{name} " for kind, settings, name in scalars)
                 self._signatures[function.removesuffix("_entry")] = "".join(words)
         entries = [f"{provider}:*_entry" for provider in providers] or [""]
-        self.record = Record(entries, {name: Field(name) for name in VALUES}, renamed=fields)
-        self._open = pl.DataFrame(schema=dict.fromkeys(("call", *VALUES), pl.UInt64))
+        self.record = Record(entries, {name: Field(name) for name in ARGUMENT_VALUES}, renamed=fields)
+        self._open = pl.DataFrame(schema=dict.fromkeys(("call", *ARGUMENT_VALUES), pl.UInt64))
 
     def signatures(self, functions: Iterable[str]) -> pl.Series:
         return pl.Series([self._signatures.get(each) or None for each in functions], dtype=pl.String)
 
     def attach(self, calls: pl.DataFrame, records: Records) -> pl.DataFrame:
         """For every batch, since a call may end in a later one than it began in."""
-        entries = pl.concat([self._open, records[self.record].select("call", *VALUES)], rechunk=False)
+        entries = pl.concat(
+            [self._open, records[self.record].select("call", *ARGUMENT_VALUES)], rechunk=False
+        )
         ids, ended = entries["call"].rechunk(), calls["id"]  # the first ascend, which spares us a join
         if ids.head(len(ended)).equals(ended):  # as when none overlap
             self._open = entries.slice(len(ended)).rechunk()

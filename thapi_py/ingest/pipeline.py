@@ -16,11 +16,13 @@ from thapi_py.backends.upstream.sampling import CondensedSampling
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import Budget, Progress, parallel_map
 from thapi_py.ingest import samples
+from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.source_reader import SourceReader
 from thapi_py.reader.direct import stream_files
-from thapi_py.reader.stream import Options
 from thapi_py.store.sources import Source, TraceFiles
-from thapi_py.tables.schemas import TIMERS, Batch, Diagnostics
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
+from thapi_py.tables.schemas import TIMERS
 
 Result = TypeVar("Result")
 
@@ -39,9 +41,9 @@ class Outcome(Generic[Result]):
 
 
 def fold(
-    contents: TraceFiles,
+    files: TraceFiles,
     consume: Callable[[Iterator[Batch]], Result],
-    options: Options,
+    options: ReadOptions,
     on_progress: Progress = lambda _: None,
 ) -> Outcome[Result]:
     """Gives ``consume`` the batches of each source, with the sources spread over the cores."""
@@ -56,10 +58,8 @@ def fold(
             reader = SourceReader(source, number, options)
             return consume(reader.batches(tell)), reader.context
 
-    outcome = Outcome[Result]([], Diagnostics(), [])
-    for problem in contents.problems:
-        outcome.diagnostics.add(None, "recording_problems", 1, problem)
-    sources: list[Source | Path] = [*contents.sources, *contents.samples]
+    outcome = Outcome[Result]([], recording_problems(files), [])
+    sources: list[Source | Path] = [*files.sources, *files.samples]
     for result, context in parallel_map(one, list(enumerate(sources)), on_progress):
         outcome.results.append(result)
         outcome.diagnostics.update(context.diagnostics)
@@ -69,32 +69,39 @@ def fold(
     return outcome
 
 
+def recording_problems(files: TraceFiles) -> Diagnostics:
+    diagnostics = Diagnostics()
+    for problem in files.problems:
+        diagnostics.add(None, Diagnostic.RECORDING_PROBLEMS, 1, problem.text)
+    return diagnostics
+
+
 def _packet_bytes(source: Source) -> int:
     with contextlib.suppress(OSError):  # which the reader will explain
         return sum(min(file.stat().st_size, _USUAL_PACKET) for file in stream_files(source.folders[:1]))
     return 0
 
 
-def require_rows(contents: TraceFiles, purpose: str) -> None:
+def require_rows(files: TraceFiles, purpose: str) -> None:
     """Refuses a trace that has only totals. ``purpose`` names what needs more, as in "the timeline"."""
-    contents.require_raw(purpose)
-    if holds_only_totals(contents):
+    files.require_raw(purpose)
+    if holds_only_totals(files):
         raise ThapiError(f"{purpose} needs more than the totals that upstream iprof kept; record again")
 
 
-def holds_only_totals(contents: TraceFiles) -> bool:
-    return _holds_upstream(contents, Aggregates.EVENTS)
+def holds_only_totals(files: TraceFiles) -> bool:
+    return _holds_upstream(files, Aggregates.EVENTS)
 
 
-def holds_upstream_samples(contents: TraceFiles) -> bool:
-    return _holds_upstream(contents, CondensedSampling.EVENTS)
+def holds_upstream_samples(files: TraceFiles) -> bool:
+    return _holds_upstream(files, CondensedSampling.EVENTS)
 
 
-def _holds_upstream(contents: TraceFiles, events: frozenset[str]) -> bool:
+def _holds_upstream(files: TraceFiles, events: frozenset[str]) -> bool:
     """Only the hosts of our own jobs have metadata that is not loaded."""
-    return any(source.loaded and source.loaded.event_names & events for source in contents.sources)
+    return any(source.loaded and source.loaded.event_names & events for source in files.sources)
 
 
-def _sampled(file: Path, context: Context, options: Options, on_progress: Progress) -> Iterator[Batch]:
+def _sampled(file: Path, context: Context, options: ReadOptions, on_progress: Progress) -> Iterator[Batch]:
     for rows in samples.read(file, context, on_progress):
-        yield Batch(samples=[samples.narrowed(rows.lazy(), options)])
+        yield Batch(samples=[samples.filtered(rows.lazy(), options)])

@@ -11,9 +11,10 @@ import polars as pl
 from thapi_py.backends.base import Context
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import Progress
+from thapi_py.ingest.options import ReadOptions
 from thapi_py.reader.metadata import written_so_far
-from thapi_py.reader.stream import Options
 from thapi_py.store.samples import FORMAT
+from thapi_py.tables.diagnostics import Diagnostic
 from thapi_py.tables.schemas import SAMPLES
 
 _CHUNK = 4 << 20
@@ -27,11 +28,11 @@ def read(path: Path, context: Context, on_progress: Progress = lambda _: None) -
             header = file.readline(4096)
             on_progress(len(header))
             if not _describe(header, path, context):
-                context.count("damaged_bytes", path.stat().st_size, f"{path} is corrupt")
+                context.count(Diagnostic.DAMAGED_BYTES, path.stat().st_size, f"{path} is corrupt")
                 return
             while data := file.read(_CHUNK) + file.readline(4096):
                 whole, newline, rest = data.rpartition(b"\n")
-                context.count("damaged_bytes", len(rest), f"{path} is cut short")
+                context.count(Diagnostic.DAMAGED_BYTES, len(rest), f"{path} is cut short")
                 if newline:
                     yield _rows(whole, path, context)
                 on_progress(len(data))
@@ -39,7 +40,7 @@ def read(path: Path, context: Context, on_progress: Progress = lambda _: None) -
         raise ThapiError(f"cannot read {error.filename or path}: {error.strerror}") from None
 
 
-def narrowed(frame: pl.LazyFrame, options: Options) -> pl.LazyFrame:
+def filtered(frame: pl.LazyFrame, options: ReadOptions) -> pl.LazyFrame:
     """A sample is in no region."""
     begin, end = options.window
     if options.region is not None:
@@ -76,5 +77,5 @@ def _rows(data: bytes, path: Path, context: Context) -> pl.DataFrame:
     )
     is_sound = rows["value"].is_finite().fill_null(False)
     lost = (lines.filter(~is_sound).str.len_bytes() + 1).sum()
-    context.count("damaged_bytes", int(lost), f"{path} is corrupt")
+    context.count(Diagnostic.DAMAGED_BYTES, int(lost), f"{path} is corrupt")
     return rows.filter(is_sound).select(*SAMPLES)

@@ -12,15 +12,18 @@ from thapi_py.backends.region_paths import RegionPaths
 from thapi_py.backends.upstream.condensed import Aggregates
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import arguments, importers, samples
+from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.self_time import NoSelfTime, SelfTimer, may_nest, self_timer
 from thapi_py.reader.plan import Plan, Request
-from thapi_py.reader.stream import Options, Stream
+from thapi_py.reader.stream import Stream
 from thapi_py.registry import Backend
 from thapi_py.store.sources import Source
 from thapi_py.tables import schemas
+from thapi_py.tables.batch import Batch
 from thapi_py.tables.demangle import demangle
+from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
 from thapi_py.tables.naming import command_names, transfer_names
-from thapi_py.tables.schemas import Batch, Diagnostics
+from thapi_py.tables.totals import TotalKind
 
 # A call's id is its source's number, then its own number within that source.
 _CALL_BITS = 40
@@ -29,7 +32,7 @@ _FROM_RECORDS = 1 << (_CALL_BITS - 1)
 
 
 class SourceReader:
-    def __init__(self, source: Source, number: int, options: Options) -> None:
+    def __init__(self, source: Source, number: int, options: ReadOptions) -> None:
         self._first_call = number << _CALL_BITS
         metadata = source.metadata
         if options.self_time and metadata.event_names & Aggregates.EVENTS:
@@ -54,7 +57,7 @@ class SourceReader:
         plan = Plan(requests, metadata.event_names, options.details)
         if self._arguments:
             self._signatures = self._arguments.signatures(each.name for each in plan.functions)
-        self._stream = Stream(source.folders, metadata, plan, options, self._first_call)
+        self._stream = Stream(source.folders, metadata, plan, options.for_stream(), self._first_call)
 
         owners = [self._importers[function.request] for function in plan.functions]
         # HIP exports a few functions under C++ names.
@@ -76,9 +79,9 @@ class SourceReader:
                 yield batch
 
     def _finished(self, calls: list[pl.LazyFrame], timer: SelfTimer | None) -> list[pl.LazyFrame]:
-        """Self times come before narrowing, since what is left out still ran inside its caller."""
+        """Self times come before filtering, since what is left out still ran inside its caller."""
         if timer is None:
-            with_arguments = pl.Schema(schemas.CALLS | arguments.SCHEMA)
+            with_arguments = pl.Schema(schemas.CALLS | schemas.ARGUMENTS)
             return [
                 self._conform(
                     each, with_arguments if "signature" in each.collect_schema() else schemas.CALLS, None
@@ -103,7 +106,7 @@ class SourceReader:
             if calls.height:
                 batch.calls.append(self._calls(calls))
             if raw.totals.height:
-                totals = self._labelled(raw.totals).with_columns(table=pl.lit("host"), errors=0)
+                totals = self._labelled(raw.totals).with_columns(table=pl.lit(TotalKind.HOST), errors=0)
                 batch.totals.append(self._conform(totals, schemas.TOTALS, None))
             yield batch
             read = self._stream.counters()["bytes"]
@@ -113,11 +116,8 @@ class SourceReader:
         for backend, importer in self._importers:
             self._add(batch, importer.finish(), backend)
         yield batch
-        for name, count in self._stream.counters().items():
-            if name not in ("events", "bytes"):
-                context.count(name, count)
-        for file, state, lost in self._stream.damage():
-            context.count("damaged_bytes", max(lost, 1), f"{file} is {state}")
+        losses = {name: n for name, n in self._stream.counters().items() if name not in ("events", "bytes")}
+        context.diagnostics.add_readers(context.host, losses, self._stream.damage())
 
     def _labelled(self, rows: pl.DataFrame) -> pl.LazyFrame:
         return rows.lazy().with_columns(
@@ -129,7 +129,7 @@ class SourceReader:
         if calls["duration"].has_nulls():
             unfinished = calls.filter(pl.col("duration").is_null()).select(name=context.function_name())
             for name, count in unfinished["name"].value_counts().iter_rows():
-                context.count("unfinished_calls", count, name)
+                context.count(Diagnostic.UNFINISHED_CALLS, count, name)
 
         result = pl.col("result")
         error = (result != 0) & pl.lit(self._has_status).gather(pl.col("function"))
@@ -154,13 +154,13 @@ class SourceReader:
             is_untimed = pl.col("duration").is_null() & ~pl.col("error")
             if frame.select(is_untimed.any()).collect(engine="in-memory").item():  # it needs no names
                 for name, count in frame.filter(is_untimed).group_by("raw_name").len().collect().iter_rows():
-                    self.context.count("commands_without_timing", count, name)
+                    self.context.count(Diagnostic.COMMANDS_WITHOUT_TIMING, count, name)
             frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))
             batch.device.append(self._conform(frame, schemas.SIZED_DEVICE, backend))
         for frame in rows.traffic:
             is_absurd = pl.col("bytes").cast(pl.Int64, strict=False).is_null()  # as in a damaged event
             if absurd := frame.select(is_absurd.sum()).collect(engine="in-memory").item():
-                self.context.count("transfers_without_size", absurd)
+                self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, absurd)
                 frame = frame.filter(~is_absurd)
             frame = frame.with_columns(
                 raw_name="name", name=pl.col("name").map_batches(transfer_names, pl.String)
@@ -172,7 +172,7 @@ class SourceReader:
     def _samples(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         if "host" not in frame.collect_schema():
             frame = frame.with_columns(host=pl.lit(self.context.host))
-        return samples.narrowed(schemas.conform(frame, schemas.SAMPLES), self._options)
+        return samples.filtered(schemas.conform(frame, schemas.SAMPLES), self._options)
 
     def _conform(self, frame: pl.LazyFrame, schema: pl.Schema, backend: Backend | None) -> pl.LazyFrame:
         defaults = {"host": self.context.host, "backend": backend and backend.name}
@@ -182,9 +182,9 @@ class SourceReader:
             missing["rank"] = pl.col("pid").replace_strict(self.context.ranks, default=None)
         if "path" in present:
             missing["region"] = self.context.paths.innermost()
-        return schemas.conform(self._narrowed(frame, present).with_columns(**missing), schema)
+        return schemas.conform(self._filtered(frame, present).with_columns(**missing), schema)
 
-    def _narrowed(self, frame: pl.LazyFrame, present: pl.Schema) -> pl.LazyFrame:
+    def _filtered(self, frame: pl.LazyFrame, present: pl.Schema) -> pl.LazyFrame:
         region, (begin, end) = self._options.region, self._options.window
         if region is not None:
             is_inside = self.context.paths.is_inside_wanted() if "path" in present else pl.lit(False)

@@ -40,8 +40,7 @@ def save(cpus: Collection[int], peaks: Peaks) -> None:
     path = _path(cpus)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write.replacing(lambda: path) as output:
-            output.write(json.dumps(asdict(peaks), indent=2).encode())
+        atomic_write.write(path, json.dumps(asdict(peaks), indent=2).encode())
     except OSError as error:
         log.warning("cannot keep the peaks in %s: %s; set XDG_CACHE_HOME", path.parent, error.strerror)
 

@@ -26,20 +26,10 @@ _NULL = pl.Series([None], dtype=pl.UInt64)
 
 
 @dataclass(frozen=True)
-class Options:
+class StreamOptions:
     reader: ReaderName = "auto"
     batch_size: int = 1 << 17  # rows, roughly
-    totals_only: bool = False  # the reader may sum calls, and not give each a row
-    details: bool = True  # work sizes and the like are wanted
-    arguments: bool = False  # calls gain the columns of ingest/arguments.py
-    # For the backends, which then keep only the rows inside that region, and that start between those times.
-    region: str | None = None
-    window: tuple[int | None, int | None] = (None, None)
-    self_time: bool = False  # each call gets that column too
-
-    @property
-    def narrows(self) -> bool:
-        return self.region is not None or self.window != (None, None)
+    sums_calls: bool = False  # the calls that succeeded may come as totals, and not as rows
 
 
 @dataclass(frozen=True)
@@ -61,7 +51,12 @@ class Stream:
     """``folders`` are the parts of one trace. Calls are numbered from ``first_call``."""
 
     def __init__(
-        self, folders: Sequence[Path], metadata: Metadata, plan: Plan, options: Options, first_call: int = 0
+        self,
+        folders: Sequence[Path],
+        metadata: Metadata,
+        plan: Plan,
+        options: StreamOptions,
+        first_call: int = 0,
     ) -> None:
         self._folders = folders
         self._folder = folders[0]
@@ -74,7 +69,7 @@ class Stream:
             plan.native_rules(),
             first_call,
             metadata.clock_offset % 2**64,
-            options.totals_only and not options.narrows and not options.self_time,
+            options.sums_calls,
         )
         with self._explained():
             self._reader = self._open(metadata, options.reader)

@@ -1,37 +1,35 @@
-"""What is to be recorded, and which events that takes."""
+"""What is to be recorded, and the analysis that a recording calls back."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Protocol
 
 from thapi_py.base.version import __version__
-from thapi_py.record.launchers import Place
+from thapi_py.record.launchers import RankInfo
 from thapi_py.registry import Backend
 from thapi_py.store import ranks
 from thapi_py.store.manifest import Manifest
 
 
 @dataclass(frozen=True)
-class Job:
+class RecordingConfig:
     command: Sequence[str]
     backends: Sequence[Backend]
     mode: str = "default"
     profile: bool = True
     output: Path | None = None
-    place: Place | None = None  # if this is one rank of several
+    rank_info: RankInfo | None = None  # if this is one rank of several
     traced_ranks: frozenset[int] | None = None
     start_paused: bool = False
     device_timer: str = "auto"
     samples: bool = False
     keeps_raw: bool = True
-    prepare: Callable[[], object] = lambda: None  # loads the analysis, when there is time to spare
-    # The keeper calls these: on each host's folder, and on the whole trace of a job with several ranks.
-    summarise: Callable[[Path], object] | None = None
-    report: Callable[[Path], object] = lambda _: None
+    summarises: bool = False  # each host's trace, when it is saved
 
     def manifest(self) -> Manifest:
         label = os.environ.get("LTTNG_UST_THAPI_METADATA")
@@ -45,6 +43,32 @@ class Job:
             started=datetime.now().astimezone().isoformat(timespec="seconds"),
             labels=[label] if label else [],
             start_paused=self.start_paused,
-            ranks=self.place.size if self.place else None,
+            ranks=self.rank_info.size if self.rank_info else None,
             traced_ranks="-1" if self.traced_ranks is None else ranks.written(self.traced_ranks),
         )
+
+
+class Hooks(Protocol):
+    """These are callbacks because the supervisor must print the report after a launcher has killed iprof."""
+
+    def prepare(self) -> None:
+        """Loads the analysis, when there is time to spare."""
+
+    def summarise(self, host: Path) -> None:
+        """Writes the summary of one host's folder into it."""
+
+    def report(self, root: Path) -> None:
+        """Prints the report of a job with several ranks."""
+
+
+class NoAnalysis:
+    """The hooks of a recording that nobody will read."""
+
+    def prepare(self) -> None:
+        pass
+
+    def summarise(self, host: Path) -> None:
+        pass
+
+    def report(self, root: Path) -> None:
+        pass

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.record import profiling_libraries
-from thapi_py.record.config import Job
+from thapi_py.record.config import NoAnalysis, RecordingConfig
 from thapi_py.record.environment import library_folder
 from thapi_py.record.lttng import tools as lttng_tools
 from thapi_py.record.run import record
@@ -253,7 +253,10 @@ def _trial_recording() -> Finding:
     with tempfile.TemporaryDirectory(prefix="thapi-doctor-") as folder:
         backends = [each for each in BACKENDS if each.api]
         try:
-            recording = record(Job([sys.executable, "-c", ""], backends, output=Path(folder) / "trace"))
+            recording = record(
+                RecordingConfig([sys.executable, "-c", ""], backends, output=Path(folder) / "trace"),
+                NoAnalysis(),
+            )
         except ThapiError as error:
             return Finding(name, False, str(error))
     return Finding(name, not recording.failure, recording.failure or "starts and stops")

@@ -19,7 +19,7 @@ _SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID")
 
 
 @dataclass(frozen=True)
-class Place:
+class RankInfo:
     job: str  # the same on every rank; other jobs may have it too
     launch: str  # the launcher's own id, which is ``job`` unless THAPI_JOBID overrides it
     node: str  # tells apart nodes that have one host name
@@ -74,7 +74,7 @@ _LAUNCHERS = (
 )
 
 
-def place(environment: Mapping[str, str]) -> Place | None:
+def rank_info(environment: Mapping[str, str]) -> RankInfo | None:
     """None outside a job, and in a job of one rank."""
     present = (each for each in _LAUNCHERS if {each.rank, each.proof or each.rank} <= environment.keys())
     launcher = next(present, None)
@@ -89,7 +89,7 @@ def place(environment: Mapping[str, str]) -> Place | None:
         return None
     ids = next((group for group in launcher.ids if group[-1] in facts), ())
     launch = " ".join([launcher.rank, *(facts.get(name, "") for name in ids)])
-    return Place(
+    return RankInfo(
         job=environment.get("THAPI_JOBID") or launch,
         launch=launch,
         node=facts.get(launcher.node, ""),

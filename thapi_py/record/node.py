@@ -1,4 +1,4 @@
-"""The keeper of a node in a job with several ranks. The first rank to arrive starts it, and all connect.
+"""A node's supervisor in a job of several ranks. The first rank to arrive starts it, and all connect.
 
 It also does the analysis, and prints the report to the stdout that its lowest rank has handed over: when a
 rank dies, launchers kill all the others, iprof included.
@@ -16,21 +16,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from thapi_py.record import rendezvous
-from thapi_py.record.config import Job
-from thapi_py.record.launchers import Place
-from thapi_py.record.rendezvous import Meeting
+from thapi_py.record.config import Hooks, RecordingConfig
+from thapi_py.record.launchers import RankInfo
+from thapi_py.record.rendezvous import Rendezvous
 from thapi_py.record.supervisor import ipc, process
-from thapi_py.record.supervisor.ipc import Channel
+from thapi_py.record.supervisor.ipc import Connection
 from thapi_py.record.supervisor.recorder import Recorder
+from thapi_py.store.problems import Code, Problem
 
 # A launcher acts on a rank's end only when its iprof exits, and other ranks may be stuck until it does.
 _MOST_HELD_SECONDS = 2.0
 
 
-def keepers(job: Job, place: Place) -> Iterator[Channel]:
-    """Connections to try until one is accepted. A keeper refuses a rank that belongs to another run."""
+def supervisors(config: RecordingConfig, hooks: Hooks, rank_info: RankInfo) -> Iterator[Connection]:
+    """Yields connections to try until one is accepted. A supervisor refuses a rank of another run."""
     name = rendezvous.digest(
-        os.geteuid(), socket.gethostname(), place.job, place.launch, place.node, job.output
+        os.geteuid(), socket.gethostname(), rank_info.job, rank_info.launch, rank_info.node, config.output
     )
     for attempt in itertools.count():
         address = f"\0thapi-{name}-{attempt}"  # an abstract address goes with its process, so none is stale
@@ -45,19 +46,19 @@ def keepers(job: Job, place: Place) -> Iterator[Channel]:
                 time.sleep(0.005)
             else:
                 listener.listen(socket.SOMAXCONN)
-                process.fork(lambda listening: _Node(job, place, listening).run(), listener)
+                process.fork(lambda listening: _Node(config, hooks, rank_info, listening).run(), listener)
         if connection.is_own():
-            connection.send([each for each in (1, 2) if _is_open(each)], rank=place.rank)
+            connection.send([each for each in (1, 2) if _is_open(each)], rank=rank_info.rank)
             yield connection
         connection.socket.close()
 
 
-def _connect(address: str) -> Channel | None:
+def _connect(address: str) -> Connection | None:
     connection = socket.socket(socket.AF_UNIX, ipc.KIND)
     if connection.connect_ex(address):
         connection.close()
         return None
-    return Channel(connection)
+    return Connection(connection)
 
 
 def _is_open(descriptor: int) -> bool:
@@ -66,7 +67,7 @@ def _is_open(descriptor: int) -> bool:
 
 @dataclass
 class _Member:
-    channel: Channel
+    connection: Connection
     rank: int | None = None
     admitted: bool = False
     ended_at: float | None = None
@@ -74,68 +75,72 @@ class _Member:
 
 
 class _Node:
-    def __init__(self, job: Job, place: Place, listener: socket.socket) -> None:
-        self._job, self._place = job, place
+    def __init__(
+        self, config: RecordingConfig, hooks: Hooks, rank_info: RankInfo, listener: socket.socket
+    ) -> None:
+        self._config, self._hooks, self._rank_info = config, hooks, rank_info
         self._listener: socket.socket | None = listener
         self._members: dict[socket.socket, _Member] = {}
-        self._voice: _Member | None = None  # whose stdout and stderr are ours
+        self._printer: _Member | None = None  # whose stdout and stderr are ours
         self._was_signalled = False
-        self._meeting = Meeting(place, job.output, job.manifest())
-        self._state = self._meeting.state
+        self._rendezvous = Rendezvous(rank_info, config.output, config.manifest())
+        self._state = self._rendezvous.state
 
     def run(self) -> None:
         outcome: dict[str, object] = {}
         try:
             with contextlib.ExitStack() as cleanup:
-                recorder = Recorder(self._job, cleanup)
+                recorder = Recorder(self._config, self._hooks, cleanup)
                 if not self._record(recorder):
                     return
                 outcome = self._save(recorder)
             self._state.stage = "done"
-            self._meeting.post()
-            if self._meeting.await_turn_to_report(self._pause):
-                self._meeting.withdraw_offer()
-                self._meeting.write_manifest()
-                self._job.report(self._meeting.board.root)
+            self._rendezvous.post()
+            if self._rendezvous.await_turn_to_report(self._pause):
+                self._rendezvous.withdraw_offer()
+                self._rendezvous.write_manifest()
+                self._hooks.report(self._rendezvous.shared.root)
         except Exception as error:
             outcome = {"error": process.explained(error)}
             self._serve(0.1)
         finally:
-            self._meeting.withdraw_offer()
-        self._say_goodbye(outcome)
+            self._rendezvous.withdraw_offer()
+        self._release_all(outcome)
 
-    def _say_goodbye(self, outcome: dict[str, object]) -> None:
+    def _release_all(self, outcome: dict[str, object]) -> None:
         """One rank tells of a failure. All that have not started fail, though."""
         members = sorted(self._members.values(), key=lambda member: member.rank or 0)
         if not members and "error" in outcome:
             os.write(2, f"iprof: {outcome['error']}\n".encode(errors="backslashreplace"))
         for member in members:
-            member.channel.send(**(outcome if member is members[0] or not member.admitted else {}), done=True)
+            member.connection.send(
+                **(outcome if member is members[0] or not member.admitted else {}), done=True
+            )
 
     def _record(self, recorder: Recorder) -> bool:
         """False if every rank left before it could start."""
         self._serve(process.WATCH_SECONDS)
         pause = 0.02
-        while not (first := self._first_waiting()) or not self._meeting.try_to_meet(first.rank or 0):
+        while not (first := self._first_waiting()) or not self._rendezvous.try_to_join(first.rank or 0):
             if not self._members:
                 return False
             self._serve(pause)
             pause = min(1.3 * pause, 0.5)  # thousands of nodes may be listing one folder
             self._explain_wait()
-        self._state.host = recorder.attach(self._meeting.board.root)
+        self._state.host = recorder.attach(self._rendezvous.shared.root)
         recorder.holds_trace = True
         self._admit(first, recorder)
         watched = 0.0
         while self._is_running():
             self._serve(0.05)
             while member := self._first_waiting():
-                if self._meeting.board.claim(member.rank or 0, self._meeting.name):
+                if self._rendezvous.shared.claim(member.rank or 0, self._rendezvous.name):
                     self._admit(member, recorder)
                 else:
                     self._dismiss(member, refused=True)
             self._release_the_ended()
             self._explain_wait()
-            self._meeting.beat()
+            self._rendezvous.beat()
             if time.monotonic() - watched > process.WATCH_SECONDS:
                 recorder.watch()
                 watched = time.monotonic()
@@ -152,32 +157,32 @@ class _Node:
         assert member.rank is not None
         member.admitted = True
         self._state.endings[str(member.rank)] = None
-        self._meeting.post()
-        if not self._voice or member.rank < (self._voice.rank or 0):
-            self._speak_through(member)
-        member.channel.send(**recorder.ready())
+        self._rendezvous.post()
+        if not self._printer or member.rank < (self._printer.rank or 0):
+            self._print_through(member)
+        member.connection.send(**recorder.ready())
 
-    def _speak_through(self, member: _Member) -> None:
-        self._voice = member
-        for standard, descriptor in enumerate(member.channel.descriptors, 1):
+    def _print_through(self, member: _Member) -> None:
+        self._printer = member
+        for standard, descriptor in enumerate(member.connection.descriptors, 1):
             os.dup2(descriptor, standard)
 
     def _is_running(self) -> bool:
         if any(member.ended_at is None for member in self._members.values()):
             return True
-        all_came = len(self._state.endings) >= (self._place.local_size or float("inf"))
-        return not all_came and not self._meeting.nobody_is_awaited()
+        all_came = len(self._state.endings) >= (self._rank_info.local_size or float("inf"))
+        return not all_came and not self._rendezvous.nobody_is_awaited()
 
     def _save(self, recorder: Recorder) -> dict[str, object]:
         self._state.stage = "saving"
-        self._meeting.post()
+        self._rendezvous.post()
         try:
             self._state.problems = recorder.stop()
-            with self._meeting.beating():
+            with self._rendezvous.beating():
                 in_haste = self._was_signalled or None in self._state.endings.values()
                 self._state.problems += recorder.save(in_haste)
         except Exception as error:
-            self._state.problems.append(process.explained(error))
+            self._state.problems.append(Problem(Code.OTHER, process.explained(error)))
             return {"error": process.explained(error)}
         return {}
 
@@ -188,18 +193,18 @@ class _Node:
 
     def _explain_wait(self) -> None:
         held = {
-            each.rank: each.channel
+            each.rank: each.connection
             for each in self._members.values()
             if each.rank is not None and (not each.admitted or each.ended_at)
         }
-        if reason := self._meeting.why_waiting(held):
+        if reason := self._rendezvous.why_waiting(held):
             held[min(held)].send(notice=reason)
 
     def _release_the_ended(self, only_failed: bool = False) -> None:
         """A rank that left before all had joined could be in its next run by the time they do."""
         for member in list(self._members.values()):
             overdue = member.ended_at and time.monotonic() - member.ended_at > _MOST_HELD_SECONDS
-            if overdue and (member.failed or (not only_failed and self._meeting.nobody_is_awaited())):
+            if overdue and (member.failed or (not only_failed and self._rendezvous.nobody_is_awaited())):
                 self._dismiss(member, done=True)
 
     def _serve(self, seconds: float) -> None:
@@ -208,14 +213,14 @@ class _Node:
             seconds = 0
             for each in ready:
                 if each is self._listener:
-                    connection = Channel(each.accept()[0])
+                    connection = Connection(each.accept()[0])
                     if connection.is_own():
                         self._members[connection.socket] = _Member(connection)
                 else:
-                    self._hear(self._members[each])
+                    self._receive(self._members[each])
 
-    def _hear(self, member: _Member) -> None:
-        message = member.channel.receive()
+    def _receive(self, member: _Member) -> None:
+        message = member.connection.receive()
         if "rank" in message:
             member.rank = message["rank"]
         elif "ending" in message:
@@ -223,18 +228,18 @@ class _Node:
             self._state.endings[str(member.rank)] = message["ending"]
             self._was_signalled |= message["signalled"]
             if member.failed:
-                self._job.prepare()  # Open MPI will soon give the others a second to end
+                self._hooks.prepare()  # Open MPI will soon give the others a second to end
         elif not message:
             self._dismiss(member)
 
     def _dismiss(self, member: _Member, **message: object) -> None:
         if message:
-            member.channel.send(**message)
-        del self._members[member.channel.socket]
+            member.connection.send(**message)
+        del self._members[member.connection.socket]
         # Hydra may not notice a rank's death while its stdout is open.
         others = [each for each in self._members.values() if each.admitted]
-        if member is self._voice and (member.failed or member.ended_at is None) and others:
-            self._speak_through(min(others, key=lambda each: each.rank or 0))
-        while member.channel.descriptors:
-            os.close(member.channel.descriptors.pop())
-        member.channel.socket.close()
+        if member is self._printer and (member.failed or member.ended_at is None) and others:
+            self._print_through(min(others, key=lambda each: each.rank or 0))
+        while member.connection.descriptors:
+            os.close(member.connection.descriptors.pop())
+        member.connection.socket.close()

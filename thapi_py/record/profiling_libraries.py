@@ -9,7 +9,7 @@ import shutil
 import sysconfig
 from collections.abc import Iterator, Mapping
 
-from thapi_py.record.config import Job
+from thapi_py.record.config import RecordingConfig
 
 CUPTI_NAMES = ("libcupti.so.13", "libcupti.so.12")
 SDK_NAMES = ("librocprofiler-sdk.so", "librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0")
@@ -23,10 +23,12 @@ _IN_TOOLKIT = ("lib64", "lib", "extras/CUPTI/lib64", "targets/*/lib")
 _USUAL_TOOLKIT = "/usr/local/cuda"
 
 
-def settings(environment: Mapping[str, str], job: Job) -> dict[str, str]:
+def settings(environment: Mapping[str, str], config: RecordingConfig) -> dict[str, str]:
     """What the program's environment gains, so that its tracers choose their timers."""
-    found = {"THAPI_DEVICE_TIMER": job.device_timer}
-    wants_cupti = job.profile and job.device_timer != "events" and any(b.name == "cuda" for b in job.backends)
+    found = {"THAPI_DEVICE_TIMER": config.device_timer}
+    wants_cupti = (
+        config.profile and config.device_timer != "events" and any(b.name == "cuda" for b in config.backends)
+    )
     if wants_cupti and (folders := cupti_folders(environment)):
         found["THAPI_CUPTI_PATH"] = ":".join(folders)
     return found

@@ -1,7 +1,7 @@
 """How the nodes of a job find their trace's folder, and settle which of them prints the report.
 
 The node with the first traced rank creates the folder, and leaves an offer where the others look. They take
-one up only once they have seen its maker's heart beat, so what a dead run left behind is never joined; and
+one up only once they have seen its maker's heartbeat, so what a dead run left behind is never joined; and
 only if their rank is free, so neither is a live run that has the same job id.
 
 No two clocks are compared. A node counts as dead when its state has not changed for the whole timeout.
@@ -19,9 +19,9 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from thapi_py.record.launchers import Place
+from thapi_py.record.launchers import RankInfo
 from thapi_py.store import folders, job_state, ranks
-from thapi_py.store.job_state import Board, NodeState
+from thapi_py.store.job_state import JobState, NodeState
 from thapi_py.store.manifest import Manifest
 
 # How long a rank that has no partner at hand waits for one that may be about to come.
@@ -33,8 +33,8 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-class _Pulses:
-    """Tells the living from the dead by looking more than once."""
+class _Heartbeats:
+    """Tells live nodes from dead ones by whether their heartbeat changes between two readings."""
 
     def __init__(self) -> None:
         self._seen: dict[object, tuple[int | None, float, bool]] = {}
@@ -49,30 +49,30 @@ class _Pulses:
         return has_beaten, now - since
 
 
-class Meeting:
+class Rendezvous:
     """One node's part. Whoever changes ``state`` calls ``post``."""
 
-    board: Board
+    shared: JobState
 
-    def __init__(self, place: Place, output: Path | None, manifest: Manifest) -> None:
+    def __init__(self, rank_info: RankInfo, output: Path | None, manifest: Manifest) -> None:
         self.state = NodeState()
         self.name = uuid.uuid4().hex[:12]
-        self._place, self._output, self._manifest = place, output, manifest
+        self._rank_info, self._output, self._manifest = rank_info, output, manifest
         self._offers = output.parent if output else folders.trace_home()
-        self._offer_prefix = f".thapi-job-{digest(place.job, output and output.name)}-"
+        self._offer_prefix = f".thapi-job-{digest(rank_info.job, output and output.name)}-"
         self._offer: Path | None = None
         self._stand_in: Path | None = None
         self._timeout = job_state.timeout()
         self._began = time.monotonic()
-        self._pulses = _Pulses()
+        self._heartbeats = _Heartbeats()
         self._lock = threading.Lock()
         self._posted = 0.0
         self._leads = self._all_joined = self._has_explained = False
 
     # ---- Finding the folder
 
-    def try_to_meet(self, rank: int) -> bool:
-        """Once this is true there is a ``board``, on which ``rank`` is ours."""
+    def try_to_join(self, rank: int) -> bool:
+        """Once this returns True, ``shared`` is set, and ``rank`` is claimed in it."""
         if rank == min(job_state.expected(self._manifest, [rank])):
             self._offer_folder(rank)
             return True
@@ -98,41 +98,41 @@ class Meeting:
         return time.monotonic() - self._began
 
     def _offer_folder(self, rank: int) -> None:
-        self.board = Board(folders.claim(self._output))
-        self._manifest.save(self.board.root)
-        self.board.create()
-        self.board.claim(rank, self.name)
-        self._leads = self.board.take_lead(-1, self.name)
+        self.shared = JobState(folders.claim(self._output))
+        self._manifest.save(self.shared.root)
+        self.shared.create()
+        self.shared.claim(rank, self.name)
+        self._leads = self.shared.take_lead(-1, self.name)
         self.post()
         self._offer = self._offers / f"{self._offer_prefix}{self.name}"
-        self._offer.write_text(json.dumps([self.board.root.name, self._place.launch]))
+        self._offer.write_text(json.dumps([self.shared.root.name, self._rank_info.launch]))
 
     def _accept_offer(self, rank: int) -> bool:
         offers = [
-            (offered, launch, *self._pulses.take(offered.root, offered.state(offered.lead()[1])))
+            (offered, launch, *self._heartbeats.take(offered.root, offered.state(offered.lead()[1])))
             for _, offered, launch in sorted(self._open_offers(), key=lambda offer: offer[0])
         ]
         for offered, launch, is_alive, silence in offers:
             # A script's first rank may be in its second run already. Its first has the first claim on us.
-            if not is_alive and silence < SETTLE_SECONDS and launch == self._place.launch:
+            if not is_alive and silence < SETTLE_SECONDS and launch == self._rank_info.launch:
                 return False
             # Two launches at once can have one THAPI_JOBID.
-            suits = launch == self._place.launch or self._waited() > SETTLE_SECONDS
+            suits = launch == self._rank_info.launch or self._waited() > SETTLE_SECONDS
             if is_alive and suits and not offered.is_closed():
-                self.board = offered
+                self.shared = offered
                 self.post()  # first, or the lead might see every rank there and no node at work
                 if offered.claim(rank, self.name):
                     return True
                 offered.retract(self.name)
         return False
 
-    def _open_offers(self) -> Iterator[tuple[int, Board, str]]:
+    def _open_offers(self) -> Iterator[tuple[int, JobState, str]]:
         for offer in self._offers.glob(f"{self._offer_prefix}*"):
             with contextlib.suppress(OSError, ValueError, TypeError):
                 name, launch = json.loads(offer.read_bytes())
                 status = offer.stat()
                 if status.st_uid == os.geteuid():
-                    yield status.st_mtime_ns, Board(self._offers / name), launch
+                    yield status.st_mtime_ns, JobState(self._offers / name), launch
 
     def withdraw_offer(self) -> None:
         with contextlib.suppress(OSError):
@@ -144,7 +144,7 @@ class Meeting:
     def nobody_is_awaited(self) -> bool:
         """Every traced rank has joined, or has had its time to."""
         if not self._all_joined and (self._manifest.ranks or self._waited() > SETTLE_SECONDS):
-            joined = self.board.joined()
+            joined = self.shared.joined()
             self._all_joined = joined >= job_state.expected(self._manifest, joined)
         return self._all_joined or self._waited() > self._timeout
 
@@ -156,7 +156,7 @@ class Meeting:
         self._has_explained = True
         expected = job_state.expected(self._manifest, here)
         if self._leads:
-            absent = expected - self.board.joined()
+            absent = expected - self.shared.joined()
         else:
             absent = {min(expected)} if not self.state.endings and here & {max(expected)} else set()
         if not absent:
@@ -173,7 +173,7 @@ class Meeting:
         with self._lock, contextlib.suppress(OSError):
             self.state.beat += 1
             self._posted = time.monotonic()
-            self.board.post(self.name, self.state)
+            self.shared.post(self.name, self.state)
 
     def beat(self) -> None:
         """Nodes wait for the lead's next beat, mostly at the start. The others need only not seem dead."""
@@ -183,7 +183,7 @@ class Meeting:
 
     @contextlib.contextmanager
     def beating(self) -> Iterator[None]:
-        """For work that takes the keeper's whole attention."""
+        """Keeps the heartbeat going in a thread, while the supervisor is busy."""
         done = threading.Event()
 
         def keep_beating() -> None:
@@ -208,8 +208,8 @@ class Meeting:
         """
         done: set[str] = set()
         began = time.monotonic()
-        while not self.board.is_closed():
-            number, lead = self.board.lead()
+        while not self.shared.is_closed():
+            number, lead = self.shared.lead()
             if lead != self.name:
                 if self._leads or self._is_sure_to_report(number, lead):
                     return False
@@ -217,7 +217,7 @@ class Meeting:
                 awaited = not self.nobody_is_awaited()
                 unfinished = self._unfinished(done)
                 if not unfinished and not awaited:
-                    return self.board.close(self.name)
+                    return self.shared.close(self.name)
                 if time.monotonic() - began > SETTLE_SECONDS and not awaited and self._one_runs(unfinished):
                     self.state.has_resigned = True
                     self.post()
@@ -228,31 +228,31 @@ class Meeting:
 
     def _is_sure_to_report(self, number: int, lead: str) -> bool:
         """Where the lead will never, this node tries to take its place."""
-        state = self.board.state(lead)
-        is_alive, silence = self._pulses.take(number, state)
+        state = self.shared.state(lead)
+        is_alive, silence = self._heartbeats.take(number, state)
         if (state and state.has_resigned) or silence > self._timeout:
-            self._leads = self.board.take_lead(number, self.name)
+            self._leads = self.shared.take_lead(number, self.name)
             return False
         return is_alive
 
     def _one_runs(self, nodes: dict[str, NodeState | None]) -> bool:
         """Proved by a beat since this was first asked."""
         running = {node: state for node, state in nodes.items() if state and state.stage == "running"}
-        return any(self._pulses.take(("late", node), state)[0] for node, state in running.items())
+        return any(self._heartbeats.take(("late", node), state)[0] for node, state in running.items())
 
     def _unfinished(self, done: set[str]) -> dict[str, NodeState | None]:
         """The nodes that are neither done nor dead."""
         found = {}
-        for node in set(self.board.nodes()) - done:
-            state = self.board.state(node)
+        for node in set(self.shared.nodes()) - done:
+            state = self.shared.state(node)
             if state and state.stage == "done":
                 done.add(node)
-            elif self._pulses.take(node, state)[1] < self._timeout:
+            elif self._heartbeats.take(node, state)[1] < self._timeout:
                 found[node] = state
         return found
 
     def write_manifest(self) -> None:
-        manifest, all_done = self.board.completed(self._manifest)
-        manifest.save(self.board.root)
+        manifest, all_done = self.shared.completed(self._manifest)
+        manifest.save(self.shared.root)
         if all_done:
-            self.board.remove()
+            self.shared.remove()

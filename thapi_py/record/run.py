@@ -14,12 +14,12 @@ from typing import Any
 
 from thapi_py.base.errors import INTERRUPTED, ThapiError
 from thapi_py.record import environment, node, profiling_libraries, untraceable
-from thapi_py.record.config import Job
+from thapi_py.record.config import Hooks, RecordingConfig
 from thapi_py.record.lttng import tools as lttng_tools
 from thapi_py.record.program import Program, locate
 from thapi_py.record.signals import Relay
 from thapi_py.record.supervisor import ipc, process
-from thapi_py.record.supervisor.ipc import Channel
+from thapi_py.record.supervisor.ipc import Connection
 from thapi_py.store import job_state
 
 _log = logging.getLogger(__name__)
@@ -35,23 +35,25 @@ class Recording:
     has_trace: bool
 
 
-def record(job: Job) -> Recording:
-    path = locate(job.command[0])
+def record(config: RecordingConfig, hooks: Hooks) -> Recording:
+    path = locate(config.command[0])
     _check_lttng()
-    if job.place:
+    if config.rank_info:
         job_state.timeout()
     inherited = environment.inherited()
 
     relay = Relay()
-    program = Program(path, job.command, relay.original_mask)
-    link = _Link(job, relay)
+    program = Program(path, config.command, relay.original_mask)
+    link = _Link(config, hooks, relay)
     try:
         try:
             ready = link.open()
-            traced = environment.traced(inherited, job.backends, Path(ready["home"]), Path(ready["warnings"]))
+            traced = environment.traced(
+                inherited, config.backends, Path(ready["home"]), Path(ready["warnings"])
+            )
             traced.pop("THAPI_START_PAUSED", None)
-            traced |= {"THAPI_START_PAUSED": "1"} if job.start_paused else {}
-            traced |= profiling_libraries.settings(inherited, job)
+            traced |= {"THAPI_START_PAUSED": "1"} if config.start_paused else {}
+            traced |= profiling_libraries.settings(inherited, config)
             _note_if_untraceable(path, Path(ready["warnings"]))
             _stop_if_interrupted(relay)
         except BaseException:
@@ -59,11 +61,11 @@ def record(job: Job) -> Recording:
             raise
         _log.info("running %s with LD_PRELOAD=%s LTTNG_HOME=%s", path, traced["LD_PRELOAD"], ready["home"])
         program.start(traced)
-        link.keeper.send(started=True)
+        link.supervisor.send(started=True)
         ending = relay.wait(program)
-        link.keeper.send(ending=ending, signalled=relay.has_signalled or ending < 0)
+        link.supervisor.send(ending=ending, signalled=relay.has_signalled or ending < 0)
         # A second Ctrl-C close behind the first must not cost the report.
-        link.keeper.wait(seconds=1)
+        link.supervisor.wait(seconds=1)
     except BaseException:
         link.close()
         raise
@@ -72,7 +74,7 @@ def record(job: Job) -> Recording:
 
     failure, saved = None, {}
     try:
-        while _is_notice(last := link.keeper.receive()):
+        while _is_notice(last := link.supervisor.receive()):
             pass
         saved = _checked(last)
     except ThapiError as error:
@@ -109,50 +111,52 @@ def _stop_if_interrupted(relay: Relay) -> None:
 
 
 def _is_notice(message: dict[str, Any]) -> bool:
-    """Passes one on."""
+    """Logs the message if it is a notice."""
     if "notice" in message:
         _log.warning("%s", message["notice"])
     return "notice" in message
 
 
 def _checked(message: dict[str, Any]) -> dict[str, Any]:
-    _log.debug("from the keeper: %s", message)
+    _log.debug("from the supervisor: %s", message)
     if "error" in message or not message:
         raise ThapiError(message.get("error", "the process that keeps the recording died"))
     return message
 
 
 class _Link:
-    """Our end of the conversation with the keeper."""
+    """iprof's connection to the supervisor."""
 
-    keeper: Channel
+    supervisor: Connection
 
-    def __init__(self, job: Job, relay: Relay) -> None:
-        self._job, self._relay = job, relay
-        self._own_keeper: int | None = None
+    def __init__(self, config: RecordingConfig, hooks: Hooks, relay: Relay) -> None:
+        self._config, self._hooks, self._relay = config, hooks, relay
+        self._own_supervisor: int | None = None
 
     def open(self) -> dict[str, Any]:
-        """What the program needs."""
-        if not self._job.place:
+        """Starts or finds the supervisor, and returns what the program needs from it."""
+        if not self._config.rank_info:
             ours, theirs = socket.socketpair(socket.AF_UNIX, ipc.KIND)
-            self.keeper = Channel(ours)
-            self._own_keeper = process.fork(functools.partial(process.keep_for_one, self._job), theirs)
+            self.supervisor = Connection(ours)
+            self._own_supervisor = process.fork(
+                functools.partial(process.supervise_one, self._config, self._hooks), theirs
+            )
             self._relay.watch_group()
-            self._job.prepare()  # may start threads, so it comes after the forks
-            return _checked(self.keeper.receive())
+            self._hooks.prepare()  # may start threads, so it comes after the forks
+            return _checked(self.supervisor.receive())
         self._relay.watch_group()
         hung_up = 0
-        for connection in node.keepers(self._job, self._job.place):
-            self.keeper = connection
-            while not self.keeper.wait(0.1) or _is_notice(answer := self.keeper.receive()):
+        for connection in node.supervisors(self._config, self._hooks, self._config.rank_info):
+            self.supervisor = connection
+            while not self.supervisor.wait(0.1) or _is_notice(answer := self.supervisor.receive()):
                 _stop_if_interrupted(self._relay)
-            hung_up += not answer  # as a keeper does whose other ranks have all just ended
+            hung_up += not answer  # as a supervisor does whose other ranks have all just ended
             if hung_up > 3 or (answer and "refused" not in answer):
                 break
         return _checked(answer)
 
     def close(self) -> None:
-        if hasattr(self, "keeper"):
-            self.keeper.socket.close()
-        if self._own_keeper:
-            os.waitpid(self._own_keeper, 0)
+        if hasattr(self, "supervisor"):
+            self.supervisor.socket.close()
+        if self._own_supervisor:
+            os.waitpid(self._own_supervisor, 0)

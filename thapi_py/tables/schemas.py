@@ -5,9 +5,6 @@ Times are nanoseconds. Zero is a value, and null is "no data".
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field
-
 import polars as pl
 
 _ORIGIN = {"host": pl.String, "rank": pl.Int32, "pid": pl.Int32, "tid": pl.Int32, "backend": pl.String}
@@ -92,9 +89,14 @@ SIZED_DEVICE = pl.Schema(
 # Not public: the calls of a reader that is asked for self times.
 SELF_TIMED_CALLS = pl.Schema(CALLS | {"self_time": pl.Int64()})
 
-# Not public: what a tally is made from, and all that upstream's aggregated traces hold. ``table`` is
-# "host", "device", "traffic", or "self" for the host's rows in self time. ``count`` includes ``errors``;
-# the other three leave them out.
+# Not public: the scalar arguments of calls. Each value holds the bits of one, of whatever type.
+# A signature has a word for each value, with a space after it: a letter, then the name. The letters are
+# p for a pointer or handle, i and u for signed and unsigned, and g for a real number.
+ARGUMENT_VALUES = tuple(f"argument{i}" for i in range(12))
+ARGUMENTS = pl.Schema({"signature": pl.String()} | dict.fromkeys(ARGUMENT_VALUES, pl.UInt64()))
+
+# Not public: what a tally is made from, and all that upstream's aggregated traces hold. ``table`` is a
+# ``totals.TotalKind``. ``count`` includes ``errors``; the other three leave them out.
 TOTAL_KEYS = pl.Schema(
     {
         "table": pl.String,
@@ -122,39 +124,3 @@ def conform(frame: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
         (pl.col(name) if name in present else pl.lit(None)).cast(dtype, strict=False).alias(name)
         for name, dtype in schema.items()
     )
-
-
-@dataclass
-class Batch:
-    """A stretch of a trace. Columns are computed only if a query uses them."""
-
-    calls: list[pl.LazyFrame] = field(default_factory=list)
-    device: list[pl.LazyFrame] = field(default_factory=list)
-    traffic: list[pl.LazyFrame] = field(default_factory=list)
-    samples: list[pl.LazyFrame] = field(default_factory=list)
-    totals: list[pl.LazyFrame] = field(default_factory=list)
-
-    def public(self, table: str) -> list[pl.LazyFrame]:
-        """The rows of one of ``BATCHED``, with only the columns that users see."""
-        return [frame.select(*SCHEMAS[table]) for frame in getattr(self, table)]
-
-
-_LARGEST_COUNT = 2**48  # only damage gives more, and sums over hosts must fit in 64 bits
-
-
-class Diagnostics:
-    """Named counts of what could not be measured."""
-
-    def __init__(self) -> None:
-        self._counts: Counter[tuple[str | None, str, str | None]] = Counter()
-
-    def add(self, host: str | None, name: str, count: int, detail: str | None = None) -> None:
-        if count:
-            self._counts[host, name, detail] += count
-
-    def update(self, other: Diagnostics) -> None:
-        self._counts += other._counts
-
-    def frame(self) -> pl.DataFrame:
-        rows = [(*key, min(count, _LARGEST_COUNT)) for key, count in self._counts.items()]
-        return pl.DataFrame(rows, DIAGNOSTICS, orient="row").sort("host", "name", "detail")

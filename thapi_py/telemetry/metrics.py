@@ -32,3 +32,6 @@ METRICS = {
     "tensor": Metric("%", "Share of the time that the tensor cores were active"),
     "dram": Metric("%", "Share of the memory's bandwidth in use"),
 }
+
+_ONLY_UPSTREAM_SAMPLES = {"freq": "MHz", "compute": "%", "copy": "%", "memuse": "%"}
+UNITS = _ONLY_UPSTREAM_SAMPLES | {name: metric.unit for name, metric in METRICS.items()}

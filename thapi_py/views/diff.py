@@ -10,6 +10,7 @@ import polars as pl
 from thapi_py.analysis.diff import Change, Comparison
 from thapi_py.base import units
 from thapi_py.base.names import printable, shortened
+from thapi_py.tables.totals import TotalKind
 from thapi_py.views.tally.text import title
 from thapi_py.views.text import csv_text
 
@@ -33,7 +34,7 @@ def as_text(sections: Sequence[Comparison], max_name_size: int) -> str:
 
 
 def _lines(section: Comparison, max_name_size: int) -> Iterator[str]:
-    quantity = "Byte" if section.table == "traffic" else "Self" if section.is_self_time else "Time"
+    quantity = "Byte" if section.table == TotalKind.TRAFFIC else "Self" if section.is_self_time else "Time"
     heads = ["Name", f"{quantity} A", f"{quantity} B", "Change", "Change(%)", "Calls A", "Calls B"]
     if any(row.errors for row in (section.total.a, section.total.b) if row):
         heads += ["Error A", "Error B"]
@@ -47,7 +48,7 @@ def _lines(section: Comparison, max_name_size: int) -> Iterator[str]:
 
 
 def _cells(change: Change, section: Comparison) -> list[str]:
-    show = units.size if section.table == "traffic" else units.time
+    show = units.size if section.table == TotalKind.TRAFFIC else units.time
     sides, amount = (change.a, change.b), change.amount
     if change.a is None or change.b is None:
         percent = change.state

@@ -12,7 +12,7 @@ from thapi_py.analysis import intervals
 from thapi_py.analysis.advice.findings import Bandwidth, DeviceUse, Gap
 from thapi_py.analysis.advice.hosts import advise
 from thapi_py.analysis.advice.roles import role_of
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions
 from thapi_py.store.sources import discover
 
 US = 1000
@@ -106,8 +106,8 @@ def advised(tmp_path):
         for each in programs:
             each.save(folder)
         first, *others = (
-            advise(discover([folder]), Options(batch_size=size, **options), lambda _: None)[0]
-            for size in (Options.batch_size, *batch_sizes)
+            advise(discover([folder]), ReadOptions(batch_size=size, **options), lambda _: None)[0]
+            for size in (ReadOptions.batch_size, *batch_sizes)
         )
         assert others == [first] * len(others)
         return first
@@ -355,6 +355,6 @@ def test_the_command(in_process, tmp_path):
 
 def test_upstreams_trace(upstream):
     """By upstream's own listing, two writes moved 32768 bytes, and one read failed."""
-    advice, _ = advise(discover([upstream("cl_basic") / "trace"]), Options(), lambda _: None)
+    advice, *_ = advise(discover([upstream("cl_basic") / "trace"]), ReadOptions(), lambda _: None)
     assert [each.evidence for each in advice.findings] == ["1 call(s) failed: clEnqueueReadBuffer x1"]
     assert ("unknown to device", 2, 32768) in [(b.direction, b.copies, b.bytes) for b in advice.bandwidths]

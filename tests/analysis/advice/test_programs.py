@@ -5,7 +5,7 @@ import subprocess
 from support import FIXTURES, INCLUDE
 
 from thapi_py.analysis.advice.hosts import advise
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions
 from thapi_py.store.sources import discover
 
 RULES = (
@@ -15,7 +15,7 @@ RULES = (
 
 
 def found(run, region=None):
-    advice, _ = advise(discover([run.folder]), Options(region=region), lambda _: None)
+    advice, *_ = advise(discover([run.folder]), ReadOptions(region=region), lambda _: None)
     assert not advice.is_empty
     return {each.rule: each for each in advice.findings}
 

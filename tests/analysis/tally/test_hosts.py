@@ -12,12 +12,12 @@ from support import counts, messages
 from support.ctf_writer import TraceWriter
 
 import thapi_py
-from thapi_py.analysis.tally import hosts
-from thapi_py.analysis.tally.sections import TallyOptions, tally
-from thapi_py.reader.stream import Options
+from thapi_py.analysis.tally import TallyOptions, compute
+from thapi_py.ingest import save_summary, summaries
 from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
-from thapi_py.store.job_state import Board, NodeState
+from thapi_py.store.job_state import JobState, NodeState
 from thapi_py.store.manifest import Manifest
+from thapi_py.store.problems import Code, Problem
 from thapi_py.store.sources import discover
 
 
@@ -44,7 +44,7 @@ def job(tmp_path):
 
 def summarise(root, keep_raw):
     for host in root.glob("node*"):
-        hosts.summarise(host)
+        save_summary(host)
         if not keep_raw:
             shutil.rmtree(host / "ust")
 
@@ -69,7 +69,7 @@ def test_by_rank(job, replay):
     [
         ({"ranks": 8}, 0, 10),
         ({"ranks": 8, "traced_ranks": "0-4"}, 0, 16),
-        ({"ranks": 8, "problems": ["the trace is partial: ranks 4-7 never started under iprof"]}, 10, 20),
+        ({"ranks": 8, "problems": [Problem(Code.PARTIAL, "in any words")]}, 10, 20),
     ],
 )
 def test_by_rank_counts_a_rank_that_made_no_call(described, least, mean, job, replay):
@@ -79,7 +79,7 @@ def test_by_rank_counts_a_rank_that_made_no_call(described, least, mean, job, re
 
 
 def test_a_replay_waits_for_a_node_that_is_saving(job, tmp_path):
-    nodes = Board(job)
+    nodes = JobState(job)
     nodes.create()
     nodes.post("a", NodeState("node0", "done", {"0": 0, "1": 0}))
     nodes.post("b", NodeState("node1", "saving", {"2": 0, "3": 0}))
@@ -90,14 +90,14 @@ def test_a_replay_waits_for_a_node_that_is_saving(job, tmp_path):
         nodes.post("b", NodeState("node1", "done", {"2": 0, "3": 0}))
 
     threading.Timer(0.3, finish).start()
-    contents = discover([job])
-    assert (len(contents.sources), contents.problems) == (2, [])
+    files = discover([job])
+    assert (len(files.sources), files.problems) == (2, [])
 
 
 @pytest.mark.parametrize("is_link", [True, False], ids=["still staged", "copied"])
 @pytest.mark.parametrize("began", [False, True])
 def test_a_node_that_died_before_its_metadata_was_whole(job, replay, tmp_path, began, is_link):
-    nodes = Board(job)
+    nodes = JobState(job)
     nodes.create()
     nodes.post("a", NodeState("node0", "done", {"0": 0, "1": 0}))
     nodes.post("b", NodeState("node1", "running", {"2": None, "3": None}))
@@ -123,10 +123,8 @@ def test_a_node_that_died_before_its_metadata_was_whole(job, replay, tmp_path, b
 def test_many_hosts_merge_in_stages(tmp_path, monkeypatch):
     root = write_job(tmp_path, 40)
     summarise(root, keep_raw=False)
-    monkeypatch.setattr(hosts, "_SUMMARIES_AT_ONCE", 1)
-    view = TallyOptions(by_rank=True)
-    reduced = hosts.reduce_locally(discover([root]), view, Options(), lambda _: None)
-    [section] = tally((each.partial for each in reduced), view).sections
+    monkeypatch.setattr(summaries, "_SUMMARIES_AT_ONCE", 1)
+    [section] = compute(discover([root]), TallyOptions(by_rank=True)).sections
     assert section.counts == {"host": 40, "pid": 80, "tid": 80}
     assert section.rows[0] == ("clFinish", 3160, 0, 316_000, 100, 100, (79, 0, 3950, 7900, 79))
 
@@ -136,7 +134,7 @@ def test_a_summary_gives_every_tally_of_its_trace(record, build, replay, tmp_pat
     views = [["-j"], ["-k", "-e"], ["--by-rank", "--metadata"]]
     raw = [replay(*view, run.folder) for view in views]
     [host] = (each for each in run.folder.iterdir() if each.is_dir())
-    hosts.summarise(host)
+    save_summary(host)
     shutil.rmtree(host / "ust")
     assert "[{" in raw[1].stdout
     assert [replay(*view, run.folder).stdout for view in views] == [each.stdout for each in raw]
@@ -186,14 +184,14 @@ if __name__ == "__main__":
 
 def test_dask_gives_the_tally_of_one_process(tmp_path, iprof):
     root = write_job(tmp_path / "job", 5)
-    hosts.summarise(root / "node0")
+    save_summary(root / "node0")
     (tmp_path / "cluster.py").write_text(CLUSTER)
     command = [sys.executable, tmp_path / "cluster.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
         address = cluster.stdout.readline().strip()
-        alone, spread = (iprof("--by-rank", "-r", root, *more) for more in ([], ["--scheduler", address]))
+        alone, on_cluster = (iprof("--by-rank", "-r", root, *more) for more in ([], ["--scheduler", address]))
         tasks = int(cluster.communicate()[0])
     assert "10 Processes" in alone.stdout
-    assert (spread.stdout, spread.stderr, tasks) == (alone.stdout, alone.stderr, 5)
+    assert (on_cluster.stdout, on_cluster.stderr, tasks) == (alone.stdout, alone.stderr, 5)
     gone = iprof("-r", root, "--scheduler", address, status=1, env={"THAPI_TIMEOUT": "1"})
     assert f"cannot reach a Dask scheduler at {address}" in gone.stderr

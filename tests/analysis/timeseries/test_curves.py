@@ -5,7 +5,7 @@ import pytest
 
 from thapi_py.analysis.timeseries import curves, utilisation
 from thapi_py.tables import schemas
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
 
 EPOCH = 1_700_000_000 * 10**9
 

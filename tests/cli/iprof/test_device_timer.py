@@ -11,7 +11,7 @@ from support import messages
 from support.activity_writer import ACTIVITY, CUDA, EVENTS, HIP, KERNEL, NO_TIMER, TIMED, ActivityWriter
 
 import thapi_py
-from thapi_py.analysis.tally.hosts import summarise
+from thapi_py.ingest import save_summary
 from thapi_py.record import profiling_libraries
 
 NO_CUPTI, RIVAL = "libcupti was not found", "the program started a profiler of its own"
@@ -90,7 +90,7 @@ def test_timers_are_in_python_and_json_with_or_without_the_raw_trace(replay, rea
     ]
     for dropped in (None, "a", "b"):
         if dropped:
-            summarise(job / dropped)
+            save_summary(job / dropped)
             shutil.rmtree(job / dropped / "ust")
         assert thapi_py.open(job).timers.equals(raw)
         done = replay("-j", job)

@@ -65,7 +65,7 @@ def test_backends_are_selected_and_a_file_is_written(iprof, upstream, tmp_path):
     assert (done.stdout, output.read_text().splitlines()) == ("", expected)
 
 
-def test_hosts_are_merged_in_local_time_and_narrowed(listed, tmp_path):
+def test_hosts_are_merged_in_local_time_and_filtered(listed, tmp_path):
     for host, times in (("a", (100, 400)), ("b", (200, 300, 500))):
         trace = TraceWriter(host)
         for time in times:

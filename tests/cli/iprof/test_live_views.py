@@ -19,7 +19,7 @@ def test_a_job_lists_and_draws_every_rank_once(iprof, tmp_path):
     assert sorted(each.track[1][:6] for each in barriers) == ["Rank 0"] * 2 + ["Rank 1"] * 2
 
 
-def test_a_region_narrows_export_query_diff_and_report(record, in_process, tmp_path):
+def test_a_region_filters_export_query_diff_and_report(record, in_process, tmp_path):
     folder = record(sys.executable, FIXTURES / "regions" / "solver.py").folder
     expected = {"stencil": 6, "norm": 3}
 

@@ -11,12 +11,12 @@ import pyarrow.parquet
 import pytest
 from support.ctf_writer import TraceWriter
 
-from thapi_py.analysis.tally import hosts
 from thapi_py.backends.shared import SharedRecords
 from thapi_py.base.errors import ThapiError
 from thapi_py.cli.iprof.command import _iprof
 from thapi_py.cli.thapi.app import _thapi
-from thapi_py.tables.schemas import Batch
+from thapi_py.ingest import save_summary
+from thapi_py.tables.batch import Batch
 from thapi_py.views.text import csv_text
 
 FORMULA = '=HYPERLINK("x")\x1b[2J\x9b'
@@ -181,7 +181,7 @@ def test_tally_csv(a, thapi):
 
 
 def test_diff(a, b, thapi):
-    hosts.summarise(b / "node")
+    save_summary(b / "node")
     shutil.rmtree(b / "node" / "ust")
     rows = parsed(thapi("diff", a, b, "--csv"))
     assert [(row["section"], row["name"], row["state"], row["change"]) for row in rows] == [
@@ -216,7 +216,7 @@ def test_a_new_section_is_over_any_limit_and_an_empty_run_is_an_error(a, thapi, 
         thapi("diff", a, a, "--fail-over", "nan")
 
 
-def test_diff_narrows_both(a, b, thapi):
+def test_diff_filters_both(a, b, thapi):
     rows = parsed(thapi("diff", a, b, "--csv", "--time-range", "2us:3us"))
     assert [(row["name"], row["total_a"], row["total_b"]) for row in rows] == [("clFinish", "200", "500")]
 

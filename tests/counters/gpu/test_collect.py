@@ -182,7 +182,7 @@ def test_python_replays(machine):
 
 
 @pytest.mark.parametrize("gpu", ["gfx942", "nvidia"])
-def test_choosing_rows(machine, measure, gpu):
+def test_filtering_rows(machine, measure, gpu):
     calls = machine(gpu)
     app = ["-m", HIT, "--", *program("echo launch add 3000; echo launch mul 5000; echo launch add 4000")]
 

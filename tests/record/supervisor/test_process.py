@@ -77,7 +77,7 @@ def test_sigkill_saves_the_trace_and_leaves_nothing(launch, stuck, send):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("stage", ["thapi-keeper", "lttng-sessiond"])
+@pytest.mark.parametrize("stage", ["thapi-supervise", "lttng-sessiond"])
 def test_killed_during_start_up(launch, tmp_path, number, stage):
     # This lttng holds the start-up at its last step, so the signal always comes before the program.
     gate, ran = tmp_path / "gate", tmp_path / "ran"

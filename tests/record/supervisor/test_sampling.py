@@ -90,5 +90,5 @@ def test_samples_survive_a_kill(launch):
     os.kill(sampler, signal.SIGKILL)
     run.process.kill()
     run.finish()
-    wait_until(lambda: not run.processes(), "the keeper has saved the trace")
+    wait_until(lambda: not run.processes(), "the supervisor has saved the trace")
     assert set(thapi_py.open(run.trace).samples.filter(device="card", metric="gtemp")["value"]) == {40}

@@ -15,7 +15,7 @@ from support import FIXTURES, REPOSITORY, TIMEOUT
 
 from thapi_py.backends.base import Context
 from thapi_py.backends.hip import Hip
-from thapi_py.tables.schemas import Diagnostics
+from thapi_py.tables.diagnostics import Diagnostics
 
 FOLDER = REPOSITORY / "tracepoints" / "hip"
 ANNOTATIONS = Annotations.load(FOLDER / "annotations.toml")

@@ -9,11 +9,11 @@ from playwright.sync_api import sync_playwright
 from support.ctf_writer import TraceWriter
 
 from thapi_py.analysis.advice.findings import Advice, DeviceUse, Finding, Gap
-from thapi_py.analysis.tally import hosts
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.analysis.timeseries import curves
+from thapi_py.ingest import save_summary
 from thapi_py.tables import schemas
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
 from thapi_py.views.report.page import Report, render
 
 MARKUP = "</script><!--<b>a</b>&lt;<a href='x'>%{y}{{1}}"
@@ -182,7 +182,7 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
     }
 
 
-def test_time_range_narrows_the_tallies_and_the_plots(trace, report, tmp_path):
+def test_time_range_filters_the_tallies_and_the_plots(trace, report, tmp_path):
     report(trace, "--time-range", "0.5:1.5")
     page = (tmp_path / "report.html").read_text()
     plots = json.loads(re.search(r'id="plots">(.*?)</script>', page)[1])
@@ -196,7 +196,7 @@ def test_time_range_narrows_the_tallies_and_the_plots(trace, report, tmp_path):
 def test_totals_alone_give_the_tallies_and_replace_an_earlier_report(trace, report, upstream, tmp_path):
     report(upstream("saved_aggreg"))
     assert "Device commands" in (tmp_path / "report.html").read_text()
-    hosts.summarise(trace / "node")
+    save_summary(trace / "node")
     shutil.rmtree(trace / "node" / "ust")
     assert "need the raw trace" in report(trace)
     page = (tmp_path / "report.html").read_text()

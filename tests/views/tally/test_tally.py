@@ -3,7 +3,8 @@ import json
 import polars as pl
 import pytest
 
-from thapi_py.analysis.tally.sections import TallyOptions, partial, tally
+from thapi_py.analysis.tally import TallyOptions
+from thapi_py.analysis.tally.sections import arrange, partial
 from thapi_py.base import units
 from thapi_py.base.names import shortened
 from thapi_py.registry import Selection
@@ -16,7 +17,7 @@ def sections(*rows, **options):
     defaults = {"table": "host", "host": "h", "pid": 1, "tid": 1, "backend": "hip", "count": 1, "errors": 0}
     filled = [defaults | {"min": row["total"], "max": row["total"]} | row for row in rows]
     view = TallyOptions(Selection.parse(**options), details=True)
-    return tally([partial(pl.DataFrame(filled, TOTALS), view)], view).sections
+    return arrange([partial(pl.DataFrame(filled, TOTALS), view)], view)[0]
 
 
 def text(*rows, **options):

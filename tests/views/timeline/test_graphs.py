@@ -24,11 +24,9 @@ from support.activity_writer import (
 )
 from support.trace_processor import load
 
-from thapi_py.analysis.tally import hosts
 from thapi_py.analysis.timeseries import curves
 from thapi_py.counters.gpu import timing
-from thapi_py.ingest import pipeline
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions, pipeline, save_summary
 from thapi_py.store.sources import discover
 from thapi_py.tables import schemas
 
@@ -127,7 +125,7 @@ def test_ranks_and_summaries(replay, tmp_path):
     left = json.loads(raw)["device"]["data"]["left"]
     assert (left["time"], left["by_rank"]["min"], left["by_rank"]["max"]) == (120 * US, 30 * US, 90 * US)
     for host in job.iterdir():
-        hosts.summarise(host)
+        save_summary(host)
         (host / "ust").rename(tmp_path / host.name)
     assert replay("-j", "--by-rank", job).stdout == raw
 
@@ -242,9 +240,9 @@ def test_kernel_times_for_metrics(folder):
     ]
 
 
-@pytest.mark.parametrize("batch_size", [1, Options.batch_size])
+@pytest.mark.parametrize("batch_size", [1, ReadOptions.batch_size])
 def test_the_reports_bandwidths(folder, batch_size):
-    [found] = pipeline.fold(discover([folder]), curves.of, Options(batch_size=batch_size)).results
+    [found] = pipeline.fold(discover([folder]), curves.of, ReadOptions(batch_size=batch_size)).results
     assert found.rates.sort("bin")["direction", "copies", "bytes", "time"].rows() == [
         ("device to host", 3, 3 * 1000, 3 * 1 * US),
         ("device to host", 3, 3 * 64_000, 3 * 8 * US),

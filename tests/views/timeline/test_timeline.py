@@ -8,11 +8,10 @@ from support.ctf_writer import Integer, Single, TraceWriter
 from support.trace_processor import load
 
 import thapi_py
-from thapi_py.ingest import pipeline
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions, pipeline
 from thapi_py.store.sources import discover
 from thapi_py.tables import schemas
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
 from thapi_py.views.timeline import by_call, perfetto
 from thapi_py.views.timeline.tracks import Timeline
 
@@ -70,7 +69,7 @@ def test_upstream_traces(iprof, upstream, tmp_path):
     assert_matches_tables(timeline, *folders)
 
 
-def test_hosts_ranks_failures_and_narrowing(iprof, tmp_path):
+def test_hosts_ranks_failures_and_filters(iprof, tmp_path):
     for rank, host in enumerate("ab"):
         writer = TraceWriter(host)
         writer.event("lttng_ust_thapi:rank", at=0, rank=rank)
@@ -121,8 +120,8 @@ def test_scalar_arguments_across_batches(tmp_path):
         writer.event("lttng_ust_opencl:inner_entry", n=n)
         writer.event("lttng_ust_opencl:inner_exit")
     writer.event("lttng_ust_opencl:outer_exit")
-    contents = discover([writer.save(tmp_path / "trace")])
-    [batches] = pipeline.fold(contents, list, Options(batch_size=1, arguments=True)).results
+    files = discover([writer.save(tmp_path / "trace")])
+    [batches] = pipeline.fold(files, list, ReadOptions(batch_size=1, arguments=True)).results
     assert [each.own_arguments for each in written(tmp_path, batches).slices] == [
         {"count": -3, "region": 200, "scale": 0.5},
         *({"n": n} for n in range(3)),
@@ -144,8 +143,8 @@ def test_each_call_has_its_own_arguments_among_threads_and_whole_calls(tmp_path,
             writer.event("lttng_ust_opencl:paired_entry", n=n)
             depths[thread] += 1
             expected[writer.now] = n
-    contents = discover([writer.save(tmp_path / "trace")])
-    [batches] = pipeline.fold(contents, list, Options(batch_size=batch_size, arguments=True)).results
+    files = discover([writer.save(tmp_path / "trace")])
+    [batches] = pipeline.fold(files, list, ReadOptions(batch_size=batch_size, arguments=True)).results
     calls = pl.concat(each for batch in batches for each in batch.calls).collect()
     assert sorted(calls["start", "argument0"].rows()) == sorted(expected.items())
 

@@ -12,7 +12,7 @@ from thapi_py.analysis.advice.findings import DeviceUse, Gap
 from thapi_py.analysis.advice.inputs import END, Activity, whole
 from thapi_py.registry import MARKERS
 from thapi_py.tables import schemas
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
 
 _MOST_GAPS = 5
 _START, _END = pl.col("start"), pl.col("end")
@@ -74,7 +74,7 @@ def _within_regions(holes: pl.DataFrame, commands: pl.DataFrame, activity: Activ
     return holes.filter(pl.col("until") >= _END).drop("until")
 
 
-def cover(batches: Iterator[Batch], gaps: pl.DataFrame) -> pl.DataFrame:
+def calls_in_gaps(batches: Iterator[Batch], gaps: pl.DataFrame) -> pl.DataFrame:
     """For how long each function, at each depth, ran during each gap on the thread that ended it."""
     gaps = gaps.rename({"start": "gap", "end": "until", "tid": "ender"})
     shared = pl.min_horizontal(_END, "until") - pl.max_horizontal(_START, "gap")

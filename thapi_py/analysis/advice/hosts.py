@@ -10,12 +10,10 @@ import polars as pl
 from thapi_py.analysis.advice import device_use, imbalance, inputs, rules
 from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Finding
 from thapi_py.analysis.advice.process import Process
-from thapi_py.analysis.tally import hosts
 from thapi_py.base.parallel import Progress, parallel_map
-from thapi_py.ingest import pipeline
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions, pipeline, work_units
 from thapi_py.store.sources import TraceFiles
-from thapi_py.tables.schemas import Diagnostics
+from thapi_py.tables.diagnostics import Diagnostics
 
 
 @dataclass
@@ -29,13 +27,12 @@ class _Host:
     devices: list[DeviceUse] = field(default_factory=list)
 
 
-def advise(contents: TraceFiles, options: Options, on_progress: Progress) -> tuple[Advice, Diagnostics]:
+def advise(files: TraceFiles, options: ReadOptions, on_progress: Progress) -> tuple[Advice, Diagnostics, int]:
+    """Returns the advice, what was lost, and how often the program resumed the recording."""
     options = replace(options, totals_only=False, details=True)
-    pieces = hosts.pieces(TraceFiles(contents.sources))
-    found = list(parallel_map(lambda piece, tell: _host(piece, options, tell), pieces, on_progress))
-    diagnostics = Diagnostics()
-    for problem in contents.problems:
-        diagnostics.add(None, "recording_problems", 1, problem)
+    units = work_units(TraceFiles(files.sources))
+    found = list(parallel_map(lambda unit, tell: _host(unit, options, tell), units, on_progress))
+    diagnostics = pipeline.recording_problems(files)
     for host in found:
         diagnostics.update(host.diagnostics)
 
@@ -50,29 +47,33 @@ def advise(contents: TraceFiles, options: Options, on_progress: Progress) -> tup
         _summed([each for host in found for each in host.bandwidths]),
         is_empty=all(host.is_empty for host in found),
     )
-    return advice, diagnostics
+    return advice, diagnostics, sum(host.starts for host in found)
 
 
-def _host(piece: TraceFiles, options: Options, on_progress: Progress) -> _Host:
+def _host(unit: TraceFiles, options: ReadOptions, on_progress: Progress) -> _Host:
     """The gaps are known only at the end, and reading twice is cheaper than keeping every call."""
 
     def tell(count: int) -> None:
         on_progress(count // 2)
 
-    host, gaps = _examined(piece, options, tell)
+    host, gaps = _examined(unit, options, tell)
     if not any(each.height for each in gaps):
-        tell(piece.size())
+        tell(unit.size())
         return host
     # The call behind a gap may have begun before the region or the time range.
     everything = replace(options, region=None, window=(None, None), details=False)
-    again = pipeline.fold(piece, lambda batches: device_use.cover(batches, pl.concat(gaps)), everything, tell)
+    again = pipeline.fold(
+        unit, lambda batches: device_use.calls_in_gaps(batches, pl.concat(gaps)), everything, tell
+    )
     host.devices = [device_use.explained(use, pl.concat(again.results)) for use in host.devices]
     return host
 
 
-def _examined(piece: TraceFiles, options: Options, on_progress: Progress) -> tuple[_Host, list[pl.DataFrame]]:
-    name = piece.sources[0].metadata.hostname
-    read = pipeline.fold(piece, lambda each: inputs.gathered(each, options.region), options, on_progress)
+def _examined(
+    unit: TraceFiles, options: ReadOptions, on_progress: Progress
+) -> tuple[_Host, list[pl.DataFrame]]:
+    name = unit.sources[0].metadata.hostname
+    read = pipeline.fold(unit, lambda each: inputs.gathered(each, options.region), options, on_progress)
     kept = inputs.joined(read.results)
     read.results.clear()
     inputs.arrange(kept)

@@ -10,7 +10,7 @@ import polars as pl
 from thapi_py.analysis.advice.roles import ROLE, is_question, role_of
 from thapi_py.registry import BACKENDS, MARKERS
 from thapi_py.tables import schemas
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
 
 END = (pl.col("start") + pl.col("duration")).alias("end")
 

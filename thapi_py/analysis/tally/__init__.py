@@ -1,1 +1,63 @@
-"""The tally: totals by name, arranged in sections."""
+"""The tally: totals by name, arranged in sections. Every command that shows one calls ``compute``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from thapi_py.analysis import telemetry, warnings
+from thapi_py.analysis.emptiness import Emptiness, why_empty
+from thapi_py.analysis.tally import hosts
+from thapi_py.analysis.tally.options import TallyOptions
+from thapi_py.analysis.tally.sections import Partial, Section, arrange
+from thapi_py.base.parallel import Progress
+from thapi_py.ingest import ReadOptions, with_filters
+from thapi_py.store.sources import TraceFiles
+from thapi_py.tables.totals import HostSummary
+
+__all__ = ["Tally", "TallyOptions", "compute"]
+
+
+@dataclass(frozen=True)
+class Tally:
+    sections: list[Section]
+    left_out: dict[str, int]  # the backends with data that is not shown, and their device time
+    telemetry: pl.DataFrame  # as ``analysis.telemetry.summary`` returns it
+    timers: pl.DataFrame
+    metadata: list[str]  # how the trace was recorded, a line each
+    losses: list[str]  # a warning for all that was lost, in recording or in reading, and for any lesser timer
+    emptiness: Emptiness | None
+
+
+def compute(files: TraceFiles, options: TallyOptions, on_progress: Progress = lambda _: None) -> Tally:
+    reading = ReadOptions(
+        options.reader, totals_only=True, details=options.details, self_time=options.self_time
+    )
+    reading = with_filters(files, options.filters, reading)
+    if options.scheduler:
+        from thapi_py.analysis.tally.cluster import reduce_on
+
+        reduced = reduce_on(options.scheduler, files, options, reading, on_progress)
+    else:
+        reduced = hosts.reduce_locally(files, options, reading, on_progress)
+    rests = []
+
+    def partials() -> Iterator[Partial]:
+        for each in reduced:
+            rests.append(each.rest)
+            yield each.partial
+
+    sections, left_out = arrange(partials(), options, files.rank_count)
+    whole = HostSummary.concat(rests)
+    problems = dict.fromkeys(each.text for each in files.problems)
+    return Tally(
+        sections,
+        left_out,
+        telemetry.summary(whole.telemetry, per_host=options.per_thread),
+        whole.timers,
+        [*warnings.metadata(files.manifests), *whole.labels],
+        [*problems, *warnings.losses(whole.diagnostics), *warnings.fallbacks(whole.timers)],
+        why_empty(files, options.filters, bool(sections or left_out), whole.starts, whole.diagnostics),
+    )

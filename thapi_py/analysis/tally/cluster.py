@@ -6,23 +6,23 @@ import logging
 from collections.abc import Iterator
 
 from thapi_py.analysis.tally import hosts
-from thapi_py.analysis.tally.sections import TallyOptions
+from thapi_py.analysis.tally.options import TallyOptions
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import Progress
 from thapi_py.base.version import __version__
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions, work_units
+from thapi_py.store import job_state
 from thapi_py.store.sources import TraceFiles
 
 
 def reduce_on(
     address: str,
-    seconds: float,
-    contents: TraceFiles,
-    view: TallyOptions,
-    options: Options,
+    files: TraceFiles,
+    options: TallyOptions,
+    reading: ReadOptions,
     on_progress: Progress,
 ) -> Iterator[hosts.Reduced]:
-    """``seconds`` is how long to wait for the scheduler, and for its first worker."""
+    seconds = job_state.timeout()  # to wait for the scheduler, and for its first worker
     try:
         from distributed import Client
     except ImportError:
@@ -38,9 +38,9 @@ def reduce_on(
             client.wait_for_workers(1, timeout=seconds)
         except TimeoutError:
             raise ThapiError(f"the scheduler at {address} has no workers; start some") from None
-        pieces = hosts.pieces(contents)
-        futures = [client.submit(_reduce, _Job(each, view, options), pure=False) for each in pieces]
-        for piece in pieces:
+        units = work_units(files)
+        futures = [client.submit(_reduce, _Task(each, options, reading), pure=False) for each in units]
+        for unit in units:
             try:
                 reduced = futures.pop(0).result()
             except ThapiError as error:
@@ -49,18 +49,18 @@ def reduce_on(
                 raise ThapiError(
                     f"the cluster failed ({error!r}); its scheduler and workers need thapi-py {__version__}"
                 ) from None
-            on_progress(piece.size())
+            on_progress(unit.size())
             yield reduced
 
 
-class _Job:
+class _Task:
     """Not a dataclass, which Dask would search for futures and rebuild."""
 
-    def __init__(self, piece: TraceFiles, view: TallyOptions, options: Options) -> None:
-        self.arguments, self.version = (piece, view, options), __version__
+    def __init__(self, unit: TraceFiles, options: TallyOptions, reading: ReadOptions) -> None:
+        self.arguments, self.version = (unit, options, reading), __version__
 
 
-def _reduce(job: _Job) -> hosts.Reduced:
-    if job.version != __version__:
-        raise ThapiError(f"it has thapi-py {__version__}; install {job.version} there too")
-    return hosts.reduce(*job.arguments, lambda _: None)
+def _reduce(task: _Task) -> hosts.Reduced:
+    if task.version != __version__:
+        raise ThapiError(f"it has thapi-py {__version__}; install {task.version} there too")
+    return hosts.reduce(*task.arguments, lambda _: None)

@@ -7,36 +7,20 @@ That keeps the merging of a large job small.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
 from thapi_py.analysis.tally import rank_statistics
+from thapi_py.analysis.tally.options import TallyOptions
 from thapi_py.analysis.tally.rank_statistics import Spread
-from thapi_py.ingest.totals import merge, renamed
-from thapi_py.registry import Selection
 from thapi_py.tables.schemas import TOTALS
-
-Table = Literal["host", "device", "traffic"]
+from thapi_py.tables.totals import TotalKind, merge, renamed
 
 _WHO = ["host", "pid", "tid", "device", "subdevice"]
 _SECTION = ["table", "level"]
 _PARTS_BETWEEN_MERGES = 32
-
-
-@dataclass(frozen=True)
-class TallyOptions:
-    selection: Selection = field(default_factory=Selection.parse)
-    per_thread: bool = False
-    by_rank: bool = False
-    details: bool = False
-    long_copy_names: bool = False
-    self_time: bool = False
-
-    @property
-    def keys(self) -> list[str]:
-        return [*_SECTION, "backend", "name", *(_WHO if self.per_thread else ())]
 
 
 class Row(NamedTuple):
@@ -51,7 +35,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
-    table: Table
+    table: TotalKind
     level: int | None  # None for the device section, which all backends share
     backends: list[str]
     # Keyed by host, pid, tid and, for devices, device and subdevice. A section has either how many
@@ -64,7 +48,7 @@ class Section:
 
     @property
     def unit(self) -> str:
-        return "bytes" if self.table == "traffic" else "ns"
+        return "bytes" if self.table == TotalKind.TRAFFIC else "ns"
 
     @property
     def total(self) -> Row:
@@ -79,72 +63,84 @@ class Section:
         )
 
 
-@dataclass(frozen=True)
-class Tally:
-    sections: list[Section]
-    left_out: dict[str, int]  # the backends with data that is not shown, and their device time
-
-
 class Partial(NamedTuple):
-    rows: pl.DataFrame  # totals by TallyOptions.keys. Those that are not shown have a level of -1
+    rows: pl.DataFrame  # totals by ``_keys``. Those that are not shown have a level of -1
     who: pl.DataFrame  # each section's threads and devices
     spread: rank_statistics.Partial
 
 
-def partial(totals: pl.DataFrame, view: TallyOptions) -> Partial:
-    """``totals`` has names as recorded, and all of each rank that it has any of."""
-    backend, levels = pl.col("backend"), dict(view.selection.levels)
+def _keys(options: TallyOptions) -> list[str]:
+    return [*_SECTION, "backend", "name", *(_WHO if options.per_thread else ())]
+
+
+def partial(totals: pl.DataFrame, options: TallyOptions) -> Partial:
+    """``totals`` has names as recorded, and either all of a rank's rows or none."""
+    kind = pl.col("table")
+    if options.self_time:
+        totals = totals.filter(kind != TotalKind.HOST).with_columns(
+            kind.replace(TotalKind.SELF.value, TotalKind.HOST.value)
+        )
+    else:
+        totals = totals.filter(kind != TotalKind.SELF)
+    backend, levels = pl.col("backend"), dict(options.selection.levels)
     level = backend.replace_strict(levels, default=None, return_dtype=pl.Int64)
     is_shown = backend.is_null() | level.is_not_null()
-    detail = ["[" + pl.col("detail") + "]"] if view.details else []
-    rows = renamed(totals, view.long_copy_names).with_columns(
-        level=pl.when(~is_shown).then(-1).when(pl.col("table") != "device").then(level),
+    detail = ["[" + pl.col("detail") + "]"] if options.details else []
+    rows = renamed(totals, options.long_copy_names).with_columns(
+        level=pl.when(~is_shown).then(-1).when(pl.col("table") != TotalKind.DEVICE).then(level),
         name=pl.concat_str("name", *detail, ignore_nulls=True),
     )
     shown = rows.filter(is_shown)
     return Partial(
-        merge(rows, view.keys),
+        merge(rows, _keys(options)),
         shown.select(*_SECTION, *_WHO).unique(),
-        rank_statistics.partial(shown if view.by_rank else shown.clear(), _SECTION),
+        rank_statistics.partial(shown if options.by_rank else shown.clear(), _SECTION),
     )
 
 
-def _merged(partials: list[Partial], view: TallyOptions) -> Partial:
+def _merged(partials: list[Partial], options: TallyOptions) -> Partial:
     return Partial(
-        merge(pl.concat(each.rows for each in partials), view.keys),
+        merge(pl.concat(each.rows for each in partials), _keys(options)),
         pl.concat(each.who for each in partials),
         rank_statistics.merged([each.spread for each in partials], _SECTION),
     )
 
 
-def tally(partials: Iterable[Partial], view: TallyOptions, rank_count: int = 0) -> Tally:
-    """``rank_count`` includes the ranks that have no row at all, and so are in no partial."""
-    held = [partial(TOTALS.to_frame(), view)]
+def arrange(
+    partials: Iterable[Partial], options: TallyOptions, rank_count: int = 0
+) -> tuple[list[Section], dict[str, int]]:
+    """Returns the sections, and the device time of each backend that has data but is not shown.
+
+    ``rank_count`` includes the ranks that have no row at all, and so are in no partial.
+    """
+    held = [partial(TOTALS.to_frame(), options)]
     for each in partials:
         held.append(each)
-        if len(held) > _PARTS_BETWEEN_MERGES and not view.per_thread:
-            held = [_merged(held, view)]
-    whole = _merged(held, view)
+        if len(held) > _PARTS_BETWEEN_MERGES and not options.per_thread:
+            held = [_merged(held, options)]
+    whole = _merged(held, options)
     whole = whole._replace(spread=whole.spread._replace(members=max(whole.spread.members, rank_count)))
 
-    selection = view.selection
+    selection = options.selection
     levels = sorted(set(selection.levels.values()), reverse=not selection.by_level_option)
-    order: list[tuple[Table, int | None]] = [("host", level) for level in levels]
-    order += [("device", None)]
-    order += [("traffic", level) for level in levels]
+    order: list[tuple[TotalKind, int | None]] = [(TotalKind.HOST, level) for level in levels]
+    order += [(TotalKind.DEVICE, None)]
+    order += [(TotalKind.TRAFFIC, level) for level in levels]
     present = set(whole.rows.select(_SECTION).iter_rows())
-    sections = [each for key in order if key in present for each in _sections(whole, *key, view)]
+    sections = [each for key in order if key in present for each in _sections(whole, *key, options)]
 
-    device_time = pl.col("total").filter(pl.col("table") == "device").sum()
+    device_time = pl.col("total").filter(pl.col("table") == TotalKind.DEVICE).sum()
     left_out = whole.rows.filter(level=-1).group_by("backend").agg(device_time).sort("backend")
-    return Tally(sections, dict(left_out.iter_rows()))
+    return sections, dict(left_out.iter_rows())
 
 
-def _sections(whole: Partial, table: Table, level: int | None, view: TallyOptions) -> Iterator[Section]:
+def _sections(
+    whole: Partial, table: TotalKind, level: int | None, options: TallyOptions
+) -> Iterator[Section]:
     is_its = (pl.col("table") == table) & pl.col("level").eq_missing(level)
-    rows, keys = whole.rows.filter(is_its), _WHO if table == "device" else _WHO[:3]
-    is_self = view.self_time and table == "host"
-    if view.per_thread:
+    rows, keys = whole.rows.filter(is_its), _WHO if table == TotalKind.DEVICE else _WHO[:3]
+    is_self = options.self_time and table == TotalKind.HOST
+    if options.per_thread:
         for values, part in rows.sort(keys, nulls_last=True).group_by(keys, maintain_order=True):
             scope = dict(zip(keys, values, strict=True))
             yield Section(table, level, _backends(part), None, scope, _rows(part, {}), None, is_self)

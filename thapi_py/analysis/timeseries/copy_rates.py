@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.tables.schemas import SIZED_DEVICE, TRAFFIC, Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.schemas import SIZED_DEVICE, TRAFFIC
 
 RATES = pl.Schema(
     {

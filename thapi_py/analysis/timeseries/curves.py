@@ -9,7 +9,7 @@ import polars as pl
 
 from thapi_py.analysis.timeseries import copy_rates, utilisation
 from thapi_py.analysis.timeseries.bins import Bins
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
 
 # Bin n of a histogram begins at 10 ** (n / BINS_PER_DECADE) ns.
 BINS_PER_DECADE = 10

@@ -7,7 +7,8 @@ import polars as pl
 from thapi_py.analysis import intervals
 from thapi_py.analysis.timeseries.bins import Bins
 from thapi_py.registry import MARKERS
-from thapi_py.tables.schemas import Batch, conform
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.schemas import conform
 
 LANE = pl.Schema({"table": pl.String, "host": pl.String, "device": pl.UInt64})
 _STRETCH = pl.Schema({**LANE, "start": pl.Int64(), "end": pl.Int64()})

@@ -7,7 +7,8 @@ import polars as pl
 from thapi_py.backends.base import Context, Importer, Records
 from thapi_py.reader.plan import Field, Record, signed, text
 from thapi_py.registry import NAME_BY_NUMBER
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.totals import TotalKind
 
 _COMMON = {"host": text("hostname"), "backend": signed("backend"), "name": text("name")}
 _DEVICE = {"device": Field("did"), "subdevice": Field("sdid")}
@@ -82,8 +83,8 @@ class Aggregates(Importer):
         )
         return Batch(
             totals=[
-                host.lazy().with_columns(table=pl.lit("host")),
-                device.lazy().with_columns(table=pl.lit("device"), errors=0),
-                traffic.lazy().with_columns(table=pl.lit("traffic"), errors=0),
+                host.lazy().with_columns(table=pl.lit(TotalKind.HOST)),
+                device.lazy().with_columns(table=pl.lit(TotalKind.DEVICE), errors=0),
+                traffic.lazy().with_columns(table=pl.lit(TotalKind.TRAFFIC), errors=0),
             ]
         )

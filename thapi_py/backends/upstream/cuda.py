@@ -10,7 +10,8 @@ from thapi_py.backends.base import Context, Records
 from thapi_py.backends.cuda import NOT_READY, Cuda
 from thapi_py.backends.upstream.joins import HandleJoin, Latest
 from thapi_py.reader.plan import Field, Part, Record, argument, signed, text
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 _COMMAND_EVENT = "lttng_ust_cuda_profiling:event_profiling"
 _STATUSES = ("startStatus", "stopStatus", "status")
@@ -121,7 +122,7 @@ class UpstreamCuda(Cuda):
     def finish(self) -> Batch:
         commands, results = self._join.commands, self._join.results
         assert commands is not None and results is not None
-        self.context.count("unmatched_records", results.height)
+        self.context.count(Diagnostic.UNMATCHED_RECORDS, results.height)
         return Batch(device=[self._device(commands)])
 
     def _device(self, commands: pl.DataFrame) -> pl.LazyFrame:
@@ -154,5 +155,5 @@ class UpstreamCuda(Cuda):
             for pattern, layout in _EXTENTS.items()
         ]
         copies = copies.with_columns(bytes=pl.coalesce("count", *volumes), start="call_start")
-        self.context.count("transfers_without_size", copies["bytes"].null_count())
+        self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, copies["bytes"].null_count())
         return copies.lazy().drop_nulls("bytes")

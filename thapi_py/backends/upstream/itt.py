@@ -8,7 +8,8 @@ from thapi_py.backends.base import Context, Importer, Records
 from thapi_py.backends.upstream.itt_metadata import Metadata
 from thapi_py.backends.upstream.joins import Latest
 from thapi_py.reader.plan import Field, Record, text
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 _BEGIN, _NOTE, _END = 1, 0, -1  # what each does to the height of its stack
 _LANE = ("pid", "tid", "is_event", "key")
@@ -63,7 +64,7 @@ class UpstreamItt(Importer):
         # ITT lets an event go without an end, and upstream gives it 1 ns.
         rows = _calls(self._paired(self._open[0])).with_columns(duration=pl.when("is_event").then(1))
         for name, count in rows.filter(~pl.col("is_event"))["name"].value_counts().iter_rows():
-            self.context.count("unfinished_regions", count, name)
+            self.context.count(Diagnostic.UNFINISHED_REGIONS, count, name)
         return Batch(calls=[rows.lazy()])
 
     def _paired(self, steps: pl.DataFrame) -> pl.DataFrame:
@@ -77,7 +78,7 @@ class UpstreamItt(Importer):
             .with_columns(is_stray=floor != floor.shift(1, fill_value=0).over(_LANE))
             .with_columns(level=height - floor + (step == _END).cast(pl.Int64))
         )
-        self.context.count("unmatched_exits", rows.filter("is_stray", ~pl.col("is_event")).height)
+        self.context.count(Diagnostic.UNMATCHED_EXITS, rows.filter("is_stray", ~pl.col("is_event")).height)
         return (
             rows.filter(~pl.col("is_stray"), pl.col("level") > 0)
             .with_columns(

@@ -7,7 +7,8 @@ import polars as pl
 from thapi_py.backends.base import Context, Records
 from thapi_py.backends.mpi import Mpi
 from thapi_py.reader.plan import Field, Record, argument, signed
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 _PROC_NULL = -1
 _BASIC = 0x4C000000  # such a handle has its size in its second byte
@@ -99,5 +100,5 @@ class UpstreamMpi(Mpi):
                 detail=pl.format("{}, {}", type_name, "count"),
             )
         )
-        self.context.count("transfers_without_size", rows["bytes"].null_count())
+        self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, rows["bytes"].null_count())
         return Batch(traffic=[rows.lazy().drop_nulls("bytes")])

@@ -11,7 +11,8 @@ import polars as pl
 from thapi_py.backends.base import Context, Importer, Records
 from thapi_py.backends.omp_rows import DATA_OPS, PROVIDER, SYNC_KINDS, TARGET_KINDS, row_name
 from thapi_py.reader.plan import Field, Record, signed
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 _BEGIN, _END, _BOTH = 1, 2, 3
 _TO_DEVICE, _FROM_DEVICE = (2, 18), (3, 19)
@@ -76,7 +77,7 @@ class UpstreamOpenMP(Importer):
     def finish(self) -> Batch:
         for rows in self._open:
             for name, count in rows["name"].value_counts().iter_rows():
-                self.context.count("unfinished_calls", count, name)
+                self.context.count(Diagnostic.UNFINISHED_CALLS, count, name)
         return Batch(calls=[_calls(rows.with_columns(duration=None)) for rows in self._open])
 
     def _pair(self, events: pl.DataFrame) -> pl.DataFrame:
@@ -91,7 +92,7 @@ class UpstreamOpenMP(Importer):
             .with_columns(level=height - floor + (~begins).cast(pl.Int64))
             .with_columns(duration=pl.col("time").shift(-1).over(*_LANE, "level") - pl.col("time"))
         )
-        self.context.count("unmatched_exits", events.height - rows.height)
+        self.context.count(Diagnostic.UNMATCHED_EXITS, events.height - rows.height)
         self._open = [rows.filter(begins & pl.col("duration").is_null()).select(events.columns)]
         return rows.filter(begins & pl.col("duration").is_not_null()).select(*events.columns, "duration")
 

@@ -8,7 +8,8 @@ from thapi_py.backends.base import Context, Records
 from thapi_py.backends.opencl import COMMAND_EVENT, TIMING, ProfiledCommands
 from thapi_py.backends.upstream.joins import HandleJoin, Latest
 from thapi_py.reader.plan import Field, Part, Record, argument, elements, signed, text
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 
 def _exit(function: str) -> list[str]:
@@ -68,7 +69,7 @@ class UpstreamOpenCL(ProfiledCommands):
     def finish(self) -> Batch:
         commands, results = self._join.commands, self._join.results
         assert commands is not None and results is not None
-        self.context.count("unmatched_records", results.height)
+        self.context.count(Diagnostic.UNMATCHED_RECORDS, results.height)
         return self._rows(commands.with_columns(pl.lit(None, pl.Int64).alias(name) for name in TIMING))
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
@@ -78,7 +79,7 @@ class UpstreamOpenCL(ProfiledCommands):
         name = pl.col("name")
         done = enqueues.filter(pl.col("status") == 0).with_columns(name=self.context.function_name())
         # An image's region is in pixels, and upstream does not record their size.
-        self.context.count("transfers_without_size", done.filter(name.str.contains("Image")).height)
+        self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, done.filter(name.str.contains("Image")).height)
         volume = pl.col("region0") * pl.col("region1") * pl.col("region2")
         size = (
             pl.when(name.str.ends_with("Rect")).then(volume).when(~name.str.contains("Advise")).then("size")

@@ -8,10 +8,7 @@ import polars as pl
 
 from thapi_py.backends.base import Context, Importer, Records
 from thapi_py.reader.plan import Field, Part, Record, signed, text
-from thapi_py.tables.schemas import Batch
-
-# Of the metrics that only upstream samples.
-UNITS = {"freq": "MHz", "compute": "%", "copy": "%", "memuse": "%"}
+from thapi_py.tables.batch import Batch
 
 _ENGINES = {1: "compute", 3: "copy"}  # zes_engine_group_t
 _PART = ["host", "index", "handle"]

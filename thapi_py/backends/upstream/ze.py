@@ -20,7 +20,8 @@ from thapi_py.backends.upstream.ze_objects import (
 )
 from thapi_py.backends.ze import NOT_READY, LevelZero
 from thapi_py.reader.plan import Field, Record, argument
-from thapi_py.tables.schemas import Batch
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostic
 
 _COMMAND_EVENT = "lttng_ust_ze_profiling:event_profiling"
 _MEMORY_KINDS = {"M": "pageable", "H": "host", "D": "device", "S": "shared"}
@@ -101,7 +102,7 @@ class UpstreamLevelZero(LevelZero):
                 lives=self._lists.lives(),
             )
         )
-        self.context.count("unmatched_records", outcome.strays)
+        self.context.count(Diagnostic.UNMATCHED_RECORDS, outcome.strays)
         self._add_executions(batch, outcome.executions)
         self._add_unanswered(batch, outcome.unanswered)
         return batch
@@ -135,7 +136,9 @@ class UpstreamLevelZero(LevelZero):
 
         rows = self._with_timers(rows)
         is_unscaled = pl.col("ns_per_tick").is_null() & (result["began"] != result["ended"])
-        self.context.count("commands_timed_in_ticks", rows.filter(is_unscaled, ~pl.col("error")).height)
+        self.context.count(
+            Diagnostic.COMMANDS_TIMED_IN_TICKS, rows.filter(is_unscaled, ~pl.col("error")).height
+        )
         batch.device.append(_timed(rows.lazy()).with_columns(geometry=_geometry()))
 
     def _add_unanswered(self, batch: Batch, commands: pl.DataFrame) -> None:
@@ -152,7 +155,7 @@ class UpstreamLevelZero(LevelZero):
 
     def _with_timers(self, rows: pl.DataFrame) -> pl.DataFrame:
         usable = rows.filter(~_STRUCTS_LOST)
-        self.context.count("commands_without_timer", rows.height - usable.height)
+        self.context.count(Diagnostic.COMMANDS_WITHOUT_TIMER, rows.height - usable.height)
         return usable
 
     def _named(self, commands: pl.DataFrame) -> pl.DataFrame:
@@ -185,7 +188,7 @@ class UpstreamLevelZero(LevelZero):
         volume = width * height * pl.col("region_z").clip(1)  # a flat region has a depth of 0
         rows = commands.with_columns(bytes=pl.coalesce("size", pl.when(~_STRUCTS_LOST).then(volume)))
         # An image's region is in pixels, and upstream does not record their size.
-        self.context.count("transfers_without_size", rows["bytes"].null_count())
+        self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, rows["bytes"].null_count())
         return (
             rows.lazy()
             .drop_nulls("bytes")

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import argparse
 import importlib
 import os
 import signal
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from thapi_py.base.errors import INTERRUPTED, ThapiError
-from thapi_py.cli import console, filters
+from thapi_py.cli import console
 from thapi_py.cli.console import log
-from thapi_py.cli.iprof import options as iprof_options
 from thapi_py.cli.iprof import timeline_file
+from thapi_py.cli.iprof.options import Options, parse
 from thapi_py.registry import BACKENDS, Backend, Selection
 from thapi_py.store import folders, manifest, ranks
 from thapi_py.store.manifest import Manifest
 
 if TYPE_CHECKING:
-    from thapi_py.record.config import Job
+    from thapi_py.record.config import RecordingConfig
     from thapi_py.store.sources import TraceFiles
 
 
@@ -28,7 +28,7 @@ def main() -> NoReturn:
 
 
 def _iprof(arguments: list[str]) -> int:
-    options, words = iprof_options.parse(arguments)
+    options, words = parse(arguments)
     console.set_verbosity(options.debug)
     selection = Selection.parse(options.backends, options.backend_level)
     if options.analysis and options.analysis_output:
@@ -42,7 +42,7 @@ def _iprof(arguments: list[str]) -> int:
     return _record(options, selection, words)
 
 
-def _replay(options: argparse.Namespace, selection: Selection, words: list[str]) -> int:
+def _replay(options: Options, selection: Selection, words: list[str]) -> int:
     if options.trace_output:
         raise ThapiError("--trace-output is for recording; to replay that folder, write `iprof -r DIR`")
     if options.traced_ranks is not None or options.keep != "all" or options.start_paused:
@@ -54,58 +54,58 @@ def _replay(options: argparse.Namespace, selection: Selection, words: list[str])
     if not all(words):
         raise ThapiError("the path of a trace is empty; name a folder that iprof wrote")
     paths = [Path(word) for word in words] or [folders.newest()]
-    contents = _contents(paths, options)
+    files = _discover(paths, options)
     for path in paths:
         _announce(path)
     if options.analysis:
-        _show(contents, options, selection)
+        _show(files, options, selection)
     return 0
 
 
-def _record(options: argparse.Namespace, selection: Selection, command: list[str]) -> int:
+def _record(options: Options, selection: Selection, command: list[str]) -> int:
     from thapi_py.record.run import record
 
-    job = _job(options, selection, command)
-    recording = record(job)
+    config = _config(options, selection, command)
+    recording = record(config, _Hooks(options, selection))
 
     if recording.signal:
         log.warning(
             "%s was killed by signal %d (%s)",
-            f"rank {job.place.rank} of {command[0]}" if job.place else command[0],
+            f"rank {config.rank_info.rank} of {command[0]}" if config.rank_info else command[0],
             recording.signal,
             signal.strsignal(recording.signal),
         )
-        if job.place and recording.signal not in (signal.SIGINT, signal.SIGTERM):
+        if config.rank_info and recording.signal not in (signal.SIGINT, signal.SIGTERM):
             log.warning("if the launcher cuts the report off, run `iprof -r %s`", recording.root)
     problem = recording.failure
-    if not job.place and recording.has_trace:
+    if not config.rank_info and recording.has_trace:
         try:
             _conclude(recording.root, options, selection, failed=problem is not None)
         except ThapiError as error:
             problem = f"{problem}; {error}" if problem else str(error)
     status = INTERRUPTED if recording.interrupted else recording.status
-    if job.place and recording.signal:
+    if config.rank_info and recording.signal:
         status = -recording.signal  # Hydra ends a job for a signal, and not for a status
     if problem:
         raise ThapiError(problem, status or 1)
     return status
 
 
-def _job(options: argparse.Namespace, selection: Selection, command: list[str]) -> Job:
+def _config(options: Options, selection: Selection, command: list[str]) -> RecordingConfig:
     """A rank that is not to be traced becomes the program here."""
     from thapi_py.record import environment, launchers, program
-    from thapi_py.record.config import Job
+    from thapi_py.record.config import RecordingConfig
 
     if options.scheduler:
         raise ThapiError("--scheduler is for replay; record first, then run `iprof -r --scheduler ADDRESS`")
-    if options.keep == "summary" and (filters.is_asked(options) or options.trace or options.timeline):
+    if options.keep == "summary" and (options.filters or options.trace or options.timeline):
         raise ThapiError("-t, -l, --region and --time-range need the raw trace; leave out `--keep summary`")
     if not options.profile and options.device_timer not in (None, "auto"):
         raise ThapiError("--no-profile times no command; leave out that or --device-timer")
-    place, traced = launchers.place(os.environ), options.traced_ranks
-    rank, size = (place.rank, place.size) if place else (0, 1)
+    rank_info, traced = launchers.rank_info(os.environ), options.traced_ranks
+    rank, size = (rank_info.rank, rank_info.size) if rank_info else (0, 1)
     if traced is not None:
-        if not place and traced != {0}:
+        if not rank_info and traced != {0}:
             raise ThapiError(
                 "--traced-ranks needs a job of several ranks, each under iprof: mpirun iprof -- PROGRAM"
             )
@@ -115,64 +115,75 @@ def _job(options: argparse.Namespace, selection: Selection, command: list[str]) 
             )
         if rank not in traced:
             program.run_untraced(command, environment.inherited())
-    if not place and launchers.reaches_other_nodes(command, os.environ):
+    if not rank_info and launchers.reaches_other_nodes(command, os.environ):
         log.warning("only this machine's ranks are traced; for all, write: %s ... iprof PROGRAM", command[0])
-    return Job(
+    return RecordingConfig(
         command,
         _recordable(selection),
         options.tracing_mode,
         options.profile,
         options.trace_output and folders.absolute(options.trace_output),
-        place,
+        rank_info,
         traced,
         start_paused=options.start_paused,
         device_timer=options.device_timer or "auto",
         samples=options.sample,
         keeps_raw=options.keep == "all",
-        prepare=_load_analysis if options.analysis else lambda: None,
-        summarise=_summarise if options.keep == "summary" or (place and options.analysis) else None,
-        report=lambda root: _conclude(root, options, selection),
+        summarises=options.keep == "summary" or bool(rank_info and options.analysis),
     )
 
 
-def _summarise(folder: Path) -> None:
-    from thapi_py.analysis.tally.hosts import summarise
+@dataclass(frozen=True)
+class _Hooks:
+    """``record.config.Hooks``, for these options."""
 
-    summarise(folder)
+    options: Options
+    selection: Selection
+
+    def prepare(self) -> None:
+        if self.options.analysis:
+            importlib.import_module("thapi_py.cli.iprof.tally")  # takes as long as the daemon's start
+
+    def summarise(self, host: Path) -> None:
+        from thapi_py.ingest import save_summary
+
+        save_summary(host)
+
+    def report(self, root: Path) -> None:
+        _conclude(root, self.options, self.selection)
 
 
-def _conclude(root: Path, options: argparse.Namespace, selection: Selection, failed: bool = False) -> None:
+def _conclude(root: Path, options: Options, selection: Selection, failed: bool = False) -> None:
     _announce(root)
     if options.analysis:
-        _show(_contents([root], options), options, selection, failed)
+        _show(_discover([root], options), options, selection, failed)
     else:
         for problem in Manifest.load(root / manifest.FILE_NAME).problems:
-            log.warning("%s", problem)
+            log.warning("%s", problem.text)
 
 
-def _contents(paths: list[Path], options: argparse.Namespace) -> TraceFiles:
+def _discover(paths: list[Path], options: Options) -> TraceFiles:
     from thapi_py.store.sources import discover
 
     # Whoever names a reader means the raw trace.
-    needs_raw = options.trace or options.timeline or filters.is_asked(options) or options.reader != "auto"
+    needs_raw = options.trace or options.timeline or options.filters or options.reader != "auto"
     return discover(paths, prefer_summaries=not needs_raw)
 
 
-def _show(
-    contents: TraceFiles, options: argparse.Namespace, selection: Selection, failed: bool = False
-) -> None:
-    """A live run and a replay both end here."""
+def _show(files: TraceFiles, options: Options, selection: Selection, failed: bool = False) -> None:
+    """A live run and a replay both end here. Each view is imported only if it is asked for."""
     if options.trace:
-        importlib.import_module("thapi_py.cli.iprof.listing").show(contents, options, selection)
+        from thapi_py.cli.iprof import listing
+
+        listing.show(files, options, selection)
     if options.timeline:
-        importlib.import_module("thapi_py.cli.iprof.timeline").show(contents, options, selection)
+        from thapi_py.cli.iprof import timeline
+
+        timeline.show(files, options, selection, options.timeline)
     if not options.trace and not options.timeline:
-        importlib.import_module("thapi_py.cli.iprof.tally").show(contents, options, selection, failed)
+        from thapi_py.cli.iprof import tally
 
-
-def _load_analysis() -> None:
-    """Takes as long as the daemon's start."""
-    importlib.import_module("thapi_py.cli.iprof.tally")
+        tally.show(files, options, selection, failed)
 
 
 def _recordable(selection: Selection) -> list[Backend]:

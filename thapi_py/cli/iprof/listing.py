@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import argparse
 import itertools
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from thapi_py.analysis.emptiness import nothing_within
 from thapi_py.base.errors import ThapiError
-from thapi_py.cli import console, filters, traces
+from thapi_py.cli import console, traces
 from thapi_py.cli.console import log
+from thapi_py.cli.iprof.options import Options
 from thapi_py.listing.event_formats import look
 from thapi_py.reader.listing import Listing
 from thapi_py.registry import BACKENDS, Selection
 from thapi_py.store.sources import TraceFiles
-from thapi_py.tables.schemas import Diagnostics
+from thapi_py.tables.diagnostics import Diagnostics
 
 
-def show(contents: TraceFiles, options: argparse.Namespace, selection: Selection) -> None:
+def show(files: TraceFiles, options: Options, selection: Selection) -> None:
     if options.reader == "babeltrace2":
         raise ThapiError("-t has only the direct reader; leave out --reader, or run `babeltrace2` itself")
-    reading = traces.reading(contents, options, "the event listing")
+    reading = traces.reading(files, options.filters, "the event listing", options.reader)
     hidden = [each.number for each in BACKENDS if each.name not in selection.levels]
     listing = Listing(
-        ((source.folders, source.metadata) for source in contents.sources),
+        ((source.folders, source.metadata) for source in files.sources),
         partial(look, shown=selection.levels),
         hidden,
         reading.region,
@@ -32,7 +33,7 @@ def show(contents: TraceFiles, options: argparse.Namespace, selection: Selection
     )
     chunks = filter(None, listing.chunks())
     first = next(chunks, b"")
-    if first or not filters.is_asked(options):  # a mistyped region must not empty an earlier listing
+    if first or not options.filters:  # a mistyped region must not empty an earlier listing
         try:
             _write(itertools.chain([first], chunks), options.analysis_output)
         except BrokenPipeError:
@@ -40,17 +41,14 @@ def show(contents: TraceFiles, options: argparse.Namespace, selection: Selection
 
     diagnostics = Diagnostics()
     for host, counts, damage in listing.losses():
-        for name, count in counts.items():
-            diagnostics.add(host, name, count)
-        for file, state, lost in damage:
-            diagnostics.add(host, "damaged_bytes", max(lost, 1), f"{file} is {state}")
-    for problem in dict.fromkeys(contents.problems):
-        log.warning("%s", problem)
+        diagnostics.add_readers(host, counts, damage)
+    for problem in dict.fromkeys(files.problems):
+        log.warning("%s", problem.text)
     traces.warn_of_losses(diagnostics)
     if first:
         return
-    if filters.is_asked(options):
-        raise filters.nothing_within(options)
+    if options.filters:
+        raise ThapiError(nothing_within(options.filters))
     log.warning("the trace has no events%s", " of the selected backends" if hidden else "")
 
 

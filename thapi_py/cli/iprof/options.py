@@ -5,9 +5,12 @@ from __future__ import annotations
 import argparse
 import difflib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.filters import Filters
 from thapi_py.base.version import __version__
 from thapi_py.cli import filters, traces
 from thapi_py.cli.console import Parser
@@ -23,6 +26,40 @@ _UPSTREAM = (
     *("--no-profile", "--profile", "--replay", "--sample", "--timeline", "--trace", "--trace-output"),
     *("--traced-ranks", "--tracing-mode", "--version"),
 )
+
+
+@dataclass(frozen=True)
+class Options:
+    """A field for each option. ``--region`` and ``--time-range`` are in ``filters``."""
+
+    replay: bool
+    debug: int
+    backends: str | None
+    tracing_mode: str
+    profile: bool
+    device_timer: str | None
+    sample: bool
+    trace_output: Path | None
+    start_paused: bool
+    traced_ranks: frozenset[int] | None
+    keep: Literal["all", "summary"]
+    analysis: bool
+    analysis_output: Path | None
+    backend_level: str | None
+    filters: Filters
+    trace: bool
+    timeline: Path | None
+    json: bool
+    csv: bool
+    self_time: bool
+    extended: bool
+    by_rank: bool
+    kernel_verbose: bool
+    max_name_size: int
+    copy_names: Literal["short", "long"]
+    reader: Literal["auto", "direct", "babeltrace2"]
+    scheduler: str | None
+    metadata: bool
 
 
 def name_size(text: str) -> int:
@@ -146,8 +183,8 @@ def _parser() -> Parser:
     return parser
 
 
-def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
-    """The options, and the other words: the command to run or, with ``-r``, the traces to replay."""
+def parse(arguments: Sequence[str]) -> tuple[Options, list[str]]:
+    """Returns the options, and the other words: the command to run or, with ``-r``, the traces."""
     parser = _parser()
     actions = {spelling: action for action in parser._actions for spelling in action.option_strings}
     pending, options, words = list(arguments), list[str](), list[str]()
@@ -161,7 +198,9 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
             words.append(word)
             if "--replay" not in options:
                 break
-    parsed = parser.parse_args(options)
+    values = vars(parser.parse_args(options))
+    only = Filters(values.pop("region"), values.pop("time_range"))
+    parsed = Options(filters=only, **values)
     if (parsed.csv or parsed.self_time) and (parsed.trace or parsed.timeline):
         raise ThapiError("--csv and --self-time are for the tally; leave out -t and -l")
     if parsed.csv and parsed.metadata:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import argparse
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from thapi_py.analysis import warnings
-from thapi_py.cli import console, filters, traces
+from thapi_py.analysis.emptiness import why_empty
+from thapi_py.cli import console, traces
 from thapi_py.cli.console import log
 from thapi_py.cli.iprof import timeline_file
+from thapi_py.cli.iprof.options import Options
 from thapi_py.cli.progress import progress_bar
 from thapi_py.ingest import pipeline
 from thapi_py.registry import Selection
@@ -20,43 +21,40 @@ from thapi_py.views.timeline import perfetto
 from thapi_py.views.timeline.tracks import Timeline
 
 
-def show(contents: TraceFiles, options: argparse.Namespace, selection: Selection) -> None:
-    reading = traces.reading(contents, options, "the timeline")
+def show(files: TraceFiles, options: Options, selection: Selection, path: Path) -> None:
+    reading = traces.reading(files, options.filters, "the timeline", options.reader)
     with (
-        timeline_file.replacing(options.timeline) as output,
+        timeline_file.replacing(path) as output,
         # Beside the output, because the usual temporary folder may be memory.
         TemporaryFile(dir=Path(output.name).parent) as commands,
         TemporaryFile(dir=Path(output.name).parent) as transfers,
-        progress_bar(contents) as advance,
+        progress_bar(files) as advance,
     ):
         file = perfetto.File(output)
         timeline = Timeline(
             file,
             (commands, transfers),
             selection.levels,
-            in_step=bool(contents.manifests),
+            in_step=bool(files.manifests),
             long_copy_names=options.copy_names == "long",
         )
         for consume, how in (
             (timeline.gather, replace(reading, totals_only=True)),
             (timeline.write_calls, replace(reading, details=False, arguments=True)),
         ):
-            outcome = pipeline.fold(contents, consume, how, lambda count: advance(count // 2))
+            outcome = pipeline.fold(files, consume, how, lambda count: advance(count // 2))
         timeline.write_commands()
 
     traces.warn_of_losses(outcome.diagnostics)
     if timeline.left_out and (selection.by_level_option or not file.rows):
         option = "--backend-level" if selection.by_level_option else "-b"
         log.warning("%s", warnings.left_out(dict.fromkeys(sorted(timeline.left_out), 0), option))
-    if any(each.start_paused for each in contents.manifests) and not outcome.starts:
-        log.warning("%s", warnings.NEVER_STARTED)
-    elif not file.rows and not timeline.left_out:
-        if filters.is_asked(options):
-            raise filters.nothing_within(options)
-        if outcome.diagnostics.frame().is_empty():
-            log.warning("%s", warnings.no_calls(contents.manifests))
+    has_rows = bool(file.rows or timeline.left_out)
+    emptiness = why_empty(files, options.filters, has_rows, outcome.starts, outcome.diagnostics.frame())
+    for warning in traces.warnings_of(emptiness):
+        log.warning("%s", warning)
     if file.rows:
         # In upstream's words, which scripts look for.
-        console.say(f"THAPI: Perfetto trace location: {folders.absolute(options.timeline)}")
+        console.say(f"THAPI: Perfetto trace location: {folders.absolute(path)}")
     else:
-        log.warning("there is nothing to show, so %s was not written", options.timeline)
+        log.warning("there is nothing to show, so %s was not written", path)

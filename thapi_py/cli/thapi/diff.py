@@ -16,7 +16,8 @@ from thapi_py.cli.iprof import options as iprof_options
 from thapi_py.registry import Selection
 
 if TYPE_CHECKING:
-    from thapi_py.analysis.tally.sections import Section, TallyOptions
+    from thapi_py.analysis.tally import TallyOptions
+    from thapi_py.analysis.tally.sections import Section
 
 SUMMARY = "compare the tallies of two runs row by row, the largest change first"
 
@@ -49,7 +50,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group().add_argument
     form("-j", "--json", action="store_true", help="print JSON")
     form("--csv", action="store_true", help="print CSV")
-    parser.set_defaults(run=_diff, reader="auto", scheduler=None)
+    parser.set_defaults(run=_diff)
 
 
 def _percent(text: str) -> Fraction:
@@ -60,14 +61,19 @@ def _percent(text: str) -> Fraction:
 
 def _diff(options: argparse.Namespace) -> int:
     from thapi_py.analysis.diff import compare, over
-    from thapi_py.analysis.tally.sections import TallyOptions
+    from thapi_py.analysis.tally import TallyOptions
     from thapi_py.views import diff
 
     if options.each_row and options.fail_over is None:
         raise ThapiError("--each-row is for --fail-over; add that, with a percentage")
     selection = Selection.parse(options.backends)
-    view = TallyOptions(selection, details=options.kernel_verbose, self_time=options.self_time)
-    sections = compare(_run("A", options.a, view, options), _run("B", options.b, view, options))
+    wanted = TallyOptions(
+        selection,
+        details=options.kernel_verbose,
+        self_time=options.self_time,
+        filters=filters.parsed(options),
+    )
+    sections = compare(_sections("A", options.a, wanted), _sections("B", options.b, wanted))
     if options.json:
         console.write(diff.as_json(sections))
     elif options.csv:
@@ -80,26 +86,24 @@ def _diff(options: argparse.Namespace) -> int:
     return _OVER if excesses else 0
 
 
-def _run(label: str, path: Path, view: TallyOptions, options: argparse.Namespace) -> list[Section]:
-    from thapi_py.analysis import warnings
-    from thapi_py.cli.iprof import tally
+def _sections(label: str, path: Path, wanted: TallyOptions) -> list[Section]:
+    from thapi_py.analysis import tally, warnings
+    from thapi_py.cli.progress import progress_bar
     from thapi_py.store.sources import discover
 
     try:
-        contents = discover([path], prefer_summaries=not filters.is_asked(options))
-        result, noted = tally.read(contents, view, options)
+        files = discover([path], prefer_summaries=not wanted.filters)
+        with progress_bar(files) as advance:
+            result = tally.compute(files, wanted, advance)
     except ThapiError as error:
         raise ThapiError(f"{label}: {error}") from None
-    for loss in warnings.of_tally(contents.problems, noted):
+    for loss in result.losses:
         log.warning("%s: %s", label, loss)
-    for each in contents.manifests:
+    for each in files.manifests:
         if each.exit_status:
             log.warning("%s: the program ended with status %d", label, each.exit_status)
     if result.sections:
         return result.sections
     # A run that recorded nothing must not pass for a faster one.
-    if result.left_out:
-        raise ThapiError(f"{label}: {warnings.left_out(result.left_out, '-b')}")
-    if filters.is_asked(options):
-        raise ThapiError(f"{label}: {filters.nothing_within(options)}")
-    raise ThapiError(f"{label}: {warnings.no_calls(contents.manifests)}")
+    why = result.emptiness.message if result.emptiness else warnings.left_out(result.left_out, "-b")
+    raise ThapiError(f"{label}: {why}")

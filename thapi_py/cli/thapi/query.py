@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
+from thapi_py.base.errors import ThapiError
 from thapi_py.cli import console, filters, traces
 from thapi_py.cli.console import log
 
@@ -22,21 +23,22 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 def _query(options: argparse.Namespace) -> int:
     from thapi_py.analysis import sql, warnings
+    from thapi_py.analysis.emptiness import nothing_within
     from thapi_py.cli.progress import progress_bar
+    from thapi_py.ingest import read_tables
     from thapi_py.store.sources import discover
     from thapi_py.tables.schemas import BATCHED
-    from thapi_py.trace import read_tables
     from thapi_py.views.text import rows
 
-    contents = discover([options.trace])
+    files, only = discover([options.trace]), filters.parsed(options)
     sql.check(options.sql)
-    reading = traces.reading(contents, options, "a query")
+    reading = traces.reading(files, only, "a query")
     # Only all the tables together can show that a region's name is wrong.
-    wanted = BATCHED if filters.is_asked(options) else sql.named(options.sql)
-    with progress_bar(contents) as advance:
-        tables = read_tables(contents, reading, wanted, advance)
-    if filters.is_asked(options) and not any(tables[name].height for name in BATCHED):
-        raise filters.nothing_within(options)
+    wanted = BATCHED if only else sql.named(options.sql)
+    with progress_bar(files) as advance:
+        tables = read_tables(files, reading, wanted, advance)
+    if only and not any(tables[name].height for name in BATCHED):
+        raise ThapiError(nothing_within(only))
     result = sql.run(options.sql, tables)
     if options.json:
         pieces = rows.as_json(result)

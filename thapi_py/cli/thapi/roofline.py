@@ -78,7 +78,8 @@ def _roofline(options: argparse.Namespace) -> int:
 
 
 def _measured(command: list[str], options: argparse.Namespace) -> Results:
-    from thapi_py.counters import cpu, perfctr
+    from thapi_py.counters import cpu
+    from thapi_py.counters.cpu import perfctr
 
     groups = () if options.no_counters else _GROUPS[options.precision or "double"]
     for group, work in zip(groups, ("bytes", "FLOPs"), strict=False):

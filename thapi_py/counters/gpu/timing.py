@@ -13,9 +13,8 @@ from thapi_py.analysis import warnings
 from thapi_py.base.errors import ThapiError
 from thapi_py.counters.gpu import runs
 from thapi_py.counters.results import Kernel, Results, Value
-from thapi_py.reader.stream import Options
+from thapi_py.ingest import ReadOptions, read_tables
 from thapi_py.store.sources import discover
-from thapi_py.trace import read_tables
 
 _IPROF = [sys.executable, "-P", "-c", "from thapi_py.cli.iprof import main; main()"]
 
@@ -35,9 +34,9 @@ def read(traces: Sequence[Path], aggregate: bool) -> Results:
     times: dict[tuple[str, int], list[float]] = {}
     launches: list[Counter[tuple[str, int]]] = []
     for trace in traces:
-        contents = discover([trace])
-        tables = read_tables(contents, Options(), ["device"])
-        results.notes += [*contents.problems, *warnings.losses(tables["diagnostics"])]
+        files = discover([trace])
+        tables = read_tables(files, ReadOptions(), ["device"])
+        results.notes += [*(each.text for each in files.problems), *warnings.losses(tables["diagnostics"])]
         results.notes += warnings.fallbacks(tables["timers"])
         seen: Counter[str] = Counter()
         launches.append(Counter())

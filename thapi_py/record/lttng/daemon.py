@@ -158,7 +158,7 @@ class Daemon:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-            # Its consumer and their workers, which the keeper has adopted.
+            # Its consumer and their workers, which the supervisor has adopted.
             with contextlib.suppress(ChildProcessError):
                 while True:
                     os.waitpid(-self._process.pid, 0)

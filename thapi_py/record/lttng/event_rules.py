@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from thapi_py.record.config import Job
+from thapi_py.record.config import RecordingConfig
 from thapi_py.record.lttng.session import EventRule
 from thapi_py.registry import PROFILING_PROVIDER, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 
 
-def rules(job: Job) -> Iterator[EventRule]:
+def rules(config: RecordingConfig) -> Iterator[EventRule]:
     yield EventRule(f"{SHARED_PROVIDER}:*", [])
     yield EventRule(f"{REGIONS_PROVIDER}:*", [])
-    if job.profile:
+    if config.profile:
         yield EventRule(f"{PROFILING_PROVIDER}:*", [])
-    for backend in job.backends:
-        for provider in backend.profiling if job.profile else ():
+    for backend in config.backends:
+        for provider in backend.profiling if config.profile else ():
             yield EventRule(f"{provider}:*", [])
-        yield from _call_rules(backend, job.mode)
+        yield from _call_rules(backend, config.mode)
 
 
 def _call_rules(backend: Backend, mode: str) -> Iterator[EventRule]:

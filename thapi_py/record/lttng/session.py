@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
 from thapi_py.record import linux
 from thapi_py.record.lttng.daemon import Daemon
@@ -234,13 +235,9 @@ class Session:
         """The daemon keeps a whole copy beside the rings; the consumer's may stop anywhere."""
         for whole in self._rings.folder.glob("*/ust/uid/*/*/metadata"):
             saved = self._in_output(whole)
-            draft = saved.with_name(".metadata")
-            try:
+            with contextlib.suppress(OSError):  # on a full disk, the consumer's is better than none
                 if saved.parent.is_dir():
-                    shutil.copyfile(whole, draft)
-                    draft.replace(saved)
-            except OSError:  # on a full disk, the consumer's is better than none
-                draft.unlink(missing_ok=True)
+                    atomic_write.write(saved, whole.read_bytes())
 
     @staticmethod
     def _append(recovered: Path, stream: Path) -> int:

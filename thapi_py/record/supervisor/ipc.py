@@ -1,4 +1,4 @@
-"""Messages between iprof and its keeper: JSON over a Unix socket of packets."""
+"""Messages between iprof and its supervisor: JSON over a Unix socket of packets."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ KIND = socket.SOCK_SEQPACKET
 _LARGEST = 1 << 16
 
 
-class Channel:
+class Connection:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self.descriptors: list[int] = []  # those that came with messages

@@ -1,12 +1,12 @@
-"""The process that owns a machine's daemon and temporary folders.
+"""The supervisor: the process that owns a machine's daemon and temporary folders.
 
 It is a process apart, in a session of its own, so that it can clean up and save the trace however iprof
 ends: it takes the end of a connection as iprof's death. It creates everything that it must remove, so
 there is no moment at which something exists that it does not know of.
 
 It sends iprof what the program needs, or an ``error``. iprof sends ``started`` once the program runs, then
-its ``ending`` and whether it was ``signalled``. The keeper's last message is ``done``, or why the trace is
-``lost``, or an ``error``.
+its ``ending`` and whether it was ``signalled``. The supervisor's last message is ``done``, or why the trace
+is ``lost``, or an ``error``.
 """
 
 from __future__ import annotations
@@ -23,15 +23,16 @@ from collections.abc import Callable
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.record import linux
-from thapi_py.record.config import Job
-from thapi_py.record.supervisor.ipc import Channel
+from thapi_py.record.config import Hooks, RecordingConfig
+from thapi_py.record.supervisor.ipc import Connection
 from thapi_py.record.supervisor.recorder import Lost, Recorder
 from thapi_py.store import folders
-from thapi_py.store.manifest import UNFINISHED
+from thapi_py.store.problems import Code, Problem
 
 WATCH_SECONDS = 0.25
-_UNFINISHED = (
-    f"the recording {UNFINISHED} (it was killed, or is still running), so its last events are missing"
+_UNFINISHED = Problem(
+    Code.UNFINISHED,
+    "the recording did not finish (it was killed, or is still running), so its last events are missing",
 )
 
 
@@ -42,7 +43,7 @@ def fork(main: Callable[[socket.socket], object], connection: socket.socket) -> 
         return pid
     try:
         os.setsid()
-        linux.set_name("thapi-keeper")  # so that `killall -9 iprof` spares it
+        linux.set_name("thapi-supervise")  # so that `killall -9 iprof` spares it
         kept = fcntl.fcntl(connection, fcntl.F_DUPFD_CLOEXEC, 3)
         null = os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
@@ -75,23 +76,25 @@ def explained(error: Exception) -> str:
     return f"recording failed: {error!r}; {'raise `ulimit -f`' if too_large else 'see `thapi doctor`'}"
 
 
-def keep_for_one(job: Job, connection: socket.socket) -> None:
+def supervise_one(config: RecordingConfig, hooks: Hooks, connection: socket.socket) -> None:
     """For a run that is not one rank of several."""
-    iprof = Channel(connection)
+    iprof = Connection(connection)
     try:
         with contextlib.ExitStack() as cleanup:
-            outcome = _record(job, iprof, cleanup)
+            outcome = _record(config, hooks, iprof, cleanup)
     except Exception as error:
         outcome = {"error": explained(error)}
     iprof.send(**outcome)
 
 
-def _record(job: Job, iprof: Channel, cleanup: contextlib.ExitStack) -> dict[str, object]:
-    root, manifest, started = folders.claim(job.output), job.manifest(), False
+def _record(
+    config: RecordingConfig, hooks: Hooks, iprof: Connection, cleanup: contextlib.ExitStack
+) -> dict[str, object]:
+    root, manifest, started = folders.claim(config.output), config.manifest(), False
     cleanup.callback(lambda: None if started else shutil.rmtree(root, ignore_errors=True))
     manifest.problems = [_UNFINISHED]
     manifest.save(root)
-    recorder = Recorder(job, cleanup)
+    recorder = Recorder(config, hooks, cleanup)
     manifest.hosts = [recorder.attach(root)]
     manifest.save(root)
     iprof.send(**recorder.ready())
@@ -106,7 +109,7 @@ def _record(job: Job, iprof: Channel, cleanup: contextlib.ExitStack) -> dict[str
     try:
         manifest.problems = recorder.stop()
     except Lost as reason:
-        manifest.problems = [str(reason)]
+        manifest.problems = [Problem(Code.OTHER, str(reason))]
         with contextlib.suppress(OSError):
             manifest.save(root)
         return {"lost": str(reason)}

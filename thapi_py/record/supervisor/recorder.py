@@ -11,13 +11,15 @@ import socket
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.record.config import Job
+from thapi_py.record.config import Hooks, RecordingConfig
 from thapi_py.record.lttng.daemon import Daemon
 from thapi_py.record.lttng.event_rules import rules
 from thapi_py.record.lttng.session import Session
 from thapi_py.record.supervisor import staging
 from thapi_py.record.supervisor.sampling import Sampling
+from thapi_py.store import problems
 from thapi_py.store.folders import SAMPLES_NAME
+from thapi_py.store.problems import Problem
 
 _UNCONNECTED = "a process could not connect to LTTng"  # from tracepoints/runtime/records.c
 
@@ -29,8 +31,8 @@ class Lost(ThapiError):
 class Recorder:
     """``cleanup`` ends the daemon and removes the folders, except one that holds a trace not yet saved."""
 
-    def __init__(self, job: Job, cleanup: contextlib.ExitStack) -> None:
-        self._job = job
+    def __init__(self, config: RecordingConfig, hooks: Hooks, cleanup: contextlib.ExitStack) -> None:
+        self._config, self._hooks = config, hooks
         self.holds_trace = False
         self._home = self._stage = None
         cleanup.callback(self._remove_folders)
@@ -49,15 +51,15 @@ class Recorder:
         self._daemon.identity.give(self._staged)
         self._session = Session(self._daemon, self._home, self._staged)
         cleanup.callback(self._daemon.kill)
-        self._sampling = Sampling(self._staged, self._home) if job.samples else None
+        self._sampling = Sampling(self._staged, self._home) if config.samples else None
         if self._sampling:
             cleanup.callback(self._sampling.kill)
         self._daemon.start()
-        self._session.start(list(rules(job)))
+        self._session.start(list(rules(config)))
         self.watch = self._session.watch
 
     def attach(self, root: Path) -> str:
-        """Names this host's folder. If even the keeper is killed, the trace can be replayed through it."""
+        """Names this host's folder. If even the supervisor is killed, the trace replays through it."""
         for attempt in itertools.count():
             self._link = root / (socket.gethostname() + (f"_{attempt}" if attempt else ""))
             with contextlib.suppress(FileExistsError):
@@ -67,13 +69,13 @@ class Recorder:
         return self._link.name
 
     def ready(self) -> dict[str, object]:
-        """The message that lets a program start."""
+        """Returns the message that lets a program start."""
         if self._sampling:
             self._sampling.begin()
         return {"root": str(self._link.parent), "home": str(self._home), "warnings": str(self._warnings)}
 
-    def stop(self) -> list[str]:
-        """A sentence for each loss."""
+    def stop(self) -> list[Problem]:
+        """Ends the recording, and returns what it lost."""
         notes = self._sampling.stop() if self._sampling else []
         self._session.watch()
         # Once a recording has ended, no process can connect, and the cause is given otherwise.
@@ -88,7 +90,7 @@ class Recorder:
                 "lost; set THAPI_TMPDIR to a folder that nothing cleans"
             )
         warnings = [each for each in self._warned() if each in in_time or not each.startswith(_UNCONNECTED)]
-        return [*self._session.problems, *warnings, *notes]
+        return [*problems.other([*self._session.problems, *warnings]), *notes]
 
     def _warned(self) -> list[str]:
         """What tracepoints/preload/warn.c has written, once each."""
@@ -98,15 +100,15 @@ class Recorder:
             lines.append(os.readlink(bytes(self._warnings) + b".link").decode(errors="replace"))
         return list(dict.fromkeys(lines))
 
-    def save(self, in_haste: bool) -> list[str]:
+    def save(self, in_haste: bool) -> list[Problem]:
         """``in_haste`` says that the program got a signal, and a SIGKILL may follow: saving comes first."""
-        problems = []
+        failures = []
         in_haste = in_haste or signal.SIGTERM in signal.sigpending()  # a batch system's, to every process
-        condenses_first = not self._job.keeps_raw and not in_haste
+        condenses_first = not self._config.keeps_raw and not in_haste
         try:
             self._daemon.identity.take_back(self._staged.parent)
             if condenses_first:
-                problems = self._condense(self._staged)
+                failures = self._condense(self._staged)
             staging.save(self._staged, self._link)
             self.holds_trace = False
         except OSError as error:
@@ -114,16 +116,16 @@ class Recorder:
                 f"could not move the trace into {self._link.parent} ({error.strerror or 'the copy failed'}); "
                 f"it is kept in {self._staged}"
             ) from None
-        return problems if condenses_first else self._condense(self._link)
+        return failures if condenses_first else self._condense(self._link)
 
-    def _condense(self, folder: Path) -> list[str]:
+    def _condense(self, folder: Path) -> list[Problem]:
         has_data = any(folder.glob("ust/**/metadata")) or (folder / SAMPLES_NAME).exists()
-        if self._job.summarise and has_data:
+        if self._config.summarises and has_data:
             try:
-                self._job.summarise(folder)
+                self._hooks.summarise(folder)
             except (ThapiError, OSError) as error:
-                return [f"no summary could be made, so the raw trace is kept: {error}"]
-            if not self._job.keeps_raw:
+                return problems.other([f"no summary could be made, so the raw trace is kept: {error}"])
+            if not self._config.keeps_raw:
                 shutil.rmtree(folder / "ust", ignore_errors=True)
                 (folder / SAMPLES_NAME).unlink(missing_ok=True)
         return []

@@ -1,4 +1,4 @@
-"""The keeper's hold on the process that samples a node, which may hang or crash in a vendor's library."""
+"""Starts and stops the telemetry subprocess. It is separate because vendor libraries can hang or crash."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from thapi_py.store.folders import SAMPLES_NAME
-from thapi_py.store.samples import NOTE
+from thapi_py.store.problems import Code, Problem
 
 INTERVAL = 0.1
 _START_SECONDS = 20
@@ -51,8 +51,8 @@ class Sampling:
         except OSError:
             pass  # it has died, which ``stop`` tells
 
-    def stop(self) -> list[str]:
-        """A sentence for each note and each trouble."""
+    def stop(self) -> list[Problem]:
+        """Returns what the process noted, and what went wrong with it."""
         self._socket.close()
         try:
             if status := self._process.wait(_STOP_SECONDS):
@@ -64,7 +64,7 @@ class Sampling:
         notes = []
         with contextlib.suppress(OSError):
             notes = self._notes.read_text("utf-8", "replace").splitlines()
-        return [NOTE + each for each in (*notes, *self._troubles)]
+        return [Problem(Code.TELEMETRY, f"telemetry: {each}") for each in (*notes, *self._troubles)]
 
     def kill(self) -> None:
         self._process.kill()

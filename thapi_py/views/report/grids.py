@@ -10,6 +10,7 @@ from thapi_py.analysis.advice.findings import DeviceUse
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.base import units
 from thapi_py.registry import BY_NAME
+from thapi_py.tables.totals import TotalKind
 from thapi_py.views.report import text
 
 _MOST_ROWS = 800  # of all tallies together
@@ -36,7 +37,7 @@ class Grid:
 
 def tallies(sections: Sequence[Section]) -> Iterator[Grid]:
     for section in sections:
-        total, is_traffic = section.total, section.table == "traffic"
+        total, is_traffic = section.total, section.table == TotalKind.TRAFFIC
         show = units.size if is_traffic else units.time
         heads = ["Name", "Bytes" if is_traffic else "Time", "Share", "Calls", "Average", "Min", "Max"]
         heads += ["Errors"] if total.errors else []
@@ -81,8 +82,8 @@ def devices(uses: Sequence[DeviceUse]) -> Grid:
 
 def _title(section: Section) -> str:
     backends = ", ".join(BY_NAME[name].title for name in section.backends)
-    titles = {"host": "Host calls", "traffic": "Memory traffic"}
-    if section.table == "device":
+    titles = {TotalKind.HOST: "Host calls", TotalKind.TRAFFIC: "Memory traffic"}
+    if section.table == TotalKind.DEVICE:
         return "Device commands"
     return titles[section.table] + (f": {backends}" if backends else "")
 

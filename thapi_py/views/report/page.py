@@ -27,7 +27,7 @@ class Report:
     sections: Sequence[Section] = ()
     metadata: Sequence[str] = ()
     losses: Sequence[str] = ()
-    narrowed: str = ""  # as in "region solve"
+    filtered: str = ""  # as in "region solve"
     # These need the raw trace.
     advice: Advice | None = None
     curves: Curves | None = None

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from thapi_py.analysis.tally.sections import Row, Section, TallyOptions
+from thapi_py.analysis.tally.options import TallyOptions
+from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.views.text import csv_text
 
 _SECTION = {"section": pl.String, "level": pl.Int64, "backends": pl.String}
@@ -30,10 +31,13 @@ _TELEMETRY = {"device": "sampled_device", "metric": "name", "mean": "average", "
 
 
 def render(
-    sections: Sequence[Section], view: TallyOptions, for_terminal: bool, telemetry: pl.DataFrame | None = None
+    sections: Sequence[Section],
+    options: TallyOptions,
+    for_terminal: bool,
+    telemetry: pl.DataFrame | None = None,
 ) -> str:
     schema = pl.Schema(
-        {**_SECTION, **(_SCOPE if view.per_thread else {}), **_ROW, **(_SPREAD if view.by_rank else {})}
+        {**_SECTION, **(_SCOPE if options.per_thread else {}), **_ROW, **(_SPREAD if options.by_rank else {})}
     )
     rows = [_row(row, section) for section in sections for row in section.rows]
     table = pl.DataFrame(rows, schema)

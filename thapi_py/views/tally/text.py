@@ -9,6 +9,7 @@ from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.base import units
 from thapi_py.base.names import printable, shortened
 from thapi_py.registry import BY_NAME
+from thapi_py.tables.totals import TotalKind
 
 SCOPE_LABELS = {
     "host": "Hostname",
@@ -34,12 +35,12 @@ def render(sections: Sequence[Section], metadata: Sequence[str], max_name_size: 
     return "".join(f"{line}\n" for line in lines)
 
 
-def title(table: str, names: Sequence[str]) -> str:
+def title(table: TotalKind, names: Sequence[str]) -> str:
     backends = ",".join(sorted(f"BACKEND_{BY_NAME[name].title}" for name in names))
     titles = {
-        "host": backends,
-        "device": "Device profiling",
-        "traffic": f"Explicit memory traffic ({backends})",
+        TotalKind.HOST: backends,
+        TotalKind.DEVICE: "Device profiling",
+        TotalKind.TRAFFIC: f"Explicit memory traffic ({backends})",
     }
     return titles[table]
 
@@ -53,10 +54,10 @@ def _heading(section: Section) -> str:
 
 def _table(section: Section, max_name_size: int) -> Iterator[str]:
     total = section.total
-    quantity = "Byte" if section.table == "traffic" else "Self" if section.is_self_time else "Time"
+    quantity = "Byte" if section.table == TotalKind.TRAFFIC else "Self" if section.is_self_time else "Time"
     heads = ["Name", quantity, f"{quantity}(%)", "Calls", "Average", "Min", "Max", "Error"]
     if section.spread:
-        slowest = "Most" if section.table == "traffic" else "Slowest"
+        slowest = "Most" if section.table == TotalKind.TRAFFIC else "Slowest"
         heads[_AVERAGE:_ERROR] = ["Ranks", "Rank min", "Rank mean", "Rank max", slowest]
     body = [
         [shortened(printable(row.name), max_name_size), *_cells(row, total, section)] for row in section.rows
@@ -77,7 +78,7 @@ def _table(section: Section, max_name_size: int) -> Iterator[str]:
 
 
 def _cells(row: Row, total: Row, section: Section) -> list[str]:
-    show = units.size if section.table == "traffic" else units.time
+    show = units.size if section.table == TotalKind.TRAFFIC else units.time
     if row.min is None or row.max is None:  # every call failed
         return ["", "", str(row.calls), *[""] * (5 if section.spread else 3), str(row.errors)]
     if each := row.spread:

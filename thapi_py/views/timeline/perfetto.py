@@ -98,7 +98,7 @@ class Sequence:
 
         A slice is one end of ``flows`` arrows, numbered from ``flow``. One with no ``duration`` never
         ends, and must not share a track with those that do. Null arguments are left out.
-        The arguments may end with the columns of ingest/arguments.py.
+        The arguments may end with the columns of schemas.ARGUMENTS.
         """
         if rows.is_empty():
             return

@@ -13,11 +13,10 @@ from typing import IO, Any
 
 import polars as pl
 
-from thapi_py.ingest import arguments
 from thapi_py.registry import BACKENDS, MARKERS
 from thapi_py.tables import schemas
+from thapi_py.tables.batch import Batch
 from thapi_py.tables.naming import command_names
-from thapi_py.tables.schemas import Batch
 from thapi_py.views.timeline.by_call import CALLS_PER_BUCKET, ByCall
 from thapi_py.views.timeline.perfetto import File, Layout, Sequence, TrackPath
 
@@ -74,7 +73,7 @@ class Timeline:
         with ThreadPoolExecutor(1) as writer:
             written = writer.submit(lambda: None)
             for rows in self._calls(batches):
-                own = tuple(arguments.SCHEMA) if "signature" in rows.columns else ()
+                own = tuple(schemas.ARGUMENTS) if "signature" in rows.columns else ()
                 written.result()
                 written = writer.submit(
                     sequence.write, rows, Layout.NESTED, _thread_path, _CALL_ARGUMENTS + own

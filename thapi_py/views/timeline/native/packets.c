@@ -177,7 +177,7 @@ static void add_sample(struct sequence *self, const struct column *columns, int6
   end_event(self, event);
 }
 
-/* A call's own arguments: a column of signatures, as in ingest/arguments.py, then those of the values. */
+/* A call's own arguments: a column of signatures, as in schemas.ARGUMENTS, then those of the values. */
 struct signature {
   struct column *column; /* NULL if the rows have none */
   size_t most, count;

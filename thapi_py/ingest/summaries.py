@@ -1,0 +1,90 @@
+"""Summarises a trace host by host: from a stored summary where that will do, or else from the raw trace."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.parallel import Progress
+from thapi_py.ingest import pipeline, totals
+from thapi_py.ingest.options import ReadOptions
+from thapi_py.ingest.self_time import NoSelfTime
+from thapi_py.store import summary
+from thapi_py.store.sources import TraceFiles, discover
+from thapi_py.tables.schemas import TELEMETRY, TOTAL_KEYS, TOTALS
+from thapi_py.tables.totals import HostSummary, merge
+
+_SUMMARIES_AT_ONCE = 100
+
+
+def work_units(files: TraceFiles) -> list[TraceFiles]:
+    """Split a trace into work units that can be tallied independently. No host is split, so no rank is."""
+    by_host = defaultdict(list)
+    for source in files.sources:
+        by_host[source.host].append(source)
+    firsts = range(0, len(files.summaries), _SUMMARIES_AT_ONCE)
+    return [
+        *(TraceFiles(summaries=files.summaries[at : at + _SUMMARIES_AT_ONCE]) for at in firsts),
+        *(TraceFiles(sources) for sources in by_host.values()),
+        *(TraceFiles(samples=[file]) for file in files.samples),
+    ]
+
+
+def summarise(host: TraceFiles, options: ReadOptions, on_progress: Progress = lambda _: None) -> HostSummary:
+    """``host`` is one of ``work_units``."""
+    if not host.summaries:
+        return _from_raw(host, options, on_progress)
+    found = _from_stored(host.summaries, options)
+    on_progress(host.size())
+    return found
+
+
+def save_summary(folder: Path) -> None:
+    """Writes the summary of one host's folder into it."""
+    files = discover([folder])
+    try:
+        found = _from_raw(files, ReadOptions(self_time=True))
+    except NoSelfTime:
+        found = _from_raw(files, ReadOptions(totals_only=True))
+    summary.write(found, folder)
+
+
+def _from_raw(files: TraceFiles, options: ReadOptions, on_progress: Progress = lambda _: None) -> HostSummary:
+    consume = functools.partial(totals.with_telemetry, with_details=options.details)
+    outcome = pipeline.fold(files, consume, options, on_progress)
+    return HostSummary(
+        merge(pl.concat([TOTALS.to_frame(), *(rows for rows, _ in outcome.results)]), TOTAL_KEYS),
+        outcome.diagnostics.frame(),
+        outcome.labels,
+        outcome.starts,
+        pl.concat([TELEMETRY.to_frame(), *(rows for _, rows in outcome.results)]),
+        outcome.timers,
+        options.self_time,
+    )
+
+
+def _from_stored(paths: Sequence[Path], options: ReadOptions) -> HostSummary:
+    """The raw trace, where it was kept, overrules a summary that is damaged or from another release."""
+    with contextlib.suppress(ThapiError):
+        stored, is_current = summary.read(paths)
+        if is_current and (stored.has_self_times or not options.self_time):
+            return stored
+    if len(paths) > 1:
+        return HostSummary.concat([_from_stored([each], options) for each in paths])
+    raw = discover([paths[0].parent])
+    if raw.sources or raw.samples:
+        return _from_raw(replace(raw, summaries=[]), options)
+    stored, _ = summary.read(paths)
+    if options.self_time and not stored.has_self_times:
+        raise NoSelfTime(
+            f"{paths[0]} has no self times, and its raw trace was not kept; leave out --self-time, "
+            "or record again"
+        )
+    return stored

@@ -1,0 +1,59 @@
+"""Reads a trace's tables into memory."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from thapi_py.base.parallel import Progress
+from thapi_py.ingest import pipeline
+from thapi_py.ingest.options import ReadOptions
+from thapi_py.store import summary
+from thapi_py.store.sources import TraceFiles
+from thapi_py.tables import schemas
+from thapi_py.tables.batch import Batch
+
+_ORDER = {
+    "calls": ["start", "id"],
+    "device": ["start", "call", "pid", "tid", "raw_name"],
+    "traffic": ["start", "call"],
+    "samples": ["time", "host", "device", "metric"],
+}
+
+
+def read_tables(
+    files: TraceFiles,
+    options: ReadOptions,
+    wanted: Collection[str] = schemas.BATCHED,
+    on_progress: Progress = lambda _: None,
+) -> dict[str, pl.DataFrame]:
+    """Returns the ``wanted`` tables, the diagnostics and the timers."""
+    names = [name for name in schemas.BATCHED if name in wanted]
+
+    def collect(batches: Iterator[Batch]) -> dict[str, list[pl.DataFrame]]:
+        parts: dict[str, list[pl.DataFrame]] = {name: [] for name in names}
+        for batch in batches:
+            for name in names:
+                parts[name] += pl.collect_all(batch.public(name))
+        return parts
+
+    outcome = pipeline.fold(files, collect, options, on_progress)
+    found = {}
+    for name in names:
+        frames = [frame for parts in outcome.results for frame in parts.pop(name)]
+        rows = pl.concat([schemas.SCHEMAS[name].to_frame(), *frames])
+        found[name] = rows.sort(_ORDER[name], nulls_last=name == "device", maintain_order=True)
+    return found | {"diagnostics": outcome.diagnostics.frame(), "timers": _in_order(outcome.timers)}
+
+
+def read_timers(files: TraceFiles) -> pl.DataFrame:
+    """Returns the timers, which a host's summary has too."""
+    raw = read_tables(replace(files, summaries=[]), ReadOptions(totals_only=True), ())
+    stored, _ = summary.read(files.summaries)
+    return _in_order(pl.concat([raw["timers"], stored.timers]))
+
+
+def _in_order(timers: pl.DataFrame) -> pl.DataFrame:
+    return timers.sort("time", "host", "pid", maintain_order=True)

@@ -1,0 +1,62 @@
+"""Rows of ``schemas.TOTALS``, and the summary of a host that holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import polars as pl
+
+from thapi_py.tables.naming import command_names, transfer_names
+from thapi_py.tables.schemas import DIAGNOSTICS, TELEMETRY, TIMERS, TOTALS
+
+
+class TotalKind(StrEnum):
+    """What a row of totals adds up."""
+
+    HOST = "host"  # the durations of calls
+    SELF = "self"  # their self times
+    DEVICE = "device"  # the durations of device commands
+    TRAFFIC = "traffic"  # bytes
+
+
+@dataclass(frozen=True)
+class HostSummary:
+    """All that a tally needs of the trace of one host, or of several. Names are as they were recorded."""
+
+    totals: pl.DataFrame = field(default_factory=TOTALS.to_frame)
+    diagnostics: pl.DataFrame = field(default_factory=DIAGNOSTICS.to_frame)
+    labels: Sequence[str] = ()  # the user's own words, for --metadata
+    starts: int = 0  # how often the program resumed the recording
+    telemetry: pl.DataFrame = field(default_factory=TELEMETRY.to_frame)
+    timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
+    has_self_times: bool = False  # even if there is no such row
+
+    @classmethod
+    def concat(cls, summaries: Sequence[HostSummary]) -> HostSummary:
+        if len(summaries) < 2:
+            return summaries[0] if summaries else cls()
+        return cls(
+            pl.concat(each.totals for each in summaries),
+            pl.concat(each.diagnostics for each in summaries),
+            [label for each in summaries for label in each.labels],
+            sum(each.starts for each in summaries),
+            pl.concat(each.telemetry for each in summaries),
+            pl.concat(each.timers for each in summaries),
+            all(each.has_self_times for each in summaries),
+        )
+
+
+def renamed(rows: pl.DataFrame, long_copy_names: bool) -> pl.DataFrame:
+    """Returns the rows with their names as the tally shows them."""
+    is_device = pl.col("table") == TotalKind.DEVICE
+    commands = command_names(rows["name"], long_copy_names)
+    name = pl.when(is_device).then(commands).otherwise(transfer_names(rows["name"], long_copy_names))
+    return rows.with_columns(name=name)
+
+
+def merge(rows: pl.DataFrame, keys: Iterable[str]) -> pl.DataFrame:
+    return rows.group_by(list(keys)).agg(
+        pl.col("count", "errors", "total").sum(), pl.col("min").min(), pl.col("max").max()
+    )
