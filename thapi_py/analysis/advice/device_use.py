@@ -9,7 +9,7 @@ import polars as pl
 
 from thapi_py.analysis import intervals
 from thapi_py.analysis.advice.findings import DeviceUse, Gap
-from thapi_py.analysis.advice.inputs import END, Activity, whole
+from thapi_py.analysis.advice.inputs import END, Inputs, whole
 from thapi_py.registry import MARKERS
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
@@ -18,10 +18,10 @@ _MOST_GAPS = 5
 _START, _END = pl.col("start"), pl.col("end")
 
 
-def measured(host: str | None, activity: Activity) -> Iterator[tuple[DeviceUse, pl.DataFrame]]:
+def measured(host: str | None, inputs: Inputs) -> Iterator[tuple[DeviceUse, pl.DataFrame]]:
     """Each comes with its gaps and the ``pid`` and ``tid`` whose command ended them."""
     # A barrier's time is spent waiting.
-    commands = activity.commands.select("device", "pid", "tid", "call", "kind", "start", "end", "error")
+    commands = inputs.commands.select("device", "pid", "tid", "call", "kind", "start", "end", "error")
     commands = commands.filter(pl.col("kind") != "barrier")
     for device in commands["device"].unique().sort():
         rows = commands.filter(pl.col("device").eq_missing(device))
@@ -31,11 +31,11 @@ def measured(host: str | None, activity: Activity) -> Iterator[tuple[DeviceUse, 
             continue
         busy = intervals.merged(rows)
         holes = intervals.holes(busy)
-        if activity.regions.height:
-            holes = _within_regions(holes, rows, activity)
+        if inputs.regions.height:
+            holes = _within_regions(holes, rows, inputs)
         holes = holes.with_columns(duration=_END - _START)
         largest = holes.top_k(_MOST_GAPS, by=["duration", "start"], reverse=[False, True])
-        enders = _with_threads(rows.filter(_START.is_in(largest["end"].implode())).drop("tid"), activity)
+        enders = _with_threads(rows.filter(_START.is_in(largest["end"].implode())).drop("tid"), inputs)
         enders = enders.sort("pid", "tid").unique("start", keep="first").select("pid", "tid", end="start")
         largest = largest.join(enders, on="end").sort("duration", "start", descending=[True, False])
         copies, kernels = (intervals.merged(rows.filter(kind=kind)) for kind in ("copy", "kernel"))
@@ -54,18 +54,16 @@ def measured(host: str | None, activity: Activity) -> Iterator[tuple[DeviceUse, 
         yield use, largest.select("pid", "tid", "start", "end", device=pl.lit(device, pl.UInt64))
 
 
-def _with_threads(commands: pl.DataFrame, activity: Activity) -> pl.DataFrame:
-    calls = activity.calls.filter(pl.col("id").is_in(commands["call"].implode()))
+def _with_threads(commands: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
+    calls = inputs.calls.filter(pl.col("id").is_in(commands["call"].implode()))
     return commands.join(calls.select("tid", call="id", issued="start"), on="call", how="left")
 
 
-def _within_regions(holes: pl.DataFrame, commands: pl.DataFrame, activity: Activity) -> pl.DataFrame:
+def _within_regions(holes: pl.DataFrame, commands: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
     """Between two visits to the region, the device may be busy with commands that were left out."""
-    visits = activity.regions.select("pid", "tid", visit="start").sort("visit")
+    visits = inputs.regions.select("pid", "tid", visit="start").sort("visit")
     # Work without a traced call has only its own start to go by.
-    commands = (
-        _with_threads(commands, activity).with_columns(pl.col("issued").fill_null(_START)).sort("issued")
-    )
+    commands = _with_threads(commands, inputs).with_columns(pl.col("issued").fill_null(_START)).sort("issued")
     commands = commands.join_asof(
         visits, left_on="issued", right_on="visit", by=["pid", "tid"], check_sortedness=False
     )

@@ -22,7 +22,7 @@ _RAW_NAME = pl.col("raw_name").cast(pl.Categorical)
 
 
 @dataclass(frozen=True)
-class Activity:
+class Inputs:
     calls: pl.DataFrame  # those with a role, and those that failed: pid, tid, id, name, role, start, end...
     commands: pl.DataFrame  # pid, tid, call, name, raw_name, kind, device, start, end, error, bytes
     transfers: pl.DataFrame  # copies only: pid, call, raw_name, bytes, source, destination, is_device_api
@@ -30,12 +30,12 @@ class Activity:
     extents: pl.DataFrame  # of each process's calls: pid, rank, start, end
 
 
-def gathered(batches: Iterator[Batch], region: str | None) -> Activity:
+def gathered(batches: Iterator[Batch], region: str | None) -> Inputs:
     return joined([_kept(batch, region) for batch in batches])
 
 
-def joined(parts: list[Activity]) -> Activity:
-    return Activity(
+def joined(parts: list[Inputs]) -> Inputs:
+    return Inputs(
         pl.concat(each.calls for each in parts),
         pl.concat(each.commands for each in parts),
         pl.concat(each.transfers for each in parts),
@@ -44,15 +44,15 @@ def joined(parts: list[Activity]) -> Activity:
     )
 
 
-def arrange(activity: Activity) -> None:
+def arrange(inputs: Inputs) -> None:
     """Sorts the calls by process, thread and time, callers first, and gives every column one chunk.
 
     Polars would otherwise copy whole tables for that. Here it happens in place, a column at a time.
     """
-    for rows in (activity.calls, activity.commands, activity.transfers):
+    for rows in (inputs.calls, inputs.commands, inputs.transfers):
         for at in range(rows.width):
             rows.replace_column(at, rows.to_series(at).rechunk())
-    calls = activity.calls
+    calls = inputs.calls
     by = pl.arg_sort_by("pid", "tid", "start", "end", "id", descending=[False, False, False, True, False])
     order = calls.select(by).to_series()
     for at in range(calls.width):
@@ -63,13 +63,13 @@ def whole(frames: Iterable[pl.LazyFrame], schema: pl.Schema) -> pl.LazyFrame:
     return pl.concat([schema.to_frame().lazy(), *frames])
 
 
-def _kept(batch: Batch, region: str | None) -> Activity:
+def _kept(batch: Batch, region: str | None) -> Inputs:
     columns = ("pid", "rank", "tid", "id", _NAME, "start", END, "error", "depth")
     is_marker = pl.col("backend").is_in(MARKERS).alias("is_marker")
     calls = whole(batch.calls, schemas.CALLS).select(*columns, is_marker).collect()
     regions = calls.filter("is_marker", pl.col("name") == region) if region is not None else calls.clear()
     calls = calls.filter(~pl.col("is_marker")).drop_nulls("end")
-    return Activity(
+    return Inputs(
         _copied(_calls(calls)),
         _copied(_commands(whole(batch.device, schemas.SIZED_DEVICE))),
         _copied(_transfers(whole(batch.traffic, schemas.TRAFFIC))),

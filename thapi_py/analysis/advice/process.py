@@ -8,7 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from thapi_py.analysis import intervals
-from thapi_py.analysis.advice.inputs import Activity
+from thapi_py.analysis.advice.inputs import Inputs
 
 _START, _END, _ROLE, _KIND = pl.col("start"), pl.col("end"), pl.col("role"), pl.col("kind")
 _WHOLE_TRANSFER = re.compile(r"_emi:transfer_\w+_device$")
@@ -19,12 +19,12 @@ _ROWS_AT_ONCE = 1 << 17
 
 
 class Process:
-    def __init__(self, host: str | None, pid: int, activity: Activity) -> None:
-        self._activity, self._pid = activity, pid
-        self.extent = self._own(activity.extents)
+    def __init__(self, host: str | None, pid: int, inputs: Inputs) -> None:
+        self._inputs, self._pid = inputs, pid
+        self.extent = self._own(inputs.extents)
         last = pl.lit(self.extent["end"].max(), pl.Int64)  # None if damage has taken all its times
-        self.regions = self._own(activity.regions).with_columns(_END.fill_null(last))
-        self.commands = self._own(activity.commands)
+        self.regions = self._own(inputs.regions).with_columns(_END.fill_null(last))
+        self.commands = self._own(inputs.commands)
         rank = self.extent["rank"].max()
         self.label = (f"process {pid}" if rank is None else f"rank {rank!s}") + (
             f" on {host}" if host else ""
@@ -43,8 +43,8 @@ class Process:
     @cached_property
     def _calls(self) -> pl.DataFrame:
         """``step`` numbers the outermost calls, thread by thread. Containment needs no recorded depth."""
-        places = self._activity.calls["pid"].eq_missing(self._pid).arg_true()
-        calls = self._activity.calls.slice(places[0] if places.len() else 0, places.len()).drop("pid")
+        places = self._inputs.calls["pid"].eq_missing(self._pid).arg_true()
+        calls = self._inputs.calls.slice(places[0] if places.len() else 0, places.len()).drop("pid")
         # A window over the threads would take several times the memory.
         flags, at = [pl.Series(dtype=pl.Boolean)], 0
         for count in calls["tid"].rle().struct.field("len"):
@@ -97,7 +97,7 @@ class Process:
     @cached_property
     def copies(self) -> pl.DataFrame:
         """A row per call and name: ``count`` copies, and their ``time`` if each was timed."""
-        transfers = self._own(self._activity.transfers).drop_nulls("call")
+        transfers = self._own(self._inputs.transfers).drop_nulls("call")
         is_offload = not transfers["is_device_api"].any()
         if is_offload:
             # Only the _emi callbacks have a duration, and an _async one's is that of queueing.
@@ -129,7 +129,7 @@ class Process:
     @property
     def _on_its_devices(self) -> pl.DataFrame:
         is_its = pl.col("device").is_in(self.commands["device"].unique().implode(), nulls_equal=True)
-        return self._activity.commands.select("device", "kind", "start", "end").filter(is_its)
+        return self._inputs.commands.select("device", "kind", "start", "end").filter(is_its)
 
 
 def _paired(transfers: pl.DataFrame, commands: pl.DataFrame) -> pl.DataFrame:
