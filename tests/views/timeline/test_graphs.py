@@ -221,7 +221,8 @@ def test_export_query_and_diff(in_process, folder, tmp_path):
     assert device.schema == schemas.DEVICE
     assert dict(device.group_by("name").agg(pl.col("duration").sum()).rows()) == device_times(2)
 
-    query = (REPOSITORY / "docs" / "queries.md").read_text().partition("```sql")[2].partition("```")[0]
+    manual = (REPOSITORY / "docs" / "reference" / "queries.md").read_text()
+    query = manual.partition("```sql")[2].partition("```")[0]
     launches = json.loads(in_process("query", folder, "--json", query).out)
     assert [(each["nodes"], each["ns"]) for each in launches] == [(5, 71 * US)] * 3
 
