@@ -8,8 +8,6 @@ from support import REPOSITORY
 
 TREES = ("docs", "thapi_py", "tracepoints", "fixtures", "scripts", "tests")
 SOURCE_SUFFIXES = {"", ".md", ".py", ".pyi", ".c", ".h", ".S", ".inc", ".j2", ".toml", ".txt", ".cu", ".js"}
-# What the build installs, and a clone lacks.
-INSTALLED = "thapi_py/lib"
 
 FILES = [
     file
@@ -21,6 +19,7 @@ FILES = [
 PAGES = [file for file in FILES if file.suffix == ".md"]
 # Not where it continues another path, as in another project's tree.
 PATH = re.compile(rf"(?<![\w./-])(?:\.\./)*((?:{'|'.join(TREES)})/[\w.*/-]*)")
+COMMENT_OR_PAGE = re.compile(r'"{3}.*?"{3}|/\*\s.*?\*/|(?:#|//) [^\n]*|(?<!/)docs/[\w/-]+\.md', re.DOTALL)
 
 
 def prose(page):
@@ -60,16 +59,22 @@ def test_the_readme_lists_every_page():
     assert manual - {file for file, _ in links(REPOSITORY / "README.md")} == set()
 
 
+def named_paths(file):
+    """In code, only comments count, and pages of the manual: other strings may be another tree's paths."""
+    text = file.read_text(errors="replace")
+    if file.suffix != ".md":
+        text = "\n".join(COMMENT_OR_PAGE.findall(text))
+    return {path.rstrip("./") for path in PATH.findall(text)}
+
+
+def exists(path):
+    """A folder named in capitals, as in tracepoints/API/model.json, stands for any."""
+    return any(REPOSITORY.glob(re.sub(r"/[A-Z]+/", "/*/", path)))
+
+
 def test_named_paths_exist():
-    named = {
-        (str(file.relative_to(REPOSITORY)), path.rstrip("./"))
-        for file in FILES
-        for path in PATH.findall(file.read_text(errors="replace"))
-    }
+    named = sorted((str(file.relative_to(REPOSITORY)), path) for file in FILES for path in named_paths(file))
     assert ("thapi_py/store/summary.py", "docs/internals/trace-format.md") in named
-    missing = [
-        f"{file}: {path}"
-        for file, path in sorted(named)
-        if not path.startswith(INSTALLED) and not any(REPOSITORY.glob(path))
-    ]
+    assert ("tracepoints/runtime/rings.c", "thapi_py/record/lttng/rings.py") in named
+    missing = [f"{file}: {path}" for file, path in named if not exists(path)]
     assert not missing, "\n".join(missing)
