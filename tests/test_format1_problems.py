@@ -1,0 +1,108 @@
+"""Runs that went wrong, as the first release recorded them. Never made again.
+
+Format 1 stores their state as English sentences, in the manifest and in a job's node states. Calls are as
+fixtures/format1/ending.c makes them, and NAME.replay.json has what that release's own `iprof -r` gave.
+"""
+
+import json
+import tarfile
+from collections import Counter
+
+import pytest
+from support import FIXTURES, counts, messages
+
+import thapi_py
+
+# By trace: the ranks whose calls it has, its exit status, and a part of the first message.
+EXPECTED = {
+    "failed": ([0], 3, None),
+    "killed": ([0], 137, "had no timing"),
+    "killed-summary": ([0], 137, "had no timing"),
+    "not_found": ([], 127, "no traced call was recorded"),
+    "paused": ([], 0, "start was never called"),
+    "static": ([], 0, "./static is linked statically"),
+    "no_telemetry": ([0], 0, "telemetry: only the host is sampled"),
+    "lost": ([], None, "TRACE/node is not there"),
+    "unfinished": ([0], None, "the recording did not finish"),
+    "unfinished_empty": ([], None, "the recording did not finish"),
+    "rank_killed": ([0, 1, 2, 3], 137, "rank 2 was killed by signal 9"),
+    "rank_killed_with_iprof": ([0, 1, 2, 3], None, "rank 3 was killed together with iprof"),
+    "rank_unstartable": ([0, 1, 2], None, "rank 3 was killed together with iprof"),
+    "rank_static": ([0, 1, 2], 0, "on node1: ./static is linked statically"),
+    "rank_missing": ([0, 1, 2], None, "rank 3 never started under iprof"),
+    "node_missing": ([0, 1], None, "ranks 2-3 never started under iprof"),
+    "node_dead": ([0, 1, 2, 3], None, "node1 (ranks 2-3) did not finish recording"),
+    "node_dead_reported": ([0, 2, 3], 137, "rank 0 was killed by signal 9"),
+    "node_gone": ([0, 1], None, "node1 (ranks 2-3) did not finish recording"),
+    "job_dead": ([0, 1, 2, 3], None, "node0, node1 (ranks 0-3) did not finish recording"),
+}
+NO_TABLES = ("killed-summary", "node_missing", "lost")
+LOSSES_OF_A_KILL = [
+    ("commands_without_timing", "late", 1),
+    ("unfinished_calls", "hipDeviceSynchronize", 1),
+    ("unfinished_regions", "solve", 1),
+]
+
+
+@pytest.fixture(scope="module")
+def traces(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format1_problems").resolve()
+    with tarfile.open(FIXTURES / "format1" / "problems.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2
+        archive.extractall(folder)
+    assert {each.parent.name for each in folder.glob("*/thapi_manifest.json")} == EXPECTED.keys()
+    return folder
+
+
+def replayed_as_released(replay, trace, option):
+    """The tally and the messages, which like the status must be those of the first release."""
+    released = json.loads(trace.with_suffix(".replay.json").read_text())[option]
+    done = replay("-j", option, trace, status=released["status"])
+    said, tally = messages(done.stderr.replace(str(trace), "TRACE")), json.loads(done.stdout or "{}")
+    assert said == messages(released["stderr"])
+    assert tally == json.loads(released["stdout"] or "{}")
+    return tally, said
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_replay(traces, replay, name):
+    ranks, status, first = EXPECTED[name]
+    tally, said = replayed_as_released(replay, traces / name, "--metadata")
+    assert first in said[0] if first else said == []
+    found = counts(tally["host"]["1"])["hipGetDevice"] if "host" in tally else 0
+    assert found == sum(10 + rank for rank in ranks)
+    statuses = [line for line in tally.get("metadata", []) if line.startswith("exit status")]
+    assert statuses == ([] if status is None else [f"exit status: {status}"])
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name.startswith(("rank", "node", "job"))])
+def test_a_job_by_rank(traces, replay, name):
+    """A rank without calls counts in the spread only if the job is whole."""
+    replayed_as_released(replay, traces / name, "--by-rank")
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name not in NO_TABLES])
+def test_tables(traces, name):
+    trace = thapi_py.open(traces / name)
+    ranks = trace.calls.filter(name="hipGetDevice")["rank"].fill_null(0)
+    assert Counter(ranks) == {rank: 10 + rank for rank in EXPECTED[name][0]}
+    released = messages(json.loads((traces / f"{name}.replay.json").read_text())["--metadata"]["stderr"])
+    problems = trace.diagnostics.filter(name="recording_problems")["detail"]
+    assert {each.replace(str(traces / name), "TRACE") for each in problems} == {
+        each for each in released if not each.startswith(("1 ", "no traced call", "recording was paused"))
+    }
+
+
+def test_what_a_kill_cuts_short(traces, read):
+    trace = read(traces / "killed")
+    assert sorted(trace.diagnostics["name", "detail", "count"].rows()) == LOSSES_OF_A_KILL
+    assert trace.calls.filter(trace.calls["duration"].is_null())["name"].to_list() == [
+        "solve",
+        "hipDeviceSynchronize",
+    ]
+    assert trace.device["name", "duration", "region"].rows() == [("late", None, "solve")]
+
+
+def test_every_reader_follows_the_link_of_a_host_that_was_never_saved(traces, read):
+    assert (traces / "unfinished" / "node").is_symlink()
+    assert read(traces / "unfinished").calls["name"].to_list() == ["hipGetDevice"] * 10
