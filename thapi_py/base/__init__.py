@@ -1,1 +1,1 @@
-"""What every layer may use. Nothing here imports Polars."""
+"""Utilities that every layer may use. Nothing here imports Polars."""

@@ -1,4 +1,4 @@
-"""Replaces a file in one step, so that a failure leaves the earlier one as it was."""
+"""Replaces a file atomically, so that a failure leaves the earlier file as it was."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ def _ours_or_new(path: Path, signature: str, kind: str) -> Path:
 
 @contextlib.contextmanager
 def replacing(checked: Callable[[], Path]) -> Iterator[IO[bytes]]:
-    """The target changes only if the block ends well and has written something.
+    """Yields a temporary file that replaces the target if the block writes to it and does not raise.
 
-    ``checked`` gives the target, or raises if it is not ours to replace. It is asked again at the end,
-    since another file may have appeared meanwhile.
+    ``checked`` returns the target's path, or raises if that file must not be replaced. It is called again at
+    the end, since another file may have appeared meanwhile.
     """
     temporary = checked().with_name(f".thapi-{os.urandom(6).hex()}.part")
     output, is_in_place = temporary.open("xb"), False
@@ -45,14 +45,14 @@ def replacing(checked: Callable[[], Path]) -> Iterator[IO[bytes]]:
 
 
 def write(path: Path, data: bytes) -> None:
-    """For a file that is ours to replace, whatever it holds."""
+    """Writes ``data`` to ``path`` atomically, replacing any file that is there."""
     with replacing(lambda: path) as output:
         output.write(data)
 
 
 @contextlib.contextmanager
 def signed(path: Path, signature: str, kind: str) -> Iterator[IO[bytes]]:
-    """For the file of ``-o``, which may replace only one that has the ``signature`` near its start."""
+    """Opens the file of ``-o``. An existing file is replaced only if it has ``signature`` near its start."""
     try:
         with replacing(lambda: _ours_or_new(path, signature, kind)) as output:
             yield output

@@ -1,4 +1,4 @@
-"""Where this package's own files are."""
+"""Locates this package's installed files."""
 
 from __future__ import annotations
 
@@ -10,5 +10,5 @@ PACKAGE_FOLDER = Path(__file__).parent.parent
 
 
 def library_folders() -> Iterator[Path]:
-    """Where the tracers may be. An editable install keeps built files apart from the source."""
+    """Returns the folders that may hold the tracers. An editable install keeps them apart from the source."""
     return (Path(each) / "lib" for each in sys.modules["thapi_py"].__path__)

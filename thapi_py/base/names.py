@@ -1,4 +1,4 @@
-"""Names come from the traced program, and must reach the terminal as plain text."""
+"""Escapes and shortens names for the terminal. They come from the traced program, and may hold anything."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _escape(character: str) -> str:
 
 
 def shortened(name: str, limit: int) -> str:
-    """At most ``limit`` bytes, with the middle left out. A negative limit is none."""
+    """Returns ``name`` cut to ``limit`` bytes by leaving out its middle. A negative limit means no limit."""
     data = name.encode()
     if limit < 0 or len(data) <= limit:
         return name

@@ -1,4 +1,4 @@
-"""Spreads work over the cores, so that it can be followed and abandoned."""
+"""Runs work in a thread pool, with progress reports and cancellation."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-_MOST_WORKERS = 16  # each holds a batch or two
+_MOST_WORKERS = 16  # each worker holds a batch or two in memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Progress = Callable[[int], object]  # hears, from any thread, how many more bytes of the trace have been read
+Progress = Callable[[int], object]  # called from any thread with the number of bytes newly read
 
 
 class _Abandoned(Exception):
@@ -22,7 +22,7 @@ class _Abandoned(Exception):
 
 
 class Budget:
-    """Lets threads work while what they claim fits. One that claims more than all of it works alone."""
+    """Makes threads wait until their claims fit in a total size. A claim that exceeds it runs alone."""
 
     def __init__(self, size: int) -> None:
         self._size = self._left = size
@@ -45,7 +45,7 @@ class Budget:
 def parallel_map(
     function: Callable[[Item, Progress], Result], items: Sequence[Item], on_progress: Progress
 ) -> Iterator[Result]:
-    """Maps over the cores, in order. After an error or Ctrl-C, the others stop when they next report."""
+    """Maps over threads, in order. After an error or Ctrl-C, workers stop at their next progress report."""
     abandoned = threading.Event()
 
     def tell(count: int) -> None:

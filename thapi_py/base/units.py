@@ -1,4 +1,4 @@
-"""Times and sizes as upstream prints them."""
+"""Formats times and sizes as upstream prints them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def rate(count: int, nanoseconds: int) -> str:
 
 
 def _scaled(value: float, units: tuple[tuple[str, float], ...], smallest: str) -> str:
-    """In the smallest unit an int prints whole, and a float, such as an average, with two decimals."""
+    """Formats with two decimals in the largest unit that fits. An int in the smallest unit prints whole."""
     for unit, factor in units:
         if value / factor >= 1:
             return f"{value / factor:.2f}{unit}"
