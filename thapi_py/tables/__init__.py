@@ -1,1 +1,1 @@
-"""The tables' schemas, and the names of their rows."""
+"""Defines the data that the layers exchange: the tables' schemas, batches, totals and row names."""

@@ -11,7 +11,7 @@ from thapi_py.tables.schemas import SCHEMAS
 
 @dataclass
 class Batch:
-    """A stretch of a trace. Columns are computed only if a query uses them."""
+    """The rows of one stretch of a trace, as lazy frames: a column is computed only if a query uses it."""
 
     calls: list[pl.LazyFrame] = field(default_factory=list)
     device: list[pl.LazyFrame] = field(default_factory=list)
@@ -20,5 +20,5 @@ class Batch:
     totals: list[pl.LazyFrame] = field(default_factory=list)
 
     def public(self, table: str) -> list[pl.LazyFrame]:
-        """The rows of one of ``BATCHED``, with only the columns that users see."""
+        """Returns the rows of a table in ``schemas.BATCHED``, with only the columns that users see."""
         return [frame.select(*SCHEMAS[table]) for frame in getattr(self, table)]

@@ -1,4 +1,4 @@
-"""Kernel names as ``c++filt -p`` prints them: with template arguments, without parameters."""
+"""Demangles kernel names as ``c++filt -p`` does: with template arguments, without parameters."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _QUALIFIERS = re.compile(r"( const| volatile| restrict| &&| &)*( requires .*)?$"
 
 @cache
 def demangle(name: str) -> str:
-    """A name that does not demangle comes back whole."""
+    """Returns the demangled name, or ``name`` unchanged if it does not demangle."""
     if offloaded := _OFFLOADED.fullmatch(name):
         function = _symbol(offloaded[1])
         return f"{function}_{offloaded[2]}" if function else name
@@ -23,11 +23,11 @@ def demangle(name: str) -> str:
 def _symbol(name: str) -> str | None:
     if not name.startswith("_Z"):
         return None
-    name = name.partition(".")[0]  # a suffix such as .kd or .cold
+    name = name.partition(".")[0]  # drop a suffix such as .kd or .cold
     if name.startswith("_ZT"):
         special = _itanium()(name)
         return special and special.removeprefix("typeinfo name for ")  # how SYCL names its kernels
-    # As the scope of a local variable, a function is printed without its return type.
+    # Demangle it as the scope of a local variable, where a function is printed without its return type.
     scoped = _itanium()(f"_ZZ{name[2:]}E1x")
     return scoped and _without_parameters(scoped.removesuffix("::x"))
 
@@ -46,7 +46,7 @@ def _without_parameters(function: str) -> str:
 
 @cache
 def _itanium() -> Callable[[str], str | None]:
-    """The demangler of the system's C++ library, which is the code that c++filt uses."""
+    """Returns the demangler of the system's C++ library, which is the code that c++filt uses."""
     try:
         native = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     except OSError:

@@ -15,7 +15,7 @@ _LARGEST_COUNT = 2**48  # only damage gives more, and sums over hosts must fit i
 
 
 class Diagnostic(StrEnum):
-    """Each has its name in the table and in summaries, then what it counts, then what to say of those."""
+    """A kind of loss: its name in tables and summaries, the unit that it counts, and its message."""
 
     unit: str
     message: str
@@ -77,7 +77,7 @@ class Diagnostics:
     def add_readers(
         self, host: str | None, counts: Mapping[str, int], damage: Iterable[tuple[object, str, int]]
     ) -> None:
-        """What a native reader lost: ``counts`` by name, and each damaged file's state and bytes."""
+        """Adds a native reader's losses: ``counts`` by diagnostic, and ``damage`` as (file, state, bytes)."""
         for name, count in counts.items():
             self.add(host, Diagnostic(name), count)
         for file, state, lost in damage:

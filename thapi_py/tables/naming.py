@@ -1,4 +1,4 @@
-"""From the names in a trace to the names in a report."""
+"""Converts the names in a trace to the names that reports show."""
 
 from __future__ import annotations
 

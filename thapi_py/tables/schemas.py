@@ -71,32 +71,32 @@ SCHEMAS = {
     "samples": SAMPLES,
     "diagnostics": DIAGNOSTICS,
 }
-BATCHED = ("calls", "device", "traffic", "samples")  # the fields of a Batch
+BATCHED = ("calls", "device", "traffic", "samples")  # the tables that a Batch carries
 
-# Few rows, and so not among the tables that are exported and queried.
+# Which device timer each process chose. It has few rows, so it is not exported or offered to SQL queries.
 TIMERS = pl.Schema(
     {name: dtype for name, dtype in _ORIGIN.items() if name != "tid"}
     | {"time": pl.Int64, "timer": pl.String, "detail": pl.String, "used": pl.Boolean}
 )
 
-# Not public: the device rows of a Batch. One that ``knows_size`` says by itself what it moved, if anything.
-# Any other copy is tied to its row of ``traffic`` only by its call and its name.
+# Not public: the device rows of a Batch. If ``knows_size`` is true, the row itself says what the command
+# moved, if anything. Any other copy can be matched to its ``traffic`` row only by its call and its name.
 SIZED_DEVICE = pl.Schema(
     DEVICE
     | {"knows_size": pl.Boolean(), "bytes": pl.Int64(), "source": pl.String(), "destination": pl.String()}
 )
 
-# Not public: the calls of a reader that is asked for self times.
+# Not public: the calls table when self times are asked for.
 SELF_TIMED_CALLS = pl.Schema(CALLS | {"self_time": pl.Int64()})
 
-# Not public: the scalar arguments of calls. Each value holds the bits of one, of whatever type.
-# A signature has a word for each value, with a space after it: a letter, then the name. The letters are
-# p for a pointer or handle, i and u for signed and unsigned, and g for a real number.
+# Not public: the scalar arguments of calls. Each value column holds the raw bits of one argument. The
+# signature has a word for each, followed by a space: a type letter, then the argument's name. The letters are
+# p for a pointer or handle, i and u for signed and unsigned, and g for floating point.
 ARGUMENT_VALUES = tuple(f"argument{i}" for i in range(12))
 ARGUMENTS = pl.Schema({"signature": pl.String()} | dict.fromkeys(ARGUMENT_VALUES, pl.UInt64()))
 
-# Not public: what a tally is made from, and all that upstream's aggregated traces hold. ``table`` is a
-# ``totals.TotalKind``. ``count`` includes ``errors``; the other three leave them out.
+# Not public: the totals that a tally is made from. Upstream's aggregated traces hold nothing else. ``table``
+# is a ``totals.TotalKind``. ``count`` includes ``errors``; ``total``, ``min`` and ``max`` do not.
 TOTAL_KEYS = pl.Schema(
     {
         "table": pl.String,
@@ -109,7 +109,7 @@ TOTAL_KEYS = pl.Schema(
 )
 TOTALS = pl.Schema(TOTAL_KEYS | dict.fromkeys(["count", "errors", "total", "min", "max"], pl.Int64()))
 
-# Not public: one recording's samples of one metric, condensed. The mean is ``weighted`` over ``weight``.
+# Not public: one recording's samples of one metric, condensed to a row. The mean is ``weighted / weight``.
 TELEMETRY = pl.Schema(
     dict.fromkeys(["host", "device", "metric"], pl.String())
     | dict.fromkeys(["samples", "first", "last"], pl.Int64())
@@ -118,7 +118,7 @@ TELEMETRY = pl.Schema(
 
 
 def conform(frame: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
-    """Exactly the schema's columns. One that ``frame`` lacks is null, and so is a value too large for it."""
+    """Returns ``frame`` with exactly the schema's columns. Missing columns and oversized values are null."""
     present = frame.collect_schema()
     return frame.select(
         (pl.col(name) if name in present else pl.lit(None)).cast(dtype, strict=False).alias(name)

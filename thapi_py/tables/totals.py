@@ -1,4 +1,4 @@
-"""Rows of ``schemas.TOTALS``, and the summary of a host that holds them."""
+"""``HostSummary``, the input of a tally, and operations on its rows of ``schemas.TOTALS``."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ class TotalKind(StrEnum):
 
 @dataclass(frozen=True)
 class HostSummary:
-    """All that a tally needs of the trace of one host, or of several. Names are as they were recorded."""
+    """Everything that a tally needs from the trace of one host, or of several. Names are as recorded."""
 
     totals: pl.DataFrame = field(default_factory=TOTALS.to_frame)
     diagnostics: pl.DataFrame = field(default_factory=DIAGNOSTICS.to_frame)
-    labels: Sequence[str] = ()  # the user's own words, for --metadata
+    labels: Sequence[str] = ()  # the user's labels, which --metadata shows
     starts: int = 0  # how often the program resumed the recording
     telemetry: pl.DataFrame = field(default_factory=TELEMETRY.to_frame)
     timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
-    has_self_times: bool = False  # even if there is no such row
+    has_self_times: bool = False  # self times were computed, even if that gave no rows
 
     @classmethod
     def concat(cls, summaries: Sequence[HostSummary]) -> HostSummary:
