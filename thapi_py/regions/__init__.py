@@ -1,1 +1,1 @@
-"""Runs inside the user's Python program: its regions, and their measurement by ``thapi metrics --cpu``."""
+"""Runs inside the user's Python program: marks its regions, and measures them for ``thapi metrics --cpu``."""

@@ -9,11 +9,11 @@ import os
 import threading
 
 LIBRARY = "liblikwid.so.5"
-CLAIM = "markers"  # a file beside the regions' totals, which holds the reason if the library did not load
+CLAIM = "markers"  # a lock file beside the regions' totals; holds the error if the library did not load
 
 
 def tag_of(name: str) -> str:
-    """LIKWID's tags hold neither spaces, commas nor long names."""
+    """Returns a region's LIKWID tag. It is a hash, as tags must be short and free of spaces and commas."""
     return "thapi_" + hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
@@ -28,7 +28,7 @@ class Markers:
 
     @classmethod
     def claim(cls, folder: str) -> Markers | None:
-        """Only one process gets them, because each would overwrite LIKWID's one result file."""
+        """Returns markers to the first process only, since each would overwrite LIKWID's one result file."""
         if not all(f"LIKWID_{name}" in os.environ for name in ("FILEPATH", "MODE", "EVENTS", "THREADS")):
             return None
         try:
@@ -42,7 +42,10 @@ class Markers:
         return None
 
     def cpu(self) -> int | None:
-        """The caller's. None if it may move: LIKWID would subtract one CPU's count from another's."""
+        """Returns the CPU that the calling thread is pinned to.
+
+        Returns None if the thread may migrate: LIKWID would subtract one CPU's count from another's.
+        """
         if not hasattr(self._thread, "cpu"):
             self._library.likwid_markerThreadInit()
             allowed = os.sched_getaffinity(0)

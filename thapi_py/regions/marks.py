@@ -1,4 +1,4 @@
-"""What a traced Python program calls. It reaches the tracer through tracepoints/preload/user.c."""
+"""``region``, ``start`` and ``stop``. They reach the tracer through tracepoints/preload/user.c."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @functools.cache
 def _tracer() -> Any:
-    """None when the program is not traced."""
+    """Returns the preloaded tracer library, or None when the program is not traced."""
     try:
         import ctypes
 
@@ -30,7 +30,7 @@ def _tracer() -> Any:
 
 @functools.cache
 def _meter() -> Meter | None:
-    """None unless ``thapi metrics --cpu`` runs the program."""
+    """Returns the region meter, or None unless ``thapi metrics --cpu`` runs the program."""
     if "THAPI_REGION_TOTALS" not in os.environ:
         return None
     from thapi_py.regions.meter import METER
@@ -86,10 +86,10 @@ class region:
             tracer.thapi_user_pop(id(self))
 
     def __call__(self, function: Function) -> Function:
-        """For a coroutine or a generator, the region lasts from its first step to its last."""
+        """Decorates a function. A coroutine's or generator's region lasts from its first step to its last."""
         import inspect
 
-        # Each call has a region of its own, because calls that take turns on a thread end in any order.
+        # Each call gets its own region object, because calls that interleave on a thread end in any order.
         def called(*arguments: Any, **keywords: Any) -> Any:
             with self._again():
                 return function(*arguments, **keywords)

@@ -32,12 +32,12 @@ class Meter:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._reset(may_mark=True)
-        # Some sandboxes count nothing, and no real process gets this far without a page fault.
+        # Some sandboxes count no faults or switches. Any real process has had a page fault by now.
         self._has_events = resource.getrusage(resource.RUSAGE_SELF).ru_minflt > 0
         os.register_at_fork(after_in_child=lambda: self._reset(may_mark=False))
 
     def _reset(self, *, may_mark: bool) -> None:
-        """A forked child leaves the open calls to its parent, and so its connection to LIKWID."""
+        """Clears the state. A forked child leaves the open calls and the LIKWID connection to its parent."""
         self._lock = threading.RLock()  # a signal handler may enter a region
         self._open: dict[int, list[_Call]] = {}
         self._totals: TotalsFile | None = None

@@ -1,4 +1,4 @@
-"""The totals of one process's regions, in a mapped file: it outlives a crash, and writing keeps the GIL."""
+"""Stores each process's region totals in a mapped file, which survives a crash. Writes keep the GIL."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 VARIABLE = "THAPI_REGION_TOTALS"
-FLOPS, BYTES = "cpu.flops", "cpu.memory_bytes"  # what a region may declare
+FLOPS, BYTES = "cpu.flops", "cpu.memory_bytes"  # the quantities that a region may declare
 UNITS = {
     "duration": "us",
     "cpu.time": "us",
@@ -20,14 +20,14 @@ UNITS = {
     FLOPS: "FLOP",
     BYTES: "bytes",
 }
-_LENGTH = struct.Struct("q")  # of the name, plus one, so that 0 ends the file
-# Calls begun, calls that shared their CPU, then the number, sum, least and greatest of each quantity.
+_LENGTH = struct.Struct("q")  # the length of the name plus one, so that 0 marks the end of the file
+# Calls begun, calls that shared their CPU, then the count, sum, minimum and maximum of each quantity.
 _TOTALS = struct.Struct(f"{2 + 4 * len(UNITS)}d")
 _EMPTY = (0.0, 0.0, math.inf, -math.inf)
 
 
 class TotalsFile:
-    """Not safe for threads."""
+    """Writes the totals of one process. Not thread-safe."""
 
     def __init__(self, folder: str) -> None:
         descriptor = os.open(f"{folder}/{os.urandom(8).hex()}.totals", os.O_RDWR | os.O_CREAT | os.O_EXCL)
@@ -62,7 +62,7 @@ class TotalsFile:
             if value is not None:
                 number, total, least, greatest = totals[at : at + 4]
                 totals[at : at + 4] = number + 1, total + value, min(least, value), max(greatest, value)
-        # pack_into clears its target first, which a kill could catch.
+        # Not pack_into: it clears its target first, so a kill at that moment would lose the totals.
         self._map[place : place + _TOTALS.size] = _TOTALS.pack(*totals)
 
 
@@ -73,17 +73,17 @@ class Totals:
     quantities: dict[str, tuple[float, ...]] = field(default_factory=lambda: dict.fromkeys(UNITS, _EMPTY))
 
     def calls(self, quantity: str = "duration") -> int:
-        """How many finished calls have the quantity."""
+        """Returns the number of finished calls that have a value for ``quantity``."""
         return int(self.quantities[quantity][0])
 
     def per_call(self, quantity: str) -> tuple[float, float, float]:
-        """The least, the mean and the greatest."""
+        """Returns the minimum, mean and maximum of ``quantity`` per call."""
         number, total, least, greatest = self.quantities[quantity]
         return least, min(max(total / number, least), greatest), greatest
 
 
 def read(folder: str) -> dict[str, Totals]:
-    """By region, over all processes."""
+    """Returns the totals by region name, combined over all processes."""
     regions: dict[str, Totals] = {}
     for entry in os.listdir(folder):
         if not entry.endswith(".totals"):
