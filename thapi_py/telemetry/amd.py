@@ -1,4 +1,4 @@
-"""AMD GPUs, through amdsmi if it works, and else through amdgpu's files in sysfs."""
+"""Samples AMD GPUs, through amdsmi if it works, or else through amdgpu's files in sysfs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from thapi_py.telemetry.source import Absent, Device, Peak, Settings, Values, sc
 def find(settings: Settings) -> list[Device]:
     drm = settings.sysfs / "class/drm"
     cards = [card / "device" for card in drm.glob("card*") if card.name[4:].isdigit()]
-    # Resolved, they are named by PCI address, which outlasts a card's number.
+    # The resolved folders are named by PCI address, which is more stable than a card's number.
     folders = {card.resolve() for card in cards if sysfs.text(card / "vendor") == "0x1002"}
     if not folders:
         raise Absent(f"AMD GPUs (none in {drm})")
@@ -20,7 +20,7 @@ def find(settings: Settings) -> list[Device]:
 
 
 class _Card(Device):
-    """Leaves pcie_bw alone, since a read of it takes a second."""
+    """An AMD GPU read through sysfs. It skips pcie_bw, since one read of that file takes a second."""
 
     def __init__(self, index: int, folder: Path) -> None:
         self.name = f"amd{index}"

@@ -16,7 +16,7 @@ _UNSET = (0xFFFF, 0xFFFF_FFFF, 0xFFFF_FFFF_FFFF_FFFF)  # amdsmi turns only some 
 
 
 def devices() -> list[Device]:
-    """Empty if amdsmi cannot be used."""
+    """Returns the GPUs, or an empty list if amdsmi cannot be used."""
     try:
         # Without its library, the import prints to stdout and raises KeyError.
         with contextlib.redirect_stdout(io.StringIO()):
@@ -47,7 +47,8 @@ class _Gpu(Device):
         self.description = "AMD GPU" if name == "N/A" else name
         self._energy, self._peak = Counter(), Peak()
         self._links: defaultdict[tuple[str, int], Counter] = defaultdict(Counter)
-        # amdsmi decodes the whole table of metrics in Python, which costs more than all the rest.
+        # Read xGMI less often: amdsmi decodes the whole metrics table in Python, which costs more than all
+        # the rest.
         self._xgmi = Spaced(self._measure_xgmi, 0.9)
         self._joules()
         self._measure_xgmi()
@@ -60,7 +61,7 @@ class _Gpu(Device):
 
     def _joules(self) -> float | None:
         energy = self._ask(self._smi.amdsmi_get_energy_count) or {}
-        count = _number(energy.get("energy_accumulator", energy.get("power")))  # the latter up to ROCm 6.2
+        count = _number(energy.get("energy_accumulator", energy.get("power")))  # "power" up to ROCm 6.2
         if not count:
             return None
         self._energy.rate(count, time.monotonic())

@@ -24,7 +24,7 @@ class _Host(Device):
         self.read()
 
     def read(self) -> Values:
-        # psutil's own percentages keep their state by thread, and the first is made up.
+        # Not psutil.cpu_percent: it keeps its state per thread, and its first value is meaningless.
         times = psutil.cpu_times()
         busy = times.user + times.nice + times.system + times.irq + times.softirq
         return {

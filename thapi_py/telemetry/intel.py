@@ -26,13 +26,13 @@ def find(settings: Settings) -> list[Device]:
 
 
 def _covering(parts: _Parts) -> list[c_void_p]:
-    """One part for the whole device, or else one for each tile, so that nothing counts twice."""
+    """Returns one part for the whole device, or else one for each tile, so that nothing counts twice."""
     entire = [handle for handle, properties in parts if not properties.onSubdevice]
     return entire[:1] or list({part.subdeviceId: handle for handle, part in reversed(parts)}.values())
 
 
 class _Counters:
-    """The counters that one call gives, summed over some parts, each on its own clock."""
+    """The counters that one Sysman call returns, summed over parts. Each part has its own timestamps."""
 
     def __init__(self, sysman: zes.Sysman, function: str, kind: Any, parts: list[c_void_p], *fields: str):
         self._sysman, self._function, self._kind, self._parts = sysman, function, kind, parts

@@ -17,7 +17,7 @@ def _struct(stype: int | None = None, /, **fields: Any) -> Any:
 
 
 _PLACE = {"onSubdevice": c_bool, "subdeviceId": c_uint32}
-# The fields named "rest" and "between" are not read. Each "rest" is at least as long as the header's.
+# The fields named "rest" and "between" are padding. Each "rest" is at least as long as in the header.
 DeviceProperties = _struct(
     0x1, coreStype=c_uint32, coreNext=c_void_p, type=c_uint32, between=c_char * 92, name=c_char * 256,
     rest=c_char * 512,
@@ -57,7 +57,7 @@ class Sysman:
         return status == 0
 
     def get(self, function: str, handle: c_void_p, kind: Any) -> Any:
-        """The structure that the function fills, or None if it fails."""
+        """Returns the structure that the function fills, or None if it fails."""
         result = kind()
         return result if self._call(function, handle, byref(result)) else None
 
@@ -77,7 +77,8 @@ class Sysman:
     def devices(self) -> list[c_void_p]:
         if devices := self._devices("zes"):
             return devices
-        # Before zesInit, core handles served Sysman under this variable. Programs must not inherit it.
+        # Older drivers have no zesInit, and accept core handles for Sysman if this variable is set. Programs
+        # must not inherit it.
         was_set = "ZES_ENABLE_SYSMAN" in os.environ
         os.environ.setdefault("ZES_ENABLE_SYSMAN", "1")
         try:

@@ -1,4 +1,4 @@
-"""What can be sampled. The names are those of the ``samples`` table, and of ``thapi smi``'s columns."""
+"""The metrics that can be sampled, by their names in the ``samples`` table and in ``thapi smi``."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 class Metric(NamedTuple):
     unit: str
     meaning: str
-    is_level: bool = False  # a state at one moment, where the others describe the time since the last sample
+    is_level: bool = False  # a value at one moment; other metrics cover the time since the last sample
 
 
 METRICS = {

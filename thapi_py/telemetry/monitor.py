@@ -1,4 +1,4 @@
-"""Finds the devices, and reads them all, whatever any one of them does."""
+"""Finds the devices and reads them all. A device that fails does not affect the others."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Reading = dict[str, dict[str, float]]  # by device and metric
 class Monitor:
     def __init__(self, settings: Settings) -> None:
         self.devices: list[Device] = []
-        self.looked_for: list[str] = []  # in vain
+        self.looked_for: list[str] = []  # the sources that were not found, each with the reason
         self._troubles: list[str] = []
         self._said: set[str] = set()
         for name in _SOURCES:
@@ -50,7 +50,7 @@ class Monitor:
                     device.poll()
 
     def readings(self, interval: float, stop: threading.Event) -> Iterator[Reading]:
-        """One at the end of each interval, until ``stop`` is set. Intervals that are missed are skipped."""
+        """Yields a reading at the end of each interval, until ``stop`` is set. Skips missed intervals."""
         step = min((device.poll_period or interval for device in self.devices), default=interval)
         due = time.monotonic() + interval
         while not stop.wait(max(0, min(step, due - time.monotonic()))):

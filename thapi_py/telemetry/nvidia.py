@@ -15,7 +15,7 @@ from thapi_py.telemetry.source import Absent, Counter, Device, Peak, Settings, V
 
 def find(settings: Settings) -> list[Device]:
     try:
-        ctypes.CDLL("libnvidia-ml.so.1")  # importing pynvml to learn this takes far longer
+        ctypes.CDLL("libnvidia-ml.so.1")  # much faster than importing pynvml to find out
     except OSError:
         raise Absent("NVML (no libnvidia-ml.so.1)") from None
     import pynvml as nvml
@@ -56,7 +56,7 @@ class _Gpu(Device):
         except nvml.NVMLError as error:
             self._why_no_gpm = str(error)
             dcgm.watch(self._uuid)
-        nvml.nvmlInit()  # NVML counts its users, so each device can be closed by itself
+        nvml.nvmlInit()  # NVML counts its users, so each device can be closed separately
 
     def _ask(self, function: Callable[..., Any], *arguments: object) -> Any:
         try:
@@ -81,7 +81,7 @@ class _Gpu(Device):
     def read(self) -> Values:
         nvml = self._nvml
         use = self._ask(nvml.nvmlDeviceGetUtilizationRates)
-        # The first version counts what the driver reserves as used.
+        # Prefer version 2: version 1 counts the memory that the driver reserves as used.
         memory = self._ask(nvml.nvmlDeviceGetMemoryInfo, nvml.nvmlMemory_v2)
         memory = memory or self._ask(nvml.nvmlDeviceGetMemoryInfo)
         return {

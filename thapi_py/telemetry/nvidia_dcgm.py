@@ -1,4 +1,4 @@
-"""SM activity from ``dcgmi dmon``, which a thread follows so that reading never waits for it."""
+"""Reads SM activity from ``dcgmi dmon``. A thread follows its output, so that a read never blocks."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from thapi_py.telemetry.source import Values
 
-# DCGM's id, and the factor to our unit.
+# By metric: DCGM's field id, and the factor that converts to our unit.
 _FIELDS = {
     "smact": (1002, 100),
     "smocc": (1003, 100),
@@ -41,7 +41,7 @@ class _Rows:
     def add(self, cells: list[str]) -> None:
         is_first, self.at = self.at is None, time.monotonic()
         self.latest = {}
-        if is_first:  # it has no interval behind it
+        if is_first:  # the first row covers no interval
             return
         for cell, (name, (_, factor)) in zip(cells, _FIELDS.items(), strict=True):
             if re.fullmatch(r"\d+(\.\d+)?", cell):

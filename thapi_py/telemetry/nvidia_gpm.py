@@ -1,4 +1,4 @@
-"""NVML's GPU performance monitoring, on Hopper and newer."""
+"""Reads SM activity and traffic from NVML's GPU performance monitoring (GPM), on Hopper and newer."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 from thapi_py.telemetry.source import Spaced, Values
 
 _MIB = 1 << 20
-# NVML's id, and the factor to our unit.
+# By metric: NVML's id, and the factor that converts to our unit.
 _METRICS = {
     "smact": (2, 1),
     "smocc": (3, 1),
@@ -50,7 +50,7 @@ class Gpm:
             return {}
 
     def _measure(self) -> Values:
-        # A failure may be a reset of the GPU, across which samples do not compare.
+        # A failure may mean that the GPU was reset, and samples cannot be compared across a reset.
         comparable, self._has_older = self._has_older, False
         self._nvml.nvmlGpmSampleGet(self._handle, self._newer)
         self._request.sample1, self._request.sample2 = self._older, self._newer

@@ -1,4 +1,4 @@
-"""The power and energy of the host's CPU packages and memory."""
+"""Reads the power and energy of the host's CPU packages and memory from RAPL."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from pathlib import Path
 from thapi_py.telemetry import sysfs
 from thapi_py.telemetry.source import Counter, Values, scaled, whole
 
-_MOST_MICROWATTS = 2000e6  # of one zone, with room to spare
+_MOST_MICROWATTS = 2000e6  # an upper bound for one zone, with room to spare
 
 
 class Rapl:
     def __init__(self, root: Path) -> None:
-        # Core and uncore are parts of a package, psys contains it, and intel-rapl-mmio repeats it.
+        # Count only packages and DRAM. Core and uncore are parts of a package, psys contains it, and
+        # intel-rapl-mmio repeats it.
         self._zones = {
             zone / "energy_uj": Counter(sysfs.number(zone / "max_energy_range_uj"), _MOST_MICROWATTS)
             for zone in (root / "class/powercap").glob("intel-rapl:*")

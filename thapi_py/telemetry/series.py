@@ -1,4 +1,4 @@
-"""The timed readings of one stretch of sampling, from its opening to its close."""
+"""Turns a monitor's readings into timestamped samples, from the start of sampling to its end."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def is_level(metric: str) -> bool:
 
 
 def series(monitor: Monitor, interval: float, stop: threading.Event) -> Iterator[Sample]:
-    """The first has only levels, since its rates would describe the time before sampling began."""
+    """Yields samples until ``stop`` is set. The first has no rates, which would predate the sampling."""
     levels = {
         device: {metric: value for metric, value in values.items() if is_level(metric)}
         for device, values in monitor.read().items()
@@ -39,13 +39,13 @@ def series(monitor: Monitor, interval: float, stop: threading.Event) -> Iterator
     monitor.poll()
     reading = monitor.read()
     closing = Sample(time.monotonic_ns(), reading)
-    # Counters rise in steps, so a rate over a sliver of time would be a false peak or a false zero.
+    # Counters rise in steps, so a rate over a very short last interval would be a false peak or a false zero.
     is_sliver = closing.time - last.time < interval * 1e9 / 2
     yield joined(before, last, closing) if before is not None and is_sliver else closing
 
 
 def joined(began: int, first: Sample, second: Sample) -> Sample:
-    """One sample for two intervals, of which the first ``began`` then."""
+    """Merges two consecutive samples into one. ``began`` is the start of the first one's interval."""
     share = (second.time - first.time) / (second.time - began)
     reading = {device: dict(values) for device, values in first.reading.items()}
     for device, values in second.reading.items():

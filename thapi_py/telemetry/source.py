@@ -1,4 +1,4 @@
-"""What a source of telemetry provides. Each is a module here with ``find(settings) -> list[Device]``."""
+"""The interface of a telemetry source, and helpers. A source is a module with ``find(settings)``."""
 
 from __future__ import annotations
 
@@ -9,43 +9,43 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-# By metric. One that the device cannot give just now is left out or None, and never zero.
+# By metric. A metric that the device cannot give just now is left out or None, never zero.
 Values = Mapping[str, float | None]
 
 HOST = "host"
 
 
 class Absent(Exception):
-    """From ``find``: what was looked for and why it is not there, as in "NVML (no libnvidia-ml.so.1)"."""
+    """Raised by ``find`` with what was looked for and why it is absent: "NVML (no libnvidia-ml.so.1)"."""
 
 
 @dataclass(frozen=True)
 class Settings:
     sysfs: Path = field(default_factory=lambda: Path(os.environ.get("THAPI_SYSFS") or "/sys"))
-    metric_files: tuple[str, ...] = ()  # Spyre's, in place of those that the environment names
+    metric_files: tuple[str, ...] = ()  # Spyre's metric files; overrides those that the environment names
     idle_power: float = 20.0
     llm_type: str = "decoder"
-    spyre_poll_period: float = 0.1  # seconds; a tenth of this takes 4% of a core
+    spyre_poll_period: float = 0.1  # seconds; a period of 0.01 takes 4% of a core
     reads_host_power: bool = True
 
 
 class Device:
-    """Creating one takes the first reading of its counters, so that the first ``read`` has rates."""
+    """A device to sample. Its constructor reads the counters once, so that the first ``read`` has rates."""
 
     name: str  # in the tables, as in "nvidia0"
     description: str = ""
-    # Seconds between calls of ``poll``, for a device that must be looked at more often than it is read.
+    # Seconds between calls of ``poll``, for a device that must be polled more often than it is read.
     poll_period: float | None = None
 
     def poll(self) -> None:
         pass
 
     def read(self) -> Values:
-        """If this raises, the device has no values this time, and is asked again the next."""
+        """Returns the current values. If it raises, the device is skipped for this sample only."""
         raise NotImplementedError
 
     def notes(self) -> list[str]:
-        """What its user should know, such as why a metric is missing. Each is shown once."""
+        """Returns messages for the user, such as why a metric is missing. Each is shown once."""
         return []
 
     def close(self) -> None:
@@ -56,12 +56,12 @@ class Counter:
     """Turns the readings of a rising counter into rates."""
 
     def __init__(self, wraps_at: int | None = None, fastest: float = math.inf) -> None:
-        self.total: float | None = None  # of the rises so far
+        self.total: float | None = None  # the sum of the increases so far
         self._wraps_at, self._fastest = wraps_at, fastest
         self._last: tuple[float, float] | None = None
 
     def rate(self, value: float | None, seconds: float) -> float | None:
-        """None for the first reading, for a missing one, and across a reset."""
+        """Returns the increase per second, or None for a first or missing reading and across a reset."""
         if value is None:
             return None
         last, self._last = self._last, (value, seconds)
@@ -90,7 +90,7 @@ class Peak:
 
 
 class Spaced:
-    """Leaves more than ``seconds`` between measurements, and repeats the last meanwhile."""
+    """Limits ``measure`` to one call every ``seconds``, and returns the last values in between."""
 
     def __init__(self, measure: Callable[[], Values], seconds: float) -> None:
         self._measure, self._seconds = measure, seconds
@@ -106,7 +106,7 @@ class Spaced:
 
 
 def whole(parts: Iterable[float | None]) -> float | None:
-    """The sum, or None if a part is missing, since the others would pass for the whole."""
+    """Returns the sum, or None if any part is missing, since a partial sum would look like the total."""
     values = list(parts)
     known = [value for value in values if value is not None]
     return sum(known) if known and len(known) == len(values) else None

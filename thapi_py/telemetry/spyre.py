@@ -1,4 +1,4 @@
-"""IBM Spyre: each device's metric file is polled, and a reading sums up the polls since the last."""
+"""Samples IBM Spyre devices. Each one's metric file is polled, and a reading combines the latest polls."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from thapi_py.telemetry.source import Device, Settings, Values
 from thapi_py.telemetry.spyre_file import Content, Rewriting, Snapshot, Unreadable
 
 _STALE_SECONDS = 3
-_IDLE_RATE = 0.001 * 2**30  # up to which aiu-smi takes it that no model runs
+_IDLE_RATE = 0.001 * 2**30  # up to this rate, aiu-smi assumes that no model is running
 
 
 def find(settings: Settings) -> list[Device]:
@@ -99,7 +99,7 @@ class Spyre(Device):
             snapshot = spyre_file.parse(content.data)
             self._changed = now
             if not self._seen or content.inode != self._seen[0].inode:
-                # Writes through a mapping need not move the file's own time.
+                # Writes through mmap may not update the file's mtime, so use the time in its header too.
                 self._changed -= max(0, time.time() - max(content.modified, snapshot.updated))
                 self._previous = None
             self._seen = (content, snapshot)
@@ -113,12 +113,13 @@ class Spyre(Device):
         rises = {}
         for name, new in after.counters.items():
             old = before.counters[name]
-            # After a restart, even the counters that are higher than before began again.
+            # A counter that fell means a restart, which also reset the counters that are now higher.
             if len(new) != len(old) or any(map(int.__lt__, new, old)):
                 return
             rises[name] = sum(new) - sum(old)
         for name, rise in rises.items():
             self._means.add(name, 1024 * rise, seconds)
-        # The last poll of an interval comes early, and a late one says no more than a punctual one.
+        # Weight by duration, since an interval's last poll comes early. Cap it at 1, since a late poll says
+        # no more than a punctual one.
         weight = min(seconds / self.poll_period, 1)
         self._means.add("busy", 100 * weight * any(rises.values()), weight)

@@ -1,4 +1,4 @@
-"""IBM's fits of the matrix units' activity to Spyre's power. They mean nothing on another device."""
+"""Estimates Spyre's matrix unit activity from its power, by IBM's fits. They suit no other device."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 
 
 def from_power(above_idle: float, llm_type: str) -> int:
-    """In whole percent, as aiu-smi has it."""
+    """Returns the activity in whole percent, as aiu-smi does."""
     watts = max(0.0, above_idle)
     if llm_type == "encoder":
         fit = 2.64 + 1.76 * watts if watts < 23 else 58.78781248 + 4.1989422 * _step(5, watts - 26.26734353)

@@ -20,11 +20,11 @@ _DAMAGED = "is cut short or damaged"
 
 
 class Unreadable(Exception):
-    """Its message follows the file's name."""
+    """The file cannot be used. The message is worded to follow the file's name."""
 
 
 class Rewriting(Unreadable):
-    """The same writer will go on, with the same counters."""
+    """The file is being rewritten. The same writer will continue, so its counters stay comparable."""
 
 
 class Content(NamedTuple):
@@ -41,7 +41,7 @@ class Snapshot(NamedTuple):
 
 
 def load(path: str) -> Content:
-    """Not mapped, since a mapping of a file that is then truncated raises SIGBUS."""
+    """Reads the file. It does not use mmap, which raises SIGBUS if the file is then truncated."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
@@ -117,5 +117,5 @@ def memory(path: str) -> dict[str, float]:
         current, peak = map(int, load(path).data.split())
     except (Unreadable, ValueError):
         return {}
-    # A peak below the current use is a line that has lost digits.
+    # A peak below the current use means that the line was cut short.
     return {"actmem": current, "peakmem": peak} if 0 <= current <= peak < 2**64 else {}

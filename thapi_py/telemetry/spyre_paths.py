@@ -13,7 +13,7 @@ _ANY_BUS_ID = "hhhh:hh:hh.h".replace("h", "[0-9a-fA-F]")
 
 
 def metric_files(given: tuple[str, ...]) -> list[str]:
-    """One for each device. It need not exist yet, since the workload creates it."""
+    """Returns a metric file's path for each device. It need not exist yet, as the workload creates it."""
     named = os.environ.get("AIUSMI_METRIC_FILE") or os.environ.get("SPYRE_METRIC_PATH")
     templates = given or (named or f"/tmp/metrics.{_BUS_ID}",)
     paths = [path for template in templates for path in _expanded(template)]
