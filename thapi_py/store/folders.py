@@ -1,4 +1,4 @@
-"""Where traces are kept, and what a new one is called."""
+"""Names and creates the folder of a new trace, and finds the newest one."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _home(variable: str) -> Path:
 
 
 def require_home() -> None:
-    """One that is missing may be a file system that is not mounted, so it is not ours to create."""
+    """Raises if the home folder is needed and missing. It may be unmounted, so we must not create it."""
     if not os.environ.get("THAPI_HOME") and not os.path.exists(home := os.path.expanduser("~")):
         raise ThapiError(f"your home folder {home} does not exist; set THAPI_HOME or give --trace-output")
 
@@ -65,7 +65,7 @@ def claim(wanted: Path | None) -> Path:
 
 
 def newest() -> Path:
-    """The latest trace, whether we saved it, or upstream did in today's layout or in that of 2023."""
+    """Returns the newest trace folder: ours, or upstream's in its current or its 2023 layout."""
     candidates = [*trace_home().glob("thapi*"), *(_home("LTTNG_HOME") / "lttng-traces").glob("iprof-*")]
     folders = [each for each in candidates if each.is_dir()]
     if not folders:

@@ -2,11 +2,11 @@
 
     ranks/RANK   a link whose target is the name of the node that has that rank
     nodes/NODE   that node's state, rewritten as its heartbeat
-    leads/N      a link like a rank's. The highest is to the node that will print the report
+    leads/N      a link to a node's name. The node with the highest N will print the report
     closed       the report has been made
 
-Links are used because making one is atomic on every shared file system. The folder goes when the job has
-ended in order. While it is there, it and not the manifest says what became of each node.
+Links are used because making one is atomic on every shared file system. The folder is removed when the job
+ends cleanly. While it exists, it overrides the manifest on what became of each node.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ LONGEST_BEAT_SECONDS = 3
 
 
 def timeout() -> float:
-    """Seconds to wait for any other process of a job, whether it records the trace or reads it."""
+    """Returns the seconds to wait for another process of a job, when recording or reading (THAPI_TIMEOUT)."""
     text = os.environ.get("THAPI_TIMEOUT") or "60"
     with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf:
@@ -46,11 +46,11 @@ def timeout() -> float:
 
 @dataclass
 class NodeState:
-    host: str = ""  # its folder in the trace
+    host: str = ""  # the name of the node's folder in the trace
     stage: Literal["running", "saving", "done"] = "running"
-    # By rank: the program's status, negative for a signal. None until it ends, and if its iprof died.
+    # By rank: the program's exit status, negative for a signal. None while it runs, or if its iprof died.
     endings: dict[str, int | None] = field(default_factory=dict)
-    has_resigned: bool = False  # it will not print the report
+    has_resigned: bool = False  # this node will not print the report
     problems: list[Problem] = field(default_factory=list)
     beat: int = 0
 
@@ -68,12 +68,12 @@ class JobState:
         return self._folder.is_dir()
 
     def remove(self) -> None:
-        gone = self._folder.with_suffix(".saving")  # a name that readers pass over
+        gone = self._folder.with_suffix(".saving")  # readers skip names with this suffix
         self._folder.rename(gone)
         shutil.rmtree(gone, ignore_errors=True)
 
     def _list(self, name: str) -> list[str]:
-        """Listing, unlike a lookup, is never answered from an NFS client's cache of absent names."""
+        """Lists a subfolder. NFS may answer a lookup from its cache of absent names, but never a listing."""
         try:
             return [each for each in os.listdir(self._folder / name) if not each.startswith(".")]
         except (FileNotFoundError, NotADirectoryError):
@@ -87,7 +87,7 @@ class JobState:
         return True
 
     def claim(self, rank: int, node: str) -> bool:
-        """False if the rank is taken, so that this is another run's folder."""
+        """Registers a rank on a node. Returns False if the rank is taken: this is another run's folder."""
         return self._link(f"ranks/{rank}", node)
 
     def joined(self) -> set[int]:
@@ -112,7 +112,7 @@ class JobState:
         return None
 
     def lead(self) -> tuple[int, str]:
-        """The number of the latest lead, and its node. -1 before there is one."""
+        """Returns the number and the node of the latest lead, or (-1, "") if there is none yet."""
         number = max(map(int, self._list("leads")), default=-1)
         with contextlib.suppress(OSError):
             return number, os.readlink(self._folder / "leads" / str(number))
@@ -122,7 +122,7 @@ class JobState:
         return self._link(f"leads/{after + 1}", node)
 
     def close(self, node: str) -> bool:
-        """True for the one node that gets to."""
+        """Marks the job as closed. Returns True only for the first node that does so."""
         return self._link("closed", node)
 
     def is_closed(self) -> bool:
@@ -130,7 +130,7 @@ class JobState:
         return "closed" in names or not names
 
     def await_saving(self) -> None:
-        """A launcher that kills its ranks returns while their nodes are still moving their traces."""
+        """Waits for nodes that are still saving their traces, as after a launcher has killed its ranks."""
         nodes, since = self.nodes(), time.monotonic()
         last: dict[str, int] = {}
         while nodes and time.monotonic() - since < LONGEST_BEAT_SECONDS + 1:
@@ -142,7 +142,7 @@ class JobState:
                 time.sleep(0.1)
 
     def completed(self, manifest: Manifest) -> tuple[Manifest, bool]:
-        """The manifest with what the nodes have posted, and whether they are all done."""
+        """Returns the manifest updated with the nodes' states, and whether all nodes are done."""
         states = [state for node in self.nodes() if (state := self.state(node)) and state.endings]
         states.sort(key=lambda state: min(map(int, state.endings), default=0))
         endings = {int(rank): ending for state in states for rank, ending in state.endings.items()}
@@ -161,7 +161,7 @@ class JobState:
 
 
 def expected(manifest: Manifest, seen: Iterable[int]) -> set[int]:
-    """The ranks that should be in the trace. Some launchers do not say how many there are."""
+    """Returns the ranks that should be in the trace. If the launcher gave no size, ``seen`` implies one."""
     size = manifest.ranks or max(seen, default=-1) + 1
     traced = ranks.parse(manifest.traced_ranks)
     return set(range(size)) if traced is None else {rank for rank in traced if rank < size}

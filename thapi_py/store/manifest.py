@@ -1,4 +1,4 @@
-"""The small file beside the CTF that says how a trace was made. Reading never requires it."""
+"""The manifest: a JSON file that says how a trace was made. A trace can be read without it."""
 
 from __future__ import annotations
 
@@ -29,10 +29,10 @@ class Manifest:
     device_timer: str = "auto"  # what was asked for; the trace says what each process used
     started: str = ""
     exit_status: int | None = None  # None while the program runs, and if iprof was killed
-    labels: list[str] = field(default_factory=list)  # the user's own words, shown by --metadata
+    labels: list[str] = field(default_factory=list)  # the user's labels, which --metadata shows
     problems: list[Problem] = field(default_factory=list)  # what the recording lost, and why
     start_paused: bool = False
-    ranks: int | None = None  # of a job with several, where its launcher says
+    ranks: int | None = None  # the size of a multi-rank job, if its launcher gives it
     traced_ranks: str = "-1"
 
     @property
@@ -67,7 +67,7 @@ class Manifest:
 
 
 def refuse_part_of_newer(folder: Path) -> None:
-    """A host's folder is read without its trace's manifest, but is in the same format."""
+    """Raises if ``folder`` lies inside a trace of a newer format. A host's folder has no manifest itself."""
     for root in Path(os.path.abspath(folder)).parents:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             _refuse_newer(root, json.loads((root / FILE_NAME).read_bytes())["format"])

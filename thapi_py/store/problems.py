@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 
 class Code(StrEnum):
-    """The values are stored in traces."""
+    """The kinds of problem. The values are stored in traces."""
 
     UNFINISHED = "unfinished"  # a host's trace was never saved
     PARTIAL = "partial"  # some ranks were killed, or never started
-    TELEMETRY = "telemetry"  # about the samples alone
+    TELEMETRY = "telemetry"  # only the telemetry samples are affected
     OTHER = "other"
 
 
@@ -22,7 +22,7 @@ class Problem(NamedTuple):
     text: str
 
 
-# The sentences of the releases that stored no codes. They never change, whatever today's messages say.
+# Patterns for the messages of releases that stored no codes. Keep them when today's messages are reworded.
 _UNCODED = (
     (Code.UNFINISHED, r"the recording did not finish|the trace is partial: .* did not finish recording"),
     (Code.PARTIAL, r"the trace is partial"),
@@ -35,7 +35,7 @@ def other(texts: Iterable[str]) -> list[Problem]:
 
 
 def to_json(problems: Sequence[Problem]) -> dict[str, list[str]]:
-    """Returns the members that hold the problems in a manifest, or in a node's state."""
+    """Returns the JSON members that store the problems in a manifest, or in a node's state."""
     return {"problems": [each.text for each in problems], "problem_codes": [each.code for each in problems]}
 
 

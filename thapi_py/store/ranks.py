@@ -1,4 +1,4 @@
-"""Sets of ranks, as people write them: ``0-3,8``."""
+"""Parses and formats sets of ranks such as ``0-3,8``."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _MOST = 1 << 24
 
 
 def parse(text: str) -> frozenset[int] | None:
-    """None for all ranks, which is -1. Raises ValueError."""
+    """Returns the ranks, or None for -1, which means all. Raises ValueError for bad text."""
     ranks: set[int] = set()
     for item in (each.strip() for each in text.split(",")):
         if item == "-1":

@@ -26,7 +26,7 @@ class Source:
 
     folders: list[Path]
     host: object  # equal for the sources of one host
-    loaded: Metadata | None = None  # a job's thousands are not all held at once
+    loaded: Metadata | None = None  # None for the hosts of a job, which may be too many to hold at once
     unfinished: bool = False  # LTTng was killed, or is still writing
 
     @property
@@ -43,9 +43,9 @@ class TraceFiles:
 
     sources: list[Source] = field(default_factory=list)
     manifests: list[Manifest] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)  # a sentence for each part that is gone
+    missing: list[str] = field(default_factory=list)  # a message for each part that is missing
 
-    summaries: list[Path] = field(default_factory=list)  # of the hosts that are not among the sources
+    summaries: list[Path] = field(default_factory=list)  # of the hosts that are read from a summary
     samples: list[Path] = field(default_factory=list)  # the files of `iprof -s`
 
     @property
@@ -55,7 +55,7 @@ class TraceFiles:
 
     @property
     def rank_count(self) -> int:
-        """How many ranks were traced, with calls or without. 0 unless this is one whole job."""
+        """The number of traced ranks, including those without calls. 0 unless this is one complete job."""
         if len(self.manifests) != 1 or self.missing:
             return 0
         [described] = self.manifests
@@ -63,7 +63,7 @@ class TraceFiles:
         return 0 if is_partial else len(job_state.expected(described, []))
 
     def size(self) -> int:
-        """The bytes that there are to read."""
+        """Returns the number of bytes to read."""
         streams = (file for source in self.sources for file in stream_files(source.folders))
         return sum(file.stat().st_size for file in (*streams, *self.summaries, *self.samples))
 
@@ -76,7 +76,7 @@ class TraceFiles:
 
 
 def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFiles:
-    """A folder that is reached twice, by two paths or through a link, is read once."""
+    """Returns the trace files under ``paths``. A folder reached by two paths or a link is listed once."""
     files: dict[Path, None] = {}
     try:
         for path in paths:
@@ -87,7 +87,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
             if not found:
                 raise ThapiError(f"{path} holds no trace; name a folder that iprof wrote")
             files.update(dict.fromkeys(found))
-        # A newer format is refused before any of it is read.
+        # Load the manifests first, so that a newer format is refused before any of it is read.
         manifests = {file.parent: _manifest(file) for file in files if file.name == manifest.FILE_NAME}
         summaries = [file for file in files if file.name == SUMMARY_NAME]
         traces = [file.parent for file in files if file.name == "metadata"]
@@ -116,7 +116,10 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
 
 
 def _manifest(file: Path) -> Manifest:
-    """A job may end meanwhile. Its shared state goes only once the manifest is whole."""
+    """Loads a manifest, and completes it from the job state if that still exists.
+
+    The job may end meanwhile, but its state is removed only after the manifest is complete.
+    """
     nodes = JobState(file.parent)
     if nodes.exists():
         completed, _ = nodes.completed(Manifest.load(file))
@@ -126,15 +129,15 @@ def _manifest(file: Path) -> Manifest:
 
 
 def _unfinished(traces: list[Path], manifests: dict[Path, Manifest]) -> set[Path]:
-    """A host that was never saved is still behind its link."""
+    """Returns the CTF folders of unfinished recordings, following the links to hosts never saved."""
     roots = (root for root, described in manifests.items() if described.is_unfinished)
     hosts = {host.resolve() for root in roots for host in root.iterdir()}
     return {folder for folder in traces if not hosts.isdisjoint(folder.parents)} if hosts else set()
 
 
 def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator[tuple[Path, str]]:
-    """What is gone from one recording. An empty host folder is whole: its program made no call."""
-    # A recording that failed may never have had streams, and says so itself.
+    """Yields the missing parts of a recording. An empty host folder is fine: its program made no call."""
+    # A failed recording may never have had streams, and its manifest already reports the failure.
     had_streams = described is not None and all(each.code == Code.TELEMETRY for each in described.problems)
     for host in (root / name for name in (described.hosts if described else sorted(os.listdir(root)))):
         if host in traces:
@@ -183,7 +186,7 @@ def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iter
         return
     for path in (folder / name for name in names):
         if path.is_dir():
-            # A trace that is being saved is still whole behind its link.
+            # Skip a copy in progress: the host's link still leads to the complete trace.
             if not path.name.endswith(".saving") and path.name != job_state.FOLDER_NAME:
                 yield from _marker_files(path, seen, prefer_summaries)
         elif path.name in (*_ROOT_FILES, SAMPLES_NAME) or (

@@ -44,7 +44,7 @@ _STORED_TELEMETRY = pl.Schema(
     | dict.fromkeys(["samples", "first", "last"], pl.Int64())
     | dict.fromkeys(["weight", "weighted", "min", "peak", "energy"], pl.Float64())
 )
-# The rows of totals have these in ``table``, which are also the values of TotalKind.
+# The values of ``table`` that mark rows of totals. They are also the values of TotalKind.
 _STORED_TOTALS = [TotalKind(each).value for each in ("host", "self", "device", "traffic")]
 
 
@@ -100,7 +100,7 @@ def read(files: Sequence[Path]) -> tuple[HostSummary, bool]:
 
 
 def _converted(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    """To today's schema. A column that was not stored is null."""
+    """Converts stored rows to the current schema. A column that was not stored is null."""
     return rows if rows.schema == schema else conform(rows.lazy(), schema).collect()
 
 
