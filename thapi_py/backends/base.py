@@ -1,4 +1,4 @@
-"""What a backend's module provides, and what it is given."""
+"""``Importer``, the base class of every backend, and the ``Context`` that it works in."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ Records = Mapping[Record, pl.DataFrame]
 
 @dataclass
 class Context:
-    """What the importers of one CTF trace share."""
+    """The state that the importers of one CTF trace share."""
 
     host: str | None
     diagnostics: Diagnostics
-    clock_offset: int = 0  # from our tracers' clock to the trace's times
-    functions: pl.Series = field(default_factory=pl.Series)  # names, by a record's ``function``
-    backends: pl.Series = field(default_factory=pl.Series)  # likewise
-    names: dict[int, str] = field(default_factory=dict)  # the texts behind our tracers' name ids
+    clock_offset: int = 0  # add it to our tracers' clock to get the trace's times
+    functions: pl.Series = field(default_factory=pl.Series)  # indexed by a record's ``function``
+    backends: pl.Series = field(default_factory=pl.Series)  # the backend of each of those functions
+    names: dict[int, str] = field(default_factory=dict)  # the text of each name id that our tracers wrote
     ranks: dict[int, int] = field(default_factory=dict)  # by pid
     paths: RegionPaths = field(default_factory=RegionPaths)
-    starts: int = 0  # times that the program resumed the recording
-    labels: list[str] = field(default_factory=list)  # the user's own words, for --metadata
+    starts: int = 0  # how often the program resumed the recording
+    labels: list[str] = field(default_factory=list)  # the user's labels, which --metadata shows
     timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
 
     def function_name(self) -> pl.Expr:
@@ -62,16 +62,16 @@ class Importer:
         self.context = context
 
     def row_name(self, function: str) -> str:
-        """For a name that an event's cannot spell."""
+        """Returns the row name of a function. Override it if event names cannot spell the real name."""
         return function
 
     def has_status(self, function: str) -> bool:
-        """False for a function whose result is a value, and so never an error."""
+        """Returns False for a function whose result is a value, and so never an error."""
         return True
 
     def feed(self, records: Records) -> Batch:
         return Batch()
 
     def finish(self) -> Batch:
-        """Whatever was still waiting for its other half."""
+        """Returns the rows still held at the end of the trace, such as commands that got no result."""
         return Batch()

@@ -1,4 +1,4 @@
-"""Device commands in the form that our tracers share (tracepoints/runtime/command.h and activity.h)."""
+"""Imports device commands in the form that our tracers share (tracepoints/runtime/command.h, activity.h)."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _TIMED, _NOT_TIMED, _FAILED, _IN_PARTS = 0, 1, 2, 3
 _HANDLES = ("device", "subdevice", "queue")
 _TIMING = {"outcome": signed("outcome"), "began": signed("start"), "lasted": signed("duration")}
 _WORK = {name: Field(name) for name in ("backend", "kind", "name_id", *_HANDLES)} | {
-    "bytes": signed("bytes")  # so that an unknown size is -1
+    "bytes": signed("bytes")  # signed, so that an unknown size is -1
 }
 _DETAILS = (
     {name: Field(name) for name in ("source", "destination", "simd")}
@@ -75,7 +75,8 @@ class Commands(Importer):
 
     def feed(self, records: Records) -> Batch:
         commands, activities = records[self.COMMANDS], records[self.ACTIVITIES]
-        # A tracer may give up on a command before it learns that the runtime has refused it.
+        # An unmatched "not timed" record is no loss: a tracer may give up on a command before it learns that
+        # the runtime has refused it.
         self.context.count(
             Diagnostic.UNMATCHED_RECORDS, int((records[self.TIMINGS]["outcome"] != _NOT_TIMED).sum())
         )

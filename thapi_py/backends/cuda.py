@@ -1,4 +1,4 @@
-"""CUDA's driver API. Our tracer writes its commands in the shared form, which commands.py reads."""
+"""Imports CUDA driver API calls. commands.py reads the device commands that our tracer writes."""
 
 from __future__ import annotations
 

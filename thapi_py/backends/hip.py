@@ -1,4 +1,4 @@
-"""HIP. Our tracer writes its commands in the shared form, which commands.py reads; upstream's has none."""
+"""Imports HIP calls. commands.py reads the device commands that our tracer writes; upstream's writes none."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from thapi_py.backends.base import Importer
 
 NOT_READY = 600
 
-# They return something other than hipError_t, in the same field.
+# These functions return something other than hipError_t, in the same field.
 _RETURN_A_VALUE = frozenset(
     {
         "__hipRegisterFatBinary",

@@ -1,4 +1,4 @@
-"""MPI: which calls have failed. Our tracer writes its traffic in the shared form, which shared.py reads."""
+"""Imports MPI calls. shared.py reads the traffic that our tracer writes."""
 
 from __future__ import annotations
 

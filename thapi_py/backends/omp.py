@@ -1,4 +1,4 @@
-"""OpenMP. Our tool writes entries and exits, which the reader pairs, and an event for each transfer."""
+"""Imports OpenMP. Our tool writes entries and exits, which the reader pairs, and an event per transfer."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ class OpenMP(Importer):
             .then(row_name("ompt_callback_target_data_op_emi", DATA_OPS))
             .otherwise(row_name("ompt_callback_target_data_op", DATA_OPS))
         )
-        # An operation that is written whole, inside another call, finds that one open instead of itself.
+        # If an operation is written as one event inside another call, the reader attaches its transfer to
+        # that outer call.
         is_own_call = self.context.function_name() == name
         transfers = records[self.TRANSFERS].lazy()
         rows = transfers.with_columns(

@@ -1,4 +1,4 @@
-"""The names of OpenMP's rows: a callback, and a word for its kind. tracepoints/omp/rows.h has the same."""
+"""Names OpenMP's rows by callback and kind. tracepoints/omp/rows.h has the same names."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ SYNC_KINDS = {
 
 
 def row_name(callback: str, words: Mapping[int, str]) -> pl.Expr:
-    """By the ``kind`` column."""
+    """Returns ``callback:word`` for each row's ``kind``, or just ``callback`` if that kind has no word."""
     if not words:
         return pl.lit(callback)
     names = {kind: f"{callback}:{word}" for kind, word in words.items()}

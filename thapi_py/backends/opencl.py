@@ -1,4 +1,4 @@
-"""OpenCL: device rows from profiling events."""
+"""Imports OpenCL calls, and makes device rows from their profiling events."""
 
 from __future__ import annotations
 
@@ -26,20 +26,20 @@ TIMING = {
 
 
 class ProfiledCommands(Importer):
-    """What our traces and upstream's have in common."""
+    """The part of the OpenCL importer that our traces and upstream's have in common."""
 
     result_field = "errcode_ret_val"
     successes = _SUCCESSES
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
-        """With ``is_kernel`` and ``kernel_name``."""
+        """Returns the commands with the columns ``is_kernel`` and ``kernel_name`` added."""
         raise NotImplementedError
 
     def _rows(self, commands: pl.DataFrame) -> Batch:
         queued, began, ended = pl.col("queued"), pl.col("began"), pl.col("ended")
         failed = (pl.col("outcome") < 0).fill_null(False)
         timed = ~failed & (pl.col("start_status") == 0) & (pl.col("end_status") == 0) & (ended >= began)
-        # Device clocks have their own origins, so a start is placed by its delay from the enqueue.
+        # A device's clock has its own origin, so start = the enqueue's host time + the delay on the device.
         delay = pl.when((queued != 0) & (began >= queued)).then(began - queued).otherwise(0)
         function = self.context.function_name()
         rows = self._named(commands.lazy()).with_columns(

@@ -1,4 +1,4 @@
-"""Chains of nested regions, by the ids with which the reader stamps rows."""
+"""Resolves region paths. A path is a chain of nested regions, and the reader puts its id on each row."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import polars as pl
 
 
 def looked_up(column: str, table: Mapping[int, object], dtype: type[pl.DataType]) -> pl.Expr:
-    """Null where the table has nothing. Unlike ``replace_strict``, it costs no more for a large table."""
+    """Returns ``table``'s value for each id in ``column``, or null.
+
+    Unlike ``replace_strict``, it costs no more for a large table.
+    """
 
     def look_up(ids: pl.Series) -> pl.Series:
         found = {each: table[each] for each in ids.unique().to_list() if each in table}
@@ -27,13 +30,13 @@ class RegionPaths:
         self._inside_wanted: dict[int, bool] = {}
 
     def add(self, path: int, parent: int, name: str) -> None:
-        """A parent comes before its children."""
+        """Registers a path. Its parent must have been added first."""
         self._names[path] = name
         if name == self._wanted or parent in self._inside_wanted:
             self._inside_wanted[path] = True
 
     def innermost(self) -> pl.Expr:
-        """The name, for a row's ``path``."""
+        """Returns the name of the innermost region of each row's ``path``."""
         return looked_up("path", self._names, pl.String) if self._names else pl.lit(None, pl.String)
 
     def is_inside_wanted(self) -> pl.Expr:

@@ -1,4 +1,4 @@
-"""The program's regions and pauses, as tracepoints/runtime/regions.c writes them for every API."""
+"""Imports regions and pauses, which tracepoints/runtime/regions.c writes for every marker API."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ class Regions(Importer):
             backend=pl.col("backend").replace_strict(NAME_BY_NUMBER, default="unknown"),
             name=context.name_of_id().fill_null("(unknown)"),
             start="time",
-            duration=pl.when(pl.col("id") == 0).then(0).otherwise(pl.col("end") - pl.col("time")),  # a mark
+            # A mark has id 0, and a duration of 0.
+            duration=pl.when(pl.col("id") == 0).then(0).otherwise(pl.col("end") - pl.col("time")),
             error=False,
             is_region=True,
             nests=pl.col("nests").ne_missing(0),

@@ -1,4 +1,4 @@
-"""Records that belong to no one API."""
+"""Imports the records that belong to no single API: names, ranks, transfers and labels."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ TRANSFERS = Record(
     needs_call=True,
 )
 RANKS = Record([f"{SHARED_PROVIDER}:rank"], {"rank": Field("rank")})
-LABELS = Record([f"{SHARED_PROVIDER}:metadata"], {"value": text("value")})  # upstream's, in 2023
+LABELS = Record([f"{SHARED_PROVIDER}:metadata"], {"value": text("value")})  # from upstream's 2023 traces
 
 _MEMORY_KINDS = pl.Series(MEMORY_KINDS)
 
@@ -27,7 +27,7 @@ def memory_kind(column: str) -> pl.Expr:
 
 
 class SharedRecords(Importer):
-    """Runs ahead of the backends, which need the names."""
+    """Runs before the other importers, which need the names that it collects."""
 
     records = (NAMES, RANKS, TRANSFERS, LABELS)
 
@@ -37,7 +37,7 @@ class SharedRecords(Importer):
         self.context.labels.extend(records[LABELS]["value"].drop_nulls())
         if records[TRANSFERS].is_empty():
             return Batch()
-        # With its call's entry lost, nothing says whose transfer it was.
+        # A transfer whose call's entry was lost cannot be attributed to a function.
         self.context.count(Diagnostic.UNMATCHED_RECORDS, records[TRANSFERS]["call"].null_count())
         transfers = records[TRANSFERS].lazy().drop_nulls("call")
         rows = transfers.with_columns(

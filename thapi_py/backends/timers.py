@@ -1,4 +1,4 @@
-"""How each process timed its CUDA and HIP commands (tracepoints/runtime/activity.h)."""
+"""Tracks which timer each process used for its CUDA and HIP commands (tracepoints/runtime/activity.h)."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Timers:
         self._unused = 0
 
     def feed(self, choices: pl.DataFrame, commands: pl.DataFrame) -> None:
-        """A command may come batches after it was issued, so it finds its timer by its ``order``."""
+        """Stores the choices, and marks those used. A command may arrive late, so ``order`` matches them."""
         for pid, backend, *choice in choices["pid", "backend", "order", "time", "timer", "name_id"].rows():
             self._choices.setdefault((pid, backend), []).append(_Choice(*choice))
         self._unused += choices.height

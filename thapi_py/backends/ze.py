@@ -1,4 +1,4 @@
-"""Level Zero. Our tracer writes its commands in the shared form, which commands.py reads."""
+"""Imports Level Zero calls. commands.py reads the device commands that our tracer writes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What upstream keeps in place of the raw trace: intervals after ``-l``, totals after a plain run."""
+"""Imports upstream's condensed traces: intervals after ``-l``, and totals after a plain run."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _tidy(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_known_devices(frame: pl.DataFrame) -> pl.DataFrame:
-    """Upstream writes 0 for a device that it failed to find. Only CUDA has a device 0."""
+    """Nulls device 0, which upstream writes for a device that it failed to find. Only CUDA has a real 0."""
     known = (pl.col("device") != 0) | (pl.col("backend") == "cuda")
     return frame.with_columns(pl.when(known).then(name).alias(name) for name in _DEVICE)
 
@@ -71,7 +71,7 @@ class Aggregates(Importer):
         succeeded = pl.col("count") > pl.col("errors")
         host = host.with_columns(pl.when(succeeded).then(name).alias(name) for name in ("min", "max"))
 
-        # Device totals name no backend. It is certain when the process called only one that times commands.
+        # Device totals name no backend. Infer it if the process called only one backend that times commands.
         only_backend = (
             host.filter(pl.col("backend").is_in(["cl", "ze", "cuda"]))
             .select("host", "pid", "backend")

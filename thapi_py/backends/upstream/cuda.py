@@ -1,4 +1,4 @@
-"""Upstream's CUDA traces, which have only handles: what they stood for is rebuilt from the calls."""
+"""Imports upstream's CUDA traces. They hold only handles, so kernels and devices are found from the calls."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _STATUSES = ("startStatus", "stopStatus", "status")
 _TIMING = {name: signed(name) for name in _STATUSES} | {"milliseconds": Field("milliseconds", format="g")}
 _LAST_DEFAULT_STREAM = 2
 
-# By the pattern of a copy's name: where its struct has the extents, how wide each is, and how many there are.
+# By the pattern of a copy's name: the offset, byte width and number of the extents in its struct.
 _EXTENTS = {
     r"^cuMemcpy2D.*_v2": (112, 8, 2),
     r"^cuMemcpy3D(Peer|.*_v2)": (176, 8, 3),
@@ -36,7 +36,7 @@ def _extents(first: int, size: int, count: int) -> dict[str, Field]:
 
 
 class _Devices:
-    """The device of each stream, and of each thread's current context."""
+    """Tracks the device of each stream, and of each thread's current context."""
 
     CHANGES = _exits(
         *("cuCtxCreate*", "cuCtxDestroy*", "cuCtxSetCurrent", "cuCtxPushCurrent*", "cuCtxPopCurrent*"),
@@ -54,7 +54,7 @@ class _Devices:
         self._streams = Latest("of_stream", pl.UInt64)
 
     def update(self, changes: pl.DataFrame) -> None:
-        """A loop, since a stack is no join. It sees only the calls that concern contexts."""
+        """Replays context and stream calls. It uses a Python loop, since a join cannot follow a stack."""
         rows = changes.select("name", "pid", "tid", "made", "given", "ordinal").iter_rows()
         current = pl.Series([self._apply(*row) for row in rows], dtype=pl.UInt64)
         changes = changes.with_columns(
@@ -128,7 +128,7 @@ class UpstreamCuda(Cuda):
     def _device(self, commands: pl.DataFrame) -> pl.LazyFrame:
         function = self.context.function_name()
         statuses = pl.col(_STATUSES)
-        # Upstream takes work that had not finished for a success, with whatever the duration held.
+        # Check every status: upstream treats unfinished work as a success, with a meaningless duration.
         timed = pl.all_horizontal(statuses == 0)
         kind = (
             pl.when(function.str.contains("Launch"))
@@ -147,7 +147,7 @@ class UpstreamCuda(Cuda):
         )
 
     def _traffic(self, copies: pl.DataFrame) -> pl.LazyFrame:
-        # Stock LTTng zeroes a struct from its first NUL, so an extent of zero is no size.
+        # Stock LTTng zeroes a struct from its first NUL, so an extent of zero means an unknown size.
         volumes = [
             pl.when(pl.col("name").str.contains(pattern)).then(
                 pl.reduce(lambda a, b: a * b, list(_extents(*layout))).replace(0, None)

@@ -1,4 +1,4 @@
-"""ITT in upstream's traces, which have an event for each call. Our own collector writes regions instead."""
+"""Imports upstream's ITT traces, which have an event per call. Our own collector writes regions instead."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from thapi_py.reader.plan import Field, Record, text
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic
 
-_BEGIN, _NOTE, _END = 1, 0, -1  # what each does to the height of its stack
+_BEGIN, _NOTE, _END = 1, 0, -1  # how each kind of event changes the height of its stack
 _LANE = ("pid", "tid", "is_event", "key")
 
 
@@ -61,20 +61,23 @@ class UpstreamItt(Importer):
     def finish(self) -> Batch:
         if not self._open:
             return Batch()
-        # ITT lets an event go without an end, and upstream gives it 1 ns.
+        # ITT allows an event to have no end. Upstream gives such an event 1 ns.
         rows = _calls(self._paired(self._open[0])).with_columns(duration=pl.when("is_event").then(1))
         for name, count in rows.filter(~pl.col("is_event"))["name"].value_counts().iter_rows():
             self.context.count(Diagnostic.UNFINISHED_REGIONS, count, name)
         return Batch(calls=[rows.lazy()])
 
     def _paired(self, steps: pl.DataFrame) -> pl.DataFrame:
-        """Beginnings and notes. ``owner`` is their beginning's order; open ones have no duration."""
+        """Returns the beginnings and notes, each with a ``duration`` that is null if it is still open.
+
+        ``owner`` is the ``order`` of the beginning that the row belongs to.
+        """
         step, height, floor = pl.col("step"), pl.col("height"), pl.col("floor")
         rows = (
             steps.sort("order")
             .with_columns(height=step.cum_sum().over(_LANE))
             .with_columns(floor=height.cum_min().clip(upper_bound=0).over(_LANE))
-            # An end that sinks lower than the stack has ever been has no beginning.
+            # An end that takes the stack to a new low, below empty, has no beginning.
             .with_columns(is_stray=floor != floor.shift(1, fill_value=0).over(_LANE))
             .with_columns(level=height - floor + (step == _END).cast(pl.Int64))
         )

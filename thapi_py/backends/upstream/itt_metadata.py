@@ -1,4 +1,4 @@
-"""The metadata of ITT tasks in upstream's traces, where an event with the values precedes each call's."""
+"""Reads the metadata of ITT tasks in upstream's traces. An event with the values precedes each call."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import polars as pl
 from thapi_py.backends.base import Records
 from thapi_py.reader.plan import Field, Part, Record, text
 
-_SHOWN = 4  # of an array: the reader takes only so many parts of one event
+_SHOWN = 4  # the elements shown of an array: the reader extracts a limited number of parts per event
 _SIZES = (8, 4, 2)
 
 
@@ -21,7 +21,7 @@ def _signed(bits: pl.Expr, width: int) -> pl.Expr:
 
 
 def _real(bits: pl.Expr, exponent_width: int, fraction_width: int) -> pl.Expr:
-    """To six significant digits."""
+    """Decodes IEEE 754 bits into text with six significant digits."""
     exponent = (bits // 2**fraction_width % 2**exponent_width).cast(pl.Float64)
     fraction = (bits % 2**fraction_width).cast(pl.Float64) / 2**fraction_width
     bias = 2 ** (exponent_width - 1) - 1
@@ -62,7 +62,7 @@ class Metadata:
         self._waiting: list[pl.DataFrame] = []
 
     def feed(self, records: Records) -> pl.DataFrame:
-        """The calls, each with its domain as ``key`` and ``k=v`` as ``note``."""
+        """Returns the metadata calls, each with its domain as ``key`` and ``k=v`` as ``note``."""
         if records[self.VALUES].is_empty() and records[self.CALLS].is_empty():
             return records[self.CALLS].with_columns(note="label")
         more = pl.when(pl.col("count") > _SHOWN).then(pl.lit("..."))

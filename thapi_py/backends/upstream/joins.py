@@ -14,9 +14,9 @@ def _stack(held: pl.DataFrame | None, new: pl.DataFrame) -> pl.DataFrame:
 class HandleJoin:
     """Matches commands with results by a ``handle`` that the runtime reuses.
 
-    Each life of a handle has one command and at most one result, in either order, and lives do not
-    overlap. So neighbours pair up, from the left. A result can only precede its command's record if it
-    came during that command's call.
+    Each use of a handle has one command and at most one result, in either order, and uses do not overlap. So
+    adjacent records pair up, earliest first. A result can precede its command's record only if it came during
+    that command's call.
     """
 
     def __init__(self, result_columns: Sequence[str]) -> None:
@@ -63,7 +63,7 @@ class HandleJoin:
 
 
 class Latest:
-    """What each handle stood for at each moment: the value of its latest definition before then."""
+    """Maps a handle to its value at any moment: that of its latest definition before then."""
 
     def __init__(self, value: str, dtype: type[pl.DataType] | pl.DataType) -> None:
         self._value = value
@@ -72,7 +72,7 @@ class Latest:
         )
 
     def define(self, rows: pl.DataFrame, key: str) -> None:
-        """Starts a batch: only the last of the earlier definitions of each handle can still matter.
+        """Starts a batch: adds the definitions in ``rows``, and keeps only each handle's last earlier one.
 
         A null value ends a handle's life, and frees its row.
         """
@@ -81,9 +81,9 @@ class Latest:
         self._add(rows, key)
 
     def inherit(self, rows: pl.DataFrame, key: str, parent: str) -> None:
-        """Each ``key`` takes the value of its ``parent``, which may itself be one of these rows.
+        """Gives each ``key`` the value of its ``parent``, which may itself be one of these rows.
 
-        Where ``rows`` has the value column, that is the value for a parent that has none.
+        If ``rows`` has the value column, it supplies the value when the parent has none.
         """
         base, previous = self._rows, None
         own = pl.col("own") if self._value in rows.columns else pl.lit(None)
@@ -96,7 +96,7 @@ class Latest:
             self._add(found, key)
 
     def look_up(self, rows: pl.DataFrame, key: str) -> pl.DataFrame:
-        """``rows``, which are in trace order, with the value column added."""
+        """Returns ``rows``, which must be in trace order, with the value column added."""
         return rows.join_asof(
             self._rows.rename({"key": key}),
             on="order",
@@ -117,7 +117,7 @@ class EntryJoin:
         self._open: pl.DataFrame | None = None
 
     def succeeded(self, entries: pl.DataFrame, exits: pl.DataFrame) -> pl.DataFrame:
-        """The entries whose exit has a ``status`` of 0, with that exit's ``order``."""
+        """Returns the entries whose exit has a ``status`` of 0, with that exit's ``order``."""
         entries = _stack(self._open, entries)
         if exits.is_empty():
             self._open = entries
@@ -127,7 +127,7 @@ class EntryJoin:
 
 
 class Ranges:
-    """What each address belonged to at each moment, among ranges that come and go.
+    """Maps an address to the range that held it at any moment, as ranges are added and freed.
 
     A range is filed under the smallest aligned power-of-two block that holds it. The ranges of one
     block all cover its middle, so only the latest can be alive, and an as-of join for each size of
@@ -142,10 +142,10 @@ class Ranges:
         self._rows = pl.DataFrame(schema={"pid": pl.Int32, "time": pl.Int64, **numbers, value: dtype})
 
     def update(self, added: pl.DataFrame, frees: pl.DataFrame) -> None:
-        """Starts a batch. ``added`` has ``first``, ``size``, ``owner`` and the value.
+        """Starts a batch: adds and frees ranges. ``added`` has ``first``, ``size``, ``owner`` and the value.
 
-        ``frees`` are exits of calls that end the ranges of an ``owner``. They spare those added during
-        the call, since another thread may get the same address before the exit is recorded.
+        ``frees`` are exits of calls that end the ranges of an ``owner``. Ranges added during such a call are
+        kept, since another thread may get the same address before the exit is recorded.
         """
         if added.is_empty() and frees.is_empty():
             return
@@ -174,7 +174,7 @@ class Ranges:
         )
 
     def look_up(self, rows: pl.DataFrame, address: str) -> pl.Series:
-        """The value for each of ``rows``, which are in trace order; null where no range holds it."""
+        """Returns the value at each row's ``address``, or null if none. ``rows`` must be in trace order."""
         found = rows.select(pl.repeat(None, pl.len(), dtype=self._rows.schema[self._value])).to_series()
         asked = rows.select("pid", "order", at=address).with_row_index("row").drop_nulls("at")
         if asked.is_empty() or self._rows.is_empty():

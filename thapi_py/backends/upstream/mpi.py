@@ -1,4 +1,4 @@
-"""MPI traffic in upstream's traces, which hold only the calls' arguments, and always MPICH's handles."""
+"""Computes MPI traffic from the calls' arguments in upstream's traces. Their handles are always MPICH's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic
 
 _PROC_NULL = -1
-_BASIC = 0x4C000000  # such a handle has its size in its second byte
+_BASIC = 0x4C000000  # the prefix of a basic datatype's handle, whose second byte is the type's size
 
 # fmt: off
 _BASIC_NAMES = {
@@ -36,8 +36,8 @@ _NAMES = {_BASIC | low: f"MPI_{name}" for low, name in _BASIC_NAMES.items()}
 _NAMES |= {handle: f"MPI_{name}" for handle, name in enumerate(_PAIRS, 0x8C000000)}
 _PAIR_SIZES = dict(enumerate(_PAIRS.values(), 0x8C000000))
 
-# Those with one count and one type, as upstream has it. A persistent request counts once, when it is made,
-# since the trace does not say which one each start is of.
+# The calls that count as traffic: as in upstream, those with one count and one type. A persistent request
+# counts once, when it is created, since the trace does not say which request each start belongs to.
 _MOVING = (
     *("Send", "[BRS]send", "Isend", "I[brs]send", "Recv", "Irecv", "Mrecv", "Imrecv", "*endrecv_replace"),
     *("Bcast", "Ibcast", "Reduce", "Ireduce", "Allreduce", "Iallreduce", "Scan", "*scan"),
@@ -46,7 +46,7 @@ _MOVING = (
 
 
 def _handle() -> pl.Expr:
-    """Upstream extends the sign of some."""
+    """Returns the low 32 bits of the datatype handle, since upstream sign-extends some handles."""
     return (pl.col("datatype") & 0xFFFFFFFF).alias("datatype")
 
 
@@ -83,7 +83,7 @@ class UpstreamMpi(Mpi):
         size = pl.coalesce(
             pl.when(handle // 2**24 == _BASIC >> 24).then((handle // 256 % 256).cast(pl.Int64)),
             handle.replace_strict(_PAIR_SIZES, default=None, return_dtype=pl.Int64),
-            pl.when(pl.col("size") >= 0).then("size"),  # MPI_UNDEFINED from 2 GiB on
+            pl.when(pl.col("size") >= 0).then("size"),  # the size is MPI_UNDEFINED from 2 GiB on
             pl.when(pl.col("count") == 0).then(0),
         )
         type_name = handle.replace_strict(_NAMES, default=handle.cast(pl.String), return_dtype=pl.String)

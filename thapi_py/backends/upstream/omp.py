@@ -1,4 +1,4 @@
-"""OpenMP in upstream's traces: one event per callback, whose ``endpoint`` says if it begins or ends."""
+"""Imports upstream's OpenMP traces: an event per callback, whose ``endpoint`` says if it begins or ends."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ class _Callback:
     name: str
     words: Mapping[int, str] = field(default_factory=dict)
     kind: str = "kind"
-    identity: str = "host_op_id"  # the field that ties an end to its beginning on any thread
-    first_detached: int | None = None  # from this kind on, they need not nest
+    identity: str = "host_op_id"  # the field that matches an end to its beginning on any thread
+    first_detached: int | None = None  # kinds from this number on are asynchronous, and need not nest
 
     @cached_property
     def record(self) -> Record:
@@ -81,13 +81,13 @@ class UpstreamOpenMP(Importer):
         return Batch(calls=[_calls(rows.with_columns(duration=None)) for rows in self._open])
 
     def _pair(self, events: pl.DataFrame) -> pl.DataFrame:
-        """The beginnings that have ended, with their durations. Each lane is a stack."""
+        """Returns the beginnings that have ended, with their durations. Each ``_LANE`` group is one stack."""
         begins, height, floor = pl.col("endpoint") == _BEGIN, pl.col("height"), pl.col("floor")
         rows = (
             events.sort("order")
             .with_columns(height=(2 * begins.cast(pl.Int64) - 1).cum_sum().over(_LANE))
             .with_columns(floor=height.cum_min().clip(upper_bound=0).over(_LANE))
-            # An end that sinks lower than the stack has ever been has no beginning.
+            # An end that takes the stack to a new low, below empty, has no beginning.
             .filter(floor == floor.shift(1, fill_value=0).over(_LANE))
             .with_columns(level=height - floor + (~begins).cast(pl.Int64))
             .with_columns(duration=pl.col("time").shift(-1).over(*_LANE, "level") - pl.col("time"))

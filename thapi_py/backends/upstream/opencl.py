@@ -1,4 +1,4 @@
-"""OpenCL in upstream's traces."""
+"""Imports upstream's OpenCL traces."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def _exit(function: str) -> list[str]:
 
 
 class UpstreamOpenCL(ProfiledCommands):
-    """Upstream writes only handles, so what they stood for is rebuilt from the calls that made them."""
+    """Upstream writes only handles, so kernels and devices are found from the calls that created them."""
 
     QUEUES = Record(
         _exit("clCreate*CommandQueue*"), {"queue": Field("command_queue"), "subdevice": argument("device")}
@@ -78,7 +78,7 @@ class UpstreamOpenCL(ProfiledCommands):
     def _traffic(self, enqueues: pl.DataFrame) -> pl.LazyFrame:
         name = pl.col("name")
         done = enqueues.filter(pl.col("status") == 0).with_columns(name=self.context.function_name())
-        # An image's region is in pixels, and upstream does not record their size.
+        # An image's region is in pixels, and upstream does not record the size of a pixel.
         self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, done.filter(name.str.contains("Image")).height)
         volume = pl.col("region0") * pl.col("region1") * pl.col("region2")
         size = (

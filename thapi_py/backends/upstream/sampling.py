@@ -1,4 +1,4 @@
-"""Upstream's sampling: Sysman's structs and CXI counters in raw traces, their results in condensed ones."""
+"""Imports upstream's telemetry: Sysman structs and CXI counters, or the values condensed from them."""
 
 from __future__ import annotations
 
@@ -34,19 +34,19 @@ def _condensed(event: str, handle: str, sub: str, **columns: Field) -> Record:
 
 
 def _rise(column: str) -> pl.Expr:
-    """Null across a reset."""
+    """Returns a counter's increase since the previous sample, or null across a reset."""
     rise = pl.col(column).cast(pl.Int128).diff().over(_PART)
     return pl.when(rise >= 0).then(rise.cast(pl.Float64))
 
 
 def _rate(column: str) -> pl.Expr:
-    """A second. Sysman's ``stamp`` is in microseconds, and is zero in structs that stock LTTng cut."""
+    """Returns a counter's increase per second. ``stamp`` is in microseconds, or 0 if stock LTTng cut it."""
     is_sound = (_rise("stamp") > 0) & (pl.col("stamp").shift().over(_PART) > 0)
     return pl.when(is_sound).then(_rise(column) * 1e6 / _rise("stamp"))
 
 
 def _samples(rows: pl.DataFrame, port: bool = False, **metrics: pl.Expr) -> pl.LazyFrame:
-    """Two parts of one kind on one sub-device must not make one series."""
+    """Returns sample rows. Like parts of one sub-device are numbered, so that each has its own series."""
     number = pl.col("handle").rank("dense").over("host", "index", "sub")
     part = (
         pl.format("/port{}", number - 1) if port else pl.when(number > 1).then(pl.format("/{}", number - 1))
@@ -59,12 +59,12 @@ def _samples(rows: pl.DataFrame, port: bool = False, **metrics: pl.Expr) -> pl.L
 
 
 def _by_power_domain(rows: pl.DataFrame) -> pl.DataFrame:
-    """Domain 0 is the whole device."""
+    """Converts a power domain to a sub-device: domain 0 is the whole device, and N is sub-device N - 1."""
     return rows.with_columns(sub=pl.when(pl.col("sub") > 0).then(pl.col("sub").cast(pl.Int64) - 1))
 
 
 class _Held(Importer):
-    """Rates need a sample's predecessor, and samples are few, so they are worked out at the end."""
+    """Holds all records until the end of the trace: rates need the previous sample, and samples are few."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -156,7 +156,7 @@ class RawSampling(_Held):
             actmem=used,
             memuse=100.0 * used / size,
         )
-        # Here the timestamp comes first, so a cut struct keeps it and has counters of zero.
+        # The timestamp is first in this struct, so a truncated one keeps it and has counters of zero.
         links = self._rows(self.LINKS, self.PORTS).filter(pl.max_horizontal("rx", "tx").max().over(_PART) > 0)
         yield _samples(links, True, rdrdma=_rate("rx"), wrrdma=_rate("tx"))
         count = pl.col("value").cast(pl.Int128)
@@ -187,7 +187,7 @@ class CondensedSampling(_Held):
 
     def _frames(self) -> Iterator[pl.LazyFrame]:
         value = pl.col("value")
-        # Upstream dates a power at the start of its interval.
+        # Upstream timestamps a power value at the start of its interval.
         joules = (value.shift() * (pl.col("time").diff() / 1e9)).fill_null(0).cum_sum().over(_PART)
         yield _samples(_by_power_domain(self._rows(self.POWER)), pwr=value, energy=joules)
         yield _samples(self._rows(self.FREQUENCY).filter(value.is_between(1, 2**32)), freq=value)

@@ -1,4 +1,4 @@
-"""Level Zero as upstream's iprof records it: device and traffic rows from handles and raw ticks."""
+"""Imports upstream's Level Zero traces: makes device and traffic rows from handles and raw ticks."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _COMMAND_EVENT = "lttng_ust_ze_profiling:event_profiling"
 _MEMORY_KINDS = {"M": "pageable", "H": "host", "D": "device", "S": "shared"}
 _KINDS = {"Launch": "kernel", "Copy": "copy", "Fill": "fill", "Barrier": "barrier"}  # by part of the name
 
-# On stock LTTng, upstream's structs end at their first NUL. No real device has either of these at 0.
+# On stock LTTng, upstream's structs end at their first NUL. No real device has 0 in either of these fields.
 _STRUCTS_LOST = ((pl.col("ns_per_tick") == 0) | ~pl.col("valid_bits").is_between(1, 64)).fill_null(False)
 
 
@@ -114,7 +114,7 @@ class UpstreamLevelZero(LevelZero):
         return batch
 
     def _described(self, commands: pl.DataFrame) -> pl.DataFrame:
-        """With all that held when they were appended."""
+        """Adds each command's list, device, kernel and memory kinds, as they were when it was appended."""
         commands = self._kernels.describe(self._devices.describe(self._lists.describe(commands)))
         commands = commands.with_columns(written_to=pl.coalesce("written_to", "filled"))
         return commands.with_columns(
@@ -159,7 +159,10 @@ class UpstreamLevelZero(LevelZero):
         return usable
 
     def _named(self, commands: pl.DataFrame) -> pl.DataFrame:
-        """Less those that only signal. Adds ``raw_name`` and ``kind``; keeps the ends that a name shows."""
+        """Adds ``raw_name`` and ``kind``, and drops the commands that only signal.
+
+        ``read_from`` and ``written_to`` are kept only where the name shows them: for memory copies and fills.
+        """
         name = pl.col("name")
         functions = self.context.functions.to_frame("name").select(
             "name",
@@ -185,9 +188,9 @@ class UpstreamLevelZero(LevelZero):
 
     def _traffic(self, commands: pl.DataFrame) -> pl.LazyFrame:
         width, height = halves("region_xy")
-        volume = width * height * pl.col("region_z").clip(1)  # a flat region has a depth of 0
+        volume = width * height * pl.col("region_z").clip(1)  # a 2D region has a depth of 0
         rows = commands.with_columns(bytes=pl.coalesce("size", pl.when(~_STRUCTS_LOST).then(volume)))
-        # An image's region is in pixels, and upstream does not record their size.
+        # An image's region is in pixels, and upstream does not record the size of a pixel.
         self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, rows["bytes"].null_count())
         return (
             rows.lazy()
@@ -211,8 +214,8 @@ def _timed(rows: pl.LazyFrame) -> pl.LazyFrame:
     def elapsed(since: pl.Expr, until: pl.Expr) -> pl.Expr:
         return ((until - since) & mask).cast(pl.Int128) * pl.col("ns_per_tick").fill_null(1).cast(pl.Int128)
 
-    # The timer wraps, so a count of ticks stands for many moments, a period apart. The start is the
-    # first between submission and result or, as the two clocks drift, the nearest outside.
+    # The timer wraps, so a tick count matches many moments, a period apart. Take the first one between
+    # submission and result. If clock drift leaves none there, take whichever of those two is nearer to one.
     earliest = pl.coalesce(pl.col("run").struct["time"], "call_start")
     latest = result["time"]
     period = (mask.cast(pl.Int128) + 1) * pl.col("ns_per_tick").cast(pl.Int128)

@@ -1,8 +1,8 @@
-"""Which command each timing belongs to, in upstream's Level Zero traces, where it names only an event.
+"""Matches each timing to its command in upstream's Level Zero traces, where a timing names only an event.
 
-An append ties its signal event to its command. The tie outlasts results and resets, because a closed
-list can run again, and ends when the event is tied to another command or destroyed. A host signal
-suspends it until the command's list runs again.
+An append binds its signal event to its command. The binding outlasts results and resets, because a closed
+list can run again, and ends when the event is bound to another command or destroyed. A host signal suspends
+the binding until the command's list runs again.
 """
 
 from __future__ import annotations
@@ -20,22 +20,22 @@ _NO_ORDER = pl.lit(None, pl.UInt64)
 
 @dataclass(frozen=True)
 class Changes:
-    """A batch's records, each in trace order. A ``life`` is a list between two resets."""
+    """A batch's records, each in trace order. A ``life`` identifies a command list between two resets."""
 
     commands: pl.DataFrame  # event, life, immediate, and whatever describes the command
     results: pl.DataFrame  # event, and the struct ``result``
-    signals: pl.DataFrame  # event; entries, since a waiter may wake before the exit is recorded
-    destroys: pl.DataFrame  # event; successful exits
-    runs: pl.DataFrame  # life, and the struct ``run``, with its call and order; entries
+    signals: pl.DataFrame  # event; from entries, since a waiter may wake before the exit is recorded
+    destroys: pl.DataFrame  # event; from successful exits
+    runs: pl.DataFrame  # life, and the struct ``run`` with its call and order; from entries
     accepted_runs: pl.DataFrame  # life
-    lives: pl.Series  # those that can still run when the batch ends
+    lives: pl.Series  # the lives that can still run when the batch ends
 
 
 @dataclass(frozen=True)
 class Outcome:
     executions: pl.DataFrame  # a command's columns, ``result``, and ``run`` unless its list is immediate
     unanswered: pl.DataFrame  # commands that ran, and can no longer get their first result
-    strays: int  # results that nothing explains
+    strays: int  # the number of results that match no command or host signal
 
 
 class EventBindings:
@@ -58,25 +58,25 @@ class EventBindings:
         )
         executions, strays = self._match(changes.results, commands, runs)
 
-        ran, answered, is_tied = pl.col("ran"), pl.col("answered"), pl.col("untied").is_null()
+        ran, answered, is_bound = pl.col("ran"), pl.col("answered"), pl.col("unbound").is_null()
         commands = commands.with_columns(
             ran | pl.col("life").is_in(changes.accepted_runs["life"].implode()),
             answered | pl.col("order").is_in(executions["order"].implode()),
         )
         may_yet_run = ~ran & ~answered & pl.col("life").is_in(changes.lives.implode())
-        self._commands = commands.filter(is_tied | may_yet_run)
+        self._commands = commands.filter(is_bound | may_yet_run)
         self._runs = runs.unique(_LIFE, keep="last", maintain_order=True).join(
             self._commands, on=_LIFE, how="semi", maintain_order="left"
         )
-        return Outcome(executions, commands.filter(~is_tied & ran & ~answered), strays)
+        return Outcome(executions, commands.filter(~is_bound & ran & ~answered), strays)
 
     def finish(self) -> pl.DataFrame | None:
-        """The remaining commands that ran and got no result."""
+        """Returns the remaining commands that ran and got no result."""
         return None if self._commands is None else self._commands.filter("ran", ~pl.col("answered"))
 
     def _with_ends(self, new: pl.DataFrame, destroys: pl.DataFrame) -> pl.DataFrame:
-        """All commands of interest, with ``untied``: the order at which each lost its event."""
-        commands = new.with_columns(ran="immediate", answered=False, untied=_NO_ORDER)
+        """Returns the held and new commands, with ``unbound``: the order at which each lost its event."""
+        commands = new.with_columns(ran="immediate", answered=False, unbound=_NO_ORDER)
         if self._commands is not None:
             commands = pl.concat([self._commands, commands])
         # Another thread may get the same handle before a destroy's exit is recorded.
@@ -84,7 +84,7 @@ class EventBindings:
         return (
             commands.join_asof(destroys, on="time", by=_EVENT, strategy="forward", check_sortedness=False)
             .with_columns(
-                untied=pl.min_horizontal("untied", "destroyed", pl.col("order").shift(-1).over(_EVENT))
+                unbound=pl.min_horizontal("unbound", "destroyed", pl.col("order").shift(-1).over(_EVENT))
             )
             .drop("destroyed")
         )
@@ -99,7 +99,7 @@ class EventBindings:
         self, results: pl.DataFrame, commands: pl.DataFrame, runs: pl.DataFrame
     ) -> tuple[pl.DataFrame, int]:
         read, signalled, run = pl.col("read"), pl.col("signalled"), pl.col("run")
-        # A result that is read during a submission is left over from the run before.
+        # A result that is read during a submission belongs to the previous run.
         is_left_over = (run.struct["call"] == pl.col("reader")) & pl.col("previous").is_not_null()
         rows = (
             self._signals.look_up(results, "event")
@@ -108,7 +108,7 @@ class EventBindings:
             .join_asof(runs.rename({"order": "read"}), on="read", by=_LIFE, check_sortedness=False)
             .with_columns(run=pl.when(is_left_over).then("previous").otherwise(run))
         )
-        is_tied = pl.col("order").is_not_null() & (pl.col("untied") > read).fill_null(True)
+        is_bound = pl.col("order").is_not_null() & (pl.col("unbound") > read).fill_null(True)
         is_suspended = (signalled > pl.max_horizontal("order", run.struct["order"])).fill_null(False)
-        executions = rows.filter(is_tied & ~is_suspended).select(*commands.columns, "result", "run")
-        return executions, rows.filter(~is_tied & signalled.is_null()).height
+        executions = rows.filter(is_bound & ~is_suspended).select(*commands.columns, "result", "run")
+        return executions, rows.filter(~is_bound & signalled.is_null()).height

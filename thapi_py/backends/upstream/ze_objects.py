@@ -1,4 +1,4 @@
-"""What handles and addresses stood for in upstream's Level Zero traces, from the calls that made them.
+"""Resolves handles and addresses in upstream's Level Zero traces, from the calls that created them.
 
 The byte offsets are those of ze_api.h.
 """
@@ -28,12 +28,12 @@ def member(struct: str, offset: int, size: int, *, of_entry: bool = False) -> Fi
 
 
 def pair(struct: str, offset: int) -> Field:
-    """Two 32-bit members of an argument, in one of the few values that the reader saves for a call."""
+    """Reads two 32-bit members of an argument as one value, since the reader saves few values per call."""
     return member(struct, offset, 8, of_entry=True)
 
 
 def halves(column: str) -> tuple[pl.Expr, pl.Expr]:
-    """The members of a ``pair``."""
+    """Returns the two members of a ``pair`` column."""
     return pl.col(column) % 2**32, pl.col(column) // 2**32
 
 
@@ -44,7 +44,7 @@ def succeeded(records: Records, record: Record) -> pl.DataFrame:
 
 class _Handles(Latest):
     def update(self, *sources: tuple[pl.DataFrame, pl.Expr | str | None]) -> None:
-        """Each source is rows with a ``handle``, and its value from then on: None ends its life."""
+        """Defines handles. Each source is (rows with a ``handle``, the new value); None ends the handle."""
         dtype = self._rows.schema[self._value]
         frames = [
             rows.with_columns(value=value).select(
@@ -128,7 +128,7 @@ class Kernels:
 
     def feed(self, records: Records) -> None:
         destroys = (records[self.DESTROYS], None)
-        names = records[self.NAMES].filter(pl.col("name") != "", status=0)  # a call may ask only the length
+        names = records[self.NAMES].filter(pl.col("name") != "", status=0)  # skip queries of the length
         self._names.update((succeeded(records, self.CREATES), "name"), (names, "name"), destroys)
         self._widths.update((records[self.PROPERTIES], "simd"), destroys)
         sizes = self._setting.succeeded(records[self.SIZES], records[self.SIZE_EXITS])
@@ -188,7 +188,7 @@ class Lists:
         return commands.with_columns(immediate=pl.col("engine").is_not_null())
 
     def runs(self, records: Records) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The lists that were submitted in this batch, and those whose submission succeeded in it."""
+        """Returns the lists submitted in this batch, and those whose submission succeeded in it."""
         runs = records[self.RUNS].with_columns(queue=pl.coalesce("queue", "immediate_list"))
         runs = self._engines.look_up(self._with_life(runs), "queue").with_columns(
             run=pl.struct("call", "order", "time", "queue", "engine")
@@ -199,7 +199,7 @@ class Lists:
         return self._lives.current()
 
     def _with_life(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A life is known by the order of its first event or, if the trace lacks that, by the list."""
+        """Adds ``life``: the order of the list's creation or last reset, or else the list's handle."""
         return self._lives.look_up(rows, "list").with_columns(pl.col("life").fill_null(pl.col("list")))
 
 
@@ -211,7 +211,8 @@ class Memory:
         size=Field("pSize_val"),
         owner=argument("hModule"),
     )
-    # For memory that another process allocated, one of each of the next two, on the same thread.
+    # Memory that another process allocated gives one record of each of the next two kinds, on the same
+    # thread.
     IMPORT_TYPES = Record(
         [f"{_PROPERTIES}memory_info_properties"], {"type": member("pMemAllocProperties_val", 16, 4)}
     )
@@ -247,5 +248,5 @@ class Memory:
         self._ranges.update(pl.concat(added, how="diagonal"), frees)
 
     def letters(self, rows: pl.DataFrame, address: str) -> pl.Series:
-        """H, D or S for an allocation of Level Zero's, and M for any other memory."""
+        """Returns each address's kind: H, D or S for a Level Zero allocation, and M for any other memory."""
         return self._ranges.look_up(rows, address).fill_null("M")
