@@ -1,4 +1,8 @@
-"""Reads a trace folder into tables or summaries, by running the reader and the backends over it."""
+"""Reads a trace folder into tables or summaries, by running the reader and the backends over it.
+
+``pipeline`` gives each CTF trace to a ``source_reader``, which feeds the reader's records to the importers
+and yields batches of rows. ``summarise`` adds the batches up for a tally; ``read_tables`` keeps every row.
+"""
 
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.summaries import save_summary, summarise, work_units

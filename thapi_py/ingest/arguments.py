@@ -1,4 +1,4 @@
-"""The scalar arguments of calls, for a view that asks for them with ``ReadOptions.arguments``."""
+"""Attaches scalar arguments to calls, when ``ReadOptions.arguments`` asks for them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Field, Record
 from thapi_py.tables.schemas import ARGUMENT_VALUES
 
-# Arrays end in brackets, and their lengths begin with two underscores.
+# Matches a scalar field in CTF metadata. Arrays end in brackets, and their lengths begin with two
+# underscores, so neither matches.
 _SCALAR = re.compile(r"\b(integer|floating_point) \{([^{}]*)\}(?: \{[^{}]*\})? _([A-Za-z]\w*);")
 
 
@@ -41,12 +42,12 @@ class Arguments:
         return pl.Series([self._signatures.get(each) or None for each in functions], dtype=pl.String)
 
     def attach(self, calls: pl.DataFrame, records: Records) -> pl.DataFrame:
-        """For every batch, since a call may end in a later one than it began in."""
+        """Adds the argument columns to ``calls``. Call it for every batch, as a call may span batches."""
         entries = pl.concat(
             [self._open, records[self.record].select("call", *ARGUMENT_VALUES)], rechunk=False
         )
-        ids, ended = entries["call"].rechunk(), calls["id"]  # the first ascend, which spares us a join
-        if ids.head(len(ended)).equals(ended):  # as when none overlap
+        ids, ended = entries["call"].rechunk(), calls["id"]  # ``ids`` is sorted, so no join is needed
+        if ids.head(len(ended)).equals(ended):  # the fast path, as when no calls overlap
             self._open = entries.slice(len(ended)).rechunk()
             return calls.hstack(entries.head(len(ended)).drop("call"))
         at = ids.search_sorted(ended)

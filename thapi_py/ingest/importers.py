@@ -14,7 +14,7 @@ from thapi_py.backends.upstream.sampling import CondensedSampling, RawSampling
 from thapi_py.reader.metadata import Metadata
 from thapi_py.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 
-# By backend, where upstream's events differ from ours. Each is imported only for a trace that needs it.
+# The importers for upstream's traces, where its events differ from ours. Each is loaded only when needed.
 _FOR_UPSTREAM = {
     "cl": "upstream.opencl:UpstreamOpenCL",
     "ze": "upstream.ze:UpstreamLevelZero",
@@ -26,7 +26,7 @@ _FOR_UPSTREAM = {
 
 
 def choose(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | None, Importer]]:
-    """Yields them in the order in which they must run, each with its backend if it serves only one."""
+    """Yields the importers in the order in which they must run, each with its backend (None if shared)."""
     is_upstreams = not metadata.event_names.issuperset(NAMES.events)  # upstream writes no such event
     if SHARED_PROVIDER in metadata.providers:
         yield None, SharedRecords(context)

@@ -26,7 +26,7 @@ from thapi_py.tables.schemas import TIMERS
 
 Result = TypeVar("Result")
 
-# A reader holds a decoded packet of each stream, and a large node has hundreds.
+# Limits memory: a reader holds a decoded packet of each stream, and a large node has hundreds of streams.
 _DECODED_PACKETS = Budget(512 << 20)
 _USUAL_PACKET = 1 << 20
 
@@ -46,7 +46,7 @@ def fold(
     options: ReadOptions,
     on_progress: Progress = lambda _: None,
 ) -> Outcome[Result]:
-    """Gives ``consume`` the batches of each source, with the sources spread over the cores."""
+    """Calls ``consume`` on the batches of each source, in parallel, and returns the gathered results."""
 
     def one(numbered: tuple[int, Source | Path], tell: Progress) -> tuple[Result, Context]:
         number, source = numbered
@@ -54,7 +54,7 @@ def fold(
             context = Context(None, Diagnostics())
             return consume(_sampled(source, context, options, tell)), context
         with _DECODED_PACKETS.claim(_packet_bytes(source)):
-            tell(0)  # the work may have been abandoned meanwhile
+            tell(0)  # raises if the work was abandoned while this thread waited
             reader = SourceReader(source, number, options)
             return consume(reader.batches(tell)), reader.context
 
@@ -77,7 +77,7 @@ def recording_problems(files: TraceFiles) -> Diagnostics:
 
 
 def _packet_bytes(source: Source) -> int:
-    with contextlib.suppress(OSError):  # which the reader will explain
+    with contextlib.suppress(OSError):  # the reader will report the error
         return sum(min(file.stat().st_size, _USUAL_PACKET) for file in stream_files(source.folders[:1]))
     return 0
 
@@ -98,7 +98,7 @@ def holds_upstream_samples(files: TraceFiles) -> bool:
 
 
 def _holds_upstream(files: TraceFiles, events: frozenset[str]) -> bool:
-    """Only the hosts of our own jobs have metadata that is not loaded."""
+    """Returns whether a source declares any of ``events``. Sources not loaded are from our own jobs."""
     return any(source.loaded and source.loaded.event_names & events for source in files.sources)
 
 

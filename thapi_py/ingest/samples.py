@@ -22,7 +22,7 @@ _LINE = r"^(?<time>[0-9]{1,18})\t(?<device>[^\t]*)\t(?<metric>[^\t]+)\t(?<value>
 
 
 def read(path: Path, context: Context, on_progress: Progress = lambda _: None) -> Iterator[pl.DataFrame]:
-    """Sets the context's host, and counts there what is damaged."""
+    """Yields the file's samples in chunks. Sets ``context.host``, and counts damaged bytes in ``context``."""
     try:
         with path.open("rb") as file:
             header = file.readline(4096)
@@ -41,7 +41,7 @@ def read(path: Path, context: Context, on_progress: Progress = lambda _: None) -
 
 
 def filtered(frame: pl.LazyFrame, options: ReadOptions) -> pl.LazyFrame:
-    """A sample is in no region."""
+    """Applies the filters to samples. A sample belongs to no region, so a region filter leaves none."""
     begin, end = options.window
     if options.region is not None:
         return frame.clear()
@@ -60,7 +60,7 @@ def _describe(line: bytes, path: Path, context: Context) -> bool:
         return False
     if not isinstance(host, str) or not isinstance(offset, int) or abs(offset) >= 2**62:
         return False
-    # LTTng measured the offset at another moment, and the calls' times are by its result.
+    # Prefer LTTng's clock offset, which the calls' times use. It was measured at another moment than ours.
     file = min(path.parent.glob("ust/**/metadata"), default=None)
     metadata = written_so_far(file) if file else None
     context.host, context.clock_offset = host, metadata.clock_offset if metadata else offset

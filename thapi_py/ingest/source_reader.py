@@ -1,4 +1,4 @@
-"""Runs the reader and the backends over one CTF trace, and gives batches of the public tables."""
+"""Runs the reader and the importers over one CTF trace, and yields batches of the public tables."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
 from thapi_py.tables.naming import command_names, transfer_names
 from thapi_py.tables.totals import TotalKind
 
-# A call's id is its source's number, then its own number within that source.
+# A call's id has its source's number in the high bits, and its number within that source in the low bits.
 _CALL_BITS = 40
-# For the rows that backends make, apart from those that the reader does.
+# Set in the ids of the calls that importers make, so that they differ from those that the reader makes.
 _FROM_RECORDS = 1 << (_CALL_BITS - 1)
 
 
@@ -79,7 +79,7 @@ class SourceReader:
                 yield batch
 
     def _finished(self, calls: list[pl.LazyFrame], timer: SelfTimer | None) -> list[pl.LazyFrame]:
-        """Self times come before filtering, since what is left out still ran inside its caller."""
+        """Adds self times if wanted, and only then filters: a dropped call still ran inside its caller."""
         if timer is None:
             with_arguments = pl.Schema(schemas.CALLS | schemas.ARGUMENTS)
             return [
@@ -94,7 +94,8 @@ class SourceReader:
         context, reported, is_first = self.context, 0, True
         for raw in self._stream.batches():
             batch = Batch()
-            # All are fed first, since rows need the ranks and regions that any of them may find.
+            # Feed every importer before adding any rows, since rows need the ranks and regions that others
+            # find.
             fed = [
                 (importer.feed(raw.records), backend)
                 for backend, importer in self._importers
@@ -152,7 +153,7 @@ class SourceReader:
             batch.calls.append(frame)
         for frame in rows.device:
             is_untimed = pl.col("duration").is_null() & ~pl.col("error")
-            if frame.select(is_untimed.any()).collect(engine="in-memory").item():  # it needs no names
+            if frame.select(is_untimed.any()).collect(engine="in-memory").item():  # fast: computes no names
                 for name, count in frame.filter(is_untimed).group_by("raw_name").len().collect().iter_rows():
                     self.context.count(Diagnostic.COMMANDS_WITHOUT_TIMING, count, name)
             frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))

@@ -1,4 +1,4 @@
-"""Summarises a trace host by host: from a stored summary where that will do, or else from the raw trace."""
+"""Summarises a trace host by host, from a stored summary if it is usable, or else from the raw trace."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def work_units(files: TraceFiles) -> list[TraceFiles]:
 
 
 def summarise(host: TraceFiles, options: ReadOptions, on_progress: Progress = lambda _: None) -> HostSummary:
-    """``host`` is one of ``work_units``."""
+    """Returns the summary of ``host``, which is one of the units that ``work_units`` returns."""
     if not host.summaries:
         return _from_raw(host, options, on_progress)
     found = _from_stored(host.summaries, options)
@@ -71,7 +71,7 @@ def _from_raw(files: TraceFiles, options: ReadOptions, on_progress: Progress = l
 
 
 def _from_stored(paths: Sequence[Path], options: ReadOptions) -> HostSummary:
-    """The raw trace, where it was kept, overrules a summary that is damaged or from another release."""
+    """Reads stored summaries. One that is damaged or from another release gives way to a kept raw trace."""
     with contextlib.suppress(ThapiError):
         stored, is_current = summary.read(paths)
         if is_current and (stored.has_self_times or not options.self_time):

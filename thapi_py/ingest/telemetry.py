@@ -16,9 +16,10 @@ def condensed(samples: pl.DataFrame) -> pl.DataFrame:
     """Returns rows of ``schemas.TELEMETRY``."""
     time, value, seconds, metric = pl.col("time"), pl.col("value"), pl.col("seconds"), pl.col("metric")
     rows = samples.lazy().filter(time.is_not_null(), value.is_finite()).sort("time", maintain_order=True)
-    # A series' first rate describes the time since the host's last sample, which had only levels.
-    # Our samples, unlike upstream's, read the host and all devices at once. So there every rate does, and
-    # the time in which a device gave nothing is not credited to its next value.
+    # A rate covers the time since the previous sample. For a series' first rate, that is the host's previous
+    # sample, which had only levels. Our samples, unlike upstream's, read the host and all devices at once, so
+    # every rate uses the host's previous sample, and a gap in a device's data is not credited to its next
+    # value.
     ticks = (
         rows.group_by("host", "time", maintain_order=True)
         .agg(is_ours=(pl.col("device") == HOST).any())

@@ -16,17 +16,17 @@ _PARTS_BETWEEN_MERGES = 64
 
 
 def condensed(batches: Iterable[Batch], with_details: bool) -> pl.DataFrame:
-    """With names as recorded. ``with_details`` keeps work sizes and the like apart."""
+    """Returns rows of ``schemas.TOTALS``, names as recorded. ``with_details`` groups by detail too."""
     parts = [TOTALS.to_frame()]
     for batch in batches:
-        parts += pl.collect_all(_condense(batch, with_details), engine="in-memory")  # faster for a batch
+        parts += pl.collect_all(_condense(batch, with_details), engine="in-memory")  # faster at this size
         if len(parts) > _PARTS_BETWEEN_MERGES:
             parts = [merge(pl.concat(parts), TOTAL_KEYS)]
     return pl.concat(parts)
 
 
 def with_telemetry(batches: Iterable[Batch], with_details: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """What ``condensed`` gives, and rows of ``schemas.TELEMETRY``."""
+    """Returns the totals, as ``condensed`` does, and rows of ``schemas.TELEMETRY``."""
     samples: list[pl.DataFrame] = []
 
     def passing() -> Iterator[Batch]:

@@ -49,7 +49,7 @@ def read_tables(
 
 
 def read_timers(files: TraceFiles) -> pl.DataFrame:
-    """Returns the timers, which a host's summary has too."""
+    """Returns the timers table, from both the raw traces and the stored summaries."""
     raw = read_tables(replace(files, summaries=[]), ReadOptions(totals_only=True), ())
     stored, _ = summary.read(files.summaries)
     return _in_order(pl.concat([raw["timers"], stored.timers]))

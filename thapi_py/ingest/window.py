@@ -41,7 +41,7 @@ def with_filters(files: TraceFiles, filters: Filters, options: ReadOptions) -> R
 
 def _first_time(source: Source, reader: ReaderName) -> int | None:
     metadata = source.metadata
-    # Upstream's intervals have no clock, and come in order of their ends.
+    # Upstream's interval traces have no event timestamps, and are ordered by end time, so all must be read.
     has_clock = not metadata.event_names & Intervals.EVENTS
     record = Record(["*"], {}) if has_clock else Record(sorted(Intervals.EVENTS), {"ts": signed("ts")})
     plan = Plan([Request(records=[record])], metadata.event_names)
