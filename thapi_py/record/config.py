@@ -1,4 +1,4 @@
-"""What is to be recorded, and the analysis that a recording calls back."""
+"""The configuration of a recording, and the hooks through which it calls the analysis."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class RecordingConfig:
     device_timer: str = "auto"
     samples: bool = False
     keeps_raw: bool = True
-    summarises: bool = False  # each host's trace, when it is saved
+    summarises: bool = False  # write a summary of each host's trace when it is saved
 
     def manifest(self) -> Manifest:
         label = os.environ.get("LTTNG_UST_THAPI_METADATA")
@@ -52,7 +52,7 @@ class Hooks(Protocol):
     """These are callbacks because the supervisor must print the report after a launcher has killed iprof."""
 
     def prepare(self) -> None:
-        """Loads the analysis, when there is time to spare."""
+        """Loads the analysis ahead of need. It is called when there is time to spare."""
 
     def summarise(self, host: Path) -> None:
         """Writes the summary of one host's folder into it."""
@@ -62,7 +62,7 @@ class Hooks(Protocol):
 
 
 class NoAnalysis:
-    """The hooks of a recording that nobody will read."""
+    """Hooks that do nothing, for a recording that nobody will read."""
 
     def prepare(self) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Looks for what recording and replay need."""
+"""The checks of ``thapi doctor``: looks for the tools and libraries that recording and replay need."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from thapi_py.registry import BACKENDS
 _OWN_COPY = "a program that brings its own copy uses that"
 _STARTING_SDK = ("ROCP_TOOL_LIBRARIES", "ROCPROFILER_REGISTER_LIBRARY", "ROCPROFILER_REGISTER_FORCE_LOAD")
 
-# Libraries are loaded in a process of their own: LTTng's would register it with a daemon.
+# Libraries are loaded in a subprocess, since loading LTTng's would register this process with a daemon.
 _LOAD = """
 import ctypes, os, sys
 for library in reversed(sys.argv[1:]):
@@ -94,7 +94,7 @@ os._exit(0)
 class Finding:
     name: str
     found: bool
-    detail: str  # where it is, or the cure
+    detail: str  # where it was found, or else how to get it
 
 
 def components() -> list[Finding]:
@@ -157,7 +157,7 @@ def _hip() -> list[Finding]:
 
 
 def _cuda_timer() -> Finding:
-    """Searches as the tracer does, less the places that depend on the program."""
+    """Looks for CUPTI as the tracer does, except in the places that depend on the program."""
     name, cure = "CUDA timer", profiling_libraries.CURES["cuda"]
     driver = _python(_CUDA_MAJOR)
     if chosen := os.environ.get("THAPI_CUPTI"):
@@ -179,7 +179,7 @@ def _cuda_timer() -> Finding:
 
 
 def _hip_timer(runtime: str | None) -> Finding:
-    """Decides as the tracer does, less what depends on the program."""
+    """Chooses the HIP timer as the tracer does, except for the checks that depend on the program."""
     name, cure = "HIP timer", f"{profiling_libraries.CURES['hip']}; {_OWN_COPY}"
 
     def events(reason: str, cure: str) -> Finding:
@@ -227,7 +227,7 @@ def _tool(name: str) -> Finding:
 
 
 def _lttng_ust() -> Finding:
-    """The one that the tracers load, which may lie outside the loader's own path."""
+    """Finds the liblttng-ust that the tracers load, which may be outside the loader's search path."""
     first = []
     with contextlib.suppress(ThapiError):
         first.append(str(library_folder() / "libthapi_runtime.so"))

@@ -1,4 +1,4 @@
-"""The tracer's libraries, and the environment that puts them into the program."""
+"""Finds the tracer libraries, and builds the environment that loads them into the program."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def library_folder() -> Path:
 
 
 def inherited() -> dict[str, str]:
-    """The environment that iprof was given. In the C locale, Python sets LC_CTYPE in its own."""
+    """Returns the environment that iprof was given, undoing the LC_CTYPE that Python sets in the C locale."""
     environment = dict(os.environ)
     environment.pop("LC_CTYPE", None)
     for entry in Path("/proc/self/environ").read_bytes().split(b"\0"):
@@ -45,7 +45,7 @@ def traced(
         with contextlib.suppress(FileExistsError):  # another rank has made it
             (home / "lib").symlink_to(folder)
         folder = home / "lib"
-    # The common library comes last of ours: it finds the real functions by looking past itself.
+    # The common library is the last of ours: it finds the real functions in the libraries that follow it.
     preload = [*(folder / _library(each) for each in backends if not each.tool_variable), folder / _PRELOAD]
 
     def ahead_of_own(name: str, *ours: object) -> dict[str, str]:
@@ -74,7 +74,7 @@ def _library(backend: Backend) -> str:
 def _sole_tools(
     environment: dict[str, str], backends: Sequence[Backend], folder: Path, warnings: Path
 ) -> dict[str, str]:
-    """These APIs take one tool each, and the user's own comes first."""
+    """Returns the variables for APIs that accept only one tool. A tool that the user has set is kept."""
     settings = {}
     for backend in backends:
         if not (variable := backend.tool_variable):
@@ -82,16 +82,17 @@ def _sole_tools(
         if os.path.basename(environment.get(variable) or _library(backend)) == _library(backend):
             settings[variable] = str(folder / _library(backend))
         else:
-            # Through this file a node's ranks say it once.
+            # The warnings file is deduplicated, so this is reported once for all of a node's ranks.
             with contextlib.suppress(OSError), warnings.open("a") as file:
                 file.write(f"{backend.title} is not recorded, because {variable} names another tool\n")
     return settings
 
 
 def _ompt_tools(environment: dict[str, str], ours: Sequence[Path]) -> dict[str, str]:
-    """A runtime takes the first tool that accepts, so ours goes last.
+    """Returns OMP_TOOL_LIBRARIES with ours last, since a runtime takes the first tool that accepts.
 
-    Untraced, LLVM's would end by trying Archer, which accepts in a program built with ThreadSanitizer.
+    Archer is listed because LLVM's runtime would try it last in an untraced run. It accepts in a program
+    built with ThreadSanitizer.
     """
     tools = [environment.get("OMP_TOOL_LIBRARIES"), "libarcher.so", *map(str, ours)]
     return {"OMP_TOOL_LIBRARIES": ":".join(filter(None, tools))} if ours else {}

@@ -1,4 +1,4 @@
-"""Where this process stands in a parallel job, from what its launcher put in the environment.
+"""Finds this process's rank and job from the environment variables that its launcher set.
 
 tracepoints/runtime/records.c reads the rank from the same variables, in the same order.
 """
@@ -33,9 +33,9 @@ class _Launcher:
     rank: str
     sizes: tuple[str, ...]
     local_sizes: tuple[str, ...]
-    ids: tuple[tuple[str, ...], ...]  # the first group that is set
+    ids: tuple[tuple[str, ...], ...]  # variables that identify the job; the first group that is set counts
     node: str = ""
-    proof: str = ""  # where the rank's variable is also set without this launcher
+    proof: str = ""  # must be set too, if the rank's variable can be set without this launcher
 
 
 # A launcher that can run under another comes first.
@@ -75,7 +75,7 @@ _LAUNCHERS = (
 
 
 def rank_info(environment: Mapping[str, str]) -> RankInfo | None:
-    """None outside a job, and in a job of one rank."""
+    """Returns this process's position in its job, or None outside a job and in a job of one rank."""
     present = (each for each in _LAUNCHERS if {each.rank, each.proof or each.rank} <= environment.keys())
     launcher = next(present, None)
     # `srun --pty bash` gives a shell to its first task, and nothing to the others.
@@ -105,7 +105,7 @@ def _number(facts: Mapping[str, str], *names: str) -> int | None:
 
 
 def _hydra_options() -> dict[str, str]:
-    """Hydra names no job. But its proxies, one of which is our ancestor, all have mpiexec's port."""
+    """Returns the options of our ancestor Hydra proxy. Hydra sets no job id; mpiexec's port serves as one."""
     pid = os.getppid()
     with contextlib.suppress(OSError):
         while pid > 1:
@@ -117,7 +117,7 @@ def _hydra_options() -> dict[str, str]:
 
 
 def reaches_other_nodes(command: list[str], environment: Mapping[str, str]) -> bool:
-    """Whether the command seems to be a launcher with more than this machine to launch on."""
+    """Returns whether the command seems to be a launcher that will start processes on other machines."""
     if not re.match(r"mpirun|mpiexec|srun$|aprun$|torchrun$", os.path.basename(command[0])):
         return False
     names_hosts = any(re.match(r"--?(host|machinefile|nnodes|nodes)|-[HfN]$", word) for word in command[1:])

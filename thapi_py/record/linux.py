@@ -1,4 +1,4 @@
-"""What Python 3.11 lacks of Linux: some system calls, and /proc."""
+"""Linux facilities that Python 3.11 lacks: some system calls, and process state from /proc."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def signal_on_parent_death(number: int) -> None:
-    """Holds across exec, but a change of user clears it."""
+    """Asks for a signal when the parent dies. The request survives exec, but not a change of user."""
     _prctl(_PR_SET_PDEATHSIG, number)
 
 
@@ -39,7 +39,7 @@ def set_name(name: str) -> None:
 
 
 def adopt_orphans() -> None:
-    """Descendants whose parent dies become our children, so that we can wait for them."""
+    """Makes orphaned descendants our children, so that we can wait for them."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -64,13 +64,13 @@ def file_size_limit() -> int | None:
 
 
 def allocate_past_end(descriptor: int, size: int) -> None:
-    """Takes room on the disk for what will be appended. The file stays as long as it is."""
+    """Allocates ``size`` bytes of disk for later appends, without changing the file's length."""
     end = os.fstat(descriptor).st_size
     _check(_libc.fallocate(descriptor, _FALLOC_FL_KEEP_SIZE, ctypes.c_int64(end), ctypes.c_int64(size)))
 
 
 def appear_as(uid: int) -> None:
-    """Enter a user namespace in which we have that id. Outside it, and on disk, we stay who we were."""
+    """Enters a user namespace in which our id is ``uid``. Outside it, and on disk, our id is unchanged."""
     user, group = os.geteuid(), os.getegid()
     _check(_libc.unshare(_CLONE_NEWUSER))
     Path("/proc/self/setgroups").write_text("deny")

@@ -1,7 +1,7 @@
-"""A node's supervisor in a job of several ranks. The first rank to arrive starts it, and all connect.
+"""A node's supervisor in a multi-rank job. The first rank to arrive starts it, and every rank connects.
 
-It also does the analysis, and prints the report to the stdout that its lowest rank has handed over: when a
-rank dies, launchers kill all the others, iprof included.
+It also runs the analysis, and prints the report to the stdout that its lowest rank has passed to it. iprof
+cannot do that, because when a rank dies, launchers kill all the others, iprof included.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ from thapi_py.record.supervisor.ipc import Connection
 from thapi_py.record.supervisor.recorder import Recorder
 from thapi_py.store.problems import Code, Problem
 
-# A launcher acts on a rank's end only when its iprof exits, and other ranks may be stuck until it does.
+# The longest that a failed rank's iprof is kept from exiting. A launcher acts on a rank's end only when its
+# iprof exits, and other ranks may be stuck until then.
 _MOST_HELD_SECONDS = 2.0
 
 
@@ -34,7 +35,7 @@ def supervisors(config: RecordingConfig, hooks: Hooks, rank_info: RankInfo) -> I
         os.geteuid(), socket.gethostname(), rank_info.job, rank_info.launch, rank_info.node, config.output
     )
     for attempt in itertools.count():
-        address = f"\0thapi-{name}-{attempt}"  # an abstract address goes with its process, so none is stale
+        address = f"\0thapi-{name}-{attempt}"  # an abstract socket, which is never left stale
         while not (connection := _connect(address)):
             listener = socket.socket(socket.AF_UNIX, ipc.KIND)
             try:
@@ -81,7 +82,7 @@ class _Node:
         self._config, self._hooks, self._rank_info = config, hooks, rank_info
         self._listener: socket.socket | None = listener
         self._members: dict[socket.socket, _Member] = {}
-        self._printer: _Member | None = None  # whose stdout and stderr are ours
+        self._printer: _Member | None = None  # the rank whose stdout and stderr we print to
         self._was_signalled = False
         self._rendezvous = Rendezvous(rank_info, config.output, config.manifest())
         self._state = self._rendezvous.state
@@ -108,7 +109,7 @@ class _Node:
         self._release_all(outcome)
 
     def _release_all(self, outcome: dict[str, object]) -> None:
-        """One rank tells of a failure. All that have not started fail, though."""
+        """Lets every rank go. An error is sent to the lowest rank, and to all that have not started."""
         members = sorted(self._members.values(), key=lambda member: member.rank or 0)
         if not members and "error" in outcome:
             os.write(2, f"iprof: {outcome['error']}\n".encode(errors="backslashreplace"))
@@ -118,7 +119,7 @@ class _Node:
             )
 
     def _record(self, recorder: Recorder) -> bool:
-        """False if every rank left before it could start."""
+        """Records until the node's ranks have ended. Returns False if all left before it could start."""
         self._serve(process.WATCH_SECONDS)
         pause = 0.02
         while not (first := self._first_waiting()) or not self._rendezvous.try_to_join(first.rank or 0):
@@ -201,14 +202,17 @@ class _Node:
             held[min(held)].send(notice=reason)
 
     def _release_the_ended(self, only_failed: bool = False) -> None:
-        """A rank that left before all had joined could be in its next run by the time they do."""
+        """Lets ended ranks exit: failed ones after a short delay, and the others once all have joined.
+
+        A rank that left earlier could be in its next run by the time that the rest join.
+        """
         for member in list(self._members.values()):
             overdue = member.ended_at and time.monotonic() - member.ended_at > _MOST_HELD_SECONDS
             if overdue and (member.failed or (not only_failed and self._rendezvous.nobody_is_awaited())):
                 self._dismiss(member, done=True)
 
     def _serve(self, seconds: float) -> None:
-        """Waits that long for the first message, and takes all that are there."""
+        """Waits up to ``seconds`` for a message, then handles all that have arrived."""
         while ready := ipc.readable([*filter(None, [self._listener]), *self._members], seconds):
             seconds = 0
             for each in ready:
@@ -228,7 +232,7 @@ class _Node:
             self._state.endings[str(member.rank)] = message["ending"]
             self._was_signalled |= message["signalled"]
             if member.failed:
-                self._hooks.prepare()  # Open MPI will soon give the others a second to end
+                self._hooks.prepare()  # load now: Open MPI will soon give the others only a second to end
         elif not message:
             self._dismiss(member)
 

@@ -24,7 +24,7 @@ _USUAL_TOOLKIT = "/usr/local/cuda"
 
 
 def settings(environment: Mapping[str, str], config: RecordingConfig) -> dict[str, str]:
-    """What the program's environment gains, so that its tracers choose their timers."""
+    """Returns the environment variables by which the program's tracers choose their device timers."""
     found = {"THAPI_DEVICE_TIMER": config.device_timer}
     wants_cupti = (
         config.profile and config.device_timer != "events" and any(b.name == "cuda" for b in config.backends)
@@ -35,7 +35,7 @@ def settings(environment: Mapping[str, str], config: RecordingConfig) -> dict[st
 
 
 def cupti_folders(environment: Mapping[str, str]) -> list[str]:
-    """Those that hold a libcupti, the likeliest match for the program first. The user's own go ahead."""
+    """Returns the folders that hold a libcupti: the user's first, then by likely match to the program."""
     folders: dict[str, str] = {}
     for folder in map(os.path.abspath, _candidates(environment)):
         if ":" not in folder and any(os.path.isfile(os.path.join(folder, name)) for name in CUPTI_NAMES):
@@ -44,7 +44,7 @@ def cupti_folders(environment: Mapping[str, str]) -> list[str]:
 
 
 def cupti_paths(environment: Mapping[str, str]) -> list[str]:
-    """Each libcupti, in the order in which the tracer tries them."""
+    """Returns the path of each libcupti, in the order in which the tracer tries them."""
     multiarch = f"/usr/lib/{platform.machine()}-linux-gnu"
     own = filter(None, environment.get("LD_LIBRARY_PATH", "").split(":"))
     folders = [*own, "/usr/lib64", multiarch, "/usr/lib", *cupti_folders(environment)]

@@ -1,4 +1,4 @@
-"""Starts the program so that it finds everything as a shell would have left it."""
+"""Starts the program with the same signal state and path lookup that a shell would give it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def locate(name: str) -> str:
 
 
 def run_untraced(command: Sequence[str], environment: dict[str, str]) -> NoReturn:
-    """In iprof's place."""
+    """Replaces iprof with the program, which runs untraced."""
     path = locate(command[0])
     try:
         _become(path, command, environment, signal.pthread_sigmask(signal.SIG_BLOCK, []))
@@ -52,9 +52,9 @@ def _cannot_run(path: str, number: int) -> ThapiError:
 
 
 class Program:
-    """Forked at once, while iprof has one thread, and held there until ``start``.
+    """The program's process. It is forked at once, while iprof has one thread, and waits for ``start``.
 
-    It dies with iprof: whoever kills iprof with SIGKILL, which cannot be forwarded, means the program.
+    It dies with iprof: SIGKILL cannot be forwarded, and whoever sends it to iprof means to kill the program.
     """
 
     def __init__(self, path: str, command: Sequence[str], signal_mask: Iterable[int]) -> None:
@@ -94,7 +94,7 @@ class Program:
         os.waitpid(self.pid, 0)
 
     def poll(self) -> int | None:
-        """Its status once it has ended, negative for a signal."""
+        """Returns the exit status, negative for a signal, or None while the program runs."""
         pid, status = os.waitpid(self.pid, os.WNOHANG)
         return os.waitstatus_to_exitcode(status) if pid else None
 
@@ -102,7 +102,7 @@ class Program:
 def _become(
     path: str, command: Sequence[str], environment: dict[str, str], signal_mask: Iterable[int]
 ) -> NoReturn:
-    # Python set these up for itself.
+    # Undo the signal handling that Python set up for itself.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:

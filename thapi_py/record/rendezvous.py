@@ -1,10 +1,12 @@
-"""How the nodes of a job find their trace's folder, and settle which of them prints the report.
+"""Lets the nodes of a job find their trace folder, and decide which of them (the lead) prints the report.
 
-The node with the first traced rank creates the folder, and leaves an offer where the others look. They take
-one up only once they have seen its maker's heartbeat, so what a dead run left behind is never joined; and
-only if their rank is free, so neither is a live run that has the same job id.
+The node with the first traced rank creates the folder, and writes an offer: a file that names the folder, in
+a place that the others watch. A node accepts an offer only after seeing its author's heartbeat, so it never
+joins a dead run. It also needs its rank to be free there, so it never joins a live run that has the same job
+id.
 
-No two clocks are compared. A node counts as dead when its state has not changed for the whole timeout.
+Clocks of different nodes are never compared. A node counts as dead when its state has not changed for the
+whole timeout.
 """
 
 from __future__ import annotations
@@ -24,7 +26,7 @@ from thapi_py.store import folders, job_state, ranks
 from thapi_py.store.job_state import JobState, NodeState
 from thapi_py.store.manifest import Manifest
 
-# How long a rank that has no partner at hand waits for one that may be about to come.
+# How long a rank waits for other ranks that it has not seen yet, but that may be about to start.
 SETTLE_SECONDS = 2.0
 _UNEXPLAINED_SECONDS = 10.0
 
@@ -40,7 +42,7 @@ class _Heartbeats:
         self._seen: dict[object, tuple[int | None, float, bool]] = {}
 
     def take(self, key: object, state: NodeState | None) -> tuple[bool, float]:
-        """Whether it has been seen to beat, and for how many seconds it has not."""
+        """Notes a reading. Returns whether the heartbeat ever changed, and the seconds since it last did."""
         beat, now = state.beat if state else None, time.monotonic()
         last, since, has_beaten = self._seen.get(key, (beat, now, False))
         if beat != last and beat is not None:
@@ -50,7 +52,7 @@ class _Heartbeats:
 
 
 class Rendezvous:
-    """One node's part. Whoever changes ``state`` calls ``post``."""
+    """One node's side of the rendezvous. Call ``post`` after changing ``state``."""
 
     shared: JobState
 
@@ -61,7 +63,7 @@ class Rendezvous:
         self._offers = output.parent if output else folders.trace_home()
         self._offer_prefix = f".thapi-job-{digest(rank_info.job, output and output.name)}-"
         self._offer: Path | None = None
-        self._stand_in: Path | None = None
+        self._takeover: Path | None = None
         self._timeout = job_state.timeout()
         self._began = time.monotonic()
         self._heartbeats = _Heartbeats()
@@ -72,7 +74,7 @@ class Rendezvous:
     # ---- Finding the folder
 
     def try_to_join(self, rank: int) -> bool:
-        """Once this returns True, ``shared`` is set, and ``rank`` is claimed in it."""
+        """Returns True once this node has joined. Then ``shared`` is set, and ``rank`` is claimed in it."""
         if rank == min(job_state.expected(self._manifest, [rank])):
             self._offer_folder(rank)
             return True
@@ -80,14 +82,14 @@ class Rendezvous:
             return True
         if self._waited() < self._timeout:
             return False
-        # The first rank is not coming. Of the nodes that give up on it, one gets to stand in.
+        # The first rank is not coming. Of the nodes that give up on it, one creates the folder in its place.
         if not self._output:
             folders.require_home()
-        stand_in = self._offers / f"{self._offer_prefix}stand-in"
+        takeover = self._offers / f"{self._offer_prefix}stand-in"
         try:
             self._offers.mkdir(parents=True, exist_ok=True)
-            stand_in.mkdir()
-            self._stand_in = stand_in
+            takeover.mkdir()
+            self._takeover = takeover
         except FileExistsError:
             if self._waited() < 2 * self._timeout:
                 return False
@@ -113,14 +115,15 @@ class Rendezvous:
             for _, offered, launch in sorted(self._open_offers(), key=lambda offer: offer[0])
         ]
         for offered, launch, is_alive, silence in offers:
-            # A script's first rank may be in its second run already. Its first has the first claim on us.
+            # In a script, the first rank may already be in its second run. Wait for the older offer's
+            # heartbeat, since that run comes first.
             if not is_alive and silence < SETTLE_SECONDS and launch == self._rank_info.launch:
                 return False
-            # Two launches at once can have one THAPI_JOBID.
+            # Prefer our own launch, since two launches at once can have the same THAPI_JOBID.
             suits = launch == self._rank_info.launch or self._waited() > SETTLE_SECONDS
             if is_alive and suits and not offered.is_closed():
                 self.shared = offered
-                self.post()  # first, or the lead might see every rank there and no node at work
+                self.post()  # before claiming, or the lead might see all ranks joined and no node at work
                 if offered.claim(rank, self.name):
                     return True
                 offered.retract(self.name)
@@ -138,18 +141,21 @@ class Rendezvous:
         with contextlib.suppress(OSError):
             if self._offer:
                 self._offer.unlink(missing_ok=True)
-            if self._stand_in:
-                self._stand_in.rmdir()
+            if self._takeover:
+                self._takeover.rmdir()
 
     def nobody_is_awaited(self) -> bool:
-        """Every traced rank has joined, or has had its time to."""
+        """Returns whether every traced rank has joined, or the time to do so has run out."""
         if not self._all_joined and (self._manifest.ranks or self._waited() > SETTLE_SECONDS):
             joined = self.shared.joined()
             self._all_joined = joined >= job_state.expected(self._manifest, joined)
         return self._all_joined or self._waited() > self._timeout
 
     def why_waiting(self, present: Iterable[int]) -> str | None:
-        """For a long wait, once, and on one node: the lead or, until there is one, that of the last rank."""
+        """Returns a message that explains a long wait, once and on one node only, or else None.
+
+        That node is the lead or, until there is one, the node of the last rank.
+        """
         here = set(present)
         if self._has_explained or not here or not _UNEXPLAINED_SECONDS < self._waited() < self._timeout:
             return None
@@ -166,17 +172,21 @@ class Rendezvous:
             "if only some ranks run under it, name them with --traced-ranks"
         )
 
-    # ---- Staying alive
+    # ---- Heartbeats
 
     def post(self) -> None:
-        """Trouble with the shared file system may pass. If it does not, the others find this node silent."""
+        """Publishes ``state``. Errors are ignored: they may pass, and otherwise this node counts as dead."""
         with self._lock, contextlib.suppress(OSError):
             self.state.beat += 1
             self._posted = time.monotonic()
             self.shared.post(self.name, self.state)
 
     def beat(self) -> None:
-        """Nodes wait for the lead's next beat, mostly at the start. The others need only not seem dead."""
+        """Posts a heartbeat if one is due.
+
+        The lead beats fast, since nodes wait for its next beat, mostly at the start. The others beat just
+        often enough not to seem dead.
+        """
         period = job_state.LONGEST_BEAT_SECONDS if not self._leads else 1 if self._waited() > 30 else 0.05
         if time.monotonic() - self._posted >= min(period, self._timeout / 6):
             self.post()
@@ -198,13 +208,13 @@ class Rendezvous:
             done.set()
             thread.join()
 
-    # ---- The end
+    # ---- Choosing the node that reports
 
     def await_turn_to_report(self, pause: Callable[[], object]) -> bool:
-        """False as soon as another node is sure to.
+        """Returns True when this node is to print the report, or False as soon as another is sure to.
 
-        A node does not wait for long on programs that still run: a launcher may act on a rank's end only once
-        all of its node's output is closed, and those programs may be stuck until it does.
+        A node does not wait long for programs that still run: a launcher may act on a rank's end only once
+        all of its node's output is closed, and those programs may be stuck until then.
         """
         done: set[str] = set()
         began = time.monotonic()
@@ -227,7 +237,7 @@ class Rendezvous:
         return False
 
     def _is_sure_to_report(self, number: int, lead: str) -> bool:
-        """Where the lead will never, this node tries to take its place."""
+        """Returns whether the lead is alive and will report. If it resigned or died, tries to take over."""
         state = self.shared.state(lead)
         is_alive, silence = self._heartbeats.take(number, state)
         if (state and state.has_resigned) or silence > self._timeout:
@@ -236,12 +246,12 @@ class Rendezvous:
         return is_alive
 
     def _one_runs(self, nodes: dict[str, NodeState | None]) -> bool:
-        """Proved by a beat since this was first asked."""
+        """Returns whether a node is still running its program, as shown by a beat since the first call."""
         running = {node: state for node, state in nodes.items() if state and state.stage == "running"}
         return any(self._heartbeats.take(("late", node), state)[0] for node, state in running.items())
 
     def _unfinished(self, done: set[str]) -> dict[str, NodeState | None]:
-        """The nodes that are neither done nor dead."""
+        """Returns the nodes that are neither done nor dead, and adds the finished ones to ``done``."""
         found = {}
         for node in set(self.shared.nodes()) - done:
             state = self.shared.state(node)

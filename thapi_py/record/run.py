@@ -29,9 +29,9 @@ _log = logging.getLogger(__name__)
 class Recording:
     root: Path
     status: int  # as a shell reports it
-    signal: int | None  # that killed the program
+    signal: int | None  # the signal that killed the program, if any
     interrupted: bool  # SIGINT killed the program, or came once it had ended
-    failure: str | None  # why the trace is not saved as it should be
+    failure: str | None  # why the trace was not saved properly
     has_trace: bool
 
 
@@ -64,7 +64,8 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
         link.supervisor.send(started=True)
         ending = relay.wait(program)
         link.supervisor.send(ending=ending, signalled=relay.has_signalled or ending < 0)
-        # A second Ctrl-C close behind the first must not cost the report.
+        # Keep signals blocked for a moment, so that a second Ctrl-C right after the first does not lose the
+        # report.
         link.supervisor.wait(seconds=1)
     except BaseException:
         link.close()
@@ -98,7 +99,7 @@ def _check_lttng() -> None:
 
 
 def _note_if_untraceable(path: str, warnings: Path) -> None:
-    """Through this file a node's ranks say it once, and so does a replay."""
+    """Adds the reason to the warnings file, so that it is reported once per node, and again on replay."""
     if reason := untraceable.reason(path):
         with contextlib.suppress(OSError), warnings.open("ab") as file:
             file.write(os.fsencode(f"{reason}\n"))
@@ -111,7 +112,7 @@ def _stop_if_interrupted(relay: Relay) -> None:
 
 
 def _is_notice(message: dict[str, Any]) -> bool:
-    """Logs the message if it is a notice."""
+    """Returns whether the message is a notice, and logs it if so."""
     if "notice" in message:
         _log.warning("%s", message["notice"])
     return "notice" in message
@@ -150,7 +151,7 @@ class _Link:
             self.supervisor = connection
             while not self.supervisor.wait(0.1) or _is_notice(answer := self.supervisor.receive()):
                 _stop_if_interrupted(self._relay)
-            hung_up += not answer  # as a supervisor does whose other ranks have all just ended
+            hung_up += not answer  # a supervisor hangs up if its other ranks have all just ended
             if hung_up > 3 or (answer and "refused" not in answer):
                 break
         return _checked(answer)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from thapi_py.record.program import Program
 
-# Every signal that would kill iprof and can be held back. A real fault gets through a mask.
+# Every signal that would kill iprof and can be blocked. A real fault is delivered despite the mask.
 FORWARDED = frozenset(signal.valid_signals()) - {
     *(signal.SIGKILL, signal.SIGSTOP),
     *(signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT),  # job control
@@ -24,21 +24,21 @@ _AWAITED = FORWARDED | {signal.SIGCHLD}
 
 
 class Relay:
-    """Holds signals back from its creation until ``release``. Create it before any thread.
+    """Blocks and forwards signals from its creation until ``release``. Create it before any thread.
 
-    Ctrl-C, ``timeout`` and mpirun signal a whole process group, and so have reached the program already;
-    many programs take a second signal as an order to quit without saving. Nothing in a signal says
-    that it was sent to the group, so a witness, a ``cat`` with these signals blocked, sits in it too.
+    Ctrl-C, ``timeout`` and mpirun signal a whole process group, and so have reached the program already; many
+    programs take a second signal as an order to quit without saving. A signal does not say whether it was
+    sent to the group. To find out, we keep a witness in the group: a ``cat`` with these signals blocked.
     """
 
     def __init__(self) -> None:
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, no status could be had
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, the exit status would be lost
         self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         self._witness: subprocess.Popen[bytes] | None = None
-        self.has_signalled = False  # the program, which may have caught it
+        self.has_signalled = False  # the program was sent a signal, which it may have caught
 
     def interruption(self) -> int | None:
-        """A signal that came before the program started, and that would have ended it."""
+        """Returns a signal that came before the program started and would have ended it, or None."""
         return min(filter(self._would_act, signal.sigpending() & FORWARDED), default=None)
 
     def _would_act(self, number: int) -> bool:
@@ -52,13 +52,13 @@ class Relay:
             )
 
     def wait(self, program: Program) -> int:
-        """The program's status, negative for a signal."""
+        """Forwards signals until the program ends. Returns its status, negative for a signal."""
         while (status := program.poll()) is None:
             first = signal.sigwait(_AWAITED)
             if first == signal.SIGCHLD:
                 continue
             self.has_signalled = True
-            time.sleep(0.01)  # the sender may still be going through the group
+            time.sleep(0.01)  # the sender may still be signalling the rest of the group
             received = Counter([first, *_take_pending()])
             witnessed = self._witnessed() if os.getpgid(program.pid) == os.getpgrp() else set()
             for number in sorted(received.keys() - witnessed):

@@ -1,4 +1,4 @@
-"""Tells from a program's file that the dynamic linker will not preload the tracer into it."""
+"""Detects from a program's file that the dynamic linker will not preload the tracer into it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 _ELF_64_LITTLE = b"\x7fELF\x02\x01"
-_HEADER = struct.Struct("<32xQ14xHH")  # where the segments' headers are, the size of one, and how many
+_HEADER = struct.Struct("<32xQ14xHH")  # e_phoff, e_phentsize, e_phnum
 _SEGMENT = struct.Struct("<I4xQ16xQ")  # type, offset, size
 _PT_DYNAMIC, _PT_INTERP, _DT_SONAME = 2, 3, 14
 
@@ -29,7 +29,7 @@ def reason(path: str) -> str | None:
 
 
 def _privilege(path: str) -> str | None:
-    """What the kernel will grant it, which is not always what its mode asks for."""
+    """Names the privilege that the kernel will grant the program, which may be less than its mode asks."""
     if os.statvfs(path).f_flag & os.ST_NOSUID or _is_script(path):
         return None
     if b"\nNoNewPrivs:\t1" not in Path("/proc/self/status").read_bytes():

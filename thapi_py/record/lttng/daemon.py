@@ -22,14 +22,14 @@ _NO_RINGS = re.compile(rb"Error creating UST channel|ask_channel_creation consum
 
 @dataclass(frozen=True)
 class Identity:
-    """Who the daemon runs as. As root it would ignore LTTNG_HOME and serve the whole machine.
+    """The user that the daemon runs as. As root it would ignore LTTNG_HOME and serve the whole machine.
 
-    The two ids are in a range that distributions leave unassigned. They differ because each way
-    leaves LTTng's wait file for that id behind with a different owner.
+    The two ids are in a range that distributions leave unassigned. They differ because each method leaves
+    LTTng's wait file for that id behind with a different owner.
     """
 
-    appears_as: int | None = None  # in a user namespace
-    becomes: int | None = None  # where those are forbidden, as in Docker
+    appears_as: int | None = None  # the id to take inside a user namespace
+    becomes: int | None = None  # the id to switch to where user namespaces are forbidden, as in Docker
 
     @classmethod
     def candidates(cls) -> list[Identity]:
@@ -54,7 +54,7 @@ class Identity:
 
 
 class Daemon:
-    """``home`` holds its sockets, so its path must be short."""
+    """A private lttng-sessiond. ``home`` holds its sockets, so that path must be short."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -82,7 +82,7 @@ class Daemon:
         raise ThapiError("`lttng --version` fails; load its module or reinstall it, and see `thapi doctor`")
 
     def take(self, folder: Path) -> bool:
-        """Hands it a new folder. False if, not being root, it cannot get there."""
+        """Gives the daemon a new folder. Returns False if the daemon's user cannot write to it."""
         self.identity.give(folder)
         if self.identity == Identity():
             return True
@@ -118,14 +118,17 @@ class Daemon:
             time.sleep(0.002)
 
     def _is_listening(self) -> bool:
-        """The socket for programs is the last that it opens."""
+        """Checks for the socket that programs connect to, which is the last one that the daemon opens."""
         return any((self._home / ".lttng").glob("lttng-ust-sock-*"))
 
     def is_alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
     def lacks_rings(self) -> bool:
-        """Only its log tells. Other errors there are routine, as when a process exits while it registers."""
+        """Returns whether the daemon failed to create its ring buffers, which only its log shows.
+
+        Other errors in the log are routine, as when a process exits while it registers.
+        """
         try:
             return bool(_NO_RINGS.search(self._log.read_bytes()))
         except OSError:
@@ -153,12 +156,12 @@ class Daemon:
         return done.stdout.decode(errors="replace")
 
     def kill(self) -> None:
-        """Its own shutdown spends half a second polling, and by now it holds nothing that we need."""
+        """Kills the daemon. A clean shutdown polls for half a second, and it holds nothing that we need."""
         if self._process:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-            # Its consumer and their workers, which the supervisor has adopted.
+            # Reap its consumer and their workers, which the supervisor has adopted.
             with contextlib.suppress(ChildProcessError):
                 while True:
                     os.waitpid(-self._process.pid, 0)
@@ -166,7 +169,7 @@ class Daemon:
 
 
 def without_lttng_locations(environment: dict[str, str]) -> dict[str, str]:
-    """From LTTng 2.14 these would override LTTNG_HOME, and lead to somebody else's daemon."""
+    """Drops the variables that override LTTNG_HOME from LTTng 2.14 on, and lead to another daemon."""
     locations = ("LTTNG_RUNDIR", "LTTNG_UST_APP_PATH", "LTTNG_UST_CTL_PATH")
     return {name: value for name, value in environment.items() if name not in locations}
 

@@ -1,4 +1,4 @@
-"""Which events a job records."""
+"""Chooses the LTTng events that a recording enables."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ def rules(config: RecordingConfig) -> Iterator[EventRule]:
 
 
 def _call_rules(backend: Backend, mode: str) -> Iterator[EventRule]:
-    """Each function has an ``_entry`` and an ``_exit`` event, and a ``_call`` event that replaces both."""
+    """Yields the rules for a backend's calls in this mode.
+
+    Each function has an ``_entry`` and an ``_exit`` event, and a ``_call`` event that replaces both.
+    """
     if mode == "minimal" and backend.essential:
         for function in backend.essential:
             yield from (

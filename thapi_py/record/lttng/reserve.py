@@ -1,4 +1,4 @@
-"""Room set aside on a disk, so that a recording can be ended in order after something else has filled it."""
+"""Reserves disk space, so that a recording can end cleanly after something else has filled the disk."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SIZE, _FOR_METADATA, _MARGIN = 8 << 20, 3 << 20, 1 << 18
 
 
 class Reserve:
-    """Its file has no name, so that it goes with this process. Where it cannot be had, there is none."""
+    """Holds space in an unlinked file, which goes with this process. On failure, nothing is reserved."""
 
     def __init__(self, folder: Path) -> None:
         self._file: int | None = None
@@ -24,9 +24,10 @@ class Reserve:
             os.posix_fallocate(self._file, 0, _SIZE)
 
     def make_room(self, path: Path, size: int) -> bool:
-        """For that much more at the end of a file. Room that was only set free, the program might take.
+        """Allocates ``size`` bytes at the end of ``path``, shrinking the reserve if the disk is full.
 
-        False if the disk is full all the same. Where room cannot be booked, it is set free.
+        Returns False if the disk is still full. Space is allocated rather than just freed, since the program
+        might take free space. If the file system cannot allocate ahead, the space is just freed.
         """
         while True:
             try:
@@ -39,7 +40,7 @@ class Reserve:
                 return not is_full
 
     def _shrink(self, size: int) -> bool:
-        """The last of it is kept for the metadata."""
+        """Frees up to ``size`` bytes, but keeps enough for the metadata. Returns whether it freed any."""
         if self._file is not None:
             with contextlib.suppress(OSError):
                 if (left := os.fstat(self._file).st_size) > _FOR_METADATA:

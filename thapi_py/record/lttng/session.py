@@ -1,4 +1,4 @@
-"""One LTTng session: set up, watched, and drained."""
+"""Sets up an LTTng session, watches it while the program runs, and drains it at the end."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _CHANNEL = "blocking-channel"
 
 # Finite, because with the consumer dead an endless wait would hang the program for good.
 _BLOCKING_MICROSECONDS = 2_000_000
-# Without regular flushes, a job that is killed outright leaves streams that nothing can decode.
-# Before LTTng 2.13.11, a process that ends with metadata unflushed also costs a sleep of 200 ms. So does
-# a flush while it still registers its events, which takes some 40 ms: the next comes 200 ms late.
+# Without regular metadata flushes, a job that is killed outright leaves streams that nothing can decode.
+# Before LTTng 2.13.11, a process that ends with metadata unflushed also costs a sleep of 200 ms. A flush
+# during the 40 ms or so in which a process registers its events delays the next flush by 200 ms too.
 _METADATA_FLUSH_MICROSECONDS = 75_000
-# Bounds what such a job loses. An empty ring is not flushed, so an idle trace does not grow.
+# Limits the events that a killed job loses. An empty ring is not flushed, so an idle trace does not grow.
 _FLUSH_MICROSECONDS = 3_000_000
 _STUCK_SECONDS = 5.0
 _PAGES = 2 * mmap.PAGESIZE  # a packet is padded to a page
@@ -39,7 +39,7 @@ class EventRule:
 
 
 class Session:
-    """``problems`` gathers a sentence for each loss. ``removed`` says that the output was deleted."""
+    """An LTTng session. ``problems`` has a message per loss; ``removed`` says the output was deleted."""
 
     def __init__(self, daemon: Daemon, home: Path, output: Path) -> None:
         self.problems: list[str] = []
@@ -93,7 +93,7 @@ class Session:
         self._recording = True
 
     def watch(self) -> None:
-        """Ends a recording that cannot go on, so that the program does not wait on it at every call."""
+        """Ends a recording that cannot continue, so that the program does not block on it at every call."""
         if self._recording and (trouble := self._trouble()):
             self.problems.append(f"recording ended before the program did, because {trouble}")
             self.ended_early = True
@@ -129,12 +129,12 @@ class Session:
         return None
 
     def stop(self) -> None:
-        """Returns with the daemon gone, and with everything that could be saved in the output folder."""
+        """Ends the session, kills the daemon, and saves everything that it can in the output folder."""
         if self._recording:
             self._recording = False
             before = self._rings.positions()
             self._make_room(before)
-            # Stopping takes long enough for a process to end, or to begin, so we look on both sides of it.
+            # A process may end or start while the session stops, so look for writers before and after.
             survivors = self._rings.writers()
             drained = False
             # If the daemon fails us now, what it has not saved is still in the rings.
@@ -151,7 +151,7 @@ class Session:
             self.removed = self._output_is_gone()
             if not self.removed:
                 unsaved = self._unsaved(before)
-                # First, since no event can be read without it.
+                # Restore the metadata first, since no event can be read without it.
                 if self.problems or unsaved or not drained:
                     self._restore_metadata()
                 self._recover(unsaved)
@@ -159,7 +159,7 @@ class Session:
         self._daemon.kill()
 
     def _make_room(self, positions: dict[Path, Positions]) -> None:
-        """For the events in the rings: the consumer drops what it cannot write, and tells nobody."""
+        """Allocates disk for the events in the rings, as the consumer silently drops what it cannot write."""
         sizes = {self._in_output(ring): each.written - each.saved for ring, each in positions.items()}
         lacking = sum(
             size
@@ -181,7 +181,7 @@ class Session:
             )
 
     def _output_is_gone(self) -> bool:
-        """The folder itself, or the streams that the consumer has written to."""
+        """Returns whether the output folder, or the streams that the consumer wrote in it, were removed."""
         if any(each.saved for each in self._rings.positions().values()):
             return not any(self._output.glob(f"ust/uid/*/*/{_CHANNEL}_*"))
         return not self._output.is_dir()
@@ -222,7 +222,10 @@ class Session:
             self.problems.append(f"{lost:,} bytes of events were lost when a process died while writing one")
 
     def _remove_if_eventless(self) -> None:
-        """A lone process that got only halfway through connecting leaves metadata that would look cut."""
+        """Removes a trace that declares no events.
+
+        A lone process that got only halfway through connecting leaves metadata that would look truncated.
+        """
         copies = [
             *self._output.glob("ust/uid/*/*/metadata"),
             *self._rings.folder.glob("*/ust/uid/*/*/metadata"),
@@ -232,10 +235,10 @@ class Session:
                 shutil.rmtree(self._output / "ust")
 
     def _restore_metadata(self) -> None:
-        """The daemon keeps a whole copy beside the rings; the consumer's may stop anywhere."""
+        """Replaces the consumer's metadata, which may be truncated, with the daemon's complete copy."""
         for whole in self._rings.folder.glob("*/ust/uid/*/*/metadata"):
             saved = self._in_output(whole)
-            with contextlib.suppress(OSError):  # on a full disk, the consumer's is better than none
+            with contextlib.suppress(OSError):  # on a full disk, keep the consumer's copy
                 if saved.parent.is_dir():
                     atomic_write.write(saved, whole.read_bytes())
 

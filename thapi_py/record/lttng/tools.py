@@ -1,4 +1,4 @@
-"""Where LTTng's programs are. Nothing here reaches the traced program."""
+"""Finds LTTng's programs and the environment that they need. None of it affects the traced program."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def find(name: str) -> str | None:
 
 
 def settings() -> dict[str, str]:
-    """What they need in their environment. Unpacked ones would look for their parts under /usr."""
+    """Returns the variables that LTTng's programs need. An unpacked copy would look for its parts in /usr."""
     needed = {"PATH": _search_path()}
     if (daemon := find("lttng-sessiond")) and (prefix := Path(daemon).resolve().parent.parent) != Path(
         "/usr"
@@ -29,7 +29,7 @@ def settings() -> dict[str, str]:
 
 
 def _search_path() -> str:
-    """PATH, then the folder where the build saw them, if that was not the system's."""
+    """Returns PATH, then the folder where the build found LTTng's programs if that is not the system's."""
     notes = (each / "lttng-tools.path" for each in installation.library_folders())
     seen = [os.fsdecode(each.read_bytes()).rstrip("\n") for each in notes if each.exists()]
     return os.pathsep.join([os.environ.get("PATH", os.defpath), *filter(None, seen)])

@@ -18,7 +18,7 @@ _LARGEST = 1 << 16
 class Connection:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        self.descriptors: list[int] = []  # those that came with messages
+        self.descriptors: list[int] = []  # file descriptors received with messages
 
     def send(self, descriptors: Sequence[int] = (), /, **message: object) -> None:
         with contextlib.suppress(ConnectionError):
@@ -28,7 +28,7 @@ class Connection:
         return bool(readable([self.socket], seconds))
 
     def receive(self) -> dict[str, Any]:
-        """Empty if the other end is gone."""
+        """Returns the next message, or an empty one if the other end has gone."""
         try:
             data, descriptors, _, _ = socket.recv_fds(self.socket, _LARGEST, 2)
         except ConnectionError:
@@ -39,7 +39,7 @@ class Connection:
         return dict(json.loads(data or "{}"))
 
     def is_own(self) -> bool:
-        """Whether the other end is this user's."""
+        """Returns whether the process at the other end belongs to this user."""
         credentials = self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3I"))
         return bool(struct.unpack("3I", credentials)[1] == os.geteuid())
 

@@ -1,8 +1,8 @@
-"""The supervisor: the process that owns a machine's daemon and temporary folders.
+"""Starts the supervisor: the process that owns a machine's daemon and temporary folders.
 
-It is a process apart, in a session of its own, so that it can clean up and save the trace however iprof
-ends: it takes the end of a connection as iprof's death. It creates everything that it must remove, so
-there is no moment at which something exists that it does not know of.
+It is a separate process in its own session, so that it can clean up and save the trace however iprof ends; a
+closed connection tells it that iprof has died. It creates everything that it must remove, so nothing ever
+exists without its knowledge.
 
 It sends iprof what the program needs, or an ``error``. iprof sends ``started`` once the program runs, then
 its ``ending`` and whether it was ``signalled``. The supervisor's last message is ``done``, or why the trace
@@ -37,7 +37,10 @@ _UNFINISHED = Problem(
 
 
 def fork(main: Callable[[socket.socket], object], connection: socket.socket) -> int:
-    """Call it while iprof has one thread. Starting another Python would take longer than the daemon does."""
+    """Forks a supervisor that runs ``main``, and returns its pid. Call it while iprof has one thread.
+
+    It does not start a new Python, which would take longer than starting the daemon.
+    """
     if pid := os.fork():
         connection.close()
         return pid
@@ -57,14 +60,14 @@ def fork(main: Callable[[socket.socket], object], connection: socket.socket) -> 
 
 
 def _prepare() -> None:
-    # A batch system signals every process of a job. Ours is to outlive the program.
+    # A batch system signals every process of a job, and the supervisor must outlive the program.
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
     linux.adopt_orphans()
     # The consumer holds several descriptors per CPU.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
-    # The program's limit on files is not meant for the rings and the trace.
+    # The program's file size limit is not meant for the rings and the trace.
     _, largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
 
@@ -77,7 +80,7 @@ def explained(error: Exception) -> str:
 
 
 def supervise_one(config: RecordingConfig, hooks: Hooks, connection: socket.socket) -> None:
-    """For a run that is not one rank of several."""
+    """Runs the supervisor of a single run. A multi-rank job uses record/node.py instead."""
     iprof = Connection(connection)
     try:
         with contextlib.ExitStack() as cleanup:

@@ -1,4 +1,4 @@
-"""One machine's part of a recording: its daemon and temporary folders, and the saving of its trace."""
+"""Runs one machine's part of a recording: starts its daemon, stages its trace, and saves it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Lost(ThapiError):
 
 
 class Recorder:
-    """``cleanup`` ends the daemon and removes the folders, except one that holds a trace not yet saved."""
+    """Starts recording. ``cleanup`` ends the daemon and removes the folders, except an unsaved trace's."""
 
     def __init__(self, config: RecordingConfig, hooks: Hooks, cleanup: contextlib.ExitStack) -> None:
         self._config, self._hooks = config, hooks
@@ -59,7 +59,10 @@ class Recorder:
         self.watch = self._session.watch
 
     def attach(self, root: Path) -> str:
-        """Names this host's folder. If even the supervisor is killed, the trace replays through it."""
+        """Links this host's staged trace into ``root``, and returns the link's name.
+
+        The trace can be replayed through the link even if the supervisor is killed.
+        """
         for attempt in itertools.count():
             self._link = root / (socket.gethostname() + (f"_{attempt}" if attempt else ""))
             with contextlib.suppress(FileExistsError):
@@ -78,7 +81,8 @@ class Recorder:
         """Ends the recording, and returns what it lost."""
         notes = self._sampling.stop() if self._sampling else []
         self._session.watch()
-        # Once a recording has ended, no process can connect, and the cause is given otherwise.
+        # Ignore failures to connect that come after the recording has ended: they are expected, and an early
+        # end is reported separately.
         in_time = [] if self._session.ended_early else self._warned()
         self._session.stop()
         if self._session.removed or not self._staged.is_dir():
@@ -93,7 +97,7 @@ class Recorder:
         return [*problems.other([*self._session.problems, *warnings]), *notes]
 
     def _warned(self) -> list[str]:
-        """What tracepoints/preload/warn.c has written, once each."""
+        """Returns the distinct warnings that tracepoints/preload/warn.c has written."""
         lines = []
         with contextlib.suppress(FileNotFoundError):
             lines += self._warnings.read_text(errors="replace").splitlines()
@@ -101,9 +105,12 @@ class Recorder:
         return list(dict.fromkeys(lines))
 
     def save(self, in_haste: bool) -> list[Problem]:
-        """``in_haste`` says that the program got a signal, and a SIGKILL may follow: saving comes first."""
+        """Saves and summarises the trace, and returns any problems.
+
+        ``in_haste`` says that the program got a signal and a SIGKILL may follow, so the trace is saved first.
+        """
         failures = []
-        in_haste = in_haste or signal.SIGTERM in signal.sigpending()  # a batch system's, to every process
+        in_haste = in_haste or signal.SIGTERM in signal.sigpending()  # as from a batch system
         condenses_first = not self._config.keeps_raw and not in_haste
         try:
             self._daemon.identity.take_back(self._staged.parent)

@@ -17,7 +17,7 @@ _STOP_SECONDS = 3
 
 
 class Sampling:
-    """Creating one lets the process look for devices while LTTng starts."""
+    """The telemetry subprocess. It starts at once, so that it looks for devices while LTTng starts."""
 
     def __init__(self, staged: Path, home: Path) -> None:
         self._notes = home / "telemetry-notes"
@@ -36,7 +36,7 @@ class Sampling:
             )
 
     def begin(self) -> None:
-        """Returns once the first sample is written."""
+        """Starts sampling, and returns once the first sample is written."""
         if self._has_begun:
             return
         self._has_begun = True
@@ -49,10 +49,10 @@ class Sampling:
                 f"the program started unsampled, as no device answered in {_START_SECONDS} s"
             )
         except OSError:
-            pass  # it has died, which ``stop`` tells
+            pass  # the process has died, which ``stop`` reports
 
     def stop(self) -> list[Problem]:
-        """Returns what the process noted, and what went wrong with it."""
+        """Stops sampling. Returns the process's warnings and failures as problems."""
         self._socket.close()
         try:
             if status := self._process.wait(_STOP_SECONDS):

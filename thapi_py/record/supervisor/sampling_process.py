@@ -1,4 +1,7 @@
-"""Samples a node into a file. A byte on stdin begins that, a byte back confirms it, and EOF ends it."""
+"""The telemetry subprocess, which samples a node into a file.
+
+Its stdin is a socket. A byte on it starts the sampling, a byte sent back confirms that, and EOF ends it.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +20,13 @@ from thapi_py.telemetry.monitor import Monitor
 from thapi_py.telemetry.series import epoch_offset, series
 from thapi_py.telemetry.source import HOST, Settings
 
-_MOST_NOTES = 50  # a device's errors may all differ
+_MOST_NOTES = 50  # a limit, since a device's errors may all differ
 
 
 def main(samples: str, notes: str, interval: str) -> None:
     linux.signal_on_parent_death(signal.SIGKILL)
     linux.set_name("thapi-sampler")
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the working directory is the program's
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # no core file in the program's working directory
     status, room = 0, iter(range(_MOST_NOTES))
     with open(notes, "a", buffering=1, encoding="utf-8", errors="replace") as file:
 
@@ -36,7 +39,7 @@ def main(samples: str, notes: str, interval: str) -> None:
         except Exception as error:
             print(f"sampling failed ({error!r})", file=file)
             status = 1
-    os._exit(status)  # a vendor's exit handlers could only hang
+    os._exit(status)  # skip the vendors' exit handlers, which may hang
 
 
 def _sample(path: str, interval: float, say: Callable[[str], None]) -> None:

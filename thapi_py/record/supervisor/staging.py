@@ -1,4 +1,4 @@
-"""The temporary folders of a run, and the move of its trace to where it is kept."""
+"""Creates a run's temporary folders, and moves its trace from there to the trace folder."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MARK = "remove-when-unlocked"
 
 
 def private_folder(*parents: str | None, suits: Callable[[Path], bool] = lambda _: True) -> Path:
-    """A new folder that only its owner can enter, in the first of ``parents`` that takes one."""
+    """Creates a folder that only its owner can enter, in the first of ``parents`` where that works."""
     tried = []
     for parent in filter(None, parents):
         try:
@@ -36,7 +36,7 @@ def private_folder(*parents: str | None, suits: Callable[[Path], bool] = lambda 
 
 
 def trace_folder(last_resort: Path, suits: Callable[[Path], bool]) -> Path:
-    """Where the trace stays during the run. A place that was asked for is not traded for another."""
+    """Creates the folder that holds the trace during the run. If THAPI_TMPDIR is set, only it is tried."""
     if not (chosen := os.environ.get("THAPI_TMPDIR")):
         return private_folder(os.environ.get("TMPDIR"), "/tmp", str(last_resort), suits=suits)
     with contextlib.suppress(OSError):
@@ -52,7 +52,7 @@ def hold(home: Path) -> None:
 
 
 def _signature(home: Path) -> bytes:
-    """Fits no copy of the folder, and no other machine, which might not see the lock."""
+    """Returns the mark's content. It matches no copy, and no other machine, which might not see the lock."""
     return os.fsencode(f"{socket.gethostname()} {home.name}\n")
 
 
@@ -64,7 +64,8 @@ def sweep(parent: Path) -> None:
             opened.callback(os.close, folder)
             mark = os.open(_MARK, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
             opened.callback(os.close, mark)
-            # The mark's owner counts, because root may have given the folder to its daemon.
+            # Check the mark's owner and not the folder's, because root may have given the folder to its
+            # daemon.
             if os.fstat(mark).st_uid == os.geteuid() and os.read(mark, 1024) == _signature(home):
                 fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 _empty(folder)
@@ -72,7 +73,7 @@ def sweep(parent: Path) -> None:
 
 
 def _empty(folder: int) -> None:
-    """The mark goes last, so that a sweep that is cut short is taken up again."""
+    """Empties the folder, except for a staged trace. The mark goes last, so that a sweep can resume."""
     for entry in list(os.scandir(folder)):
         if entry.name == _MARK or entry.name.startswith(_PREFIX):
             continue
@@ -102,7 +103,7 @@ def save(staged: Path, link: Path) -> None:
 
 
 def _apply_umask(folder: Path) -> None:
-    """LTTng gives its files a mode of its own."""
+    """Applies the user's umask to the trace, since LTTng sets its own mode on its files."""
     umask = os.umask(0)
     os.umask(umask)
     for path in (folder, *folder.rglob("*")):
