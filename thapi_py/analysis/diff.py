@@ -24,7 +24,7 @@ class Change(NamedTuple):
 
     @property
     def percent(self) -> Fraction | None:
-        """Of A's total; None where A has none."""
+        """The change as a percentage of A's total, or None if A has none."""
         return Fraction(100 * self.amount, self.a.total) if self.a and self.a.total else None
 
     @property
@@ -35,7 +35,7 @@ class Change(NamedTuple):
         return "same" if is_same else "changed"
 
     def exceeds(self, limit: Fraction) -> bool:
-        """Any growth from nothing does."""
+        """Returns whether the growth exceeds ``limit`` percent. Any growth from zero does."""
         return self.amount > 0 if self.percent is None else self.percent > limit
 
 
@@ -72,7 +72,10 @@ def _compared(a: Section | None, b: Section | None) -> Comparison:
 
 
 def over(sections: Sequence[Comparison], limit: Fraction, rows: bool) -> Iterator[tuple[Comparison, Change]]:
-    """The totals that grew by more than ``limit`` percent and, with ``rows``, such rows of both runs."""
+    """Yields the totals that grew by more than ``limit`` percent.
+
+    With ``rows``, it also yields such rows, if both runs have them.
+    """
     for section in sections:
         shared = [row for row in section.rows if rows and row.a and row.b]
         yield from ((section, each) for each in (section.total, *shared) if each.exceeds(limit))

@@ -1,4 +1,4 @@
-"""Why a view of a trace has nothing to show. Each command chooses whether that is a warning or an error."""
+"""Explains why a view of a trace is empty. Each command chooses whether that is a warning or an error."""
 
 from __future__ import annotations
 
@@ -33,9 +33,10 @@ class Emptiness(NamedTuple):
 def why_empty(
     files: TraceFiles, filters: Filters, has_rows: bool, starts: int, diagnostics: pl.DataFrame
 ) -> Emptiness | None:
-    """Returns None for a view that has rows, unless the recording was paused and never started.
+    """Returns why the view is empty, or None if it has rows.
 
-    ``starts`` is how often the program resumed the recording.
+    A recording that was paused and never started counts as empty even with rows. ``starts`` is how often the
+    program resumed the recording.
     """
     if not starts and any(each.start_paused for each in files.manifests):
         return Emptiness(Reason.NEVER_STARTED, _NEVER_STARTED)

@@ -1,4 +1,4 @@
-"""Arithmetic on stretches of time: frames with a ``start`` and an ``end``."""
+"""Arithmetic on time intervals, given as frames with ``start`` and ``end`` columns."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ _START, _END = pl.col("start"), pl.col("end")
 
 
 def merged(*frames: pl.DataFrame) -> pl.DataFrame:
-    """The same time, in order and without overlaps. What ends before it starts is no stretch."""
+    """Returns the union as sorted, disjoint intervals. Ignores any that ends before it starts."""
     starts, ends = _edges(frames)
     opens = (ends.shift() < starts).fill_null(True).rechunk()
     return pl.DataFrame([starts.filter(opens), ends.filter(opens.shift(-1, fill_value=True))]).rechunk()
 
 
 def length(*frames: pl.DataFrame) -> int:
-    """Of the time that any of them covers."""
+    """Returns the total time that the intervals cover, counting overlaps once."""
     starts, ends = _edges(frames)
     if starts.is_empty():
         return 0
@@ -23,14 +23,14 @@ def length(*frames: pl.DataFrame) -> int:
 
 
 def _edges(frames: tuple[pl.DataFrame, ...]) -> tuple[pl.Series, pl.Series]:
-    """The union does not depend on which end is whose, and two plain sorts take far less memory."""
+    """Sorts starts and ends separately. The union is the same, and it takes far less memory."""
     rows = [each.select("start", "end").filter(_START <= _END) for each in frames]
     starts, ends = (pl.concat(each[edge] for each in rows).sort() for edge in ("start", "end"))
     return starts, ends
 
 
 def outside(hiding: pl.DataFrame, *frames: pl.DataFrame) -> int:
-    """The time that ``frames`` cover and ``hiding`` does not."""
+    """Returns the time that ``frames`` cover and ``hiding`` does not."""
     return length(hiding, *frames) - length(hiding)
 
 

@@ -1,4 +1,4 @@
-"""Polars SQL on the tables, with errors that a user can act on."""
+"""Runs Polars SQL on the tables, with errors that a user can act on."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ _FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, Not
 
 
 def named(query: str) -> list[str]:
-    """The tables that the query may use."""
+    """Returns the tables whose names appear in the query."""
     return [table for table in SCHEMAS if re.search(rf"\b{table}\b", query, re.IGNORECASE)]
 
 
 def check(query: str) -> None:
-    """Finds what it can before a trace is read."""
+    """Raises for the errors in a query that can be found before a trace is read."""
     if not query.strip("; \t\r\n"):
         raise ThapiError('the query is empty; write one, as in "SELECT name, duration FROM device"')
     try:

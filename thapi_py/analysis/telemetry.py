@@ -1,4 +1,4 @@
-"""Means, peaks and energy, from condensed samples."""
+"""Computes telemetry means, peaks and energy from condensed samples."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ _SERIES = ["host", "device", "metric"]
 
 
 def summary(rows: pl.DataFrame, per_host: bool) -> pl.DataFrame:
-    """Merges recordings and, unless ``per_host``, the like-named devices of all hosts."""
-    # Two recordings of one device at one time measured the same joules.
+    """Returns a row per device and metric, merged over recordings and, unless ``per_host``, over hosts."""
+    # Keep only one of a device's overlapping recordings, since they measured the same energy.
     covered = pl.col("last").cum_max().shift().over(_SERIES)
     rows = rows.sort("first", "last", descending=[False, True])
     rows = rows.filter((pl.col("first") > covered).fill_null(True))

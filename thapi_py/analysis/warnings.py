@@ -1,4 +1,4 @@
-"""What a reader of the tally must know about it: losses, omissions, and how it was recorded."""
+"""Words the messages that go with a tally: losses, omissions, and how the trace was recorded."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from thapi_py.tables.diagnostics import Diagnostic
 _MOST_DETAILS = 8
 
 _FATES = {"events": "timed with events", "none": "not timed"}
-_BY_REQUEST = "--device-timer is events"  # in the tracers' words
+_BY_REQUEST = "--device-timer is events"  # the reason as the tracers write it
 
 
 def fallbacks(timers: pl.DataFrame) -> Iterator[str]:
-    """Why commands had no activity records, unless the user asked for that."""
-    # OpenMP names its timer only once it has launched a kernel, and has no commands without one.
+    """Yields a warning for each reason that commands had no activity records, unless the user chose that."""
+    # OpenMP reports its timer only after launching a kernel, and has no commands without a timer, so ``used``
+    # is not checked.
     for reason in timers.filter(backend="omp", timer="none")["detail"].drop_nulls().unique().sort():
         advice = f"; {CURES['hip']}" if "not found" in reason else ""
         advice = "; it has no events, so leave that option out" if reason == _BY_REQUEST else advice

@@ -1,1 +1,5 @@
-"""What ``thapi advise`` finds."""
+"""The analysis behind ``thapi advise``.
+
+``hosts`` reads each host into ``inputs``, and runs the ``rules`` on each ``process``. ``imbalance`` compares
+the ranks, and ``device_use`` finds idle devices. ``findings`` defines the results.
+"""

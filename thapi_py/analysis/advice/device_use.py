@@ -1,4 +1,4 @@
-"""How busy each device was, and what the host did while it was not."""
+"""Measures how busy each device was, and what the host did while the device was idle."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _START, _END = pl.col("start"), pl.col("end")
 
 
 def measured(host: str | None, inputs: Inputs) -> Iterator[tuple[DeviceUse, pl.DataFrame]]:
-    """Each comes with its gaps and the ``pid`` and ``tid`` whose command ended them."""
+    """Yields each device's use, and its largest gaps with the ``pid`` and ``tid`` that ended each."""
     # A barrier's time is spent waiting.
     commands = inputs.commands.select("device", "pid", "tid", "call", "kind", "start", "end", "error")
     commands = commands.filter(pl.col("kind") != "barrier")
@@ -60,9 +60,9 @@ def _with_threads(commands: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
 
 
 def _within_regions(holes: pl.DataFrame, commands: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
-    """Between two visits to the region, the device may be busy with commands that were left out."""
+    """Keeps the holes inside a visit to the region. Between visits, filtered-out commands may have run."""
     visits = inputs.regions.select("pid", "tid", visit="start").sort("visit")
-    # Work without a traced call has only its own start to go by.
+    # A command with no traced call is placed by its own start time.
     commands = _with_threads(commands, inputs).with_columns(pl.col("issued").fill_null(_START)).sort("issued")
     commands = commands.join_asof(
         visits, left_on="issued", right_on="visit", by=["pid", "tid"], check_sortedness=False
@@ -73,7 +73,7 @@ def _within_regions(holes: pl.DataFrame, commands: pl.DataFrame, inputs: Inputs)
 
 
 def calls_in_gaps(batches: Iterator[Batch], gaps: pl.DataFrame) -> pl.DataFrame:
-    """For how long each function, at each depth, ran during each gap on the thread that ended it."""
+    """Returns how long each function, at each depth, ran during each gap on the thread that ended it."""
     gaps = gaps.rename({"start": "gap", "end": "until", "tid": "ender"})
     shared = pl.min_horizontal(_END, "until") - pl.max_horizontal(_START, "gap")
     parts = []
@@ -101,7 +101,8 @@ def explained(use: DeviceUse, covers: pl.DataFrame) -> DeviceUse:
 
     def named(gap: Gap) -> Gap:
         name, covered = behind.get(gap.start, (None, 0))
-        # A call at the edge of a long stretch of the program's own code is not behind it.
+        # Blame a call only if it covers at least a quarter of the gap. Otherwise the program's own code is
+        # the cause.
         return replace(gap, behind=name, covered=covered) if covered * 4 >= gap.duration else gap
 
     return replace(use, gaps=[named(gap) for gap in use.gaps])

@@ -1,4 +1,4 @@
-"""What ``thapi advise`` finds. Times are nanoseconds, and starts are as in the tables."""
+"""The results of ``thapi advise``. Times are nanoseconds, and starts are as in the tables."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ class Finding:
     title: str
     evidence: str
     advice: str
-    at_stake: int  # in the process that is worst off, which the evidence describes too
+    at_stake: int  # the time at stake in the worst process, which the evidence also describes
     where: str = ""  # that process, as in "rank 3 on node7"
-    span: int = 0  # its time in the trace
-    processes: int = 1  # that have this finding
+    span: int = 0  # that process's time in the trace
+    processes: int = 1  # the number of processes with this finding
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Gap:
     start: int
     duration: int
     behind: str | None  # the function that covers the most of it; None if none covers a quarter
-    covered: int = 0  # by that function's calls
+    covered: int = 0  # the time that this function's calls cover
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class DeviceUse:
     idle: int  # between its first command's start and its last one's end
     copying: int
     computing: int
-    overlap: int  # of those two
+    overlap: int  # the time spent copying and computing at once
     gaps: list[Gap]  # the largest first
-    untimed: int = 0  # commands, whose time counts as idle
+    untimed: int = 0  # the number of commands without a timing; their time counts as idle
 
 
 @dataclass(frozen=True)

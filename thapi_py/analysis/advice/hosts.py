@@ -1,4 +1,4 @@
-"""Reads a trace host by host, and says what to fix."""
+"""Reads a trace host by host, applies the rules, and combines their findings into the advice."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def advise(files: TraceFiles, options: ReadOptions, on_progress: Progress) -> tu
         diagnostics.update(host.diagnostics)
 
     findings = _worst([each for host in found for each in host.findings])
-    # A rank's pauses would count as its work.
+    # Skip imbalance if recording was paused: a rank's pauses would count as its work.
     was_paused = any(host.starts > max(len(host.loads), 1) for host in found)
     if not was_paused and (uneven := imbalance.finding([each for host in found for each in host.loads])):
         findings.append(uneven)
@@ -51,7 +51,7 @@ def advise(files: TraceFiles, options: ReadOptions, on_progress: Progress) -> tu
 
 
 def _host(unit: TraceFiles, options: ReadOptions, on_progress: Progress) -> _Host:
-    """The gaps are known only at the end, and reading twice is cheaper than keeping every call."""
+    """Analyses one host. It reads the trace again to explain the gaps, rather than keep every call."""
 
     def tell(count: int) -> None:
         on_progress(count // 2)
@@ -93,7 +93,7 @@ def _examined(
 
 
 def _worst(findings: list[Finding]) -> list[Finding]:
-    """Processes run side by side, so their times do not add up."""
+    """Keeps each rule's worst finding. Processes run concurrently, so their times do not add up."""
     by_rule = defaultdict(list)
     for each in findings:
         by_rule[each.rule].append(each)

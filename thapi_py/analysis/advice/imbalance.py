@@ -1,4 +1,4 @@
-"""Rank imbalance. Only durations are compared, so the hosts' clocks need not agree."""
+"""Detects rank imbalance. Only durations are compared, so the hosts' clocks need not agree."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Load(NamedTuple):
 
 
 def load(process: Process) -> Load | None:
-    """None for a process that is no rank."""
+    """Returns the process's time at work and waiting in MPI, or None if it is not an MPI rank."""
     role = pl.col("role")
     calls = process.steps.filter(role.is_in(["mpi_start", "mpi_wait", "mpi_end"]))
     waits = calls.filter(role != "mpi_start")
@@ -49,7 +49,7 @@ def finding(loads: list[Load]) -> Finding | None:
     at_stake = min(slowest.working - working, waiting - slowest.waiting)
     span = slowest.working + slowest.waiting
     least = max(_LEAST_TIME, _LEAST_SHARE * span)
-    # By the median, a manager that only waits for its workers is no imbalance.
+    # Compare with the median too, so that a manager that only waits for its workers is not an imbalance.
     if min(at_stake, slowest.working - statistics.median(each.working for each in loads)) < least:
         return None
     return Finding(

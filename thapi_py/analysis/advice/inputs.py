@@ -1,4 +1,4 @@
-"""The part of a host's trace that advice is made from, in narrow columns."""
+"""Extracts the rows and columns of a host's trace that advice needs, in compact types."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ class Inputs:
     calls: pl.DataFrame  # those with a role, and those that failed: pid, tid, id, name, role, start, end...
     commands: pl.DataFrame  # pid, tid, call, name, raw_name, kind, device, start, end, error, bytes
     transfers: pl.DataFrame  # copies only: pid, call, raw_name, bytes, source, destination, is_device_api
-    regions: pl.DataFrame  # those that the view is narrowed to: pid, tid, start, end
-    extents: pl.DataFrame  # of each process's calls: pid, rank, start, end
+    regions: pl.DataFrame  # the regions that --region selects: pid, tid, start, end
+    extents: pl.DataFrame  # the time span of each process's calls: pid, rank, start, end
 
 
 def gathered(batches: Iterator[Batch], region: str | None) -> Inputs:
@@ -47,7 +47,7 @@ def joined(parts: list[Inputs]) -> Inputs:
 def arrange(inputs: Inputs) -> None:
     """Sorts the calls by process, thread and time, callers first, and gives every column one chunk.
 
-    Polars would otherwise copy whole tables for that. Here it happens in place, a column at a time.
+    It works in place, a column at a time, where Polars would copy whole tables.
     """
     for rows in (inputs.calls, inputs.commands, inputs.transfers):
         for at in range(rows.width):
@@ -79,7 +79,7 @@ def _kept(batch: Batch, region: str | None) -> Inputs:
 
 
 def _copied(rows: pl.DataFrame) -> pl.DataFrame:
-    """A column that is still the reader's would keep its whole batch in memory."""
+    """Copies the rows, since a column that shares the reader's buffer keeps its whole batch in memory."""
     return pl.concat([rows[:1], rows[1:]], rechunk=True)
 
 
@@ -94,7 +94,8 @@ def _calls(calls: pl.DataFrame) -> pl.DataFrame:
         {"name": pl.Categorical, "role": ROLE, "is_question": pl.Boolean},
         orient="row",
     )
-    # A layer that gets an error from the one below either copes with it or fails too.
+    # Only outermost calls count as failed: a layer that gets an error from below either handles it or fails
+    # too.
     failed = pl.col("error") & ~pl.col("is_question") & (pl.col("depth").fill_null(0) == 0)
     return (
         calls.join(known, on="name")
@@ -122,11 +123,11 @@ def _commands(device: pl.LazyFrame) -> pl.DataFrame:
 
 def _transfers(traffic: pl.LazyFrame) -> pl.DataFrame:
     name, backend = pl.col("raw_name"), pl.col("backend")
-    # A graph's copies are named for its launch, and only their direction tells.
+    # A graph's copies are named after its launch, so only the direction in the name marks them as copies.
     is_copy = name.str.contains(r"Read|Write|Copy|Memcpy|transfer_|\(.2.\)$") & ~name.str.contains("Debug")
 
     def end(column: str, on_device: str) -> pl.Expr:
-        """Upstream's OpenCL and CUDA traces have no kinds, but a function's name may give one end away."""
+        """Returns one end's memory kind. Upstream's OpenCL and CUDA traces lack it, so the name is tried."""
         by_name = pl.when(name.str.contains(on_device)).then(pl.lit("device")).otherwise(pl.lit("unknown"))
         return pl.col(column).fill_null(by_name).cast(_MEMORY)
 

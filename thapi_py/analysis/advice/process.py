@@ -1,4 +1,4 @@
-"""One process as the rules of advice see it: its own calls, with the layers below folded into them."""
+"""One process as the advice rules see it: its outermost calls ("steps"), and the work that they issued."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from thapi_py.analysis.advice.inputs import Inputs
 
 _START, _END, _ROLE, _KIND = pl.col("start"), pl.col("end"), pl.col("role"), pl.col("kind")
 _WHOLE_TRANSFER = re.compile(r"_emi:transfer_\w+_device$")
-# Where kernels may have no commands of their own, only a call's name says that it launches them.
+# These calls may launch kernels that have no commands of their own, so they are recognised by name.
 _HIDES_KERNELS = re.compile("Graph|CommandBuffer|target_submit")
 _MAY_LAUNCH = re.compile(f"{_HIDES_KERNELS.pattern}|Launch|Kernel|Task|CommandLists")
 _ROWS_AT_ONCE = 1 << 17
@@ -35,17 +35,17 @@ class Process:
 
     @cached_property
     def span(self) -> int:
-        """The time that a finding is a share of."""
+        """The process's total time, or its time in the selected region, to compare a finding's cost with."""
         if self.regions.is_empty():
             return intervals.length(self.extent)
         return intervals.length(self.regions)
 
     @cached_property
     def _calls(self) -> pl.DataFrame:
-        """``step`` numbers the outermost calls, thread by thread. Containment needs no recorded depth."""
+        """The calls, each with the ``step`` of its outermost call. Nesting comes from times, not depth."""
         places = self._inputs.calls["pid"].eq_missing(self._pid).arg_true()
         calls = self._inputs.calls.slice(places[0] if places.len() else 0, places.len()).drop("pid")
-        # A window over the threads would take several times the memory.
+        # Loop over the threads, since a window expression would take several times the memory.
         flags, at = [pl.Series(dtype=pl.Boolean)], 0
         for count in calls["tid"].rle().struct.field("len"):
             ends = calls["end"].slice(at, count)
@@ -55,7 +55,7 @@ class Process:
         return calls.with_columns(is_outermost=is_outermost, step=is_outermost.cum_sum() - 1)
 
     def _with_step(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A search takes a fraction of a join's memory."""
+        """Adds the ``step`` of each row's call, by a search, which takes a fraction of a join's memory."""
         steps = self._calls.select("id", "step").sort("id")
         at = steps["id"].search_sorted(rows["call"].fill_null(0))
         found = steps.select(pl.all().gather(at, null_on_oob=True))
@@ -69,7 +69,7 @@ class Process:
 
     @cached_property
     def steps(self) -> pl.DataFrame:
-        """The outermost calls by ``step``, and whether each ``launches`` kernels or does ``more``."""
+        """The outermost calls by ``step``. ``launches`` marks kernel launches, ``more`` other commands."""
         steps = self._calls.filter("is_outermost").drop("is_outermost", "id")
         step, is_kernel = pl.col("step"), self.issued["kind"] == "kernel"
         pattern = _MAY_LAUNCH if self.commands.is_empty() else _HIDES_KERNELS
@@ -82,7 +82,7 @@ class Process:
 
     @cached_property
     def launches(self) -> pl.DataFrame:
-        """The steps that issue one timed kernel and nothing else, with that ``kernel``, ``began``, ``ended``.
+        """The steps that issue one timed kernel and nothing else, with ``kernel``, ``began`` and ``ended``.
 
         A kernel's first launch may compile or load it, and is left out. So is a graph, even of one kernel.
         """
@@ -100,12 +100,12 @@ class Process:
         transfers = self._own(self._inputs.transfers).drop_nulls("call")
         is_offload = not transfers["is_device_api"].any()
         if is_offload:
-            # Only the _emi callbacks have a duration, and an _async one's is that of queueing.
+            # Only the _emi callbacks have a duration, and that of an _async one covers only the queueing.
             names = [name for name in self._calls["name"].unique() if _WHOLE_TRANSFER.search(name)]
             calls = self._calls.filter(pl.col("name").is_in(names))
             commands = calls.select("start", "end", call="id", raw_name="name", bytes=pl.lit(None, pl.Int64))
         else:
-            # OpenMP's transfers are carried out by the layer below.
+            # Leave out OpenMP's transfers, since the device API below carries them out and records them too.
             transfers = transfers.filter("is_device_api")
             commands = self.commands.select("call", "raw_name", "kind", "start", "end", "bytes")
             commands = commands.filter(kind="copy")
@@ -118,12 +118,12 @@ class Process:
 
     @cached_property
     def running(self) -> pl.DataFrame:
-        """When its devices ran a command, of any process."""
+        """The intervals in which this process's devices ran a command from any process."""
         return intervals.merged(self._on_its_devices.filter(_KIND != "barrier"))
 
     @cached_property
     def computing(self) -> pl.DataFrame:
-        """With the graphs that events timed, which are of the kind "other"."""
+        """The intervals in which its devices ran a kernel, or an event-timed graph (of kind "other")."""
         return intervals.merged(self._on_its_devices.filter(_KIND.is_in(["kernel", "other"])))
 
     @property
@@ -133,10 +133,10 @@ class Process:
 
 
 def _paired(transfers: pl.DataFrame, commands: pl.DataFrame) -> pl.DataFrame:
-    """A transfer is tied to its commands by their call and name.
+    """Returns the transfers with their device times, matching commands by call and name.
 
-    A copy may run in several parts, and some of a graph's as kernels. So where the commands know their
-    sizes, it is the bytes that must add up, and not the number of copies.
+    A copy may run in several parts, and some of a graph's copies run as kernels. So where the commands have
+    sizes, the bytes must add up, and not the number of copies.
     """
     keys, size, ends = ["call", "raw_name"], pl.col("bytes"), pl.col("source", "destination")
     times = commands.group_by(keys).agg(

@@ -1,4 +1,4 @@
-"""What a function does, in terms that the rules of advice share between APIs."""
+"""Classifies functions by role (wait, allocate, issue and so on), so that one rule serves every API."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import polars as pl
 
 _DATA_OP = r"ompt_callback_target_data_op(_emi)?:"
 
-# The first that matches the start of a name. Allocations from a stream's pool are cheap, and have no role.
+# A function's role is the first pattern that matches the start of its name. Allocations from a stream's pool
+# are cheap, and have no role.
 _PATTERNS = {
     "wait": r"clFinish|clWaitForEvents|ze\w+Synchronize|(cu|hip)(Ctx|Device|Stream|Event)Synchronize",
     "allocate": r"clCreate(Buffer|Image)|clSVMAlloc|cl\w+MemAllocINTEL|zeMemAlloc|zeImageCreate|MPI_Alloc_mem"
@@ -31,7 +32,7 @@ _PATTERNS = {
 
 ROLE = pl.Enum(list(_PATTERNS))
 
-# Programs ask these in order to learn what there is, and "no" is an answer.
+# Functions that programs call to find out what is available. An error from one is an answer, not a failure.
 _QUESTION = re.compile(
     r"Get(?!_c$|$|_accumulate)|_get_|Query|Enum|Peek|CanAccess|PeerAccess|Is[A-Z]|Attribute|Supported|Info"
     r"|^(cu|hip|zes?)Init|^(cu|hip)Profiler|FromType"

@@ -1,4 +1,4 @@
-"""The faults that one process can have. docs/reference/advice.md gives each threshold and its reason."""
+"""The rules that find faults in one process. docs/reference/advice.md explains each threshold."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def _commonest(names: pl.Series) -> str:
 
 
 def _with_calls(process: Process, copies: pl.DataFrame) -> pl.DataFrame:
-    """A ``round`` ends at a thread's next kernel or message, which may need what was copied."""
+    """Adds each copy's call and ``round``.
+
+    A round ends at the thread's next kernel or message, which may need what was copied.
+    """
     copies = copies.drop_nulls("step").sort("step")
     ends_round = pl.col("launches") | _IS_MESSAGE | ~pl.col("tid").eq_missing(pl.col("tid").shift())
     steps = process.steps.select("name", "start", "end", "launches", round=ends_round.cum_sum())
@@ -57,7 +60,7 @@ def _tiny_copies(process: Process) -> _Found | None:
     total = int(copies["count"].sum())
     if total < _MANY:
         return None
-    # One copy of each run has to stay, and the first is the one that waits for earlier work.
+    # One copy of each run has to stay. Keep the first, which is the one that waits for earlier work.
     rest = copies.filter(_STEP.min().over(run) < _STEP)
     return _Found(
         f"{total} copies of {units.size(int(copies['bytes'].sum()) // total)} on average, in "
@@ -67,7 +70,7 @@ def _tiny_copies(process: Process) -> _Found | None:
 
 
 def _pageable_copies(process: Process) -> _Found | None:
-    # OpenCL's way to pin memory is to map a buffer, and the tracer sees such memory as ordinary.
+    # OpenCL pins memory by mapping a buffer, and the tracer sees such memory as pageable.
     if (process.steps["name"] == "clEnqueueMapBuffer").any():
         return None
     is_large = pl.col("bytes") >= _LARGE * pl.col("count").cast(pl.Int64)
@@ -79,7 +82,7 @@ def _pageable_copies(process: Process) -> _Found | None:
             continue
         pinned = large.filter(pl.col(near) == "host", pl.col(far) == "device")
         size, time = int(slow["bytes"].sum()), int(slow["time"].sum())
-        # A list's copies may have other commands between them.
+        # Cap by the copies' own time: a command list's copies may have other commands between them.
         exposed = min(time, intervals.outside(process.computing, _on_device(slow)))
         text = f"{slow['count'].sum()} copies {word} the device moved {units.size(size)}"
         text += f" at {units.rate(size, time)}"
@@ -120,7 +123,7 @@ def _wait_after_launch(process: Process) -> _Found | None:
 
 def _short_kernels(process: Process) -> _Found | None:
     began, ended = pl.col("began"), pl.col("ended")
-    # A launch that blocks until its kernel has run is not slow for that.
+    # Leave out of a launch's cost any time that it spent blocked while its kernel ran.
     shared = (pl.min_horizontal(_END, ended) - pl.max_horizontal(_START, began)).clip(0)
     launches = process.launches.select(
         "kernel", "start", "end", ran=ended - began, cost=_END - _START - shared
@@ -154,7 +157,7 @@ def _allocation_in_loop(process: Process) -> _Found | None:
     rounds = min(again["round"].n_unique(), freed["round"].n_unique())
     if rounds < _LEAST_ROUNDS:
         return None
-    # Freeing may wait for the device, and without its times nothing tells that wait from the cost.
+    # A free may wait for the device. Without device times that wait looks like cost, so leave frees out.
     costly = [again, freed] if process.running.height else [again]
     return _Found(
         f"memory was freed and allocated again in {rounds} rounds of work: "

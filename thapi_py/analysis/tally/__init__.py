@@ -1,4 +1,8 @@
-"""The tally: totals by name, arranged in sections. Every command that shows one calls ``compute``."""
+"""Computes the tally: totals by name, in sections. Every command that shows one calls ``compute``.
+
+``hosts`` (or ``cluster``, on Dask) gets each host's summary from ``ingest`` and reduces it. ``sections``
+merges the results into the sections that ``views`` prints.
+"""
 
 from __future__ import annotations
 
@@ -23,11 +27,11 @@ __all__ = ["Tally", "TallyOptions", "compute"]
 @dataclass(frozen=True)
 class Tally:
     sections: list[Section]
-    left_out: dict[str, int]  # the backends with data that is not shown, and their device time
+    left_out: dict[str, int]  # the device time of each backend that has data but is not shown
     telemetry: pl.DataFrame  # as ``analysis.telemetry.summary`` returns it
     timers: pl.DataFrame
     metadata: list[str]  # how the trace was recorded, a line each
-    losses: list[str]  # a warning for all that was lost, in recording or in reading, and for any lesser timer
+    losses: list[str]  # warnings about data lost in recording or reading, and about fallback timers
     emptiness: Emptiness | None
 
 

@@ -54,7 +54,7 @@ def reduce_on(
 
 
 class _Task:
-    """Not a dataclass, which Dask would search for futures and rebuild."""
+    """A work unit and its options. It is not a dataclass, which Dask would search for futures and rebuild."""
 
     def __init__(self, unit: TraceFiles, options: TallyOptions, reading: ReadOptions) -> None:
         self.arguments, self.version = (unit, options, reading), __version__

@@ -1,4 +1,4 @@
-"""Reduces a trace host by host: one function, mapped over the cores or over a cluster."""
+"""Reduces each host's summary to a partial tally. ``reduce`` runs on local threads or on a cluster."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from thapi_py.tables.totals import HostSummary
 @dataclass(frozen=True)
 class Reduced:
     partial: sections.Partial
-    rest: HostSummary  # without its totals, which ``partial`` holds in less room
+    rest: HostSummary  # the summary without its totals, which ``partial`` holds more compactly
 
 
 def reduce(unit: TraceFiles, options: TallyOptions, reading: ReadOptions, on_progress: Progress) -> Reduced:

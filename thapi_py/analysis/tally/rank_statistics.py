@@ -1,4 +1,4 @@
-"""How each row's total is spread over the ranks. Where a trace names no ranks, processes stand for them."""
+"""Computes each row's minimum, mean and maximum over ranks, or over processes if the trace has no ranks."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import polars as pl
 
 
 class Spread(NamedTuple):
-    """A rank that has no such row counts as zero."""
+    """One row's total across the ranks. A rank that lacks the row counts as zero."""
 
-    ranks: int  # that have the row
+    ranks: int  # the number of ranks that have the row
     min: int
     mean: float
     max: int
@@ -23,7 +23,7 @@ class Partial(NamedTuple):
 
 
 def partial(totals: pl.DataFrame, section: list[str]) -> Partial:
-    # A launcher that calls a traced API is no rank.
+    # Drop processes without a rank, such as a launcher that calls a traced API.
     if totals["rank"].is_not_null().any():
         totals = totals.drop_nulls("rank").with_columns(pid=pl.lit(None, pl.Int32))
     member = ["rank", "host", "pid"]

@@ -27,7 +27,7 @@ class Row(NamedTuple):
     name: str
     calls: int
     errors: int
-    total: int  # this and the next two leave the errors out
+    total: int  # total, min and max leave out the calls that failed
     min: int | None
     max: int | None
     spread: Spread | None = None
@@ -38,12 +38,12 @@ class Section:
     table: TotalKind
     level: int | None  # None for the device section, which all backends share
     backends: list[str]
-    # Keyed by host, pid, tid and, for devices, device and subdevice. A section has either how many
-    # of each it covers, or which one.
+    # Both are keyed by host, pid, tid and, for devices, device and subdevice. Only one is set: ``counts``
+    # says how many of each the section covers, and ``scope`` which one, in a per-thread tally.
     counts: dict[str, int] | None
     scope: dict[str, str | int | None] | None
     rows: list[Row]
-    spread: Spread | None = None  # of the total
+    spread: Spread | None = None  # the section's total across the ranks
     is_self_time: bool = False
 
     @property
@@ -74,7 +74,7 @@ def _keys(options: TallyOptions) -> list[str]:
 
 
 def partial(totals: pl.DataFrame, options: TallyOptions) -> Partial:
-    """``totals`` has names as recorded, and either all of a rank's rows or none."""
+    """Reduces totals, with names as recorded, to a Partial. They must hold all of a rank's rows or none."""
     kind = pl.col("table")
     if options.self_time:
         totals = totals.filter(kind != TotalKind.HOST).with_columns(
@@ -162,7 +162,7 @@ _IDENTITIES = {
 
 
 def _count(who: pl.DataFrame, key: str) -> int:
-    """Rows that do not say which one still prove that there was one."""
+    """Counts the distinct hosts, threads or the like. Returns at least 1, even if no row names one."""
     return max(1, who.drop_nulls(_IDENTITIES[key][1:2]).select(_IDENTITIES[key]).n_unique())
 
 

@@ -1,1 +1,1 @@
-"""The series that the report plots."""
+"""Computes the series that the HTML report plots. ``curves`` runs the other modules over the batches."""

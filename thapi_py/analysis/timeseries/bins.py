@@ -1,4 +1,4 @@
-"""Sums over time, in a bounded number of bins, without knowing the span beforehand.
+"""Adds values up in a bounded number of time bins, without knowing the time span beforehand.
 
 Bin ``n`` begins at ``n << shift`` nanoseconds. Widths are powers of two, so that bins merge exactly.
 """

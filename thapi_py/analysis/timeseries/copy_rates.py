@@ -1,4 +1,4 @@
-"""Bandwidth against size: each copy's bytes, paired with its time on the device."""
+"""Computes bandwidth by copy size, by pairing each copy's bytes with its time on the device."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ RATES = pl.Schema(
     }
 )
 _CALL = ["call", "raw_name"]
-# For copies that do not know their size: one call may execute a list of them.
-# They pair in order, if both sides have as many.
+# For copies whose device row has no size. One call may execute a list of them, so sizes and timings are
+# paired in order, if the call has equally many of each.
 _PLACE = {"place": pl.int_range(pl.len()).over(_CALL), "among": pl.len().over(_CALL)}
 _PAIR = [*_CALL, *_PLACE]
-# A size and its timing may come in different batches. Some never meet, so only the newest wait.
+# The most unpaired rows to keep. A size and its timing may come in different batches, or never pair at all.
 _HELD = 100_000
 _DIRECTION = pl.coalesce(pl.concat_str("source", "destination", separator=" to "), "name")
 
@@ -34,7 +34,7 @@ def merged(rows: pl.DataFrame) -> pl.DataFrame:
 class CopyRates:
     def __init__(self) -> None:
         self.rows = RATES.to_frame()
-        self.copies = 0  # all that were timed, paired or not
+        self.copies = 0  # the number of timed copies, paired or not
         self._sizes, self._times = _sizes([]), _times([]).select(*_PAIR, "time")
 
     def feed(self, batch: Batch) -> None:

@@ -24,7 +24,7 @@ class Curves:
     busy: Bins  # by table, host and device
     durations: pl.DataFrame
     rates: pl.DataFrame  # as copy_rates.RATES
-    copies: int  # those with no rate too
+    copies: int  # the number of timed copies, including those with no rate
     samples: Bins  # by metric, host and device
 
 
@@ -56,7 +56,7 @@ def merged(parts: Sequence[Curves]) -> Curves:
 
 def _histogram(rows: pl.LazyFrame, table: str) -> pl.LazyFrame:
     duration = pl.col("duration")
-    # The nudge keeps a power of ten in its own bin, whichever way the logarithm rounds.
+    # The 1e-12 keeps a power of ten in its own bin, whichever way the logarithm rounds.
     number = (duration.clip(1).log10() * BINS_PER_DECADE + 1e-12).floor()
     timed = rows.filter(duration.is_not_null(), ~pl.col("error"))
     counts = timed.group_by("name", bin=number).agg(count=pl.len(), total=duration.sum())

@@ -1,4 +1,4 @@
-"""When each device was running a command, and when each host was inside a traced call."""
+"""Computes when each device was running a command, and when each host was inside a traced call."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from thapi_py.tables.schemas import conform
 
 LANE = pl.Schema({"table": pl.String, "host": pl.String, "device": pl.UInt64})
 _STRETCH = pl.Schema({**LANE, "start": pl.Int64(), "end": pl.Int64()})
-# Timings come out of order. One that is later than this many others may count its overlap twice.
+# Intervals held back for merging, since timings come out of order. One that arrives later than this many
+# others may have its overlap counted twice.
 _HELD = 20_000
 
 
@@ -26,7 +27,7 @@ class Utilisation:
         self._held = {"host": _STRETCH.to_frame(), "device": _STRETCH.to_frame()}
 
     def feed(self, batch: Batch) -> None:
-        # Regions enclose the program's own work, and would keep every host busy.
+        # Leave out regions: they enclose the program's own work, and would make every host look busy.
         calls = [each.filter(~pl.col("backend").is_in(MARKERS).fill_null(False)) for each in batch.calls]
         # A barrier's time is spent waiting.
         commands = [each.filter(pl.col("kind").ne_missing("barrier")) for each in batch.device]
@@ -60,7 +61,7 @@ def _stretches(rows: pl.LazyFrame, table: str) -> pl.LazyFrame:
 
 
 def _united(stretches: pl.DataFrame) -> pl.DataFrame:
-    """Nested calls, threads and queues overlap, and their common time counts once."""
+    """Merges the intervals of each host and device, so that overlapping calls or commands count once."""
     parts = [stretches.clear()]
     for lane in stretches.partition_by("host", "device"):
         parts.append(lane.select(*LANE).head(1).join(intervals.merged(lane), how="cross"))
