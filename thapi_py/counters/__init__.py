@@ -1,4 +1,8 @@
-"""Hardware counters, decoded into metrics. ``profile(command)`` measures a program's GPU kernels."""
+"""Hardware counters, decoded into metrics. ``profile(command)`` measures a program's GPU kernels.
+
+``gpu`` and ``cpu`` run the vendors' tools and decode their output, and ``files`` loads a saved recording. All
+of them return ``Results``.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ __all__ = ["Results", "Unfinished", "cpu", "profile"]
 
 
 def __getattr__(name: str) -> object:
-    # Whoever needs only the results must not pay for the decoders.
+    # Import lazily, so that code that needs only Results does not load the decoders.
     if name == "profile":
         from thapi_py.counters.gpu.collect import profile
 

@@ -1,4 +1,4 @@
-"""Whatever ``--from`` takes, as Results."""
+"""Loads any file or folder that ``--from`` accepts, as Results."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def load(
     device: str | None = None,
     peak_bandwidth: float | None = None,
 ) -> Results:
-    """Without ``metrics``, all that the recording allows."""
+    """Returns the results at ``path``. Without ``metrics``, they have all that the recording allows."""
     try:
         if results_json.recognises(path):
             results = results_json.read(path)
@@ -48,7 +48,7 @@ def load(
 
 
 def _replays(path: Path) -> list[Path]:
-    """The folder that a failed run keeps has one folder for each."""
+    """Returns the replay folders in a folder that a failed run kept, or else just ``path``."""
     inside = sorted(path.iterdir()) if path.is_dir() else []
     is_ours = inside and all(re.fullmatch(r"replay_\d+", each.name) for each in inside)
     return inside if is_ours else [path]

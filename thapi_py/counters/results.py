@@ -1,4 +1,4 @@
-"""What ``thapi metrics`` finds, for GPU kernels and CPU regions alike."""
+"""The results of ``thapi metrics``, for GPU kernels and CPU regions alike."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import Literal, NamedTuple
 from thapi_py.base.errors import ThapiError
 from thapi_py.regions import region_totals
 
-# What a roofline needs, for one launch of a kernel or one call of a region.
+# The metrics that a roofline needs, per launch of a kernel or per call of a region.
 FLOPS = {"gpu": "compute.total_flops", "cpu": region_totals.FLOPS}
 BYTES = {"gpu": "memory.bytes_transferred_hbm", "cpu": region_totals.BYTES}
 
 
 class Value(NamedTuple):
-    """Over replays, and over the launches that a row stands for."""
+    """A quantity's minimum, mean and maximum over the replays and over the launches in a row."""
 
     min: float
     avg: float
@@ -28,7 +28,7 @@ class Value(NamedTuple):
 
 @dataclass
 class Kernel:
-    """Or a CPU region."""
+    """One row of results: a GPU kernel or a CPU region."""
 
     name: str
     calls: int = 1
@@ -47,10 +47,10 @@ class Results:
     units: dict[str, str] = field(default_factory=dict)  # by metric
     device: str | None = None  # as in "MI300X"
     architecture: str | None = None  # as in "gfx942"
-    threads: int | None = None  # the CPUs that regions ran on
-    peak_gflops: float | None = None  # of the device, from its table
+    threads: int | None = None  # the number of CPUs that the regions ran on
+    peak_gflops: float | None = None  # from the table of known GPUs
     peak_gbytes_per_s: float | None = None
-    notes: list[str] = field(default_factory=list)  # for stderr
+    notes: list[str] = field(default_factory=list)  # warnings, for stderr
     peak_matrix_gflops: dict[str, float] = field(default_factory=dict)  # by source type
 
 

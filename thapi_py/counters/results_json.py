@@ -1,4 +1,4 @@
-"""Results as the JSON that ``thapi metrics -o`` writes and ``--from`` reads."""
+"""Converts Results to and from the JSON that ``thapi metrics -o`` writes and ``--from`` reads."""
 
 from __future__ import annotations
 

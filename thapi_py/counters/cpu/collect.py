@@ -30,7 +30,10 @@ def measure(
     cpus: str | Sequence[int] | None = None,
     timeout: float | None = None,
 ) -> Results:
-    """``group`` is one of LIKWID's, or None for no counters. Raises Unfinished if the program fails."""
+    """Runs ``command`` and returns its regions' metrics. Raises Unfinished if the program fails.
+
+    ``group`` is a LIKWID performance group, or None for no counters.
+    """
     if isinstance(command, str) or not command:
         raise ThapiError('give the program as a list of arguments, as in ["python", "script.py"]')
     arguments = [os.fspath(argument) for argument in command]
@@ -39,7 +42,8 @@ def measure(
     if timeout is not None and not timeout > 0:
         raise ThapiError(f"the time-out must be above 0 seconds, not {timeout}")
     usable = sorted(os.sched_getaffinity(0)) if cpus is None else perfctr.choose_cpus(cpus)
-    # A marker counts one CPU, so only there does it see the work of a library's threads.
+    # A marker counts one CPU, so pin to one by default: only then does it see the work of a library's
+    # threads.
     pinned = usable[:1] if cpus is None else usable
     closed = "none were asked for" if group is None else perfctr.why_closed(group, pinned)
     results = Results("cpu")
@@ -83,9 +87,10 @@ def measure(
 
 
 def _run(command: list[str], cpus: list[int], folder: str, timeout: float | None) -> int | None:
-    """The status, or None after a time-out."""
+    """Runs the command, and returns its status, or None after a time-out."""
     try:
-        # In its own session all of it can be ended, but it loses the terminal's signals: so only if needed.
+        # A new session lets a time-out kill the children too, but cuts the program off from the terminal's
+        # signals. So use one only with a time-out.
         process = subprocess.Popen(
             command,
             env={**os.environ, region_totals.VARIABLE: folder},
@@ -108,7 +113,7 @@ def _run(command: list[str], cpus: list[int], folder: str, timeout: float | None
 
 
 def _load(tables: Path, results: Results, blocks: list[Block]) -> str:
-    """Fills ``blocks``, and returns why a region may have none."""
+    """Adds LIKWID's counts to ``blocks``, and returns the explanation for a region that has none."""
     claim = tables.with_name(CLAIM)
     if claim.exists() and (why := claim.read_text()):
         return f"LIKWID's library did not load ({why}); put its folder in LD_LIBRARY_PATH"
@@ -136,7 +141,7 @@ def _add_regions(
 
 
 def _distrust(totals: region_totals.Totals, blocks: list[Block], threads: int | None) -> str:
-    """Why LIKWID's counts are not those of the calls that were timed."""
+    """Returns why LIKWID's counts do not match the calls that were timed, or "" if they do."""
     counted = sum(likwid.calls_by_thread(blocks[0]) or [])
     if len(blocks) > 1 or counted != totals.calls():
         return (
@@ -150,7 +155,7 @@ def _distrust(totals: region_totals.Totals, blocks: list[Block], threads: int | 
             Value(*totals.per_call("cpu.thread_time")).avg,
             Value(*totals.per_call("cpu.time")).avg,
         )
-        # The margin is for the reading of the clocks themselves.
+        # The margin allows for the time taken to read the clocks.
         if everyone > 1.1 * own * len(blocks[0].columns) + 100:
             return "other threads worked meanwhile, and LIKWID counts only the caller's CPU; give -C one CPU"
     return ""

@@ -44,7 +44,7 @@ def read(path: str | os.PathLike[str]) -> Results:
 
 
 def add(results: Results, blocks: Iterable[Block]) -> None:
-    """A row for each block. Groups are counted at different times, so they are not merged."""
+    """Adds a row for each block. Groups are counted at different times, so they are not merged."""
     on_cpus = []
     for block in blocks:
         if block.columns[0].startswith("gpu"):
@@ -66,7 +66,10 @@ def add(results: Results, blocks: Iterable[Block]) -> None:
 
 
 def _name_and_unit(label: str) -> tuple[str, str]:
-    """The same for ``DP MFLOP/s`` and ``DP [MFLOP/s]``, which differ by release."""
+    """Returns a metric's name and unit.
+
+    LIKWID prints ``DP MFLOP/s`` or ``DP [MFLOP/s]``, depending on its release. Both give the same result.
+    """
     label = label.lower()
     bracketed = re.search(r"\[(.*)\]$", label)
     unit = bracketed[1] if bracketed else _UNITS.get(label.rpartition(" ")[2], "")
@@ -85,7 +88,7 @@ def calls_by_thread(block: Block) -> list[float] | None:
 
 
 def _events(block: Block) -> dict[str, float | None]:
-    """Over threads, and over the memory channels, which repeat an event."""
+    """Returns each event's total over the threads and over the memory channels, which repeat an event."""
     totals: dict[str, float | None] = {}
     for label, row in block.events:
         name, values = label.upper(), _whole(row)
@@ -96,7 +99,7 @@ def _events(block: Block) -> dict[str, float | None]:
 
 
 def _counted_flops(events: dict[str, float | None]) -> float | None:
-    """Exact, where the printed rate has only four decimals."""
+    """Returns the FLOP count from the raw events. It is exact, while the printed rate has four decimals."""
     for precision, bits in (("DOUBLE", 64), ("SINGLE", 32)):
         lanes = {f"FP_ARITH_INST_RETIRED_{k}_{precision}": max(w // bits, 1) for k, w in _WIDTHS.items()}
         counts = _whole([events.get(name) for name in lanes])
@@ -113,7 +116,7 @@ def _integral(rates: Row | None, seconds: list[float] | None) -> float | None:
 
 
 def region(block: Block, units: dict[str, str], *, team: bool = True) -> Kernel:
-    """The threads of a ``team`` make each call together, as in OpenMP. Otherwise each makes its own."""
+    """Converts a block to a row. With ``team``, the threads make each call together, as in OpenMP."""
     kernel = Kernel(WHOLE_PROGRAM if block.region is None else block.region)
     counts = calls_by_thread(block)
     if counts is None or any(count != int(count) for count in counts):
@@ -158,7 +161,7 @@ def region(block: Block, units: dict[str, str], *, team: bool = True) -> Kernel:
         if unread and name.startswith(("likwid.memory_", "likwid.operational_intensity")):
             put(name, unit, None, unread)
         elif name.startswith("likwid.operational_intensity") and len(row) > 1:
-            # LIKWID divides one thread's FLOPs by the whole socket's bytes.
+            # Recompute it, since LIKWID divides one thread's FLOPs by the whole socket's bytes.
             put(name, unit, Value.of([flops / moved]) if flops is not None and moved else None, absent)
         elif values is None:
             put(name, unit, None, absent)

@@ -40,14 +40,14 @@ def has_tables(text: str) -> bool:
 
 
 def _plain(text: str) -> str:
-    """Without what a terminal or a web page adds."""
+    """Removes the colour codes, NULs and non-breaking spaces that a terminal or a web page adds."""
     return re.sub(r"\x1b\[[\d;]*m|\0", "", text).replace("\xa0", " ")
 
 
 def _number(cell: str, numbers: Numbers, where: str) -> float | None:
     if cell.lower() in ("nil", "inf", "-inf"):
         return None
-    # LIKWID gives six decimals before an exponent.
+    # LIKWID prints six decimals before an exponent, so fewer mean that the number was rounded.
     if re.fullmatch(r"\d([.,]\d{1,3})?E[-+]\d+", cell):
         raise ThapiError(
             f"{where}: a spreadsheet has rounded {cell}; use the file as likwid-perfctr wrote it"
@@ -66,7 +66,7 @@ def _split(line: str, delimiter: str | None) -> list[str]:
 
 
 def parse(text: str, source: str) -> tuple[str | None, list[Block]]:
-    """The CPU's name, and the blocks. The tables of statistics are left out."""
+    """Returns the CPU's name and the blocks. The tables of statistics are left out."""
     text = _plain(text)
     lines = text.splitlines()
     delimiter = next((found[1] for line in lines if (found := _CSV_TITLE.match(line.strip()))), None)
@@ -74,7 +74,7 @@ def parse(text: str, source: str) -> tuple[str | None, list[Block]]:
     pending: list[tuple[list[tuple[str, Row]], str, list[str], str]] = []
     table: list[tuple[str, Row]] | None = None
     labels = 1
-    owed: int | None = None  # the rows that a CSV title announces
+    owed: int | None = None  # the rows still to come of those that a CSV title announced
 
     def end_table(where: str) -> None:
         if table is not None and owed:

@@ -1,4 +1,4 @@
-"""Measures a program's GPU kernels: every pass of every replay."""
+"""Measures a program's GPU kernels, by running every pass of every replay and decoding the results."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from thapi_py.counters.results import Results, Unfinished
 from thapi_py.record.program import locate
 from thapi_py.store import folders
 
-_Pass = Callable[[Path], None]  # fills a folder
-_Decode = Callable[[list[Path]], Results]  # from a folder for each replay
+_Pass = Callable[[Path], None]  # runs one pass into the given folder
+_Decode = Callable[[list[Path]], Results]  # decodes the results, given a folder for each replay
 _CLOCK_CONTROLS = ("none", "base", "boost")
 
 
@@ -39,7 +39,7 @@ def profile(
     peak_bandwidth: float | None = None,
     clock_control: str | None = None,
 ) -> Results:
-    """Run ``command`` and give its kernels' times and metrics.
+    """Run ``command`` and return its kernels' times and metrics.
 
     docs/reference/metrics.md describes the keywords.
     Raises ThapiError, which is an Unfinished if some passes had finished.
@@ -69,7 +69,7 @@ def profile(
     architecture, detected = (arch.lower(), None) if arch else detect.detect()
     if device is None and detected and devices.named(detected):
         device = detected
-    # Evaluating nothing refuses a bad architecture or device before anything runs.
+    # Evaluate with no data, to reject a bad architecture or device before anything runs.
     catalogue.terms_of(architecture)
     evaluate.evaluate([], names, architecture=architecture, device=device)
     groups = [each for name in names if isinstance(each := catalogue.counters_for(name, architecture), list)]
@@ -124,7 +124,7 @@ def _replay(steps: list[_Pass], count: int, decode: _Decode, is_counting: bool) 
                 if not run:
                     raise
                 error = caught if isinstance(caught, ThapiError) else ThapiError("interrupted", INTERRUPTED)
-                # Half a replay would give some metrics more samples than others.
+                # Drop the unfinished part: half a replay would give some metrics more samples than others.
                 shutil.rmtree(folder.parent if replays else folder, ignore_errors=True)
                 message = f"pass {step + 1} of {len(steps)}, replay {replay + 1} of {count}: {error}"
                 message += f"; the results are of the finished {'replays' if replays else 'passes'}"
@@ -144,7 +144,7 @@ def _replay(steps: list[_Pass], count: int, decode: _Decode, is_counting: bool) 
 
 
 def _keep(root: Path) -> str:
-    """Gives the end of a message."""
+    """Copies the finished passes to a lasting folder. Returns the message suffix that names it, or ""."""
     kept = folders.trace_home().with_name("thapi-metrics") / root.name.removeprefix("thapi-metrics-")
     with contextlib.suppress(OSError):
         shutil.copytree(root, kept)

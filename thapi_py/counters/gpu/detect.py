@@ -1,4 +1,4 @@
-"""Which GPU this machine has. No vendor library is loaded."""
+"""Detects this machine's GPU, without loading a vendor library."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _QUERY = ["nvidia-smi", "--query-gpu=name,compute_cap,mig.mode.current", "--form
 
 
 def detect() -> tuple[str, str | None]:
-    """The architecture, and the product's name if its recordings will lack that."""
+    """Returns the architecture, and the product's name where the recordings will not include it."""
     root = Path(os.environ.get("THAPI_SYSFS") or "/sys")
     found = _amd(root) | _nvidia(root)
     if not found:
@@ -40,7 +40,7 @@ def _nvidia_model() -> tuple[str, str | None]:
     if len(models) != 1:
         return _NVIDIA, None
     name, major, minor, mig = models.pop()
-    # A MIG slice does not have the peaks of the GPU whose name it bears.
+    # Omit the name for a MIG slice, which has the whole GPU's name but not its peaks.
     return f"sm_{major}{minor}", None if mig == "Enabled" else name
 
 

@@ -1,4 +1,4 @@
-"""GPUs and their peaks."""
+"""The table of known GPUs and their peak rates."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 
 from thapi_py.counters.gpu.matrix import SPARSE
 
-# Dense FLOP in a cycle of one unit's tensor or matrix cores, by source type.
+# Dense FLOP per cycle of the tensor or matrix cores of one CU or SM, by source type.
 _MATRIX_FLOPS = {
     "gfx90a": {"fp64": 256, "fp32": 256, "fp16": 1024, "bf16": 1024},
     "gfx942": {"fp64": 256, "fp32": 256, "fp16": 2048, "bf16": 2048, "fp8": 4096},
     "gfx950": {"fp64": 128, "fp32": 256, "fp16": 4096, "bf16": 4096, "fp8": 8192},
-    "sm_75": {"fp16": 1024, "fp16/bf16/tf32": 1024},  # the latter is its counter of FP16 summed in FP32
+    "sm_75": {"fp16": 1024, "fp16/bf16/tf32": 1024},  # the second key: FP16 accumulated in FP32
     "sm_80": {"fp64": 128, "tf32": 1024, "fp16": 2048, "bf16": 2048},
     "sm_90": {"fp64": 256, "tf32": 2048, "fp16": 4096, "bf16": 4096, "fp8": 8192},
 }
-_HOPPER_TENSOR_MHZ = 1830  # at which NVIDIA rates every type but FP64
+_HOPPER_TENSOR_MHZ = 1830  # the clock at which NVIDIA rates every type but FP64
 
 
 @dataclass(frozen=True)
 class Device:
-    """A row of the table, or the little that a recording says."""
+    """A GPU: a row of ``DEVICES``, or the few facts that a recording gives."""
 
     name: str | None = None
     architecture: str | None = None
@@ -73,9 +73,9 @@ DEVICES = {
 
 
 def named(name: str) -> Device | None:
-    """The row for a name such as "AMD Instinct MI300X" or "mi300x_a1"."""
+    """Returns the row for a name such as "AMD Instinct MI300X" or "mi300x_a1", or None."""
     words = _words(name)
-    if " nvl " in words:  # slower than the board whose name it contains
+    if " nvl " in words:  # an NVL model is slower than the one whose name it contains
         return None
     return next((device for known, device in DEVICES.items() if _words(known) in words), None)
 
@@ -85,9 +85,9 @@ def _words(name: str) -> str:
 
 
 def completed(seen: Device) -> Device:
-    """What was seen, with the gaps filled from the table."""
+    """Returns ``seen`` with its unknown fields filled from ``DEVICES``."""
     row = named(seen.name or "")
-    # NVIDIA sells one chip with several kinds of memory, so only its name tells the peak.
+    # Match by shape only for AMD. NVIDIA sells one chip with several kinds of memory, so it needs the name.
     if row is None and (seen.architecture or "").startswith("gfx"):
         shape = (seen.architecture, seen.compute_units)
         alike = [row for row in DEVICES.values() if (row.architecture, row.compute_units) == shape]

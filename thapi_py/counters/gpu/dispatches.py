@@ -1,4 +1,4 @@
-"""What a recording holds, and how the passes of one replay join up."""
+"""The kernel launches in a counter recording, and how the passes of one replay are joined."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Dispatch:
     duration_ns: float | None = None
     counters: dict[str, float] = field(default_factory=dict)  # by lower-case name, in base units
     grid: str = ""
-    repeat: bool = False  # another pass's view of a launch, which could not be paired with it
+    repeat: bool = False  # the same launch as seen by another pass, which could not be paired with it
 
 
 @dataclass
@@ -29,7 +29,10 @@ class Recording:
 
 
 def one_launch(parts: Sequence[Dispatch]) -> Dispatch:
-    """Each pass times the launch anew. The one that counted its cycles agrees best with the counters."""
+    """Merges a launch's passes. The duration comes from those that counted cycles, if any did.
+
+    Each pass times the launch anew, and those durations agree best with the counters.
+    """
     timed = [part for part in parts if part.duration_ns]
     best = [part for part in timed if "grbm_gui_active" in part.counters] or timed
     return replace(
@@ -52,9 +55,9 @@ def one_device(devices: Sequence[Device | None]) -> Device | None:
 
 
 def join(recordings: Sequence[Recording]) -> Recording:
-    """Recordings of the same counters are different processes; of other counters, passes.
+    """Joins recordings. Those with the same counters are different processes; the others are passes.
 
-    Dispatch ids shift from run to run, so launches pair up by kernel and order.
+    Dispatch ids shift from run to run, so launches are paired by kernel and order.
     """
     if len(recordings) == 1:
         return recordings[0]

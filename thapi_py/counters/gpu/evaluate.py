@@ -1,4 +1,4 @@
-"""From recordings to metrics."""
+"""Computes metrics from the counters in recordings."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def evaluate(
     kernel_regex: str | None = None,
     aggregate: bool = False,
 ) -> Results:
-    """A row for each launch or, with ``aggregate``, for each kernel. A replay is a list of passes."""
+    """Returns a row per launch or, with ``aggregate``, per kernel. Each replay is a list of passes."""
     if peak_gbytes_per_s is not None and not 0 < peak_gbytes_per_s < math.inf:
         raise ThapiError(f"the peak bandwidth must be above 0 GB/s, not {peak_gbytes_per_s}")
     pattern = filters.pattern(kernel_regex)
@@ -77,7 +77,7 @@ def _gpu(
             raise catalogue.unknown("device", given, devices.DEVICES)
         if row is None:
             notes.append(str(catalogue.unknown("device", given, devices.DEVICES)))
-        # The recording knows whether the GPU was partitioned.
+        # Keep the recording's CU and die counts, which show whether the GPU was partitioned.
         given = replace(row or gpu, name=given, compute_units=gpu.compute_units, dies=gpu.dies)
         if row and gpu.compute_units not in (None, row.compute_units):
             given = replace(given, peak_gbytes_per_s=None)
@@ -96,7 +96,7 @@ def _gpu(
 
 
 def _family(counters: set[str]) -> str:
-    """For a recording that does not name its GPU."""
+    """Guesses the GPU family from the counters' names, for a recording that does not name its GPU."""
     if any("__" in name for name in counters):
         return "nvidia"
     if any(name.startswith("tcc_ea_") for name in counters):
@@ -155,7 +155,7 @@ class _Calculator:
         return kernel
 
     def _plan(self, metric: str, present: frozenset[str]) -> dict[str, str] | str:
-        """The formulas to use, or why there are none."""
+        """Returns the formulas to use for ``metric``, or a message that says why there are none."""
         terms = catalogue.terms_of(self._architecture)
         try:
             chosen, inputs = resolve(metric, terms, lambda name: name.lower() in present)
@@ -164,7 +164,7 @@ class _Calculator:
         absent = [name for name in inputs if name.lower() not in present]
         if counters := [name for name in absent if name not in GIVENS]:
             if len(counters) < len(set(inputs) - set(GIVENS)) and metric == "memory.hbm_read_bandwidth":
-                self.recorded.add(metric)  # its absence beside the write bandwidth needs a reason
+                self.recorded.add(metric)  # so that its absence beside the write bandwidth is explained
             more = f" and {len(counters) - 3} more" if len(counters) > 3 else ""
             return f"not recorded: {', '.join(counters[:3])}{more}"
         self.recorded.add(metric)

@@ -1,4 +1,4 @@
-"""What a formula needs, and what it comes to."""
+"""Chooses a metric's formulas by the counters at hand, and evaluates them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import cache
 
 from thapi_py.counters.gpu.formulas import Terms, Unavailable
 
-# Why each quantity that is not a counter may be unknown.
+# The inputs that are not counters, each with the message for when it is unknown.
 GIVENS = {
     "SECONDS": "the recording has no usable duration for this kernel",
     "PEAK": "the GPU's peak bandwidth is unknown; name the device or give the peak",
@@ -33,7 +33,7 @@ _MATRIX_CORES_BUSY = (
 
 
 class NoValue(Exception):
-    """Its message says why."""
+    """A metric cannot be computed. The message says why."""
 
 
 @cache
@@ -53,7 +53,7 @@ def _names(node: ast.expr) -> list[str]:
 
 
 def resolve(name: str, terms: Terms, has: Callable[[str], bool]) -> tuple[dict[str, str], list[str]]:
-    """The formula to use for each term under ``name``, and the counters and givens that they read."""
+    """Returns the formula chosen for ``name`` and each term in it, and the counters and givens read."""
     if name not in terms:
         if name.startswith(("memory.", "compute.")):
             raise NoValue("this architecture has no counters for it")
@@ -72,7 +72,7 @@ def resolve(name: str, terms: Terms, has: Callable[[str], bool]) -> tuple[dict[s
         if all(map(has, inputs)):
             return chosen, inputs
         attempts.append((chosen, inputs))
-    # One that lacks only a given is nearer to a value than one that lacks counters.
+    # No formula has all its inputs. Prefer one that lacks only a given to one that lacks counters.
     for attempt in attempts:
         if not isinstance(attempt, NoValue) and all(has(leaf) or leaf in GIVENS for leaf in attempt[1]):
             return attempt
@@ -82,7 +82,7 @@ def resolve(name: str, terms: Terms, has: Callable[[str], bool]) -> tuple[dict[s
 
 
 def compute(name: str, chosen: Mapping[str, str], values: Mapping[str, float]) -> float:
-    """``values`` are by lower-case name."""
+    """Returns the value of ``name`` by the ``chosen`` formulas. ``values`` is keyed by lower-case name."""
 
     def value(node: ast.expr) -> float:
         if isinstance(node, ast.Constant):
@@ -94,7 +94,7 @@ def compute(name: str, chosen: Mapping[str, str], values: Mapping[str, float]) -
             return _OPERATORS[type(node.op)](left, right)
         if isinstance(node, ast.Call):
             arguments = [value(argument) for argument in node.args]
-            if _text(node.func) == "if_counted":  # instructions, and their operations
+            if _text(node.func) == "if_counted":  # if_counted(instructions, their operations)
                 if arguments[0] and not arguments[1]:
                     raise NoValue(_MATRIX_CORES_BUSY)
                 return 0

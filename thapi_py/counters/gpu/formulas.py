@@ -1,7 +1,8 @@
 """Each architecture's formulas, as data.
 
-A term has alternatives: the first is collected, and the first that a recording allows is used. A formula
-names counters, other terms, and SECONDS, PEAK, CUS and DIES. Text after "#" is a caveat for the user.
+A term lists alternative formulas. A run collects the counters of the first, and decoding uses the first whose
+counters the recording has. A formula names counters, other terms, and SECONDS, PEAK, CUS and DIES. Text after
+"#" is a caveat for the user.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ _OLD_FETCH_SIZE = (
 _WHICH = Unavailable("the formula depends on the GPU, which the recording does not name; give --arch")
 
 _AMD: Terms = _ANY | {
-    # The two counters may come from different passes, which drift.
+    # Capped at 100, since the two counters may come from different passes.
     "compute.gpu_utilization": ["min(100, 100 * GRBM_GUI_ACTIVE / GRBM_COUNT)"],
     "READ": [_WHICH, _OLD_FETCH_SIZE],
     "WRITTEN": [_WHICH, _WRITE_SIZE],

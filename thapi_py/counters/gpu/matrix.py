@@ -1,4 +1,4 @@
-"""Work on NVIDIA's tensor cores and AMD's matrix cores, by kind: a source type such as "bf16" or "int8"."""
+"""Counts work on NVIDIA's tensor cores and AMD's matrix cores, by kind: a source type such as "bf16"."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 
-SPARSE = "sparse "  # before a kind
-TENSOR_FLOP = "tensor_operations"  # the counter that formulas read in place of a chip's own
-# The names vary by chip. With the pipe's cycles, which every chip has, the expression always has a match.
+SPARSE = "sparse "  # the prefix of a sparse kind
+TENSOR_FLOP = "tensor_operations"  # a synthetic counter, which formulas read in place of a chip's own
+# A regex, since the names vary by chip. It includes the pipe's cycles, which every chip has, so that it
+# always matches something.
 NCU_METRICS = (
     r"regex:^sm__(pipe_tensor_cycles_active|ops_path_tensor_(src_.*([0-9]|_off)|.*_sparsity_on))\.sum$"
 )
@@ -31,7 +32,7 @@ _MFMA = {
     }.items()
 }
 
-_Part = frozenset[str]  # what a counter is narrowed to: an instruction, a destination type, a sparsity
+_Part = frozenset[str]  # what a counter is restricted to: instruction, destination type, sparsity
 
 
 def is_integer(kind: str) -> bool:
@@ -39,7 +40,7 @@ def is_integer(kind: str) -> bool:
 
 
 def operations(counters: Mapping[str, float]) -> dict[str, float]:
-    """Of one launch, for each kind that it has any of."""
+    """Returns one launch's operations by kind, leaving out kinds with none."""
     found = {kind: 512 * counters.get(name, 0) for name, kind in _MFMA.items()}
     sources: dict[str, dict[_Part, float]] = defaultdict(dict)
     for name, count in counters.items():
@@ -56,14 +57,15 @@ def operations(counters: Mapping[str, float]) -> dict[str, float]:
 def _path(name: str) -> tuple[str, _Part] | None:
     if not (match := TENSOR_COUNTER.fullmatch(name)):
         return None
-    narrowed = filter(None, match.group("op", "destination", "sparsity"))
-    return match["source"].replace("_", "/"), frozenset(narrowed)
+    restrictions = filter(None, match.group("op", "destination", "sparsity"))
+    return match["source"].replace("_", "/"), frozenset(restrictions)
 
 
 def _once(parts: Mapping[_Part, float]) -> float:
-    """Counters that are narrowed in the same ways are disjoint, and each such set counts the same work.
+    """Returns the total of overlapping counters, counting each operation once.
 
-    So does the sum over instructions, whose counters may each be narrowed in other ways.
+    Counters that are restricted by the same attributes are disjoint, and each such set counts the same work.
+    So does the sum over instructions, whose counters may each be restricted in other ways.
     """
     sums: dict[frozenset[str], float] = defaultdict(float)
     instructions: dict[str, dict[_Part, float]] = defaultdict(dict)

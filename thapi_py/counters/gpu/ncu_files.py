@@ -1,4 +1,4 @@
-"""The CSV of Nsight Compute: its details page and its raw page."""
+"""Reads Nsight Compute's CSV, from either its details page or its raw page."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _SECONDS = {"": 1, "m": 1e-3, "u": 1e-6, "\u00b5": 1e-6, "n": 1e-9}
 
 
 def _scale(unit: str, where: str) -> float:
-    """To seconds, bytes and plain counts."""
+    """Returns the factor that converts ``unit`` to seconds, bytes or plain counts."""
     top, slash, bottom = unit.lower().partition("/")
     if slash:
         return _scale(top, where) / _scale(bottom, where)
@@ -46,11 +46,11 @@ def _scale(unit: str, where: str) -> float:
 
 
 def _metric(label: str, unit: str, section: str) -> str | None:
-    """The name of a metric that some formula reads."""
+    """Returns ncu's metric name for a label, or None if no formula reads that metric."""
     label = label.lower()
-    if label == "memory throughput" and "/" in unit:  # it also labels a percentage
+    if label == "memory throughput" and "/" in unit:  # the same label is used for a percentage
         return "dram__bytes.sum.per_second"
-    if label == "sm frequency" and "roofline" in section.lower():  # elsewhere it is another clock
+    if label == "sm frequency" and "roofline" in section.lower():  # elsewhere it means another clock
         return "smsp__cycles_elapsed.avg.per_second"
     if label in _USED or matrix.TENSOR_COUNTER.fullmatch(label):
         return label
@@ -98,7 +98,7 @@ def read_csv(sheet: Sheet) -> Recording:
                 launch.counters.setdefault(name, float(amount) * _scale(its_unit, where))
     for launch in launches.values():
         launch.duration_ns = round(launch.counters.pop(_DURATION, 0) * 1e9, 3) or None
-        # Counters that are all 0 prove nothing: the kernel's own may be absent.
+        # Set the tensor total only if it is not 0: the counter for this kernel's type may be missing.
         if kinds := matrix.operations(launch.counters):
             launch.counters[matrix.TENSOR_FLOP] = sum(n for k, n in kinds.items() if not matrix.is_integer(k))
     return Recording(

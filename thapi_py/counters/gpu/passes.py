@@ -1,4 +1,4 @@
-"""Shares AMD counters out over the fewest runs. Each hardware block counts only a few at once."""
+"""Packs AMD counters into the fewest passes. Each hardware block can count only a few at once."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 
 _CDNA = {"SQ": 8, "TA": 2, "TD": 2, "TCP": 4, "TCC": 4, "CPC": 2, "CPF": 2, "SPI": 6, "GRBM": 2, "GDS": 4}
 _RDNA = {"SQ": 8, "GL2C": 4, "GL1C": 4, "TCP": 4, "TA": 2, "GRBM": 2}
-# SQC is part of SQ until gfx12, where this only errs on the safe side. OccupancyPercent is derived from one
-# SQ counter and from GRBM_GUI_ACTIVE, for which there is always room.
+# SQC is part of SQ before gfx12; from then on, counting it there is merely cautious. OccupancyPercent is
+# derived from one SQ counter and from GRBM_GUI_ACTIVE, for which there is always room.
 _BLOCKS = {"SQC": "SQ", "OccupancyPercent": "SQ"}
 
 
 def plan(groups: Iterable[Sequence[str]], architecture: str) -> list[list[str]]:
-    """A group is the counters of one metric. It stays in one pass if there is room, since runs differ."""
+    """Returns each pass's counters. A group (one metric's) stays in one pass if it fits, as runs differ."""
     limits = _CDNA if architecture.startswith(("gfx9", "cdna")) else _RDNA
     ordered = sorted((list(dict.fromkeys(group)) for group in groups), key=len)
     needed = Counter(map(_block, {name for group in ordered for name in group}))

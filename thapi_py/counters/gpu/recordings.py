@@ -16,7 +16,7 @@ _FORMATS = (
 
 
 def read(path: str | os.PathLike[str]) -> Recording:
-    """A file, or a folder that holds the passes of one replay."""
+    """Reads a file, or a folder that holds the passes of one replay."""
     path = Path(path)
     found = _folder(path) if path.is_dir() else [recording] if (recording := _file(path)) else []
     if not found:
@@ -51,7 +51,7 @@ def _folder(folder: Path) -> list[Recording]:
     # rocprofiler-compute keeps the single passes beside the table that joins them.
     tables = [path for path in tables if path.name == "pmc_perf.csv"] or tables
     found = {path: recording for path in tables if (recording := _file(path))}
-    # rocprofv3 can write one run in both formats.
+    # Use the databases only if there is no CSV, since rocprofv3 can write one run in both formats.
     if not found:
         found = {path: recording for path in paths if path.suffix == ".db" and (recording := _file(path))}
     for path in list(found):

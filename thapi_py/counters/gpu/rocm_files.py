@@ -1,4 +1,4 @@
-"""The files of rocprofv3 and rocprofiler-compute."""
+"""Reads the files of rocprofv3 and rocprofiler-compute."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _name(kernel: str) -> str:
 def _duration(start: Decimal | None, end: Decimal | None) -> float | None:
     if start is None or end is None or end <= start:
         return None
-    # A spreadsheet leaves 1.62068E+14, whose last digit is worth more than most kernels last.
+    # A spreadsheet may round a timestamp to 1.62068E+14, which is too coarse to time most kernels.
     step = 10 ** max(int(start.as_tuple().exponent), int(end.as_tuple().exponent))
     return float(end - start) if step <= 1 or end - start >= 100 * step else None
 
@@ -117,7 +117,7 @@ def _rocpd(database: sqlite3.Connection) -> Recording:
     def launch(row: sqlite3.Row, name: str) -> Dispatch:
         columns = dict(row)
         duration = float(max(0, (row["end"] or 0) - (row["start"] or 0))) or None
-        # The view of kernels has only the three sides.
+        # The kernels view has no grid_size, only the three dimensions.
         size = columns.get("grid_size") or math.prod(int(columns.get(f"grid_{axis}") or 0) for axis in "xyz")
         new = Dispatch(_name(name), int(row["dispatch_id"]), duration, grid=str(size or ""))
         return launches.setdefault((columns.get("guid"), columns.get("pid"), new.id), new)
@@ -134,6 +134,6 @@ def _rocpd(database: sqlite3.Connection) -> Recording:
     if "rocpd_info_agent" in tables:
         for row in database.execute("SELECT * FROM rocpd_info_agent WHERE type = 'GPU'"):
             gpus.add(Device(dict(row).get("product_name"), dict(row).get("name")))
-    # With unlike GPUs in the machine, a guess could pick the wrong formulas.
+    # If the machine has different GPUs, choose none: a guess could pick the wrong formulas.
     device = gpus.pop() if len(gpus) == 1 else None
     return Recording(sorted(launches.values(), key=lambda dispatch: dispatch.id), device)

@@ -1,4 +1,4 @@
-"""One run of the program under a tool, so that every run sees the same input and none outlives us."""
+"""Runs the program once under a tool. Every run gets the same stdin, and none outlives this process."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _GRACE_SECONDS = 3
 
 
 def run(arguments: Sequence[str], output: Path, timeout: float | None) -> int:
-    """Gives the status, negative for a signal. What the run prints goes to ``output``."""
+    """Returns the exit status, negative for a signal. What the run prints goes to ``output``."""
     _log.info("running %s", shlex.join(arguments))
     with output.open("wb") as file, _input() as source, _interruptible():
         try:
@@ -73,7 +73,11 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 @contextlib.contextmanager
 def _input() -> Iterator[int]:
-    """A file is rewound for the next run. The first run would drain a pipe, so none gets it."""
+    """Yields the run's stdin.
+
+    If our stdin is a file, it is passed on and then rewound for the next run. Anything else is replaced by
+    /dev/null, since the first run would drain a pipe.
+    """
     position = None
     with contextlib.suppress(OSError):
         if stat.S_ISREG(os.fstat(0).st_mode):
@@ -87,7 +91,7 @@ def _input() -> Iterator[int]:
 
 @contextlib.contextmanager
 def _interruptible() -> Iterator[None]:
-    """The run has a session of its own, which these signals would miss."""
+    """Turns SIGTERM and SIGHUP into errors that end the run. In its own session, it would miss them."""
     numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
     if threading.current_thread() is not threading.main_thread():
         numbers = []

@@ -1,4 +1,4 @@
-"""``--time-only``: kernel times from our own tracer, on any backend."""
+"""Implements ``--time-only``: kernel times from our own tracer, on any backend."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _IPROF = [sys.executable, "-P", "-c", "from thapi_py.cli.iprof import main; main
 
 
 def record(command: Sequence[str], folder: Path, timeout: float | None) -> None:
-    """In a process of its own: the recorder forks, which a caller with threads cannot."""
+    """Records ``command`` with iprof in a subprocess. The recorder forks, which is unsafe with threads."""
     output = folder.with_suffix(".log")
     arguments = [*_IPROF, "--no-analysis", "--trace-output", str(folder), "--", *command]
     if status := runs.run(arguments, output, timeout):
@@ -29,7 +29,7 @@ def record(command: Sequence[str], folder: Path, timeout: float | None) -> None:
 
 
 def read(traces: Sequence[Path], aggregate: bool) -> Results:
-    """Each trace is a replay. A launch is known by its name and by how many of that name came before."""
+    """Returns kernel times from a trace per replay. Launches are matched by name and order."""
     results = Results("gpu")
     times: dict[tuple[str, int], list[float]] = {}
     launches: list[Counter[tuple[str, int]]] = []

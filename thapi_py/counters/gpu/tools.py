@@ -1,4 +1,4 @@
-"""One pass under rocprofv3 or ncu."""
+"""Runs one pass under rocprofv3 or ncu."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ _HOMES = {
     "ncu": ("CUDA_HOME", "/usr/local/cuda", "Nsight Compute"),
 }
 _NCU_FILE = "ncu.csv"
-# What Python and the tools read alike, and still matches when their names have parameters and ours do not.
+# The kernel patterns that are safe to pass on: Python and the tools read them alike, and they still match the
+# tools' kernel names, which have parameters where ours do not.
 _PORTABLE = re.compile(r"\w(?:[\w:<>,|]|\.[*+]?)*", re.ASCII)
 
 
@@ -37,7 +38,7 @@ def collect(
     counters: Sequence[str],
     folder: Path,
 ) -> None:
-    """Fills ``folder``. The tool may record more kernels than ``kernel`` matches."""
+    """Runs one pass into ``folder``. The tool may record more kernels than ``kernel`` matches."""
     name = os.path.basename(tool)
     pattern = kernel if kernel and _PORTABLE.fullmatch(kernel) else None
     if name == "ncu":
