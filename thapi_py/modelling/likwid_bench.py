@@ -12,7 +12,7 @@ from typing import NamedTuple
 from thapi_py.base.errors import ThapiError
 
 _TIMEOUT = 300
-_SIZES = {"kB": 2**10, "MB": 2**20, "GB": 2**30}  # likwid-topology's; likwid-bench counts in thousands
+_SIZES = {"kB": 2**10, "MB": 2**20, "GB": 2**30}  # likwid-topology's units; likwid-bench's are decimal
 
 
 class Cache(NamedTuple):
@@ -35,7 +35,7 @@ def benchmarks(cpus: Collection[int]) -> set[str]:
 
 
 def run(benchmark: str, size: int, iterations: int, cpus: Collection[int]) -> Rates:
-    """One thread on each CPU. With -W each touches its own part first, which keeps that in its NUMA node."""
+    """Runs a thread per CPU. With -W each first touches its own data, which keeps it in its NUMA node."""
     group = f"N:{size // 1000}kB:{len(cpus)}"
     rates = parse_rates(_output(["likwid-bench", "-t", benchmark, "-W", group, "-i", str(iterations)], cpus))
     if rates.cpus != set(cpus):
@@ -44,7 +44,7 @@ def run(benchmark: str, size: int, iterations: int, cpus: Collection[int]) -> Ra
 
 
 def parse_caches(text: str) -> list[Cache]:
-    """The data caches, from L1 outwards."""
+    """Returns the data caches, from L1 outwards."""
     found = [
         Cache(
             round(float(size) * _SIZES[unit]),
@@ -72,7 +72,7 @@ def _rate(text: str, label: str) -> float:
 
 
 def _output(command: list[str], cpus: Collection[int]) -> str:
-    # LIKWID's domain N is the affinity that it inherits.
+    # Set our own affinity, since LIKWID's domain N is the affinity that it inherits.
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus)
     try:

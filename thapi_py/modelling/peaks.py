@@ -1,4 +1,4 @@
-"""Measures how fast some CPUs of this machine can compute, and move data to and from memory."""
+"""Measures the peak FLOP rates and memory bandwidth of a set of this machine's CPUs."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _INSTRUCTIONS: tuple[tuple[str, set[str]], ...] = (
     ("", set()),
 )
 _BEYOND_CACHES = 10
-_LEAST_MEMORY_SET = 512_000_000  # a virtual machine may be told of less cache than it has
+_LEAST_MEMORY_SET = 512_000_000  # a virtual machine may report less cache than it has
 _BYTES_PER_THREAD = 4_000_000_000  # about 0.4 s of any of the benchmarks
 _BUSY_PERCENT = 20
 
@@ -50,7 +50,7 @@ class Peaks:
     single: Peak
     memory: Peak
     date: str
-    doubts: list[str]  # why they may be too low
+    doubts: list[str]  # reasons why the peaks may be too low
 
 
 class Step(NamedTuple):
@@ -65,7 +65,7 @@ def processor() -> str:
 def plan(
     cpus: Collection[int], caches: list[Cache], flags: set[str], benchmarks: Collection[str]
 ) -> list[Step]:
-    """Double precision, single precision, and then those for memory, of which the best counts."""
+    """Returns the benchmarks to run: double precision, single precision, then two for memory bandwidth."""
 
     def widest(*families: str) -> str:
         for family in families:
@@ -84,13 +84,14 @@ def plan(
         Step(widest("peakflops"), small),
         Step(widest("peakflops_sp"), small),
         Step(widest("load"), large),
-        # An ordinary store first reads its line, which likwid-bench does not count. These stores do not.
+        # Prefer non-temporal stores: an ordinary store first reads its line, which likwid-bench does not
+        # count.
         Step(widest("stream_mem", "stream"), large),
     ]
 
 
 def measure(cpus: Collection[int], tell: Callable[[str, int, int], None]) -> Peaks:
-    """``tell`` hears of each benchmark as it starts, with how many are done and how many there are."""
+    """Returns the peaks. Calls ``tell(benchmark, number done, number in all)`` before each benchmark."""
     flags = set((_cpu_info("flags") or _cpu_info("Features")).split())
     steps = plan(cpus, likwid_bench.caches(cpus), flags, likwid_bench.benchmarks(cpus))
     free = psutil.virtual_memory().available
@@ -114,7 +115,7 @@ def measure(cpus: Collection[int], tell: Callable[[str, int, int], None]) -> Pea
 
 def _busy(cpus: Collection[int]) -> list[str]:
     loads = psutil.cpu_percent(0.25, percpu=True)
-    # likwid-bench waits for its slowest thread, so one busy CPU is enough.
+    # likwid-bench waits for its slowest thread, so one busy CPU lowers the result.
     load = max((loads[each] for each in cpus if each < len(loads)), default=0)
     if load < _BUSY_PERCENT:
         return []

@@ -1,4 +1,4 @@
-"""Keeps measured peaks. Nodes of a cluster share a home folder, so each machine has its own files."""
+"""Caches measured peaks. Nodes of a cluster share a home folder, so each machine has its own files."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Places kernels and regions under a roof."""
+"""The roofline model: finds whether each kernel or region is bound by memory or by compute."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Roof(NamedTuple):
 
     @property
     def ridge(self) -> float:
-        """In FLOP per byte."""
+        """The arithmetic intensity, in FLOP per byte, at which the two limits meet."""
         return self.gflops / self.gbytes_per_s
 
 
@@ -30,8 +30,8 @@ class Point:
     bound: Literal["memory", "compute"]
     gflops: float | None = None  # these three need a duration
     gbytes_per_s: float | None = None
-    share: float | None = None  # of the peak that bounds it
-    matrix_kind: str | None = None  # whose compute peak limits it, if not that of the vector units
+    share: float | None = None  # the fraction that it reaches of the peak that bounds it
+    matrix_kind: str | None = None  # the matrix type whose peak limits it; None for the vector peak
 
     @property
     def why_not_drawn(self) -> str | None:
@@ -50,7 +50,7 @@ class LeftOut(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Of one call."""
+    """The work and duration of one call."""
 
     name: str
     flops: float
@@ -60,7 +60,7 @@ class Work(NamedTuple):
 
 
 def work_of(results: Results, is_peak_given: bool) -> tuple[list[Work], list[LeftOut]]:
-    """What takes most time comes first."""
+    """Returns each kernel's work, the most total time first, and the kernels that cannot be placed."""
     found, left_out = [], []
     for kernel in sorted(results.kernels, key=lambda each: -(_microseconds(each) or 0) * each.calls):
         reason = _why_left_out(kernel, results.kind)
@@ -88,7 +88,10 @@ def place(work: Work, roof: Roof) -> Point:
 
 
 def _compute_peak(work: Work, roof: Roof) -> tuple[float, str | None]:
-    """The most GFLOP/s for this mix of work. Matrix work takes turns, and vector work runs beside it."""
+    """Returns the peak GFLOP/s for this mix of work, and the matrix type that limits it, if any.
+
+    The matrix types run one after another, and vector work runs in parallel with them.
+    """
     if not (roof.matrix and work.matrix and work.flops):
         return roof.gflops, None
     nanoseconds = {kind: flops / roof.matrix[kind] for kind, flops in work.matrix.items()}
@@ -109,14 +112,14 @@ def _why_no_peak_fits(kernel: Kernel, results: Results, is_peak_given: bool) -> 
 
 
 def _from_rates(kernel: Kernel) -> Work | None:
-    """The work of one second, for ncu's roofline section, which has rates and no totals."""
+    """Returns the work of one second, for ncu's roofline section, which has rates and no totals."""
     gflops, intensity = map(kernel.metrics.get, ("compute.hbm_gflops", "compute.hbm_arithmetic_intensity"))
     if not (gflops and intensity and 0 < gflops.avg < math.inf and 0 < intensity.avg < math.inf):
         return None
     flops, total = gflops.avg * 1e9, kernel.metrics.get(FLOPS["gpu"])
     matrix = {}
     if kernel.matrix_operations:
-        if not (total and total.avg > 0):  # so their share of the work is unknown
+        if not (total and total.avg > 0):  # the matrix share of the work is then unknown
             return None
         matrix = {kind: flops * count / total.avg for kind, count in kernel.matrix_operations.items()}
     return Work(kernel.name, flops, flops / intensity.avg, 1e6, matrix)
