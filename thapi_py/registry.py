@@ -1,4 +1,4 @@
-"""The APIs, and which of them ``--backends`` and ``--backend-level`` select."""
+"""Lists the supported APIs (backends), and parses ``--backends`` and ``--backend-level``."""
 
 from __future__ import annotations
 
@@ -12,27 +12,27 @@ from thapi_py.base.errors import ThapiError
 @dataclass(frozen=True)
 class Backend:
     name: str  # on the command line, and in the tables' backend column
-    title: str  # of its tally section, after BACKEND_
-    number: int  # in upstream's condensed traces
+    title: str  # the title of its tally section, after BACKEND_
+    number: int  # its number in upstream's condensed traces and in our tracers' events
     level: int  # backends of one level share a table
-    providers: tuple[str, ...] = ()  # of its entry and exit events
+    providers: tuple[str, ...] = ()  # the LTTng providers of its entry and exit events
     aliases: tuple[str, ...] = ()
     api: str | None = None  # its folder in tracepoints/ or tracepoints/markers/
     importer: str | None = None  # MODULE:CLASS in backends/, if our tracer writes to its providers
     profiling: tuple[str, ...] = ()  # providers that --no-profile leaves out
     chatty: tuple[str, ...] = ()  # functions that only `-m full` records
-    chatty_providers: tuple[str, ...] = ()  # likewise
-    essential: tuple[str, ...] = ()  # all that `-m minimal` records; if empty, that mode is the default
+    chatty_providers: tuple[str, ...] = ()  # providers that only `-m full` records
+    essential: tuple[str, ...] = ()  # the only functions that `-m minimal` records; empty: same as default
     always_whole_calls: bool = False  # in every mode, a call that cannot nest is one `_call` event
-    always_recorded: bool = False  # the preloaded library itself has it
+    always_recorded: bool = False  # the preloaded library itself contains this tracer
     ompt_tool: str | None = None  # the library that an OpenMP runtime is to load
-    tool_variable: str | None = None  # by which the program itself loads our library, in place of a preload
+    tool_variable: str | None = None  # names our library to the program, which loads it without a preload
 
 
 MODES = ("timing", "minimal", "default", "full")
 DEVICE_TIMERS = ("auto", "activity", "events")
 
-# Only upstream writes the last two.
+# Level Zero's extra providers. Only upstream writes the last two.
 _ZE_EXTRAS = tuple(f"lttng_ust_{prefix}" for prefix in ("zes", "zet", "zer", "zex", "zel"))
 
 BACKENDS = (
@@ -114,7 +114,7 @@ BACKENDS = (
         "ITT",
         number=9,
         level=5,
-        providers=("lttng_ust_itt",),  # upstream's
+        providers=("lttng_ust_itt",),  # only upstream writes to it
         api="itt",
         tool_variable="INTEL_LIBITTNOTIFY64",
     ),
@@ -128,12 +128,12 @@ BY_NAME = {backend.name: backend for backend in BACKENDS}
 NAME_BY_NUMBER = {backend.number: backend.name for backend in BACKENDS}
 MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].level]
 
-# Of the events that belong to no one API.
+# The providers of the events that belong to no single API.
 SHARED_PROVIDER = "lttng_ust_thapi"
 PROFILING_PROVIDER = "lttng_ust_thapi_profiling"
 REGIONS_PROVIDER = "lttng_ust_thapi_regions"
 
-# By their numbers in those events: tracepoints/runtime/command.h, runtime.h and activity.h.
+# Indexed by the numbers in those events (tracepoints/runtime/command.h, runtime.h and activity.h).
 COMMAND_KINDS = ("other", "kernel", "copy", "fill", "barrier")
 MEMORY_KINDS = (None, "pageable", "host", "device", "shared")
 TIMER_NAMES = ("none", "activity", "events")
@@ -144,9 +144,9 @@ _SPELLINGS = {spelling: each.name for each in BACKENDS for spelling in (each.nam
 @dataclass(frozen=True)
 class Selection:
     recorded: tuple[Backend, ...]
-    levels: Mapping[str, int]  # of the backends that are shown
-    by_level_option: bool = False  # lowest level first, and say what was left out
-    named: frozenset[str] = frozenset()  # in --backends, and not by way of "all"
+    levels: Mapping[str, int]  # the level of each backend that is shown
+    by_level_option: bool = False  # with --backend-level: lowest level first, and say what was left out
+    named: frozenset[str] = frozenset()  # the backends that --backends names explicitly, not through "all"
 
     @classmethod
     def parse(cls, backends: str | None = None, backend_level: str | None = None) -> Selection:

@@ -1,4 +1,4 @@
-"""Telemetry from Python, sampled by a thread."""
+"""``Sampler``, the public class that samples telemetry in a background thread."""
 
 from __future__ import annotations
 

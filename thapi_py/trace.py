@@ -1,4 +1,4 @@
-"""A saved trace, as tables."""
+"""``Trace``, the public class that gives a saved trace as tables."""
 
 from __future__ import annotations
 
