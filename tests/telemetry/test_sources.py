@@ -48,6 +48,12 @@ def test_dcgm_serves_the_gpu_without_gpm(dcgm):
     assert reading["nvidia0"]["smact"] == 62.5
 
 
+def test_dcgm_goes_on_when_another_gpu_is_dropped(dcgm):
+    (_, reading), _ = probe(dcgm | {"PROBE_DROPS": "nvidia0"}, "0", "0.6")  # the first may have older rows
+    assert "nvidia0" not in reading
+    assert (reading["nvidia1"]["smact"], reading["nvidia1"]["smocc"]) == approx((45, 20))
+
+
 def test_dcgm_without_its_service(dcgm):
     (reading,), notes = probe(dcgm | {"STAND_IN_DCGM": "down"}, "0.4")
     assert reading["nvidia1"] == approx(OLD_GPU)

@@ -101,7 +101,7 @@ class _Gpu(Device):
         return [f"{self.name} gives no SM activity or occupancy ({reason})"]
 
     def close(self) -> None:
-        self._dcgm.close()
+        self._dcgm.release(self._uuid)
         if self._gpm:
             with contextlib.suppress(self._nvml.NVMLError):
                 self._gpm.close()

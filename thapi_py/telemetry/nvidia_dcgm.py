@@ -61,6 +61,7 @@ class Dcgm:
         self._troubles: dict[str, str] = {}
         self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
+        self._released: set[str] = set()
         self._closed = False
 
     def watch(self, uuid: str) -> None:
@@ -81,8 +82,12 @@ class Dcgm:
     def trouble(self, uuid: str) -> str:
         return self._troubles.get(uuid, "")
 
-    def close(self) -> None:
+    def release(self, uuid: str) -> None:
+        """Stops ``dcgmi`` once every watched GPU has been released."""
         with self._lock:
+            self._released.add(uuid)
+            if self._rows.keys() - self._released:
+                return
             self._closed = True
         if self._process:
             self._process.terminate()  # so that it can remove its watches
