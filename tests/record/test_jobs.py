@@ -151,6 +151,18 @@ def test_a_program_that_catches_sigterm_has_its_trace_saved_first(queries, mark,
     assert summary.parent.stat().st_ctime_ns == summary.parent.stat().st_mtime_ns
 
 
+def test_a_rank_that_cannot_start_is_not_called_killed(program, mark, tmp_path):
+    script = tmp_path / "script"
+    script.write_text("#!/absent/interpreter\n")
+    script.chmod(0o755)
+    job = Ranks(program, size=2).start([0], "--trace-output", tmp_path / "t")
+    job.program = [script]
+    results = job.start([1], "--trace-output", tmp_path / "t").finish()
+    assert results[1][0] in (126, 127)
+    assert only_report(results) == (0, 10, [])
+    assert json.loads((tmp_path / "t" / "thapi_manifest.json").read_text())["exit_status"] == results[1][0]
+
+
 def test_the_others_go_on_when_a_rank_dies(program, mark):
     job = Ranks(program).start(range(4))
     job.await_programs()

@@ -60,7 +60,11 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
             program.cancel()
             raise
         _log.info("running %s with LD_PRELOAD=%s LTTNG_HOME=%s", path, traced["LD_PRELOAD"], ready["home"])
-        program.start(traced)
+        try:
+            program.start(traced)
+        except ThapiError as error:
+            link.supervisor.send(ending=error.status, signalled=False)  # or this rank would count as killed
+            raise
         link.supervisor.send(started=True)
         ending = relay.wait(program)
         link.supervisor.send(ending=ending, signalled=relay.has_signalled or ending < 0)
@@ -121,7 +125,7 @@ def _is_notice(message: dict[str, Any]) -> bool:
 def _checked(message: dict[str, Any]) -> dict[str, Any]:
     _log.debug("from the supervisor: %s", message)
     if "error" in message or not message:
-        raise ThapiError(message.get("error", "the process that keeps the recording died"))
+        raise ThapiError(message.get("error", "the process that supervises the recording died"))
     return message
 
 
