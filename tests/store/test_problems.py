@@ -52,7 +52,11 @@ def test_a_nodes_codes_reach_the_manifest(tmp_path):
     assert manifest.problems[-1].text == "on node0: reworded"
 
 
-@pytest.mark.parametrize("codes", [[], ["other", "other"], ["what"], 7, None])
+def test_a_code_of_a_later_release(tmp_path):
+    assert load(tmp_path, problems=["a text"], problem_codes=["new"]).problems == [(Code.OTHER, "a text")]
+
+
+@pytest.mark.parametrize("codes", [[], ["other", "other"], 7, None])
 def test_damaged_codes(tmp_path, codes):
     with pytest.raises(ThapiError, match="is damaged"):
         load(tmp_path, problems=["a problem"], problem_codes=codes)

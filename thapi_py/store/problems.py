@@ -44,8 +44,13 @@ def from_json(members: Mapping[str, Any]) -> list[Problem]:
     texts = members.get("problems", [])
     if not isinstance(texts, list) or not all(isinstance(each, str) for each in texts):
         raise ValueError(f"{texts!r} is not a list of strings")
-    codes = map(Code, members["problem_codes"]) if "problem_codes" in members else map(_code_of, texts)
+    codes = map(_known, members["problem_codes"]) if "problem_codes" in members else map(_code_of, texts)
     return [Problem(*each) for each in zip(codes, texts, strict=True)]
+
+
+def _known(code: str) -> Code:
+    """A later release may add codes without a new format, since the text still tells the user."""
+    return Code(code) if code in tuple(Code) else Code.OTHER
 
 
 def _code_of(sentence: str) -> Code:
