@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 
 class Code(StrEnum):
-    """The values are stored in traces."""
+    """The kinds of problem. The values are stored in traces."""
 
     UNFINISHED = "unfinished"  # a host's trace was never saved
     PARTIAL = "partial"  # some ranks were killed, or never started
-    TELEMETRY = "telemetry"  # about the samples alone
+    TELEMETRY = "telemetry"  # only the telemetry samples are affected
     OTHER = "other"
 
 
@@ -22,7 +22,7 @@ class Problem(NamedTuple):
     text: str
 
 
-# The sentences of the releases that stored no codes. They never change, whatever today's messages say.
+# Patterns for the messages of releases that stored no codes. Keep them when today's messages are reworded.
 _UNCODED = (
     (Code.UNFINISHED, r"the recording did not finish|the trace is partial: .* did not finish recording"),
     (Code.PARTIAL, r"the trace is partial"),
@@ -35,7 +35,7 @@ def other(texts: Iterable[str]) -> list[Problem]:
 
 
 def to_json(problems: Sequence[Problem]) -> dict[str, list[str]]:
-    """Returns the members that hold the problems in a manifest, or in a node's state."""
+    """Returns the JSON members that store the problems in a manifest, or in a node's state."""
     return {"problems": [each.text for each in problems], "problem_codes": [each.code for each in problems]}
 
 
@@ -44,8 +44,13 @@ def from_json(members: Mapping[str, Any]) -> list[Problem]:
     texts = members.get("problems", [])
     if not isinstance(texts, list) or not all(isinstance(each, str) for each in texts):
         raise ValueError(f"{texts!r} is not a list of strings")
-    codes = map(Code, members["problem_codes"]) if "problem_codes" in members else map(_code_of, texts)
+    codes = map(_known, members["problem_codes"]) if "problem_codes" in members else map(_code_of, texts)
     return [Problem(*each) for each in zip(codes, texts, strict=True)]
+
+
+def _known(code: str) -> Code:
+    """A later release may add codes without a new format, since the text still tells the user."""
+    return Code(code) if code in tuple(Code) else Code.OTHER
 
 
 def _code_of(sentence: str) -> Code:
