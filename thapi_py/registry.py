@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.suggest import closest
 
 
 @dataclass(frozen=True)
@@ -175,8 +175,8 @@ def _items(text: str, option: str) -> Iterator[tuple[str, int | None]]:
         spelling, colon, level = (part.strip() for part in item.partition(":"))
         name = "all" if spelling.lower() == "all" else _SPELLINGS.get(spelling.lower())
         if name is None:
-            close = difflib.get_close_matches(spelling.lower(), _SPELLINGS, n=1, cutoff=0.5)
-            cure = f"did you mean {_SPELLINGS[close[0]]}?" if close else f"choose from {', '.join(BY_NAME)}"
+            close = closest(spelling.lower(), _SPELLINGS, cutoff=0.5)
+            cure = f"did you mean {_SPELLINGS[close]}?" if close else f"choose from {', '.join(BY_NAME)}"
             raise ThapiError(f"{option}: unknown backend {spelling!r}; {cure}")
         if colon and not (level.isascii() and level.isdigit() and len(level) < 10):
             raise ThapiError(f"{option}: bad level {level!r} for {name}; use a whole number, as in {name}:1")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Mapping
 
 import polars as pl
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.suggest import closest
 from thapi_py.tables.schemas import SCHEMAS
 
 _FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, NotImplementedError)
@@ -55,9 +55,9 @@ def _explained(error: BaseException, query: str) -> ThapiError:
     elif isinstance(error, pl.exceptions.ColumnNotFoundError) or "no column named" in cause:
         columns = list(dict.fromkeys(name for table in named(query) for name in SCHEMAS[table]))
         wanted = re.search(r"""["']([^"']*)["']""", cause)
-        close = difflib.get_close_matches(wanted[1].lower(), columns, n=1) if wanted else []
-        if wanted and close and close[0] != wanted[1]:
-            cure = f"did you mean {close[0]}?"
+        close = closest(wanted[1].lower(), columns) if wanted else None
+        if wanted and close and close != wanted[1]:
+            cure = f"did you mean {close}?"
         elif columns:
             cure = f"texts go in single quotes, and the columns are {', '.join(columns)}"
     return ThapiError(f"bad query: {cause}; {cure}")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.suggest import closest
 from thapi_py.counters.results import Kernel, Results
 
 
@@ -41,8 +41,8 @@ def only(results: Results, metrics: Sequence[str]) -> Results:
     """For results that came already computed."""
     known = {name for kernel in results.kernels for name in (*kernel.metrics, *kernel.missing)}
     if metrics and not known & set(metrics):
-        nearest = difflib.get_close_matches(metrics[0], known, 1)
-        cure = f"did you mean {nearest[0]}?" if nearest else "leave out -m and -p to see what it has"
+        nearest = closest(metrics[0], known)
+        cure = f"did you mean {nearest}?" if nearest else "leave out -m and -p to see what it has"
         raise ThapiError(f"the recording has no metric {metrics[0]!r}; {cure}")
     kernels = [
         replace(

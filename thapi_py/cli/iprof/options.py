@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Literal
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
+from thapi_py.base.suggest import closest
 from thapi_py.base.version import __version__
 from thapi_py.cli import filters, traces
 from thapi_py.cli.console import Parser
@@ -244,9 +244,9 @@ def _resolve(name: str, actions: dict[str, argparse.Action]) -> str:
     if len(matches) > 1:
         raise ThapiError(f"{name} is ambiguous; write {' or '.join(matches)}")
     if not matches:
-        close = difflib.get_close_matches(name, actions, n=1, cutoff=0.7)
+        close = closest(name, actions, cutoff=0.7)
         raise ThapiError(
-            f"unknown option {name}; " + (f"did you mean {close[0]}?" if close else "see `iprof --help`")
+            f"unknown option {name}; " + (f"did you mean {close}?" if close else "see `iprof --help`")
         )
     if matches[0] not in actions:
         raise ThapiError(f"this release does not have upstream iprof's {matches[0]}; leave it out")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import os
 import re
 import shlex
@@ -15,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.suggest import closest
 
 _CURE = (
     "To open them, run `sudo modprobe msr` and make likwid-accessD setuid root, or use a LIKWID built with "
@@ -91,9 +91,9 @@ def why_closed(group: str, cpus: Sequence[int]) -> str | None:
     groups = re.findall(r"^\s*(\w+)\t", _ask(["likwid-perfctr", "-a"])[1], re.M)
     if not groups or group in groups or ":" in group:
         return f"{why}. {_CURE}"
-    nearest = difflib.get_close_matches(group.upper(), groups, 1)
+    nearest = closest(group.upper(), groups)
     unknown = f"LIKWID has no group {group} for this CPU; " + (
-        f"the nearest is {nearest[0]}" if nearest else f"it has {', '.join(groups)}"
+        f"the nearest is {nearest}" if nearest else f"it has {', '.join(groups)}"
     )
     # With closed counters no other group would do better, and the times are still worth having.
     if _ask([*_options(groups[0], cpus), "true"], cpus)[0] == 0:

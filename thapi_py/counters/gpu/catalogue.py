@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.suggest import closest
 from thapi_py.counters.gpu.expressions import GIVENS, NoValue, resolve
 from thapi_py.counters.gpu.formulas import FORMULAS, Terms
 
@@ -61,9 +61,9 @@ PROFILES = {
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> ThapiError:
     spellings = {form.lower(): full for full in known for form in (full, full.rpartition(".")[2])}
-    nearest = difflib.get_close_matches(name.lower(), spellings, 1, 0.5)
+    nearest = closest(name.lower(), spellings, cutoff=0.5)
     if nearest:
-        return ThapiError(f"unknown {kind} {name!r}; did you mean {spellings[nearest[0]]}?")
+        return ThapiError(f"unknown {kind} {name!r}; did you mean {spellings[nearest]}?")
     return ThapiError(f"unknown {kind} {name!r}; choose from {', '.join(dict.fromkeys(spellings.values()))}")
 
 
