@@ -1,8 +1,7 @@
-"""Text and CSV as a spreadsheet or an editor may have saved them."""
+"""Reads text and CSV files, including those that a spreadsheet or an editor has saved again."""
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -10,6 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+
+import charset_normalizer
 
 from thapi_py.base.errors import ThapiError
 
@@ -20,30 +21,26 @@ _BY_MARK = {".": re.compile(_NUMBER.format(",", r"\.")), ",": re.compile(_NUMBER
 
 
 def text_of(path: Path) -> str:
-    """Without a byte order mark, and with plain newlines."""
+    """Returns the file's text, without a byte order mark and with plain newlines."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise ThapiError(f"cannot read {path}: {error.strerror}") from None
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise ThapiError(f"{path} is a workbook or an archive; unpack it or save it as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    decoded = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if decoded is None:
+        raise ThapiError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8")
+    return str(decoded).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
 def key(heading: str) -> str:
-    """The same for "Kernel Name", "kernel_name" and "KernelName"."""
+    """Returns the same key for "Kernel Name", "kernel_name" and "KernelName"."""
     return re.sub(r"[\s_-]", "", heading).lower()
 
 
 class Numbers:
-    """Reads numbers with the decimal mark that ``cells``, all the numbers of one file, give away."""
+    """Reads the numbers of one file, with the decimal mark inferred from all of them, which are ``cells``."""
 
     def __init__(self, cells: Iterable[str], default: str | None = None) -> None:
         marks = set()
@@ -54,7 +51,7 @@ class Numbers:
         self._marks = sorted(marks or default or ".,")
 
     def read(self, cell: str, where: str) -> Decimal | None:
-        """None for an empty cell. A Decimal, as timestamps have more digits than a float."""
+        """Returns None for an empty cell, else a Decimal: timestamps have more digits than a float holds."""
         if cell.isdecimal():
             return Decimal(cell)
         text = _SPACES.sub("", cell)
@@ -76,7 +73,7 @@ class Numbers:
 
 
 @dataclass
-class Sheet:
+class CsvTable:
     path: Path
     header: list[str]
     rows: list[tuple[int, list[str]]]  # with line numbers; a row may be shorter than the header
@@ -104,17 +101,17 @@ def cell(row: list[str], column: int | None) -> str:
     return row[column] if column is not None and column < len(row) else ""
 
 
-def read_sheet(path: Path, is_header: Callable[[set[str]], bool]) -> Sheet | None:
-    """The table under the first line whose cells' keys satisfy ``is_header``, if there is one."""
+def read_csv_table(path: Path, is_header: Callable[[set[str]], bool]) -> CsvTable | None:
+    """Returns the table under the first line whose cells' keys satisfy ``is_header``, or None."""
     lines = io.StringIO(text_of(path)).readlines()
     for start, line in enumerate(lines):
         for delimiter in ",;\t|":
             if is_header({key(part).strip("\"'") for part in line.split(delimiter)}):
-                return _sheet(path, lines, start, delimiter)
+                return _table(path, lines, start, delimiter)
     return None
 
 
-def _sheet(path: Path, lines: list[str], start: int, delimiter: str) -> Sheet:
+def _table(path: Path, lines: list[str], start: int, delimiter: str) -> CsvTable:
     # Template kernels have names longer than the module's default limit.
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
     kept = ("\n" if re.match(r'"?(==[A-Z]+==|#|```)', line) else line for line in lines[start:])
@@ -128,4 +125,4 @@ def _sheet(path: Path, lines: list[str], start: int, delimiter: str) -> Sheet:
     for line, row in body:
         if any(row[len(header) :]):
             raise ThapiError(f"{path}, line {line}: more cells than headings; is a {delimiter!r} unquoted?")
-    return Sheet(path, header, body, delimiter)
+    return CsvTable(path, header, body, delimiter)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.counters.csv_input import Numbers, Sheet, cell
+from thapi_py.counters.csv_input import CsvTable, Numbers, cell
 from thapi_py.counters.gpu import matrix
 from thapi_py.counters.gpu.devices import Device
 from thapi_py.counters.gpu.dispatches import Dispatch, Recording, one_device
@@ -57,26 +57,26 @@ def _metric(label: str, unit: str, section: str) -> str | None:
     return _LABELS.get(label)
 
 
-def read_csv(sheet: Sheet) -> Recording:
-    number, kernel = sheet.require("ID"), sheet.require("Kernel Name")
-    process, grid, capability = sheet.column("Process ID"), sheet.column("Grid Size"), sheet.column("CC")
-    product = sheet.column("device__attribute_display_name", "Device")
-    rows = sheet.rows
-    raw = [column for column, heading in enumerate(sheet.header) if "__" in heading]
+def read_csv(table: CsvTable) -> Recording:
+    number, kernel = table.require("ID"), table.require("Kernel Name")
+    process, grid, capability = table.column("Process ID"), table.column("Grid Size"), table.column("CC")
+    product = table.column("device__attribute_display_name", "Device")
+    rows = table.rows
+    raw = [column for column, heading in enumerate(table.header) if "__" in heading]
     units: list[str] = []
     if raw:
         if rows and cell(rows[0][1], number):
-            raise ThapiError(f"{sheet.path} lacks the row of units under its header")
+            raise ThapiError(f"{table.path} lacks the row of units under its header")
         units, rows = (rows[0][1] if rows else []), rows[1:]
         values = raw
     else:
-        label, unit, value = (sheet.require(f"Metric {part}") for part in ("Name", "Unit", "Value"))
-        section, values = sheet.column("Section Name"), [value]
-    numbers: Numbers = sheet.numbers(values)
+        label, unit, value = (table.require(f"Metric {part}") for part in ("Name", "Unit", "Value"))
+        section, values = table.column("Section Name"), [value]
+    numbers: Numbers = table.numbers(values)
     launches: dict[tuple[str, str], Dispatch] = {}
     devices = set()
     for line, row in rows:
-        where = sheet.where(line)
+        where = table.where(line)
         if len(row) <= max(number, kernel, *values) and not (not raw and len(row) > label and not row[label]):
             raise ThapiError(f"{where}: the row ends before its values; was the file cut short?")
         identity = numbers.read(row[number], where)
@@ -87,7 +87,7 @@ def read_csv(sheet: Sheet) -> Recording:
         )
         devices.add((cell(row, product), cell(row, capability)))
         if raw:
-            entries = [(sheet.header[column], cell(units, column), "", row[column]) for column in raw]
+            entries = [(table.header[column], cell(units, column), "", row[column]) for column in raw]
         else:
             entries = [(row[label], cell(row, unit), cell(row, section), cell(row, value))]
         for heading, its_unit, its_section, text in entries:

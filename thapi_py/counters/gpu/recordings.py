@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.counters.csv_input import read_sheet
+from thapi_py.counters.csv_input import read_csv_table
 from thapi_py.counters.gpu import ncu_files, rocm_files
 from thapi_py.counters.gpu.dispatches import Recording, join
 
@@ -38,11 +38,11 @@ def _file(path: Path) -> Recording | None:
         raise ThapiError(f"cannot read {path}: {error.strerror}") from None
     if magic == b"SQLite format 3":
         return rocm_files.read_rocpd(path)
-    sheet = read_sheet(path, _is_header)
-    if sheet is None:
+    table = read_csv_table(path, _is_header)
+    if table is None:
         return None
-    is_ncu = sheet.column("ID", "Metric Name") is not None
-    return ncu_files.read_csv(sheet) if is_ncu else rocm_files.read_csv(sheet)
+    is_ncu = table.column("ID", "Metric Name") is not None
+    return ncu_files.read_csv(table) if is_ncu else rocm_files.read_csv(table)
 
 
 def _folder(folder: Path) -> list[Recording]:

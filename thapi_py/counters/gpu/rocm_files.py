@@ -11,7 +11,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.counters.csv_input import Sheet, cell, key, read_sheet
+from thapi_py.counters.csv_input import CsvTable, cell, key, read_csv_table
 from thapi_py.counters.gpu.devices import Device
 from thapi_py.counters.gpu.dispatches import Dispatch, Recording, one_device, one_launch
 
@@ -33,21 +33,21 @@ def _duration(start: Decimal | None, end: Decimal | None) -> float | None:
     return float(end - start) if step <= 1 or end - start >= 100 * step else None
 
 
-def read_csv(sheet: Sheet) -> Recording:
-    kernel, dispatch = sheet.require("Kernel_Name"), sheet.require("Dispatch_Id", "Index")
-    start, end = sheet.column("Start_Timestamp", "BeginNs"), sheet.column("End_Timestamp", "EndNs")
-    agent, process = sheet.column("Agent_Id", "GPU_ID"), sheet.column("Process_Id", "pid")
-    grid, value = sheet.column("Grid_Size"), sheet.column("Counter_Value")
-    counter = sheet.column("Counter_Name")
+def read_csv(table: CsvTable) -> Recording:
+    kernel, dispatch = table.require("Kernel_Name"), table.require("Dispatch_Id", "Index")
+    start, end = table.column("Start_Timestamp", "BeginNs"), table.column("End_Timestamp", "EndNs")
+    agent, process = table.column("Agent_Id", "GPU_ID"), table.column("Process_Id", "pid")
+    grid, value = table.column("Grid_Size"), table.column("Counter_Value")
+    counter = table.column("Counter_Name")
     if counter is not None or value is not None:
-        counter, value = sheet.require("Counter_Name"), sheet.require("Counter_Value")
-    headings = (re.sub(r"[\s-]", "_", heading.lower()) for heading in sheet.header)
+        counter, value = table.require("Counter_Name"), table.require("Counter_Value")
+    headings = (re.sub(r"[\s-]", "_", heading.lower()) for heading in table.header)
     wide = {column: heading for column, heading in enumerate(headings) if _COUNTER.fullmatch(heading)}
-    numbers = sheet.numbers([dispatch, start, end, value, grid, *wide])
-    width = max(column for column, heading in enumerate(sheet.header) if heading) + 1
+    numbers = table.numbers([dispatch, start, end, value, grid, *wide])
+    width = max(column for column, heading in enumerate(table.header) if heading) + 1
     launches: dict[tuple[str, str, int, str], dict[object, Dispatch]] = defaultdict(dict)
-    for line, row in sheet.rows:
-        where = sheet.where(line)
+    for line, row in table.rows:
+        where = table.where(line)
         if len(row) < width:
             raise ThapiError(f"{where}: {len(row)} cells under {width} headings; was the file cut short?")
         number = numbers.read(row[dispatch], where)
@@ -66,35 +66,35 @@ def read_csv(sheet: Sheet) -> Recording:
                 raise ThapiError(f"{where}: a second, different {heading.upper()} for dispatch {number}")
     dispatches = [one_launch(list(parts.values())) for parts in launches.values()]
     dispatches.sort(key=lambda launch: launch.id)
-    return Recording(dispatches, _device_beside(sheet.path, {launch[1] for launch in launches}))
+    return Recording(dispatches, _device_beside(table.path, {launch[1] for launch in launches}))
 
 
 def _device_beside(path: Path, agents: set[str]) -> Device | None:
     prefix = re.split("counter_collection|kernel_trace", path.name)[0]
     for name in (f"{prefix}agent_info.csv", "sysinfo.csv"):
         if (beside := path.with_name(name)).is_file():
-            sheet = read_sheet(beside, lambda keys: bool(keys & {"gpuarch", "agenttype"}))
-            if sheet is None:
+            table = read_csv_table(beside, lambda keys: bool(keys & {"gpuarch", "agenttype"}))
+            if table is None:
                 raise ThapiError(f"{beside} has no column gpu_arch or Agent_Type; mend or remove it")
-            return _device(sheet, {re.sub(r"\D", "", agent) for agent in agents})
+            return _device(table, {re.sub(r"\D", "", agent) for agent in agents})
     return None
 
 
-def _device(sheet: Sheet, agents: set[str]) -> Device | None:
+def _device(table: CsvTable, agents: set[str]) -> Device | None:
     columns = [
-        sheet.column("cu_per_gpu", "Cu_Count"),
-        sheet.column("max_sclk", "Max_Engine_Clk_Fcompute"),
-        sheet.column("num_xcd", "Num_Xcc"),
-        sheet.column("hbm_bw"),
+        table.column("cu_per_gpu", "Cu_Count"),
+        table.column("max_sclk", "Max_Engine_Clk_Fcompute"),
+        table.column("num_xcd", "Num_Xcc"),
+        table.column("hbm_bw"),
     ]
-    numbers, kind = sheet.numbers(columns), sheet.column("Agent_Type")
-    gpus = [(line, row) for line, row in sheet.rows if kind is None or key(cell(row, kind)) == "gpu"]
-    used = [(line, row) for line, row in gpus if cell(row, sheet.column("Logical_Node_Id")) in agents]
+    numbers, kind = table.numbers(columns), table.column("Agent_Type")
+    gpus = [(line, row) for line, row in table.rows if kind is None or key(cell(row, kind)) == "gpu"]
+    used = [(line, row) for line, row in gpus if cell(row, table.column("Logical_Node_Id")) in agents]
     devices = []
     for line, row in used or gpus:
-        units, mhz, dies, peak = (float(numbers.read(cell(row, c), sheet.where(line)) or 0) for c in columns)
-        name = cell(row, sheet.column("gpu_model", "Product_Name")) or None
-        architecture = cell(row, sheet.column("gpu_arch", "Name")).lower() or None
+        units, mhz, dies, peak = (float(numbers.read(cell(row, c), table.where(line)) or 0) for c in columns)
+        name = cell(row, table.column("gpu_model", "Product_Name")) or None
+        architecture = cell(row, table.column("gpu_arch", "Name")).lower() or None
         devices.append(
             Device(name, architecture, int(units) or None, mhz or None, int(dies) or None, peak or None)
         )
