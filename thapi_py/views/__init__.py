@@ -1,1 +1,1 @@
-"""Results as text for people and programs. Knows no CTF."""
+"""Formats results for people and programs. Nothing here reads a trace."""

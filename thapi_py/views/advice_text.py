@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Finding
 from thapi_py.base import units
 from thapi_py.base.names import printable
+from thapi_py.views.text import tables
 
 _WIDTH = 100
 _MOST_DEVICES = 16
@@ -22,7 +23,7 @@ def render(advice: Advice) -> str:
         devices = sorted(devices, key=lambda each: -each.idle)[:_MOST_DEVICES]
     blocks += [list(_device(each)) for each in devices]
     if advice.bandwidths:
-        blocks.append(list(_bandwidths(advice.bandwidths)))
+        blocks.append(_bandwidths(advice.bandwidths))
     return "\n".join("".join(f"{printable(line)}\n" for line in block) for block in blocks)
 
 
@@ -55,7 +56,7 @@ def _device(use: DeviceUse) -> Iterator[str]:
         yield f"   gap of {units.time(gap.duration):>8}, host in {behind}"
 
 
-def _bandwidths(bandwidths: list[Bandwidth]) -> Iterator[str]:
+def _bandwidths(bandwidths: list[Bandwidth]) -> list[str]:
     rows = [("Direction", "Copies", "Bytes", "Time", "Bandwidth")] + [
         (
             each.direction,
@@ -66,6 +67,4 @@ def _bandwidths(bandwidths: list[Bandwidth]) -> Iterator[str]:
         )
         for each in bandwidths
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield " | ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+    return tables.aligned(rows, right=range(1, 5), bars=True)

@@ -12,7 +12,7 @@ from thapi_py.base import units
 from thapi_py.base.names import printable, shortened
 from thapi_py.tables.totals import TotalKind
 from thapi_py.views.tally.text import title
-from thapi_py.views.text import csv_text
+from thapi_py.views.text import csv_text, tables
 
 _COLUMNS = pl.Schema(
     {
@@ -40,10 +40,8 @@ def _lines(section: Comparison, max_name_size: int) -> Iterator[str]:
         heads += ["Error A", "Error B"]
     body = [[shortened(printable(row.name), max_name_size), *_cells(row, section)] for row in section.rows]
     table = [each[: len(heads)] for each in (heads, *body, ["Total", *_cells(section.total, section)])]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     yield from (title(section.table, section.backends), "")
-    for cells in table:
-        yield " | ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True)) + " |"
+    yield from (line.removesuffix(" ") for line in tables.upstream(table))
     yield ""
 
 

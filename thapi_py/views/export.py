@@ -21,7 +21,7 @@ Append = Callable[[pl.DataFrame], object]
 
 
 class Files:
-    """Any thread may add rows."""
+    """The open files of an export. Any thread may add rows."""
 
     def __init__(self, appenders: dict[str, Append]) -> None:
         self._appenders = appenders
@@ -37,7 +37,7 @@ class Files:
 
 @contextlib.contextmanager
 def writing(folder: Path, form: str) -> Iterator[Files]:
-    """The files get their names only once all are whole, and never in place of another file."""
+    """Writes temporary files, and renames them once all are complete. No existing file is replaced."""
     targets = {table: folder / f"{table}.{form}" for table in SCHEMAS}
     try:
         if os.path.lexists(folder) and not folder.is_dir():
@@ -45,15 +45,15 @@ def writing(folder: Path, form: str) -> Iterator[Files]:
         for target in filter(os.path.lexists, targets.values()):
             raise _exists(target)
         with _made(folder), tempfile.TemporaryDirectory(prefix=".thapi-export-", dir=folder) as name:
-            drafts = {table: Path(name, target.name) for table, target in targets.items()}
+            temporaries = {table: Path(name, target.name) for table, target in targets.items()}
             with contextlib.ExitStack() as stack:
                 yield Files(
                     {
-                        table: stack.enter_context(_appender(draft, SCHEMAS[table], form))
-                        for table, draft in drafts.items()
+                        table: stack.enter_context(_appender(temporary, SCHEMAS[table], form))
+                        for table, temporary in temporaries.items()
                     }
                 )
-            _publish({drafts[table]: target for table, target in targets.items()})
+            _publish({temporaries[table]: target for table, target in targets.items()})
     except OSError as error:
         raise ThapiError(
             f"cannot write in {folder}: {error.strerror or error}; name another folder with -o"
@@ -78,15 +78,15 @@ def _made(folder: Path) -> Iterator[None]:
 
 
 def _publish(targets: dict[Path, Path]) -> None:
-    """Claims each name first, since a rename would replace a file that has appeared meanwhile."""
+    """Renames the files. It creates each target first, or a rename could replace someone's new file."""
     with contextlib.ExitStack() as undo:
-        for draft, target in targets.items():
+        for temporary, target in targets.items():
             try:
                 target.touch(exist_ok=False)
             except FileExistsError:
                 raise _exists(target) from None
             undo.callback(target.unlink)
-            draft.replace(target)
+            temporary.replace(target)
         undo.pop_all()
 
 

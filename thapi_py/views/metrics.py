@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from thapi_py.base.names import printable, shortened
 from thapi_py.counters.results import Kernel, Results, Value
+from thapi_py.views.text import tables
 
 _DURATION = "duration"
 _LONGEST_NAME = 400  # PyTorch has kernels with names of 10,000 characters
@@ -28,7 +28,7 @@ def _block(kernel: Kernel, results: Results) -> Iterator[str]:
     rows = [["", "Min", "Average", "Max", ""]] if has_range else []
     for name, value, unit in values:
         rows.append([name, *map(_number, value if has_range else [value.avg]), unit or ""])
-    yield textwrap.indent(table(rows, right=range(1, 4 if has_range else 2)), "  ")
+    yield from (f"  {line}\n" for line in tables.aligned(rows, right=range(1, 4 if has_range else 2)))
     by_reason: dict[str, list[str]] = {}
     for _, name, _, _, reason in _entries(kernel, results):
         if reason is not None:
@@ -37,21 +37,8 @@ def _block(kernel: Kernel, results: Results) -> Iterator[str]:
         yield printable(f"  No value for {', '.join(names)}: {reason}") + "\n"
 
 
-def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
-    texts = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    return "".join(
-        "  ".join(
-            cell.rjust(width) if index in right else cell.ljust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        + "\n"
-        for row in texts
-    )
-
-
 def _number(value: float) -> str:
-    """Only zero is printed as 0."""
+    """Formats a value with enough digits that only zero is printed as 0."""
     if float(value).is_integer() or abs(value) >= 1e6:
         return f"{value:.0f}"
     return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3g}"
@@ -60,7 +47,7 @@ def _number(value: float) -> str:
 def _entries(
     kernel: Kernel, results: Results
 ) -> Iterator[tuple[str, str, Value | None, str | None, str | None]]:
-    """The kind, the name, the value, its unit, and why there is none."""
+    """Yields each entry's kind, name, value and unit, and the reason if it has no value."""
     yield "time", _DURATION, kernel.duration_us, "us", None if kernel.duration_us else "no time was recorded"
     for name, value in kernel.metrics.items():
         yield "metric", name, value, results.units.get(name), None

@@ -9,12 +9,12 @@ from thapi_py.counters.gpu.catalogue import METRICS, PROFILES
 from thapi_py.counters.gpu.devices import DEVICES
 from thapi_py.counters.gpu.expressions import NoValue, resolve
 from thapi_py.counters.gpu.formulas import FORMULAS
-from thapi_py.views.metrics import table
+from thapi_py.views.text import tables
 
 
 def _metrics(names: list[str] | None = None) -> str:
     rows = [[name, METRICS[name].unit, METRICS[name].explanation] for name in names or METRICS]
-    return table([["Metric", "Unit", "Meaning"], *rows])
+    return "\n".join(tables.aligned([["Metric", "Unit", "Meaning"], *rows])) + "\n"
 
 
 def _profiles() -> str:
@@ -26,7 +26,7 @@ def _devices() -> str:
     for name, each in DEVICES.items():
         numbers = (each.compute_units, each.mhz, each.peak_gbytes_per_s, each.peak_gflops)
         rows.append([name, each.architecture or "-", *(f"{n:g}" if n else "-" for n in numbers)])
-    return table(rows, right=range(2, 6))
+    return "\n".join(tables.aligned(rows, right=range(2, 6))) + "\n"
 
 
 LISTS = {"metrics": _metrics, "profiles": _profiles, "devices": _devices}

@@ -1,4 +1,4 @@
-"""The lines of ``thapi smi``, laid out so that what reads aiu-smi's can read them."""
+"""The lines of ``thapi smi``, in aiu-smi's layout, so that scripts written for it still work."""
 
 from __future__ import annotations
 

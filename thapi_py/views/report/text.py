@@ -1,4 +1,4 @@
-"""Bounds the text that comes from a trace."""
+"""Limits the length of text that comes from a trace."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Saves a roofline, over nothing but an earlier one."""
+"""Writes a roofline's file. It replaces only an earlier roofline."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ SUFFIXES = (".svg", ".png", ".html")
 
 
 def check(path: Path) -> None:
-    """Fails if the picture could not be saved, so that the program need not run first."""
+    """Raises ThapiError if the picture cannot be written. Call it before running the program."""
     if path.suffix.lower() not in SUFFIXES:
         raise ThapiError(f"cannot tell the format of {path}; end its name in one of {', '.join(SUFFIXES)}")
-    save(path, b"")  # an empty draft replaces nothing
+    save(path, b"")  # writing no bytes leaves the file as it is
 
 
 def save(path: Path, picture: bytes) -> None:

@@ -8,6 +8,7 @@ import polars as pl
 
 from thapi_py.base import units
 from thapi_py.base.names import printable
+from thapi_py.views.text import tables
 
 
 def render(summary: pl.DataFrame) -> str:
@@ -16,9 +17,7 @@ def render(summary: pl.DataFrame) -> str:
     first = "host" if "host" in summary.columns else "hosts"
     heads = [first.title(), "Device", "Metric", "Samples", "Mean", "Min", "Peak", "Energy"]
     table = [heads, *(_cells(row, first) for row in summary.iter_rows(named=True))]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ("".join(f"{cell:>{width}} | " for cell, width in zip(row, widths, strict=True)) for row in table)
-    return "".join(f"{line}\n" for line in ("Telemetry | ", "", *lines, ""))
+    return "".join(f"{line}\n" for line in ("Telemetry | ", "", *tables.upstream(table), ""))
 
 
 def _cells(row: dict[str, Any], first: str) -> list[str]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.base import units
 from thapi_py.base.names import printable, shortened
 from thapi_py.registry import BY_NAME
 from thapi_py.tables.totals import TotalKind
+from thapi_py.views.text import tables
 
 SCOPE_LABELS = {
     "host": "Hostname",
@@ -52,7 +52,7 @@ def _heading(section: Section) -> str:
     return "".join(f"{printable(item)} | " for item in items)
 
 
-def _table(section: Section, max_name_size: int) -> Iterator[str]:
+def _table(section: Section, max_name_size: int) -> list[str]:
     total = section.total
     quantity = "Byte" if section.table == TotalKind.TRAFFIC else "Self" if section.is_self_time else "Time"
     heads = ["Name", quantity, f"{quantity}(%)", "Calls", "Average", "Min", "Max", "Error"]
@@ -63,18 +63,11 @@ def _table(section: Section, max_name_size: int) -> Iterator[str]:
         [shortened(printable(row.name), max_name_size), *_cells(row, total, section)] for row in section.rows
     ]
     last = [total.name, *_cells(total, total, section)]
-    # A hidden cell takes its column's width all the same.
-    widths = [max(map(len, column)) for column in zip(heads, *body, last, strict=True)]
-    hidden = set() if total.errors else {len(heads) - 1}
-
-    def layout(hidden: set[int]) -> str:
-        return "".join(
-            " " * (width + 3) if position in hidden else f"{{{position}:>{width}}} | "
-            for position, width in enumerate(widths)
-        )
-
-    yield from itertools.starmap(layout(hidden).format, (heads, *body))
-    yield layout(hidden if section.spread else hidden | {_AVERAGE, _MIN, _MAX}).format(*last)
+    return tables.upstream(
+        [heads, *body, last],
+        hidden=() if total.errors else [len(heads) - 1],
+        hidden_in_last=() if section.spread else [_AVERAGE, _MIN, _MAX],
+    )
 
 
 def _cells(row: Row, total: Row, section: Section) -> list[str]:

@@ -8,7 +8,7 @@ from thapi_py.base.names import printable
 
 
 def matching(texts: pl.Series, pattern: str) -> pl.Series:
-    """The distinct texts that match."""
+    """Returns the distinct texts that match."""
     return texts.filter(texts.str.contains(pattern)).unique()
 
 

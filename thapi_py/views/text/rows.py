@@ -1,4 +1,4 @@
-"""A query's result, whole, a piece at a time."""
+"""Formats all rows of a query's result, in chunks, to bound memory."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def as_csv(rows: pl.DataFrame, for_terminal: bool) -> Iterator[str]:
 
 
 def as_json(rows: pl.DataFrame) -> Iterator[str]:
-    """An array with an object for each row."""
+    """Yields the chunks of a JSON array with an object for each row."""
     yield "["
     for number, part in enumerate(rows.iter_slices(_ROWS_AT_ONCE)):
         part = part.with_columns(pl.selectors.decimal().cast(pl.Float64))  # or they would be texts
