@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,8 +9,6 @@ import time
 import pytest
 from support import FIXTURES, TIMEOUT
 
-from thapi_py.base.errors import ThapiError
-from thapi_py.cli.thapi import smi_options
 from thapi_py.views import smi as view
 
 # The machine's own GPUs would take the first ids.
@@ -98,21 +97,9 @@ def test_outputs_that_are_refused(tmp_path):
     assert "cannot write to 'no/out'" in smi("-c1", "-f", "no/out", status=1).stderr
 
 
-def test_the_command_line_overrides_the_environment(monkeypatch):
-    monkeypatch.setenv("AIUSMI_OPTS", "-s -d 5 -g u -i 1 'a b'")
-    options = smi_options.parse(["-d", "0.5"], "")
-    assert (options.csv, options.delay, options.metric_groups, options.files) == (True, 0.5, "U", ["a b"])
-    options = smi_options.parse(["--no-csv", "c"], "")
-    assert (options.csv, options.id, options.files) == (False, [1], ["c"])
-    monkeypatch.setenv("AIUSMI_OPTS", "'")
-    with pytest.raises(ThapiError, match="in AIUSMI_OPTS"):
-        smi_options.parse([], "")
-
-
 @pytest.mark.parametrize("word", ["-d0", "-dnan", "-dx", "-c0", "-gX", "-i0,x", "--idle-power=inf", "."])
-def test_bad_options(word):
-    with pytest.raises(ThapiError, match=r"is not .*thapi smi --help"):
-        smi_options.parse([word], "")
+def test_bad_options(word, in_process):
+    assert re.search(r"is not .*thapi smi --help", in_process("smi", word, status=1).err)
 
 
 def test_text_stays_text():

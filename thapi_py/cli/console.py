@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import gc
 import logging
@@ -23,11 +22,6 @@ log = logging.getLogger("thapi_py")
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.WARNING)
 
 
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ThapiError(f"{message}; see `{self.prog} --help`")
-
-
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(self.format(record))
@@ -38,7 +32,7 @@ def set_verbosity(level: int) -> None:
 
 
 def write(text: str) -> None:
-    """To stdout, as UTF-8 in any locale."""
+    """Writes to stdout, as UTF-8 in any locale."""
     try:
         write_all(1, text.encode())
     except BrokenPipeError:
@@ -48,14 +42,17 @@ def write(text: str) -> None:
 
 
 def say(line: str) -> None:
-    """One line to stderr, which may be closed."""
+    """Writes one line to stderr, unless stderr is closed."""
     if sys.stderr:
         with contextlib.suppress(OSError):
             write_all(2, f"{printable(line)}\n".encode(sys.stderr.encoding, "backslashreplace"))
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    """The program may have left it non-blocking. Others share that flag, so it is not ours to clear."""
+    """Writes all of ``data``, even if the traced program left the descriptor non-blocking.
+
+    Other processes share that flag, so this waits for room and does not clear it.
+    """
     rest = memoryview(data)
     while rest:
         try:
@@ -65,7 +62,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def status_of(name: str, command: Callable[[list[str]], int], arguments: list[str]) -> int:
-    """Runs the command with its messages on stderr. A status below zero is a signal to die of."""
+    """Runs the command with its messages on stderr. Returns its status, or minus a signal to die of."""
     handler = _ToStderr()
     handler.setFormatter(logging.Formatter(f"{name}: %(message)s"))
     log.addHandler(handler)
@@ -84,7 +81,7 @@ def status_of(name: str, command: Callable[[list[str]], int], arguments: list[st
 
 
 def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
-    gc.set_threshold(100_000)  # or importing Polars spends a tenth of its time collecting
+    gc.set_threshold(100_000)  # with the default, garbage collection takes a tenth of Polars' import time
     status = status_of(name, command, sys.argv[1:])
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with contextlib.suppress(OSError):

@@ -20,7 +20,7 @@ _QUIET_SECONDS = 1.0
 
 @contextmanager
 def progress_bar(files: TraceFiles) -> Iterator[Callable[[int], None]]:
-    """Gives a function that any thread may tell of more bytes read. Shows nothing off a terminal."""
+    """Yields a thread-safe function to call with each count of bytes read. Draws only on a terminal."""
     if not os.isatty(2):
         yield lambda _: None
         return

@@ -92,7 +92,7 @@ def _record(options: Options, selection: Selection, command: list[str]) -> int:
 
 
 def _config(options: Options, selection: Selection, command: list[str]) -> RecordingConfig:
-    """A rank that is not to be traced becomes the program here."""
+    """Returns what to record. On a rank that is not to be traced, it execs the program and never returns."""
     from thapi_py.record import environment, launchers, program
     from thapi_py.record.config import RecordingConfig
 
@@ -171,7 +171,7 @@ def _discover(paths: list[Path], options: Options) -> TraceFiles:
 
 
 def _show(files: TraceFiles, options: Options, selection: Selection, failed: bool = False) -> None:
-    """A live run and a replay both end here. Each view is imported only if it is asked for."""
+    """Shows the requested views, after a recording or in a replay. It imports only those views."""
     if options.trace:
         from thapi_py.cli.iprof import listing
 
@@ -198,7 +198,7 @@ def _recordable(selection: Selection) -> list[Backend]:
 
 
 def _check_writable(report: Path, words: list[str]) -> None:
-    """Without touching the file, which may hold an earlier report."""
+    """Raises ThapiError unless the report can be written. An earlier report is left as it is."""
     folders.absolute(report)
     if report.is_dir():
         raise ThapiError(f"--analysis-output: {report} is a folder; name a file")
@@ -212,5 +212,5 @@ def _check_writable(report: Path, words: list[str]) -> None:
 
 
 def _announce(root: Path) -> None:
-    """In upstream's words, which scripts look for."""
+    """Prints the trace's location in upstream's words, which scripts look for."""
     console.say(f"THAPI: Trace location: {folders.absolute(root)}")

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NoReturn
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.base.suggest import closest
 from thapi_py.base.version import __version__
-from thapi_py.cli import filters, traces
-from thapi_py.cli.console import Parser
+from thapi_py.cli import values
 from thapi_py.cli.iprof import timeline_file
 from thapi_py.registry import BACKENDS, DEVICE_TIMERS, MODES
 from thapi_py.store import ranks
@@ -62,21 +61,26 @@ class Options:
     metadata: bool
 
 
-def name_size(text: str) -> int:
-    if text != "-1" and not (text.isascii() and text.isdigit()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a length; use a whole number, or -1 for no limit")
-    return int(text)
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ThapiError(f"{message}; see `{self.prog} --help`")
 
 
-def _ranks(text: str) -> frozenset[int] | None:
-    try:
-        return ranks.parse(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _type(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """Adapts a parser that raises ValueError to argparse, which would drop its message."""
+
+    def value(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return value
 
 
-def _parser() -> Parser:
-    parser = Parser(
+def _parser() -> _Parser:
+    path = _type(values.path)
+    parser = _Parser(
         prog="iprof",
         usage="iprof [options] [--] PROGRAM [ARGUMENT...]\n       iprof [options] -r [PATH...]",
         description="Runs a program, records its GPU API calls, and prints where time and bytes went. "
@@ -121,9 +125,14 @@ def _parser() -> Parser:
         "(default: auto, which takes activity records where it can)",
     )
     add("-s", "--sample", action="store_true", help="sample power, utilisation and memory on each node")
-    add("--trace-output", type=traces.path, metavar="DIR", help="a new folder for the trace")
+    add("--trace-output", type=path, metavar="DIR", help="a new folder for the trace")
     add("--start-paused", action="store_true", help="record nothing until the program calls start")
-    add("--traced-ranks", type=_ranks, metavar="RANKS", help="as in 0,4-7; the others run as without iprof")
+    add(
+        "--traced-ranks",
+        type=_type(ranks.parse),
+        metavar="RANKS",
+        help="as in 0,4-7; the others run as without iprof",
+    )
     add(
         "--keep",
         choices=("all", "summary"),
@@ -134,19 +143,25 @@ def _parser() -> Parser:
     group = parser.add_argument_group("report")
     add = group.add_argument
     add("--analysis", action=switch, default=True, help="print the tally after the run (default: on)")
-    add("--analysis-output", type=traces.path, metavar="FILE", help="write the report there, not to stdout")
+    add("--analysis-output", type=path, metavar="FILE", help="write the report there, not to stdout")
     add(
         "--backend-level",
         metavar="NAME:LEVEL,...",
         help="show only these, lowest level first; all:LEVEL keeps the rest",
     )
-    filters.add_to(group)
+    add("--region", metavar="NAME", help="only what is inside regions of this name")
+    add(
+        "--time-range",
+        type=_type(values.time_range),
+        metavar="A:B",
+        help="only what starts between these times after the first event, as in 1.5:2 or 200ms:",
+    )
     add("-t", "--trace", action="store_true", help="list the events, in place of the tally")
     add(
         "-l",
         "--timeline",
         nargs="?",
-        type=traces.path,
+        type=path,
         const=Path("out.pftrace"),
         metavar="FILE",
         help="write a Perfetto trace (default: out.pftrace), in place of the tally",
@@ -161,7 +176,7 @@ def _parser() -> Parser:
     add("-k", "--kernel-verbose", action="store_true", help="one row per kernel and work size")
     add(
         "--max-name-size",
-        type=name_size,
+        type=_type(values.name_size),
         default=80,
         metavar="N",
         help="shorten longer names (default: 80; -1 for no limit)",
@@ -198,9 +213,9 @@ def parse(arguments: Sequence[str]) -> tuple[Options, list[str]]:
             words.append(word)
             if "--replay" not in options:
                 break
-    values = vars(parser.parse_args(options))
-    only = Filters(values.pop("region"), values.pop("time_range"))
-    parsed = Options(filters=only, **values)
+    fields = vars(parser.parse_args(options))
+    only = Filters(fields.pop("region"), fields.pop("time_range"))
+    parsed = Options(filters=only, **fields)
     if (parsed.csv or parsed.self_time) and (parsed.trace or parsed.timeline):
         raise ThapiError("--csv and --self-time are for the tally; leave out -t and -l")
     if parsed.csv and parsed.metadata:
@@ -211,7 +226,7 @@ def parse(arguments: Sequence[str]) -> tuple[Options, list[str]]:
 def _take_option(
     word: str, pending: list[str], actions: dict[str, argparse.Action], replays: bool
 ) -> list[str]:
-    """One option in its full spelling, joined to its value. What it does not use stays in ``pending``."""
+    """Returns one option in its full spelling, joined to its value, which it may take from ``pending``."""
     is_long = word.startswith("--")
     name, attached, value = word.partition("=") if is_long else (word[:2], word[2:], word[2:])
     name = _resolve(name, actions)

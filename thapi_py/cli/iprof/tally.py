@@ -20,7 +20,7 @@ from thapi_py.views.tally import text as tally_text
 
 
 def show(files: TraceFiles, options: Options, selection: Selection, failed: bool) -> None:
-    """``failed`` says that the recording did, so that an empty trace is not the program's doing."""
+    """If the recording ``failed``, an empty trace gets no warning that the program made no calls."""
     log.info("reading %d CTF traces and %d summaries", len(files.sources), len(files.summaries))
     wanted = tally.TallyOptions(
         selection,

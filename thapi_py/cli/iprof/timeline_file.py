@@ -47,7 +47,7 @@ def _is_timeline(path: Path) -> bool:
 
 
 def check(path: Path) -> Path:
-    """Gives the file behind any links. Touches nothing."""
+    """Returns the file to write, with links resolved, or raises ThapiError. It changes nothing on disk."""
     target = Path(os.path.realpath(folders.absolute(path)))
     if os.path.isdir(target):
         raise ThapiError(f"-l: {path} is a folder; name a file, or write `iprof -r -l {path}` to replay it")

@@ -1,27 +1,51 @@
-"""The ``thapi`` command: everything that upstream's iprof does not have."""
+"""The typer application, and how its outcome becomes an exit status."""
 
-from __future__ import annotations
+import signal
+from typing import Annotated, NoReturn
 
-import importlib
-from typing import NoReturn
+import typer
 
-from thapi_py.base.version import __version__
+from thapi_py.base.errors import INTERRUPTED
 from thapi_py.cli import console
-
-# Each is a module here, with a SUMMARY and an add_to(parser). It imports what is slow only when it runs.
-_COMMANDS = (
-    "export",
-    "query",
-    "diff",
-    "advise",
-    "peaks",
-    "roofline",
-    "doctor",
-    "include-dir",
-    "report",
-    "smi",
-    "metrics",
+from thapi_py.cli.thapi import (
+    advise,
+    diff,
+    doctor,
+    export,
+    include_dir,
+    metrics,
+    options,
+    parsing,
+    peaks,
+    query,
+    report,
+    roofline,
+    smi,
 )
+
+app = typer.Typer(
+    cls=parsing.Group,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    pretty_exceptions_enable=False,
+)
+
+# Help and completion load all of these modules, so each imports what is slow only when its command runs.
+app.command(cls=parsing.Command)(export.export)
+app.command(cls=parsing.Command)(query.query)
+app.command(cls=parsing.Command)(diff.diff)
+app.command(cls=parsing.Command)(advise.advise)
+app.command(cls=parsing.Command)(peaks.peaks)
+app.command(cls=roofline.Command)(roofline.roofline)
+app.command(cls=parsing.Command)(doctor.doctor)
+app.command(cls=parsing.Command)(include_dir.include_dir)
+app.command(cls=parsing.Command)(report.report)
+app.command(cls=smi.Command)(smi.smi)
+app.command(cls=parsing.ProgramCommand)(metrics.metrics)
+
+
+@app.callback()
+def _global_options(version: Annotated[bool, options.VERSION] = False) -> None:
+    """Tools around iprof, the profiler for GPU programs."""
 
 
 def main() -> NoReturn:
@@ -29,15 +53,9 @@ def main() -> NoReturn:
 
 
 def _thapi(arguments: list[str]) -> int:
-    parser = console.Parser(
-        prog="thapi", description="Tools around iprof, the profiler for GPU programs.", allow_abbrev=False
-    )
-    parser.add_argument("-v", "--version", action="version", version=f"thapi (thapi-py) {__version__}")
-    subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in [each for each in arguments[:1] if each in _COMMANDS] or _COMMANDS:
-        module = importlib.import_module(f"{__package__}.{name.replace('-', '_')}")
-        summary = module.SUMMARY
-        module.add_to(subcommands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
-    options = parser.parse_args(arguments)
-    status: int = options.run(options)
-    return status
+    try:
+        status: int | None = app(arguments, prog_name="thapi", standalone_mode=False)
+    except typer.TyperException as error:
+        raise parsing.usage_error(error) from None
+    # typer turns Ctrl-C into this status, but only dying of the signal stops a shell's loop.
+    return INTERRUPTED if status == 128 + signal.SIGINT else status or 0

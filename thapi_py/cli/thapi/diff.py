@@ -2,88 +2,99 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import re
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.cli import console, filters, traces
+from thapi_py.base.filters import Filters
+from thapi_py.cli import console, values
 from thapi_py.cli.console import log
-from thapi_py.cli.iprof import options as iprof_options
-from thapi_py.registry import Selection
+from thapi_py.cli.thapi.options import PATH, Csv, Region, TimeRange, at_most_one, parser
 
 if TYPE_CHECKING:
     from thapi_py.analysis.tally import TallyOptions
     from thapi_py.analysis.tally.sections import Section
 
-SUMMARY = "compare the tallies of two runs row by row, the largest change first"
-
-_OVER = 3  # 1 is an error, and 2 is one by convention
-
-
-def add_to(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("a", type=traces.path, metavar="A", help="the trace to compare with")
-    add("b", type=traces.path, metavar="B", help="the new trace")
-    add(
-        "--fail-over",
-        type=_percent,
-        metavar="PERCENT",
-        help=f"exit with {_OVER} if a section's Total (host time of a level, device time, or bytes of a "
-        "level) is more than this much larger in B than in A, or is above zero only in B",
-    )
-    add("--each-row", action="store_true", help="--fail-over also judges each row that both runs have")
-    filters.add_to(parser)
-    add("--self-time", action="store_true", help="compare host times less what is nested in them")
-    add("-b", "--backends", metavar="NAME[:LEVEL],...", help="compare only these")
-    add("-k", "--kernel-verbose", action="store_true", help="one row per kernel and work size")
-    add(
-        "--max-name-size",
-        type=iprof_options.name_size,
-        default=80,
-        metavar="N",
-        help="shorten longer names in the text (default: 80; -1 for no limit)",
-    )
-    form = parser.add_mutually_exclusive_group().add_argument
-    form("-j", "--json", action="store_true", help="print JSON")
-    form("--csv", action="store_true", help="print CSV")
-    parser.set_defaults(run=_diff)
+_OVER = 3  # the status for --fail-over; 1 means an error, and by convention 2 does too
 
 
 def _percent(text: str) -> Fraction:
     if not (number := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15})%?", text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage; write it as in 5 or 0.5")
+        raise ValueError(f"{text!r} is not a percentage; write it as in 5 or 0.5")
     return Fraction(number[1])
 
 
-def _diff(options: argparse.Namespace) -> int:
+def diff(
+    ctx: typer.Context,
+    a: Annotated[Path, typer.Argument(parser=PATH, metavar="A", help="The trace to compare with.")],
+    b: Annotated[Path, typer.Argument(parser=PATH, metavar="B", help="The new trace.")],
+    fail_over: Annotated[
+        Fraction | None,
+        typer.Option(
+            parser=parser(_percent),
+            metavar="PERCENT",
+            help=f"Exit with {_OVER} if a section's Total (host time of a level, device time, or bytes of a "
+            "level) is more than this much larger in B than in A, or is above zero only in B.",
+        ),
+    ] = None,
+    each_row: Annotated[
+        bool, typer.Option("--each-row", help="--fail-over also judges each row that both runs have.")
+    ] = False,
+    region: Region = None,
+    time_range: TimeRange = None,
+    self_time: Annotated[
+        bool, typer.Option("--self-time", help="Compare host times less what is nested in them.")
+    ] = False,
+    backends: Annotated[
+        str | None, typer.Option("-b", "--backends", metavar="NAME[:LEVEL],...", help="Compare only these.")
+    ] = None,
+    kernel_verbose: Annotated[
+        bool, typer.Option("-k", "--kernel-verbose", help="One row per kernel and work size.")
+    ] = False,
+    max_name_size: Annotated[
+        int,
+        typer.Option(
+            parser=parser(values.name_size),
+            metavar="N",
+            help="Shorten longer names in the text; -1 for no limit.",
+        ),
+    ] = 80,
+    as_json: Annotated[bool, typer.Option("-j", "--json", help="Print JSON.")] = False,
+    as_csv: Csv = False,
+) -> None:
+    """Compare the tallies of two runs row by row, the largest change first."""
     from thapi_py.analysis.diff import compare, over
     from thapi_py.analysis.tally import TallyOptions
+    from thapi_py.registry import Selection
     from thapi_py.views import diff
 
-    if options.each_row and options.fail_over is None:
+    at_most_one(ctx, {"--json": as_json, "--csv": as_csv})
+    if each_row and fail_over is None:
         raise ThapiError("--each-row is for --fail-over; add that, with a percentage")
-    selection = Selection.parse(options.backends)
+    selection = Selection.parse(backends)
     wanted = TallyOptions(
         selection,
-        details=options.kernel_verbose,
-        self_time=options.self_time,
-        filters=filters.parsed(options),
+        details=kernel_verbose,
+        self_time=self_time,
+        filters=Filters(region, time_range),
     )
-    sections = compare(_sections("A", options.a, wanted), _sections("B", options.b, wanted))
-    if options.json:
+    sections = compare(_sections("A", a, wanted), _sections("B", b, wanted))
+    if as_json:
         console.write(diff.as_json(sections))
-    elif options.csv:
+    elif as_csv:
         console.write(diff.as_csv(sections, os.isatty(1)))
     else:
-        console.write(diff.as_text(sections, options.max_name_size))
-    excesses = [] if options.fail_over is None else list(over(sections, options.fail_over, options.each_row))
+        console.write(diff.as_text(sections, max_name_size))
+    excesses = [] if fail_over is None else list(over(sections, fail_over, each_row))
     for section, change in excesses:
         log.warning("over --fail-over: %s", diff.growth(section, change))
-    return _OVER if excesses else 0
+    if excesses:
+        raise typer.Exit(_OVER)
 
 
 def _sections(label: str, path: Path, wanted: TallyOptions) -> list[Section]:

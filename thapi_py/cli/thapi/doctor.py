@@ -1,27 +1,20 @@
 """``thapi doctor``."""
 
-from __future__ import annotations
+import typer
 
-import argparse
-
-from thapi_py.base.names import printable
 from thapi_py.cli import console
-from thapi_py.record import doctor
-
-SUMMARY = "list each component and runtime as found or missing, with the cure"
 
 
-def add_to(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(run=_doctor)
+def doctor() -> None:
+    """List each component and runtime as found or missing, with the cure."""
+    from thapi_py.record import doctor
+    from thapi_py.views.text import tables
 
-
-def _doctor(options: argparse.Namespace) -> int:
-    """Fails only for a component: nobody has every runtime."""
     components, runtimes = doctor.components(), doctor.runtimes()
-    width = max(len(each.name) for each in components + runtimes)
-    for title, findings in (("Components", components), ("Runtimes", runtimes)):
-        console.write(f"{title}\n")
-        for each in findings:
-            state = "found" if each.found else "missing"
-            console.write(printable(f"  {each.name:<{width}}  {state:<7}  {each.detail}") + "\n")
-    return 0 if all(each.found for each in components) else 1
+    # One table, so that the columns of both lists line up.
+    rows = [[each.name, "found" if each.found else "missing", each.detail] for each in components + runtimes]
+    lines = [f"  {line}" for line in tables.aligned(rows)]
+    lines = ["Components", *lines[: len(components)], "Runtimes", *lines[len(components) :]]
+    console.write("".join(f"{line}\n" for line in lines))
+    if not all(each.found for each in components):  # a missing runtime is no failure: nobody has them all
+        raise typer.Exit(1)

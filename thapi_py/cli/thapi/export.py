@@ -1,25 +1,36 @@
 """``thapi export``."""
 
-from __future__ import annotations
-
-import argparse
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.cli import console, filters, traces
-
-SUMMARY = "write a trace's tables as Parquet, Arrow or CSV files"
-
-
-def add_to(parser: argparse.ArgumentParser) -> None:
-    traces.add_to(parser)
-    add = parser.add_argument
-    add("-o", "--output", type=traces.path, required=True, metavar="DIR", help="no file in it is replaced")
-    add("--format", choices=("parquet", "arrow", "csv"), default="parquet", help="default: parquet")
-    parser.set_defaults(run=_export)
+from thapi_py.base.filters import Filters
+from thapi_py.cli import console, traces
+from thapi_py.cli.thapi.options import PATH, Region, TimeRange, Trace
 
 
-def _export(options: argparse.Namespace) -> int:
+def export(
+    trace: Trace,
+    folder: Annotated[
+        Path,
+        typer.Option(
+            "-o",
+            "--output",
+            parser=PATH,
+            metavar="DIR",
+            help="The folder to write to. No file in it is replaced.",
+        ),
+    ],
+    form: Annotated[
+        Literal["parquet", "arrow", "csv"], typer.Option("--format", help="The format of the files.")
+    ] = "parquet",
+    region: Region = None,
+    time_range: TimeRange = None,
+) -> None:
+    """Write a trace's tables as Parquet, Arrow or CSV files."""
     import polars as pl
 
     from thapi_py.analysis.emptiness import nothing_within
@@ -30,9 +41,9 @@ def _export(options: argparse.Namespace) -> int:
     from thapi_py.tables.schemas import BATCHED
     from thapi_py.views import export
 
-    files, only = discover([options.trace]), filters.parsed(options)
+    files, only = discover([trace]), Filters(region, time_range)
     reading = traces.reading(files, only, "an export")
-    with export.writing(options.output, options.format) as output, progress_bar(files) as advance:
+    with export.writing(folder, form) as output, progress_bar(files) as advance:
 
         def write(batches: Iterator[Batch]) -> None:
             for batch in batches:
@@ -46,5 +57,4 @@ def _export(options: argparse.Namespace) -> int:
         output.add("diagnostics", diagnostics.frame())
     traces.warn_of_losses(diagnostics)
     counts = ", ".join(f"{table} {count:,}" for table, count in output.counts.items())
-    console.say(f"Rows written to {options.output}: {counts}")
-    return 0
+    console.say(f"Rows written to {folder}: {counts}")

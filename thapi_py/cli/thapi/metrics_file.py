@@ -16,7 +16,7 @@ _FORMS = {".json": results_json.as_json, ".csv": metrics.as_csv, ".txt": metrics
 
 
 def check(path: Path, source: str | None) -> Path:
-    """Gives the file behind any links. Touches nothing."""
+    """Returns the file to write, with links resolved, or raises ThapiError. It changes nothing on disk."""
     if path.suffix.lower() not in _FORMS:
         raise ThapiError(f"-o: cannot tell the format of {path}; end its name with .json, .csv or .txt")
     target = Path(os.path.realpath(folders.absolute(path)))

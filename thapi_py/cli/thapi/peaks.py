@@ -2,37 +2,21 @@
 
 from __future__ import annotations
 
-import argparse
 import os
-import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from thapi_py.cli import console
+from thapi_py.cli.thapi.options import Cpus
 
 if TYPE_CHECKING:
     from thapi_py.modelling.peaks import Peaks
 
-SUMMARY = "measure this machine's peak FLOP rate and memory bandwidth"
-
-
-def add_to(parser: argparse.ArgumentParser) -> None:
-    add_cpus(parser)
-    parser.add_argument("--refresh", action="store_true", help="measure again, even if the peaks are cached")
-    parser.add_argument("--json", action="store_true", help="print JSON, with rates in GFLOP/s and GB/s")
-    parser.set_defaults(run=_peaks)
-
-
-def add_cpus(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-C",
-        "--cpus",
-        type=_cpus,
-        help="the CPUs to use, as in 0-3,8 (default: all that this process may use)",
-    )
-
 
 def obtain(cpus: Collection[int], refresh: bool = False) -> Peaks:
+    """Returns the cached peaks of these CPUs, or measures and caches them."""
     from thapi_py.modelling import peaks_cache
 
     found = None if refresh else peaks_cache.load(cpus)
@@ -46,19 +30,6 @@ def obtain(cpus: Collection[int], refresh: bool = False) -> Peaks:
 
 def describe(peaks: Peaks) -> str:
     return f"{peaks.processor}, {peaks.cpus} CPU{'s' * (peaks.cpus != 1)}"
-
-
-def _cpus(text: str) -> list[int]:
-    allowed, chosen = os.sched_getaffinity(0), set()
-    for part in text.split(","):
-        found = re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", part.strip())
-        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else None
-        if not span:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a list of CPUs such as 0-3,8")
-        chosen |= set(span)
-    if chosen - allowed:
-        raise argparse.ArgumentTypeError(f"this process may not use CPU {min(chosen - allowed)}")
-    return sorted(chosen)
 
 
 def _measure(cpus: Collection[int]) -> Peaks:
@@ -80,16 +51,25 @@ def _measure(cpus: Collection[int]) -> Peaks:
         )
 
 
-def _peaks(options: argparse.Namespace) -> int:
+def peaks(
+    cpus: Cpus = None,
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Measure again, even if the peaks are cached.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with rates in GFLOP/s and GB/s.")
+    ] = False,
+) -> None:
+    """Measure this machine's peak FLOP rate and memory bandwidth."""
     import json
     from dataclasses import asdict
 
     from thapi_py.base import units
 
-    peaks = obtain(options.cpus or os.sched_getaffinity(0), options.refresh)
-    if options.json:
+    peaks = obtain(cpus or os.sched_getaffinity(0), refresh)
+    if as_json:
         console.write(json.dumps(asdict(peaks), indent=2) + "\n")
-        return 0
+        return
     lines = [f"{describe(peaks)}, measured on {peaks.date}"]
     for name, peak, unit in (
         ("Double precision", peaks.double, "GFLOP/s"),
@@ -98,4 +78,3 @@ def _peaks(options: argparse.Namespace) -> int:
     ):
         lines.append(f"{name:<16} {peak.rate:9.1f} {unit:<7}  {peak.benchmark} on {units.size(peak.size)}")
     console.write("\n".join(lines) + "\n")
-    return 0

@@ -2,58 +2,61 @@
 
 from __future__ import annotations
 
-import argparse
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from thapi_py.base import atomic_write, units
+import typer
+
+from thapi_py.base import units
 from thapi_py.base.filters import Filters
-from thapi_py.cli import console, filters, traces
+from thapi_py.cli import console, traces
+from thapi_py.cli.thapi.options import PATH, Region, TimeRange, Trace
 
 if TYPE_CHECKING:
     from thapi_py.base.parallel import Progress
     from thapi_py.store.sources import TraceFiles
     from thapi_py.views.report.page import Report
 
-SUMMARY = "write one HTML page with findings, tallies and plots"
-
 _RAW_PASSES = 3  # the tally, the advice and the curves
 
 
-def add_to(parser: argparse.ArgumentParser) -> None:
-    traces.add_to(parser)
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=traces.path,
-        default=Path("report.html"),
-        metavar="FILE",
-        help="the page to write (default: report.html); only an earlier report is replaced",
-    )
-    parser.set_defaults(run=_report)
-
-
-def _report(options: argparse.Namespace) -> int:
+def report(
+    trace: Trace,
+    path: Annotated[
+        Path,
+        typer.Option(
+            "-o",
+            "--output",
+            parser=PATH,
+            metavar="FILE",
+            help="The page to write. Only an earlier report is replaced.",
+        ),
+    ] = Path("report.html"),
+    region: Region = None,
+    time_range: TimeRange = None,
+) -> None:
+    """Write one HTML page with findings, tallies and plots."""
     from thapi_py.analysis.advice import hosts as advice
     from thapi_py.analysis.timeseries import curves
+    from thapi_py.base import atomic_write
     from thapi_py.cli.progress import progress_bar
     from thapi_py.ingest import ReadOptions, first_time, pipeline, with_filters
     from thapi_py.store.sources import discover
     from thapi_py.views.report import page
 
-    files, only = discover([options.trace]), filters.parsed(options)
+    files, only = discover([trace]), Filters(region, time_range)
     reading = with_filters(files, only, ReadOptions())
     is_raw = not (files.summaries or pipeline.holds_only_totals(files))
     # Opened first, to fail at once rather than after a long read.
-    with atomic_write.signed(options.output, page.SIGNATURE, "report") as output:
+    with atomic_write.signed(path, page.SIGNATURE, "report") as output:
         with progress_bar(files) as advance:
 
             def tell(count: int) -> None:
                 advance(count // _RAW_PASSES if is_raw else count)
 
-            report = _tallied(files, only, options.trace, tell)
+            report = _tallied(files, only, trace, tell)
             if is_raw:
                 report = replace(
                     report,
@@ -66,8 +69,7 @@ def _report(options: argparse.Namespace) -> int:
         console.log.warning("%s", loss)
     if not is_raw:
         console.log.warning("this trace keeps only totals; the findings and the plots need the raw trace")
-    console.say(f"thapi: wrote {options.output}")
-    return 0
+    console.say(f"thapi: wrote {path}")
 
 
 def _tallied(files: TraceFiles, only: Filters, folder: Path, tell: Progress) -> Report:

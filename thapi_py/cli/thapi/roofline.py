@@ -2,63 +2,122 @@
 
 from __future__ import annotations
 
-import argparse
 import importlib
 import logging
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
 
 from thapi_py.base.errors import INTERRUPTED, ThapiError
-from thapi_py.cli import console, numbers, traces
-from thapi_py.cli.thapi import peaks
+from thapi_py.cli import console, values
+from thapi_py.cli.thapi import parsing, peaks
+from thapi_py.cli.thapi.options import PATH, Cpus, parser
 
 if TYPE_CHECKING:
     from thapi_py.counters.results import Results
     from thapi_py.modelling.roofline import Roof
 
-SUMMARY = "plot kernels or regions against the peaks, and say whether memory or compute bounds each"
-
 _GROUPS = {"double": ("MEM_DP", "FLOPS_DP"), "single": ("MEM_SP", "FLOPS_SP")}  # the better first
+_POSITIVE = parser(values.between("1e-6", "1e9"))
 
 
-def add_to(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] (--from PATH ... | -- PROGRAM [ARGUMENT ...])"
-    add, positive = parser.add_argument, numbers.between("1e-6", "1e9")
-    add(
-        "--from",
-        dest="paths",
-        type=traces.path,
-        nargs="+",
-        action="extend",
-        metavar="PATH",
-        help="recordings of one device, as `thapi metrics --from` takes them",
+class Command(parsing.ProgramCommand):
+    variadic = ("--from",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A field for each option. ``paths`` is ``--from``."""
+
+    paths: list[Path]
+    output: Path
+    no_plot: bool
+    peak_gflops: float | None
+    peak_bandwidth: float | None
+    this_machine: bool
+    precision: str | None
+    cpus: Sequence[int] | None
+    no_counters: bool
+    timeout: float | None
+
+
+def roofline(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="-- PROGRAM ARGUMENT", help="A program with regions, and its arguments."),
+    ] = None,
+    paths: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--from",
+            parser=PATH,
+            metavar="PATH...",
+            help="Recordings of one device, as `thapi metrics --from` takes them.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path,
+        typer.Option(
+            "-o",
+            "--output",
+            parser=PATH,
+            metavar="FILE",
+            help="A .svg, .png or .html file. Only an earlier roofline is replaced.",
+        ),
+    ] = Path("roofline.svg"),
+    no_plot: Annotated[
+        bool, typer.Option("--no-plot", help="Only print the verdicts, which needs no matplotlib.")
+    ] = False,
+    peak_gflops: Annotated[
+        float | None,
+        typer.Option(parser=_POSITIVE, metavar="RATE", help="The compute peak for all work, in GFLOP/s."),
+    ] = None,
+    peak_bandwidth: Annotated[
+        float | None, typer.Option(parser=_POSITIVE, metavar="RATE", help="The memory peak, in GB/s.")
+    ] = None,
+    this_machine: Annotated[
+        bool, typer.Option("--this-machine", help="Use this machine's peaks for recorded CPU regions.")
+    ] = False,
+    precision: Annotated[
+        Literal["double", "single"] | None,
+        typer.Option(help="Of a CPU's FLOP peak and counters.", show_default="double"),
+    ] = None,
+    cpus: Cpus = None,
+    no_counters: Annotated[
+        bool, typer.Option("--no-counters", help="Use only the FLOPs and bytes that regions declare.")
+    ] = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(parser=_POSITIVE, metavar="SECONDS", help="End the program after this long."),
+    ] = None,
+) -> None:
+    """Plot kernels or regions against the peaks, and say whether memory or compute bounds each.
+
+    Give either a program to run, or recordings with --from.
+    """
+    options = Options(
+        paths=paths or [],
+        output=output,
+        no_plot=no_plot,
+        peak_gflops=peak_gflops,
+        peak_bandwidth=peak_bandwidth,
+        this_machine=this_machine,
+        precision=precision,
+        cpus=cpus,
+        no_counters=no_counters,
+        timeout=timeout,
     )
-    add(
-        "-o",
-        "--output",
-        type=traces.path,
-        default=Path("roofline.svg"),
-        metavar="FILE",
-        help="a .svg, .png or .html file (default: roofline.svg); only an earlier roofline is replaced",
-    )
-    add("--no-plot", action="store_true", help="only print the verdicts, which needs no matplotlib")
-    add("--peak-gflops", type=positive, metavar="RATE", help="the compute peak for all work, in GFLOP/s")
-    add("--peak-bandwidth", type=positive, metavar="RATE", help="the memory peak, in GB/s")
-    add("--this-machine", action="store_true", help="use this machine's peaks for recorded CPU regions")
-    add("--precision", choices=_GROUPS, help="of a CPU's FLOP peak and counters (default: double)")
-    peaks.add_cpus(parser)
-    add("--no-counters", action="store_true", help="use only the FLOPs and bytes that regions declare")
-    add("--timeout", type=positive, metavar="SECONDS", help="end the program after this long")
-    add("command", nargs=argparse.REMAINDER, metavar="PROGRAM", help="a program with regions")
-    parser.set_defaults(run=_roofline)
+    _run(parsing.program_in(words or []), options)
 
 
-def _roofline(options: argparse.Namespace) -> int:
+def _run(command: list[str], options: Options) -> None:
     from thapi_py.counters.results import Unfinished
     from thapi_py.views.roofline import file as roofline_file
 
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if bool(command) == bool(options.paths):
         raise ThapiError("give either --from PATH or -- PROGRAM; see `thapi roofline --help`")
     if not options.no_plot:
@@ -74,10 +133,9 @@ def _roofline(options: argparse.Namespace) -> int:
                 console.log.warning("%s", error)
         raise
     _show(results, options)
-    return 0
 
 
-def _measured(command: list[str], options: argparse.Namespace) -> Results:
+def _measured(command: list[str], options: Options) -> Results:
     from thapi_py.counters import cpu
     from thapi_py.counters.cpu import perfctr
 
@@ -92,7 +150,7 @@ def _measured(command: list[str], options: argparse.Namespace) -> Results:
     return cpu.measure(command, group=None, cpus=options.cpus, timeout=options.timeout)
 
 
-def _show(results: Results, options: argparse.Namespace) -> None:
+def _show(results: Results, options: Options) -> None:
     from thapi_py.modelling import roofline
     from thapi_py.views.roofline import file as roofline_file
     from thapi_py.views.roofline import text as roofline_text
@@ -118,7 +176,7 @@ def _show(results: Results, options: argparse.Namespace) -> None:
 
 
 def _need_matplotlib() -> None:
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # or it talks of its font cache
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # hides its messages about the font cache
     try:
         importlib.import_module("matplotlib")
     except ImportError:
@@ -136,8 +194,6 @@ def _nothing_to_place(results: Results) -> str:
 
 
 def _recorded(paths: list[Path]) -> Results:
-    from dataclasses import replace
-
     from thapi_py.counters import files
 
     loaded = [files.load(each) for each in paths]
@@ -156,7 +212,7 @@ def _hardware(each: Results) -> tuple[object, ...]:
     return each.kind, each.device, each.architecture, each.threads, each.peak_gflops, each.peak_gbytes_per_s
 
 
-def _roof(results: Results, options: argparse.Namespace) -> Roof:
+def _roof(results: Results, options: Options) -> Roof:
     from thapi_py.modelling.roofline import Roof
 
     if results.kind == "gpu" and (options.this_machine or options.precision or options.cpus):
@@ -186,8 +242,8 @@ def _roof(results: Results, options: argparse.Namespace) -> Roof:
     return Roof(gflops, bandwidth, f"{title} ({origin})")
 
 
-def _cpus_of(results: Results, options: argparse.Namespace) -> list[int]:
-    allowed = options.cpus or sorted(os.sched_getaffinity(0))
+def _cpus_of(results: Results, options: Options) -> list[int]:
+    allowed = sorted(options.cpus or os.sched_getaffinity(0))
     count = results.threads or len(allowed)
     if count > len(allowed) or (options.cpus and count != len(allowed)):
         raise ThapiError(

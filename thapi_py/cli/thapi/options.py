@@ -1,0 +1,80 @@
+"""The arguments and options that several subcommands share."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from thapi_py.base.version import __version__
+from thapi_py.cli import console, values
+
+T = TypeVar("T")
+
+
+def parser(parse: Callable[[str], T]) -> Callable[[object], T]:
+    """Adapts a parser that raises ValueError to typer, which also passes an option's default through it."""
+
+    def value(given: object) -> T:
+        try:
+            return parse(str(given))
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return value
+
+
+def at_most_one(ctx: typer.Context, given: dict[str, object]) -> None:
+    """Fails if more than one of these options is set."""
+    names = [name for name, value in given.items() if value not in (None, False)]
+    if len(names) > 1:
+        ctx.fail(f"{names[1]} is not allowed with {names[0]}")
+
+
+def _show_version(ctx: typer.Context, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        console.write(f"{ctx.command_path} (thapi-py) {__version__}\n")
+        raise typer.Exit
+
+
+def _cpus(text: str) -> list[int]:
+    allowed, chosen = os.sched_getaffinity(0), set()
+    for part in text.split(","):
+        found = re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", part.strip())
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else None
+        if not span:
+            raise ValueError(f"{text!r} is not a list of CPUs such as 0-3,8")
+        chosen |= set(span)
+    if chosen - allowed:
+        raise ValueError(f"this process may not use CPU {min(chosen - allowed)}")
+    return sorted(chosen)
+
+
+PATH = parser(values.path)
+COUNT = parser(values.count)
+VERSION = typer.Option("-v", "--version", callback=_show_version, is_eager=True, help="Show the version.")
+
+Trace = Annotated[Path, typer.Argument(parser=PATH, metavar="TRACE", help="A folder that iprof wrote.")]
+Region = Annotated[str | None, typer.Option(metavar="NAME", help="Only what is inside regions of this name.")]
+TimeRange = Annotated[
+    values.TimeRange | None,
+    typer.Option(
+        parser=parser(values.time_range),
+        metavar="A:B",
+        help="Only what starts between these times after the first event, as in 1.5:2 (seconds) or 200ms:",
+    ),
+]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+Cpus = Annotated[
+    Sequence[int] | None,
+    typer.Option(
+        "-C",
+        "--cpus",
+        parser=parser(_cpus),
+        metavar="CPUS",
+        help="The CPUs to use, as in 0-3,8.",
+        show_default="all that this process may use",
+    ),
+]
