@@ -1,4 +1,12 @@
+import subprocess
+import sys
+
 from thapi_py.views.text import tables
+
+
+def test_the_tally_does_not_import_rich():
+    code = "import sys, thapi_py.cli.iprof.tally; print('rich' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_names_stay_text_and_are_never_wrapped(monkeypatch):
