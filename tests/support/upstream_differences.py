@@ -1,4 +1,4 @@
-"""Where our report differs from upstream's on purpose. docs/how-to/from-upstream.md gives the reasons.
+"""Where our report differs from upstream's on purpose. docs/reference/upstream.md gives the reasons.
 
 A report is a list of (heading, lines) sections. Each function turns upstream's into what we must print.
 """

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 
-class Spread(NamedTuple):
+class RankStatistics(NamedTuple):
     """One row's total across the ranks. A rank that lacks the row counts as zero."""
 
     ranks: int  # the number of ranks that have the row
@@ -44,9 +44,9 @@ def _merge(rows: pl.DataFrame, section: list[str]) -> pl.DataFrame:
     )
 
 
-def by_name(whole: Partial, is_wanted: pl.Expr) -> dict[str | None, Spread]:
+def by_name(whole: Partial, is_wanted: pl.Expr) -> dict[str | None, RankStatistics]:
     return {
-        row["name"]: Spread(
+        row["name"]: RankStatistics(
             row["ranks"],
             row["min"] if row["ranks"] == whole.members else 0,
             row["total"] / whole.members,

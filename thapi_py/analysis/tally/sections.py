@@ -14,7 +14,7 @@ import polars as pl
 
 from thapi_py.analysis.tally import rank_statistics
 from thapi_py.analysis.tally.options import TallyOptions
-from thapi_py.analysis.tally.rank_statistics import Spread
+from thapi_py.analysis.tally.rank_statistics import RankStatistics
 from thapi_py.tables.schemas import TOTALS
 from thapi_py.tables.totals import TotalKind, merge, renamed
 
@@ -30,7 +30,7 @@ class Row(NamedTuple):
     total: int  # total, min and max leave out the calls that failed
     min: int | None
     max: int | None
-    spread: Spread | None = None
+    by_rank: RankStatistics | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Section:
     counts: dict[str, int] | None
     scope: dict[str, str | int | None] | None
     rows: list[Row]
-    spread: Spread | None = None  # the section's total across the ranks
+    by_rank: RankStatistics | None = None  # the section's total across the ranks
     is_self_time: bool = False
 
     @property
@@ -59,14 +59,14 @@ class Section:
             sum(row.total for row in self.rows),
             min((row.min for row in self.rows if row.min is not None), default=None),
             max((row.max for row in self.rows if row.max is not None), default=None),
-            self.spread,
+            self.by_rank,
         )
 
 
 class Partial(NamedTuple):
     rows: pl.DataFrame  # totals by ``_keys``. Those that are not shown have a level of -1
     who: pl.DataFrame  # each section's threads and devices
-    spread: rank_statistics.Partial
+    by_rank: rank_statistics.Partial
 
 
 def _keys(options: TallyOptions) -> list[str]:
@@ -102,7 +102,7 @@ def _merged(partials: list[Partial], options: TallyOptions) -> Partial:
     return Partial(
         merge(pl.concat(each.rows for each in partials), _keys(options)),
         pl.concat(each.who for each in partials),
-        rank_statistics.merged([each.spread for each in partials], _SECTION),
+        rank_statistics.merged([each.by_rank for each in partials], _SECTION),
     )
 
 
@@ -119,7 +119,7 @@ def arrange(
         if len(held) > _PARTS_BETWEEN_MERGES and not options.per_thread:
             held = [_merged(held, options)]
     whole = _merged(held, options)
-    whole = whole._replace(spread=whole.spread._replace(members=max(whole.spread.members, rank_count)))
+    whole = whole._replace(by_rank=whole.by_rank._replace(members=max(whole.by_rank.members, rank_count)))
 
     selection = options.selection
     levels = sorted(set(selection.levels.values()), reverse=not selection.by_level_option)
@@ -145,10 +145,10 @@ def _sections(
             scope = dict(zip(keys, values, strict=True))
             yield Section(table, level, _backends(part), None, scope, _rows(part, {}), None, is_self)
         return
-    who, spreads = whole.who.filter(is_its), rank_statistics.by_name(whole.spread, is_its)
+    who, statistics = whole.who.filter(is_its), rank_statistics.by_name(whole.by_rank, is_its)
     counts = {key: _count(who, key) for key in keys}
     yield Section(
-        table, level, _backends(rows), counts, None, _rows(rows, spreads), spreads.get(None), is_self
+        table, level, _backends(rows), counts, None, _rows(rows, statistics), statistics.get(None), is_self
     )
 
 
@@ -170,7 +170,7 @@ def _backends(rows: pl.DataFrame) -> list[str]:
     return sorted(rows["backend"].drop_nulls().unique())
 
 
-def _rows(rows: pl.DataFrame, spreads: dict[str | None, Spread]) -> list[Row]:
+def _rows(rows: pl.DataFrame, statistics: dict[str | None, RankStatistics]) -> list[Row]:
     merged = merge(rows, ["name"]).sort("total", "name", descending=[True, False])
     values = merged.select("name", "count", "errors", "total", "min", "max").iter_rows()
-    return [Row._make((*each, spreads.get(each[0]))) for each in values]
+    return [Row._make((*each, statistics.get(each[0]))) for each in values]

@@ -19,7 +19,7 @@ _ROW = {
     "average": pl.Float64,
     **dict.fromkeys(["min", "max"], pl.Int64),
 }
-_SPREAD = {
+_BY_RANK = {
     "ranks": pl.Int64,
     "rank_min": pl.Int64,
     "rank_mean": pl.Float64,
@@ -37,7 +37,12 @@ def render(
     telemetry: pl.DataFrame | None = None,
 ) -> str:
     schema = pl.Schema(
-        {**_SECTION, **(_SCOPE if options.per_thread else {}), **_ROW, **(_SPREAD if options.by_rank else {})}
+        {
+            **_SECTION,
+            **(_SCOPE if options.per_thread else {}),
+            **_ROW,
+            **(_BY_RANK if options.by_rank else {}),
+        }
     )
     rows = [_row(row, section) for section in sections for row in section.rows]
     table = pl.DataFrame(rows, schema)
@@ -58,7 +63,7 @@ def _row(row: Row, section: Section) -> dict[str, object]:
         "unit": section.unit,
         "average": row.total / successes if successes else None,
     }
-    del values["spread"]
-    if each := row.spread:
-        values |= zip(_SPREAD, (*each[:-1], str(each.slowest)), strict=True)
+    del values["by_rank"]
+    if each := row.by_rank:
+        values |= zip(_BY_RANK, (*each[:-1], str(each.slowest)), strict=True)
     return values

@@ -54,6 +54,6 @@ def _data(section: Section) -> dict[str, dict[str, Any]]:
 def _row(row: Row) -> dict[str, Any]:
     minimum = _NO_MINIMUM if row.min is None else row.min
     values: dict[str, Any] = {"call": row.calls, "max": row.max or 0, "min": minimum, "time": row.total}
-    if row.spread:
-        values["by_rank"] = row.spread._asdict()
+    if row.by_rank:
+        values["by_rank"] = row.by_rank._asdict()
     return values | {"error": row.errors} if row.errors else values

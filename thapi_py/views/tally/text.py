@@ -56,7 +56,7 @@ def _table(section: Section, max_name_size: int) -> list[str]:
     total = section.total
     quantity = "Byte" if section.table == TotalKind.TRAFFIC else "Self" if section.is_self_time else "Time"
     heads = ["Name", quantity, f"{quantity}(%)", "Calls", "Average", "Min", "Max", "Error"]
-    if section.spread:
+    if section.by_rank:
         slowest = "Most" if section.table == TotalKind.TRAFFIC else "Slowest"
         heads[_AVERAGE:_ERROR] = ["Ranks", "Rank min", "Rank mean", "Rank max", slowest]
     body = [
@@ -66,17 +66,17 @@ def _table(section: Section, max_name_size: int) -> list[str]:
     return tables.upstream(
         [heads, *body, last],
         hidden=() if total.errors else [len(heads) - 1],
-        hidden_in_last=() if section.spread else [_AVERAGE, _MIN, _MAX],
+        hidden_in_last=() if section.by_rank else [_AVERAGE, _MIN, _MAX],
     )
 
 
 def _cells(row: Row, total: Row, section: Section) -> list[str]:
     show = units.size if section.table == TotalKind.TRAFFIC else units.time
     if row.min is None or row.max is None:  # every call failed
-        return ["", "", str(row.calls), *[""] * (5 if section.spread else 3), str(row.errors)]
-    if each := row.spread:
+        return ["", "", str(row.calls), *[""] * (5 if section.by_rank else 3), str(row.errors)]
+    if each := row.by_rank:
         middle = [str(each.ranks), *map(show, (each.min, each.mean, each.max)), printable(str(each.slowest))]
-    elif section.spread:  # no rank made the call
+    elif section.by_rank:  # no rank made the call
         middle = ["0", "", "", "", ""]
     else:
         middle = [show(row.total / (row.calls - row.errors)), show(row.min), show(row.max)]
