@@ -7,6 +7,7 @@ Types are C type strings in a small grammar: an optional ``const``, a base name,
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -85,6 +86,16 @@ class Model:
             sections.append(f"{json.dumps(section)}: {{\n{lines}\n}}")
         path.write_text("{\n" + ",\n".join(sections) + "\n}\n", encoding="utf-8")
 
+    def spellings(self) -> Iterator[str]:
+        """Yields every type that the model defines as a record or refers to, some more than once."""
+        yield from self.types.values()
+        for name, record in (*self.records.items(), *self.layouts.items()):
+            yield name
+            yield from (member.type for member in record.members)
+        for signature in (*self.callbacks.values(), *self.functions.values()):
+            yield signature.returns
+            yield from (parameter.type for parameter in signature.parameters)
+
     def resolve(self, type_: str) -> str:
         """Follow typedefs until a scalar, a pointer or a record is left."""
         type_ = unqualified(type_)
@@ -106,6 +117,11 @@ class Model:
 def unqualified(type_: str) -> str:
     """Drop a ``const`` that applies to the value itself, as opposed to what it points to."""
     return type_ if type_.endswith("*") else type_.removeprefix("const ")
+
+
+def base_name(type_: str) -> str:
+    """Drop the ``const`` and the stars."""
+    return type_.partition("*")[0].removeprefix("const ").rstrip()
 
 
 def pointee(type_: str) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import jinja2
 
 from .annotations import Annotations
 from .lower import Wrapper, lower, symbols
-from .model import Model, Parameter
+from .model import Model, Parameter, base_name
 
 
 def render(folder: Path, bit: int, output: Path) -> None:
@@ -85,7 +84,9 @@ def _classes(providers: dict[str, list[Wrapper]]) -> dict[str, str]:
 
 def _tags(model: Model) -> list[str]:
     """Every struct and union that is named anywhere, the opaque ones too."""
-    return sorted(set(re.findall(r"(?:struct|union) \w+", repr(model))))
+    return sorted(
+        {name for name in map(base_name, model.spellings()) if name.startswith(("struct ", "union "))}
+    )
 
 
 def _records_in_order(model: Model) -> list[str]:
