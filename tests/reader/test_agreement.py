@@ -14,8 +14,8 @@ from support.ctf_writer import Layout, TraceWriter
 from support.random_trace import FIELDS, random_trace
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.extensions import _babeltrace
 from thapi_py.ingest import ReadOptions, read_tables
-from thapi_py.reader import _babeltrace
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
 from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover
@@ -106,10 +106,10 @@ def test_auto_leaves_to_babeltrace2_an_event_that_the_direct_reader_cannot_decod
 def test_auto_hands_ctf2_to_the_consumer(third_party, monkeypatch):
     """Whatever the version of babeltrace2 that is installed."""
     opened = []
-    monkeypatch.setattr(_babeltrace, "Reader", lambda trace, *_: opened.append(trace))
+    monkeypatch.setattr(_babeltrace, "Reader", lambda trace, settings: opened.append(trace))
     [source] = discover([third_party / "ctf" / "babeltrace-ctf2" / "2packets"]).sources
     Stream(source.folders, source.metadata, Plan([], source.metadata.event_names), StreamOptions("auto"))
-    assert opened == [((bytes(source.folders[0]),), True)]
+    assert opened == [{"folders": (bytes(source.folders[0]),), "is_ctf2": True}]
 
 
 @pytest.mark.parametrize("name", _CTF2.split())

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 import polars as pl
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.reader import _self_time
+from thapi_py.base.extensions import _self_time
 
 
 class NoSelfTime(ThapiError):
@@ -39,7 +39,7 @@ def self_timer() -> Iterator[SelfTimer]:
 
 class SelfTimer:
     def __init__(self, file: int) -> None:
-        self._timer = _self_time.create(file)
+        self._timer = _self_time.create(file=file)
 
     def measured(self, calls: Sequence[pl.LazyFrame]) -> list[pl.LazyFrame]:
         """All of one batch's calls, with ``self_time``. A row whose ``nests`` is false keeps its duration."""
@@ -63,7 +63,7 @@ class SelfTimer:
     def _self_times(self, spans: pl.DataFrame) -> pl.Series:
         times = bytearray(8 * spans.height)
         error = _self_time.add(
-            self._timer, spans.select("thread", "start", "duration").__arrow_c_stream__(), times
+            timer=self._timer, spans=spans.select("thread", "start", "duration"), self_times=times
         )
         if error == errno.EDOM:
             raise NoSelfTime(

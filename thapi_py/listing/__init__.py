@@ -1,1 +1,1 @@
-"""What the APIs' values look like in the event listing."""
+"""What the APIs' values event_format like in the event listing."""

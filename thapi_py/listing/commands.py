@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from thapi_py.reader.formats import Format, Item, Kind
-from thapi_py.reader.lines import Look
+from thapi_py.base.extensions import Kind
+from thapi_py.reader.formats import Format, Item
+from thapi_py.reader.lines import EventFormat
 from thapi_py.reader.tsdl import Number, Type
 from thapi_py.registry import COMMAND_KINDS, MEMORY_KINDS, NAME_BY_NUMBER, TIMER_NAMES
 
@@ -27,6 +28,6 @@ _FORMATS = {
 
 
 @dataclass(frozen=True)
-class CommandLook(Look):
+class CommandFormat(EventFormat):
     def format(self, field: str, declared: Type) -> Format | None:
         return _FORMATS.get(field) if isinstance(declared, Number) else None

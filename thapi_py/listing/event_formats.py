@@ -7,10 +7,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
+from thapi_py.base.extensions import Kind
 from thapi_py.listing import commands, opencl
 from thapi_py.listing.model import Model
-from thapi_py.reader.formats import Format, Kind
-from thapi_py.reader.lines import Look, Part, holds_bytes
+from thapi_py.reader.formats import Format
+from thapi_py.reader.lines import EventFormat, Part, holds_bytes
 from thapi_py.reader.tsdl import Array, Number, Type
 from thapi_py.registry import BACKENDS, PROFILING_PROVIDER, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 
@@ -74,11 +75,11 @@ _TYPES = {
 
 @cache
 def _model(api: str) -> Model:
-    return Model(api, Look(is_terse=api == "opencl"))
+    return Model(api, EventFormat(is_terse=api == "opencl"))
 
 
 @dataclass(frozen=True)
-class _ApiLook(Look):
+class _ApiFormat(EventFormat):
     api: str = ""
     event: str = ""
 
@@ -141,19 +142,19 @@ def _backend(provider: str) -> Backend | None:
     return None
 
 
-def look(event: str, shown: Collection[str]) -> Look:
+def event_format(event: str, shown: Collection[str]) -> EventFormat:
     """``shown`` names backends. The events of other tracers belong to ``unknown``."""
     provider = event.partition(":")[0]
     backend = _backend(provider)
     is_call = backend and provider in backend.providers
     part, fields = _PARTS.get(event, (Part.CALL if is_call else Part.PLAIN, ()))
     if provider == PROFILING_PROVIDER or event == f"{SHARED_PROVIDER}:command":
-        return commands.CommandLook(True, part, fields)
+        return commands.CommandFormat(True, part, fields)
     if backend is None:
-        return Look(provider.startswith(SHARED_PROVIDER) or "unknown" in shown, part, fields)
+        return EventFormat(provider.startswith(SHARED_PROVIDER) or "unknown" in shown, part, fields)
     is_chosen = backend.name in shown or (
         backend.name == "omp" and "omp_target" in shown and "target" in event
     )
     if backend.api not in _MODELLED:
-        return Look(is_chosen, part, fields)
-    return _ApiLook(is_chosen, part, fields, backend.api == "opencl", "_param_name", backend.api, event)
+        return EventFormat(is_chosen, part, fields)
+    return _ApiFormat(is_chosen, part, fields, backend.api == "opencl", "_param_name", backend.api, event)

@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.reader import _listing
-from thapi_py.reader.formats import Format, Item, Kind
-from thapi_py.reader.lines import Look
+from thapi_py.base.extensions import Kind, _listing
+from thapi_py.reader.formats import Format, Item
+from thapi_py.reader.lines import EventFormat
 
 _SIZES = {"char": 1, "_Bool": 1, "short": 2, "int": 4, "long": 8, "long long": 8, "size_t": 8}
 _FIXED_WIDTH = re.compile(r"u?int(\d+|ptr)_t")
@@ -20,13 +20,13 @@ _VERSIONS = re.compile(r"ze\w*_version_t")
 
 
 class Model:
-    def __init__(self, api: str, look: Look) -> None:
+    def __init__(self, api: str, event_format: EventFormat) -> None:
         path = Path(_listing.__file__).with_name("models") / f"{api}.json"
         try:
             data = json.loads(path.read_bytes())
         except (OSError, ValueError) as error:
             raise ThapiError(f"cannot read {path} ({error}); reinstall thapi-py") from None
-        self._look = look
+        self._event_format = event_format
         self._has_uuids = api == "ze"
         self._types: dict[str, str] = data["types"]
         self._records = data["records"] | data["layouts"]
@@ -59,18 +59,18 @@ class Model:
     def _format(self, type_: str) -> Format | None:
         chain = self._aliases(type_)
         if chain[-1].endswith("*") or chain[-1] in self._signatures:
-            return self._look.address(8)
+            return self._event_format.address(8)
         if chain[-1] in self._records:
             return self._struct(chain[-1])
         scalar = _scalar(chain[-1])
         for name in chain:
             if _ADDRESSES.fullmatch(name) and scalar:
-                return self._look.address(scalar.size)
+                return self._event_format.address(scalar.size)
             if _VERSIONS.fullmatch(name):
                 return Format(Kind.VERSION, 4, items=(Item(16, 16), Item(0, 16, ".")))
             if name in self._flags:
                 size = scalar.size if scalar else 8
-                brackets = self._look.list_of(self._look.address(size))
+                brackets = self._event_format.list_of(self._event_format.address(size))
                 items = _items(self._flags[name], size)
                 return replace(brackets, kind=Kind.FLAGS, size=size, inner=None, items=items)
             if name in self.enums:
@@ -92,7 +92,7 @@ class Model:
 
     def _array(self, record: str, type_: str, element: Format, count: int) -> Format:
         if element.size != 1 or not element.is_number:
-            return self._look.list_of(element)
+            return self._event_format.list_of(element)
         if self._has_uuids and "uuid" in record and count == 16:
             return Format(Kind.UUID)
         is_opaque = re.search("uuid|ipc|handle", record, re.IGNORECASE)

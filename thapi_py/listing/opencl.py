@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from thapi_py.base.extensions import Kind
 from thapi_py.listing.model import Model
-from thapi_py.reader.formats import Format, Item, Kind
-from thapi_py.reader.lines import Look
+from thapi_py.reader.formats import Format, Item
+from thapi_py.reader.lines import EventFormat
 
 RESULT = "result codes"
 
@@ -88,9 +89,9 @@ def _answer(model: Model, query: str) -> Format:
     return Format(Kind.LIST, open="[ ", close=" ]", inner=format_) if is_list else format_
 
 
-def properties(model: Model, look: Look, element_type: str) -> Format | None:
+def properties(model: Model, event_format: EventFormat, element_type: str) -> Format | None:
     """A list of keys, each followed by its value."""
     if (keys := _PROPERTIES.get(element_type.removeprefix("const "))) is None:
         return None
     items = tuple(Item(value, value, f'"{name}"') for name, value in model.enums[keys].items())
-    return replace(look.list_of(Format(Kind.DECIMAL, 8), Kind.PROPERTIES), items=items)
+    return replace(event_format.list_of(Format(Kind.DECIMAL, 8), Kind.PROPERTIES), items=items)

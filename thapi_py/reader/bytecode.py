@@ -6,6 +6,8 @@ from array import array
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from thapi_py.base import extensions
+from thapi_py.base.extensions import Take
 from thapi_py.reader import tsdl
 from thapi_py.reader.plan import Field, Part
 from thapi_py.reader.tsdl import Array, MetadataError, Number, String, Struct, Type, Variant
@@ -38,18 +40,6 @@ class Op(IntEnum):
     CLOCK_SIMPLE = 14
     SHOW = 15
     NOTE = 16
-
-
-class Take(IntEnum):
-    """How a selector gets its value from the registers."""
-
-    NOTHING = 0
-    NUMBER = 1
-    FLOAT = 2
-    TEXT = 3
-    ELEMENT = 4
-    BYTES = 5
-    EACH = 6
 
 
 @dataclass(eq=False)
@@ -129,22 +119,27 @@ class Compiler:
         if place and isinstance(place.type, Number) and not place.type.real:
             self._load(place, register)
 
-    def take(self, wanted: Field) -> tuple[int, int, int]:
-        """How to take it, from which register, and the shape of an array's elements."""
+    def extraction(self, wanted: Field) -> extensions.Extraction:
+        """Has the program keep the field, and returns where the decoder will find it."""
+
+        def found(take: Take, register: int = 0, shape: int = 0) -> extensions.Extraction:
+            return extensions.Extraction(take=take, register=register, shape=shape)
+
         place = self._top.get(wanted.name)
         type_ = place and place.type
         if place and isinstance(type_, Number) and wanted.part == Part.NUMBER:
-            return Take.FLOAT if type_.real and type_.size == 32 else Take.NUMBER, self._register_of(place), 0
+            is_single = type_.real and type_.size == 32
+            return found(Take.FLOAT if is_single else Take.NUMBER, self._register_of(place))
         if place is None or place.register is None:
-            return Take.NOTHING, 0, 0
+            return found(Take.NOTHING)
         element = type_.element if isinstance(type_, Array) else None
         if isinstance(element, Number) and not element.real and element.size % element.alignment == 0:
             is_text = element.text and element.alignment == 8
             takes = {Part.TEXT: Take.TEXT} if is_text else {Part.ELEMENT: Take.ELEMENT, Part.EACH: Take.EACH}
             take = (takes | {Part.BYTES: Take.BYTES}).get(wanted.part, Take.NOTHING)
-            return take, place.register, self._shape(element)
+            return found(take, place.register, self._shape(element))
         is_text = isinstance(type_, String) and wanted.part == Part.TEXT
-        return Take.TEXT if is_text else Take.NOTHING, place.register, 0
+        return found(Take.TEXT if is_text else Take.NOTHING, place.register)
 
     def assemble(self) -> bytes:
         code = [each for first in self._code for each in (first, *_quickest(first)) if each.op != Op.END]

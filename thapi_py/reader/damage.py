@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from thapi_py.base.extensions import DamagedFile, FileState
+
 
 class Damage(NamedTuple):
     file: Path
@@ -15,14 +17,22 @@ class Damage(NamedTuple):
     lost_bytes: int
 
 
-# As in native/direct.h. An event that is not declared could be the fault of either file.
-STATES = ("whole", "cut short", "corrupt", "corrupt, or its metadata is cut short", "unreadable")
+_STATES = {
+    FileState.CUT: "cut short",
+    FileState.CORRUPT: "corrupt",
+    FileState.UNDECLARED: "corrupt, or its metadata is cut short",
+    FileState.UNREADABLE: "unreadable",
+}
 _LARGEST_FILE = 1 << 50
 
 
-def found(folders: Sequence[Path], reported: list[tuple[bytes, int, int]]) -> list[Damage]:
+def described(file: DamagedFile) -> Damage:
+    return Damage(Path(os.fsdecode(file["path"])), _STATES[FileState(file["state"])], file["lost_bytes"])
+
+
+def found(folders: Sequence[Path], reported: list[DamagedFile]) -> list[Damage]:
     """What the decoder reported, and what the indexes show besides."""
-    files = {Path(os.fsdecode(path)): (STATES[state], lost) for path, state, lost in reported}
+    files = {each.file: (each.state, each.lost_bytes) for each in map(described, reported)}
     for index in (each for folder in folders for each in folder.glob("index/*.idx")):
         file = index.parent.parent / index.stem
         exists = file.exists()

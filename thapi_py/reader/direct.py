@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from thapi_py.base import extensions
 from thapi_py.reader import tsdl
 from thapi_py.reader.bytecode import Compiler, Unsupported
 from thapi_py.reader.metadata import Metadata
@@ -32,8 +33,6 @@ MOST_FIELDS = 500_000  # in all that is compiled for one trace
 
 # Of LTTng-UST's events, only one with any of these can turn out to be beyond the compiler.
 _INTRICATE = re.compile(r"variant|\[\s*\w+\s*\.|align\s*=\s*[124]\s*;")
-
-Program = tuple[bytes, tuple[tuple[int, int, int], ...]]
 
 
 def stream_files(folders: Sequence[Path]) -> list[Path]:
@@ -64,12 +63,12 @@ class Description:
 
         header = self._compiler()
         header.scope(trace.types.get("packet.header"), _PACKET)
-        self.native = (
-            tuple(map(os.fsencode, files)),
-            header.assemble(),
-            self._magic(trace),
-            tuple(self._stream_class(number, stream) for number, stream in self._streams.items()),
-            self._event_class,
+        self.native = extensions.DirectTrace(
+            files=tuple(map(os.fsencode, files)),
+            packet_header=header.assemble(),
+            magic=self._magic(trace),
+            stream_classes=tuple(self._stream_class(*each) for each in self._streams.items()),
+            event_class=self._event_class,
         )
         for key, event in self._events.items():
             if metadata.tracer != "lttng-ust" or _INTRICATE.search(event.text):
@@ -93,7 +92,7 @@ class Description:
             return b""
         return _MAGIC.to_bytes(4, "big" if (first.byte_order or self._byte_order) == "be" else "little")
 
-    def _stream_class(self, number: int, stream: Block) -> tuple[object, ...]:
+    def _stream_class(self, number: int, stream: Block) -> extensions.StreamClass:
         context, header, common = self._compiler(), self._compiler(), self._compiler()
         context.scope(stream.types.get("packet.context"), _PACKET, clocks=("timestamp_begin",))
         header.scope(stream.types.get("event.header"), {"id": _ID}, clocks=("timestamp",))
@@ -108,9 +107,15 @@ class Description:
         if not 0 < frequency < 2**63:
             raise MetadataError(f"it has a clock of {frequency} Hz")
         origin = clock.number("offset_s", 0) * 10**9 + clock.number("offset", 0) * 10**9 // frequency
-        return number, context.assemble(), header.assemble(), frequency, origin % 2**64
+        return extensions.StreamClass(
+            id=number,
+            packet_context=context.assemble(),
+            event_header=header.assemble(),
+            frequency=frequency,
+            origin=origin % 2**64,
+        )
 
-    def _event_class(self, stream: int, number: int) -> tuple[str, Program] | None:
+    def _event_class(self, stream: int, number: int) -> extensions.EventClass | None:
         if not self._events:
             raise MetadataError("it declares no event, so it was probably cut short")
         if (event := self._events.get((stream, number))) is None or stream not in self._streams:
@@ -120,17 +125,17 @@ class Description:
             self._streams[stream].types.get("event.context"),
             *map(block.types.get, ("context", "fields")),
         ]
-        compiler, program = self._program(event.name, scopes)
+        compiler = self._compiled(event.name, scopes)
+        extractions = tuple(map(compiler.extraction, self._plan.selected(event.name) or ()))
         self._count(compiler)
-        return event.name.replace("\0", ""), program
+        name = event.name.replace("\0", "")
+        return extensions.EventClass(name=name, program=compiler.assemble(), extractions=extractions)
 
-    def _program(self, name: str, scopes: list[Type | None]) -> tuple[Compiler, Program]:
+    def _compiled(self, name: str, scopes: list[Type | None]) -> Compiler:
         compiler = self._compiler()
         for scope in scopes:
             compiler.scope(scope)
-        selected = self._plan.selected(name)
-        if selected is not None:
+        if self._plan.selected(name) is not None:
             compiler.load("vpid", PID)
             compiler.load("vtid", TID)
-        takes = tuple(compiler.take(each) for each in selected or ())
-        return compiler, (compiler.assemble(), takes)
+        return compiler

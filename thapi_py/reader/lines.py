@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from thapi_py.base.extensions import Kind
 from thapi_py.base.names import printable
 from thapi_py.reader.bytecode import REGISTERS, Compiler, Instruction, Op, Place
-from thapi_py.reader.formats import Format, Formats, Item, Kind
+from thapi_py.reader.formats import Format, Formats, Item
 from thapi_py.reader.tsdl import Array, Number, String, Struct, Type, Variant
 
 
@@ -26,7 +27,7 @@ class Part(IntEnum):
 
 
 @dataclass(frozen=True)
-class Look:
+class EventFormat:
     """How the events of one class are listed. This one knows only what the trace declares."""
 
     is_chosen: bool = True
@@ -69,10 +70,12 @@ class LineCompiler(Compiler):
 
     widest_unaligned = 64
 
-    def __init__(self, byte_order: str, first_free_register: int, formats: Formats, look: Look) -> None:
+    def __init__(
+        self, byte_order: str, first_free_register: int, formats: Formats, event_format: EventFormat
+    ) -> None:
         super().__init__(byte_order, first_free_register)
-        self._formats, self._look = formats, look
-        self._note = self._emit(Instruction(Op.NOTE, look.part, look.is_chosen))
+        self._formats, self._event_format = formats, event_format
+        self._note = self._emit(Instruction(Op.NOTE, event_format.part, event_format.is_chosen))
         self._choices: list[Instruction] = []
         self._silent = 0
         self._in_payload = False
@@ -84,16 +87,16 @@ class LineCompiler(Compiler):
             self.scope(context)
         if present:
             self._write(" - ", Kind.CLOSE)
-        self._write(f"{printable(name)}: {'' if self._look.is_terse else '{ '}")
+        self._write(f"{printable(name)}: {'' if self._event_format.is_terse else '{ '}")
         self._in_payload = True
         self.scope(payload)
-        self._write("\n" if self._look.is_terse else " }\n", Kind.CLOSE)
+        self._write("\n" if self._event_format.is_terse else " }\n", Kind.CLOSE)
 
         for choice in self._choices:
-            choice.c = self._integer(self._look.key_field)
-        registers = [self._integer(each) for each in self._look.part_fields]
-        if self._look.part == Part.NAME:
-            registers[1] = self._text(self._look.part_fields[1])
+            choice.c = self._integer(self._event_format.key_field)
+        registers = [self._integer(each) for each in self._event_format.part_fields]
+        if self._event_format.part == Part.NAME:
+            registers[1] = self._text(self._event_format.part_fields[1])
         self._note.a, self._note.b, self._note.c = [*registers, REGISTERS, REGISTERS, REGISTERS][:3]
 
     def _integer(self, name: str) -> int:
@@ -116,7 +119,7 @@ class LineCompiler(Compiler):
                 self._choices.append(shown)
 
     def _member(self, name: str, type_: Type, depth: int) -> Place:
-        is_hidden = self._look.hides(name)
+        is_hidden = self._event_format.hides(name)
         self._silent += is_hidden
         self._write(f"{name}: ")
         place = super()._member(name, type_, depth)
@@ -137,14 +140,14 @@ class LineCompiler(Compiler):
         if brackets:
             self._write(f" {brackets[1]}", Kind.CLOSE)
         elif not isinstance(type_, Variant) and not self._silent:
-            known = self._look.format(name, type_) if self._in_payload and depth == 1 else None
+            known = self._event_format.format(name, type_) if self._in_payload and depth == 1 else None
             self._value(place, known)
         return place
 
     def _value(self, place: Place, known: Format | None) -> None:
-        type_, look = place.type, self._look
+        type_, event_format = place.type, self._event_format
         if isinstance(type_, Number):
-            own = look.number(type_)
+            own = event_format.number(type_)
             if known and known.is_number and not type_.real and known.kind != Kind.REAL:
                 own = _resized(known, type_)
             self._show(own, self._register_of(place))
@@ -156,7 +159,7 @@ class LineCompiler(Compiler):
         elif holds_bytes(type_) and (known or element.text):
             self._show(known or Format(Kind.TEXT), place.register, is_span=True)
         else:
-            own = look.list_of(look.number(element))
+            own = event_format.list_of(event_format.number(element))
             if known and known.kind in (Kind.LIST, Kind.PROPERTIES) and known.inner and known.inner.is_number:
                 own = replace(known, inner=_resized(known.inner, element))
             self._show(own, place.register, self._shape(element), is_span=True)

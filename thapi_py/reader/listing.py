@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.reader import _listing, damage
+from thapi_py.base.extensions import EventClass, _listing
+from thapi_py.reader import damage
 from thapi_py.reader.bytecode import Compiler, Unsupported
-from thapi_py.reader.direct import FIRST_FREE, PID, TID, Description, Program, stream_files
+from thapi_py.reader.direct import FIRST_FREE, PID, TID, Description, stream_files
 from thapi_py.reader.formats import Formats
-from thapi_py.reader.lines import LineCompiler, Look
+from thapi_py.reader.lines import EventFormat, LineCompiler
 from thapi_py.reader.metadata import Metadata, damaged
 from thapi_py.reader.plan import Plan
 from thapi_py.reader.tsdl import MetadataError, Type
@@ -22,10 +23,14 @@ _LATEST = 2**63 - 1
 
 class _Lines(Description):
     def __init__(
-        self, folders: Sequence[Path], metadata: Metadata, formats: Formats, look: Callable[[str], Look]
+        self,
+        folders: Sequence[Path],
+        metadata: Metadata,
+        formats: Formats,
+        format_of: Callable[[str], EventFormat],
     ) -> None:
         self.folders, self.host = folders, metadata.hostname
-        self._formats, self._look = formats, look
+        self._formats, self._format_of = formats, format_of
         with self._explained():
             if metadata.is_ctf2:
                 raise Unsupported("it is CTF 2")
@@ -36,16 +41,16 @@ class _Lines(Description):
         compiler.widest_unaligned = LineCompiler.widest_unaligned
         return compiler
 
-    def _event_class(self, stream: int, number: int) -> tuple[str, Program] | None:
+    def _event_class(self, stream: int, number: int) -> EventClass | None:
         with self._explained():
             return super()._event_class(stream, number)
 
-    def _program(self, name: str, scopes: list[Type | None]) -> tuple[Compiler, Program]:
-        compiler = LineCompiler(self._byte_order, FIRST_FREE, self._formats, self._look(name))
+    def _compiled(self, name: str, scopes: list[Type | None]) -> Compiler:
+        compiler = LineCompiler(self._byte_order, FIRST_FREE, self._formats, self._format_of(name))
         compiler.line(self.host, name, scopes[:-1], scopes[-1])
         compiler.load("vpid", PID)
         compiler.load("vtid", TID)
-        return compiler, (compiler.assemble(), ())
+        return compiler
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -68,31 +73,31 @@ class Listing:
     def __init__(
         self,
         traces: Iterator[tuple[Sequence[Path], Metadata]],
-        look: Callable[[str], Look],
+        format_of: Callable[[str], EventFormat],
         hidden: Sequence[int] = (),
         region: str | None = None,
         window: tuple[int | None, int | None] = (None, None),
     ) -> None:
         formats = Formats()
-        self._traces = [_Lines(folders, metadata, formats, look) for folders, metadata in traces]
+        self._traces = [_Lines(folders, metadata, formats, format_of) for folders, metadata in traces]
         begin, end = window
         self._lister = _listing.Lister(
-            tuple(each.native for each in self._traces),
-            formats.native,
-            None if region is None else region.encode(errors="surrogateescape"),
-            sum(1 << number for number in set(hidden)),
-            -_LATEST - 1 if begin is None else min(begin, _LATEST),
-            _LATEST if end is None else min(end, _LATEST),
+            traces=tuple(each.native for each in self._traces),
+            formats=formats.native,
+            region=None if region is None else region.encode(errors="surrogateescape"),
+            hidden_backends=sum(1 << number for number in set(hidden)),
+            begin=-_LATEST - 1 if begin is None else min(begin, _LATEST),
+            end=_LATEST if end is None else min(end, _LATEST),
         )
 
     def chunks(self) -> Iterator[bytes]:
         """Whole lines, in UTF-8."""
-        while (chunk := self._lister.read(_CHUNK)) is not None:
+        while (chunk := self._lister.read(size=_CHUNK)) is not None:
             if chunk:
                 yield chunk
 
     def losses(self) -> Iterator[tuple[str | None, dict[str, int], list[damage.Damage]]]:
         """For each trace, its host and what was found missing so far."""
         for index, trace in enumerate(self._traces):
-            counts, reported = self._lister.losses(index)
-            yield trace.host, counts, damage.found(trace.folders, reported)
+            losses = self._lister.losses(trace=index)
+            yield trace.host, dict(losses["counters"].items()), damage.found(trace.folders, losses["damage"])

@@ -3,30 +3,16 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from typing import Literal, NamedTuple
 
-
-class Role(IntEnum):
-    OTHER = 0
-    ENTRY = 1
-    EXIT = 2
-    CALL = 3
-    PATH = 4
-
-
-class Part(IntEnum):
-    """Which part of a field to take. native/core.h explains each."""
-
-    NUMBER = 0
-    TEXT = 1
-    ELEMENT = 2
-    BYTES = 3
-    EACH = 4
+from thapi_py.base import extensions
+from thapi_py.base.extensions import Part as Part  # a Field has one
+from thapi_py.base.extensions import Role
 
 
 @dataclass(frozen=True)
@@ -40,12 +26,12 @@ class Field:
     format: Literal["L", "l", "g"] = "L"  # Arrow's letters for u64, i64 and double
     of_entry: bool = False  # a field of the enclosing call's entry, not of the event itself
 
-    def selector(self) -> tuple[str, int, int, int]:
-        return self.name, self.part, self.offset, self.size
+    @functools.cached_property
+    def selector(self) -> extensions.Selector:
+        return extensions.Selector(field=self.name, part=self.part, offset=self.offset, size=self.size)
 
 
 TIME = Field("", format="l")  # the event's own, which an answer would otherwise not pass on
-_SOURCE_TIME = -17  # as in native/core.h
 
 
 def argument(name: str) -> Field:
@@ -118,16 +104,26 @@ class _Rule:
     function: int = 0
     kept: int = 0
     selected: list[Field] = field(default_factory=list)
-    outputs: list[tuple[int, bool, tuple[int, ...]]] = field(default_factory=list)
+    outputs: list[extensions.Output] = field(default_factory=list)
 
     def source(self, wanted: Field, saved: list[Field]) -> int:
         if wanted is TIME:
-            return _SOURCE_TIME
+            return extensions.SOURCE_TIME
         if wanted.of_entry:
             return -1 - saved.index(wanted)
         if wanted not in self.selected:
             self.selected.append(wanted)
         return self.selected.index(wanted)
+
+    def native(self, event: str) -> extensions.Rule:
+        return extensions.Rule(
+            event=event,
+            role=self.role,
+            function=self.function,
+            kept=self.kept,
+            selectors=tuple([each.selector for each in self.selected]),
+            outputs=tuple(self.outputs),
+        )
 
 
 class Plan:
@@ -151,6 +147,7 @@ class Plan:
         if request.region_event:
             self._rules[request.region_event[0]] = _Rule(Role.PATH, 0, 1, [Field(request.region_event[1])])
         numbers: dict[str, int] = {}
+        start, result = Field("start"), [signed(request.result_field)] if request.result_field else []
         for event in names:
             provider, _, rest = event.partition(":")
             function, _, suffix = rest.rpartition("_")
@@ -162,9 +159,9 @@ class Plan:
             if suffix == "entry":
                 role, kept = Role.ENTRY, list(saved)
             else:
-                role, kept = Role.EXIT, [signed(request.result_field)] if request.result_field else []
+                role, kept = Role.EXIT, list(result)
             if suffix == "call":
-                role, kept, self._has_whole_calls = Role.CALL, [Field("start"), *kept], True
+                role, kept, self._has_whole_calls = Role.CALL, [start, *kept], True
             self._rules[event] = _Rule(role, numbers[function], len(kept), kept)
 
     def _collect(self, record: Record, saved: list[Field], names: list[str]) -> None:
@@ -175,7 +172,10 @@ class Plan:
             if (fields := record.renamed.get(event)) is not None:
                 columns = (replace(each, name=fields.get(each.name, "(absent)")) for each in columns)
             sources = tuple(rule.source(column, saved) for column in columns)
-            rule.outputs.append((len(self.records), record.needs_call and self._has_whole_calls, sources))
+            waits = record.needs_call and self._has_whole_calls
+            rule.outputs.append(
+                extensions.Output(table=len(self.records), waits_for_call=waits, sources=sources)
+            )
         self.records.append(record)
 
     def _own_columns(self, record: Record) -> dict[str, Field]:
@@ -198,21 +198,25 @@ class Plan:
             if (names := {each.name for each in rule.selected if each.part == Part.BYTES})
         }
 
-    def native_tables(self) -> tuple[object, ...]:
-        return tuple(
-            (
-                tuple((name, column.format) for name, column in self.columns(record).items()),
-                self.records.index(record.answers) if record.answers else -1,
-                self.records.index(record.parts) if record.parts else -1,
-                record.in_parts,
-            )
-            for record in self.records
+    def native(
+        self, *, first_call: int = 0, clock_offset: int = 0, totals_only: bool = False
+    ) -> extensions.Settings:
+        """Returns the plan in the form that the native readers take."""
+        return extensions.Settings(
+            tables=tuple(map(self._native_table, self.records)),
+            rules=tuple(rule.native(event) for event, rule in self._rules.items()),
+            first_call=first_call,
+            clock_offset=clock_offset % 2**64,
+            totals_only=totals_only,
         )
 
-    def native_rules(self) -> tuple[object, ...]:
-        return tuple(
-            (event, r.role, r.function, r.kept, tuple(f.selector() for f in r.selected), tuple(r.outputs))
-            for event, r in self._rules.items()
+    def _native_table(self, record: Record) -> extensions.Table:
+        columns = self.columns(record).items()
+        return extensions.Table(
+            columns=tuple(extensions.Column(name=name, format=each.format) for name, each in columns),
+            answers=self.records.index(record.answers) if record.answers else None,
+            parts=self.records.index(record.parts) if record.parts else None,
+            in_parts=record.in_parts,
         )
 
 

@@ -12,8 +12,10 @@ from typing import Literal
 
 import polars as pl
 
+from thapi_py.base import extensions
 from thapi_py.base.errors import ThapiError
-from thapi_py.reader import _direct, damage
+from thapi_py.base.extensions import _direct
+from thapi_py.reader import damage
 from thapi_py.reader.bytecode import Unsupported
 from thapi_py.reader.direct import Description, stream_files
 from thapi_py.reader.metadata import Metadata, damaged
@@ -41,9 +43,9 @@ class RawBatch:
 
 @dataclass(frozen=True)
 class _Exported:
-    capsules: tuple[object, object]
+    capsules: extensions.ArrowCapsules
 
-    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+    def __arrow_c_array__(self, requested_schema: object = None) -> extensions.ArrowCapsules:
         return self.capsules
 
 
@@ -64,23 +66,23 @@ class Stream:
         self._batch_size = options.batch_size
         self._texts = pl.Series(dtype=pl.String)
         self._shadows = Shadows(folders, plan.struct_fields())
-        self._settings = (
-            plan.native_tables(),
-            plan.native_rules(),
-            first_call,
-            metadata.clock_offset % 2**64,
-            options.sums_calls,
+        settings = plan.native(
+            first_call=first_call, clock_offset=metadata.clock_offset, totals_only=options.sums_calls
         )
         with self._explained():
-            self._reader = self._open(metadata, options.reader)
+            self._reader = self._open(metadata, settings, options.reader)
 
-    def _open(self, metadata: Metadata, choice: ReaderName) -> _direct.Reader:
+    def _open(
+        self, metadata: Metadata, settings: extensions.Settings, choice: ReaderName
+    ) -> _direct.AnyReader:
         try:
             if metadata.is_ctf2:
                 raise Unsupported("it is CTF 2, which needs babeltrace2 2.1")
             files = stream_files(self._folders)
             if choice != "babeltrace2":
-                return _direct.Reader(Description(metadata, files, self._plan).native, *self._settings)
+                return _direct.Reader(
+                    trace=Description(metadata, files, self._plan).native, settings=settings
+                )
             _require_whole(metadata, files)
         except Unsupported:
             if choice == "direct":
@@ -88,7 +90,10 @@ class Stream:
         if metadata.is_cut:  # on which babeltrace2 would spin
             raise RuntimeError("its metadata is cut short")
         with self._shadows.opening() as shown:
-            return _babeltrace()((tuple(map(os.fsencode, shown)), metadata.is_ctf2), *self._settings)
+            trace = extensions.BabeltraceTrace(
+                folders=tuple(map(os.fsencode, shown)), is_ctf2=metadata.is_ctf2
+            )
+            return _open_with_babeltrace(trace, settings)
 
     def batches(self) -> Generator[RawBatch, None, None]:
         """There is at least one. The next is decoded, without the GIL, while the caller has this one."""
@@ -104,18 +109,21 @@ class Stream:
                     self._texts.extend(
                         pl.Series([each.decode(errors="backslashreplace") for each in new_texts])
                     )
-                calls, totals, *frames = (pl.DataFrame(_Exported(each)) for each in tables)
+                calls, totals, *frames = (
+                    pl.DataFrame(_Exported(each))
+                    for each in (tables["calls"], tables["totals"], *tables["records"])
+                )
                 records = zip(self._plan.records, frames, strict=True)
                 yield RawBatch(
                     calls, totals, {record: self._completed(record, rows) for record, rows in records}
                 )
 
-    def _decode(self, known_texts: int = 0) -> tuple[list[tuple[object, object]] | None, list[bytes]]:
-        return self._reader.read(self._batch_size), self._reader.texts(known_texts)
+    def _decode(self, known_texts: int = 0) -> tuple[extensions.Tables | None, list[bytes]]:
+        return self._reader.read(rows=self._batch_size), self._reader.texts(first=known_texts)
 
     def counters(self) -> dict[str, int]:
         """Events and bytes read, unmatched exits, and losses, so far."""
-        return self._reader.counters()
+        return dict(self._reader.counters().items())
 
     def damage(self) -> list[damage.Damage]:
         return damage.found(self._folders, self._reader.damage())
@@ -159,21 +167,24 @@ class Stream:
 
 def _require_whole(metadata: Metadata, files: Sequence[Path]) -> None:
     """babeltrace2 can abort or spin on damage, and would take this process with it."""
-    reader = _direct.Reader(Description(metadata, files, Plan([], [])).native, (), (), 0, 0, False)
-    while reader.read(1 << 17) is not None:
+    plan = Plan([], [])
+    reader = _direct.Reader(trace=Description(metadata, files, plan).native, settings=plan.native())
+    while reader.read(rows=1 << 17) is not None:
         pass
-    for path, state, _ in reader.damage():
-        raise RuntimeError(f"{os.fsdecode(path)} is {damage.STATES[state]}")
+    for each in map(damage.described, reader.damage()):
+        raise RuntimeError(f"{each.file} is {each.state}")
 
 
-def _babeltrace() -> type[_direct.Reader]:
+def _open_with_babeltrace(
+    trace: extensions.BabeltraceTrace, settings: extensions.Settings
+) -> _direct.AnyReader:
     # Its Python plugin loader would start a second interpreter inside this one.
     os.environ.setdefault("LIBBABELTRACE2_DISABLE_PYTHON_PLUGINS", "1")
     try:
-        from thapi_py.reader._babeltrace import Reader
+        from thapi_py.base.extensions._babeltrace import Reader
     except ImportError as error:
         cure = "install libbabeltrace2-dev, then reinstall thapi-py"
         if not isinstance(error, ModuleNotFoundError):
             cure = f"load its module, or {cure}"
         raise ThapiError(f"this needs babeltrace2 ({error}); {cure}") from None
-    return Reader
+    return Reader(trace=trace, settings=settings)

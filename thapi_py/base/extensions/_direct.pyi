@@ -1,17 +1,19 @@
-class Reader:
-    def __init__(
-        self,
-        trace: object,
-        tables: tuple[object, ...],
-        rules: tuple[object, ...],
-        first_call: int,
-        clock_offset: int,
-        totals_only: bool,
-        /,
-    ) -> None: ...
-    def read(self, rows: int, /) -> list[tuple[object, object]] | None:
-        """Arrow capsules for the calls, their totals, and each table; None after the last batch."""
+from typing import Self, type_check_only
 
-    def texts(self, first: int, /) -> list[bytes]: ...
-    def counters(self) -> dict[str, int]: ...
-    def damage(self) -> list[tuple[bytes, int, int]]: ...
+from thapi_py.base.extensions import Counter, DamagedFile, DirectTrace, Settings, Tables
+
+@type_check_only
+class AnyReader:
+    """The methods that this module's reader shares with that of _babeltrace."""
+
+    def read(self, *, rows: int) -> Tables | None:
+        """Returns a batch of about that many rows, or None after the last. Releases the GIL."""
+
+    def texts(self, *, first: int) -> list[bytes]:
+        """Returns the strings that text columns refer to by index, from that index on."""
+
+    def counters(self) -> dict[Counter, int]: ...
+    def damage(self) -> list[DamagedFile]: ...
+
+class Reader(AnyReader):
+    def __new__(cls, *, trace: DirectTrace, settings: Settings) -> Self: ...

@@ -1,15 +1,21 @@
+from typing import Self
+
+from thapi_py.base.extensions import DirectTrace, Losses, ValueFormat
+
 class Lister:
-    def __init__(
-        self,
-        traces: tuple[object, ...],
-        formats: list[object],
+    def __new__(
+        cls,
+        *,
+        traces: tuple[DirectTrace, ...],
+        formats: list[ValueFormat],
         region: bytes | None,
         hidden_backends: int,
         begin: int,
         end: int,
-        /,
-    ) -> None: ...
-    def read(self, size: int, /) -> bytes | None:
-        """Whole lines, of about that size or none at all; None after the last."""
+    ) -> Self:
+        """A trace's ``event_class`` may append to ``formats``. ``hidden_backends`` has a bit for each."""
 
-    def losses(self, trace: int, /) -> tuple[dict[str, int], list[tuple[bytes, int, int]]]: ...
+    def read(self, *, size: int) -> bytes | None:
+        """Returns whole lines, of about that size or none at all; None after the last."""
+
+    def losses(self, *, trace: int) -> Losses: ...

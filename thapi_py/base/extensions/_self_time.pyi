@@ -1,5 +1,16 @@
-from _typeshed import WriteableBuffer
+from typing import type_check_only
 
-def create(file: int, /) -> object: ...
-def add(timer: object, spans: object, self_times: WriteableBuffer, /) -> int:
-    """``spans`` is an Arrow stream of thread, start and duration, with no nulls. Returns an errno, or 0."""
+from thapi_py.base.extensions import ArrowStream
+
+@type_check_only
+class Timer:
+    """A capsule that holds the time that each thread has spent in calls so far."""
+
+def create(*, file: int) -> Timer:
+    """``file`` is the descriptor of a temporary file, which takes the older intervals."""
+
+def add(*, timer: Timer, spans: ArrowStream, self_times: bytearray) -> int:
+    """Writes a native i64 to ``self_times`` for each span. Returns an errno, or 0.
+
+    ``spans`` has the columns thread, start and duration, with no nulls.
+    """

@@ -12,7 +12,7 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.cli import console, traces
 from thapi_py.cli.console import log
 from thapi_py.cli.iprof.options import Options
-from thapi_py.listing.event_formats import look
+from thapi_py.listing.event_formats import event_format
 from thapi_py.reader.listing import Listing
 from thapi_py.registry import BACKENDS, Selection
 from thapi_py.store.sources import TraceFiles
@@ -26,7 +26,7 @@ def show(files: TraceFiles, options: Options, selection: Selection) -> None:
     hidden = [each.number for each in BACKENDS if each.name not in selection.levels]
     listing = Listing(
         ((source.folders, source.metadata) for source in files.sources),
-        partial(look, shown=selection.levels),
+        partial(event_format, shown=selection.levels),
         hidden,
         reading.region,
         reading.window,

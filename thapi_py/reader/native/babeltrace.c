@@ -303,11 +303,10 @@ static bool build_graph(struct frontend *self, PyObject *folders, uint64_t proto
                                        bt_component_sink_borrow_input_port_by_index_const(sink, 0), NULL);
 }
 
-/* `trace` is a tuple of folders, and whether they hold CTF 2. */
 struct frontend *frontend_open(struct core *core, PyObject *trace) {
-  PyObject *folders;
-  int is_ctf2;
-  if (!PyArg_ParseTuple(trace, "O!p", &PyTuple_Type, &folders, &is_ctf2))
+  PyObject *folders = get_tuple(trace, "folders");
+  bool is_ctf2 = get_bool(trace, "is_ctf2");
+  if (PyErr_Occurred())
     return NULL;
   char error[ERROR_SIZE];
   if (is_ctf2 && bt_version_get_major() == 2 && bt_version_get_minor() == 0) {

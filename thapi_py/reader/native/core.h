@@ -8,7 +8,7 @@
 
 enum { MOST_SELECTORS = MOST_COLUMNS - RECORD_HEADER_COLUMNS, MOST_SAVED = 16 };
 
-/* These two match the enums of plan.py. */
+/* These two match Role and Part in thapi_py/base/extensions. */
 enum role {
   ROLE_OTHER,
   ROLE_ENTRY,

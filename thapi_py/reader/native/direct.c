@@ -8,9 +8,12 @@
 
 /* ---- From Python */
 
-static struct instruction *load_program(const char *bytes, Py_ssize_t size) {
-  struct instruction *program = malloc(size);
-  return program ? memcpy(program, bytes, size) : (void *)PyErr_NoMemory();
+static struct instruction *load_program(PyObject *dict, const char *key) {
+  struct bytes code = get_bytes(dict, key);
+  if (PyErr_Occurred())
+    return NULL;
+  struct instruction *program = malloc(code.size);
+  return program ? memcpy(program, code.start, code.size) : (void *)PyErr_NoMemory();
 }
 
 static void free_event_class(void *class) {
@@ -19,24 +22,25 @@ static void free_event_class(void *class) {
 }
 
 static struct event_class *load_event_class(struct frontend *self, PyObject *answer) {
-  const char *name, *code;
-  Py_ssize_t size;
-  PyObject *takes = NULL;
-  if (answer != Py_None && !PyArg_ParseTuple(answer, "s(y#O!)", &name, &code, &size, &PyTuple_Type, &takes))
+  bool is_declared = answer != Py_None;
+  const char *name = is_declared ? get_text(answer, "name") : NULL;
+  PyObject *extractions = is_declared ? get_tuple(answer, "extractions") : NULL;
+  if (PyErr_Occurred())
     return NULL;
-  const struct rule *rule = takes ? core_rule(self->core, name) : NULL;
+  const struct rule *rule = is_declared ? core_rule(self->core, name) : NULL;
   size_t count = rule ? rule->selector_count : 0;
   struct event_class *class = calloc(1, sizeof *class + count * sizeof *class->takes);
   if (!class)
     return (void *)PyErr_NoMemory();
   class->rule = rule;
   class->take_count = count;
-  bool ok = !takes || (class->program = load_program(code, size));
+  bool ok = !is_declared || (class->program = load_program(answer, "program"));
   for (size_t i = 0; ok && i < count; i++) {
-    PyObject *item = PyTuple_GetItem(takes, i);
-    int how = 0;
-    ok = item && PyArg_ParseTuple(item, "iII", &how, &class->takes[i].r, &class->takes[i].shape);
-    class->takes[i].how = how;
+    PyObject *item = PyTuple_GetItem(extractions, i);
+    class->takes[i].how = get_integer(item, "take");
+    class->takes[i].r = get_integer(item, "register");
+    class->takes[i].shape = get_integer(item, "shape");
+    ok = !PyErr_Occurred();
   }
   if (ok)
     return class;
@@ -65,26 +69,22 @@ struct event_class *new_event_class(struct frontend *self, struct stream_class *
 }
 
 static bool load_stream_class(struct stream_class *class, PyObject *item) {
-  const char *context, *header;
-  Py_ssize_t context_size, header_size;
-  unsigned long long id, frequency, origin;
-  if (!PyArg_ParseTuple(item, "Ky#y#KK", &id, &context, &context_size, &header, &header_size, &frequency, &origin))
-    return false;
-  *class = (struct stream_class){.id = id, .frequency = frequency, .origin = origin};
-  return (class->packet_context = load_program(context, context_size)) &&
-         (class->event_header = load_program(header, header_size));
+  class->id = get_integer(item, "id");
+  class->frequency = get_integer(item, "frequency");
+  class->origin = get_integer(item, "origin");
+  class->packet_context = load_program(item, "packet_context");
+  class->event_header = load_program(item, "event_header");
+  return !PyErr_Occurred();
 }
 
 static bool load_description(struct frontend *self, PyObject *description) {
-  PyObject *paths, *classes, *describe_event;
-  const char *header, *magic;
-  Py_ssize_t header_size, magic_size;
-  if (!PyArg_ParseTuple(description, "O!y#y#O!O", &PyTuple_Type, &paths, &header, &header_size, &magic, &magic_size,
-                        &PyTuple_Type, &classes, &describe_event))
+  PyObject *paths = get_tuple(description, "files"), *classes = get_tuple(description, "stream_classes");
+  struct bytes magic = get_bytes(description, "magic");
+  self->describe_event = Py_XNewRef(get_object(description, "event_class"));
+  if (PyErr_Occurred())
     return false;
-  self->describe_event = Py_NewRef(describe_event);
-  if ((self->has_magic = magic_size == sizeof self->magic))
-    memcpy(self->magic, magic, sizeof self->magic);
+  if ((self->has_magic = magic.size == sizeof self->magic))
+    memcpy(self->magic, magic.start, sizeof self->magic);
 
   size_t file_count = PyTuple_Size(paths), class_count = PyTuple_Size(classes);
   self->files = calloc(file_count + 1, sizeof *self->files);
@@ -103,7 +103,7 @@ static bool load_description(struct frontend *self, PyObject *description) {
     if (!path || !(self->files[self->file_count++].path = strdup(path)))
       return path ? PyErr_NoMemory() : NULL;
   }
-  return (self->packet_header = load_program(header, header_size));
+  return (self->packet_header = load_program(description, "packet_header"));
 }
 
 struct frontend *frontend_open(struct core *core, PyObject *description) {
@@ -120,8 +120,10 @@ struct frontend *frontend_open(struct core *core, PyObject *description) {
 PyObject *frontend_damage(struct frontend *self) {
   PyObject *list = PyList_New(0);
   for (struct file *file = self->files; list && file < self->files + self->file_count; file++) {
-    PyObject *item = file->damage ? Py_BuildValue("yiK", file->path, file->damage, file->lost_bytes) : NULL;
-    if (file->damage && (!item || PyList_Append(list, item)))
+    if (!file->damage)
+      continue;
+    PyObject *item = Py_BuildValue("{sysisK}", "path", file->path, "state", file->damage, "lost_bytes", file->lost_bytes);
+    if (!item || PyList_Append(list, item))
       Py_CLEAR(list);
     Py_XDECREF(item);
   }

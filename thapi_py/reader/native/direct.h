@@ -13,7 +13,7 @@ enum fixed_register {
   R_DISCARDED, R_BEGIN, R_END, FIXED_REGISTERS
 };
 
-/* As bytecode.py's Take. */
+/* As Extraction and Take in thapi_py/base/extensions. */
 struct take {
   enum { TAKE_NOTHING, TAKE_NUMBER, TAKE_FLOAT, TAKE_TEXT, TAKE_ELEMENT, TAKE_BYTES, TAKE_EACH } how;
   uint32_t r, shape;

@@ -2,9 +2,7 @@
  * module of its own, so that one whose library is missing does not take the others with it. */
 #pragma once
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
+#include "arguments.h"
 #include "core.h"
 
 enum { ERROR_SIZE = 512 };
@@ -13,14 +11,14 @@ enum progress { PROGRESS_MORE, PROGRESS_END, PROGRESS_ERROR };
 
 struct frontend;
 
-/* `trace` describes one CTF trace, in the front end's own terms. On failure, raises and returns NULL. */
+/* `trace` is a DirectTrace or a BabeltraceTrace, as the front end needs. On failure, raises and returns NULL. */
 struct frontend *frontend_open(struct core *, PyObject *trace);
 
 /* Feeds the core until counters.events reaches `until`. Runs without the GIL. On PROGRESS_ERROR it has
  * either filled `error`, or left that empty and raised. */
 enum progress frontend_read(struct frontend *, uint64_t until, char *error);
 
-/* A list of (path, kind of damage, bytes lost) for the files that were read only in part. */
+/* Returns a list with a DamagedFile for each file that was read only in part. */
 PyObject *frontend_damage(struct frontend *);
 
 void frontend_close(struct frontend *);

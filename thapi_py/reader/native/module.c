@@ -1,4 +1,5 @@
-/* The doorway from Python to a front end and the core. _direct.pyi gives the types. */
+/* The Reader type of _direct and _babeltrace, which joins a front end to the core. thapi_py/base/extensions has its
+ * interface. */
 #include "frontend.h"
 
 #include <stdlib.h>
@@ -29,7 +30,7 @@ static char *copy_text(const char *text) {
   return copy ? copy : (void *)PyErr_NoMemory();
 }
 
-/* ---- The plan, from tuples to structs */
+/* ---- The plan, from dicts to structs */
 
 /* NULL unless it is among the first `count`, and has a column of its own. */
 static struct table *table_with_ids(struct core *core, Py_ssize_t index, Py_ssize_t count) {
@@ -44,10 +45,10 @@ static bool load_tables(struct core *core, PyObject *tables) {
   for (Py_ssize_t t = 0; t < count; t++) {
     struct table *table = &core->records[core->record_count++];
     core_start_record_table(table);
-    PyObject *columns;
-    Py_ssize_t answers, parts;
-    unsigned long long in_parts;
-    if (!PyArg_ParseTuple(PyTuple_GetItem(tables, t), "O!nnK", &PyTuple_Type, &columns, &answers, &parts, &in_parts))
+    PyObject *item = PyTuple_GetItem(tables, t), *columns = get_tuple(item, "columns");
+    Py_ssize_t answers = get_index(item, "answers"), parts = get_index(item, "parts");
+    uint64_t in_parts = get_integer(item, "in_parts");
+    if (PyErr_Occurred())
       return false;
     if (table_with_ids(core, answers, t))
       core->matchers[t] = (struct matcher){.asking = table,
@@ -55,33 +56,34 @@ static bool load_tables(struct core *core, PyObject *tables) {
                                            .parts = table_with_ids(core, parts, t),
                                            .in_parts = in_parts};
     for (Py_ssize_t c = 0; c < PyTuple_Size(columns); c++) {
-      const char *name;
-      int format;
-      if (!PyArg_ParseTuple(PyTuple_GetItem(columns, c), "sC", &name, &format))
+      PyObject *column = PyTuple_GetItem(columns, c);
+      const char *name = get_text(column, "name"), *format = get_text(column, "format");
+      if (PyErr_Occurred())
         return false;
-      table_add_column(table, name, format);
+      table_add_column(table, name, *format);
     }
   }
   return !PyErr_Occurred();
 }
 
 static bool load_selector(struct selector *selector, PyObject *item) {
-  const char *field;
-  int part;
-  if (!PyArg_ParseTuple(item, "siII", &field, &part, &selector->offset, &selector->size))
+  const char *field = get_text(item, "field");
+  selector->part = get_integer(item, "part");
+  selector->offset = get_integer(item, "offset");
+  selector->size = get_integer(item, "size");
+  if (PyErr_Occurred())
     return false;
-  selector->part = part;
   if (selector->size > 8)
     return fail(PyExc_ValueError, "a selector takes at most 8 bytes");
   return (selector->field = copy_text(field));
 }
 
 static bool load_output(const struct core *core, const struct rule *rule, struct output *output, PyObject *item) {
-  PyObject *sources;
-  int waits;
-  if (!PyArg_ParseTuple(item, "IpO!", &output->table, &waits, &PyTuple_Type, &sources))
+  output->table = get_integer(item, "table");
+  output->waits_for_call = get_bool(item, "waits_for_call");
+  PyObject *sources = get_tuple(item, "sources");
+  if (PyErr_Occurred())
     return false;
-  output->waits_for_call = waits;
   Py_ssize_t count = PyTuple_Size(sources);
   size_t width = RECORD_HEADER_COLUMNS + (output->source_count = count);
   bool valid = output->table < core->record_count && count <= MOST_SELECTORS;
@@ -103,13 +105,13 @@ static bool load_output(const struct core *core, const struct rule *rule, struct
 }
 
 static bool load_rule(const struct core *core, struct rule *rule, PyObject *item) {
-  const char *event;
-  int role;
-  PyObject *selectors, *outputs;
-  if (!PyArg_ParseTuple(item, "siIIO!O!", &event, &role, &rule->function, &rule->kept, &PyTuple_Type,
-                        &selectors, &PyTuple_Type, &outputs))
+  const char *event = get_text(item, "event");
+  rule->role = get_integer(item, "role");
+  rule->function = get_integer(item, "function");
+  rule->kept = get_integer(item, "kept");
+  PyObject *selectors = get_tuple(item, "selectors"), *outputs = get_tuple(item, "outputs");
+  if (PyErr_Occurred())
     return false;
-  rule->role = role;
   Py_ssize_t selector_count = PyTuple_Size(selectors), output_count = PyTuple_Size(outputs);
   if (selector_count > MOST_SELECTORS || rule->kept > MOST_SAVED || rule->kept > selector_count)
     return fail(PyExc_ValueError, "a rule selects too many fields");
@@ -167,15 +169,27 @@ static PyObject *export(struct table *table) {
   return PyErr_NoMemory();
 }
 
+static PyObject *export_batch(struct core *core) {
+  PyObject *records = PyList_New(core->record_count);
+  for (size_t i = 0; records && i < core->record_count; i++) {
+    PyObject *capsules = export(&core->records[i]);
+    if (!capsules || PyList_SetItem(records, i, capsules))
+      Py_CLEAR(records);
+  }
+  if (!records)
+    return NULL;
+  return Py_BuildValue("{sNsNsN}", "calls", export(&core->calls), "totals", export(&core->totals), "records", records);
+}
+
 /* ---- The Reader type */
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  (void)keywords;
-  PyObject *trace, *tables, *rules;
-  unsigned long long first_call, clock_offset;
-  int totals_only;
-  if (!PyArg_ParseTuple(arguments, "OO!O!KKp", &trace, &PyTuple_Type, &tables, &PyTuple_Type, &rules, &first_call,
-                        &clock_offset, &totals_only))
+  refuse_positional(arguments);
+  PyObject *trace = get_object(keywords, "trace"), *settings = get_object(keywords, "settings");
+  PyObject *tables = get_tuple(settings, "tables"), *rules = get_tuple(settings, "rules");
+  uint64_t first_call = get_integer(settings, "first_call"), clock_offset = get_integer(settings, "clock_offset");
+  bool totals_only = get_bool(settings, "totals_only");
+  if (PyErr_Occurred())
     return NULL;
   Reader *self = (Reader *)PyType_GenericAlloc(type, 0);
   if (!self)
@@ -215,10 +229,11 @@ static enum progress fill_batch(Reader *self, size_t rows, char *error) {
   return progress;
 }
 
-static PyObject *reader_read(PyObject *object, PyObject *argument) {
+static PyObject *reader_read(PyObject *object, PyObject *arguments, PyObject *keywords) {
   Reader *self = (Reader *)object;
   struct core *core = &self->core;
-  size_t rows = PyLong_AsSize_t(argument);
+  refuse_positional(arguments);
+  size_t rows = get_integer(keywords, "rows");
   if (PyErr_Occurred())
     return NULL;
   if (self->ended)
@@ -237,19 +252,13 @@ static PyObject *reader_read(PyObject *object, PyObject *argument) {
   }
   if (core_failed(core))
     return PyErr_NoMemory();
-
-  PyObject *tables = PyList_New(2 + core->record_count);
-  for (size_t i = 0; tables && i < 2 + core->record_count; i++) {
-    PyObject *capsules = export(i == 0 ? &core->calls : i == 1 ? &core->totals : &core->records[i - 2]);
-    if (!capsules || PyList_SetItem(tables, i, capsules))
-      Py_CLEAR(tables);
-  }
-  return tables;
+  return export_batch(core);
 }
 
-static PyObject *reader_texts(PyObject *object, PyObject *argument) {
+static PyObject *reader_texts(PyObject *object, PyObject *arguments, PyObject *keywords) {
   const struct texts *texts = &((Reader *)object)->core.texts;
-  size_t first = PyLong_AsSize_t(argument);
+  refuse_positional(arguments);
+  size_t first = get_integer(keywords, "first");
   PyObject *list = PyErr_Occurred() ? NULL : PyList_New(first < texts->count ? texts->count - first : 0);
   for (size_t id = first; list && id < texts->count; id++) {
     PyObject *bytes = PyBytes_FromStringAndSize(texts->by_id[id]->bytes, texts->by_id[id]->length);
@@ -273,8 +282,8 @@ static PyObject *reader_damage(PyObject *object, PyObject *unused) {
 }
 
 static PyMethodDef reader_methods[] = {
-    {"read", reader_read, METH_O, NULL},
-    {"texts", reader_texts, METH_O, NULL},
+    KEYWORD_METHOD("read", reader_read),
+    KEYWORD_METHOD("texts", reader_texts),
     {"counters", reader_counters, METH_NOARGS, NULL},
     {"damage", reader_damage, METH_NOARGS, NULL},
     {0},
@@ -284,7 +293,7 @@ static PyType_Slot reader_slots[] = {
     {Py_tp_new, reader_new}, {Py_tp_dealloc, reader_dealloc}, {Py_tp_methods, reader_methods}, {0}};
 
 static PyType_Spec reader_spec = {
-    .name = "thapi_py.reader." MODULE_NAME ".Reader", .basicsize = sizeof(Reader), .slots = reader_slots};
+    .name = "thapi_py.base.extensions." MODULE_NAME ".Reader", .basicsize = sizeof(Reader), .slots = reader_slots};
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = MODULE_NAME, .m_size = -1};
 

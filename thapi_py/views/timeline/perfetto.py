@@ -6,12 +6,11 @@ import itertools
 import struct
 import threading
 from collections.abc import Callable, Mapping
-from enum import IntEnum
 from typing import IO, Any
 
 import polars as pl
 
-from thapi_py.views.timeline import _perfetto
+from thapi_py.base.extensions import Layout, _perfetto
 
 # Field numbers, from perfetto_trace.proto.
 _TRACE_PACKET = 1
@@ -20,12 +19,6 @@ _TRACK_UUID, _TRACK_NAME, _TRACK_PARENT, _TRACK_COUNTER = 1, 2, 5, 8
 _STATE_CLEARED = 1
 
 TrackPath = tuple[str, ...]  # the names of a track's groups, then its own
-
-
-class Layout(IntEnum):
-    NESTED = 0  # a slice may enclose earlier ones; best in order of their ends
-    FLAT = 1  # best in order of their starts
-    COUNTER = 2
 
 
 def _varint(value: int) -> bytes:
@@ -83,7 +76,7 @@ class Sequence:
     def __init__(self, file: File) -> None:
         self._file = file
         self._id = file.new_sequence()
-        self._native = _perfetto.new_sequence(self._id)
+        self._native = _perfetto.new_sequence(id=self._id)
         self._opening = _packet(self._id, _field(_PACKET_FLAGS, _STATE_CLEARED))
         self._lock = threading.Lock()
 
@@ -103,9 +96,10 @@ class Sequence:
         if rows.is_empty():
             return
         own = ("value",) if layout == Layout.COUNTER else ("duration", "name", "flow", "flows", *arguments)
-        stream = rows.select("track", "start", *own).__arrow_c_stream__()
+        columns = rows.select("track", "start", *own)
         with self._lock:
-            events, opened = _perfetto.encode(self._native, stream, layout)
-            lanes = {uuid: path(rows.row(row, named=True)) for row, uuid in struct.iter_unpack("QQ", opened)}
-            self._file.append(self._id, lanes, layout, self._opening + events, rows.height)
+            encoded = _perfetto.encode(sequence=self._native, rows=columns, layout=layout)
+            opened = struct.iter_unpack("QQ", encoded["new_lanes"])
+            lanes = {uuid: path(rows.row(row, named=True)) for row, uuid in opened}
+            self._file.append(self._id, lanes, layout, self._opening + encoded["packets"], rows.height)
             self._opening = b""

@@ -13,12 +13,13 @@ from typing import IO, Any
 
 import polars as pl
 
+from thapi_py.base.extensions import Layout
 from thapi_py.registry import BACKENDS, MARKERS
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.naming import command_names
 from thapi_py.views.timeline.by_call import CALLS_PER_BUCKET, ByCall
-from thapi_py.views.timeline.perfetto import File, Layout, Sequence, TrackPath
+from thapi_py.views.timeline.perfetto import File, Sequence, TrackPath
 
 _THREAD_TRACKS = ("", " regions", " unfinished")
 _TRANSFERS = pl.Schema({"call": pl.UInt64, "raw_name": pl.String, "bytes": pl.Int64, "direction": pl.String})

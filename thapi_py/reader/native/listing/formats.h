@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* As formats.py's Kind, which says what each does. Those up to KIND_FLAGS take a number. */
+/* As Kind in thapi_py/base/extensions, which says what each does. Those up to KIND_FLAGS take a number. */
 enum kind {
   KIND_DECIMAL, KIND_POINTER, KIND_HEX, KIND_REAL, KIND_VERSION, KIND_ENUM, KIND_NAME, KIND_FLAGS,
   KIND_LITERAL, KIND_CLOSE, KIND_TEXT, KIND_BARE_TEXT, KIND_BYTES, KIND_UUID, KIND_STRUCT, KIND_LIST,

@@ -1,4 +1,5 @@
-/* Merges the streams of several traces by time, and writes a line for each event. _listing.pyi gives the types.
+/* Merges the streams of several traces by time, and writes a line for each event.
+ * thapi_py/base/extensions/_listing.pyi has the interface.
  *
  * The direct decoder checks the events and notes where each is. An event's program runs again when its turn
  * comes, so that only the trace's bytes wait in memory, and not their much longer text. */
@@ -32,7 +33,7 @@ struct printer {
 
 typedef struct {
   PyObject_HEAD
-  PyObject *arguments, *described_formats; /* the first keeps the second, and the region's name, alive */
+  PyObject *described_formats, *region; /* the traces' filters point into the second */
   struct printer printer;
   struct trace *traces;
   size_t trace_count;
@@ -43,9 +44,15 @@ typedef struct {
 
 /* ---- Formats, which Python adds to a list as it compiles event classes */
 
-static bool load_piece(struct piece *piece, const char *bytes, Py_ssize_t length) {
-  *piece = (struct piece){malloc(length + 1), length};
-  return piece->bytes ? memcpy(piece->bytes, bytes, length) : (void *)PyErr_NoMemory();
+static void load_piece(struct piece *piece, PyObject *dict, const char *key) {
+  struct bytes text = get_bytes(dict, key);
+  if (PyErr_Occurred())
+    return;
+  *piece = (struct piece){malloc(text.size + 1), text.size};
+  if (piece->bytes)
+    memcpy(piece->bytes, text.start, text.size);
+  else
+    PyErr_NoMemory();
 }
 
 static const struct format *earlier(const struct printer *printer, Py_ssize_t index) {
@@ -53,28 +60,28 @@ static const struct format *earlier(const struct printer *printer, Py_ssize_t in
 }
 
 static bool load_format(struct printer *printer, PyObject *described) {
-  int kind, is_signed;
-  unsigned long long size, first, last;
-  const char *open, *close;
-  Py_ssize_t open_length, close_length, inner;
-  PyObject *items;
-  if (!PyArg_ParseTuple(described, "iKpy#y#nO!", &kind, &size, &is_signed, &open, &open_length, &close, &close_length,
-                        &inner, &PyTuple_Type, &items))
+  PyObject *items = get_tuple(described, "items");
+  if (!items)
     return false;
   struct format *format = calloc(1, sizeof *format + PyTuple_Size(items) * sizeof *format->items);
   if (!format)
     return PyErr_NoMemory();
-  *format = (struct format){kind, size, is_signed, .inner = earlier(printer, inner)};
+  format->kind = get_integer(described, "kind");
+  format->size = get_integer(described, "size");
+  format->is_signed = get_bool(described, "signed");
+  format->inner = earlier(printer, get_index(described, "inner"));
+  load_piece(&format->open, described, "open");
+  load_piece(&format->close, described, "close");
   printer->formats[printer->format_count++] = format;
-  bool ok = load_piece(&format->open, open, open_length) && load_piece(&format->close, close, close_length);
-  for (Py_ssize_t i = 0; ok && i < PyTuple_Size(items); i++) {
+  for (Py_ssize_t i = 0; i < PyTuple_Size(items); i++) {
+    PyObject *each = PyTuple_GetItem(items, i);
     struct item *item = &format->items[format->item_count++];
-    if (!PyArg_ParseTuple(PyTuple_GetItem(items, i), "KKy#n", &first, &last, &open, &open_length, &inner))
-      return false;
-    *item = (struct item){first, last, .format = earlier(printer, inner)};
-    ok = load_piece(&item->text, open, open_length);
+    item->first = get_integer(each, "first");
+    item->last = get_integer(each, "last");
+    item->format = earlier(printer, get_index(each, "format"));
+    load_piece(&item->text, each, "text");
   }
-  return ok;
+  return !PyErr_Occurred();
 }
 
 static bool load_new_formats(Lister *self) {
@@ -179,22 +186,24 @@ static bool open_trace(Lister *self, PyObject *description, struct event_filter 
 /* ---- The Lister type */
 
 static PyObject *lister_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  (void)keywords;
   Lister *self = (Lister *)PyType_GenericAlloc(type, 0);
   if (!self)
     return NULL;
-  self->arguments = Py_NewRef(arguments);
-  PyObject *traces;
-  const char *region;
-  Py_ssize_t region_length;
-  unsigned long long hidden;
-  bool ok = PyArg_ParseTuple(arguments, "O!O!z#KLL", &PyTuple_Type, &traces, &PyList_Type, &self->described_formats,
-                             &region, &region_length, &hidden, &self->begin, &self->end);
+  refuse_positional(arguments);
+  PyObject *traces = get_tuple(keywords, "traces");
+  self->described_formats = Py_XNewRef(get_instance(keywords, "formats", &PyList_Type));
+  self->region = Py_XNewRef(get_object(keywords, "region"));
+  self->begin = get_integer(keywords, "begin");
+  self->end = get_integer(keywords, "end");
+  struct bytes region = self->region == Py_None ? (struct bytes){0} : get_bytes(keywords, "region");
+  struct event_filter filter = {.region = region.start,
+                                .region_length = region.size,
+                                .hidden_backends = get_integer(keywords, "hidden_backends")};
+  bool ok = !PyErr_Occurred();
   if (ok && !(self->traces = calloc(PyTuple_Size(traces) + 1, sizeof *self->traces)))
     ok = PyErr_NoMemory();
   for (Py_ssize_t i = 0; ok && i < PyTuple_Size(traces); i++)
-    ok = open_trace(self, PyTuple_GetItem(traces, i),
-                    (struct event_filter){.region = region, .region_length = region_length, .hidden_backends = hidden});
+    ok = open_trace(self, PyTuple_GetItem(traces, i), filter);
   for (size_t i = self->heap_count; ok && i--;)
     sift_down(self, i);
   tzset();
@@ -218,7 +227,8 @@ static void lister_dealloc(PyObject *object) {
   free(self->printer.out.bytes);
   free(self->traces);
   free(self->heap);
-  Py_XDECREF(self->arguments);
+  Py_XDECREF(self->described_formats);
+  Py_XDECREF(self->region);
   PyObject_Free(object);
   Py_DECREF(type);
 }
@@ -227,10 +237,11 @@ static bool has_more(const Lister *self) {
   return self->heap_count && (self->heap->stream->next_event->time < self->end || self->end == INT64_MAX);
 }
 
-static PyObject *lister_read(PyObject *object, PyObject *argument) {
+static PyObject *lister_read(PyObject *object, PyObject *arguments, PyObject *keywords) {
   Lister *self = (Lister *)object;
   struct buffer *out = &self->printer.out;
-  size_t size = PyLong_AsSize_t(argument);
+  refuse_positional(arguments);
+  size_t size = get_integer(keywords, "size");
   if (PyErr_Occurred())
     return NULL;
   if (!has_more(self))
@@ -254,24 +265,30 @@ static PyObject *lister_read(PyObject *object, PyObject *argument) {
   return out->out_of_memory ? PyErr_NoMemory() : PyBytes_FromStringAndSize(out->bytes, out->length);
 }
 
-static PyObject *lister_losses(PyObject *object, PyObject *argument) {
+static PyObject *lister_losses(PyObject *object, PyObject *arguments, PyObject *keywords) {
   Lister *self = (Lister *)object;
-  size_t index = PyLong_AsSize_t(argument);
+  refuse_positional(arguments);
+  size_t index = get_integer(keywords, "trace");
+  if (PyErr_Occurred())
+    return NULL;
   if (index >= self->trace_count)
-    return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_IndexError, "there is no trace %zu", index);
+    return PyErr_Format(PyExc_IndexError, "there is no trace %zu", index);
   const struct counters *counters = &self->traces[index].core.counters;
-  return Py_BuildValue("{sKsKsK}N", "lost_events", counters->lost_events, "lost_packets", counters->lost_packets,
-                       "unmeasured_losses", counters->unmeasured_losses, frontend_damage(self->traces[index].frontend));
+  PyObject *counts = Py_BuildValue("{sKsKsK}", "lost_events", counters->lost_events, "lost_packets",
+                                   counters->lost_packets, "unmeasured_losses", counters->unmeasured_losses);
+  if (!counts)
+    return NULL;
+  return Py_BuildValue("{sNsN}", "counters", counts, "damage", frontend_damage(self->traces[index].frontend));
 }
 
 static PyMethodDef lister_methods[] = {
-    {"read", lister_read, METH_O, NULL}, {"losses", lister_losses, METH_O, NULL}, {0}};
+    KEYWORD_METHOD("read", lister_read), KEYWORD_METHOD("losses", lister_losses), {0}};
 
 static PyType_Slot lister_slots[] = {
     {Py_tp_new, lister_new}, {Py_tp_dealloc, lister_dealloc}, {Py_tp_methods, lister_methods}, {0}};
 
 static PyType_Spec lister_spec = {
-    .name = "thapi_py.reader._listing.Lister", .basicsize = sizeof(Lister), .slots = lister_slots};
+    .name = "thapi_py.base.extensions._listing.Lister", .basicsize = sizeof(Lister), .slots = lister_slots};
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_listing", .m_size = -1};
 

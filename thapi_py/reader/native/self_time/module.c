@@ -1,5 +1,5 @@
-/* self_time.h for Python; _self_time.pyi has the interface. */
-#include <Python.h>
+/* The _self_time extension. thapi_py/base/extensions/_self_time.pyi has the interface. */
+#include "../arguments.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -16,10 +16,11 @@ static void destroy(PyObject *capsule) {
   free(timer);
 }
 
-static PyObject *create(PyObject *module, PyObject *arguments) {
+static PyObject *create(PyObject *module, PyObject *arguments, PyObject *keywords) {
   (void)module;
-  int file;
-  if (!PyArg_ParseTuple(arguments, "i", &file))
+  refuse_positional(arguments);
+  int file = get_integer(keywords, "file");
+  if (PyErr_Occurred())
     return NULL;
   struct self_timer *timer = calloc(1, sizeof *timer);
   if (!timer)
@@ -73,25 +74,26 @@ static int add_stream(struct self_timer *timer, struct ArrowArrayStream *stream,
   return !error && room ? EINVAL : error;
 }
 
-static PyObject *add(PyObject *module, PyObject *arguments) {
+static PyObject *add(PyObject *module, PyObject *arguments, PyObject *keywords) {
   (void)module;
-  PyObject *capsule, *spans;
+  refuse_positional(arguments);
+  struct self_timer *timer = get_capsule(keywords, "timer", capsule_name);
+  PyObject *destination = get_object(keywords, "self_times"), *owner;
+  struct ArrowArrayStream *stream = get_arrow_stream(keywords, "spans", &owner);
   Py_buffer self_times;
-  if (!PyArg_ParseTuple(arguments, "OOw*", &capsule, &spans, &self_times))
+  if (!stream || PyObject_GetBuffer(destination, &self_times, PyBUF_WRITABLE)) {
+    Py_XDECREF(owner);
     return NULL;
-  struct self_timer *timer = PyCapsule_GetPointer(capsule, capsule_name);
-  struct ArrowArrayStream *stream = timer ? PyCapsule_GetPointer(spans, "arrow_array_stream") : NULL;
-  int error = 0;
-  if (stream) {
-    Py_BEGIN_ALLOW_THREADS
-    error = add_stream(timer, stream, self_times.buf, self_times.len / sizeof(int64_t));
-    Py_END_ALLOW_THREADS
   }
+  PyThreadState *thread = PyEval_SaveThread();
+  int error = add_stream(timer, stream, self_times.buf, self_times.len / sizeof(int64_t));
+  PyEval_RestoreThread(thread);
   PyBuffer_Release(&self_times);
-  return stream ? PyLong_FromLong(error) : NULL;
+  Py_DECREF(owner);
+  return PyLong_FromLong(error);
 }
 
-static PyMethodDef methods[] = {{"create", create, METH_VARARGS, NULL}, {"add", add, METH_VARARGS, NULL}, {0}};
+static PyMethodDef methods[] = {KEYWORD_METHOD("create", create), KEYWORD_METHOD("add", add), {0}};
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_self_time", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__self_time(void) { return PyModule_Create(&definition); }

@@ -1,6 +1,6 @@
-/* The Python side of packets.c; _perfetto.pyi describes it. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+/* The _perfetto extension. thapi_py/base/extensions/_perfetto.pyi has the interface. */
+#include "arguments.h"
+
 #include <stdlib.h>
 
 #include "packets.h"
@@ -13,9 +13,10 @@ static void destroy(PyObject *capsule) {
   free(sequence);
 }
 
-static PyObject *new_sequence(PyObject *Py_UNUSED(module), PyObject *arguments) {
-  unsigned id;
-  if (!PyArg_ParseTuple(arguments, "I", &id))
+static PyObject *new_sequence(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
+  refuse_positional(arguments);
+  uint32_t id = get_integer(keywords, "id");
+  if (PyErr_Occurred())
     return NULL;
   struct sequence *sequence = calloc(1, sizeof *sequence);
   if (!sequence)
@@ -45,29 +46,31 @@ static PyObject *bytes_of(const struct buffer *buffer) {
   return PyBytes_FromStringAndSize((const char *)buffer->bytes, buffer->size);
 }
 
-static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *arguments) {
-  PyObject *state, *rows;
-  int layout;
-  struct sequence *sequence;
-  struct ArrowArrayStream *stream;
-  if (!PyArg_ParseTuple(arguments, "OOi", &state, &rows, &layout) ||
-      !(sequence = PyCapsule_GetPointer(state, CAPSULE)) ||
-      !(stream = PyCapsule_GetPointer(rows, "arrow_array_stream")))
+static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
+  refuse_positional(arguments);
+  struct sequence *sequence = get_capsule(keywords, "sequence", CAPSULE);
+  int layout = get_integer(keywords, "layout");
+  PyObject *owner;
+  struct ArrowArrayStream *stream = get_arrow_stream(keywords, "rows", &owner);
+  if (!stream) {
+    Py_XDECREF(owner);
     return NULL;
+  }
   sequence->packets.size = sequence->new_lanes.size = sequence->rows = 0;
   PyThreadState *thread = PyEval_SaveThread();
   bool is_sound = add_all(sequence, stream, layout);
   PyEval_RestoreThread(thread);
+  Py_DECREF(owner);
   if (sequence->out_of_memory)
     return PyErr_NoMemory();
   if (!is_sound)
     return PyErr_Format(PyExc_TypeError, "the rows do not have the columns of layout %d", layout);
-  return Py_BuildValue("NN", bytes_of(&sequence->packets), bytes_of(&sequence->new_lanes));
+  return Py_BuildValue("{sNsN}", "packets", bytes_of(&sequence->packets), "new_lanes", bytes_of(&sequence->new_lanes));
 }
 
 static PyMethodDef methods[] = {
-    {"new_sequence", new_sequence, METH_VARARGS, NULL},
-    {"encode", encode, METH_VARARGS, NULL},
+    KEYWORD_METHOD("new_sequence", new_sequence),
+    KEYWORD_METHOD("encode", encode),
     {0},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_perfetto", .m_methods = methods};

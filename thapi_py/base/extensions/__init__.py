@@ -1,0 +1,242 @@
+"""The whole interface between Python and the C extensions.
+
+The stubs in this folder give the functions, and this module the dicts and enums that they take and return.
+
+- ``_direct`` decodes CTF 1.8 to Arrow tables. Its source is in reader/native/.
+- ``_babeltrace`` does the same through libbabeltrace2. It is absent where the build found none.
+- ``_listing`` writes events as text, for ``iprof -t``: reader/native/listing/.
+- ``_self_time`` subtracts nested calls from their callers: reader/native/self_time/.
+- ``_perfetto`` encodes rows as Perfetto packets: views/timeline/native/.
+
+C reads every argument and every key by name. A ``bytes`` that is called a program comes from
+reader/bytecode.py.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Literal, Protocol, TypedDict
+
+# ---- What a reader is to produce. reader/plan.py builds these, and reader/native/core.h follows them.
+
+
+class Role(IntEnum):
+    """What an event means for the calls of its thread."""
+
+    OTHER = 0
+    ENTRY = 1
+    EXIT = 2
+    CALL = 3  # a whole call, written at its end
+    PATH = 4  # sets the region path of the thread's later calls and records
+
+
+class Part(IntEnum):
+    """Which part of a field to take."""
+
+    NUMBER = 0  # an integer, or the bits of a double
+    TEXT = 1  # a string, as its index in the reader's texts
+    ELEMENT = 2  # element ``offset`` of an array
+    BYTES = 3  # ``size`` bytes at ``offset`` of a struct that is stored as bytes
+    EACH = 4  # every element of an array, with one row for each
+
+
+class Selector(TypedDict):
+    field: str
+    part: Part
+    offset: int
+    size: int
+
+
+SOURCE_TIME = -17
+
+
+class Output(TypedDict):
+    """A row that an event adds to a table."""
+
+    table: int  # an index into the tables
+    waits_for_call: bool  # outside any open call, it belongs to the whole call that is written next
+    # For each column: a selector's index, -1 - n for saved value n of the open call, or SOURCE_TIME.
+    sources: tuple[int, ...]
+
+
+class Rule(TypedDict):
+    """What to do with each event of one name."""
+
+    event: str
+    role: Role
+    function: int
+    kept: int  # how many of the first selectors the role uses
+    selectors: tuple[Selector, ...]
+    outputs: tuple[Output, ...]
+
+
+class Column(TypedDict):
+    name: str
+    format: Literal["L", "l", "g"]  # Arrow's letters for u64, i64 and double
+
+
+class Table(TypedDict):
+    """reader.plan.Record explains the last three."""
+
+    columns: tuple[Column, ...]
+    answers: int | None  # the index of an earlier table
+    parts: int | None  # likewise
+    in_parts: int
+
+
+class Settings(TypedDict):
+    tables: tuple[Table, ...]
+    rules: tuple[Rule, ...]
+    first_call: int  # the id to give it
+    clock_offset: int  # from a whole call's start to the trace's times, modulo 2**64
+    totals_only: bool  # sum the calls that succeeded, and give them no rows
+
+
+# ---- A trace to read. reader/direct.py builds these, except for the last.
+
+
+class Take(IntEnum):
+    """How a selector gets its value from the registers."""
+
+    NOTHING = 0
+    NUMBER = 1
+    FLOAT = 2
+    TEXT = 3
+    ELEMENT = 4
+    BYTES = 5
+    EACH = 6
+
+
+class Extraction(TypedDict):
+    """Where an event's program leaves the value of one selector."""
+
+    take: Take
+    register: int
+    shape: int  # of an array's elements
+
+
+class EventClass(TypedDict):
+    name: str
+    program: bytes
+    extractions: tuple[Extraction, ...]  # one for each selector of the event's rule
+
+
+class StreamClass(TypedDict):
+    id: int
+    packet_context: bytes  # a program
+    event_header: bytes  # a program
+    frequency: int  # of the clock, in Hz
+    origin: int  # of the clock, in nanoseconds modulo 2**64
+
+
+class DirectTrace(TypedDict):
+    files: tuple[bytes, ...]
+    packet_header: bytes  # a program
+    magic: bytes  # the four bytes that start each packet, or none
+    stream_classes: tuple[StreamClass, ...]
+    # Called once for each stream class id and event id that occur. None means that it is not declared.
+    event_class: Callable[[int, int], EventClass | None]
+
+
+class BabeltraceTrace(TypedDict):
+    folders: tuple[bytes, ...]
+    is_ctf2: bool
+
+
+# ---- What a reader returns.
+
+ArrowCapsules = tuple[object, object]  # a schema and an array, typed as Arrow's PyCapsule interface has them
+
+
+class Tables(TypedDict):
+    calls: ArrowCapsules
+    totals: ArrowCapsules
+    records: list[ArrowCapsules]  # one for each table of the settings
+
+
+# All but the first two are names of tables.diagnostics.Diagnostic.
+Counter = Literal["events", "bytes", "unmatched_exits", "lost_events", "lost_packets", "unmeasured_losses"]
+
+
+class FileState(IntEnum):
+    WHOLE = 0
+    CUT = 1
+    CORRUPT = 2
+    UNDECLARED = 3  # it has an event that the metadata does not declare
+    UNREADABLE = 4
+
+
+class DamagedFile(TypedDict):
+    path: bytes
+    state: int  # a FileState
+    lost_bytes: int
+
+
+class Losses(TypedDict):
+    counters: dict[Counter, int]  # the last three
+    damage: list[DamagedFile]
+
+
+# ---- How the listing writes values. reader/formats.py builds these.
+
+
+class Kind(IntEnum):
+    DECIMAL = 0
+    POINTER = 1  # 16 hexadecimal digits
+    HEX = 2
+    REAL = 3
+    VERSION = 4  # for each item, its text and the ``last`` bits from bit ``first``
+    ENUM = 5  # the text of the first item whose range holds the value, or else the number
+    NAME = 6  # a name's id, as a pointer; then ``open`` and its text, if the trace has given that
+    FLAGS = 7  # the text of the item for the whole value, or else those of its bits
+    LITERAL = 8  # ``open``
+    CLOSE = 9  # ``open``, in place of a comma that was just written
+    TEXT = 10  # up to the first NUL
+    BARE_TEXT = 11  # likewise, without quotes
+    BYTES = 12  # also stands in for any format that the data's size does not fit
+    UUID = 13  # last byte first
+    STRUCT = 14  # an item's ``first`` is its offset, and ``last`` its size; nothing for no bytes
+    LIST = 15  # of ``inner``
+    PROPERTIES = 16  # a list in which the items name every other element
+    CHOICE = 17  # the format of the item that another field selects, or else ``inner``
+    ANY_INTEGER = 18  # unsigned, of 4 or 8 bytes
+
+
+class FormatItem(TypedDict):
+    first: int
+    last: int
+    text: bytes
+    format: int | None  # the index of an earlier format
+
+
+class ValueFormat(TypedDict):
+    kind: Kind
+    size: int  # in bytes; zero if any will do
+    signed: bool
+    open: bytes
+    close: bytes
+    inner: int | None  # the index of an earlier format
+    items: tuple[FormatItem, ...]
+
+
+# ---- Self times and the timeline.
+
+
+class ArrowStream(Protocol):
+    """Rows that Arrow's PyCapsule interface can export, such as a Polars DataFrame."""
+
+    def __arrow_c_stream__(self) -> object: ...
+
+
+class Layout(IntEnum):
+    """How rows become events on a Perfetto track."""
+
+    NESTED = 0  # a slice may enclose earlier ones; best in order of their ends
+    FLAT = 1  # best in order of their starts
+    COUNTER = 2
+
+
+class Encoded(TypedDict):
+    packets: bytes
+    new_lanes: bytes  # for each, two native u64: the row that opened it, and its uuid
