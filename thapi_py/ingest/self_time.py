@@ -1,7 +1,7 @@
-"""Each call's self time: its duration, less what ran inside it on its thread.
+"""Computes each call's self time: its duration, less that of the calls inside it on its thread.
 
-It goes by times alone, so that it covers the calls that the reader pairs, those that are written whole,
-and those that backends make. Each of them arrives in the batch that has its end.
+It uses only start times and durations, so it works for the calls that the reader pairs, those that are
+written whole, and those that backends make. Each call arrives in the batch that has its end.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from thapi_py.base.extensions import _self_time
 
 
 class NoSelfTime(ThapiError):
-    """The trace can still give a plain tally."""
+    """Self times cannot be computed, though the trace can still give a plain tally."""
 
 
 def may_nest(name: pl.Expr) -> pl.Expr:
@@ -42,7 +42,7 @@ class SelfTimer:
         self._timer = _self_time.create(file=file)
 
     def measured(self, calls: Sequence[pl.LazyFrame]) -> list[pl.LazyFrame]:
-        """All of one batch's calls, with ``self_time``. A row whose ``nests`` is false keeps its duration."""
+        """Returns one batch's calls with ``self_time``, which is the duration where ``nests`` is false."""
         if not calls:
             return []
         parts = pl.collect_all(map(_spans, calls))

@@ -1,1 +1,1 @@
-"""What the APIs' values event_format like in the event listing."""
+"""Chooses how each API's events and values appear in the event listing, ``iprof -t``."""

@@ -1,4 +1,4 @@
-"""Finds an event's backend by its provider, and the C type of each field by its name."""
+"""Chooses each event's format: its backend from its provider, and each field's C type from its name."""
 
 from __future__ import annotations
 
@@ -143,7 +143,7 @@ def _backend(provider: str) -> Backend | None:
 
 
 def event_format(event: str, shown: Collection[str]) -> EventFormat:
-    """``shown`` names backends. The events of other tracers belong to ``unknown``."""
+    """Returns the event's format. ``shown`` names backends; other tracers' events count as ``unknown``."""
     provider = event.partition(":")[0]
     backend = _backend(provider)
     is_call = backend and provider in backend.providers

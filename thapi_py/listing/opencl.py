@@ -1,4 +1,4 @@
-"""What OpenCL's headers do not say: the type of each query's answer, and which lists hold properties."""
+"""Formats for what OpenCL's headers leave untyped: the answers to queries, and lists of properties."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def _answer(model: Model, query: str) -> Format:
 
 
 def properties(model: Model, event_format: EventFormat, element_type: str) -> Format | None:
-    """A list of keys, each followed by its value."""
+    """Returns the format for a list of alternating keys and values, or None for other element types."""
     if (keys := _PROPERTIES.get(element_type.removeprefix("const "))) is None:
         return None
     items = tuple(Item(value, value, f'"{name}"') for name, value in model.enums[keys].items())

@@ -1,1 +1,1 @@
-"""CTF in, Arrow batches of calls and records out. Knows no API."""
+"""Decodes CTF traces, to Arrow batches of calls and records or to text. It knows no traced API."""

@@ -1,4 +1,4 @@
-"""The files of a trace that could be read only in part."""
+"""Finds the files of a trace that could be read only in part."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def described(file: DamagedFile) -> Damage:
 
 
 def found(folders: Sequence[Path], reported: list[DamagedFile]) -> list[Damage]:
-    """What the decoder reported, and what the indexes show besides."""
+    """Returns the damage that the decoder reported, and any more that LTTng's index files show."""
     files = {each.file: (each.state, each.lost_bytes) for each in map(described, reported)}
     for index in (each for folder in folders for each in folder.glob("index/*.idx")):
         file = index.parent.parent / index.stem
@@ -43,7 +43,7 @@ def found(folders: Sequence[Path], reported: list[DamagedFile]) -> list[Damage]:
 
 
 def _size_by_index(path: Path) -> int:
-    """A file that is cut between two packets looks whole, except beside LTTng's index of it."""
+    """Returns a stream file's size according to its index, or 0. Only that shows a cut between packets."""
     try:
         with path.open("rb") as index:
             magic, _, _, entry_size = struct.unpack(">4I", index.read(16))

@@ -41,7 +41,10 @@ def stream_files(folders: Sequence[Path]) -> list[Path]:
 
 
 class Description:
-    """Raises Unsupported at once, if at all. Event classes are parsed when the decoder first meets them."""
+    """Compiles a trace's metadata for the decoder, into ``native``.
+
+    Most event classes are compiled on first use, but only the constructor raises Unsupported.
+    """
 
     def __init__(self, metadata: Metadata, files: Sequence[Path], plan: Plan) -> None:
         self._plan = plan
@@ -83,7 +86,7 @@ class Description:
             raise MetadataError(f"it is over the limit of {MOST_FIELDS:,} fields")
 
     def _magic(self, trace: Block) -> bytes:
-        """What every packet starts with, if anything: the decoder looks for it after a damaged one."""
+        """Returns the bytes that start every packet, if any. The decoder searches for them after damage."""
         header = trace.types.get("packet.header")
         name, first = (
             next(iter(header.members.items()), ("", None)) if isinstance(header, Struct) else ("", None)

@@ -1,4 +1,4 @@
-"""How a value is written in the event listing. native/listing/formats.c does the writing."""
+"""Describes how values appear in the event listing. native/listing/formats.c does the writing."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Format:
 
 
 class Formats:
-    """Numbers the formats for the C, which picks up those that are added to ``native``."""
+    """Gives each format an index in ``native``. The C code loads new entries as they appear."""
 
     def __init__(self) -> None:
         self.native: list[extensions.ValueFormat] = []

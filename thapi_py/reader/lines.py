@@ -28,7 +28,7 @@ class Part(IntEnum):
 
 @dataclass(frozen=True)
 class EventFormat:
-    """How the events of one class are listed. This one knows only what the trace declares."""
+    """How the events of one class are listed. This base class uses only what the trace declares."""
 
     is_chosen: bool = True
     part: Part = Part.PLAIN
@@ -40,7 +40,7 @@ class EventFormat:
         return field.startswith("_") and field.endswith("_length")
 
     def format(self, field: str, declared: Type) -> Format | None:
-        """For a field of the payload, if there is a better one than its declaration gives."""
+        """Returns a payload field's format, or None to use the one that its declaration implies."""
         return None
 
     def address(self, size: int) -> Format:
@@ -100,7 +100,7 @@ class LineCompiler(Compiler):
         self._note.a, self._note.b, self._note.c = [*registers, REGISTERS, REGISTERS, REGISTERS][:3]
 
     def _integer(self, name: str) -> int:
-        """The register past the last one is always zero."""
+        """Returns the field's register. An absent field gets the one past the last, which is always zero."""
         place = self._top.get(name)
         return self._register_of(place) if place and isinstance(place.type, Number) else REGISTERS
 
@@ -166,7 +166,7 @@ class LineCompiler(Compiler):
 
 
 def _resized(known: Format, recorded: Number) -> Format:
-    """The trace has the last word on a number's width and sign."""
+    """Returns ``known`` with the width and sign that the trace declares."""
     size = -(-recorded.size // 8)
     items = tuple(Item(each.first % 256**size, each.last % 256**size, each.text) for each in known.items)
     return replace(known, size=size, signed=recorded.signed, items=items)

@@ -68,7 +68,10 @@ class _Lines(Description):
 
 
 class Listing:
-    """Each trace is its folders and its metadata. ``hidden`` has the numbers of backends."""
+    """Writes a line for each event of ``traces``, which are given as folders and metadata.
+
+    ``format_of`` gives an event's format by its name. ``hidden`` has the numbers of backends to leave out.
+    """
 
     def __init__(
         self,
@@ -91,13 +94,13 @@ class Listing:
         )
 
     def chunks(self) -> Iterator[bytes]:
-        """Whole lines, in UTF-8."""
+        """Yields whole lines, in UTF-8."""
         while (chunk := self._lister.read(size=_CHUNK)) is not None:
             if chunk:
                 yield chunk
 
     def losses(self) -> Iterator[tuple[str | None, dict[str, int], list[damage.Damage]]]:
-        """For each trace, its host and what was found missing so far."""
+        """Yields each trace's host, its counts of losses so far, and its damaged files."""
         for index, trace in enumerate(self._traces):
             losses = self._lister.losses(trace=index)
             yield trace.host, dict(losses["counters"].items()), damage.found(trace.folders, losses["damage"])

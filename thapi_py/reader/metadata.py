@@ -1,4 +1,4 @@
-"""The metadata file of a CTF trace: unpacked, checked against the limits, and split into events."""
+"""Loads a CTF trace's metadata file: unpacks it, checks it against limits, and splits it into events."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def is_metadata(path: Path) -> bool:
 
 
 def written_so_far(path: Path) -> Metadata | None:
-    """None until it declares an event. LTTng creates the file well before it writes to it."""
+    """Returns the metadata, or None if it declares no event yet. LTTng writes the file late."""
     try:
         metadata = Metadata.load(path, unfinished=True)
     except _CutShort:
@@ -123,7 +123,7 @@ def _cut(path: Path) -> _CutShort:
 
 
 def _unpack(data: bytes) -> tuple[bytes, bool]:
-    """The text in the packets, and whether they break off."""
+    """Returns the text in the packets, and whether the last one is cut short."""
     order = _PACKET_MAGIC[data[:4]]
     pieces: list[bytes] = []
     at = 0
@@ -180,7 +180,7 @@ def _deep_statement(text: str, at: int) -> re.Match[str] | None:
 
 
 def _event(statement: str) -> EventText:
-    """Its settings nearly always come ahead of its fields."""
+    """Reads an event's settings, which nearly always come ahead of its fields."""
     head = statement[: statement.find(":=")]
     settings = {name: quoted or bare for name, quoted, bare in _SETTING.findall(head)}
     if len(settings) < 3:

@@ -1,4 +1,4 @@
-"""What a backend wants from a trace, and the rules that make the native core deliver it."""
+"""Lets a backend say which events and fields it wants, and turns that into rules for the native reader."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Field:
         return extensions.Selector(field=self.name, part=self.part, offset=self.offset, size=self.size)
 
 
-TIME = Field("", format="l")  # the event's own, which an answer would otherwise not pass on
+TIME = Field("", format="l")  # the event's time, as a column that an answer can give to its row
 
 
 def argument(name: str) -> Field:
@@ -127,7 +127,7 @@ class _Rule:
 
 
 class Plan:
-    """The requests, worked out for the events that one trace declares."""
+    """Applies the requests to the events that one trace declares, giving a rule for each."""
 
     def __init__(self, requests: Sequence[Request], event_names: Iterable[str], details: bool = True) -> None:
         self._details = details
@@ -182,16 +182,16 @@ class Plan:
         return {**record.columns, **(record.details if self._details else {})}
 
     def columns(self, record: Record) -> dict[str, Field]:
-        """Those that the core fills, after the ones that every record has."""
+        """Returns the columns that the reader fills, after those that every record has."""
         answered = list(self._own_columns(record.answers).items())[1:] if record.answers else []
         return self._own_columns(record) | dict(answered)
 
     def selected(self, event: str) -> list[Field] | None:
-        """None for an event that is only counted."""
+        """Returns the fields to read from the event, or None if it is only counted."""
         return self._rules[event].selected if event in self._rules else None
 
     def struct_fields(self) -> dict[str, set[str]]:
-        """By event, the fields that are read as bytes."""
+        """Returns, for each event, the names of the fields that are read as bytes."""
         return {
             event: names
             for event, rule in self._rules.items()

@@ -1,6 +1,7 @@
 """Lets babeltrace2 read structs that a trace declares as text, which it would cut at the first NUL.
 
-It is shown a shadow of each folder: links to the streams, and metadata that calls those fields bytes.
+babeltrace2 gets a temporary shadow of each folder: links to the streams, and metadata that declares
+those fields as bytes.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ _TEXT_ARRAY = re.compile(r"(\bencoding\s*=\s*)(?:UTF8|ASCII)(\s*;[^{}]*\}\s*_?(\
 
 
 def as_bytes(metadata: str, fields: Mapping[str, Collection[str]]) -> str:
-    """The metadata, with no text encoding on these arrays, which are listed by event."""
+    """Returns the metadata with no text encoding on the arrays that ``fields`` lists for each event."""
 
     def rewritten(block: str) -> str:
         name = _EVENT_NAME.match(block)

@@ -50,7 +50,7 @@ class _Exported:
 
 
 class Stream:
-    """``folders`` are the parts of one trace. Calls are numbered from ``first_call``."""
+    """Reads the trace whose parts are ``folders``. Calls are numbered from ``first_call``."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class Stream:
             return _open_with_babeltrace(trace, settings)
 
     def batches(self) -> Generator[RawBatch, None, None]:
-        """There is at least one. The next is decoded, without the GIL, while the caller has this one."""
+        """Yields at least one batch. The next is decoded on another thread while the caller uses this one."""
         with ThreadPoolExecutor(1) as decoder:
             coming = decoder.submit(self._decode)
             while True:
@@ -129,7 +129,7 @@ class Stream:
         return damage.found(self._folders, self._reader.damage())
 
     def _completed(self, record: Record, frame: pl.DataFrame) -> pl.DataFrame:
-        """With texts in place of their ids, and nulls for the details that were not read."""
+        """Returns the rows with texts in place of their ids, and nulls for details that were not read."""
         columns = self._plan.columns(record)
         for name, column in columns.items():  # with_columns would run a query for each, even if it is empty
             if column.part == Part.TEXT:
@@ -166,7 +166,7 @@ class Stream:
 
 
 def _require_whole(metadata: Metadata, files: Sequence[Path]) -> None:
-    """babeltrace2 can abort or spin on damage, and would take this process with it."""
+    """Raises if the trace is damaged, since babeltrace2 could then abort or hang this process."""
     plan = Plan([], [])
     reader = _direct.Reader(trace=Description(metadata, files, plan).native, settings=plan.native())
     while reader.read(rows=1 << 17) is not None:

@@ -68,7 +68,7 @@ def alignment(type_: Type) -> int:
 
 @dataclass
 class Block:
-    """Such as ``stream { ... };``."""
+    """A top-level declaration, such as ``stream { ... };``."""
 
     kind: str
     values: dict[str, int | str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-/* Issues each command, and has CUPTI or the stream timer time it. */
+/* Writes an event for each CUDA command, and has CUPTI or the stream timer time it. */
 #include "tracer.h"
 
 /* The default stream as our own calls must name it. */

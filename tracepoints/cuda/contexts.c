@@ -1,5 +1,6 @@
-/* The contexts in which commands have run, and their ends. A call on an event of a context that has ended
- * is undefined, so each slot counts its lives, and an event of an earlier life is left alone. */
+/* Tracks the contexts in which commands have run, and when they end. A call on an event of a destroyed context is
+ * undefined. So each slot counts the contexts that it has held, its lives, and an event of an earlier life is left
+ * alone. */
 #include <pthread.h>
 
 #include "tracer.h"

@@ -1,5 +1,5 @@
-/* Takes CUPTI for our own use, and gives it up to the program's profiler: a process has only one subscriber, and one
- * pair of buffer callbacks. */
+/* Starts CUPTI, and hands it over if the program starts a profiler of its own. A process can have only one
+ * subscriber, and one pair of buffer callbacks. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
@@ -50,7 +50,7 @@ static void on_call(void *user_data, int domain, uint32_t id, const struct cupti
   (void)user_data, (void)domain, (void)id;
   struct thapi_activities *activities = __atomic_load_n(&cuda_activities, __ATOMIC_ACQUIRE);
   if (call->site == CUPTI_CALL_ENTERS && activities && call->correlation)
-    thapi_activity_tie(activities, call->correlation, !(thapi_thread.inside & THIS_API_BIT));
+    thapi_activity_correlate(activities, call->correlation, !(thapi_thread.inside & THIS_API_BIT));
   else if (call->site != CUPTI_CALL_ENTERS && __atomic_load_n(&detaching, __ATOMIC_RELAXED))
     finalize_if_asked();
 }
@@ -63,7 +63,7 @@ static bool submits_work(const char *function) {
   return false;
 }
 
-/* Without its callbacks, no record could be tied to its call. */
+/* Without its callbacks, no record could be correlated with its call. */
 static int enable(void) {
   int result = CUPTI_OK, enabled = 0;
   for (uint32_t id = 1; !result && id < MOST_CALLBACKS; id++) {

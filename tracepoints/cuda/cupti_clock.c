@@ -1,6 +1,7 @@
-/* Converts CUPTI's times, which are the time of day, to the trace's.
+/* Converts CUPTI's timestamps, which are the time of day, to the trace's clock.
  *
- * CUPTI could be given our clock, but never forgets one, and a change spoils the records of the program's profiler. */
+ * CUPTI could be given our clock, but it keeps a clock for good, which would spoil the records of the program's own
+ * profiler. */
 #include <pthread.h>
 
 #include "tracer.h"

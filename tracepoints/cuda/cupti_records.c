@@ -1,4 +1,4 @@
-/* CUPTI's buffers, and the records in them. */
+/* Gives CUPTI its buffers, and converts the records in them to activities. */
 #include <pthread.h>
 
 #include "tracer.h"

@@ -1,4 +1,4 @@
-/* Finds libcupti. Two copies in a process get on badly, so the places where the program has its own come first. */
+/* Finds libcupti. Two copies in one process conflict, so the places where the program may have its own come first. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>

@@ -1,4 +1,4 @@
-/* Gives the stream timer CUDA's events, in a way that no capture notices. */
+/* Implements the stream timer's operations with CUDA events, without disturbing stream capture. */
 #include <pthread.h>
 
 #include "tracer.h"

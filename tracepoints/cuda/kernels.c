@@ -1,4 +1,4 @@
-/* Kernels' names and launches. */
+/* Finds kernels' names, and describes their launches. */
 #include "tracer.h"
 
 /* Under the lock. Only a hint, which saves a refused call. */

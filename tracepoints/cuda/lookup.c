@@ -1,6 +1,8 @@
-/* cuGetProcAddress takes a base name, and answers with the newest version that is not above the one asked
- * for, in its per-thread form if the flags say so. A wrapper for another version would pass the wrong
- * arguments, so the driver's own exports have the last word. */
+/* Chooses the wrapper to return from cuGetProcAddress.
+ *
+ * That function takes a base name, and answers with the newest version that is not above the one asked for, in its
+ * per-thread form if the flags say so. A wrapper for another version would pass the wrong arguments, so the answer
+ * is compared with the driver's own exports. */
 #include "tracer.h"
 
 static const struct version {

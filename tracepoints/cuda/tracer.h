@@ -1,4 +1,4 @@
-/* What annotations.toml calls. */
+/* The hand-written part of the CUDA tracer: the functions that annotations.toml has the wrappers call. */
 #pragma once
 
 #include <time.h>

@@ -1,7 +1,7 @@
-/* The size and the ends of each copy and fill.
+/* Works out the size, source and destination of each copy and fill.
  *
- * The driver says what each address is. A table of our own would miss what cudart allocates privately, a
- * graph's allocations, and pools and mappings that lie in host memory. */
+ * The driver says what each address is. A table of our own would miss what cudart allocates privately, a graph's
+ * allocations, and pools and mappings that lie in host memory. */
 #include "tracer.h"
 
 enum thapi_memory cuda_memory_at(struct cuda_end end) {

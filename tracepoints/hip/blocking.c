@@ -1,4 +1,4 @@
-/* Which copies and fills return only once they have run, as clr decides it (hipamd/src/hip_memory.cpp). */
+/* Decides whether a copy or a fill blocks until it has run, by the rules of clr's hipamd/src/hip_memory.cpp. */
 #include "tracer.h"
 
 static bool is_async(const char *function) { return strstr(function, "Async"); }

@@ -1,4 +1,4 @@
-/* Issues each command, and has rocprofiler-sdk or a pair of events time it. */
+/* Writes an event for each HIP command, and has rocprofiler-sdk or the stream timer time it. */
 #include "../rocprofiler/source.h"
 #include "tracer.h"
 

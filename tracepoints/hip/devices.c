@@ -1,4 +1,4 @@
-/* The runtime, what it runs on, and its devices. */
+/* Identifies the HIP runtime's version, its devices, and whether it runs on top of another traced API. */
 #include "../rocprofiler/source.h"
 #include "tracer.h"
 

@@ -1,4 +1,4 @@
-/* Has the stream timer time commands with HIP's events, where rocprofiler-sdk does not. */
+/* Implements the stream timer's operations with HIP events, for when rocprofiler-sdk is not in use. */
 #include "tracer.h"
 
 /* By default each event writes back and invalidates the caches. Runtimes before ROCm 5.6 refuse the flag. */

@@ -1,4 +1,4 @@
-/* How many kernels each executable graph launches. An update cannot change that, but disabling a node does. */
+/* Counts the kernels that each executable graph launches. An update cannot change that, but disabling a node does. */
 #include "tracer.h"
 
 struct disabled {

@@ -1,8 +1,8 @@
-/* The copies and fills of graphs.
+/* Tracks the copies and fills of graphs.
  *
- * A node cannot be asked what it does: for a 1D, symbol or driver copy, clr's hipGraphMemcpyNodeGetParams succeeds and
- * gives uninitialised memory, and a captured 3D fill has lost its depth. So each node is described by the call that
- * makes or changes it, and the description follows it into clones. */
+ * A node cannot be asked what it does: for a 1D, symbol or driver copy, clr's hipGraphMemcpyNodeGetParams succeeds
+ * and gives uninitialised memory, and a captured 3D fill has lost its depth. So each node is described by the call
+ * that makes or changes it, and the description follows it into clones. */
 #include "tracer.h"
 
 /* By node, under the lock. */

@@ -1,4 +1,4 @@
-/* Kernels' launches. */
+/* Describes kernel launches. */
 #include "tracer.h"
 
 static void issue(const struct hip_command *command, uint64_t name_id, dim3 grid, dim3 block) {

@@ -1,5 +1,5 @@
-/* hipGetProcAddress and its kin choose a variant of the function by version and flags, under rules that
- * change between releases. So the address that came back says which wrapper fits. */
+/* Chooses the wrapper to return from hipGetProcAddress and similar functions. They pick a variant by version and
+ * flags, under rules that change between releases, so the wrapper is chosen by the address that they return. */
 #include "tracer.h"
 
 static bool is_variant(const char *name, const char *symbol) {

@@ -1,4 +1,4 @@
-/* The allocations that are alive, which give the ends of a copy their kinds. */
+/* Tracks live allocations, to tell what kind of memory a copy reads and writes. */
 #include "tracer.h"
 
 struct thapi_allocations hip_allocations;

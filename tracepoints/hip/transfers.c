@@ -1,4 +1,5 @@
-/* The size and the ends of each copy and fill. Structs are read only once the runtime has accepted them. */
+/* Works out the size, source and destination of each copy and fill. Structs are read only once the runtime has
+ * accepted them. */
 #include "tracer.h"
 
 static struct hip_end memory_at(const void *address, bool said_to_be_device) {

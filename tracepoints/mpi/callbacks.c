@@ -1,5 +1,5 @@
-/* Operators and error handlers have no user data to carry a closure, so each of the program's functions gets
- * one of a fixed set of ours. They only ever take integers and pointers, seven at most. */
+/* Wraps the program's reduction operators and error handlers. They have no user data to carry a closure, so each
+ * gets one of a fixed set of our functions. They take only integers and pointers, seven at most. */
 #include "tracer.h"
 
 #define PARAMETERS void *a, void *b, void *c, void *d, void *e, void *f, void *g, void *h

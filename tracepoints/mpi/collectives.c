@@ -1,4 +1,4 @@
-/* The bytes of collectives that have a block for each peer. Every query here is local. */
+/* Counts the bytes of collectives that have a block for each peer. No query here communicates. */
 #include "tracer.h"
 
 static int64_t count_at(const struct blocks *side, int peer) {

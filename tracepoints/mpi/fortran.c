@@ -1,6 +1,6 @@
-/* The Fortran bindings. Most convert their arguments and call the C function, by either of its names: that
- * one call is recorded, with C's arguments, and the binding's other calls are not. A binding that does not
- * call it is recorded through the same C wrapper, with zeros for arguments. */
+/* Traces the Fortran bindings. Most convert their arguments and call the C function, by either of its names: that
+ * one call is recorded, with C's arguments, and the binding's other calls are not. A binding that does not call it
+ * is recorded through the same C wrapper, with zeros for arguments. */
 #include <fnmatch.h>
 
 #include "tracer.h"

@@ -1,4 +1,4 @@
-/* Persistent requests. Their bytes are worked out when they are made, since the types may be freed after that. */
+/* Tracks persistent requests. Their bytes are worked out at creation, since the datatypes may be freed after that. */
 #include "tracer.h"
 
 /* Holds the bytes plus one, so that a request that is not there gives NOTHING. */

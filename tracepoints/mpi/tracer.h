@@ -1,4 +1,4 @@
-/* What the MPI wrappers call. */
+/* The hand-written part of the MPI tracer: the functions that annotations.toml has the wrappers call. */
 #pragma once
 
 #include "api.h"

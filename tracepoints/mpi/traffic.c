@@ -1,4 +1,4 @@
-/* The bytes of point-to-point, one-sided and file calls. */
+/* Counts the bytes of point-to-point, one-sided and file calls. */
 #include "tracer.h"
 
 bool measurable(bool succeeded) {

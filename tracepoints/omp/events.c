@@ -1,4 +1,4 @@
-/* From a row to its LTTng events. */
+/* Writes the entry, exit and whole-call events of each row in rows.h. */
 #include "probes.h"
 
 #include "lttng_ust_ompt.h"

@@ -1,4 +1,4 @@
-/* Parallel regions, worksharing and synchronisation, for `-m full`. */
+/* The OMPT callbacks for parallel regions, worksharing and synchronisation, which `-m full` records. */
 #include <errno.h>
 
 #include "tracer.h"

@@ -1,3 +1,4 @@
+/* The LTTng events of the OpenMP tool. */
 #undef LTTNG_UST_TRACEPOINT_PROVIDER
 #define LTTNG_UST_TRACEPOINT_PROVIDER lttng_ust_ompt
 #undef LTTNG_UST_TRACEPOINT_INCLUDE

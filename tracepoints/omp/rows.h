@@ -1,7 +1,7 @@
-/* The rows of the tally. An event's name cannot hold their colon, so it has two underscores there.
+/* Lists OpenMP's rows in the tally. An event's name cannot hold their colon, so it has two underscores there.
  *
- * Each list calls ROW(OMPT's number for the kind, name, the class of its entry event). Number 0 serves
- * the kinds of later versions. */
+ * Each list calls ROW(OMPT's number for the kind, name, the class of its entry event). Number 0 serves the kinds of
+ * later versions. */
 #pragma once
 
 #include <stdint.h>

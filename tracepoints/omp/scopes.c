@@ -1,4 +1,4 @@
-/* Pairs each beginning with its end. */
+/* Pairs each OMPT callback that begins a scope with the one that ends it. */
 #include <errno.h>
 #include <pthread.h>
 

@@ -1,4 +1,4 @@
-/* Target regions, data operations and kernel submissions. */
+/* The OMPT callbacks for target regions, data operations and kernel submissions. */
 #include <errno.h>
 
 #include "../rocprofiler/source.h"

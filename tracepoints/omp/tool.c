@@ -1,4 +1,4 @@
-/* What the runtime is handed. */
+/* The initializer and finalizer that an OpenMP runtime gets from our tool. */
 #include "tracer.h"
 
 static int initialize(function_lookup lookup, int initial_device_num, tool_data *data) {

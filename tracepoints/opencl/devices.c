@@ -1,4 +1,4 @@
-/* Names a device so that two processes that use it agree. Its handle is only an address. */
+/* Gives each device an id that is the same in every process. Its handle is only an address. */
 #include "tracer.h"
 
 enum { MOST_DEVICES = 256 };

@@ -1,4 +1,4 @@
-/* A command, and later its timing. The fields from command_id on are not in upstream's traces. */
+/* The LTTng events for an OpenCL command and for its timing. Upstream's traces lack the fields from command_id on. */
 #undef LTTNG_UST_TRACEPOINT_PROVIDER
 #define LTTNG_UST_TRACEPOINT_PROVIDER lttng_ust_opencl_profiling
 #undef LTTNG_UST_TRACEPOINT_INCLUDE

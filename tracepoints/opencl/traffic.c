@@ -1,4 +1,4 @@
-/* Bytes and directions of transfers. Buffers and images count as device memory. */
+/* Records the bytes and directions of transfers. Buffers and images count as device memory. */
 #include "tracer.h"
 
 struct thapi_allocations opencl_allocations;

@@ -1,8 +1,8 @@
-/* The first call through a trampoline.
+/* Binds a trampoline to its real function and its wrapper, on the first call through it.
  *
- * Nothing here takes a lock of ours. A first call can come from a library's constructor, with the
- * loader's lock held, while another thread is already here waiting for that lock. Two threads that
- * race do the same work twice and store the same values. */
+ * Nothing here takes a lock of ours. A first call can come from a library's constructor, with the loader's lock
+ * held, while another thread is already here waiting for that lock. Two threads that race do the same work twice and
+ * store the same values. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-/* _exit skips the exit handlers, and is how Python's worker processes end. */
+/* Flushes the tracers on _exit, which skips the exit handlers. Python's worker processes end that way. */
 #include <dlfcn.h>
 #include <sys/syscall.h>
 #include <unistd.h>

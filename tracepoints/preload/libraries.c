@@ -1,3 +1,4 @@
+/* Searches the loaded libraries for functions. libraries.h has the interface. */
 #include "libraries.h"
 
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-/* Functions that the program looks up at run time, with dlsym or with an API's own lookup call. */
+/* Returns trampolines for the functions that the program looks up at run time, with dlsym or an API's own call. */
 #include <dlfcn.h>
 
 #include "apis.h"

@@ -1,3 +1,4 @@
+/* Decides whether to start rocprofiler-sdk, and answers its lookups for tools. rocprofiler.h explains how. */
 #include "rocprofiler.h"
 
 #include <dlfcn.h>

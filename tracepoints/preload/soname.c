@@ -1,6 +1,8 @@
-/* A library that we load for our own use must not take the place of the program's. The dynamic linker would give it to
- * anyone who asked for its soname, whichever file their search would have found. So the soname is blank until the
- * program opens that very file. */
+/* Hides the soname of a library that we load for our own use, so that it cannot take the place of the program's
+ * copy.
+ *
+ *  The dynamic linker would give it to anyone who asked for its soname, whichever file their search would have
+ * found. So the soname is blank until the program opens that very file. */
 #include <dlfcn.h>
 #include <link.h>
 #include <sys/stat.h>

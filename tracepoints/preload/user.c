@@ -1,4 +1,5 @@
-/* What thapi.h and thapi_py's region, start and stop look up. Programs are built against these names. */
+/* The functions behind thapi.h and thapi_py's region, start and stop. Programs look them up by name, so the names
+ * must not change. */
 #include <dlfcn.h>
 #include <errno.h>
 

@@ -1,3 +1,4 @@
+/* Appends the tracers' warnings to the file that THAPI_WARNINGS names, for iprof to show. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>

@@ -1,6 +1,8 @@
-/* A program may ask whether a runtime is there by testing a weak reference to one of its functions.
- * The dynamic linker has bound those to our symbols; where nothing else has them, they become NULL again.
- * A library that is opened later has its turn at the next lookup or first call, so after its constructors. */
+/* Resets weak references that only our symbols satisfy.
+ *
+ * A program may ask whether a runtime is there by testing a weak reference to one of its functions. The dynamic
+ * linker has bound those to our symbols; where nothing else has them, they become NULL again. A library that is
+ * opened later has its turn at the next lookup or first call, so after its constructors. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>

@@ -1,4 +1,4 @@
-/* The SDK's GPUs. Their ids come from their PCI addresses, so that processes agree on them. */
+/* Lists the SDK's GPUs. Their ids come from their PCI addresses, so that processes agree on them. */
 #include <stdio.h>
 
 #include "stream_timer.h"

@@ -1,4 +1,4 @@
-/* From the SDK's records to ours. */
+/* Converts rocprofiler-sdk's records to activities. */
 #include "tool.h"
 
 /* By kernel id, under the lock. Ids are never reused, and a record may come after its kernel was unloaded. */
@@ -74,7 +74,7 @@ static int64_t clock_offset(void) {
 
 size_t add_records(struct thapi_activities *activities, struct sdk_record_header **headers, size_t count) {
   int64_t offset = clock_offset();
-  size_t tied = 0;
+  size_t awaited = 0;
   for (size_t i = 0; i < count; i++) {
     const struct sdk_record *record = headers[i]->payload;
     bool is_copy = headers[i]->kind == SDK_BUFFER_TRACING_MEMORY_COPY;
@@ -87,12 +87,12 @@ size_t add_records(struct thapi_activities *activities, struct sdk_record_header
     if (is_copy) {
       describe_copy(&activity.work, headers[i]->payload);
       thapi_activity_add(activities, record->external_id, &activity);
-      tied++;
+      awaited++;
     } else {
       const struct sdk_dispatch *dispatch = headers[i]->payload;
       describe_dispatch(&activity, &dispatch->info);
-      tied += thapi_activity_add_dispatch(activities, dispatch->info.dispatch_id, &activity);
+      awaited += thapi_activity_add_dispatch(activities, dispatch->info.dispatch_id, &activity);
     }
   }
-  return tied;
+  return awaited;
 }

@@ -1,4 +1,4 @@
-/* Our tool's life in the SDK, and which command each of its records belongs to. */
+/* Starts and stops our rocprofiler-sdk tool, and correlates the work that the SDK reports with commands. */
 #include "tool.h"
 
 #include <dlfcn.h>
@@ -121,7 +121,7 @@ uint64_t thapi_rocprofiler_device(const char *pci_address) {
   return __atomic_load_n(&initialized, __ATOMIC_ACQUIRE) ? device_at(pci_address) : 0;
 }
 
-/* ---- Whose work it is */
+/* ---- Correlating work with commands */
 
 static __thread unsigned openmp_depth;
 
@@ -130,10 +130,10 @@ void thapi_rocprofiler_enter_openmp(void) { openmp_depth++; }
 void thapi_rocprofiler_leave_openmp(void) { openmp_depth -= openmp_depth > 0; }
 
 /* Each piece of work is a command without a name, written inside the OMPT row that is open. */
-static uint64_t tie_to_openmp(struct thapi_activities *activities) {
+static uint64_t correlate_with_openmp(struct thapi_activities *activities) {
   bool was_silent = thapi_begin_recording();
   struct thapi_open_command *command = thapi_activity_begin(activities, NULL);
-  uint64_t key = command ? thapi_activity_tie(activities, 0, false) : 0;
+  uint64_t key = command ? thapi_activity_correlate(activities, 0, false) : 0;
   if (command) {
     struct thapi_command description = {.backend = THAPI_OMP};
     thapi_command_issued(&description, thapi_activity_command_id(command));
@@ -144,18 +144,18 @@ static uint64_t tie_to_openmp(struct thapi_activities *activities) {
 }
 
 /* OpenCL's commands go through HSA too, from threads of its own, and its tracer times them. */
-static bool strangers_are_hips(void) {
+static bool untraced_work_is_hips(void) {
   bool uses_opencl = &thapi_api_opencl && __atomic_load_n(&thapi_api_opencl.wrappers, __ATOMIC_RELAXED);
   return &thapi_api_hip && (!uses_opencl || thapi_thread.inside & thapi_api_hip.bit);
 }
 
-static uint64_t tie(struct thapi_activities *activities) {
-  uint64_t key = thapi_activity_tie(activities, 0, false);
+static uint64_t correlate(struct thapi_activities *activities) {
+  uint64_t key = thapi_activity_correlate(activities, 0, false);
   if (key)
     return key;
   if (openmp_depth)
-    return tie_to_openmp(thapi_rocprofiler_activities(THAPI_OMP));
-  return strangers_are_hips() ? thapi_activity_tie(thapi_rocprofiler_activities(THAPI_HIP), 0, true) : 0;
+    return correlate_with_openmp(thapi_rocprofiler_activities(THAPI_OMP));
+  return untraced_work_is_hips() ? thapi_activity_correlate(thapi_rocprofiler_activities(THAPI_HIP), 0, true) : 0;
 }
 
 /* On the thread that submits a copy to an engine. Any other result would give it the main thread's id. */
@@ -164,7 +164,7 @@ static int on_request(uint64_t thread_id, uint64_t context, uint32_t kind, int32
   (void)thread_id, (void)context, (void)kind, (void)operation, (void)internal_id, (void)data;
   int saved_errno = errno;
   struct thapi_activities *activities = settle();
-  if ((*external_id = activities ? tie(activities) : 0))
+  if ((*external_id = activities ? correlate(activities) : 0))
     __atomic_fetch_add(&process.awaited, 1, __ATOMIC_RELAXED);
   errno = saved_errno;
   return 0;
@@ -178,12 +178,12 @@ static void on_dispatch(const struct sdk_dispatch_info *dispatch) {
     return;
   bool is_awaited;
   if (openmp_depth && !(&thapi_api_hip && thapi_thread.inside & thapi_api_hip.bit)) {
-    is_awaited = thapi_activity_dispatch_tied(activities, dispatch->dispatch_id, tie(activities));
+    is_awaited = thapi_activity_dispatch_correlated(activities, dispatch->dispatch_id, correlate(activities));
   } else {
     struct thapi_activity what = {0};
     bool is_runtimes = describe_dispatch(&what, dispatch);
-    bool stranger = strangers_are_hips() && thapi_rocprofiler_activities(THAPI_HIP);
-    is_awaited = thapi_activity_dispatched(activities, dispatch->dispatch_id, &what, is_runtimes, stranger);
+    bool adopt_untraced = untraced_work_is_hips() && thapi_rocprofiler_activities(THAPI_HIP);
+    is_awaited = thapi_activity_dispatched(activities, dispatch->dispatch_id, &what, is_runtimes, adopt_untraced);
   }
   __atomic_fetch_add(&process.awaited, is_awaited, __ATOMIC_RELAXED);
 }

@@ -1,4 +1,4 @@
-/* Matches a profiling library's records with the commands that caused them. */
+/* Correlates a profiling library's records with the commands that caused them. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -84,17 +84,17 @@ static enum thapi_outcome unfinished(const struct thapi_open_command *command) {
 }
 
 static void close_command(struct thapi_activities *self, struct thapi_open_command *command) {
-  bool lacks_kernels = command->kernels && command->owed;
-  bool lacks_records = self->source.one_record_per_tie && (command->parts < command->ties || lacks_kernels);
+  bool lacks_kernels = command->kernels && command->pending;
+  bool lacks_records = self->source.one_record_per_correlation && (command->parts < command->correlations || lacks_kernels);
   bool accounted_for = !lacks_records && (command->parts || command->flags & THAPI_MAY_BE_EMPTY);
   thapi_command_ended(command->id, accounted_for ? THAPI_IN_PARTS : unfinished(command));
   release(self, command);
 }
 
-static bool awaits_dispatches(const struct thapi_open_command *command) { return command->owed || command->undecided; }
+static bool awaits_dispatches(const struct thapi_open_command *command) { return command->pending || command->undecided; }
 
 bool close_if_complete(struct thapi_activities *self, struct thapi_open_command *command) {
-  bool is_complete = command->link && command->parts >= command->ties && !awaits_dispatches(command);
+  bool is_complete = command->link && command->parts >= command->correlations && !awaits_dispatches(command);
   if (is_complete)
     close_command(self, command);
   return is_complete;
@@ -108,9 +108,9 @@ static bool is_whole(const struct thapi_open_command *command, const struct thap
   const struct thapi_command *asked = &command->description, *done = &record->work;
   if (asked->kind == THAPI_OTHER)
     return false;
-  if (command->owner->source.one_record_per_tie && (command->ties != 1 || awaits_dispatches(command)))
+  if (command->owner->source.one_record_per_correlation && (command->correlations != 1 || awaits_dispatches(command)))
     return false;
-  if (command->owner->source.one_record_per_tie && is_transfer(asked))
+  if (command->owner->source.one_record_per_correlation && is_transfer(asked))
     return is_transfer(done);
   if (asked->kind != done->kind)
     return false;
@@ -135,7 +135,7 @@ void write_row(struct thapi_activities *self, const struct thapi_open_command *c
   struct thapi_command *work = &record.work;
   const struct thapi_command *parent = command && command->function ? &command->description : NULL;
   /* CUPTI gives the kernels that do a transfer as kernels. */
-  if (parent && is_transfer(parent) && (is_transfer(work) || !self->source.one_record_per_tie)) {
+  if (parent && is_transfer(parent) && (is_transfer(work) || !self->source.one_record_per_correlation)) {
     uint64_t bytes = is_transfer(work) ? work->bytes : THAPI_UNKNOWN_SIZE;
     *work = *parent;
     work->bytes = bytes;
@@ -149,13 +149,13 @@ void write_row(struct thapi_activities *self, const struct thapi_open_command *c
     work->device = work->device ? work->device : parent->device;
     record.is_traffic = command->flags & THAPI_PARTS_ARE_TRAFFIC;
   }
-  record.is_traffic &= command && is_transfer(work); /* one that was not tied may be a call's that is counted */
+  record.is_traffic &= command && is_transfer(work); /* uncorrelated work may be of a call that has counted it */
   work->subdevice = work->device;
   work->backend = command ? command->description.backend : self->source.backend;
   write_activity(&record, command ? command->id : 0, has_finished(&record) ? THAPI_TIMED : unfinished(command));
 }
 
-/* `command` is NULL for work that nothing was tied to. */
+/* `command` is NULL for work that is correlated with no command. */
 static void write_part(struct thapi_activities *self, const struct thapi_open_command *command,
                        struct thapi_activity record) {
   if (command ? !thapi_is_silent_id(command->id) : !__atomic_load_n(&thapi_paused, __ATOMIC_RELAXED))
@@ -175,7 +175,7 @@ static void note_progress(struct thapi_activities *self, const struct thapi_open
 /* Returns whether the command is still open. */
 static bool take(struct thapi_activities *self, struct thapi_open_command *command,
                  const struct thapi_activity *record) {
-  if (!self->source.one_record_per_tie && has_finished(record))
+  if (!self->source.one_record_per_correlation && has_finished(record))
     note_progress(self, command);
   if (is_whole(command, record)) {
     if (has_finished(record))
@@ -187,7 +187,7 @@ static bool take(struct thapi_activities *self, struct thapi_open_command *comma
   }
   write_part(self, command, *record);
   command->parts++;
-  return !self->source.one_record_per_tie || !close_if_complete(self, command);
+  return !self->source.one_record_per_correlation || !close_if_complete(self, command);
 }
 
 static bool keep_for_later(struct thapi_open_command *command, const struct thapi_activity *record) {
@@ -222,7 +222,7 @@ void add_record(struct thapi_activities *self, uint64_t key, const struct thapi_
 }
 
 void thapi_activity_add(struct thapi_activities *self, uint64_t key, const struct thapi_activity *record) {
-  if (!thapi_thread.calls_until_look--)
+  if (!thapi_thread.calls_until_check--)
     thapi_wait_for_room();
   pthread_mutex_lock(&self->lock);
   add_record(self, key, record);
@@ -243,7 +243,7 @@ struct thapi_open_command *thapi_activity_begin(struct thapi_activities *self, c
   __atomic_fetch_add(&self->open, 1, __ATOMIC_RELAXED);
   *command = (struct thapi_open_command){
       .owner = self, .outer = current, .function = function, .id = thapi_new_command_id()};
-  if (self->source.one_record_per_tie) {
+  if (self->source.one_record_per_correlation) {
     pthread_mutex_lock(&self->lock);
     call_began(self, command);
     pthread_mutex_unlock(&self->lock);
@@ -257,41 +257,41 @@ struct thapi_open_command *current_command(struct thapi_activities *self) {
   return current && current->owner == self ? current : NULL;
 }
 
-uint64_t tie_locked(struct thapi_activities *self, struct thapi_open_command *command, uint64_t key) {
+uint64_t correlate_locked(struct thapi_activities *self, struct thapi_open_command *command, uint64_t key) {
   give_key(self, command, key ? key : command->id);
-  command->ties++;
+  command->correlations++;
   return command->key;
 }
 
-static uint64_t tie(struct thapi_activities *self, struct thapi_open_command *command, uint64_t key) {
+static uint64_t correlate(struct thapi_activities *self, struct thapi_open_command *command, uint64_t key) {
   pthread_mutex_lock(&self->lock);
-  key = tie_locked(self, command, key);
+  key = correlate_locked(self, command, key);
   pthread_mutex_unlock(&self->lock);
   return key;
 }
 
-void issue_stranger(struct thapi_open_command *command) {
+void issue_untraced(struct thapi_open_command *command) {
   struct thapi_command description = {.backend = command->owner->source.backend};
   thapi_command_issued(&description, command->id);
   description.queue = ~(uint64_t)gettid(); /* its stream is unknown */
   thapi_activity_issued(command, &description, THAPI_MAY_BE_EMPTY);
 }
 
-static uint64_t tie_to_stranger(struct thapi_activities *self, uint64_t key) {
+static uint64_t correlate_untraced(struct thapi_activities *self, uint64_t key) {
   bool was_silent = thapi_begin_recording();
   struct thapi_open_command *command = thapi_activity_begin(self, NULL);
   if (command) {
-    key = tie(self, command, key);
-    issue_stranger(command);
+    key = correlate(self, command, key);
+    issue_untraced(command);
   }
   thapi_thread.silent = was_silent;
   return command ? key : 0;
 }
 
-uint64_t thapi_activity_tie(struct thapi_activities *self, uint64_t key, bool stranger) {
+uint64_t thapi_activity_correlate(struct thapi_activities *self, uint64_t key, bool adopt_untraced) {
   if (current_command(self))
-    return tie(self, current, key);
-  return stranger ? tie_to_stranger(self, key) : 0;
+    return correlate(self, current, key);
+  return adopt_untraced ? correlate_untraced(self, key) : 0;
 }
 
 void thapi_activity_issued(struct thapi_open_command *command, const struct thapi_command *description,
@@ -304,7 +304,7 @@ void thapi_activity_issued(struct thapi_open_command *command, const struct thap
   command->described = true;
   command->flags |= flags | (moves_nothing ? THAPI_MAY_BE_EMPTY : 0);
   command->returned = thapi_new_command_id() & ~1ull;
-  if (self->source.one_record_per_tie)
+  if (self->source.one_record_per_correlation)
     call_ended(self, command);
   if ((command->next = self->issued))
     command->next->link = &command->next;
@@ -320,7 +320,7 @@ void thapi_activity_cancel(struct thapi_open_command *command) {
   struct thapi_activities *self = command->owner;
   current = command->outer;
   pthread_mutex_lock(&self->lock);
-  if (self->source.one_record_per_tie)
+  if (self->source.one_record_per_correlation)
     call_ended(self, command);
   take_early(self, NULL, command->early);
   release(self, command);
@@ -340,7 +340,7 @@ size_t count_open_commands(struct thapi_activities *self) { return __atomic_load
  * closed by its own record. */
 void close_finished_commands(struct thapi_activities *self, uint64_t horizon) {
   pthread_mutex_lock(&self->lock);
-  if (self->source.one_record_per_tie) {
+  if (self->source.one_record_per_correlation) {
     decide_dispatches(self, false);
     pthread_mutex_unlock(&self->lock);
     return;

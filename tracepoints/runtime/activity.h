@@ -30,7 +30,7 @@ THAPI_PUBLIC void thapi_activity_unavailable(enum thapi_backend, const char *for
 struct thapi_activity_source {
   enum thapi_backend backend;
   uint32_t api_bit;
-  bool one_record_per_tie; /* otherwise a command is open until a later one on its queue has run */
+  bool one_record_per_correlation; /* otherwise a command is open until a later one on its queue has run */
 
   /* Has the finished records delivered, without waiting for the device. Returns a time by thapi_now: all records of
    * work that had finished by then have now been delivered. `last` asks for the unfinished ones too.
@@ -69,10 +69,11 @@ struct thapi_open_command;
 THAPI_PUBLIC struct thapi_open_command *thapi_activity_begin(struct thapi_activities *, const char *function);
 THAPI_PUBLIC uint64_t thapi_activity_command_id(const struct thapi_open_command *);
 
-/* For the library's callback, when this thread submits work. Records with this `key` then belong to the thread's
- * command. Given zero, it makes up a key and returns that. If there is no command, `stranger` says whether to issue
- * one without a name, which gives the records their thread and region. Zero if nothing was tied. */
-THAPI_PUBLIC uint64_t thapi_activity_tie(struct thapi_activities *, uint64_t key, bool stranger);
+/* Correlates the records that will have this `key` with the thread's command. The library's callback calls it when
+ * the thread submits work. Given zero, it makes up a key. If the thread has no command and `adopt_untraced` is set,
+ * it issues one without a name, which gives the records their thread and region. Returns the key, or zero if there
+ * is no command. */
+THAPI_PUBLIC uint64_t thapi_activity_correlate(struct thapi_activities *, uint64_t key, bool adopt_untraced);
 
 enum {
   THAPI_MAY_BE_EMPTY = 1,      /* it is no loss if the command has no record */
@@ -91,22 +92,23 @@ struct thapi_activity {
   struct thapi_command work;
   const char *name;    /* of a kernel; is copied */
   uint64_t start, end; /* by thapi_now; zero if the work has not finished */
-  bool is_traffic;     /* should its command be a stranger */
+  bool is_traffic;     /* used if the work has no traced call */
 };
 
 THAPI_PUBLIC void thapi_activity_add(struct thapi_activities *, uint64_t key, const struct thapi_activity *);
 
-/* ---- Kernels that the library reports in each hardware queue's order, but on any thread. Needs one_record_per_tie. */
+/* ---- Kernels that the library reports in each hardware queue's order, but on any thread.
+ * These need one_record_per_correlation. */
 
 /* Before thapi_activity_issued, for a graph: how many of the program's kernels it launches. */
 THAPI_PUBLIC void thapi_activity_expect_kernels(struct thapi_open_command *, unsigned count);
 
-/* In place of thapi_activity_tie. `what` is as the record will be, without its times. A kernel that `is_runtimes` is
- * not one that the program launches. The second is for a kernel whose command is certain, and has been tied to `key`.
- * Both return whether the record is awaited. */
+/* Use these in place of thapi_activity_correlate. `what` is the future record, without its times. `is_runtimes`
+ * marks a kernel of the runtime's own, which the program did not launch. The second function is for a kernel that is
+ * already correlated with `key`. Both return whether the record is awaited. */
 THAPI_PUBLIC bool thapi_activity_dispatched(struct thapi_activities *, uint64_t id, const struct thapi_activity *what,
-                                            bool is_runtimes, bool stranger);
-THAPI_PUBLIC bool thapi_activity_dispatch_tied(struct thapi_activities *, uint64_t id, uint64_t key);
+                                            bool is_runtimes, bool adopt_untraced);
+THAPI_PUBLIC bool thapi_activity_dispatch_correlated(struct thapi_activities *, uint64_t id, uint64_t key);
 
 /* The record's name must last. Returns whether it was awaited. */
 THAPI_PUBLIC bool thapi_activity_add_dispatch(struct thapi_activities *, uint64_t id, const struct thapi_activity *);

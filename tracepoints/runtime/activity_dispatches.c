@@ -1,9 +1,11 @@
-/* Finds the command of each kernel that is dispatched, where the thread that reports it need not have launched it.
+/* Correlates each kernel dispatch with its command, where the thread that reports the dispatch need not have
+ * launched it.
  *
  * On ROCm, streams share hardware queues, and whoever rings a queue's doorbell reports its oldest packets: another
- * thread's, or those that had to wait for room. So the command in progress is only a witness. A command owes its
- * kernels from the end of its call until they are reported, and a stream pays in order. Where that leaves a doubt, the
- * debt is settled all the same, and the record is written without a command. */
+ * thread's, or those that had to wait for room. So the command in progress on that thread, the reporter, is only a
+ * hint. A command's kernels are pending from the end of its call until they are reported, and each stream's are
+ * reported in order. If the match is in doubt, the oldest candidate stops waiting, and the record is written without
+ * a command. */
 #include "activity_state.h"
 
 /* In nanoseconds. A call that is not a launch and has lasted this long is waiting for the device, and so in the end is
@@ -13,7 +15,7 @@
 
 enum { DEEPEST_SEARCH = 256 }; /* in a lane, for one dispatch */
 
-/* The commands of one stream that owe something, in the order in which their calls returned. */
+/* The commands of one stream that have dispatches pending, in the order in which their calls returned. */
 struct lane {
   struct lane *next; /* among those that are listed */
   struct thapi_open_command *first, **end;
@@ -25,7 +27,7 @@ struct lane {
 
 struct dispatch {
   struct dispatch *next; /* among the undecided */
-  struct thapi_open_command *witness;
+  struct thapi_open_command *reporter; /* in progress on the thread that reported it */
   uint64_t id, time, name_id, hardware;
   uint64_t horizon; /* an id above those of all commands that had begun */
   uint64_t key;     /* of its command */
@@ -33,7 +35,7 @@ struct dispatch {
   bool is_runtimes, decided, wanted, has_record;
 };
 
-/* ---- Debts. Like all that is static here, under the lock. */
+/* ---- Pending dispatches. Every static function in this file needs the lock. */
 
 static bool is_launch(const struct thapi_open_command *command) { return command->description.kind == THAPI_KERNEL; }
 
@@ -41,9 +43,9 @@ static bool precedes(const struct thapi_open_command *one, const struct thapi_op
   return one->returned < other->id;
 }
 
-/* Whether it saw, during its own call, just what it should have if nothing was late. */
-static bool looks_prompt(const struct thapi_open_command *command) {
-  bool needs_blit = is_transfer(&command->description) && command->owed;
+/* Whether exactly the command's own dispatches seem to have been reported during its call. */
+static bool was_reported_promptly(const struct thapi_open_command *command) {
+  bool needs_blit = is_transfer(&command->description) && command->pending;
   return command->seen_kernels == command->kernels && (command->seen_blits || !needs_blit);
 }
 
@@ -59,53 +61,53 @@ static struct lane *lane_of(struct thapi_activities *self, const struct thapi_co
 /* Other transfers may be the host's work or a copy engine's. */
 static bool must_blit(const struct thapi_open_command *command) {
   const struct thapi_command *asked = &command->description;
-  return is_transfer(asked) && asked->bytes && !command->ties && asked->destination == THAPI_MEMORY_DEVICE &&
+  return is_transfer(asked) && asked->bytes && !command->correlations && asked->destination == THAPI_MEMORY_DEVICE &&
          (asked->kind == THAPI_FILL || asked->source == THAPI_MEMORY_DEVICE);
 }
 
-static void incur(struct thapi_activities *self, struct thapi_open_command *command) {
+static void expect_dispatches(struct thapi_activities *self, struct thapi_open_command *command) {
   struct lane *lane = command->lane = lane_of(self, &command->description);
   if (is_launch(command))
     command->kernels = 1;
-  if (!lane || !(command->owed = command->kernels + must_blit(command)))
+  if (!lane || !(command->pending = command->kernels + must_blit(command)))
     return;
-  *(command->owing_link = lane->end) = command;
+  *(command->pending_link = lane->end) = command;
   lane->first_launch = lane->first_launch ? lane->first_launch : command;
-  lane->end = &command->next_owing;
+  lane->end = &command->next_pending;
   if (!lane->listed)
-    lane->next = self->owing, self->owing = lane;
+    lane->next = self->pending_lanes, self->pending_lanes = lane;
   lane->listed = true;
 }
 
 static void leave_lane(struct thapi_open_command *command) {
   struct lane *lane = command->lane;
   if (lane->first_launch == command)
-    lane->first_launch = command->next_owing;
-  if ((*command->owing_link = command->next_owing))
-    command->next_owing->owing_link = command->owing_link;
+    lane->first_launch = command->next_pending;
+  if ((*command->pending_link = command->next_pending))
+    command->next_pending->pending_link = command->pending_link;
   else
-    lane->end = command->owing_link;
-  command->owed = 0;
+    lane->end = command->pending_link;
+  command->pending = 0;
 }
 
 /* The transfers ahead of a kernel in its stream have had their turn, so they needed no kernel after all. */
-static void pay(struct thapi_activities *self, struct thapi_open_command *command) {
+static void count_dispatch(struct thapi_activities *self, struct thapi_open_command *command) {
   for (struct thapi_open_command *ahead = command->lane->first, *next; command->kernels && ahead != command;
        ahead = next) {
-    next = ahead->next_owing;
+    next = ahead->next_pending;
     if (!ahead->kernels && precedes(ahead, command))
       leave_lane(ahead), close_if_complete(self, ahead);
   }
-  if (!--command->owed)
+  if (!--command->pending)
     leave_lane(command);
 }
 
-/* A doubt between lanes ends once none of them owes anything from before this dispatch. */
+/* A doubt between lanes ends once none of them has anything pending from before this dispatch. */
 static void tidy_lanes(struct thapi_activities *self, uint64_t horizon) {
   bool doubt_lasts = false;
-  for (struct lane *lane = self->owing; lane; lane = lane->next)
+  for (struct lane *lane = self->pending_lanes; lane; lane = lane->next)
     doubt_lasts |= lane->in_doubt && lane->first && lane->first->id < horizon;
-  for (struct lane **at = &self->owing, *lane; (lane = *at);) {
+  for (struct lane **at = &self->pending_lanes, *lane; (lane = *at);) {
     lane->in_doubt &= doubt_lasts;
     if ((lane->listed = lane->first || lane->in_doubt))
       at = &lane->next;
@@ -114,7 +116,7 @@ static void tidy_lanes(struct thapi_activities *self, uint64_t horizon) {
   }
 }
 
-/* ---- Whose a dispatch could be */
+/* ---- The commands that could have caused a dispatch */
 
 static bool is_blit(const struct dispatch *dispatch) { return is_transfer(&dispatch->record.work); }
 
@@ -123,15 +125,15 @@ static bool fits(const struct thapi_open_command *command, const struct dispatch
   if (is_blit(dispatch) || is_transfer(asked))
     return asked->kind == done->kind;
   if (!is_launch(command)) /* a graph, whose kernels may be any */
-    return command == dispatch->witness || command->lane->hardware & dispatch->hardware || command->lane->in_doubt ||
-           !looks_prompt(command);
+    return command == dispatch->reporter || command->lane->hardware & dispatch->hardware || command->lane->in_doubt ||
+           !was_reported_promptly(command);
   return !memcmp(asked->grid, done->grid, sizeof asked->grid) &&
          (asked->name_id == dispatch->name_id || asked->name_id == thapi_unwritten_name_id(command->function));
 }
 
 static bool is_near(const struct lane *lane, const struct dispatch *dispatch) {
-  bool is_witnesses = dispatch->witness && dispatch->witness->lane == lane;
-  return is_witnesses || !lane->hardware || lane->hardware & dispatch->hardware;
+  bool is_reporters = dispatch->reporter && dispatch->reporter->lane == lane;
+  return is_reporters || !lane->hardware || lane->hardware & dispatch->hardware;
 }
 
 enum reach {
@@ -144,14 +146,14 @@ enum reach {
 static struct thapi_open_command *candidates(struct thapi_activities *self, const struct dispatch *dispatch,
                                              enum reach reach) {
   struct thapi_open_command *found = NULL;
-  for (struct lane *lane = self->owing; lane; lane = lane->next) {
+  for (struct lane *lane = self->pending_lanes; lane; lane = lane->next) {
     if (reach == NEXT_IN_LINE && !is_near(lane, dispatch))
       continue;
     while (lane->first_launch && !is_launch(lane->first_launch))
-      lane->first_launch = lane->first_launch->next_owing;
+      lane->first_launch = lane->first_launch->next_pending;
     struct thapi_open_command *head = NULL, *each = reach == ANY_LAUNCH ? lane->first_launch : lane->first;
     unsigned steps = DEEPEST_SEARCH + self->most_calls;
-    for (unsigned beyond = 0; each && beyond <= self->most_calls && steps--; each = each->next_owing) {
+    for (unsigned beyond = 0; each && beyond <= self->most_calls && steps--; each = each->next_pending) {
       if (each->id > dispatch->horizon || (head && precedes(head, each))) {
         beyond++;
         continue;
@@ -173,19 +175,19 @@ static struct thapi_open_command *oldest(struct thapi_open_command *listed) {
   return first;
 }
 
-/* Whether each of them ran beside the witness, and saw its own kernels. */
-static bool none_is_late(const struct thapi_open_command *listed, const struct thapi_open_command *witness) {
+/* Whether each of them ran beside the reporter, and saw its own kernels. */
+static bool none_is_late(const struct thapi_open_command *listed, const struct thapi_open_command *reporter) {
   for (; listed; listed = listed->next_candidate)
-    if (!looks_prompt(listed) || precedes(listed, witness))
+    if (!was_reported_promptly(listed) || precedes(listed, reporter))
       return false;
   return true;
 }
 
-/* Whether older work is still to be reported on the witness's stream or hardware queue. */
+/* Whether older work is still to be reported on the reporter's stream or hardware queue. */
 static bool is_behind(struct thapi_activities *self, const struct dispatch *dispatch) {
-  for (const struct lane *lane = self->owing; lane; lane = lane->next)
-    if (lane->first && precedes(lane->first, dispatch->witness) &&
-        (lane == dispatch->witness->lane || lane->hardware & dispatch->hardware))
+  for (const struct lane *lane = self->pending_lanes; lane; lane = lane->next)
+    if (lane->first && precedes(lane->first, dispatch->reporter) &&
+        (lane == dispatch->reporter->lane || lane->hardware & dispatch->hardware))
       return true;
   return false;
 }
@@ -193,55 +195,56 @@ static bool is_behind(struct thapi_activities *self, const struct dispatch *disp
 /* ---- Decisions */
 
 struct verdict {
-  struct thapi_open_command *command; /* if it is not sure, only the one whose debt is settled */
+  struct thapi_open_command *command; /* unless `sure`, it only counts the dispatch as no longer pending */
   bool sure;
 };
 
-/* For what nobody owes: the runtime's own kernels, a library's, and a launch's under a name that we do not know. */
-static struct verdict by_witness(struct thapi_activities *self, const struct dispatch *dispatch) {
-  struct thapi_open_command *witness = dispatch->witness;
-  if (!witness || witness->in_doubt || is_behind(self, dispatch))
+/* For a dispatch that no command awaits: a kernel of the runtime or of a library, or one under an unknown name. */
+static struct verdict by_reporter(struct thapi_activities *self, const struct dispatch *dispatch) {
+  struct thapi_open_command *reporter = dispatch->reporter;
+  if (!reporter || reporter->in_doubt || is_behind(self, dispatch))
     return (struct verdict){0};
-  const struct thapi_command *asked = &witness->description;
-  bool may_be_its = dispatch->is_runtimes ? looks_prompt(witness) || !(witness->kernels || is_transfer(asked))
-                    : is_launch(witness)  ? looks_prompt(witness) && witness->owed
-                                          : witness->described && !is_transfer(asked) && !witness->kernels;
-  return (struct verdict){may_be_its ? witness : NULL, may_be_its};
+  const struct thapi_command *asked = &reporter->description;
+  bool is_prompt = was_reported_promptly(reporter);
+  bool may_be_its = dispatch->is_runtimes ? is_prompt || !(reporter->kernels || is_transfer(asked))
+                    : is_launch(reporter)  ? is_prompt && reporter->pending
+                                          : reporter->described && !is_transfer(asked) && !reporter->kernels;
+  return (struct verdict){may_be_its ? reporter : NULL, may_be_its};
 }
 
 /* A transfer takes any number of the runtime's kernels, so those that are late cannot be shared out. */
 static struct verdict of_blit(struct thapi_activities *self, const struct dispatch *dispatch) {
-  struct thapi_open_command *listed = candidates(self, dispatch, NEXT_IN_LINE), *witness = dispatch->witness;
-  struct verdict verdict = by_witness(self, dispatch);
-  bool is_other_kind = witness && witness->description.kind != THAPI_OTHER && !fits(witness, dispatch);
-  if (verdict.sure && !is_other_kind && none_is_late(listed, witness))
+  struct thapi_open_command *listed = candidates(self, dispatch, NEXT_IN_LINE), *reporter = dispatch->reporter;
+  struct verdict verdict = by_reporter(self, dispatch);
+  bool is_other_kind = reporter && reporter->description.kind != THAPI_OTHER && !fits(reporter, dispatch);
+  if (verdict.sure && !is_other_kind && none_is_late(listed, reporter))
     return verdict;
   for (struct thapi_open_command *each = listed; each; each = each->next_candidate)
     each->in_doubt = true;
-  return (struct verdict){verdict.sure && witness->owed && fits(witness, dispatch) ? witness : oldest(listed), false};
+  return (struct verdict){verdict.sure && reporter->pending && fits(reporter, dispatch) ? reporter : oldest(listed), false};
 }
 
 static struct verdict of_kernel(struct thapi_activities *self, const struct dispatch *dispatch) {
-  struct thapi_open_command *listed = candidates(self, dispatch, NEXT_IN_LINE), *witness = dispatch->witness;
+  struct thapi_open_command *listed = candidates(self, dispatch, NEXT_IN_LINE), *reporter = dispatch->reporter;
   if (!listed && !(listed = candidates(self, dispatch, ANY_THAT_FITS)))
-    return by_witness(self, dispatch);
+    return by_reporter(self, dispatch);
 
   struct thapi_open_command *first = oldest(listed);
-  bool in_order = true, has_witness = false, in_doubt = false, across_lanes = false;
+  bool in_order = true, has_reporter = false, in_doubt = false, across_lanes = false;
   for (const struct thapi_open_command *each = listed; each; each = each->next_candidate) {
     in_order &= each == first || (precedes(first, each) && first->lane->hardware == dispatch->hardware);
-    has_witness |= each == witness;
+    has_reporter |= each == reporter;
     in_doubt |= each->in_doubt || each->lane->in_doubt;
     across_lanes |= each->lane != first->lane || each->lane->in_doubt;
   }
   if (!in_doubt && in_order)
     return (struct verdict){first, true};
-  if (!in_doubt && has_witness && none_is_late(listed, witness))
-    return (struct verdict){witness, true};
+  if (!in_doubt && has_reporter && none_is_late(listed, reporter))
+    return (struct verdict){reporter, true};
 
   for (struct thapi_open_command *each = listed; each; each = each->next_candidate)
     each->in_doubt = true, each->lane->in_doubt |= across_lanes;
-  /* Any kernel can settle a graph's debt later, but not a launch's. */
+  /* Any later kernel can count for a graph, but not for a launch. */
   if (!is_launch(first) && (listed = candidates(self, dispatch, ANY_LAUNCH)))
     first = oldest(listed), first->lane->in_doubt |= across_lanes;
   return (struct verdict){first, false};
@@ -258,24 +261,24 @@ static void deliver(struct thapi_activities *self, struct dispatch *dispatch) {
 
 static void decide(struct thapi_activities *self, struct dispatch *dispatch) {
   struct verdict verdict = is_blit(dispatch)       ? of_blit(self, dispatch)
-                           : dispatch->is_runtimes ? by_witness(self, dispatch)
+                           : dispatch->is_runtimes ? by_reporter(self, dispatch)
                                                    : of_kernel(self, dispatch);
-  struct thapi_open_command *command = verdict.command, *witness = dispatch->witness;
+  struct thapi_open_command *command = verdict.command, *reporter = dispatch->reporter;
   if (command) {
     dispatch->wanted = !thapi_is_silent_id(command->id);
     if (verdict.sure)
-      dispatch->key = tie_locked(self, command, 0);
+      dispatch->key = correlate_locked(self, command, 0);
     else
       command->flags |= THAPI_MAY_BE_EMPTY;
     if (verdict.sure && command->lane) /* a graph's branches may run on several */
       command->lane->hardware = dispatch->hardware | (is_launch(command) ? 0 : command->lane->hardware);
-    if (command->owed && (command->kernels ? !dispatch->is_runtimes : is_blit(dispatch)))
-      pay(self, command);
-    if (command != witness)
+    if (command->pending && (command->kernels ? !dispatch->is_runtimes : is_blit(dispatch)))
+      count_dispatch(self, command);
+    if (command != reporter)
       close_if_complete(self, command);
   }
-  if (witness)
-    witness->undecided--, close_if_complete(self, witness);
+  if (reporter)
+    reporter->undecided--, close_if_complete(self, reporter);
   tidy_lanes(self, dispatch->horizon);
   dispatch->decided = true;
   if (dispatch->has_record)
@@ -291,7 +294,7 @@ static enum wait wait_of(struct thapi_activities *self, const struct dispatch *d
     bool launches = !each->function || strstr(each->function, "Launch");
     if (each->id < dispatch->horizon && thapi_now() < dispatch->time + (launches ? LAUNCH_PATIENCE : PATIENCE))
       return IN_ORDER;
-    if (launches && each == dispatch->witness)
+    if (launches && each == dispatch->reporter)
       wait = FOR_ITS_LAUNCH;
   }
   return wait;
@@ -311,8 +314,8 @@ void decide_dispatches(struct thapi_activities *self, bool last) {
       self->latest = skipped;
     decide(self, dispatch);
   }
-  for (; last && self->owing; self->owing = self->owing->next)
-    *self->owing = (struct lane){.next = self->owing->next, .end = &self->owing->first};
+  for (; last && self->pending_lanes; self->pending_lanes = self->pending_lanes->next)
+    *self->pending_lanes = (struct lane){.next = self->pending_lanes->next, .end = &self->pending_lanes->first};
   self->decided_last |= last;
 }
 
@@ -331,31 +334,31 @@ void call_ended(struct thapi_activities *self, struct thapi_open_command *comman
   if (*at)
     *at = command->next_in_call;
   for (struct dispatch *each = self->undecided; !command->described && each; each = each->next)
-    each->witness = each->witness == command ? NULL : each->witness;
+    each->reporter = each->reporter == command ? NULL : each->reporter;
   if (command->described && command->function && !self->decided_last)
-    incur(self, command);
+    expect_dispatches(self, command);
   decide_dispatches(self, false);
 }
 
 bool thapi_activities_await_dispatches(struct thapi_activities *self) {
   pthread_mutex_lock(&self->lock);
-  bool owing = self->owing;
+  bool any = self->pending_lanes;
   pthread_mutex_unlock(&self->lock);
-  return owing;
+  return any;
 }
 
-/* One that is in doubt may have had its kernel, which then paid another's debt, so it must take the other's. */
-static bool is_void(const struct thapi_open_command *debtor, uint64_t device, uint64_t queue, uint64_t id) {
-  return debtor && !debtor->in_doubt && !debtor->lane->in_doubt && debtor->returned < (id & ~1ull) &&
-         debtor->description.device == device && (!queue || debtor->description.queue == queue);
+/* A command in doubt is kept: its kernel may have been counted for another, whose kernel it must then take. */
+static bool is_stale(const struct thapi_open_command *command, uint64_t device, uint64_t queue, uint64_t id) {
+  return command && !command->in_doubt && !command->lane->in_doubt && command->returned < (id & ~1ull) &&
+         command->description.device == device && (!queue || command->description.queue == queue);
 }
 
-/* A debt that stayed would be paid by the next launch's kernel, and so on for ever. */
+/* A command that stayed pending would take the next launch's kernel, and every later match would be off by one. */
 void thapi_activities_drained(struct thapi_activities *self, uint64_t device, uint64_t queue, uint64_t id) {
   pthread_mutex_lock(&self->lock);
   decide_dispatches(self, false);
-  for (struct lane *lane = self->undecided ? NULL : self->owing; lane; lane = lane->next)
-    for (struct thapi_open_command *first; is_void(first = lane->first, device, queue, id);)
+  for (struct lane *lane = self->undecided ? NULL : self->pending_lanes; lane; lane = lane->next)
+    for (struct thapi_open_command *first; is_stale(first = lane->first, device, queue, id);)
       leave_lane(first), close_if_complete(self, first);
   tidy_lanes(self, UINT64_MAX);
   pthread_mutex_unlock(&self->lock);
@@ -374,13 +377,13 @@ static struct dispatch *new_dispatch(struct thapi_activities *self, struct dispa
 void thapi_activity_expect_kernels(struct thapi_open_command *command, unsigned count) { command->kernels = count; }
 
 bool thapi_activity_dispatched(struct thapi_activities *self, uint64_t id, const struct thapi_activity *what,
-                               bool is_runtimes, bool stranger) {
-  struct thapi_open_command *witness = current_command(self);
+                               bool is_runtimes, bool adopt_untraced) {
+  struct thapi_open_command *reporter = current_command(self);
   bool was_silent = thapi_thread.silent;
-  stranger &= !witness;
-  if (stranger)
-    thapi_begin_recording(), witness = thapi_activity_begin(self, NULL);
-  struct dispatch contents = {.witness = witness,
+  adopt_untraced &= !reporter;
+  if (adopt_untraced)
+    thapi_begin_recording(), reporter = thapi_activity_begin(self, NULL);
+  struct dispatch contents = {.reporter = reporter,
                               .id = id,
                               .time = thapi_now(),
                               .name_id = what->name ? thapi_unwritten_name_id(what->name) : 0,
@@ -388,26 +391,26 @@ bool thapi_activity_dispatched(struct thapi_activities *self, uint64_t id, const
                               .horizon = thapi_new_command_id() & ~1ull,
                               .record = *what,
                               .is_runtimes = is_runtimes,
-                              .wanted = witness && !thapi_is_silent_id(witness->id)};
+                              .wanted = reporter && !thapi_is_silent_id(reporter->id)};
   pthread_mutex_lock(&self->lock);
   struct dispatch *dispatch = new_dispatch(self, contents);
   if (dispatch) {
     *(self->undecided ? &self->latest->next : &self->undecided) = dispatch;
     self->latest = dispatch;
   }
-  if (dispatch && witness) {
-    witness->undecided++;
-    witness->seen_kernels += !is_runtimes;
-    witness->seen_blits += is_blit(dispatch);
+  if (dispatch && reporter) {
+    reporter->undecided++;
+    reporter->seen_kernels += !is_runtimes;
+    reporter->seen_blits += is_blit(dispatch);
   }
   pthread_mutex_unlock(&self->lock);
-  if (stranger && witness)
-    issue_stranger(witness);
+  if (adopt_untraced && reporter)
+    issue_untraced(reporter);
   thapi_thread.silent = was_silent;
   return dispatch;
 }
 
-bool thapi_activity_dispatch_tied(struct thapi_activities *self, uint64_t id, uint64_t key) {
+bool thapi_activity_dispatch_correlated(struct thapi_activities *self, uint64_t id, uint64_t key) {
   pthread_mutex_lock(&self->lock);
   bool is_kept = key && new_dispatch(self, (struct dispatch){.id = id, .key = key, .decided = true});
   pthread_mutex_unlock(&self->lock);
@@ -415,7 +418,7 @@ bool thapi_activity_dispatch_tied(struct thapi_activities *self, uint64_t id, ui
 }
 
 bool thapi_activity_add_dispatch(struct thapi_activities *self, uint64_t id, const struct thapi_activity *record) {
-  if (!thapi_thread.calls_until_look--)
+  if (!thapi_thread.calls_until_check--)
     thapi_wait_for_room();
   pthread_mutex_lock(&self->lock);
   struct dispatch *dispatch = thapi_map_get(&self->dispatches, id);

@@ -1,4 +1,4 @@
-/* Asks a profiling library for its records: by the clock, after the program's waits, and at exit. */
+/* Asks a profiling library for its records: periodically, after the program's waits, and at exit. */
 #include <errno.h>
 #include <time.h>
 #include <unistd.h>

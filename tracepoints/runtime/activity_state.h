@@ -1,5 +1,4 @@
-/* What activity.c, which matches records with commands, shares with activity_flush.c, which asks for them, and with
- * activity_dispatches.c. */
+/* The state that activity.c, activity_dispatches.c and activity_flush.c share. */
 #pragma once
 
 #include <pthread.h>
@@ -17,13 +16,13 @@ struct thapi_open_command {
   uint64_t returned;    /* an id below those of all commands that began after its call */
   uint64_t finished_by; /* by thapi_now; zero while it may be running */
   struct thapi_command description;
-  unsigned flags, ties, parts;
+  unsigned flags, correlations, parts;
   bool doomed, described;
 
   /* For activity_dispatches.c. A blit is a kernel of the runtime's that copies or fills. */
-  struct thapi_open_command *next_in_call, *next_owing, **owing_link, *next_candidate;
+  struct thapi_open_command *next_in_call, *next_pending, **pending_link, *next_candidate;
   struct lane *lane;
-  unsigned kernels, owed;                       /* the program's that it launches; dispatches still to come */
+  unsigned kernels, pending;                       /* the program's that it launches; dispatches still to come */
   unsigned seen_kernels, seen_blits, undecided; /* reported during its call, on its thread */
   bool in_doubt;
 };
@@ -39,7 +38,7 @@ struct thapi_activities {
   struct thapi_map queues, lanes, dispatches;
   struct thapi_open_command *in_call;
   unsigned most_calls; /* that have been in progress at once */
-  struct lane *owing;
+  struct lane *pending_lanes;
   struct dispatch *undecided, *latest;
   bool decided_last;
 
@@ -63,10 +62,10 @@ void close_all_commands(struct thapi_activities *);
 
 /* NULL if this thread has none. */
 struct thapi_open_command *current_command(struct thapi_activities *);
-void issue_stranger(struct thapi_open_command *);
+void issue_untraced(struct thapi_open_command *);
 
 /* Under the lock. write_row takes NULL for work without a command, and writes during a pause too. */
-uint64_t tie_locked(struct thapi_activities *, struct thapi_open_command *, uint64_t key);
+uint64_t correlate_locked(struct thapi_activities *, struct thapi_open_command *, uint64_t key);
 void add_record(struct thapi_activities *, uint64_t key, const struct thapi_activity *);
 void write_row(struct thapi_activities *, const struct thapi_open_command *, struct thapi_activity);
 bool close_if_complete(struct thapi_activities *, struct thapi_open_command *);

@@ -1,3 +1,4 @@
+/* Keeps the copies and fills of each executable graph, and writes them at each launch. graphs.h has the interface. */
 #include "graphs.h"
 
 #include "activity.h"

@@ -1,5 +1,5 @@
-/* A large program registers far more kernels than it launches, so a name is written to the trace only
- * at the first launch. */
+/* Keeps kernels' names by handle. A large program registers far more kernels than it launches, so a name is written
+ * to the trace only at the first launch. */
 #include "kernel_names.h"
 
 struct kernel {

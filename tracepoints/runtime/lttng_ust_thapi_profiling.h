@@ -1,4 +1,5 @@
-/* The times of each lttng_ust_thapi:command. A provider of its own, which --no-profile leaves off. */
+/* The LTTng events that time each lttng_ust_thapi:command. They have their own provider, which --no-profile leaves
+ * off. */
 #undef LTTNG_UST_TRACEPOINT_PROVIDER
 #define LTTNG_UST_TRACEPOINT_PROVIDER lttng_ust_thapi_profiling
 #undef LTTNG_UST_TRACEPOINT_INCLUDE

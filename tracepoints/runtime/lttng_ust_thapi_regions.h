@@ -1,4 +1,4 @@
-/* The program's regions, and its pauses. */
+/* The LTTng events for the program's regions and pauses. */
 #undef LTTNG_UST_TRACEPOINT_PROVIDER
 #define LTTNG_UST_TRACEPOINT_PROVIDER lttng_ust_thapi_regions
 #undef LTTNG_UST_TRACEPOINT_INCLUDE

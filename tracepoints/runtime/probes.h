@@ -1,8 +1,9 @@
-/* Include this ahead of the providers' headers, in the one file that is to hold their probes.
+/* Makes LTTng's probes faster. Include this ahead of the providers' headers, in the one file that is to hold their
+ * probes.
  *
- * LTTng's probes make a call into its ring buffer for each field, which for a usual function costs half as
- * much again as the events themselves. The macros below make a probe gather its fields and write them at
- * once. The bytes are the same. They rely on how the probes are worded, so other versions go without. */
+ * LTTng's probes make a call into its ring buffer for each field, which for a usual function costs half as much
+ * again as the events themselves. The macros below make a probe gather its fields and write them at once. The bytes
+ * are the same. They rely on how the probes are worded, so other versions go without. */
 #pragma once
 
 #define LTTNG_UST_TRACEPOINT_CREATE_PROBES

@@ -1,4 +1,4 @@
-/* State of the process as a whole, and what fork does to it. */
+/* Holds the tracers' process-wide state (the lock, the clock and command ids), and keeps it valid across fork. */
 #include <errno.h>
 #include <lttng/ust-fork.h>
 #include <pthread.h>

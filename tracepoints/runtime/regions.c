@@ -1,5 +1,7 @@
-/* A chain of nested regions has a path id, a hash of their names. The reader stamps each call with its
- * thread's latest `in_region` event, which is written only when something is about to be recorded. */
+/* Records the program's regions and pauses.
+ *
+ * A chain of nested regions has a path id, a hash of their names. The reader stamps each call with its thread's
+ * latest `in_region` event, which is written only when something is about to be recorded. */
 #include "probes.h"
 
 #include "lttng_ust_thapi_regions.h"

@@ -16,7 +16,7 @@
 
 #include "runtime.h"
 
-enum { MOST_CPUS = 4096, MAPPED = 4096, CALLS_BETWEEN_LOOKS = 8, PATIENCE_NS = 2000000000, NAP_NS = 1000000 };
+enum { MOST_CPUS = 4096, MAPPED = 4096, CALLS_BETWEEN_CHECKS = 8, PATIENCE_NS = 2000000000, NAP_NS = 1000000 };
 
 /* What LTTng leaves for lttng-crash. */
 struct header {
@@ -67,7 +67,7 @@ __attribute__((constructor)) static void map_rings(void) {
 }
 
 void thapi_wait_for_room(void) {
-  thapi_thread.calls_until_look = CALLS_BETWEEN_LOOKS - 1;
+  thapi_thread.calls_until_check = CALLS_BETWEEN_CHECKS - 1;
   int saved_errno = errno;
   uint64_t began = 0;
   for (unsigned cpu; (cpu = sched_getcpu()) < MOST_CPUS && rings[cpu].written;) {

@@ -66,7 +66,7 @@ THAPI_PUBLIC void thapi_wait_for_room(void);
 static inline bool thapi_begin_recording(void) {
   bool was_silent = thapi_thread.silent;
   if (!(thapi_thread.silent = __atomic_load_n(&thapi_paused, __ATOMIC_RELAXED))) {
-    if (!thapi_thread.calls_until_look--)
+    if (!thapi_thread.calls_until_check--)
       thapi_wait_for_room();
     thapi_update_region();
   }

@@ -1,3 +1,4 @@
+/* Times commands with a pair of events on their stream. stream_timer.h has the interface. */
 #include "stream_timer.h"
 
 #include <pthread.h>

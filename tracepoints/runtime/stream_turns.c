@@ -1,3 +1,4 @@
+/* Makes threads take turns on a stream. stream_turns.h has the interface. */
 #include "stream_turns.h"
 
 /* In nanoseconds. The call ahead may be a blocking copy that waits for something which this thread has yet to do. */

@@ -1,4 +1,4 @@
-/* Which timer the user allows. */
+/* Applies --device-timer, and records why activity records are not used. */
 #include <stdarg.h>
 #include <stdio.h>
 

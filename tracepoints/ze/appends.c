@@ -1,4 +1,5 @@
-/* One append: which event the command signals, and what we append around it. */
+/* Instruments one append to a command list: chooses the event that the command signals, and what we append around
+ * it. */
 #include "timing.h"
 
 /* A marker costs as much as any append. So in a burst, commands that signal nothing share one. */

@@ -1,4 +1,4 @@
-/* Which lists are capturing into a graph. Their appends do not run, and must get no events of ours. */
+/* Tracks which lists are capturing into a graph. Their appends do not run, and must get no events of ours. */
 #include <dlfcn.h>
 
 #include "timing.h"

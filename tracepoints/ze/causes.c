@@ -1,4 +1,4 @@
-/* What may have let a waiting command start, and when: the end of another command, or a signal. */
+/* Remembers recent command ends and signals, with their times. One of them may be what let a waiting command start. */
 #include "timing.h"
 
 enum { SPANS = 4096 };

@@ -1,5 +1,5 @@
-/* Copies of an event's timestamps, made by the device. Each is a kernel launch, which a copy engine cannot do,
- * and holds 64 KiB of device memory until its list is reset. */
+/* Manages checkpoints: copies of an event's timestamps, made by the device. Each is a kernel launch, which a copy
+ * engine cannot do, and holds 64 KiB of device memory until its list is reset. */
 #include "timing.h"
 
 /* Per list. A regular list pays once for all its executions. */

@@ -1,4 +1,4 @@
-/* What a command is: its name, its sizes, and the memory at its ends. */
+/* Describes a command: its name, its sizes, and the kinds of memory that it reads and writes. */
 #include "tracer.h"
 
 struct thapi_allocations l0_allocations;

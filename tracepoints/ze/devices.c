@@ -1,4 +1,4 @@
-/* What identifies a device, and what its timer and its engines are like. */
+/* Finds each device's id, and the properties of its timer and its engines. */
 #include "timing.h"
 
 static struct thapi_map devices, parents;

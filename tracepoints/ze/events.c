@@ -1,4 +1,4 @@
-/* The program's own pools and events. */
+/* Tracks the program's own event pools and events. */
 #include "timing.h"
 
 enum { PATIENCE_AFTER_EVENT = 16 };

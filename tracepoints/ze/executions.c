@@ -1,4 +1,4 @@
-/* Tells runs.c what the device is about to do: with one step, and with whole lists. */
+/* Tells runs.c what the device is about to execute, for one step of a list or for whole lists. */
 #include "timing.h"
 
 static struct l0_event *readable_event(ze_event_handle_t handle) {

@@ -1,4 +1,4 @@
-/* The life of command lists. A program may not use one list from two threads at once. */
+/* Tracks command lists from creation to destruction. A program may not use one list from two threads at once. */
 #include "timing.h"
 
 static struct thapi_map lists;

@@ -1,4 +1,5 @@
-/* The lock, and harvests that no call of the program's brings about: at exit, and by the clock. */
+/* Holds the Level Zero tracer's lock, and collects timestamps outside the program's calls: periodically, and at
+ * exit. */
 #include <pthread.h>
 #include <time.h>
 

@@ -1,4 +1,4 @@
-/* How far each queue is known to have got. */
+/* Tracks how much of each queue's work is known to have finished. */
 #include "timing.h"
 
 /* Enough to get past the backlog of other queues, without a wait costing more as that grows. */

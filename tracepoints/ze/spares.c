@@ -1,4 +1,4 @@
-/* What we keep in each context: events of our own, and for each device a list that is never executed. */
+/* Keeps the tracer's own objects in each context: events, and for each device a list that is never executed. */
 #include "timing.h"
 
 /* The driver rounds a pool up to 64 KiB. */

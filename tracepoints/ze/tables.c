@@ -1,4 +1,4 @@
-/* The ProcAddrTable getters. */
+/* Puts our wrappers into the tables that the ze*ProcAddrTable functions return. */
 #include <stdio.h>
 
 #include "tracer.h"

@@ -1,7 +1,7 @@
-/* Decodes packets on other cores, ahead of the merge.
+/* Decodes packets speculatively on other cores, ahead of the merge.
  *
- * It is only a guess at what packets.c will do. A packet that is damaged, or needs Python or the core, is given
- * up, and packets.c then decodes it as if nothing had been tried. So results do not depend on any of this. */
+ * A helper abandons a packet that is damaged, or that needs Python or the core. packets.c then decodes that packet
+ * as usual, so results do not depend on this file. */
 #include "direct.h"
 
 #include <pthread.h>
@@ -91,8 +91,8 @@ static void *help(void *frontend) {
   return NULL;
 }
 
-/* Not before the first large packet, since most traces have none. */
-static void hire(struct ahead *ahead) {
+/* Called at the first large packet, since most traces have none. */
+static void start_helpers(struct ahead *ahead) {
   ahead->hired = true;
   for (size_t wanted = spare_cpus(); ahead->helper_count < wanted; ahead->helper_count++) {
     struct helper *helper = &ahead->helpers[ahead->helper_count];
@@ -112,7 +112,7 @@ static void enter(struct place *place, const struct file *file) {
   place->stream.file = &place->copy;
 }
 
-/* On to the next packet, past a few small ones. What follows damage or a huge packet is left to packets.c. */
+/* Moves to the next packet, past a few small ones. What follows damage or a huge packet is left to packets.c. */
 static void move_on(struct frontend *self, struct place *scout) {
   struct stream *stream = &scout->stream;
   int skips = MOST_SKIPS;
@@ -128,7 +128,7 @@ static void move_on(struct frontend *self, struct place *scout) {
   } while (scout->file && stream->content_end / 8 < LEAST_AHEAD && skips--);
 }
 
-/* To the first packet that the stream has not opened. */
+/* Moves to the first packet that the stream has not opened. */
 static void catch_up(struct frontend *self, struct place *scout, const struct stream *stream) {
   scout->file = NULL;
   if (stream->file == stream->files_end)
@@ -179,7 +179,7 @@ void ahead_plan(struct frontend *self) {
     pthread_cond_signal(&ahead->queued);
     move_on(self, scout);
     if (!ahead->hired && job->opened.content_end / 8 >= LEAST_AHEAD)
-      hire(ahead);
+      start_helpers(ahead);
   }
   pthread_mutex_unlock(&ahead->lock);
 }
@@ -211,7 +211,7 @@ static bool begins_alike(const struct stream *guessed, const struct stream *real
          guessed->clock == real->clock && guessed->end_clock == real->end_clock && real->last_clock <= real->clock;
 }
 
-/* They trade buffers. */
+/* Gives `stream` the decoded events, by swapping their buffers. */
 static void adopt(struct stream *stream, struct stream *decoded) {
   struct stream old = *stream;
   *stream = *decoded;

@@ -1,3 +1,4 @@
+/* Keeps each thread's stack of open calls, and adds rows for calls and records. core.h has the interface. */
 #include "core.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* What a decoder of trace files provides. Each is built, with the core and module.c, into an extension
- * module of its own, so that one whose library is missing does not take the others with it. */
+/* The interface of a front end, which decodes trace files and feeds the core. Each front end is built into its own
+ * extension module, with the core and module.c, so that a missing library disables only that one. */
 #pragma once
 
 #include "arguments.h"

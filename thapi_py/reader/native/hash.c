@@ -1,3 +1,4 @@
+/* Implements the hash tables of hash.h. */
 #include "hash.h"
 
 #include <stdlib.h>

@@ -18,7 +18,7 @@ struct element_list {
 
 static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
-/* Returns how much there was. No descriptor is kept, since a job may have thousands of streams. */
+/* Returns how many bytes were read. No descriptor is kept, since a job may have thousands of streams. */
 static size_t fill_window(struct frontend *self, struct file *file, uint64_t offset, size_t size) {
   int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
   size_t filled = 0;
@@ -87,7 +87,7 @@ enum verdict open_packet(struct frontend *self, struct stream *stream) {
   return DECODED;
 }
 
-/* Where the next packet seems to start, or the end of the file. */
+/* Returns where the next packet seems to start, or the end of the file. */
 static uint64_t next_magic(struct frontend *self, struct file *file, uint64_t from) {
   for (size_t size = 256; self->has_magic && from < file->size; size = least(4 * size, WINDOW_SIZE)) {
     size_t filled = fill_window(self, file, from, least(size, file->size - from));

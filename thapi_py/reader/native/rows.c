@@ -1,3 +1,4 @@
+/* Appends rows to record tables, and joins those that have the same id. rows.h has the interface. */
 #include "rows.h"
 
 #include <stdlib.h>

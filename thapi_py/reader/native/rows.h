@@ -1,6 +1,6 @@
-/* Rows of record tables, and the matching of a row with its answer and its parts: a command with its timing and
- * its activities.
- * Two rows match when they have the same pid and the same id, which is their first own column. */
+/* Appends rows to record tables, and joins a row with its answer and its parts, such as a command with its timing
+ * and its activities. Rows match when they have the same pid and the same id, which is the first column after the
+ * header. */
 #pragma once
 
 #include "hash.h"

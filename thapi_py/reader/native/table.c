@@ -1,3 +1,4 @@
+/* Grows tables, and exports them as Arrow arrays. table.h has the interface. */
 #include "table.h"
 
 #include <stdlib.h>

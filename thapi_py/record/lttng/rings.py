@@ -1,4 +1,4 @@
-"""LTTng's per-CPU ring buffers, which the session keeps as files.
+"""Sizes LTTng's per-CPU ring buffers, and reads their state from the files that hold them.
 
 Each begins with a header meant for lttng-crash that says where its two positions are. Reading them
 tells us at once when all data has reached the disk, and when a ring is stuck: a process that dies in the
@@ -29,7 +29,7 @@ _HEADER = struct.Struct("=16s8x6xBxII")  # magic, word size, offsets of the two 
 
 
 def subbuffer_size(folder: Path, cpus: int, file_limit: int | None = None) -> int:
-    """The largest that keeps all rings within the budget, and within half of the room in ``folder``."""
+    """Returns the largest size that keeps all rings within the budget and half the room in ``folder``."""
     budget = min(_BUDGET, shutil.disk_usage(folder).free // 2)
     if file_limit is not None:
         budget = min(budget, (file_limit - _HEADER_ROOM) * cpus)
@@ -52,12 +52,12 @@ class Rings:
     channel: str
 
     def positions(self) -> dict[Path, Positions]:
-        """The rings appear when the first process registers."""
+        """Returns each ring's positions. There are no rings until the first process registers."""
         files = self.folder.glob(f"*/ust/uid/*/*/{self.channel}_*")
         return {file: found for file in files if (found := _read_positions(file))}
 
     def writers(self) -> set[str]:
-        """The pids of the live processes that map them, but for the daemon's, which are in our session."""
+        """Returns the pids of the live processes that map the rings, other than LTTng's daemons."""
         if not self.folder.exists():
             return set()
         own = linux.Process.read("self")

@@ -1,4 +1,4 @@
-"""Rows kept on disk, to be found again by the call that issued them."""
+"""Stores rows in a temporary file, grouped so that they can be read back by their call's id."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ def _field(number: int, value: int | bytes) -> bytes:
 
 
 class File:
-    """Any thread may write to it, through a sequence of its own."""
+    """A Perfetto trace file. Any thread may write to it, through a Sequence of its own."""
 
     def __init__(self, output: IO[bytes]) -> None:
         self._output = output

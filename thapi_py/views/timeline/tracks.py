@@ -1,4 +1,4 @@
-"""The tables as a timeline: which tracks there are, and what each slice carries.
+"""Turns the tables into a timeline: chooses the tracks, and the arguments of each slice.
 
 A command reaches the tables when its timing does, which may be long after its call. So the trace is read
 twice: ``gather`` puts commands and transfers aside, and ``write_calls`` gives each call its own.
@@ -82,7 +82,7 @@ class Timeline:
             written.result()
 
     def _calls(self, batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
-        issued = functools.lru_cache(4)(self._issued)
+        links_of = functools.lru_cache(4)(self._links)
         # Ranges need not nest with calls, and what has no end would take that of the call around it.
         part = (
             pl.when(pl.col("duration").is_null())
@@ -101,11 +101,11 @@ class Timeline:
                 .collect()
             )
             if rows.height:
-                links = pl.concat(map(issued, (rows["id"] // CALLS_PER_BUCKET).unique().sort()))
+                links = pl.concat(map(links_of, (rows["id"] // CALLS_PER_BUCKET).unique().sort()))
                 yield rows.join(links, left_on="id", right_on="call", how="left", maintain_order="left")
 
     def write_commands(self) -> None:
-        """After the calls: of two slices that start together, an arrow leaves the one written first."""
+        """Call this after write_calls: if two slices start together, an arrow leaves the first written."""
         for bucket in self._commands.buckets():
             self._write_commands(self._commands.read(bucket), self._transfers.read(bucket))
 
@@ -116,8 +116,8 @@ class Timeline:
         self.left_out.update(rows["backend"].filter(is_hidden).unique())
         return rows.filter(~is_hidden)
 
-    def _issued(self, bucket: int) -> pl.DataFrame:
-        """What each call of the bucket gains from its commands and transfers."""
+    def _links(self, bucket: int) -> pl.DataFrame:
+        """Returns the flow arrows, bytes and direction of each call in the bucket."""
         commands = self._commands.read(bucket, ["call", "duration"]).lazy().drop_nulls("duration")
         arrows = commands.group_by("call").agg(flows=pl.len().cast(pl.UInt64)).with_columns(flow=_FIRST_FLOW)
         direction = pl.col("direction")
@@ -131,7 +131,7 @@ class Timeline:
         return arrows.join(moved, on="call", how="full", coalesce=True).collect()
 
     def _write_commands(self, commands: pl.DataFrame, transfers: pl.DataFrame) -> None:
-        # Where only the call and the name tie a transfer to its command, namesakes go by their order.
+        # Where only the call and the name link a transfer to its command, equal names match in order.
         namesakes = ["call", "raw_name"]
         if commands["knows_size"].all(ignore_nulls=False):
             transfers = transfers.clear()

@@ -1,4 +1,4 @@
-/* What the NVTX, ROCTx and ITT libraries share. Each links a copy, and all of it leaves errno alone. */
+/* The code that the NVTX, ROCTx and ITT libraries share. Each links its own copy. None of it changes errno. */
 #pragma once
 
 #include "regions.h"

@@ -1,3 +1,4 @@
+/* Joins a marker's domain and name, and passes its regions, ranges and marks to the runtime. */
 #include <errno.h>
 
 #include "marks.h"

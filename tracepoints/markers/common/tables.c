@@ -1,4 +1,5 @@
-/* The runtime's tables and lock would load LTTng, which a process that only creates handles must not pay for. */
+/* Keeps the marker libraries' handles and open ranges. It does not use the runtime's tables and lock, because those
+ * would load LTTng into a process that only creates handles. */
 #include <errno.h>
 #include <pthread.h>
 #include <search.h>

@@ -1,4 +1,5 @@
-/* A stub makes its own domains and strings until it loads us, so one name may have several handles. */
+/* The ITT collector: records tasks, frames and events as regions. The program's ITT stub makes its own domains and
+ * strings until it loads us, so one name may have several handles. */
 #include <dlfcn.h>
 
 #include "itt.h"

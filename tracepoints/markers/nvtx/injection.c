@@ -1,4 +1,5 @@
-/* The handle of a domain or of a registered string is our copy of its text. The default domain's is NULL. */
+/* The NVTX injection library: records ranges and marks as regions. The handle of a domain or of a registered string
+ * is our copy of its text. The default domain's is NULL. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <wchar.h>

@@ -1,4 +1,4 @@
-/* The symbols that are preloaded into the program. */
+/* The ROCTx symbols that are preloaded into the program. */
 #include "functions.h"
 #include "trampoline.h"
 

@@ -1,3 +1,4 @@
+/* Lists the ROCTx functions that are traced. */
 #pragma once
 
 /* Sorted by name, for the dlsym hook, with each one's position. */

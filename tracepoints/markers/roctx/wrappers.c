@@ -1,4 +1,5 @@
-/* The program gets the real library's results, and the real calls lie outside the ranges. */
+/* Records ROCTx ranges and marks as regions. Each call also goes to the real library, outside the range, and the
+ * program gets that library's result. */
 #include <dlfcn.h>
 
 #include "functions.h"

@@ -1,5 +1,7 @@
-/* LLVM's libomptarget reaches a tool by opening "libomp.so", which distributions keep off the library path.
- * This library has that soname and links libomp.so.5, so once it is loaded that name leads to the runtime. */
+/* Makes the name libomp.so resolve to LLVM's OpenMP runtime.
+ *
+ * LLVM's libomptarget reaches a tool by opening "libomp.so", which distributions keep off the library path. This
+ * library has that soname and links libomp.so.5, so once it is loaded that name leads to the runtime. */
 #include <dlfcn.h>
 
 #include "state.h"

@@ -1,3 +1,4 @@
+/* Finds OpenMP runtimes and tools among the loaded libraries. */
 #include "objects.h"
 
 #include <link.h>

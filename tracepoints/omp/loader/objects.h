@@ -1,4 +1,4 @@
-/* What is loaded. These load nothing, so they are safe while the process is exiting. */
+/* Tells which OpenMP runtimes and tools are loaded. These functions load nothing, so they are safe at exit. */
 #pragma once
 
 #include <stdbool.h>

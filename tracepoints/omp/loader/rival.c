@@ -1,5 +1,7 @@
-/* Preloaded. From ROCm 6.4 rocprofiler-sdk has an ompt_start_tool that always accepts, and a runtime tries that name
- * before OMP_TOOL_LIBRARIES. This one comes first. It declines if the SDK's is the only tool and nobody needs it, and
+/* A preloaded ompt_start_tool, which keeps rocprofiler-sdk from displacing our tool.
+ *
+ * From ROCm 6.4 rocprofiler-sdk has an ompt_start_tool that always accepts, and a runtime tries that name before
+ * OMP_TOOL_LIBRARIES. This one comes first. It declines if the SDK's is the only tool and nobody needs it, and
  * otherwise leads to what the runtime would have found. */
 #include <dlfcn.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
-/* Reads the loader's tables, and opens nothing: a runtime may start inside a constructor, and dlopen would then run
- * those of other libraries ahead of their turn. */
+/* Searches an OpenMP runtime's local symbol scope. It reads the loader's tables and opens nothing: a runtime may
+ * start inside a constructor, and dlopen would then run other libraries' constructors too early. */
 #include "scope.h"
 
 #include <dlfcn.h>

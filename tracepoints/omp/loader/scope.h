@@ -1,4 +1,5 @@
-/* What a runtime sees after the global scope: the library that it was opened with, and that library's dependencies. */
+/* Looks up symbols where a runtime does after the global scope: in the library that it was opened with, and in that
+ * library's dependencies. */
 #pragma once
 
 /* `code` is in the runtime. Gives that library by an address in it, and the scope's first definition of `name`.

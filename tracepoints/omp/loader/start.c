@@ -1,5 +1,5 @@
-/* The library in OMP_TOOL_LIBRARIES. It is apart from the tracer because a runtime skips, in silence, a
- * tool that does not load. */
+/* The library that OMP_TOOL_LIBRARIES names, which loads the tracer. It is separate from the tracer because a
+ * runtime silently skips a tool that does not load. */
 #include <errno.h>
 
 #include "state.h"

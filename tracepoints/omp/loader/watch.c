@@ -1,4 +1,5 @@
-/* Preloaded. In a process without OpenMP it only looks through the names of the libraries. */
+/* Warns at exit if the process used OpenMP and our tool did not record it. It is preloaded, and in a process without
+ * OpenMP it only reads the names of the libraries. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>

@@ -1,3 +1,4 @@
+/* Follows regions and commands through a trace, to apply --region and --backends to the listing. */
 #include "event_filter.h"
 
 #include <stdlib.h>

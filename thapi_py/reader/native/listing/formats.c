@@ -1,3 +1,4 @@
+/* Writes numbers, strings, arrays and structs as text. formats.h has the interface. */
 #define _GNU_SOURCE
 #include "formats.h"
 

@@ -1,3 +1,4 @@
+/* Computes self times from a stack of disjoint intervals for each thread. self_time.h has the interface. */
 #include "self_time.h"
 
 #include <errno.h>
@@ -7,20 +8,20 @@
 
 enum { BLOCK = 1024 };
 
-struct stretch {
+struct interval {
   int64_t start, end;
 };
 
-/* Disjoint stretches, the latest on top. */
+/* Disjoint intervals, the latest on top. */
 struct stack {
-  struct stretch *items;
+  struct interval *items;
   size_t count, capacity;
   int64_t below; /* where the file has the block under `items`; -1 for none */
 };
 
 struct block {
   int64_t below;
-  struct stretch items[BLOCK];
+  struct interval items[BLOCK];
 };
 
 static int spill(struct self_timer *self, struct stack *stack) {
@@ -51,7 +52,7 @@ static int make_room(struct self_timer *self, struct stack *stack) {
   if (stack->capacity == 2 * BLOCK)
     return spill(self, stack);
   size_t capacity = stack->capacity ? 2 * stack->capacity : 4;
-  struct stretch *items = realloc(stack->items, capacity * sizeof *items);
+  struct interval *items = realloc(stack->items, capacity * sizeof *items);
   if (!items)
     return ENOMEM;
   stack->items = items;
@@ -76,10 +77,10 @@ int self_time_add(struct self_timer *self, uint64_t thread, int64_t start, int64
   if (stack->count && stack->items[stack->count - 1].end > end)
     return EDOM;
   int error;
-  struct stretch joined = {start, end};
+  struct interval joined = {start, end};
   *self_time = end - start;
   while (stack->count && stack->items[stack->count - 1].end >= start) {
-    struct stretch inside = stack->items[--stack->count];
+    struct interval inside = stack->items[--stack->count];
     *self_time -= inside.end - (inside.start > start ? inside.start : start);
     joined.start = inside.start < start ? inside.start : start;
     if (!stack->count && stack->below >= 0 && (error = refill(self, stack)))

@@ -1,5 +1,5 @@
-/* The time that each thread's spans have covered so far. Spans come in order of their ends, so a span's self
- * time is the part of it that is not covered yet. */
+/* Computes a span's self time: its duration, less that of the spans inside it on its thread. Spans come in order of
+ * their ends, so this is the part of the span that no earlier one overlaps. */
 #pragma once
 
 #include "../hash.h"
@@ -7,11 +7,11 @@
 struct self_timer {
   struct map threads;
   /* A span that is still to come may have begun at any time, so nothing can be forgotten: under `-m timing`
-   * nothing announces it. The older stretches go to this file, which keeps memory flat. */
+   * nothing announces it. The older intervals go to this file, which keeps memory flat. */
   int file;
   int64_t file_size;
 };
 
-/* Needs start < end. Gives 0, EDOM for a span that ends before an earlier one of its thread, or an errno. */
+/* Needs start < end. Returns 0, EDOM for a span that ends before an earlier one of its thread, or an errno. */
 int self_time_add(struct self_timer *, uint64_t thread, int64_t start, int64_t end, int64_t *self_time);
 void self_time_free(struct self_timer *);

@@ -1,3 +1,4 @@
+/* Chooses the lane for each slice. lanes.h explains why tracks need several. */
 #include "lanes.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Encodes slices and counter values in Perfetto's protobuf format. packets.h has the interface. */
 #include "packets.h"
 
 #include <stdlib.h>
