@@ -11,25 +11,25 @@ from thapi_py.base.extensions import Kind
 from thapi_py.listing import commands, opencl
 from thapi_py.listing.model import Model
 from thapi_py.reader.formats import Format
-from thapi_py.reader.lines import EventFormat, Part, holds_bytes
+from thapi_py.reader.lines import EventFormat, FilterRole, holds_bytes
 from thapi_py.reader.tsdl import Array, Number, Type
 from thapi_py.registry import BACKENDS, PROFILING_PROVIDER, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
 
 _MODELLED = ("opencl", "ze", "cuda", "hip", "mpi", "omp")
-_PARTS: dict[str, tuple[Part, tuple[str, ...]]] = {
-    f"{SHARED_PROVIDER}:name": (Part.NAME, ("name_id", "text")),
-    f"{SHARED_PROVIDER}:transfer": (Part.OF_CALL, ()),
-    f"{SHARED_PROVIDER}:command": (Part.OPENING, ("command_id", "backend")),
-    f"{PROFILING_PROVIDER}:timing": (Part.CLOSING, ("command_id",)),
-    f"{PROFILING_PROVIDER}:activity": (Part.PART, ("parent_id", "backend")),
-    f"{PROFILING_PROVIDER}:timer": (Part.PART, ("(none)", "backend")),
-    f"{PROFILING_PROVIDER}:dropped": (Part.PART, ("(none)", "backend")),
-    f"{REGIONS_PROVIDER}:path": (Part.PATH, ("path_id", "parent_id", "name_id")),
-    f"{REGIONS_PROVIDER}:in_region": (Part.IN_REGION, ("path_id",)),
-    f"{REGIONS_PROVIDER}:begin": (Part.OPENING, ("id", "backend", "name_id")),
-    f"{REGIONS_PROVIDER}:end": (Part.CLOSING, ("id",)),
-    "lttng_ust_opencl_profiling:event_profiling": (Part.OPENING, ("command_id",)),
-    "lttng_ust_opencl_profiling:event_profiling_results": (Part.CLOSING, ("command_id",)),
+_ROLES: dict[str, tuple[FilterRole, tuple[str, ...]]] = {
+    f"{SHARED_PROVIDER}:name": (FilterRole.NAME, ("name_id", "text")),
+    f"{SHARED_PROVIDER}:transfer": (FilterRole.OF_CALL, ()),
+    f"{SHARED_PROVIDER}:command": (FilterRole.OPENING, ("command_id", "backend")),
+    f"{PROFILING_PROVIDER}:timing": (FilterRole.CLOSING, ("command_id",)),
+    f"{PROFILING_PROVIDER}:activity": (FilterRole.PART, ("parent_id", "backend")),
+    f"{PROFILING_PROVIDER}:timer": (FilterRole.PART, ("(none)", "backend")),
+    f"{PROFILING_PROVIDER}:dropped": (FilterRole.PART, ("(none)", "backend")),
+    f"{REGIONS_PROVIDER}:path": (FilterRole.PATH, ("path_id", "parent_id", "name_id")),
+    f"{REGIONS_PROVIDER}:in_region": (FilterRole.IN_REGION, ("path_id",)),
+    f"{REGIONS_PROVIDER}:begin": (FilterRole.OPENING, ("id", "backend", "name_id")),
+    f"{REGIONS_PROVIDER}:end": (FilterRole.CLOSING, ("id",)),
+    "lttng_ust_opencl_profiling:event_profiling": (FilterRole.OPENING, ("command_id",)),
+    "lttng_ust_opencl_profiling:event_profiling_results": (FilterRole.CLOSING, ("command_id",)),
 }
 _RESULTS = ("zeResult", "cuResult", "hipResult", "mpiResult", "_retval")
 
@@ -147,14 +147,14 @@ def event_format(event: str, shown: Collection[str]) -> EventFormat:
     provider = event.partition(":")[0]
     backend = _backend(provider)
     is_call = backend and provider in backend.providers
-    part, fields = _PARTS.get(event, (Part.CALL if is_call else Part.PLAIN, ()))
+    role, fields = _ROLES.get(event, (FilterRole.CALL if is_call else FilterRole.PLAIN, ()))
     if provider == PROFILING_PROVIDER or event == f"{SHARED_PROVIDER}:command":
-        return commands.CommandFormat(True, part, fields)
+        return commands.CommandFormat(True, role, fields)
     if backend is None:
-        return EventFormat(provider.startswith(SHARED_PROVIDER) or "unknown" in shown, part, fields)
+        return EventFormat(provider.startswith(SHARED_PROVIDER) or "unknown" in shown, role, fields)
     is_chosen = backend.name in shown or (
         backend.name == "omp" and "omp_target" in shown and "target" in event
     )
     if backend.api not in _MODELLED:
-        return EventFormat(is_chosen, part, fields)
-    return _ApiFormat(is_chosen, part, fields, backend.api == "opencl", "_param_name", backend.api, event)
+        return EventFormat(is_chosen, role, fields)
+    return _ApiFormat(is_chosen, role, fields, backend.api == "opencl", "_param_name", backend.api, event)

@@ -12,7 +12,7 @@ from thapi_py.reader.formats import Format, Formats, Item
 from thapi_py.reader.tsdl import Array, Number, String, Struct, Type, Variant
 
 
-class Part(IntEnum):
+class FilterRole(IntEnum):
     """What an event means to native/listing/event_filter.c, and the fields that it reads."""
 
     PLAIN = 0
@@ -31,8 +31,8 @@ class EventFormat:
     """How the events of one class are listed. This base class uses only what the trace declares."""
 
     is_chosen: bool = True
-    part: Part = Part.PLAIN
-    part_fields: tuple[str, ...] = ()
+    role: FilterRole = FilterRole.PLAIN
+    role_fields: tuple[str, ...] = ()
     is_terse: bool = False  # no braces, no padding of addresses, and no spaces inside brackets
     key_field: str = ""  # selects within a CHOICE
 
@@ -75,7 +75,7 @@ class LineCompiler(Compiler):
     ) -> None:
         super().__init__(byte_order, first_free_register)
         self._formats, self._event_format = formats, event_format
-        self._note = self._emit(Instruction(Op.NOTE, event_format.part, event_format.is_chosen))
+        self._note = self._emit(Instruction(Op.NOTE, event_format.role, event_format.is_chosen))
         self._choices: list[Instruction] = []
         self._silent = 0
         self._in_payload = False
@@ -94,9 +94,9 @@ class LineCompiler(Compiler):
 
         for choice in self._choices:
             choice.c = self._integer(self._event_format.key_field)
-        registers = [self._integer(each) for each in self._event_format.part_fields]
-        if self._event_format.part == Part.NAME:
-            registers[1] = self._text(self._event_format.part_fields[1])
+        registers = [self._integer(each) for each in self._event_format.role_fields]
+        if self._event_format.role == FilterRole.NAME:
+            registers[1] = self._text(self._event_format.role_fields[1])
         self._note.a, self._note.b, self._note.c = [*registers, REGISTERS, REGISTERS, REGISTERS][:3]
 
     def _integer(self, name: str) -> int:

@@ -40,7 +40,7 @@ enum op {
   OP_CLOCK_SIMPLE, /* one at most */
   /* Only the listing has these. */
   OP_SHOW, /* write r in format a; if b, the array at r, r+1: as bytes, or with a shape as numbers; c has a key */
-  OP_NOTE, /* comes first, for event_filter.c: r is the event's part, and shape whether its backend is listed */
+  OP_NOTE, /* comes first, for event_filter.c: r is the event's role, and shape whether its backend is listed */
 };
 
 /* A number's shape is its size in bits, and these. */

@@ -4,8 +4,8 @@
 #include "hash.h"
 #include "machine.h"
 
-/* As lines.py's Part, which says what the registers a, b and c hold for each. */
-enum event_part { IS_PLAIN, IS_CALL, IS_OF_CALL, IS_NAME, IS_PATH, IS_IN_REGION, IS_OPENING, IS_CLOSING, IS_PART };
+/* As lines.py's FilterRole, which says what the registers a, b and c hold for each. */
+enum filter_role { IS_PLAIN, IS_CALL, IS_OF_CALL, IS_NAME, IS_PATH, IS_IN_REGION, IS_OPENING, IS_CLOSING, IS_PART };
 
 struct event_filter {
   const char *region; /* NULL for the whole trace */
