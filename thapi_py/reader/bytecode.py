@@ -15,7 +15,7 @@ from thapi_py.reader.tsdl import Array, MetadataError, Number, String, Struct, T
 REGISTERS = 1024
 LONGEST_PROGRAM = 20_000  # fields, with every named type written out
 
-_SIGNED, _BIG_ENDIAN = 0x100, 0x200  # in a shape, beside the size
+_SIZE, _SIGNED, _BIG_ENDIAN = 0xFF, 0x100, 0x200  # the bits of a number's shape
 
 
 class Unsupported(Exception):
@@ -79,7 +79,7 @@ def _quickest(block: Instruction) -> list[Instruction]:
     def simplified(load: Instruction) -> Instruction:
         op = Op.LOAD_SIMPLE_SIGNED if load.shape & _SIGNED else Op.LOAD_SIMPLE
         op = Op.CLOCK_SIMPLE if load.op == Op.CLOCK else op
-        return Instruction(op, load.register, a=load.a // 8, b=64 - (load.shape & 0xFF))
+        return Instruction(op, load.register, a=load.a // 8, b=64 - (load.shape & _SIZE))
 
     return sorted(map(simplified, loads), key=lambda each: each.op)
 
