@@ -8,11 +8,13 @@ repos:
         entry: .venv/bin/ruff check --fix --force-exclude
         language: system
         types_or: [python, pyi]
+        files: &python \.pyi?$|^scripts/ # as pyproject.toml has it, which leaves out the stand-in tools
       - id: ruff-format
         name: ruff format
         entry: .venv/bin/ruff format --force-exclude
         language: system
         types_or: [python, pyi]
+        files: *python
       - id: mypy
         name: mypy
         entry: .venv/bin/mypy
