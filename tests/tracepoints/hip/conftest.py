@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support import FIXTURES
-from support.rocm_stand_in import HSA
+from support.rocm_stand_in import HSA, rocm_folder  # noqa: F401
 
 
 @pytest.fixture(scope="session")

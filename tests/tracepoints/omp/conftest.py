@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from support import FIXTURES, INCLUDE
+from support.rocm_stand_in import rocm_folder  # noqa: F401
 
 
 @pytest.fixture(scope="session")
