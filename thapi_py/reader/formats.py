@@ -37,6 +37,13 @@ class Formats:
     def __init__(self) -> None:
         self.native: list[extensions.ValueFormat] = []
         self._numbers: dict[Format, int] = {}
+        self._literals: dict[tuple[Kind, str], int] = {}
+
+    def literal(self, kind: Kind, text: str) -> int:
+        """Most of a line's formats are repeated texts, and this finds them without building a Format."""
+        if (known := self._literals.get((kind, text))) is None:
+            known = self._literals[kind, text] = self.number(Format(kind, open=text))
+        return known
 
     def number(self, format_: Format) -> int:
         if (known := self._numbers.get(format_)) is not None:

@@ -110,7 +110,8 @@ class LineCompiler(Compiler):
         return place.register if place and is_text and place.register is not None else REGISTERS
 
     def _write(self, text: str, kind: Kind = Kind.LITERAL) -> None:
-        self._show(Format(kind, open=text))
+        if not self._silent:
+            self._emit(Instruction(Op.SHOW, a=self._formats.literal(kind, text)))
 
     def _show(self, format_: Format, register: int = 0, shape: int = 0, is_span: bool = False) -> None:
         if not self._silent:
