@@ -150,7 +150,7 @@ static bool find_and_start(int driver_major) {
   void *library;
   if (named && *named)
     return (library = thapi_open_privately(named)) ? start_with(library)
-                                                    : (SAY("THAPI_CUPTI did not load: %s", dlerror()), false);
+                                                   : (SAY("THAPI_CUPTI did not load: %s", dlerror()), false);
   int newest = driver_major < CUPTI_NEWEST_MAJOR ? driver_major : CUPTI_NEWEST_MAJOR;
   SAY(newest < CUPTI_NEWEST_MAJOR ? "libcupti was not found for this CUDA 12 driver" : "libcupti was not found");
   return cuda_search_for_cupti(newest, start_with);

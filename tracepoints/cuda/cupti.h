@@ -48,21 +48,21 @@ typedef void cupti_on_request(uint8_t **buffer, size_t *size, size_t *most_recor
 typedef void cupti_on_delivery(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used);
 
 /* Each name follows "cupti". */
-#define CUPTI_FUNCTIONS(F)                                                                                  \
-  F(GetVersion, uint32_t *)                                                                                 \
-  F(GetResultString, int, const char **)                                                                    \
-  F(GetCallbackName, int, uint32_t, const char **)                                                          \
-  F(Subscribe, void **, cupti_on_call *, void *)                                                            \
-  F(Unsubscribe, void *)                                                                                    \
-  F(EnableCallback, uint32_t, void *, int, uint32_t)                                                        \
-  F(EnableDomain, uint32_t, void *, int)                                                                    \
-  F(GetTimestamp, uint64_t *)                                                                               \
-  F(ActivityRegisterCallbacks, cupti_on_request *, cupti_on_delivery *)                                     \
-  F(ActivityEnable, int)                                                                                    \
-  F(ActivityDisable, int)                                                                                   \
-  F(ActivityFlushAll, uint32_t)                                                                             \
-  F(ActivityGetNextRecord, uint8_t *, size_t, void **)                                                      \
-  F(ActivityGetNumDroppedRecords, void *, uint32_t, size_t *)                                               \
+#define CUPTI_FUNCTIONS(F)                                              \
+  F(GetVersion, uint32_t *)                                             \
+  F(GetResultString, int, const char **)                                \
+  F(GetCallbackName, int, uint32_t, const char **)                      \
+  F(Subscribe, void **, cupti_on_call *, void *)                        \
+  F(Unsubscribe, void *)                                                \
+  F(EnableCallback, uint32_t, void *, int, uint32_t)                    \
+  F(EnableDomain, uint32_t, void *, int)                                \
+  F(GetTimestamp, uint64_t *)                                           \
+  F(ActivityRegisterCallbacks, cupti_on_request *, cupti_on_delivery *) \
+  F(ActivityEnable, int)                                                \
+  F(ActivityDisable, int)                                               \
+  F(ActivityFlushAll, uint32_t)                                         \
+  F(ActivityGetNextRecord, uint8_t *, size_t, void **)                  \
+  F(ActivityGetNumDroppedRecords, void *, uint32_t, size_t *)           \
   F(Finalize, void)
 
 struct cupti {

@@ -82,7 +82,9 @@ static void add(struct thapi_activity *record, uint32_t correlation, const struc
 static void add_kernel(const struct cupti_kernel *kernel, const struct cuda_clock *clock) {
   struct thapi_activity record = {
       .work = {.kind = THAPI_KERNEL, .device = cuda_device_id(kernel->device), .queue = kernel->stream},
-      .name = kernel->name, .start = kernel->start, .end = kernel->end};
+      .name = kernel->name,
+      .start = kernel->start,
+      .end = kernel->end};
   memcpy(record.work.grid, kernel->grid, sizeof kernel->grid);
   memcpy(record.work.block, kernel->block, sizeof kernel->block);
   add(&record, kernel->correlation, clock);
@@ -97,7 +99,9 @@ static void add_transfer(const struct cupti_transfer *transfer, const struct cud
                .bytes = transfer->bytes,
                .source = fills ? THAPI_MEMORY_NONE : memory_of(transfer->source),
                .destination = memory_of(fills ? transfer->filled_memory : transfer->destination)},
-      .start = transfer->start, .end = transfer->end, .is_traffic = true};
+      .start = transfer->start,
+      .end = transfer->end,
+      .is_traffic = true};
   add(&record, transfer->kind == CUPTI_PEER_COPY ? transfer->peer_correlation : transfer->correlation, clock);
 }
 

@@ -40,12 +40,12 @@ static enum cuda_visit enter(const struct event *event) {
 }
 
 /* Any thread harvests, whatever its current context, and a stream need not belong to that one. */
-#define IN_CONTEXT(event, call)                                                                             \
-  ({                                                                                                        \
-    enum cuda_visit visit = enter(event);                                                                   \
-    CUresult answer = visit ? (call) : CUDA_ERROR_CONTEXT_IS_DESTROYED;                                     \
-    cuda_leave(visit);                                                                                      \
-    answer;                                                                                                 \
+#define IN_CONTEXT(event, call)                                         \
+  ({                                                                    \
+    enum cuda_visit visit = enter(event);                               \
+    CUresult answer = visit ? (call) : CUDA_ERROR_CONTEXT_IS_DESTROYED; \
+    cuda_leave(visit);                                                  \
+    answer;                                                             \
   })
 
 static void *create_event(int slot) {
@@ -74,18 +74,14 @@ static bool record_event(void *opaque, void *stream) {
 static enum thapi_progress query_event(void *opaque) {
   struct event *event = opaque;
   switch (IN_CONTEXT(event, REAL(cuEventQuery)(event->handle))) {
-  case CUDA_SUCCESS:
-    return THAPI_EVENT_FINISHED;
-  case CUDA_ERROR_NOT_READY:
-    return THAPI_EVENT_RUNNING;
+  case CUDA_SUCCESS: return THAPI_EVENT_FINISHED;
+  case CUDA_ERROR_NOT_READY: return THAPI_EVENT_RUNNING;
   case CUDA_ERROR_NOT_INITIALIZED:
   case CUDA_ERROR_DEINITIALIZED:
   case CUDA_ERROR_INVALID_CONTEXT:
   case CUDA_ERROR_INVALID_HANDLE:
-  case CUDA_ERROR_CONTEXT_IS_DESTROYED:
-    return THAPI_EVENT_LOST;
-  default:
-    return THAPI_EVENT_FAILED;
+  case CUDA_ERROR_CONTEXT_IS_DESTROYED: return THAPI_EVENT_LOST;
+  default: return THAPI_EVENT_FAILED;
   }
 }
 

@@ -24,7 +24,9 @@ static void add_fill(struct thapi_graph *walk, CUgraphNode node, CUgraphNode top
   thapi_graph_add(walk, node, top, &description);
 }
 
+/* clang-format off */
 #define FILL_OF(fill) (fill)->dst, (uint64_t)(fill)->elementSize * (fill)->width * (fill)->height
+/* clang-format on */
 
 static bool note_allocation(CUgraphNode node) {
   CUDA_MEM_ALLOC_NODE_PARAMS block;
@@ -47,8 +49,7 @@ static bool add_node(struct thapi_graph *walk, CUgraphNode node, CUgraphNode top
   if (REAL(cuGraphNodeGetType)(node, &type) != CUDA_SUCCESS)
     return false;
   switch (type) {
-  case CU_GRAPH_NODE_TYPE_KERNEL:
-    return walk->has_device_work = true;
+  case CU_GRAPH_NODE_TYPE_KERNEL: return walk->has_device_work = true;
   case CU_GRAPH_NODE_TYPE_MEMCPY:
     return REAL(cuGraphMemcpyNodeGetParams)(node, &copy) == CUDA_SUCCESS && (add_copy(walk, node, top, &copy), true);
   case CU_GRAPH_NODE_TYPE_MEMSET:
@@ -56,10 +57,8 @@ static bool add_node(struct thapi_graph *walk, CUgraphNode node, CUgraphNode top
            (add_fill(walk, node, top, FILL_OF(&fill)), true);
   case CU_GRAPH_NODE_TYPE_GRAPH:
     return REAL(cuGraphChildGraphNodeGetGraph)(node, &child) == CUDA_SUCCESS && (add_graph(walk, child, top), true);
-  case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
-    return note_allocation(node);
-  default:
-    return type != CU_GRAPH_NODE_TYPE_CONDITIONAL;
+  case CU_GRAPH_NODE_TYPE_MEM_ALLOC: return note_allocation(node);
+  default: return type != CU_GRAPH_NODE_TYPE_CONDITIONAL;
   }
 }
 

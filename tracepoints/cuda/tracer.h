@@ -17,10 +17,10 @@
 #define CU_STREAM_PER_THREAD ((CUstream)2)
 
 /* For a lock that is held across a call to the driver. Gives up after a second, so it cannot hang the program. */
-#define CUDA_LOCK(take, lock)                                                                               \
-  ({                                                                                                        \
-    struct timespec deadline = thapi_deadline(1000000000);                                                  \
-    !take(lock, CLOCK_MONOTONIC, &deadline);                                                                \
+#define CUDA_LOCK(take, lock)                              \
+  ({                                                       \
+    struct timespec deadline = thapi_deadline(1000000000); \
+    !take(lock, CLOCK_MONOTONIC, &deadline);               \
   })
 
 /* ---- contexts.c */
@@ -141,8 +141,8 @@ void cuda_release_stream(struct thapi_timing *turn);
 bool cuda_submitted(struct cuda_command *command, CUresult result);
 void cuda_finish(const struct cuda_command *command);
 
-#define CUDA_ISSUE(describe, ...)                                                                           \
-  if (cuda_submitted(&command, result))                                                                     \
+#define CUDA_ISSUE(describe, ...)       \
+  if (cuda_submitted(&command, result)) \
     describe(&command, ##__VA_ARGS__), cuda_finish(&command);
 
 /* These fill in the backend, device and queue. */
@@ -165,7 +165,8 @@ CUresult cuda_query_stream(real_cuStreamQuery real, const char *function, CUstre
 struct cuda_shape {
   uint32_t grid[3], block[3];
 };
-#define CUDA_SHAPE(of) ((struct cuda_shape){{of gridDimX, of gridDimY, of gridDimZ}, {of blockDimX, of blockDimY, of blockDimZ}})
+#define CUDA_SHAPE(of) \
+  ((struct cuda_shape){{of gridDimX, of gridDimY, of gridDimZ}, {of blockDimX, of blockDimY, of blockDimZ}})
 
 /* A launch takes a CUkernel or a CUfunction, and other calls only one of them. */
 void cuda_note_kernel(const void *handle, bool is_kernel);
@@ -187,7 +188,7 @@ struct cuda_end {
 #define CUDA_ANY(address) ((struct cuda_end){(uintptr_t)(address), CU_MEMORYTYPE_UNIFIED})
 #define CUDA_DEVICE(address) ((struct cuda_end){address, CU_MEMORYTYPE_DEVICE})
 #define CUDA_ARRAY ((struct cuda_end){0, CU_MEMORYTYPE_ARRAY})
-#define CUDA_END(end)                                                                                       \
+#define CUDA_END(end) \
   ((struct cuda_end){end##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)end##Host : end##Device, end##MemoryType})
 #define CUDA_AREA(copy) ((uint64_t)(copy)->WidthInBytes * (copy)->Height)
 

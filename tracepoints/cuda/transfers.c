@@ -42,18 +42,14 @@ static uint64_t element_size(CUarray array) {
     return 0;
   switch (descriptor.Format) {
   case CU_AD_FORMAT_UNSIGNED_INT8:
-  case CU_AD_FORMAT_SIGNED_INT8:
-    return descriptor.NumChannels;
+  case CU_AD_FORMAT_SIGNED_INT8: return descriptor.NumChannels;
   case CU_AD_FORMAT_UNSIGNED_INT16:
   case CU_AD_FORMAT_SIGNED_INT16:
-  case CU_AD_FORMAT_HALF:
-    return 2 * descriptor.NumChannels;
+  case CU_AD_FORMAT_HALF: return 2 * descriptor.NumChannels;
   case CU_AD_FORMAT_UNSIGNED_INT32:
   case CU_AD_FORMAT_SIGNED_INT32:
-  case CU_AD_FORMAT_FLOAT:
-    return 4 * descriptor.NumChannels;
-  default:
-    return 0;
+  case CU_AD_FORMAT_FLOAT: return 4 * descriptor.NumChannels;
+  default: return 0;
   }
 }
 

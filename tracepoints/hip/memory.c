@@ -24,8 +24,7 @@ void hip_mapped(void *address, enum thapi_memory kind) {
   hipError_t saved = hip_save_error();
   hipDeviceptr_t start;
   size_t size;
-  if (REAL(hipMemGetAddressRange)(&start, &size, address) == hipSuccess &&
-      (uintptr_t)address - (uintptr_t)start < size)
+  if (REAL(hipMemGetAddressRange)(&start, &size, address) == hipSuccess && (uintptr_t)address - (uintptr_t)start < size)
     remember(start, size, kind);
   hip_restore_error(saved);
 }

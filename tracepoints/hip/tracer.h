@@ -74,17 +74,17 @@ bool hip_submitted(struct hip_command *command, bool ok);
 bool hip_node_changed(struct hip_command *command, hipGraphExec_t executable, hipGraphNode_t node);
 void hip_finish(struct hip_command *command);
 
-#define HIP_ISSUE(describe, ...)                                                                            \
-  if (hip_submitted(&command, ok)) {                                                                        \
-    describe(&command, ##__VA_ARGS__);                                                                      \
-    hip_finish(&command);                                                                                   \
+#define HIP_ISSUE(describe, ...)       \
+  if (hip_submitted(&command, ok)) {   \
+    describe(&command, ##__VA_ARGS__); \
+    hip_finish(&command);              \
   }
 
-#define HIP_NODE(executable, node, describe, ...)                                                           \
-  struct hip_command command;                                                                               \
-  if (ok && hip_node_changed(&command, executable, node)) {                                                 \
-    describe(&command, __VA_ARGS__);                                                                        \
-    hip_finish(&command);                                                                                   \
+#define HIP_NODE(executable, node, describe, ...)           \
+  struct hip_command command;                               \
+  if (ok && hip_node_changed(&command, executable, node)) { \
+    describe(&command, __VA_ARGS__);                        \
+    hip_finish(&command);                                   \
   }
 
 /* Both fill in the backend, device and queue. */
@@ -128,11 +128,11 @@ bool hip_fill_blocks(const char *function, struct hip_end to);
 /* ---- graphs.c */
 
 /* For a statement that makes calls of our own. */
-#define HIP_OWN_CALLS(statement)                                                                            \
-  if (hip_owns_commands()) {                                                                                \
-    hipError_t saved = hip_save_error();                                                                    \
-    statement;                                                                                              \
-    hip_restore_error(saved);                                                                               \
+#define HIP_OWN_CALLS(statement)         \
+  if (hip_owns_commands()) {             \
+    hipError_t saved = hip_save_error(); \
+    statement;                           \
+    hip_restore_error(saved);            \
   }
 
 /* The node that the thread's last call added to the stream's capture. NULL if unknown. */

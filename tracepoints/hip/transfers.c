@@ -49,14 +49,14 @@ static uint64_t bytes_in(hipExtent extent, hipArray_t one, hipArray_t other) {
 
 void hip_copy_3d(struct hip_command *command, const struct hipMemcpy3DParms *copy) {
   hip_copy(command, copy->dstArray ? HIP_ON_DEVICE : copy->dstPtr.ptr,
-           copy->srcArray ? HIP_ON_DEVICE : copy->srcPtr.ptr,
-           bytes_in(copy->extent, copy->srcArray, copy->dstArray), copy->kind);
+           copy->srcArray ? HIP_ON_DEVICE : copy->srcPtr.ptr, bytes_in(copy->extent, copy->srcArray, copy->dstArray),
+           copy->kind);
 }
 
 void hip_copy_3d_peer(struct hip_command *command, const hipMemcpy3DPeerParms *copy) {
   hip_copy(command, copy->dstArray ? HIP_ON_DEVICE : copy->dstPtr.ptr,
-           copy->srcArray ? HIP_ON_DEVICE : copy->srcPtr.ptr,
-           bytes_in(copy->extent, copy->srcArray, copy->dstArray), hipMemcpyDeviceToDevice);
+           copy->srcArray ? HIP_ON_DEVICE : copy->srcPtr.ptr, bytes_in(copy->extent, copy->srcArray, copy->dstArray),
+           hipMemcpyDeviceToDevice);
 }
 
 /* ROCm 6 renumbered hipMemoryType, and widened the numbers in HIP_MEMCPY3D. */
@@ -82,14 +82,14 @@ static struct hip_end typed_end(hipMemoryType type, const void *host, const void
   return memory_at(type == hipMemoryTypeHost ? host : device, type == hipMemoryTypeDevice);
 }
 
+/* clang-format off */
 #define TYPED_TRANSFER(command, copy, depth)                                                                \
   transfer(command, (command)->id, typed_end((copy)->dstMemoryType, (copy)->dstHost, (copy)->dstDevice),    \
            typed_end((copy)->srcMemoryType, (copy)->srcHost, (copy)->srcDevice),                            \
            (uint64_t)(copy)->WidthInBytes * (copy)->Height * (depth))
+/* clang-format on */
 
-void hip_driver_copy_2d(struct hip_command *command, const hip_Memcpy2D *copy) {
-  TYPED_TRANSFER(command, copy, 1);
-}
+void hip_driver_copy_2d(struct hip_command *command, const hip_Memcpy2D *copy) { TYPED_TRANSFER(command, copy, 1); }
 
 void hip_driver_copy_3d(struct hip_command *command, const HIP_MEMCPY3D *copy) {
   const struct rocm5_copy_3d *old = (const void *)copy;

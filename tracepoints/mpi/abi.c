@@ -33,17 +33,35 @@ static struct abi identify(void *library, const char *path) {
   int major = -1, minor;
   PMPI(Abi_get_version)(&major, &minor); /* allowed at any time; leaves -1 in a library with an ABI of its own */
   if (major == 1)
-    return (struct abi){.known = true, .proc_null = -3, .root = -4, .cartesian = 211, .graph = 212,
-                        .in_place = (void *)1, .no_op = 0x3d, .message_no_proc = 0x129};
+    return (struct abi){.known = true,
+                        .proc_null = -3,
+                        .root = -4,
+                        .cartesian = 211,
+                        .graph = 212,
+                        .in_place = (void *)1,
+                        .no_op = 0x3d,
+                        .message_no_proc = 0x129};
   if (major > 0 || strstr(basename(path), "mpi_abi")) /* a later standard ABI, or a draft */
     return (struct abi){0};
   if (dlsym(library, "ompi_mpi_comm_world"))
-    return (struct abi){.known = true, .proc_null = -2, .root = -4, .cartesian = 1, .graph = 2,
-                        .in_place = (void *)1, .no_op = object_address(library, "ompi_mpi_op_no_op"),
+    return (struct abi){.known = true,
+                        .proc_null = -2,
+                        .root = -4,
+                        .cartesian = 1,
+                        .graph = 2,
+                        .in_place = (void *)1,
+                        .no_op = object_address(library, "ompi_mpi_op_no_op"),
                         .message_no_proc = object_address(library, "ompi_message_no_proc")};
   if (dlsym(library, "MPIR_Dup_fn")) /* what MPI_DUP_FN stands for, so all of MPICH's family export it */
-    return (struct abi){.known = true, .has_int_handles = true, .proc_null = -1, .root = -3, .cartesian = 2,
-                        .graph = 1, .in_place = (void *)-1, .no_op = 0x5800000e, .message_no_proc = 0x6c000000};
+    return (struct abi){.known = true,
+                        .has_int_handles = true,
+                        .proc_null = -1,
+                        .root = -3,
+                        .cartesian = 2,
+                        .graph = 1,
+                        .in_place = (void *)-1,
+                        .no_op = 0x5800000e,
+                        .message_no_proc = 0x6c000000};
   return (struct abi){0};
 }
 

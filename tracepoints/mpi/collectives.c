@@ -91,7 +91,8 @@ static struct neighbours neighbours_of(MPI_Comm comm) {
     found.destinations = found.sources;
   } else if (topology != abi.graph) {
     int *weights = found.sources + count;
-    PMPI(Dist_graph_neighbors)(comm, found.in, found.sources, weights, found.out, found.destinations, weights + found.in);
+    PMPI(Dist_graph_neighbors)(comm, found.in, found.sources, weights, found.out, found.destinations,
+                               weights + found.in);
   }
   return found;
 }

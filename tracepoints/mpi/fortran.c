@@ -23,11 +23,21 @@ static const struct {
   const char *pattern;
   uint8_t callbacks; /* how many of the first arguments: an error handler, or a key's two functions */
 } own_implementations[] = {
-    {"MPI_*_create_keyval", 2}, {"MPI_Keyval_create", 2}, {"MPI_*_create_errhandler", 1},
-    {"MPI_Errhandler_create", 1}, {"MPI_*_[gs]et_attr", 0}, {"MPI_Attr_[gp][eu]t", 0},
-    {"MPI_Aint_*", 0}, {"MPI_Type_match_size", 0}, {"MPI_Address", 0},
-    {"MPI_Errhandler_[gs]et", 0}, {"MPI_Type_[lu]b", 0}, {"MPI_Type_extent", 0},
-    {"MPI_Type_hindexed", 0}, {"MPI_Type_hvector", 0}, {"MPI_Type_struct", 0},
+    {"MPI_*_create_keyval", 2},
+    {"MPI_Keyval_create", 2},
+    {"MPI_*_create_errhandler", 1},
+    {"MPI_Errhandler_create", 1},
+    {"MPI_*_[gs]et_attr", 0},
+    {"MPI_Attr_[gp][eu]t", 0},
+    {"MPI_Aint_*", 0},
+    {"MPI_Type_match_size", 0},
+    {"MPI_Address", 0},
+    {"MPI_Errhandler_[gs]et", 0},
+    {"MPI_Type_[lu]b", 0},
+    {"MPI_Type_extent", 0},
+    {"MPI_Type_hindexed", 0},
+    {"MPI_Type_hvector", 0},
+    {"MPI_Type_struct", 0},
 };
 
 static struct {

@@ -32,7 +32,8 @@ void starts_begin(struct starts *starts, int count, const MPI_Request *requests)
   starts->each = starts->few;
   if (!abi.known || !requests || count <= 0)
     return;
-  if ((size_t)count > sizeof starts->few / sizeof *starts->few && !(starts->each = malloc(count * sizeof *starts->each)))
+  if ((size_t)count > sizeof starts->few / sizeof *starts->few &&
+      !(starts->each = malloc(count * sizeof *starts->each)))
     return;
   starts->count = count;
   thapi_lock();

@@ -49,9 +49,9 @@ void *as_error_handler(void *function);
 extern __thread unsigned errors_handled; /* how often this thread has run one */
 
 /* fortran.c: serves every Fortran symbol. All arguments are addresses or lengths, and there are at most these. */
-#define FORTRAN_PARAMETERS                                                                                   \
-  void *a, void *b, void *c, void *d, void *e, void *f, void *g, void *h, void *i, void *j, void *k, void *l, \
-      void *m, void *n, void *o, void *p
+#define FORTRAN_PARAMETERS                                                                                             \
+  void *a, void *b, void *c, void *d, void *e, void *f, void *g, void *h, void *i, void *j, void *k, void *l, void *m, \
+      void *n, void *o, void *p
 intptr_t fortran_call(FORTRAN_PARAMETERS);
 
 /* traffic.c: bytes by the rules of docs/reference/backends.md. */

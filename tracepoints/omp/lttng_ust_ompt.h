@@ -40,11 +40,11 @@ LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_ompt, call,
   LTTNG_UST_TP_ARGS(uint64_t, start),
   LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint64_t, start, start)))
 
-#define ROW_EVENTS(kind, name, class)                                                                       \
-  LTTNG_UST_TRACEPOINT_EVENT_INSTANCE(lttng_ust_ompt, class, lttng_ust_ompt, name##_entry,                  \
-                                      LTTNG_UST_TP_ARGS(const struct arguments *, a))                       \
+#define ROW_EVENTS(kind, name, class)                                                                         \
+  LTTNG_UST_TRACEPOINT_EVENT_INSTANCE(lttng_ust_ompt, class, lttng_ust_ompt, name##_entry,                    \
+                                      LTTNG_UST_TP_ARGS(const struct arguments *, a))                         \
   LTTNG_UST_TRACEPOINT_EVENT_INSTANCE(lttng_ust_ompt, exit, lttng_ust_ompt, name##_exit, LTTNG_UST_TP_ARGS()) \
-  LTTNG_UST_TRACEPOINT_EVENT_INSTANCE(lttng_ust_ompt, call, lttng_ust_ompt, name##_call,                    \
+  LTTNG_UST_TRACEPOINT_EVENT_INSTANCE(lttng_ust_ompt, call, lttng_ust_ompt, name##_call,                      \
                                       LTTNG_UST_TP_ARGS(uint64_t, start))
 ALL_ROWS(ROW_EVENTS)
 

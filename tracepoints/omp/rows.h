@@ -6,27 +6,27 @@
 
 #include <stdint.h>
 
-#define TARGET_ROWS(ROW, stem)                \
-  ROW(0, stem, target)                        \
-  ROW(1, stem##__target, target)              \
-  ROW(2, stem##__enter_data, target)          \
-  ROW(3, stem##__exit_data, target)           \
-  ROW(4, stem##__update, target)              \
-  ROW(9, stem##__nowait, target)              \
-  ROW(10, stem##__enter_data_nowait, target)  \
-  ROW(11, stem##__exit_data_nowait, target)   \
+#define TARGET_ROWS(ROW, stem)               \
+  ROW(0, stem, target)                       \
+  ROW(1, stem##__target, target)             \
+  ROW(2, stem##__enter_data, target)         \
+  ROW(3, stem##__exit_data, target)          \
+  ROW(4, stem##__update, target)             \
+  ROW(9, stem##__nowait, target)             \
+  ROW(10, stem##__enter_data_nowait, target) \
+  ROW(11, stem##__exit_data_nowait, target)  \
   ROW(12, stem##__update_nowait, target)
 
-#define DATA_OP_ROWS(ROW, stem)                       \
-  ROW(0, stem, data_op)                               \
-  ROW(1, stem##__alloc, data_op)                      \
-  ROW(2, stem##__transfer_to_device, data_op)         \
-  ROW(3, stem##__transfer_from_device, data_op)       \
-  ROW(4, stem##__delete, data_op)                     \
-  ROW(5, stem##__associate, data_op)                  \
-  ROW(6, stem##__disassociate, data_op)               \
-  ROW(17, stem##__alloc_async, data_op)               \
-  ROW(18, stem##__transfer_to_device_async, data_op)  \
+#define DATA_OP_ROWS(ROW, stem)                        \
+  ROW(0, stem, data_op)                                \
+  ROW(1, stem##__alloc, data_op)                       \
+  ROW(2, stem##__transfer_to_device, data_op)          \
+  ROW(3, stem##__transfer_from_device, data_op)        \
+  ROW(4, stem##__delete, data_op)                      \
+  ROW(5, stem##__associate, data_op)                   \
+  ROW(6, stem##__disassociate, data_op)                \
+  ROW(17, stem##__alloc_async, data_op)                \
+  ROW(18, stem##__transfer_to_device_async, data_op)   \
   ROW(19, stem##__transfer_from_device_async, data_op) \
   ROW(20, stem##__delete_async, data_op)
 

@@ -68,8 +68,8 @@ static void name_timer(void) {
 }
 
 /* `slot` is where the runtime keeps a value of ours from the beginning to the end. */
-static void in_slot(int endpoint, uint64_t *slot, enum row row, const struct arguments *arguments,
-                    bool expect_nesting, struct transfer *transfer) {
+static void in_slot(int endpoint, uint64_t *slot, enum row row, const struct arguments *arguments, bool expect_nesting,
+                    struct transfer *transfer) {
   if (expect_nesting)
     follow_device_work(endpoint);
   if (endpoint == (OMPT_SCOPE_BEGIN | OMPT_SCOPE_END))
@@ -95,8 +95,9 @@ static void on_data_op_emi(int endpoint, tool_data *target_task, tool_data *targ
                            void *src_addr, int src_device_num, void *dest_addr, int dest_device_num, size_t bytes,
                            const void *codeptr_ra) {
   (void)target_task, (void)target;
-  struct arguments arguments = {codeptr_ra, src_addr, dest_addr, .src_device_num = src_device_num,
-                                .dest_device_num = dest_device_num, .bytes = bytes};
+  struct arguments arguments = {
+      codeptr_ra,    src_addr, dest_addr, .src_device_num = src_device_num, .dest_device_num = dest_device_num,
+      .bytes = bytes};
   struct transfer transfer;
   in_slot(endpoint, host_op_id, ROW_OF_KIND(DATA_OP_ROWS, ompt_callback_target_data_op_emi, optype), &arguments,
           optype < OMPT_TARGET_DATA_ALLOC_ASYNC, describe(&transfer, optype, true, &arguments));
@@ -132,8 +133,9 @@ static void without_end(enum row row, struct transfer *transfer) {
 static void on_data_op(uint64_t target_id, uint64_t host_op_id, int optype, void *src_addr, int src_device_num,
                        void *dest_addr, int dest_device_num, size_t bytes, const void *codeptr_ra) {
   (void)target_id, (void)host_op_id;
-  struct arguments arguments = {codeptr_ra, src_addr, dest_addr, .src_device_num = src_device_num,
-                                .dest_device_num = dest_device_num, .bytes = bytes};
+  struct arguments arguments = {
+      codeptr_ra,    src_addr, dest_addr, .src_device_num = src_device_num, .dest_device_num = dest_device_num,
+      .bytes = bytes};
   struct transfer transfer;
   without_end(ROW_OF_KIND(DATA_OP_ROWS, ompt_callback_target_data_op, optype),
               describe(&transfer, optype, false, &arguments));

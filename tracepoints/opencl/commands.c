@@ -19,9 +19,7 @@ struct opencl_command {
   bool written, listed, callback_due;
 };
 
-bool opencl_is_timing(void) {
-  return lttng_ust_tracepoint_enabled(lttng_ust_opencl_profiling, event_profiling);
-}
+bool opencl_is_timing(void) { return lttng_ust_tracepoint_enabled(lttng_ust_opencl_profiling, event_profiling); }
 
 /* Under the lock. */
 static void append(struct opencl_command *command) {
@@ -35,8 +33,7 @@ static void append(struct opencl_command *command) {
 /* Under the lock. */
 static void unlist(struct opencl_command *command) {
   struct opencl_queue *queue = command->queue;
-  __atomic_store_n(command->previous ? &command->previous->next : &queue->first, command->next,
-                   __ATOMIC_RELAXED);
+  __atomic_store_n(command->previous ? &command->previous->next : &queue->first, command->next, __ATOMIC_RELAXED);
   *(command->next ? &command->next->previous : &queue->last) = command->previous;
   command->listed = false;
 }
@@ -65,8 +62,8 @@ static void write_timing_and_lock(struct opencl_command *command, cl_int status)
     statuses[i] = REAL(clGetEventProfilingInfo)(command->event, moments[i], sizeof *times, &times[i], NULL);
   thapi_lock();
   if (!command->written && !thapi_is_silent_id(command->id))
-    lttng_ust_tracepoint(lttng_ust_opencl_profiling, event_profiling_results, command->event, status,
-                         statuses, times, command->id);
+    lttng_ust_tracepoint(lttng_ust_opencl_profiling, event_profiling_results, command->event, status, statuses, times,
+                         command->id);
   command->written = true;
 }
 

@@ -61,9 +61,8 @@ static bool needs_profiling(cl_command_queue_properties flags) {
 }
 
 /* If the driver refuses our version of a request, the program gets the answer to its own. */
-cl_command_queue opencl_create_queue(real_clCreateCommandQueue real, cl_context context,
-                                     cl_device_id device, cl_command_queue_properties flags,
-                                     cl_int *status) {
+cl_command_queue opencl_create_queue(real_clCreateCommandQueue real, cl_context context, cl_device_id device,
+                                     cl_command_queue_properties flags, cl_int *status) {
   cl_command_queue handle = NULL;
   if (needs_profiling(flags))
     handle = real(context, device, flags | CL_QUEUE_PROFILING_ENABLE, status);
@@ -75,9 +74,8 @@ cl_command_queue opencl_create_queue(real_clCreateCommandQueue real, cl_context 
   return handle;
 }
 
-cl_command_queue opencl_create_queue_with_properties(real_clCreateCommandQueueWithProperties real,
-                                                     cl_context context, cl_device_id device,
-                                                     const cl_queue_properties *properties,
+cl_command_queue opencl_create_queue_with_properties(real_clCreateCommandQueueWithProperties real, cl_context context,
+                                                     cl_device_id device, const cl_queue_properties *properties,
                                                      cl_int *status) {
   cl_command_queue handle = NULL;
   cl_queue_properties *ours = copy_of(properties, 2);
@@ -116,8 +114,7 @@ cl_int opencl_set_queue_property(real_clSetCommandQueueProperty real, cl_command
   return status;
 }
 
-static cl_int answer_with_own_list(const struct opencl_queue *queue, size_t size, void *value,
-                                   size_t *size_out) {
+static cl_int answer_with_own_list(const struct opencl_queue *queue, size_t size, void *value, size_t *size_out) {
   const cl_queue_properties *list = queue->properties;
   size_t needed = list ? opencl_pairs_length(list) * sizeof *list : 0;
   if (value && size < needed)
@@ -129,8 +126,8 @@ static cl_int answer_with_own_list(const struct opencl_queue *queue, size_t size
   return CL_SUCCESS;
 }
 
-cl_int opencl_get_queue_info(real_clGetCommandQueueInfo real, cl_command_queue handle,
-                             cl_command_queue_info what, size_t size, void *value, size_t *size_out) {
+cl_int opencl_get_queue_info(real_clGetCommandQueueInfo real, cl_command_queue handle, cl_command_queue_info what,
+                             size_t size, void *value, size_t *size_out) {
   struct opencl_queue *queue = known(handle);
   if (!queue || !queue->profiling_hidden)
     return real(handle, what, size, value, size_out);

@@ -39,7 +39,7 @@ struct opencl_command;
 struct opencl_queue {
   struct opencl_device device;
   bool profiling_hidden;
-  cl_queue_properties *properties; /* the program's own list; may be NULL */
+  cl_queue_properties *properties;     /* the program's own list; may be NULL */
   struct opencl_command *first, *last; /* commands that are not timed yet, oldest first */
   struct opencl_queue *next;
 };
@@ -49,18 +49,16 @@ struct opencl_queue *opencl_queues(void);
 struct opencl_queue *opencl_queue_of(cl_command_queue handle);
 cl_command_queue opencl_event_queue(cl_event event);
 
-cl_command_queue opencl_create_queue(real_clCreateCommandQueue real, cl_context context,
-                                     cl_device_id device, cl_command_queue_properties flags,
-                                     cl_int *status);
-cl_command_queue opencl_create_queue_with_properties(real_clCreateCommandQueueWithProperties real,
-                                                     cl_context context, cl_device_id device,
-                                                     const cl_queue_properties *properties,
+cl_command_queue opencl_create_queue(real_clCreateCommandQueue real, cl_context context, cl_device_id device,
+                                     cl_command_queue_properties flags, cl_int *status);
+cl_command_queue opencl_create_queue_with_properties(real_clCreateCommandQueueWithProperties real, cl_context context,
+                                                     cl_device_id device, const cl_queue_properties *properties,
                                                      cl_int *status);
 cl_int opencl_set_queue_property(real_clSetCommandQueueProperty real, cl_command_queue handle,
                                  cl_command_queue_properties flags, cl_bool enable,
                                  cl_command_queue_properties *old_flags);
-cl_int opencl_get_queue_info(real_clGetCommandQueueInfo real, cl_command_queue handle,
-                             cl_command_queue_info what, size_t size, void *value, size_t *size_out);
+cl_int opencl_get_queue_info(real_clGetCommandQueueInfo real, cl_command_queue handle, cl_command_queue_info what,
+                             size_t size, void *value, size_t *size_out);
 bool opencl_profiling_is_hidden(cl_event event);
 
 /* ---- commands.c */

@@ -3,9 +3,7 @@
 
 struct thapi_allocations opencl_allocations;
 
-enum thapi_memory opencl_memory_at(const void *address) {
-  return thapi_memory_at(&opencl_allocations, address);
-}
+enum thapi_memory opencl_memory_at(const void *address) { return thapi_memory_at(&opencl_allocations, address); }
 
 uint64_t opencl_volume(const size_t region[3]) { return (uint64_t)region[0] * region[1] * region[2]; }
 

@@ -115,7 +115,8 @@ static int copy_out_of_the_way(int descriptor) {
   struct rlimit limits = own_limits();
   int copy = copy_past_soft_limit(descriptor, limits);
   if (copy < 0)
-    copy = fcntl(descriptor, F_DUPFD_CLOEXEC, (limits.rlim_cur / 2 < FD_SETSIZE ? (int)limits.rlim_cur / 2 : FD_SETSIZE) + 1);
+    copy = fcntl(descriptor, F_DUPFD_CLOEXEC,
+                 (limits.rlim_cur / 2 < FD_SETSIZE ? (int)limits.rlim_cur / 2 : FD_SETSIZE) + 1);
   return copy < 0 ? fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : copy;
 }
 
@@ -164,7 +165,8 @@ static void claim(int source, int number) {
   if (fcntl(source, F_GETFD) >= 0 && (rlim_t)number < own_limits().rlim_cur) { /* or else dup2 fails */
     if (__atomic_exchange_n(&disconnected, getpid(), __ATOMIC_RELAXED) != getpid())
       thapi_warn("a process took descriptor %d from LTTng with dup2, so its later calls are missing; "
-                 "\"Limits\" in docs/reference/iprof.md says how `ulimit -n` moves LTTng's", number);
+                 "\"Limits\" in docs/reference/iprof.md says how `ulimit -n` moves LTTng's",
+                 number);
     for (int naps = 0; naps < 5000 && !shut_sockets(); naps++)
       syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 1000000}, NULL);
     __atomic_compare_exchange_n(&states[number], &(uint8_t){KEPT}, CLAIMED, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);

@@ -23,11 +23,13 @@ __attribute__((used)) struct thapi_binding pool[POOL_SIZE];
 static uint32_t pool_used;
 extern const char pool_code[] __attribute__((visibility("hidden")));
 
+/* clang-format off */
 __asm__(THAPI_TRAMPOLINES_BEGIN("pool_code")
         ".set slot, 0\n.rept " QUOTED(POOL_SIZE) "\n"
         THAPI_TRAMPOLINE("pool + slot * " THAPI_BINDING_SIZE)
         ".set slot, slot + 1\n.endr\n"
         THAPI_TRAMPOLINES_END);
+/* clang-format on */
 
 bool is_exported(const void *address) {
   for (size_t i = 0; i < sizeof apis / sizeof *apis; i++)
@@ -70,8 +72,8 @@ static void *trampoline_for(struct thapi_api *api, uint32_t index, void *real) {
 }
 
 /* Calls nothing in libc: a sanitizer that is starting up looks strcmp up through this code. */
-__attribute__((no_sanitize("address", "undefined"))) static int64_t
-index_of(const struct thapi_api *api, const char *name) {
+__attribute__((no_sanitize("address", "undefined"))) static int64_t index_of(const struct thapi_api *api,
+                                                                             const char *name) {
   uint32_t low = 0, high = api->count;
   while (low < high) {
     uint32_t middle = (low + high) / 2;
@@ -146,8 +148,9 @@ __attribute__((no_sanitize("address", "undefined"))) static bool starts_with(con
 }
 
 /* Called by dlsym in entry.S. Returns the function that is to answer instead, or NULL. */
-__attribute__((no_sanitize("address", "undefined"))) dlsym_function
-thapi_dlsym_filter(void *handle, const char *name, const void *caller, void **answer) {
+__attribute__((no_sanitize("address", "undefined"))) dlsym_function thapi_dlsym_filter(void *handle, const char *name,
+                                                                                       const void *caller,
+                                                                                       void **answer) {
   /* A lookup is how a program enters a library that it has just opened. */
   if (handle != RTLD_DEFAULT && handle != RTLD_NEXT)
     restore_weak_references();

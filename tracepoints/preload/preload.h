@@ -42,11 +42,11 @@ struct thapi_binding {
 enum { THAPI_REGION_UNWRITTEN = 2 };
 
 struct thapi_thread {
-  struct thapi_binding *binding; /* of the call that is entering a wrapper; first, for the assembly */
-  uint32_t inside;               /* bits of the APIs whose runtime or tracer this thread is running */
-  bool silent;                   /* its innermost call began while the recording was paused */
-  bool runs_lttng;               /* it is one of LTTng's threads, or is starting LTTng */
-  uint8_t calls_until_check;     /* for room in its ring buffer */
+  struct thapi_binding *binding;   /* of the call that is entering a wrapper; first, for the assembly */
+  uint32_t inside;                 /* bits of the APIs whose runtime or tracer this thread is running */
+  bool silent;                     /* its innermost call began while the recording was paused */
+  bool runs_lttng;                 /* it is one of LTTng's threads, or is starting LTTng */
+  uint8_t calls_until_check;       /* for room in its ring buffer */
   uint64_t region, written_region; /* the path of its open regions, and the last that the trace has */
 };
 
@@ -85,12 +85,12 @@ THAPI_PUBLIC void *thapi_open_privately(const char *path);
 
 /* For a library that must not load LTTng until it is needed: calls a function of libthapi_runtime.so, unless
  * that cannot be loaded. `use` is what goes before the call, such as `return`, or nothing. */
-#define THAPI_RUNTIME_CALL(use, function, ...)                                     \
-  do {                                                                             \
-    static void *cache;                                                            \
-    __typeof__(function) *loaded = thapi_runtime_function(#function, &cache);      \
-    if (loaded)                                                                    \
-      use loaded(__VA_ARGS__);                                                     \
+#define THAPI_RUNTIME_CALL(use, function, ...)                                \
+  do {                                                                        \
+    static void *cache;                                                       \
+    __typeof__(function) *loaded = thapi_runtime_function(#function, &cache); \
+    if (loaded)                                                               \
+      use loaded(__VA_ARGS__);                                                \
   } while (0)
 THAPI_PUBLIC void *thapi_runtime_function(const char *name, void **cache);
 

@@ -33,10 +33,21 @@ static void wake_wrappers(void) {
     const char *name;
     intptr_t first, second;
   } calls[] = {
-      {"close", -1, 0},         {"socket", -1, 0},        {"connect", -1, nothing}, {"sendmsg", -1, nothing},
-      {"recvmsg", -1, nothing}, {"read", -1, nothing},    {"write", -1, nothing},   {"fstat", -1, nothing},
-      {"fcntl", -1, F_GETFD},   {"ftruncate", -1, 0},     {"setsockopt", -1, 0},    {"mmap", 0, 0},
-      {"munmap", 0, 0},         {"open", (intptr_t) "", O_RDONLY}, {"shm_open", (intptr_t) "", O_RDONLY},
+      {"close", -1, 0},
+      {"socket", -1, 0},
+      {"connect", -1, nothing},
+      {"sendmsg", -1, nothing},
+      {"recvmsg", -1, nothing},
+      {"read", -1, nothing},
+      {"write", -1, nothing},
+      {"fstat", -1, nothing},
+      {"fcntl", -1, F_GETFD},
+      {"ftruncate", -1, 0},
+      {"setsockopt", -1, 0},
+      {"mmap", 0, 0},
+      {"munmap", 0, 0},
+      {"open", (intptr_t)"", O_RDONLY},
+      {"shm_open", (intptr_t)"", O_RDONLY},
   };
   for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
     intptr_t (*wrapper)(intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t) = wrapper_of(calls[i].name);

@@ -105,17 +105,17 @@ typedef int sdk_request_callback(uint64_t thread_id, uint64_t context, uint32_t 
 typedef int sdk_agents_callback(uint32_t version, const struct sdk_agent **agents, size_t count, void *data);
 
 /* Each name follows "rocprofiler_", and each function returns zero on success. */
-#define SDK_FUNCTIONS(FUNCTION)                                                                                       \
-  FUNCTION(create_context, uint64_t *context)                                                                         \
-  FUNCTION(start_context, uint64_t context)                                                                           \
-  FUNCTION(create_buffer, uint64_t context, size_t size, size_t watermark, uint32_t policy, sdk_buffer_callback *,    \
-           void *data, uint64_t *buffer)                                                                              \
-  FUNCTION(flush_buffer, uint64_t buffer)                                                                             \
-  FUNCTION(configure_callback_tracing_service, uint64_t context, uint32_t kind, const uint32_t *operations,           \
-           size_t count, void *callback, void *data)                                                                  \
-  FUNCTION(configure_buffer_tracing_service, uint64_t context, uint32_t kind, const uint32_t *operations,             \
-           size_t count, uint64_t buffer)                                                                             \
-  FUNCTION(configure_external_correlation_id_request_service, uint64_t context, const uint32_t *kinds, size_t count,  \
-           sdk_request_callback *, void *data)                                                                        \
-  FUNCTION(query_available_agents, uint32_t version, sdk_agents_callback *, size_t agent_size, void *data)            \
+#define SDK_FUNCTIONS(FUNCTION)                                                                                      \
+  FUNCTION(create_context, uint64_t *context)                                                                        \
+  FUNCTION(start_context, uint64_t context)                                                                          \
+  FUNCTION(create_buffer, uint64_t context, size_t size, size_t watermark, uint32_t policy, sdk_buffer_callback *,   \
+           void *data, uint64_t *buffer)                                                                             \
+  FUNCTION(flush_buffer, uint64_t buffer)                                                                            \
+  FUNCTION(configure_callback_tracing_service, uint64_t context, uint32_t kind, const uint32_t *operations,          \
+           size_t count, void *callback, void *data)                                                                 \
+  FUNCTION(configure_buffer_tracing_service, uint64_t context, uint32_t kind, const uint32_t *operations,            \
+           size_t count, uint64_t buffer)                                                                            \
+  FUNCTION(configure_external_correlation_id_request_service, uint64_t context, const uint32_t *kinds, size_t count, \
+           sdk_request_callback *, void *data)                                                                       \
+  FUNCTION(query_available_agents, uint32_t version, sdk_agents_callback *, size_t agent_size, void *data)           \
   FUNCTION(get_timestamp, uint64_t *time)

@@ -223,19 +223,18 @@ static int initialize(void *finalize_now, void *tool_data) {
   static const uint32_t enqueue = SDK_KERNEL_DISPATCH_ENQUEUE, copies = SDK_EXTERNAL_CORRELATION_REQUEST_MEMORY_COPY;
   void *callback = version < SDK_VERSION_1 ? (void *)on_callback_0 : (void *)on_callback_1;
   uint64_t context = 0;
-  bool started =
-      CALL(query_available_agents, SDK_AGENT_INFO_VERSION_0, note_agents, sizeof(struct sdk_agent), NULL) &&
-      CALL(create_context, &context) &&
-      CALL(configure_callback_tracing_service, context, SDK_CALLBACK_TRACING_CODE_OBJECT, &symbols, 1, callback,
-           NULL) &&
-      CALL(configure_callback_tracing_service, context, SDK_CALLBACK_TRACING_KERNEL_DISPATCH, &enqueue, 1, callback,
-           NULL) &&
-      CALL(create_buffer, context, BUFFER_SIZE, BUFFER_SIZE / 2, SDK_BUFFER_POLICY_LOSSLESS, on_records, NULL,
-           &buffer) &&
-      CALL(configure_buffer_tracing_service, context, SDK_BUFFER_TRACING_MEMORY_COPY, NULL, 0, buffer) &&
-      CALL(configure_buffer_tracing_service, context, SDK_BUFFER_TRACING_KERNEL_DISPATCH, NULL, 0, buffer) &&
-      CALL(configure_external_correlation_id_request_service, context, &copies, 1, on_request, NULL) &&
-      CALL(start_context, context);
+  bool started = CALL(query_available_agents, SDK_AGENT_INFO_VERSION_0, note_agents, sizeof(struct sdk_agent), NULL) &&
+                 CALL(create_context, &context) &&
+                 CALL(configure_callback_tracing_service, context, SDK_CALLBACK_TRACING_CODE_OBJECT, &symbols, 1,
+                      callback, NULL) &&
+                 CALL(configure_callback_tracing_service, context, SDK_CALLBACK_TRACING_KERNEL_DISPATCH, &enqueue, 1,
+                      callback, NULL) &&
+                 CALL(create_buffer, context, BUFFER_SIZE, BUFFER_SIZE / 2, SDK_BUFFER_POLICY_LOSSLESS, on_records,
+                      NULL, &buffer) &&
+                 CALL(configure_buffer_tracing_service, context, SDK_BUFFER_TRACING_MEMORY_COPY, NULL, 0, buffer) &&
+                 CALL(configure_buffer_tracing_service, context, SDK_BUFFER_TRACING_KERNEL_DISPATCH, NULL, 0, buffer) &&
+                 CALL(configure_external_correlation_id_request_service, context, &copies, 1, on_request, NULL) &&
+                 CALL(start_context, context);
   __atomic_store_n(&initialized, started, __ATOMIC_RELEASE);
   return started ? 0 : -1;
 }

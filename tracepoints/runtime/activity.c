@@ -85,13 +85,16 @@ static enum thapi_outcome unfinished(const struct thapi_open_command *command) {
 
 static void close_command(struct thapi_activities *self, struct thapi_open_command *command) {
   bool lacks_kernels = command->kernels && command->pending;
-  bool lacks_records = self->source.one_record_per_correlation && (command->parts < command->correlations || lacks_kernels);
+  bool lacks_records =
+      self->source.one_record_per_correlation && (command->parts < command->correlations || lacks_kernels);
   bool accounted_for = !lacks_records && (command->parts || command->flags & THAPI_MAY_BE_EMPTY);
   thapi_command_ended(command->id, accounted_for ? THAPI_IN_PARTS : unfinished(command));
   release(self, command);
 }
 
-static bool awaits_dispatches(const struct thapi_open_command *command) { return command->pending || command->undecided; }
+static bool awaits_dispatches(const struct thapi_open_command *command) {
+  return command->pending || command->undecided;
+}
 
 bool close_if_complete(struct thapi_activities *self, struct thapi_open_command *command) {
   bool is_complete = command->link && command->parts >= command->correlations && !awaits_dispatches(command);
@@ -241,8 +244,8 @@ struct thapi_open_command *thapi_activity_begin(struct thapi_activities *self, c
   if (__atomic_load_n(&self->stopped, __ATOMIC_ACQUIRE) || !(command = malloc(sizeof *command)))
     return NULL;
   __atomic_fetch_add(&self->open, 1, __ATOMIC_RELAXED);
-  *command = (struct thapi_open_command){
-      .owner = self, .outer = current, .function = function, .id = thapi_new_command_id()};
+  *command =
+      (struct thapi_open_command){.owner = self, .outer = current, .function = function, .id = thapi_new_command_id()};
   if (self->source.one_record_per_correlation) {
     pthread_mutex_lock(&self->lock);
     call_began(self, command);

@@ -20,13 +20,13 @@ struct lane {
   struct lane *next; /* among those that are listed */
   struct thapi_open_command *first, **end;
   struct thapi_open_command *first_launch; /* or a command ahead of it; NULL if there is no launch */
-  uint64_t hardware; /* a bit for each hardware queue that it is known to use */
+  uint64_t hardware;                       /* a bit for each hardware queue that it is known to use */
   bool listed;
   bool in_doubt; /* its kernels may have been exchanged with another lane's */
 };
 
 struct dispatch {
-  struct dispatch *next; /* among the undecided */
+  struct dispatch *next;               /* among the undecided */
   struct thapi_open_command *reporter; /* in progress on the thread that reported it */
   uint64_t id, time, name_id, hardware;
   uint64_t horizon; /* an id above those of all commands that had begun */
@@ -207,7 +207,7 @@ static struct verdict by_reporter(struct thapi_activities *self, const struct di
   const struct thapi_command *asked = &reporter->description;
   bool is_prompt = was_reported_promptly(reporter);
   bool may_be_its = dispatch->is_runtimes ? is_prompt || !(reporter->kernels || is_transfer(asked))
-                    : is_launch(reporter)  ? is_prompt && reporter->pending
+                    : is_launch(reporter) ? is_prompt && reporter->pending
                                           : reporter->described && !is_transfer(asked) && !reporter->kernels;
   return (struct verdict){may_be_its ? reporter : NULL, may_be_its};
 }
@@ -221,7 +221,8 @@ static struct verdict of_blit(struct thapi_activities *self, const struct dispat
     return verdict;
   for (struct thapi_open_command *each = listed; each; each = each->next_candidate)
     each->in_doubt = true;
-  return (struct verdict){verdict.sure && reporter->pending && fits(reporter, dispatch) ? reporter : oldest(listed), false};
+  return (struct verdict){verdict.sure && reporter->pending && fits(reporter, dispatch) ? reporter : oldest(listed),
+                          false};
 }
 
 static struct verdict of_kernel(struct thapi_activities *self, const struct dispatch *dispatch) {

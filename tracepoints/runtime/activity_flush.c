@@ -90,8 +90,12 @@ static void flush_at_exit(void) {
 /* The library does not survive a fork, and the parent writes its own commands' times. */
 static void stop_in_child(void) {
   for (struct thapi_activities *self = all; self; self = self->next)
-    *self = (struct thapi_activities){.next = self->next, .source = self->source, .stopped = true, .flushed_last = true,
-                                      .lock = PTHREAD_MUTEX_INITIALIZER, .flushing = PTHREAD_MUTEX_INITIALIZER};
+    *self = (struct thapi_activities){.next = self->next,
+                                      .source = self->source,
+                                      .stopped = true,
+                                      .flushed_last = true,
+                                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                                      .flushing = PTHREAD_MUTEX_INITIALIZER};
 }
 
 __attribute__((constructor)) static void start(void) { pthread_atfork(NULL, NULL, stop_in_child); }

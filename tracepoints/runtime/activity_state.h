@@ -22,7 +22,7 @@ struct thapi_open_command {
   /* For activity_dispatches.c. A blit is a kernel of the runtime's that copies or fills. */
   struct thapi_open_command *next_in_call, *next_pending, **pending_link, *next_candidate;
   struct lane *lane;
-  unsigned kernels, pending;                       /* the program's that it launches; dispatches still to come */
+  unsigned kernels, pending;                    /* the program's that it launches; dispatches still to come */
   unsigned seen_kernels, seen_blits, undecided; /* reported during its call, on its thread */
   bool in_doubt;
 };

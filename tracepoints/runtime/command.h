@@ -6,8 +6,14 @@
 
 /* As in thapi_py/registry.py. */
 enum thapi_backend {
-  THAPI_ZE = 1, THAPI_CUDA = 3, THAPI_OMP = 5, THAPI_HIP = 6,
-  THAPI_ITT = 9, THAPI_NVTX = 10, THAPI_ROCTX = 11, THAPI_REGION = 12
+  THAPI_ZE = 1,
+  THAPI_CUDA = 3,
+  THAPI_OMP = 5,
+  THAPI_HIP = 6,
+  THAPI_ITT = 9,
+  THAPI_NVTX = 10,
+  THAPI_ROCTX = 11,
+  THAPI_REGION = 12
 };
 
 enum thapi_kind { THAPI_OTHER = 0, THAPI_KERNEL = 1, THAPI_COPY = 2, THAPI_FILL = 3, THAPI_BARRIER = 4 };

@@ -21,8 +21,8 @@ static struct executable *find(const void *handle) {
 void thapi_graph_add(struct thapi_graph *graph, const void *node, const void *top,
                      const struct thapi_command *description) {
   bool is_full = !(graph->count & (graph->count - 1));
-  void *transfers = is_full ? reallocarray(graph->transfers, 2 * graph->count + 1, sizeof *graph->transfers)
-                            : graph->transfers;
+  void *transfers =
+      is_full ? reallocarray(graph->transfers, 2 * graph->count + 1, sizeof *graph->transfers) : graph->transfers;
   graph->has_device_work = true;
   graph->partial |= !transfers;
   if (transfers)
@@ -71,8 +71,8 @@ void thapi_graph_updated(const void *handle, const void *node, struct thapi_grap
   struct executable *executable = find(handle);
   if (executable) {
     struct thapi_graph *graph = &executable->graph;
-    struct thapi_graph_transfer *first = node ? thapi_map_get(&executable->first_within, (uintptr_t)node)
-                                              : graph->transfers;
+    struct thapi_graph_transfer *first =
+        node ? thapi_map_get(&executable->first_within, (uintptr_t)node) : graph->transfers;
     size_t room = first ? graph->count - (first - graph->transfers) : 0, count = 0;
     for (; count < room && (!node || first[count].node == node || first[count].top == node); count++)
       if (count < walk.count)

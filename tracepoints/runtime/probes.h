@@ -52,7 +52,10 @@ __attribute__((always_inline)) static inline void gather(struct lttng_ust_channe
 }
 
 /* Each of these follows `__chan->ops->`. */
-#define event_reserve(context) event_reserve(context); struct gathered fields; fields.used = 0
+#define event_reserve(context) \
+  event_reserve(context);      \
+  struct gathered fields;      \
+  fields.used = 0
 #define event_write(context, data, size, alignment) event_write ? gather(__chan, context, &fields, data, size) : (void)0
 #define after_gathered(call, context, ...) \
   event_write ? write_gathered(__chan, context, &fields), __chan->ops->call(context, ##__VA_ARGS__) : (void)0

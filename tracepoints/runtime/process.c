@@ -47,9 +47,7 @@ void thapi_note_layers_above(uint32_t own_bit) {
   __atomic_fetch_or(&upper_layers, thapi_thread.inside & ~own_bit, __ATOMIC_RELAXED);
 }
 
-bool thapi_runs_on_traced_api(uint32_t own_bit) {
-  return __atomic_load_n(&upper_layers, __ATOMIC_RELAXED) & own_bit;
-}
+bool thapi_runs_on_traced_api(uint32_t own_bit) { return __atomic_load_n(&upper_layers, __ATOMIC_RELAXED) & own_bit; }
 
 /* Without LTTng's fork hooks a child would go on writing under its parent's pid. */
 static __thread sigset_t mask_before_fork;

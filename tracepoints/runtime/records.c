@@ -12,8 +12,12 @@
 /* As in thapi_py/record/launchers.py: each launcher's variable, and one that proves it to be that. */
 static void write_rank(void) {
   static const char *const variables[][2] = {
-      {"RANK", "TORCHELASTIC_RUN_ID"},   {"OMPI_COMM_WORLD_RANK"}, {"PALS_RANKID"}, {"PMI_RANK"},
-      {"SLURM_PROCID", "SLURM_STEP_ID"}, {"PMIX_RANK"},
+      {"RANK", "TORCHELASTIC_RUN_ID"},
+      {"OMPI_COMM_WORLD_RANK"},
+      {"PALS_RANKID"},
+      {"PMI_RANK"},
+      {"SLURM_PROCID", "SLURM_STEP_ID"},
+      {"PMIX_RANK"},
   };
   for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
     const char *rank = getenv(variables[i][0]);

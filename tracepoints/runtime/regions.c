@@ -36,7 +36,9 @@ static void free_stack(void *regions) {
   thapi_thread.region = 0;
 }
 
-__attribute__((constructor)) static void start(void) { has_stack_owner = !pthread_key_create(&stack_owner, free_stack); }
+__attribute__((constructor)) static void start(void) {
+  has_stack_owner = !pthread_key_create(&stack_owner, free_stack);
+}
 
 void forget_regions_in_child(void) {
   thapi_thread.written_region = THAPI_REGION_UNWRITTEN;

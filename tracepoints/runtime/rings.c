@@ -39,8 +39,9 @@ static void map_ring(const char *path, struct ring *ring) {
   if (file < 0)
     return;
   struct header header;
-  bool known = read(file, &header, sizeof header) == sizeof header && !memcmp(header.magic, magic, sizeof header.magic) &&
-               header.word_size == 8 && header.written_at <= MAPPED - 8 && header.saved_at <= MAPPED - 8;
+  bool known = read(file, &header, sizeof header) == sizeof header &&
+               !memcmp(header.magic, magic, sizeof header.magic) && header.word_size == 8 &&
+               header.written_at <= MAPPED - 8 && header.saved_at <= MAPPED - 8;
   const char *start = known ? mmap(NULL, MAPPED, PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;
   close(file);
   if (start != MAP_FAILED)

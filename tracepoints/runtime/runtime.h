@@ -16,9 +16,7 @@ static inline uint32_t thapi_capped(size_t count, size_t element_size) {
   return thapi_min(count, THAPI_FIELD_LIMIT / element_size);
 }
 
-static inline uint32_t thapi_text_length(const char *text) {
-  return text ? strnlen(text, THAPI_FIELD_LIMIT) : 0;
-}
+static inline uint32_t thapi_text_length(const char *text) { return text ? strnlen(text, THAPI_FIELD_LIMIT) : 0; }
 
 /* A callback of the program, and the user data that it expects. */
 struct thapi_closure {
@@ -127,11 +125,10 @@ enum thapi_memory {
 struct thapi_allocations {
   void *root;
 };
-THAPI_PUBLIC void thapi_allocated(struct thapi_allocations *, const void *start, size_t size,
-                                  enum thapi_memory kind);
+THAPI_PUBLIC void thapi_allocated(struct thapi_allocations *, const void *start, size_t size, enum thapi_memory kind);
 /* `owner` is a context or a module whose end frees the block too. */
-THAPI_PUBLIC void thapi_allocated_by(struct thapi_allocations *, const void *start, size_t size,
-                                     enum thapi_memory kind, const void *owner);
+THAPI_PUBLIC void thapi_allocated_by(struct thapi_allocations *, const void *start, size_t size, enum thapi_memory kind,
+                                     const void *owner);
 THAPI_PUBLIC void thapi_freed_with(struct thapi_allocations *, const void *owner);
 THAPI_PUBLIC void thapi_freed(struct thapi_allocations *, const void *start);
 

@@ -63,8 +63,11 @@ static struct thapi_stream_timer *timers;
 /* The parent's events mean nothing in the child, and the parent writes its own commands' timings. */
 static void forget_parents_commands(void) {
   for (struct thapi_stream_timer *timer = timers; timer; timer = timer->next)
-    *timer = (struct thapi_stream_timer){.next = timer->next, .events = timer->events, .ending = timer->ending,
-                                         .turns = NO_TURNS, .harvester = PTHREAD_MUTEX_INITIALIZER};
+    *timer = (struct thapi_stream_timer){.next = timer->next,
+                                         .events = timer->events,
+                                         .ending = timer->ending,
+                                         .turns = NO_TURNS,
+                                         .harvester = PTHREAD_MUTEX_INITIALIZER};
 }
 
 __attribute__((constructor)) static void start(void) { pthread_atfork(NULL, NULL, forget_parents_commands); }
@@ -114,7 +117,10 @@ static struct thapi_timing *take_spare(struct thapi_stream_timer *timer, int dev
   thapi_unlock();
   if (!timing && !(timing = calloc(1, sizeof *timing)))
     return NULL;
-  *timing = (struct thapi_timing){.start = timing->start, .end = timing->end, .stream = stream, .device = device,
+  *timing = (struct thapi_timing){.start = timing->start,
+                                  .end = timing->end,
+                                  .stream = stream,
+                                  .device = device,
                                   .turn = {.device = device, .queue = queue, .kind = timer->events.kind_of(stream)}};
   return timing;
 }

@@ -51,8 +51,8 @@ bool thapi_map_put(struct thapi_map *map, uintptr_t key, void *value) {
 void thapi_map_remove(struct thapi_map *map, uintptr_t key) { drop_overlapping(&map->root, key, key); }
 
 /* Whatever the new block overlaps was freed in some way that we did not see. */
-void thapi_allocated_by(struct thapi_allocations *table, const void *start, size_t size,
-                        enum thapi_memory kind, const void *owner) {
+void thapi_allocated_by(struct thapi_allocations *table, const void *start, size_t size, enum thapi_memory kind,
+                        const void *owner) {
   if (!start || !size)
     return;
   thapi_lock();
@@ -60,8 +60,7 @@ void thapi_allocated_by(struct thapi_allocations *table, const void *start, size
   thapi_unlock();
 }
 
-void thapi_allocated(struct thapi_allocations *table, const void *start, size_t size,
-                     enum thapi_memory kind) {
+void thapi_allocated(struct thapi_allocations *table, const void *start, size_t size, enum thapi_memory kind) {
   thapi_allocated_by(table, start, size, kind, NULL);
 }
 

@@ -128,8 +128,8 @@ static ze_event_handle_t submit(struct l0_append *append, bool waits) {
   return ahead;
 }
 
-ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_handle_t handle,
-                                  ze_event_handle_t signal, uint32_t wait_count, ze_event_handle_t *waits) {
+ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_handle_t handle, ze_event_handle_t signal,
+                                  uint32_t wait_count, ze_event_handle_t *waits) {
   struct l0_step *step = &append->step;
   append->handle = handle;
   append->harvests = true;

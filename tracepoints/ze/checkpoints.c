@@ -20,8 +20,8 @@ struct l0_checkpoint *l0_borrow_checkpoint(struct l0_list *list) {
   struct l0_checkpoint *checkpoint = allowed ? malloc(sizeof *checkpoint) : NULL;
   if (!checkpoint)
     return NULL;
-  *checkpoint = (struct l0_checkpoint){l0_borrow_event(list->context), l0_borrow_plain_event(list->context),
-                                       .once = list->queue};
+  *checkpoint =
+      (struct l0_checkpoint){l0_borrow_event(list->context), l0_borrow_plain_event(list->context), .once = list->queue};
   if (checkpoint->gate && checkpoint->done && l0_give_slot(checkpoint->gate)) {
     *checkpoint->gate->slot = (ze_kernel_timestamp_result_t){0};
     checkpoint->passage.submitted = thapi_now();
@@ -45,14 +45,13 @@ bool l0_checkpoint_is_done(struct l0_checkpoint *checkpoint) {
 /* The copy waits only for what the program's next command waits for, and never for the event itself,
  * which may stay unsignalled. The gate holds that command back until the copy is done. In a list that
  * can run again the device resets the gate: a reset by the host could come between signal and wait. */
-bool l0_append_checkpoint(struct l0_checkpoint *checkpoint, ze_command_list_handle_t list,
-                          ze_event_handle_t event, bool behind_barrier, uint32_t wait_count,
-                          ze_event_handle_t *waits) {
+bool l0_append_checkpoint(struct l0_checkpoint *checkpoint, ze_command_list_handle_t list, ze_event_handle_t event,
+                          bool behind_barrier, uint32_t wait_count, ze_event_handle_t *waits) {
   ze_event_handle_t gate = checkpoint->gate->handle;
   if ((behind_barrier && REAL(zeCommandListAppendBarrier)(list, NULL, wait_count, waits)) ||
       (!checkpoint->once && REAL(zeCommandListAppendEventReset)(list, gate)) ||
-      REAL(zeCommandListAppendQueryKernelTimestamps)(list, 1, &event, checkpoint->gate->slot, NULL, gate,
-                                                     wait_count, waits) ||
+      REAL(zeCommandListAppendQueryKernelTimestamps)(list, 1, &event, checkpoint->gate->slot, NULL, gate, wait_count,
+                                                     waits) ||
       REAL(zeCommandListAppendWaitOnEvents)(list, 1, &gate) ||
       REAL(zeCommandListAppendSignalEvent)(list, checkpoint->done->handle)) {
     free(checkpoint); /* its events may be in the list, and cannot be used again */

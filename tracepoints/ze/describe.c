@@ -107,6 +107,5 @@ void l0_is_copy(struct l0_append *append, const char *name, uint64_t bytes, cons
 
 void l0_is_fill(struct l0_append *append, const char *name, uint64_t bytes, const void *to) {
   append->step.is_command = true;
-  thapi_describe_transfer(&append->step.command, name, bytes, THAPI_MEMORY_NONE,
-                          thapi_memory_at(&l0_allocations, to));
+  thapi_describe_transfer(&append->step.command, name, bytes, THAPI_MEMORY_NONE, thapi_memory_at(&l0_allocations, to));
 }

@@ -57,9 +57,8 @@ static bool needs_timestamps(ze_context_handle_t context) {
   return needs;
 }
 
-ze_result_t l0_create_pool(real_zeEventPoolCreate real, ze_context_handle_t context,
-                           const ze_event_pool_desc_t *desc, uint32_t device_count,
-                           ze_device_handle_t *devices, ze_event_pool_handle_t *handle) {
+ze_result_t l0_create_pool(real_zeEventPoolCreate real, ze_context_handle_t context, const ze_event_pool_desc_t *desc,
+                           uint32_t device_count, ze_device_handle_t *devices, ze_event_pool_handle_t *handle) {
   if (!desc || !thapi_is_timing())
     return real(context, desc, device_count, devices, handle);
   l0_prepare();
@@ -110,8 +109,7 @@ void l0_pool_ending(ze_event_pool_handle_t handle) {
 
 ze_event_pool_flags_t l0_added_flags(ze_event_pool_handle_t handle) { return pool_of(handle).added_flags; }
 
-static void remember_event(ze_event_handle_t handle, ze_event_pool_handle_t from, struct pool pool,
-                           bool added_scope) {
+static void remember_event(ze_event_handle_t handle, ze_event_pool_handle_t from, struct pool pool, bool added_scope) {
   l0_lock();
   struct l0_event *event = l0_event_of(handle); /* if so, it went with its pool, and is idle */
   if (!event && (event = malloc(sizeof *event)))

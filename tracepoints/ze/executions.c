@@ -15,8 +15,11 @@ static uint64_t first_id_followed(const struct l0_list *list, const struct l0_st
 
 void l0_expect_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark, uint64_t signal_id) {
   struct l0_event *event = readable_event(step->event);
-  struct l0_run run = {mark, step->is_command && list->fixed ? list->device : NULL,
-                       .counted = l0_converts_events(list), .marked = step->marked, .bare = step->bare,
+  struct l0_run run = {mark,
+                       step->is_command && list->fixed ? list->device : NULL,
+                       .counted = l0_converts_events(list),
+                       .marked = step->marked,
+                       .bare = step->bare,
                        .follows = first_id_followed(list, step, mark.id)};
   if (step->bare)
     l0_note_cause(thapi_now(), mark.id);
@@ -34,8 +37,8 @@ void l0_expect_step(const struct l0_list *list, const struct l0_step *step, stru
     l0_write_no_timing(mark, thapi_now());
 }
 
-void l0_conclude_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark,
-                      uint64_t signal_id, bool ok) {
+void l0_conclude_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark, uint64_t signal_id,
+                      bool ok) {
   if (!ok) {
     struct l0_event *event = readable_event(step->event);
     if (event)

@@ -26,8 +26,8 @@ void l0_list_created(ze_command_list_handle_t handle, ze_context_handle_t contex
   l0_unlock();
 }
 
-void l0_immediate_list_created(ze_command_list_handle_t handle, ze_context_handle_t context,
-                               ze_device_handle_t device, const ze_command_queue_desc_t *desc) {
+void l0_immediate_list_created(ze_command_list_handle_t handle, ze_context_handle_t context, ze_device_handle_t device,
+                               const ze_command_queue_desc_t *desc) {
   l0_prepare();
   l0_lock();
   struct l0_queue *queue = l0_describe_queue(handle, desc);

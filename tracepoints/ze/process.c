@@ -76,13 +76,22 @@ static void register_handlers(void) {
 
 void l0_prepare(void) {
   /* Finding a function takes the dynamic linker's lock, which a constructor that needs ours may hold. */
-  static const uint32_t used_under_lock[] = {
-      index_of_zeCommandListAppendWaitOnEvents, index_of_zeCommandListCreate, index_of_zeCommandListDestroy,
-      index_of_zeCommandListReset, index_of_zeDeviceGetCommandQueueGroupProperties,
-      index_of_zeDeviceGetGlobalTimestamps, index_of_zeDeviceGetProperties, index_of_zeEventCreate,
-      index_of_zeEventDestroy, index_of_zeEventHostReset, index_of_zeEventPoolCreate,
-      index_of_zeEventPoolDestroy, index_of_zeEventQueryKernelTimestamp, index_of_zeEventQueryStatus,
-      index_of_zeMemAllocHost, index_of_zeMemFree};
+  static const uint32_t used_under_lock[] = {index_of_zeCommandListAppendWaitOnEvents,
+                                             index_of_zeCommandListCreate,
+                                             index_of_zeCommandListDestroy,
+                                             index_of_zeCommandListReset,
+                                             index_of_zeDeviceGetCommandQueueGroupProperties,
+                                             index_of_zeDeviceGetGlobalTimestamps,
+                                             index_of_zeDeviceGetProperties,
+                                             index_of_zeEventCreate,
+                                             index_of_zeEventDestroy,
+                                             index_of_zeEventHostReset,
+                                             index_of_zeEventPoolCreate,
+                                             index_of_zeEventPoolDestroy,
+                                             index_of_zeEventQueryKernelTimestamp,
+                                             index_of_zeEventQueryStatus,
+                                             index_of_zeMemAllocHost,
+                                             index_of_zeMemFree};
   for (size_t i = 0; i < sizeof used_under_lock / sizeof *used_under_lock; i++)
     thapi_real_function(THIS_API, used_under_lock[i]);
   static pthread_once_t once = PTHREAD_ONCE_INIT;

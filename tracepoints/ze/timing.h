@@ -125,8 +125,8 @@ struct l0_event {
   uint8_t counter_lists; /* if it was made counter-based: the flags for the lists that may signal it */
   bool signalled_unseen; /* perhaps, as by another process or a graph */
   bool added_scope, added_timestamps;
-  bool recycled;       /* the host has reset it after a signal */
-  bool always_forward; /* a list that had no checkpoint to spare has reused it */
+  bool recycled;                                       /* the host has reset it after a signal */
+  bool always_forward;                                 /* a list that had no checkpoint to spare has reused it */
   enum { L0_UNUSED, L0_SIGNALLED, L0_TIMED } appended; /* by the last append since its last reset */
   ze_command_list_handle_t captured_on;                /* if its last signal went into a graph */
   struct l0_event *proxy;
@@ -262,9 +262,8 @@ void l0_return_checkpoint(struct l0_checkpoint *checkpoint);
 bool l0_checkpoint_is_done(struct l0_checkpoint *checkpoint);
 
 /* Without the lock. False if the driver refuses; the checkpoint is then gone. */
-bool l0_append_checkpoint(struct l0_checkpoint *checkpoint, ze_command_list_handle_t list,
-                          ze_event_handle_t event, bool behind_barrier, uint32_t wait_count,
-                          ze_event_handle_t *waits);
+bool l0_append_checkpoint(struct l0_checkpoint *checkpoint, ze_command_list_handle_t list, ze_event_handle_t event,
+                          bool behind_barrier, uint32_t wait_count, ze_event_handle_t *waits);
 
 /* ---- lists.c */
 
@@ -275,9 +274,9 @@ struct l0_list {
   struct l0_device *device;
   struct l0_queue *queue; /* if it is immediate */
   uint32_t ordinal;
-  bool in_order; /* by its flag */
-  bool fixed;    /* it cannot be cloned, changed or replayed by a graph, which would carry our events off */
-  uint8_t waits; /* as a queue's */
+  bool in_order;        /* by its flag */
+  bool fixed;           /* it cannot be cloned, changed or replayed by a graph, which would carry our events off */
+  uint8_t waits;        /* as a queue's */
   unsigned checkpoints; /* since its last reset */
   struct {
     unsigned commands;
@@ -312,8 +311,8 @@ static inline bool l0_computes(const struct l0_list *list) {
 /* One step reaches the device. It is expected ahead of the driver's call, since another thread may see the
  * event signalled and reset it before that call returns. A forwarded signal has `signal_id` on the queue. */
 void l0_expect_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark, uint64_t signal_id);
-void l0_conclude_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark,
-                      uint64_t signal_id, bool ok);
+void l0_conclude_step(const struct l0_list *list, const struct l0_step *step, struct l0_mark mark, uint64_t signal_id,
+                      bool ok);
 
 /* ---- proxies.c */
 

@@ -28,9 +28,8 @@ void l0_subdevices_found(ze_device_handle_t parent, const ze_device_handle_t *ch
 
 /* ---- events.c */
 
-ze_result_t l0_create_pool(real_zeEventPoolCreate real, ze_context_handle_t context,
-                           const ze_event_pool_desc_t *desc, uint32_t device_count,
-                           ze_device_handle_t *devices, ze_event_pool_handle_t *pool);
+ze_result_t l0_create_pool(real_zeEventPoolCreate real, ze_context_handle_t context, const ze_event_pool_desc_t *desc,
+                           uint32_t device_count, ze_device_handle_t *devices, ze_event_pool_handle_t *pool);
 void l0_pool_imported(ze_context_handle_t context, ze_event_pool_handle_t pool);
 void l0_pool_ending(ze_event_pool_handle_t pool);
 ze_event_pool_flags_t l0_added_flags(ze_event_pool_handle_t pool);
@@ -71,8 +70,8 @@ void l0_device_waited_for(void);
 
 void l0_list_created(ze_command_list_handle_t list, ze_context_handle_t context, ze_device_handle_t device,
                      const ze_command_list_desc_t *desc);
-void l0_immediate_list_created(ze_command_list_handle_t list, ze_context_handle_t context,
-                               ze_device_handle_t device, const ze_command_queue_desc_t *desc);
+void l0_immediate_list_created(ze_command_list_handle_t list, ze_context_handle_t context, ze_device_handle_t device,
+                               const ze_command_queue_desc_t *desc);
 void l0_list_cloned(ze_command_list_handle_t original, ze_command_list_handle_t clone);
 void l0_list_emptied(ze_command_list_handle_t list);
 ze_result_t l0_destroy_list(real_zeCommandListDestroy real, ze_command_list_handle_t list);
@@ -106,8 +105,8 @@ struct l0_append {
 };
 
 /* Returns the signal event to pass to the driver. */
-ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_handle_t list,
-                                  ze_event_handle_t event, uint32_t wait_count, ze_event_handle_t *waits);
+ze_event_handle_t l0_append_begin(struct l0_append *append, ze_command_list_handle_t list, ze_event_handle_t event,
+                                  uint32_t wait_count, ze_event_handle_t *waits);
 ze_result_t l0_append_end(struct l0_append *append, ze_result_t result);
 
 /* An append that only waits. */
@@ -130,9 +129,8 @@ struct l0_execution {
 struct l0_execution l0_execution_begin(const void *queue, const ze_command_list_handle_t *lists, uint32_t count);
 
 /* The same on an immediate list, which may be capturing. */
-struct l0_execution l0_nested_execution_begin(ze_command_list_handle_t immediate,
-                                              const ze_command_list_handle_t *lists, uint32_t count,
-                                              uint32_t wait_count, const ze_event_handle_t *waits);
+struct l0_execution l0_nested_execution_begin(ze_command_list_handle_t immediate, const ze_command_list_handle_t *lists,
+                                              uint32_t count, uint32_t wait_count, const ze_event_handle_t *waits);
 void l0_execution_end(const struct l0_execution *execution, ze_fence_handle_t fence, bool ok);
 
 /* ---- proxies.c */
@@ -143,8 +141,8 @@ ze_event_handle_t l0_handle_of(const struct l0_event *proxy);
 void l0_close_proxy(struct l0_event *proxy);
 
 /* Points a query by the device at the proxies. Free the result once the driver has been called. */
-void *l0_redirect_query(ze_command_list_handle_t list, uint32_t count, ze_event_handle_t **events,
-                        uint32_t *wait_count, ze_event_handle_t **waits);
+void *l0_redirect_query(ze_command_list_handle_t list, uint32_t count, ze_event_handle_t **events, uint32_t *wait_count,
+                        ze_event_handle_t **waits);
 
 /* ---- capture.c */
 

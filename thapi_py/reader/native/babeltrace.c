@@ -22,27 +22,24 @@ struct layout {
 struct frontend {
   struct core *core;
   bt_graph *graph;
-  struct map layouts; /* by event class */
-  struct map shortfalls; /* by stream: how far its total of lost events is below its highest */
+  struct map layouts;              /* by event class */
+  struct map shortfalls;           /* by stream: how far its total of lost events is below its highest */
   bt_message_array_const messages; /* received and not yet handled: a batch may end among them */
   uint64_t message_count;
   uint64_t *elements; /* of the current event's PART_EACH field */
 };
 
-static bool is(bt_field_class_type type, bt_field_class_type family) {
-  return bt_field_class_type_is(type, family);
-}
+static bool is(bt_field_class_type type, bt_field_class_type family) { return bt_field_class_type_is(type, family); }
 
 static struct place find(const bt_event *event, const char *name) {
-  static const bt_field *(*const scopes[])(const bt_event *) = {
-      bt_event_borrow_payload_field_const, bt_event_borrow_specific_context_field_const,
-      bt_event_borrow_common_context_field_const};
+  static const bt_field *(*const scopes[])(const bt_event *) = {bt_event_borrow_payload_field_const,
+                                                                bt_event_borrow_specific_context_field_const,
+                                                                bt_event_borrow_common_context_field_const};
   for (size_t s = 0; s < sizeof scopes / sizeof *scopes; s++) {
     const bt_field *scope = scopes[s](event);
     const bt_field_class *members = scope ? bt_field_borrow_class_const(scope) : NULL;
     for (uint64_t i = 0; members && i < bt_field_class_structure_get_member_count(members); i++) {
-      const bt_field_class_structure_member *member =
-          bt_field_class_structure_borrow_member_by_index_const(members, i);
+      const bt_field_class_structure_member *member = bt_field_class_structure_borrow_member_by_index_const(members, i);
       if (strcmp(bt_field_class_structure_member_get_name(member), name))
         continue;
       const bt_field_class *class = bt_field_class_structure_member_borrow_field_class_const(member);
@@ -71,8 +68,7 @@ static const struct layout *layout_of(struct frontend *self, const bt_event *eve
     return NULL;
   }
   layout->rule = rule;
-  layout->has_clock =
-      bt_stream_class_borrow_default_clock_class_const(bt_event_class_borrow_stream_class_const(class));
+  layout->has_clock = bt_stream_class_borrow_default_clock_class_const(bt_event_class_borrow_stream_class_const(class));
   layout->pid = find(event, "vpid");
   layout->tid = find(event, "vtid");
   for (size_t i = 0; i < count; i++)
@@ -81,8 +77,7 @@ static const struct layout *layout_of(struct frontend *self, const bt_event *eve
 }
 
 static const bt_field *field_at(const bt_event *event, const struct place *place) {
-  return place->scope ? bt_field_structure_borrow_member_field_by_index_const(place->scope(event), place->index)
-                      : NULL;
+  return place->scope ? bt_field_structure_borrow_member_field_by_index_const(place->scope(event), place->index) : NULL;
 }
 
 static struct value number(const bt_field *field, bt_field_class_type type) {
@@ -125,21 +120,18 @@ static struct value select_value(struct frontend *self, const bt_event *event, c
   const bt_field *field = field_at(event, place);
   uint64_t length = is(place->element_type, BT_FIELD_CLASS_TYPE_INTEGER) ? bt_field_array_get_length(field) : 0;
   switch (selector->part) {
-  case PART_NUMBER:
-    return number(field, place->type);
+  case PART_NUMBER: return number(field, place->type);
   case PART_TEXT:
     if (place->type == BT_FIELD_CLASS_TYPE_STRING)
       value = core_text(self->core, bt_field_string_get_value(field), bt_field_string_get_length(field));
     return value;
-  case PART_ELEMENT:
-    return selector->offset < length ? element(field, place, selector->offset) : value;
+  case PART_ELEMENT: return selector->offset < length ? element(field, place, selector->offset) : value;
   case PART_BYTES:
     value.present = (uint64_t)selector->offset + selector->size <= length;
     for (uint32_t i = 0; value.present && i < selector->size; i++)
       value.bits |= (element(field, place, selector->offset + i).bits & 0xff) << 8 * i;
     return value;
-  case PART_EACH:
-    return length ? every_element(self, field, place, length) : value;
+  case PART_EACH: return length ? every_element(self, field, place, length) : value;
   }
   return value;
 }
@@ -190,31 +182,23 @@ static void handle(struct frontend *self, const bt_message *message) {
   struct counters *counters = &self->core->counters;
   uint64_t count;
   switch (bt_message_get_type(message)) {
-  case BT_MESSAGE_TYPE_EVENT:
-    handle_event(self, message);
-    break;
-  case BT_MESSAGE_TYPE_DISCARDED_EVENTS:
-    count_lost_events(self, message);
-    break;
+  case BT_MESSAGE_TYPE_EVENT: handle_event(self, message); break;
+  case BT_MESSAGE_TYPE_DISCARDED_EVENTS: count_lost_events(self, message); break;
   case BT_MESSAGE_TYPE_DISCARDED_PACKETS:
     counters->lost_packets += loss(counters, bt_message_discarded_packets_get_count(message, &count), &count);
     break;
-  default:
-    break;
+  default: break;
   }
 }
 
 static bt_graph_simple_sink_component_consume_func_status receive(bt_message_iterator *iterator, void *data) {
   struct frontend *self = data;
   switch (bt_message_iterator_next(iterator, &self->messages, &self->message_count)) {
-  case BT_MESSAGE_ITERATOR_NEXT_STATUS_OK:
-    return BT_GRAPH_SIMPLE_SINK_COMPONENT_CONSUME_FUNC_STATUS_OK;
+  case BT_MESSAGE_ITERATOR_NEXT_STATUS_OK: return BT_GRAPH_SIMPLE_SINK_COMPONENT_CONSUME_FUNC_STATUS_OK;
   case BT_MESSAGE_ITERATOR_NEXT_STATUS_END:
     self->message_count = 0;
     return BT_GRAPH_SIMPLE_SINK_COMPONENT_CONSUME_FUNC_STATUS_END;
-  default:
-    self->message_count = 0;
-    return BT_GRAPH_SIMPLE_SINK_COMPONENT_CONSUME_FUNC_STATUS_ERROR;
+  default: self->message_count = 0; return BT_GRAPH_SIMPLE_SINK_COMPONENT_CONSUME_FUNC_STATUS_ERROR;
   }
 }
 
@@ -289,8 +273,7 @@ static bool build_graph(struct frontend *self, PyObject *folders, uint64_t proto
       parameters &&
       !bt_graph_add_source_component(self->graph, bt_plugin_borrow_source_component_class_by_name_const(ctf, "fs"),
                                      "source", parameters, BT_LOGGING_LEVEL_NONE, &source) &&
-      !bt_graph_add_filter_component(self->graph,
-                                     bt_plugin_borrow_filter_component_class_by_name_const(utils, "muxer"),
+      !bt_graph_add_filter_component(self->graph, bt_plugin_borrow_filter_component_class_by_name_const(utils, "muxer"),
                                      "muxer", NULL, BT_LOGGING_LEVEL_NONE, &muxer) &&
       !bt_graph_add_simple_sink_component(self->graph, "sink", NULL, receive, NULL, self, &sink);
   bt_value_put_ref(parameters);

@@ -42,7 +42,7 @@ enum { SOURCE_TIME = -1 - MOST_SAVED }; /* or the event's own time */
 struct output {
   uint32_t table, source_count;
   struct matcher *matcher; /* NULL unless its table asks, answers or holds parts */
-  bool waits_for_call; /* outside any open call, it belongs to the ROLE_CALL event that is to come */
+  bool waits_for_call;     /* outside any open call, it belongs to the ROLE_CALL event that is to come */
   int sources[MOST_SELECTORS];
 };
 
@@ -96,8 +96,7 @@ const struct rule *core_rule(const struct core *, const char *event);
 struct value core_text(struct core *, const char *bytes, size_t length);
 
 /* `values` has one item per selector of the rule. The front end adds to counters.events afterwards. */
-void core_event(struct core *, const struct rule *, int64_t time, int32_t pid, int32_t tid,
-                const struct value *values);
+void core_event(struct core *, const struct rule *, int64_t time, int32_t pid, int32_t tid, const struct value *values);
 
 /* Calls that are still open become rows with no duration. */
 void core_finish(struct core *);

@@ -122,7 +122,8 @@ PyObject *frontend_damage(struct frontend *self) {
   for (struct file *file = self->files; list && file < self->files + self->file_count; file++) {
     if (!file->damage)
       continue;
-    PyObject *item = Py_BuildValue("{sysisK}", "path", file->path, "state", file->damage, "lost_bytes", file->lost_bytes);
+    PyObject *item =
+        Py_BuildValue("{sysisK}", "path", file->path, "state", file->damage, "lost_bytes", file->lost_bytes);
     if (!item || PyList_Append(list, item))
       Py_CLEAR(list);
     Py_XDECREF(item);

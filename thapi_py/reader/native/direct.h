@@ -9,8 +9,19 @@
 
 /* direct.py has these too. */
 enum fixed_register {
-  R_ID, R_PID, R_TID, R_MAGIC, R_STREAM_ID, R_INSTANCE, R_CONTENT_SIZE, R_PACKET_SIZE, R_SEQUENCE,
-  R_DISCARDED, R_BEGIN, R_END, FIXED_REGISTERS
+  R_ID,
+  R_PID,
+  R_TID,
+  R_MAGIC,
+  R_STREAM_ID,
+  R_INSTANCE,
+  R_CONTENT_SIZE,
+  R_PACKET_SIZE,
+  R_SEQUENCE,
+  R_DISCARDED,
+  R_BEGIN,
+  R_END,
+  FIXED_REGISTERS
 };
 
 /* As Extraction and Take in thapi_py/base/extensions. */
@@ -55,12 +66,12 @@ struct event {
 /* One stream, which LTTng may have split over several files. */
 struct stream {
   struct file *file, *files_end;
-  uint64_t packet_start;                /* in the file */
-  uint64_t padding_start;               /* of the last packet, in the file; zero if there was none */
-  uint64_t packet_size, content_end;    /* in bytes and in bits; zero between packets */
+  uint64_t packet_start;             /* in the file */
+  uint64_t padding_start;            /* of the last packet, in the file; zero if there was none */
+  uint64_t packet_size, content_end; /* in bytes and in bits; zero between packets */
   uint64_t at, clock, end_clock, last_clock;
   struct stream_class *class;
-  uint64_t sequence, discarded;         /* of the last packet, or UINT64_MAX */
+  uint64_t sequence, discarded; /* of the last packet, or UINT64_MAX */
 
   /* Decoded, and waiting to be merged. */
   struct event *events, *next_event, *events_end;

@@ -83,9 +83,7 @@ static inline uint64_t simple_number_at(uintptr_t address, uint64_t spare_bits) 
   return from_little_endian(word) << spare_bits;
 }
 
-static inline void update_clock(struct machine *m, uint64_t low, uint64_t mask) {
-  m->clock += (low - m->clock) & mask;
-}
+static inline void update_clock(struct machine *m, uint64_t low, uint64_t mask) { m->clock += (low - m->clock) & mask; }
 
 /* On any verdict but DECODED, the position and the clock are left anywhere. */
 static inline __attribute__((always_inline)) enum verdict run(struct machine *m, const struct instruction *program) {
@@ -93,8 +91,7 @@ static inline __attribute__((always_inline)) enum verdict run(struct machine *m,
   for (const struct instruction *i = program;;) {
     const struct instruction *const self = i++;
     switch (self->op) {
-    case OP_END:
-      return DECODED;
+    case OP_END: return DECODED;
     case OP_BLOCK:
       block = aligned(m->at, self->a);
       if ((m->at = block + self->b) > m->end)
@@ -112,9 +109,7 @@ static inline __attribute__((always_inline)) enum verdict run(struct machine *m,
       if (i->op == OP_BRANCH && r[i->r] - i->a <= i->b)
         i = program + i->c;
       break;
-    case OP_LOAD:
-      r[self->r] = number_at(m->origin, block + self->a, self->shape);
-      break;
+    case OP_LOAD: r[self->r] = number_at(m->origin, block + self->a, self->shape); break;
     case OP_CLOCK:
       update_clock(m, number_at(m->origin, block + self->a, self->shape),
                    UINT64_MAX >> (64 - (self->shape & SHAPE_SIZE)));
@@ -130,9 +125,7 @@ static inline __attribute__((always_inline)) enum verdict run(struct machine *m,
       m->at = at + 8 * (nul - start + 1);
       break;
     }
-    case OP_SET:
-      r[self->r] = self->a;
-      break;
+    case OP_SET: r[self->r] = self->a; break;
     case OP_ARRAY: {
       uint64_t count = r[self->c];
       r[self->r] = m->at = aligned(m->at, self->a);
@@ -145,9 +138,7 @@ static inline __attribute__((always_inline)) enum verdict run(struct machine *m,
       if (r[self->r] - self->a <= self->b)
         i = program + self->c;
       break;
-    case OP_JUMP:
-      i = program + self->c;
-      break;
+    case OP_JUMP: i = program + self->c; break;
     case OP_LOOP:
       if (!(r[self->r] = r[self->a]))
         i = program + self->c;
@@ -164,11 +155,9 @@ static inline __attribute__((always_inline)) enum verdict run(struct machine *m,
       if (m->printer)
         show(m, self);
       break;
-    case OP_NOTE:
-      break;
+    case OP_NOTE: break;
 #endif
-    default:
-      return INVALID;
+    default: return INVALID;
     }
   }
 }

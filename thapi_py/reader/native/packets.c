@@ -114,7 +114,8 @@ static bool find_packet(struct frontend *self, struct stream *stream) {
     stream->padding_start = 0;
     if (next == start)
       next = next_magic(self, file, start + 1);
-    lose(stream, next > start ? next - start : 0, verdict == PAST_THE_END && next == file->size ? FILE_CUT : FILE_CORRUPT);
+    lose(stream, next > start ? next - start : 0,
+         verdict == PAST_THE_END && next == file->size ? FILE_CUT : FILE_CORRUPT);
     stream->packet_start = next;
   }
   return false;
@@ -237,8 +238,12 @@ bool decode_events(struct frontend *self, struct stream *stream, size_t window_s
   size_t wanted = least((stream->content_end + 7) / 8 - first_byte, window_size);
   if (fill_window(self, stream->file, stream->packet_start + first_byte, wanted) < wanted)
     return false;
-  struct machine m = {(uintptr_t)self->window - first_byte, stream->at,
-                      least(stream->content_end, 8 * (first_byte + wanted)), stream->clock, r, NULL};
+  struct machine m = {(uintptr_t)self->window - first_byte,
+                      stream->at,
+                      least(stream->content_end, 8 * (first_byte + wanted)),
+                      stream->clock,
+                      r,
+                      NULL};
   struct stream_class *class = stream->class;
   uint64_t last_clock = stream->last_clock;
   size_t count = 0;
@@ -251,7 +256,8 @@ bool decode_events(struct frontend *self, struct stream *stream, size_t window_s
     /* With a good guess, the processor can go on to the next event before it has loaded this id. */
     struct event_class *event = *follower;
     if (!event || event->id != r[R_ID]) {
-      if (!(event = map_get(&class->events, r[R_ID])) && (self->guess || !(event = new_event_class(self, class, r[R_ID]))))
+      if (!(event = map_get(&class->events, r[R_ID])) &&
+          (self->guess || !(event = new_event_class(self, class, r[R_ID]))))
         return false;
       *follower = event;
     }
@@ -271,9 +277,13 @@ bool decode_events(struct frontend *self, struct stream *stream, size_t window_s
       return false;
     }
     stream->events[count++] = (struct event){
-        nanoseconds(class, clock), event->rule, r[R_PID], r[R_TID],
+        nanoseconds(class, clock),
+        event->rule,
+        r[R_PID],
+        r[R_TID],
 #ifdef LISTING
-        event->program, after_header.at,
+        event->program,
+        after_header.at,
 #endif
     };
     struct value *value = stream->values + stream->value_count;

@@ -117,7 +117,8 @@ void matcher_add_part(struct matcher *self, struct row *part, struct row *parent
 }
 
 static int by_order(const void *a, const void *b) {
-  uint64_t left = (*(struct row *const *)a)->cells[RECORD_ORDER], right = (*(struct row *const *)b)->cells[RECORD_ORDER];
+  uint64_t left = (*(struct row *const *)a)->cells[RECORD_ORDER],
+           right = (*(struct row *const *)b)->cells[RECORD_ORDER];
   return (left > right) - (left < right);
 }
 

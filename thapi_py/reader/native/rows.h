@@ -7,7 +7,14 @@
 #include "table.h"
 
 enum {
-  RECORD_ORDER, RECORD_TIME, RECORD_PID, RECORD_TID, RECORD_PATH, RECORD_CALL, RECORD_FUNCTION, RECORD_CALL_START,
+  RECORD_ORDER,
+  RECORD_TIME,
+  RECORD_PID,
+  RECORD_TID,
+  RECORD_PATH,
+  RECORD_CALL,
+  RECORD_FUNCTION,
+  RECORD_CALL_START,
   RECORD_HEADER_COLUMNS
 };
 enum { RECORD_ID = RECORD_HEADER_COLUMNS, MOST_COLUMNS = RECORD_HEADER_COLUMNS + 32 };
@@ -31,9 +38,7 @@ struct matcher {
 
 void row_append(struct table *, const struct row *);
 
-static inline size_t answer_width(const struct matcher *self) {
-  return self->answers->column_count - RECORD_ID - 1;
-}
+static inline size_t answer_width(const struct matcher *self) { return self->answers->column_count - RECORD_ID - 1; }
 
 void matcher_add(struct matcher *, const struct row *);
 

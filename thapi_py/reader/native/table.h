@@ -32,9 +32,7 @@ bool table_grow(struct table *);
 bool table_allow_nulls(struct table *, struct column *);
 
 /* To add a row: table_reserve, then table_set or table_set_null for each column, then length++. */
-static inline bool table_reserve(struct table *table) {
-  return table->length < table->capacity || table_grow(table);
-}
+static inline bool table_reserve(struct table *table) { return table->length < table->capacity || table_grow(table); }
 
 static inline void table_set(struct table *table, size_t column, uint64_t value) {
   struct column *to = &table->columns[column];

@@ -21,14 +21,14 @@ static const char *row_name(const char *domain, const char *name, char buffer[SH
   return buffer;
 }
 
-#define CALL_WITH_ROW_NAME(use, function, ...)                     \
-  do {                                                             \
-    int saved_errno = errno;                                       \
-    char buffer[SHORT_NAME], *allocated;                           \
-    const char *row = row_name(domain, name, buffer, &allocated);  \
-    THAPI_RUNTIME_CALL(use, function, __VA_ARGS__, row);           \
-    free(allocated);                                               \
-    errno = saved_errno;                                           \
+#define CALL_WITH_ROW_NAME(use, function, ...)                    \
+  do {                                                            \
+    int saved_errno = errno;                                      \
+    char buffer[SHORT_NAME], *allocated;                          \
+    const char *row = row_name(domain, name, buffer, &allocated); \
+    THAPI_RUNTIME_CALL(use, function, __VA_ARGS__, row);          \
+    free(allocated);                                              \
+    errno = saved_errno;                                          \
   } while (0)
 
 int open_region(enum thapi_backend backend, uintptr_t key, const char *domain, const char *name) {

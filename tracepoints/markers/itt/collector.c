@@ -93,7 +93,8 @@ static void task_begin_overlapped(const struct domain *domain, struct id id, UNU
 
 static void task_end_overlapped(const struct domain *domain, struct id id) { end(OVERLAPPED_TASK, domain, id); }
 
-static void region_begin(const struct domain *domain, struct id id, UNUSED struct id parent, const struct string *name) {
+static void region_begin(const struct domain *domain, struct id id, UNUSED struct id parent,
+                         const struct string *name) {
   begin(REGION, domain, id, text_of(name));
 }
 
@@ -164,13 +165,26 @@ static const struct {
   const char *name;
   void *function;
 } served[] = {
-    SERVED(domain_create), SERVED(string_handle_create), SERVED(marker),
-    SERVED(task_begin), SERVED(task_begin_fn), SERVED(task_end),
-    SERVED(task_begin_overlapped), SERVED(task_end_overlapped),
-    SERVED(region_begin), SERVED(region_end), SERVED(frame_begin_v3), SERVED(frame_end_v3),
-    SERVED(event_create), SERVED(event_start), SERVED(event_end),
-    {"__itt_pause", pause_all}, {"__itt_detach", pause_all}, SERVED(resume),
-    SERVED(pause_scoped), SERVED(resume_scoped),
+    SERVED(domain_create),
+    SERVED(string_handle_create),
+    SERVED(marker),
+    SERVED(task_begin),
+    SERVED(task_begin_fn),
+    SERVED(task_end),
+    SERVED(task_begin_overlapped),
+    SERVED(task_end_overlapped),
+    SERVED(region_begin),
+    SERVED(region_end),
+    SERVED(frame_begin_v3),
+    SERVED(frame_end_v3),
+    SERVED(event_create),
+    SERVED(event_start),
+    SERVED(event_end),
+    {"__itt_pause", pause_all},
+    {"__itt_detach", pause_all},
+    SERVED(resume),
+    SERVED(pause_scoped),
+    SERVED(resume_scoped),
 };
 
 /* These take slower paths once any function has a collector. A wheel's copy has a hash after a dash. */

@@ -36,30 +36,30 @@ static void free_text(char **text) { free(*text); }
 static const char *message_of(const struct attributes *attributes, char **temporary) {
   switch (attributes ? attributes->message_type : 0) {
   case MESSAGE_ASCII:
-  case MESSAGE_REGISTERED:
-    return attributes->message;
-  case MESSAGE_WIDE:
-    return *temporary = narrowed(attributes->message);
+  case MESSAGE_REGISTERED: return attributes->message;
+  case MESSAGE_WIDE: return *temporary = narrowed(attributes->message);
   }
   return NULL;
 }
 
-static int push(const char *domain, const char *name) { return open_region(THAPI_NVTX, (uintptr_t)domain, domain, name); }
+static int push(const char *domain, const char *name) {
+  return open_region(THAPI_NVTX, (uintptr_t)domain, domain, name);
+}
 static uint64_t start(const char *domain, const char *name) { return begin_range(THAPI_NVTX, domain, name); }
 static void instant(const char *domain, const char *name) { mark(THAPI_NVTX, domain, name); }
 
 /* The name of a `payload` form lies in data with a schema of the program's, which we do not read.
  * They must still count, since a plain pop or end may answer them. */
-#define FORMS(type, use, action)                                                             \
-  static type action##_ascii(const char *name) { use action(NULL, name); }                   \
-  static type action##_wide(const wchar_t *name) {                                           \
-    TEMPORARY text = narrowed(name);                                                         \
-    use action(NULL, text);                                                                  \
-  }                                                                                          \
-  static type action##_in_domain(const char *domain, const struct attributes *attributes) {  \
-    TEMPORARY text = NULL;                                                                   \
-    use action(domain, message_of(attributes, &text));                                       \
-  }                                                                                          \
+#define FORMS(type, use, action)                                                                             \
+  static type action##_ascii(const char *name) { use action(NULL, name); }                                   \
+  static type action##_wide(const wchar_t *name) {                                                           \
+    TEMPORARY text = narrowed(name);                                                                         \
+    use action(NULL, text);                                                                                  \
+  }                                                                                                          \
+  static type action##_in_domain(const char *domain, const struct attributes *attributes) {                  \
+    TEMPORARY text = NULL;                                                                                   \
+    use action(domain, message_of(attributes, &text));                                                       \
+  }                                                                                                          \
   static type action##_ex(const struct attributes *attributes) { use action##_in_domain(NULL, attributes); } \
   static type action##_payload(const char *domain) { use action(domain, NULL); }
 
@@ -101,14 +101,16 @@ static uint8_t is_enabled(void) { return 1; }
 /* By NVTX's callback ids. It makes the other functions do nothing. */
 #define SLOT(id, name) [id] = (function)name
 static const function core[] = {
+    /* clang-format off */
     SLOT(1, instant_ex), SLOT(2, instant_ascii), SLOT(3, instant_wide),
     SLOT(4, start_ex),   SLOT(5, start_ascii),   SLOT(6, start_wide),   SLOT(7, end_range),
     SLOT(8, push_ex),    SLOT(9, push_ascii),    SLOT(10, push_wide),   SLOT(11, pop),
+    /* clang-format on */
 };
 static const function core2[] = {
     SLOT(1, instant_in_domain), SLOT(2, start_in_domain), SLOT(3, end_in_domain),
-    SLOT(4, push_in_domain),    SLOT(5, pop_in_domain),
-    SLOT(10, register_ascii),   SLOT(11, register_wide),  SLOT(12, handle_ascii), SLOT(13, handle_wide),
+    SLOT(4, push_in_domain),    SLOT(5, pop_in_domain),   SLOT(10, register_ascii),
+    SLOT(11, register_wide),    SLOT(12, handle_ascii),   SLOT(13, handle_wide),
 };
 static const function payload[] = {
     SLOT(2, instant_payload), SLOT(3, push_payload),  SLOT(4, pop_in_domain),

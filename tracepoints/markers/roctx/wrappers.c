@@ -10,9 +10,9 @@ static __thread bool inside;
 
 static void restore(bool *was_inside) { inside = *was_inside; }
 
-#define ENTER(name)                                                \
-  __typeof__(traced_##name) *real = thapi_thread.binding->real;    \
-  __attribute__((cleanup(restore))) bool nested = inside;          \
+#define ENTER(name)                                             \
+  __typeof__(traced_##name) *real = thapi_thread.binding->real; \
+  __attribute__((cleanup(restore))) bool nested = inside;       \
   inside = true
 
 struct known_function {

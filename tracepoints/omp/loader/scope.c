@@ -29,7 +29,7 @@ static const ElfW(Dyn) *next_entry(const ElfW(Dyn) *entry, ElfW(Sxword) tag) {
   return entry->d_tag == tag ? entry : NULL;
 }
 
-#define EACH_NEEDED(entry, object)                                                                          \
+#define EACH_NEEDED(entry, object) \
   for (const ElfW(Dyn) *entry = (object)->l_ld; (entry = next_entry(entry, DT_NEEDED)); entry++)
 
 /* The loader cannot relocate a read-only dynamic section, such as the vDSO's. */

@@ -36,7 +36,8 @@ static bool is_shown(const struct event_filter *self, const struct instruction *
   return note->b == REGISTERS || backend > 63 || !(self->hidden_backends >> backend & 1);
 }
 
-bool passes(struct event_filter *self, const struct instruction *note, const struct machine *m, uint32_t pid, uint32_t tid) {
+bool passes(struct event_filter *self, const struct instruction *note, const struct machine *m, uint32_t pid,
+            uint32_t tid) {
   bool is_chosen = note->shape;
   const uint64_t *r = m->registers, a = r[note->a], b = r[note->b], c = r[note->c];
   if (note->r == IS_NAME && note->b != REGISTERS)
@@ -47,12 +48,8 @@ bool passes(struct event_filter *self, const struct instruction *note, const str
   uint64_t thread = (uint64_t)pid << 32 | tid, id = a ^ pid * UINT64_C(0x9e3779b97f4a7c15);
   bool is_inside = !self->region || has(&self->threads_inside, thread);
   switch (note->r) {
-  case IS_CALL:
-    mark(self, &self->threads_in_hidden_call, thread, !is_chosen);
-    break;
-  case IS_OF_CALL:
-    is_chosen = !has(&self->threads_in_hidden_call, thread);
-    break;
+  case IS_CALL: mark(self, &self->threads_in_hidden_call, thread, !is_chosen); break;
+  case IS_OF_CALL: is_chosen = !has(&self->threads_in_hidden_call, thread); break;
   case IS_PATH:
     if (has(&self->paths, b) || has(&self->names, c))
       mark(self, &self->paths, a, true);
@@ -85,7 +82,7 @@ bool passes(struct event_filter *self, const struct instruction *note, const str
 static void keep(void *member) { (void)member; }
 
 void free_event_filter(struct event_filter *self) {
-  struct map *sets[] = {&self->names, &self->paths, &self->threads_inside, &self->threads_in_hidden_call,
+  struct map *sets[] = {&self->names,      &self->paths,        &self->threads_inside, &self->threads_in_hidden_call,
                         &self->listed_ids, &self->unlisted_ids, &self->early_ids};
   for (size_t i = 0; i < sizeof sets / sizeof *sets; i++)
     map_free(sets[i], keep);

@@ -121,18 +121,14 @@ void put_number(struct buffer *out, const struct format *format, uint64_t value)
     PUT(out, "0x");
     put_digits(out, bits, 16, format->kind == KIND_POINTER ? 16 : 1);
     break;
-  case KIND_REAL:
-    put_real(out, format, bits);
-    break;
+  case KIND_REAL: put_real(out, format, bits); break;
   case KIND_VERSION:
     for (item = format->items; item < format->items + format->item_count; item++) {
       put_piece(out, item->text);
       put_digits(out, bits >> item->first & ~(UINT64_MAX << item->last), 10, 1);
     }
     break;
-  case KIND_FLAGS:
-    put_flags(out, format, bits);
-    break;
+  case KIND_FLAGS: put_flags(out, format, bits); break;
   default:
     if ((item = item_for(format, bits)))
       put_piece(out, item->text);
@@ -156,8 +152,8 @@ static size_t printable_length(const uint8_t *bytes, size_t left) {
   }
   uint32_t least = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
   bool is_valid = code >= least && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-  bool breaks_or_reorders = code == 0x61c || code == 0x200e || code == 0x200f ||
-                            (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  bool breaks_or_reorders = code == 0x61c || code == 0x200e || code == 0x200f || (code >= 0x2028 && code <= 0x202e) ||
+                            (code >= 0x2066 && code <= 0x2069);
   return is_valid && !breaks_or_reorders ? length : 0;
 }
 
@@ -243,15 +239,9 @@ void put_memory(struct buffer *out, const struct format *format, const uint8_t *
   if (format->kind == KIND_STRUCT && !length)
     return;
   switch (fits(format, length) ? format->kind : KIND_BYTES) {
-  case KIND_TEXT:
-    put_quoted(out, bytes, strnlen((const char *)bytes, length), true);
-    break;
-  case KIND_BARE_TEXT:
-    put_escaped(out, bytes, strnlen((const char *)bytes, length), true);
-    break;
-  case KIND_BYTES:
-    put_quoted(out, bytes, length, false);
-    break;
+  case KIND_TEXT: put_quoted(out, bytes, strnlen((const char *)bytes, length), true); break;
+  case KIND_BARE_TEXT: put_escaped(out, bytes, strnlen((const char *)bytes, length), true); break;
+  case KIND_BYTES: put_quoted(out, bytes, length, false); break;
   case KIND_UUID:
     for (size_t i = 0; i < length; i++) {
       if (i == 4 || i == 6 || i == 8 || i == 10)
@@ -259,13 +249,9 @@ void put_memory(struct buffer *out, const struct format *format, const uint8_t *
       put_digits(out, bytes[length - 1 - i], 16, 2);
     }
     break;
-  case KIND_STRUCT:
-    put_struct(out, format, bytes);
-    break;
+  case KIND_STRUCT: put_struct(out, format, bytes); break;
   case KIND_LIST:
-  case KIND_PROPERTIES:
-    put_list(out, format, bytes, length);
-    break;
+  case KIND_PROPERTIES: put_list(out, format, bytes, length); break;
   case KIND_ANY_INTEGER:
     put_memory(out, &(struct format){.kind = KIND_DECIMAL, .size = length == 4 ? 4 : 8}, bytes, length, 0);
     break;
@@ -273,8 +259,7 @@ void put_memory(struct buffer *out, const struct format *format, const uint8_t *
     item = length ? item_for(format, key) : NULL;
     put_memory(out, item ? item->format : format->inner, bytes, length, 0);
     break;
-  default:
-    put_number(out, format, load(format, bytes));
+  default: put_number(out, format, load(format, bytes));
   }
 }
 
