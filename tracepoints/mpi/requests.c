@@ -1,4 +1,4 @@
-/* Persistent requests. Their bytes are worked out when they are made, since the types may be freed after that. */
+/* Tracks persistent requests. Their bytes are worked out at creation, since the datatypes may be freed after that. */
 #include "tracer.h"
 
 /* Holds the bytes plus one, so that a request that is not there gives NOTHING. */
@@ -32,7 +32,8 @@ void starts_begin(struct starts *starts, int count, const MPI_Request *requests)
   starts->each = starts->few;
   if (!abi.known || !requests || count <= 0)
     return;
-  if ((size_t)count > sizeof starts->few / sizeof *starts->few && !(starts->each = malloc(count * sizeof *starts->each)))
+  if ((size_t)count > sizeof starts->few / sizeof *starts->few &&
+      !(starts->each = malloc(count * sizeof *starts->each)))
     return;
   starts->count = count;
   thapi_lock();

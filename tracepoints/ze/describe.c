@@ -1,4 +1,4 @@
-/* What a command is: its name, its sizes, and the memory at its ends. */
+/* Describes a command: its name, its sizes, and the kinds of memory that it reads and writes. */
 #include "tracer.h"
 
 struct thapi_allocations l0_allocations;
@@ -107,6 +107,5 @@ void l0_is_copy(struct l0_append *append, const char *name, uint64_t bytes, cons
 
 void l0_is_fill(struct l0_append *append, const char *name, uint64_t bytes, const void *to) {
   append->step.is_command = true;
-  thapi_describe_transfer(&append->step.command, name, bytes, THAPI_MEMORY_NONE,
-                          thapi_memory_at(&l0_allocations, to));
+  thapi_describe_transfer(&append->step.command, name, bytes, THAPI_MEMORY_NONE, thapi_memory_at(&l0_allocations, to));
 }

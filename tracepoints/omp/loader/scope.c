@@ -1,5 +1,5 @@
-/* Reads the loader's tables, and opens nothing: a runtime may start inside a constructor, and dlopen would then run
- * those of other libraries ahead of their turn. */
+/* Searches an OpenMP runtime's local symbol scope. It reads the loader's tables and opens nothing: a runtime may
+ * start inside a constructor, and dlopen would then run other libraries' constructors too early. */
 #include "scope.h"
 
 #include <dlfcn.h>
@@ -29,7 +29,7 @@ static const ElfW(Dyn) *next_entry(const ElfW(Dyn) *entry, ElfW(Sxword) tag) {
   return entry->d_tag == tag ? entry : NULL;
 }
 
-#define EACH_NEEDED(entry, object)                                                                          \
+#define EACH_NEEDED(entry, object) \
   for (const ElfW(Dyn) *entry = (object)->l_ld; (entry = next_entry(entry, DT_NEEDED)); entry++)
 
 /* The loader cannot relocate a read-only dynamic section, such as the vDSO's. */
