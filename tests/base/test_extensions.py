@@ -21,11 +21,9 @@ from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover
 from thapi_py.views.timeline import perfetto
 
-STUBS = {
-    path.stem: ast.parse(path.read_text()).body
-    for path in sorted(REPOSITORY.glob("thapi_py/base/extensions/*.pyi"))
-}
-MODULES = {name: importlib.import_module(f"{extensions.__name__}.{name}") for name in STUBS}
+FILES = [path.relative_to(REPOSITORY) for path in sorted(REPOSITORY.glob("thapi_py/**/*.pyi"))]
+STUBS = {path.stem: ast.parse((REPOSITORY / path).read_text()).body for path in FILES}
+MODULES = {path.stem: importlib.import_module(".".join(path.with_suffix("").parts)) for path in FILES}
 CLASSES = {node.name: node for body in STUBS.values() for node in body if isinstance(node, ast.ClassDef)}
 DICTS = {name: each for name, each in vars(extensions).items() if typing.is_typeddict(each)}
 RESULTS = {"Tables", "DamagedFile", "Losses", "Encoded"}

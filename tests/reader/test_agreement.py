@@ -14,8 +14,8 @@ from support.ctf_writer import Layout, TraceWriter
 from support.random_trace import FIELDS, random_trace
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.base.extensions import _babeltrace
 from thapi_py.ingest import ReadOptions, read_tables
+from thapi_py.reader import _babeltrace
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
 from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 import polars as pl
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.base.extensions import _self_time
+from thapi_py.reader import _self_time
 
 
 class NoSelfTime(ThapiError):

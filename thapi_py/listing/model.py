@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.base.extensions import Kind, _listing
+from thapi_py.base.extensions import Kind
+from thapi_py.reader import _listing
 from thapi_py.reader.formats import Format, Item
 from thapi_py.reader.lines import EventFormat
 

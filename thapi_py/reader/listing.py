@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.base.extensions import EventClass, _listing
-from thapi_py.reader import damage
+from thapi_py.base.extensions import EventClass
+from thapi_py.reader import _listing, damage
 from thapi_py.reader.bytecode import Compiler, Unsupported
 from thapi_py.reader.direct import FIRST_FREE, PID, TID, Description, stream_files
 from thapi_py.reader.formats import Formats

@@ -14,8 +14,7 @@ import polars as pl
 
 from thapi_py.base import extensions
 from thapi_py.base.errors import ThapiError
-from thapi_py.base.extensions import _direct
-from thapi_py.reader import damage
+from thapi_py.reader import _direct, damage
 from thapi_py.reader.bytecode import Unsupported
 from thapi_py.reader.direct import Description, stream_files
 from thapi_py.reader.metadata import Metadata, damaged
@@ -181,7 +180,7 @@ def _open_with_babeltrace(
     # Its Python plugin loader would start a second interpreter inside this one.
     os.environ.setdefault("LIBBABELTRACE2_DISABLE_PYTHON_PLUGINS", "1")
     try:
-        from thapi_py.base.extensions._babeltrace import Reader
+        from thapi_py.reader._babeltrace import Reader
     except ImportError as error:
         cure = "install libbabeltrace2-dev, then reinstall thapi-py"
         if not isinstance(error, ModuleNotFoundError):

@@ -244,7 +244,7 @@ def _tracers() -> Finding:
 
 
 def _reader() -> Finding:
-    where = _python("import thapi_py.base.extensions._babeltrace as reader; print(reader.__file__)")
+    where = _python("import thapi_py.reader._babeltrace as reader; print(reader.__file__)")
     return _finding("babeltrace2 reader", where, "install libbabeltrace2-dev, then reinstall thapi-py")
 
 

@@ -7,7 +7,7 @@ function(add_reader name)
   target_compile_definitions(${name} PRIVATE MODULE_NAME="${name}" MODULE_INIT=PyInit_${name})
   target_link_libraries(${name} PRIVATE Threads::Threads)
   set_target_properties(${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${has_lto})
-  install(TARGETS ${name} DESTINATION thapi_py/base/extensions)
+  install(TARGETS ${name} DESTINATION thapi_py/reader)
 endfunction()
 
 add_reader(_direct module.c direct.c packets.c ahead.c)
@@ -20,7 +20,7 @@ file(GLOB models CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tracepoints/*/model.jso
 foreach(model IN LISTS models)
   cmake_path(GET model PARENT_PATH folder)
   cmake_path(GET folder FILENAME api)
-  install(FILES ${model} DESTINATION thapi_py/base/extensions/models RENAME ${api}.json)
+  install(FILES ${model} DESTINATION thapi_py/reader/models RENAME ${api}.json)
 endforeach()
 
 if(BABELTRACE2_FOUND)
@@ -32,4 +32,4 @@ else()
 endif()
 
 Python_add_library(_self_time MODULE USE_SABI 3.11 WITH_SOABI self_time/module.c self_time/self_time.c hash.c)
-install(TARGETS _self_time DESTINATION thapi_py/base/extensions)
+install(TARGETS _self_time DESTINATION thapi_py/reader)

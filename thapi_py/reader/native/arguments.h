@@ -1,4 +1,4 @@
-/* Reads keyword arguments, and the dicts of thapi_py/base/extensions, by name.
+/* Reads keyword arguments, and the dicts of thapi_py/base/extensions.py, by name.
  *
  * A getter raises and returns zero if its key is missing or has the wrong type. Once an error is set, every getter
  * returns zero, so a caller reads all its keys and then checks PyErr_Occurred once. Results are borrowed. */

@@ -8,7 +8,7 @@
 
 enum { MOST_SELECTORS = MOST_COLUMNS - RECORD_HEADER_COLUMNS, MOST_SAVED = 16 };
 
-/* These two match Role and Part in thapi_py/base/extensions. */
+/* These two match Role and Part in thapi_py/base/extensions.py. */
 enum role {
   ROLE_OTHER,
   ROLE_ENTRY,

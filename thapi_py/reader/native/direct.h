@@ -24,7 +24,7 @@ enum fixed_register {
   FIXED_REGISTERS
 };
 
-/* As Extraction and Take in thapi_py/base/extensions. */
+/* As Extraction and Take in thapi_py/base/extensions.py. */
 struct take {
   enum { TAKE_NOTHING, TAKE_NUMBER, TAKE_FLOAT, TAKE_TEXT, TAKE_ELEMENT, TAKE_BYTES, TAKE_EACH } how;
   uint32_t r, shape;

@@ -1,4 +1,4 @@
-/* The Reader type of _direct and _babeltrace, which joins a front end to the core. thapi_py/base/extensions has its
+/* The Reader type of _direct and _babeltrace, which joins a front end to the core. thapi_py/base/extensions.py has its
  * interface. */
 #include "frontend.h"
 
@@ -293,7 +293,7 @@ static PyType_Slot reader_slots[] = {
     {Py_tp_new, reader_new}, {Py_tp_dealloc, reader_dealloc}, {Py_tp_methods, reader_methods}, {0}};
 
 static PyType_Spec reader_spec = {
-    .name = "thapi_py.base.extensions." MODULE_NAME ".Reader", .basicsize = sizeof(Reader), .slots = reader_slots};
+    .name = "thapi_py.reader." MODULE_NAME ".Reader", .basicsize = sizeof(Reader), .slots = reader_slots};
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = MODULE_NAME, .m_size = -1};
 

@@ -10,7 +10,8 @@ from typing import IO, Any
 
 import polars as pl
 
-from thapi_py.base.extensions import Layout, _perfetto
+from thapi_py.base.extensions import Layout
+from thapi_py.views.timeline import _perfetto
 
 # Field numbers, from perfetto_trace.proto.
 _TRACE_PACKET = 1

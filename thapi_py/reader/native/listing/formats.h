@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* As Kind in thapi_py/base/extensions, which says what each does. Those up to KIND_FLAGS take a number. */
+/* As Kind in thapi_py/base/extensions.py, which says what each does. Those up to KIND_FLAGS take a number. */
 enum kind {
   KIND_DECIMAL,
   KIND_POINTER,

@@ -1,5 +1,5 @@
 /* Merges the streams of several traces by time, and writes a line for each event.
- * thapi_py/base/extensions/_listing.pyi has the interface.
+ * thapi_py/reader/_listing.pyi has the interface.
  *
  * The direct decoder checks the events and notes where each is. An event's program runs again when its turn
  * comes, so that only the trace's bytes wait in memory, and not their much longer text. */
@@ -288,7 +288,7 @@ static PyType_Slot lister_slots[] = {
     {Py_tp_new, lister_new}, {Py_tp_dealloc, lister_dealloc}, {Py_tp_methods, lister_methods}, {0}};
 
 static PyType_Spec lister_spec = {
-    .name = "thapi_py.base.extensions._listing.Lister", .basicsize = sizeof(Lister), .slots = lister_slots};
+    .name = "thapi_py.reader._listing.Lister", .basicsize = sizeof(Lister), .slots = lister_slots};
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_listing", .m_size = -1};
 

@@ -1,4 +1,4 @@
-/* The _self_time extension. thapi_py/base/extensions/_self_time.pyi has the interface. */
+/* The _self_time extension. thapi_py/reader/_self_time.pyi has the interface. */
 #include "../arguments.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* The _perfetto extension. thapi_py/base/extensions/_perfetto.pyi has the interface. */
+/* The _perfetto extension. thapi_py/views/timeline/_perfetto.pyi has the interface. */
 #include "arguments.h"
 
 #include <stdlib.h>

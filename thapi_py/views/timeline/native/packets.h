@@ -4,7 +4,7 @@
 #include "arrow.h"
 #include "hash.h"
 
-enum layout { LAYOUT_NESTED, LAYOUT_FLAT, LAYOUT_COUNTER }; /* as Layout in thapi_py/base/extensions */
+enum layout { LAYOUT_NESTED, LAYOUT_FLAT, LAYOUT_COUNTER }; /* as Layout in thapi_py/base/extensions.py */
 
 /* A counter has only three columns, and its value is the third. */
 enum { COLUMN_TRACK, COLUMN_START, COLUMN_DURATION, COLUMN_NAME, COLUMN_FLOW, COLUMN_FLOWS, FIRST_ARGUMENT };

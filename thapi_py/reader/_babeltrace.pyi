@@ -1,7 +1,7 @@
 from typing import Self
 
 from thapi_py.base.extensions import BabeltraceTrace, Settings
-from thapi_py.base.extensions._direct import AnyReader
+from thapi_py.reader._direct import AnyReader
 
 class Reader(AnyReader):
     def __new__(cls, *, trace: BabeltraceTrace, settings: Settings) -> Self:

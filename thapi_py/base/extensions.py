@@ -1,12 +1,12 @@
-"""The whole interface between Python and the C extensions.
+"""The interface between Python and the C extensions: the dicts and enums that they take and return.
 
-The stubs in this folder give the functions, and this module the dicts and enums that they take and return.
+Each extension has a stub that gives its functions in these types, and its source in native/ beside the stub.
 
-- ``_direct`` decodes CTF 1.8 to Arrow tables. Its source is in reader/native/.
-- ``_babeltrace`` does the same through libbabeltrace2. It is absent where the build found none.
-- ``_listing`` writes events as text, for ``iprof -t``: reader/native/listing/.
-- ``_self_time`` subtracts nested calls from their callers: reader/native/self_time/.
-- ``_perfetto`` encodes rows as Perfetto packets: views/timeline/native/.
+- reader/_direct.pyi decodes CTF 1.8 to Arrow tables.
+- reader/_babeltrace.pyi does the same through libbabeltrace2. It is absent where the build found none.
+- reader/_listing.pyi writes events as text, for ``iprof -t``.
+- reader/_self_time.pyi subtracts nested calls from their callers.
+- views/timeline/_perfetto.pyi encodes rows as Perfetto packets.
 
 C reads every argument and every key by name. A ``bytes`` that is called a program comes from
 reader/bytecode.py.
