@@ -1,4 +1,5 @@
 import functools
+import gc
 import itertools
 import os
 import shutil
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 from polars.testing import assert_frame_equal
 from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
+from support.shared import SharedFolder
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.cli import console
@@ -19,7 +21,15 @@ from thapi_py.ingest import ReadOptions, read_tables
 from thapi_py.record.doctor import cuda_devices
 from thapi_py.store.sources import discover
 
+CC = ("cc", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread")
+
 has_gpu = functools.cache(cuda_devices)
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector from going through all that was imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):
@@ -29,51 +39,56 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def scratch(tmp_path_factory):
+    """A folder of this worker's own."""
     return tmp_path_factory.mktemp("session")
 
 
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory, request):
+    """A ``SharedFolder`` that all workers have in common."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if hasattr(request.config, "workerinput") else base) / "shared"
+    folder.mkdir(exist_ok=True)
+    return SharedFolder(folder)
+
+
 @pytest.fixture(autouse=True)
-def private_home(tmp_path, scratch, monkeypatch):
+def private_home(tmp_path, scratch, shared, monkeypatch):
     """No test touches the user's traces or caches."""
     monkeypatch.setenv("THAPI_HOME", str(tmp_path))
     monkeypatch.setenv("LTTNG_HOME", str(tmp_path))
     # Under a limit on file sizes, Python would leave a cut .pyc for every later run. scripts/setup compiles.
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(scratch / "cache"))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(shared.path / "pocl"))
 
 
 @pytest.fixture(scope="session")
-def build(scratch):
-    """Compiles a C file of fixtures/, once per set of flags, and gives the binary's path."""
-    built = {}
+def build(shared):
+    """Compiles a file of fixtures/, once per run for each set of flags, and gives the binary's path."""
 
-    def compile_(source, *flags, name=None):
-        key = (source, flags, name)
-        if key not in built:
-            folder = scratch / f"build{len(built)}"
-            folder.mkdir(exist_ok=True)
-            binary = folder / (name or Path(source).stem)
-            options = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread"]
-            subprocess.run(["cc", *options, "-o", binary, FIXTURES / source, *flags], check=True)
-            built[key] = str(binary)
-        return built[key]
+    def compile_(source, *flags, name=None, compiler=CC):
+        name = name or Path(source).stem
+        command = [*compiler, "-o", name, FIXTURES / source, *flags]
+        folder = shared.once(command, lambda folder: subprocess.run(command, check=True, cwd=folder))
+        return str(folder / name)
 
     return compile_
 
 
 @pytest.fixture(scope="session")
-def nvcc(tmp_path_factory):
+def nvcc(build):
     """Like ``build``, for this machine's NVIDIA GPU."""
     if not shutil.which("nvcc"):
         pytest.skip("no nvcc in PATH")
+    return lambda source, *flags: build(source, compiler=["nvcc", "-O2", "-arch=native", *flags])
 
-    @functools.cache
-    def compile_(source, *flags):
-        binary = tmp_path_factory.mktemp("nvcc") / source.stem
-        subprocess.run(["nvcc", "-O2", "-arch=native", *flags, "-o", binary, source], check=True)
-        return str(binary)
 
-    return compile_
+@pytest.fixture(scope="session")
+def ze_driver(build):
+    """The stand-in Level Zero driver, for ZE_ENABLE_ALT_DRIVERS."""
+    sources = sorted((FIXTURES / "ze" / "driver").glob("*.c"))
+    return build(*sources, "-shared", "-fPIC", name="libze_stand_in.so")
 
 
 @pytest.fixture

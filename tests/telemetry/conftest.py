@@ -22,9 +22,8 @@ def dcgm(nvml):
 
 
 @pytest.fixture(scope="session")
-def sysman(build):
-    first, *others = sorted(map(str, (FIXTURES / "ze/driver").glob("*.c")))
-    return {"ZE_ENABLE_ALT_DRIVERS": build(first, *others, "-O0", "-shared", "-fPIC", name="libze_sysman.so")}
+def sysman(ze_driver):
+    return {"ZE_ENABLE_ALT_DRIVERS": ze_driver}
 
 
 @pytest.fixture

@@ -2,7 +2,13 @@ import os
 import subprocess
 
 import pytest
-from support import TIMEOUT
+from support import TIMEOUT, rocm_stand_in
+
+
+@pytest.fixture(scope="session")
+def rocm_folder(build, shared):
+    """A folder with the stand-ins for ROCm's libraries, and for the SDK of that major version or None."""
+    return lambda sdk: shared.once(["rocm", sdk], lambda folder: rocm_stand_in.install(build, folder, sdk))
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import os
 import re
 import subprocess
 
-from support import FIXTURES, THAPI, TIMEOUT
+from support import THAPI, TIMEOUT
 
 from thapi_py.record import doctor as findings
 from thapi_py.record.doctor import Finding
@@ -14,10 +14,8 @@ def doctor(**keywords):
     return done.returncode, {name: (state, detail) for name, state, detail in rows}
 
 
-def test_everything_is_found_here(build):
-    first, *others = sorted((FIXTURES / "ze" / "driver").glob("*.c"))
-    driver = build(first, *others, "-shared", "-fPIC", name="libze_stand_in.so")
-    status, rows = doctor(env=os.environ | {"ZE_ENABLE_ALT_DRIVERS": driver})
+def test_everything_is_found_here(ze_driver):
+    status, rows = doctor(env=os.environ | {"ZE_ENABLE_ALT_DRIVERS": ze_driver})
     assert status == 0
     for name in ("lttng", "liblttng-ust", "babeltrace2 reader", "private LTTng session", "OpenCL platforms"):
         assert rows[name][0] == "found"

@@ -46,15 +46,15 @@ def real_cupti():
 
 
 @pytest.fixture(scope="session")
-def cupti_flags(headers, tmp_path_factory):
+def cupti_flags(headers, shared):
     """For compiling against NVIDIA's headers of that version, as fixtures/cuda/cupti/stand_in.h says."""
 
     @functools.cache
     def flags(major):
         folder = installed(CUPTI_PACKAGES[major], "cupti_activity.h").parent
-        generated = tmp_path_factory.mktemp("cupti")
         names = re.findall(r"_CBID_(cu\w+) +=", (folder / "cupti_driver_cbid.h").read_text())
-        (generated / "callbacks.inc").write_text("".join(f"CALLBACK({name})\n" for name in names))
+        callbacks = "".join(f"CALLBACK({name})\n" for name in names)
+        generated = shared.once(["callbacks", major], lambda to: (to / "callbacks.inc").write_text(callbacks))
         text = (folder / "cupti_activity.h").read_text()
         found = [f"-isystem{each}" for each in (folder, headers, FIXTURES / "cuda" / "cupti", generated)]
         for macro, name in RECORDS.items():

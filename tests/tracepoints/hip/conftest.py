@@ -26,7 +26,7 @@ def workload(build, runtime):
 
 
 @pytest.fixture
-def traced(record, record_unchanged, tmp_path, request):
+def traced(record, record_unchanged, rocm_folder, tmp_path):
     """Like ``record``. ``rocm=7`` sets HIP_STAND_IN_ROCM, and so on. ``sdk`` runs it on HSA, with that
     major version of rocprofiler-sdk.
 
@@ -37,7 +37,7 @@ def traced(record, record_unchanged, tmp_path, request):
 
     def run(*command, unchanged=False, options=(), status=0, env=None, sdk=None, **settings):
         if sdk is not None:
-            settings["hsa"] = request.getfixturevalue("rocm_folder")(sdk) / HSA
+            settings["hsa"] = rocm_folder(sdk) / HSA
         ground_truth = tmp_path / f"hip_ground_truth{next(numbers)}.jsonl"
         variables = {f"HIP_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
         variables |= {"HIP_STAND_IN_GROUND_TRUTH": str(ground_truth), **(env or {})}

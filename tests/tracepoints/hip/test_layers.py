@@ -3,21 +3,19 @@
 import json
 
 import pytest
-from support import FIXTURES, messages
+from support import messages
 from support import reference_tally as reference
 from support.upstream_differences import parse
 
 
 @pytest.fixture
-def layered(build, runtime, traced, tmp_path):
+def layered(build, ze_driver, runtime, traced, tmp_path):
     """Traces a program on both stand-ins. The result also has the commands that the ``driver`` ran."""
 
     def run(name, *arguments, **keywords):
-        sources = sorted((FIXTURES / "ze" / "driver").glob("*.c"))
-        driver = build(*sources, "-shared", "-fPIC", name="libze_stand_in.so")
         program = build(f"hip/{name}.c", *runtime("-DON_LEVEL_ZERO", "-lze_loader"))
         ground_truth = tmp_path / "ze_ground_truth.jsonl"
-        env = {"ZE_ENABLE_ALT_DRIVERS": driver, "ZE_STAND_IN_GROUND_TRUTH": str(ground_truth)}
+        env = {"ZE_ENABLE_ALT_DRIVERS": ze_driver, "ZE_STAND_IN_GROUND_TRUTH": str(ground_truth)}
         done = traced(program, *arguments, env=env, **keywords)
         lines = map(json.loads, ground_truth.read_text().splitlines())
         done.driver = [each for each in lines if each["record"] == "command" and each["kind"] != "query"]

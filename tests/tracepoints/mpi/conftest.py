@@ -1,10 +1,8 @@
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import FIXTURES
 
 STANDARD = Path(sys.prefix) / "mpi-abi"  # scripts/setup --dev puts PyPI's MPICH 5 there
 
@@ -32,16 +30,14 @@ LIBRARIES = {
 
 
 @pytest.fixture
-def compiled(tmp_path):
+def compiled(build):
     """Builds a source of fixtures/mpi/ for one of the libraries."""
 
     def compile_(library, source, *flags, name="program"):
         found = LIBRARIES[library]
         is_c = source.endswith(".c")
         compiler = [*found.cc, "-Wall", "-Wextra", "-Werror"] if is_c else [found.fortran, "-w"]
-        command = [*compiler, "-o", tmp_path / name, FIXTURES / "mpi" / source, *flags]
-        subprocess.run(command, check=True, cwd=tmp_path)
-        return tmp_path / name
+        return build(f"mpi/{source}", *flags, name=name, compiler=compiler)
 
     return compile_
 

@@ -2,7 +2,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, INCLUDE
+from support import INCLUDE
 
 
 @pytest.fixture(scope="session")
@@ -18,21 +18,17 @@ def libraries(llvm):
 
 
 @pytest.fixture(scope="session")
-def clang(scratch, libraries):
+def clang(build, shared, libraries):
     """Builds offload.c. Its run path has libomptarget alone, which therefore cannot find libomp.so."""
-    run_path = scratch / "offload_library"
-    run_path.mkdir()
-    for library in libraries.glob("libomptarget.so.*"):
-        (run_path / library.name).symlink_to(library)
 
-    def compile_(name, *flags):
-        binary = scratch / name
-        offload = ["-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu", f"-Wl,-rpath,{run_path}"]
-        source = FIXTURES / "omp" / "offload.c"
-        subprocess.run(["clang-19", "-Wall", "-Werror", *offload, source, "-o", binary, *flags], check=True)
-        return str(binary)
+    def link(folder):
+        for library in libraries.glob("libomptarget.so.*"):
+            (folder / library.name).symlink_to(library)
 
-    return compile_
+    run_path = shared.once(["libomptarget"], link)
+    offload = ["-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu", f"-Wl,-rpath,{run_path}"]
+    compiler = ["clang-19", "-Wall", "-Werror", *offload]
+    return lambda name, *flags: build("omp/offload.c", *flags, name=name, compiler=compiler)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from support import FIXTURES, REPOSITORY, TIMEOUT
+from support import REPOSITORY, TIMEOUT
 from support.ze_ground_truth import GroundTruth
 
 
@@ -14,14 +14,8 @@ def workload(build):
     return lambda name: build(f"ze/{name}.c", "-lze_loader")
 
 
-@pytest.fixture(scope="session")
-def driver(build):
-    first, *others = sorted((FIXTURES / "ze" / "driver").glob("*.c"))
-    return build(first, *others, "-shared", "-fPIC", name="libze_stand_in.so")
-
-
 @pytest.fixture
-def stand_in(driver, tmp_path):
+def stand_in(ze_driver, tmp_path):
     """An environment with a new ground truth. ``bits=8`` sets ZE_STAND_IN_BITS, and so on."""
     numbers = itertools.count()
 
@@ -29,7 +23,7 @@ def stand_in(driver, tmp_path):
         ground_truth = tmp_path / f"ground_truth{next(numbers)}.jsonl"
         settings = {"ground_truth": ground_truth, "jitter": 100, **settings}
         variables = {f"ZE_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
-        return {"ZE_ENABLE_ALT_DRIVERS": driver, **variables}, ground_truth
+        return {"ZE_ENABLE_ALT_DRIVERS": ze_driver, **variables}, ground_truth
 
     return environment
 
