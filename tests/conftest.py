@@ -2,6 +2,7 @@ import functools
 import gc
 import itertools
 import os
+import shlex
 import shutil
 import subprocess
 import tarfile
@@ -10,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from polars.testing import assert_frame_equal
-from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
+from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run, unavailable
 from support.shared import SharedFolder
 
 from thapi_py.base.errors import ThapiError
@@ -191,11 +192,13 @@ def upstream(scratch):
 @pytest.fixture(scope="session")
 def third_party():
     """Other people's recordings, which are not ours to ship."""
-    folder = Path(os.environ.get("THAPI_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
-    if not (folder / "ctf").is_dir():
-        reason = f"no third-party recordings in {folder}; set THAPI_TEST_DATA"
-        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
-    return folder
+    named = os.environ.get("THAPI_TEST_DATA")
+    folders = [Path(named)] if named else [REPOSITORY / ".test-data", REPOSITORY.parent / "shared" / "data"]
+    for folder in folders:
+        if (folder / "ctf").is_dir():
+            return folder.resolve()
+    command = shlex.join(["scripts/fetch-test-data", *filter(None, [named])])
+    return unavailable(f"no third-party recordings in {folders[0]}; run {command}")
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.modelling import likwid_bench, peaks
 from thapi_py.modelling.likwid_bench import Cache
 
+RECORDINGS = FIXTURES / "counters" / "likwid" / "recordings"  # LIKWID 5.2.2 on two cores of Ice Lake
 CPU = min(os.sched_getaffinity(0))
 
 
@@ -22,13 +23,13 @@ CPU = min(os.sched_getaffinity(0))
         ("stream_1GB", 1.1445, 13.734),
     ],
 )
-def test_recorded_benchmarks(third_party, name, gflops, gbytes):
-    text = (third_party / f"counters/likwid/likwid-bench_{name}.txt").read_text()
+def test_recorded_benchmarks(name, gflops, gbytes):
+    text = (RECORDINGS / f"likwid-bench_{name}.txt").read_text()
     assert likwid_bench.parse_rates(text) == (pytest.approx(gflops), pytest.approx(gbytes), {0})
 
 
-def test_recorded_topology(third_party):
-    text = (third_party / "counters/likwid/likwid-topology_O.csv").read_text()
+def test_recorded_topology():
+    text = (RECORDINGS / "likwid-topology_O.csv").read_text()
     assert likwid_bench.parse_caches(text) == [
         (48 * 1024, [{0}, {1}]),
         (1280 * 1024, [{0}, {1}]),

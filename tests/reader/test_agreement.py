@@ -20,15 +20,35 @@ from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
 from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover
 
-_CTF1 = """2packets meta-trailing-byte trace-with-index session-rotation multi-domains wk-heartbeat-u sequence
-debug-info crlf-metadata lttng-event-after-packet lttng-tracefile-rotation 2-streams-lost-in-2
-7-lost-between-2-with-index"""
-_COMPASS = "ros2 glxgears-cyg-profile ctf-sequence-empty flipping-endianness mpi_allreduce"
+# Each trace's events, as `babeltrace2 TRACE -c sink.utils.counter` of version 2.0.4 counts them.
+_CTF1 = {
+    "2packets": 2,
+    "meta-trailing-byte": 2,
+    "trace-with-index": 4_000,
+    "session-rotation": 266,
+    "multi-domains": 4_272,
+    "wk-heartbeat-u": 20,
+    "sequence": 10,
+    "debug-info": 4,
+    "crlf-metadata": 5,
+    "lttng-event-after-packet": 2,
+    "lttng-tracefile-rotation": 12_305,
+    "2-streams-lost-in-2": 8,
+    "7-lost-between-2-with-index": 2,
+}
+_COMPASS = {
+    "ros2": 99_338,
+    "glxgears-cyg-profile": 4_977,
+    "ctf-sequence-empty": 10,
+    "flipping-endianness": 14_310,
+    "mpi_allreduce": 891,
+}
+# These have the same stream files as their namesakes in CTF 1.
 _CTF2 = "2packets trace-with-index multi-domains wk-heartbeat-u sequence"
-THIRD_PARTY = [
-    *(f"babeltrace-ctf1/{name}" for name in _CTF1.split()),
-    *(f"tracecompass/{name}" for name in _COMPASS.split()),
-]
+THIRD_PARTY = {
+    **{f"babeltrace-ctf1/{name}": events for name, events in _CTF1.items()},
+    **{f"tracecompass/{name}": events for name, events in _COMPASS.items()},
+}
 BEYOND_DIRECT = "babeltrace-ctf1/2-streams-lost-in-2"  # a 64-bit number is aligned to bits
 
 
@@ -46,15 +66,9 @@ def counted(folder, reader):
     return sum((scan(source, reader)[0] for source in discover([folder]).sources), Counter())
 
 
-def published_count(third_party, name, readable="Yes"):
-    listing = (third_party / "ctf" / "SOURCES.md").read_text()
-    row = rf"^\| `{name.split('/')[-1]}` .*\| {readable} \| ([\d,]+) \|$"
-    return int(re.search(row, listing, re.MULTILINE)[1].replace(",", ""))
-
-
 @pytest.mark.parametrize("name", THIRD_PARTY)
-def test_other_peoples_traces_have_their_published_event_counts(third_party, name):
-    assert counted(third_party / "ctf" / name, "auto")["events"] == published_count(third_party, name)
+def test_other_peoples_traces_have_the_events_that_babeltrace2_counts(third_party, name):
+    assert counted(third_party / "ctf" / name, "auto")["events"] == THIRD_PARTY[name]
 
 
 @pytest.mark.parametrize("name", [each for each in THIRD_PARTY if each != BEYOND_DIRECT])
@@ -118,7 +132,7 @@ def test_ctf2_is_read_by_babeltrace_2_1_and_otherwise_named(third_party, name, r
     banner = subprocess.run(["babeltrace2", "--version"], capture_output=True, text=True, check=True).stdout
     folder = third_party / "ctf" / "babeltrace-ctf2" / name
     if reader != "direct" and not banner.startswith("Babeltrace 2.0."):
-        assert counted(folder, reader)["events"] == published_count(third_party, name, readable="No")
+        assert counted(folder, reader)["events"] == _CTF1[name]
     else:
         with pytest.raises(ThapiError, match=r"is CTF 2.* babeltrace2 2\.1"):
             counted(folder, reader)

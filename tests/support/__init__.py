@@ -69,6 +69,11 @@ def messages(stderr):
     return [line.removeprefix("iprof: ") for line in stderr.splitlines() if line.startswith("iprof: ")]
 
 
+def unavailable(reason):
+    """Skips a test that lacks something. CI must have everything, so there the test fails."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def wait_until(condition, what):
     deadline = time.monotonic() + 60
     while not (result := condition()):

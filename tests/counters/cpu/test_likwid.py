@@ -1,14 +1,14 @@
 """Reading what likwid-perfctr printed."""
 
 import re
-from pathlib import Path
 
 import pytest
+from support import FIXTURES
 
 from thapi_py import ThapiError
 from thapi_py.counters.cpu import likwid
 
-CSV = Path(__file__).parents[3] / "fixtures/counters/likwid/two_threads_MEM_DP.csv"
+CSV = FIXTURES / "counters/likwid/two_threads_MEM_DP.csv"
 
 
 @pytest.fixture
@@ -48,8 +48,9 @@ def test_recordings(recordings, file, name, metric, value):
     assert ("saxpy_gpu" in " ".join(results.notes)) == ("gpu" in file)
 
 
-def test_other_files_are_not_recognised(recordings):
-    for path in (*recordings.glob("likwid-*"), recordings, recordings / "absent"):
+def test_other_files_are_not_recognised():
+    folder = FIXTURES / "counters" / "likwid" / "recordings"  # of likwid-bench and likwid-topology
+    for path in (*folder.iterdir(), folder, folder / "absent"):
         assert not likwid.recognises(path)
         with pytest.raises(ThapiError, match=r"holds no table|cannot read"):
             likwid.read(path)
