@@ -2,12 +2,15 @@
 
 import csv
 import json
+import math
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import FIXTURES, processes_with, wait_until
@@ -15,10 +18,13 @@ from support import FIXTURES, processes_with, wait_until
 import thapi_py
 from thapi_py.base.errors import ThapiError
 from thapi_py.counters.gpu import passes
+from thapi_py.counters.gpu.catalogue import METRICS, counters_for
+from thapi_py.counters.gpu.formulas import FORMULAS
 
 HIT, BYTES, READ = "memory.l2_hit_rate", "memory.bytes_transferred_hbm", "memory.hbm_read_bandwidth"
 FLOP, PRODUCT = "compute.total_flops", 2 * 2048**3
 VERSIONS = {"gfx90a": 90010, "gfx942": 90402, "gfx950": 90500, "gfx1151": 110501, "gfx1201": 120001}
+AMD = SimpleNamespace(**runpy.run_path(str(FIXTURES / "counters" / "tools" / "amd_limits.py")))
 COUNTED = "echo >> runs; run=$(wc -l < runs); "
 
 
@@ -82,9 +88,20 @@ def test_every_metric_in_the_fewest_passes(machine, measure, gpu):
         return
     asked = [name for call in calls() for name in call[1 : call.index("--output-format")]]
     assert len(asked) == len(set(asked))
-    limits = {"SQ": 8, "TCC": 4, "GL2C": 4, "TCP": 4}
-    one_fewer = len(calls()) - 1
-    assert any(sum(n.startswith(block) for n in asked) > one_fewer * limits[block] for block in limits)
+    assert len(calls()) == fewest_passes(asked, gpu)
+
+
+def fewest_passes(counters, gpu):
+    return max(math.ceil(count / AMD.limits(gpu)[block]) for block, count in AMD.demand(counters).items())
+
+
+@pytest.mark.parametrize("gpu", [name for name in FORMULAS if name.startswith("gfx")])
+def test_the_passes_of_every_amd_gpu_keep_to_amds_limits(gpu):
+    groups = [found for name in METRICS if not isinstance(found := counters_for(name, gpu), str)]
+    wanted = {name for group in groups for name in group}
+    planned = passes.plan(groups, gpu)
+    assert sorted(name for each in planned for name in each) == sorted(wanted)
+    assert [fewest_passes(each, gpu) for each in planned] == [1] * fewest_passes(wanted, gpu)
 
 
 def test_peaks_are_those_of_the_whole_gpu_only(machine, monkeypatch):
