@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import messages
+from support import losses, messages
 
 from thapi_py.record import untraceable
 
@@ -42,9 +42,14 @@ def test_program_that_closes_all_descriptors(record, closer, way):
 
 
 def test_descriptors_closed_behind_the_c_library(record, closer):
+    """LTTng can no longer wake its consumer, so a ring may overflow. Each call is then counted as lost."""
     run = record(closer, "syscall", env=THREADLESS)
     assert run.output == "40 untouched, from 3 to 42\n" * 2
-    assert run.calls()["clGetPlatformInfo"] == 200_007 or messages(run.errors)
+    missing = 200_007 - run.calls()["clGetPlatformInfo"]
+    lost = losses(run).get(("lost_events", None), 0)
+    assert 0 <= missing <= lost <= 2 * missing  # a call is two events
+    said = messages(run.errors)
+    assert any(each.startswith(f"{lost:,} event") for each in said) if lost else said == []
 
 
 @pytest.fixture

@@ -21,10 +21,27 @@ def kernel(metric, architecture, counters, **options):
 
 
 def test_profiles():
-    sizes = {name: len(metrics) for name, metrics in PROFILES.items()}
-    assert sizes == {"quick": 2, "memory": 12, "memory_bandwidth": 5, "memory_cache": 4, "compute": 5}
-    assert len(choose(None, None)) == 22
-    assert choose([f"{FLOP},memory.l2_hit_rate"], "quick") == [*PROFILES["quick"], FLOP]
+    def named(kind, names):
+        return [f"{kind}.{name}" for name in names.split()]
+
+    hbm = "hbm_read_bandwidth hbm_write_bandwidth hbm_bandwidth_utilization bytes_transferred_hbm"
+    cache = "l1_hit_rate l2_hit_rate l2_bandwidth coalescing_efficiency"
+    accesses = "global_load_efficiency global_store_efficiency lds_bank_conflicts atomic_latency"
+    intensities = "hbm_arithmetic_intensity l2_arithmetic_intensity l1_arithmetic_intensity"
+    expected = {
+        "quick": named("memory", "hbm_bandwidth_utilization l2_hit_rate"),
+        "memory": named("memory", f"{hbm} {cache} {accesses}"),
+        "memory_bandwidth": named("memory", f"{hbm} l2_bandwidth"),
+        "memory_cache": named("memory", cache),
+        "compute": named("compute", f"total_flops hbm_gflops {intensities}"),
+    }
+    assert {name: choose(None, name) for name in PROFILES} == expected
+    in_no_profile = [
+        *named("compute", "gpu_utilization cu_activity occupancy"),
+        *named("memory", "bytes_transferred_l1 bytes_transferred_l2"),
+    ]
+    assert sorted(choose(None, None)) == sorted([*expected["memory"], *expected["compute"], *in_no_profile])
+    assert choose([f"{FLOP},memory.l2_hit_rate"], "quick") == [*expected["quick"], FLOP]
 
 
 @pytest.mark.parametrize(

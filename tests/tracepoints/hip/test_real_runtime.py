@@ -68,11 +68,11 @@ def test_the_model_has_what_the_systems_library_exports():
     assert exported - MODEL.functions.keys() <= for_tools
 
 
-def test_every_copy_fill_and_launch_is_a_command():
-    issuing = re.compile(r"hip(Drv)?Mem(cpy|set)|.*Launch(?!HostFunc)")
+def test_every_copy_fill_prefetch_and_launch_is_a_command():
+    issuing = re.compile(r"hip(Drv)?Mem(cpy|set|PrefetchAsync)|.*Launch(?!HostFunc)")
     for wrapper in lower(MODEL, ANNOTATIONS):
         issued = [each for each in wrapper.after if "HIP_ISSUE" in each or "_on_devices" in each]
-        assert len(issued) == bool(issuing.match(wrapper.name)) or "Prefetch" in wrapper.name, wrapper.name
+        assert len(issued) == bool(issuing.match(wrapper.name)), wrapper.name
         begun = any("hip_begin(" in each for each in wrapper.before)
         assert begun == any("HIP_ISSUE" in each for each in issued), wrapper.name
 
@@ -85,10 +85,10 @@ def test_every_call_that_sets_a_copy_or_fill_node_describes_it():
 
 
 def test_only_a_hip_error_can_be_an_error():
-    analysis = Hip(Context(None, Diagnostics()))
+    importer = Hip(Context(None, Diagnostics()))
     for name, signature in MODEL.functions.items():
         if signature.returns != "void":
-            assert analysis.has_status(name) == (signature.returns == "hipError_t"), name
+            assert importer.has_status(name) == (signature.returns == "hipError_t"), name
 
 
 def test_a_program_from_hipcc(record_unchanged, tmp_path):
