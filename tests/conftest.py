@@ -4,6 +4,7 @@ import itertools
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tarfile
 from pathlib import Path
@@ -27,6 +28,13 @@ CC = ("cc", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthre
 has_gpu = functools.cache(cuda_devices)
 
 
+def pytest_configure():
+    """Under nohup, or in a script's background, programs would inherit deafness to the tests' signals."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # exec resets a handler to the default
+
+
 def pytest_collection_finish():
     """Spares the garbage collector from going through all that was imported, again and again."""
     gc.freeze()
@@ -45,7 +53,7 @@ def scratch(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shared(tmp_path_factory, request):
+def shared_folder(tmp_path_factory, request):
     """A ``SharedFolder`` that all workers have in common."""
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if hasattr(request.config, "workerinput") else base) / "shared"
@@ -54,24 +62,24 @@ def shared(tmp_path_factory, request):
 
 
 @pytest.fixture(autouse=True)
-def private_home(tmp_path, scratch, shared, monkeypatch):
+def private_home(tmp_path, scratch, shared_folder, monkeypatch):
     """No test touches the user's traces or caches."""
     monkeypatch.setenv("THAPI_HOME", str(tmp_path))
     monkeypatch.setenv("LTTNG_HOME", str(tmp_path))
     # Under a limit on file sizes, Python would leave a cut .pyc for every later run. scripts/setup compiles.
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(scratch / "cache"))
-    monkeypatch.setenv("POCL_CACHE_DIR", str(shared.path / "pocl"))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(shared_folder.path / "pocl"))
 
 
 @pytest.fixture(scope="session")
-def build(shared):
+def build(shared_folder):
     """Compiles a file of fixtures/, once per run for each set of flags, and gives the binary's path."""
 
     def compile_(source, *flags, name=None, compiler=CC):
         name = name or Path(source).stem
         command = [*compiler, "-o", name, FIXTURES / source, *flags]
-        folder = shared.once(command, lambda folder: subprocess.run(command, check=True, cwd=folder))
+        folder = shared_folder.once(command, lambda folder: subprocess.run(command, check=True, cwd=folder))
         return str(folder / name)
 
     return compile_

@@ -6,9 +6,11 @@ from support import TIMEOUT, rocm_stand_in
 
 
 @pytest.fixture(scope="session")
-def rocm_folder(build, shared):
+def rocm_folder(build, shared_folder):
     """A folder with the stand-ins for ROCm's libraries, and for the SDK of that major version or None."""
-    return lambda sdk: shared.once(["rocm", sdk], lambda folder: rocm_stand_in.install(build, folder, sdk))
+    return lambda sdk: shared_folder.once(
+        ["rocm", sdk], lambda folder: rocm_stand_in.install(build, folder, sdk)
+    )
 
 
 @pytest.fixture

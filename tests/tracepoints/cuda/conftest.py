@@ -46,7 +46,7 @@ def real_cupti():
 
 
 @pytest.fixture(scope="session")
-def cupti_flags(headers, shared):
+def cupti_flags(headers, shared_folder):
     """For compiling against NVIDIA's headers of that version, as fixtures/cuda/cupti/stand_in.h says."""
 
     @functools.cache
@@ -54,7 +54,9 @@ def cupti_flags(headers, shared):
         folder = installed(CUPTI_PACKAGES[major], "cupti_activity.h").parent
         names = re.findall(r"_CBID_(cu\w+) +=", (folder / "cupti_driver_cbid.h").read_text())
         callbacks = "".join(f"CALLBACK({name})\n" for name in names)
-        generated = shared.once(["callbacks", major], lambda to: (to / "callbacks.inc").write_text(callbacks))
+        generated = shared_folder.once(
+            ["callbacks", major], lambda to: (to / "callbacks.inc").write_text(callbacks)
+        )
         text = (folder / "cupti_activity.h").read_text()
         found = [f"-isystem{each}" for each in (folder, headers, FIXTURES / "cuda" / "cupti", generated)]
         for macro, name in RECORDS.items():

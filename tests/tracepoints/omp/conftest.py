@@ -18,14 +18,14 @@ def libraries(llvm):
 
 
 @pytest.fixture(scope="session")
-def clang(build, shared, libraries):
+def clang(build, shared_folder, libraries):
     """Builds offload.c. Its run path has libomptarget alone, which therefore cannot find libomp.so."""
 
     def link(folder):
         for library in libraries.glob("libomptarget.so.*"):
             (folder / library.name).symlink_to(library)
 
-    run_path = shared.once(["libomptarget"], link)
+    run_path = shared_folder.once(["libomptarget"], link)
     offload = ["-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu", f"-Wl,-rpath,{run_path}"]
     compiler = ["clang-19", "-Wall", "-Werror", *offload]
     return lambda name, *flags: build("omp/offload.c", *flags, name=name, compiler=compiler)
