@@ -101,6 +101,12 @@ def ze_driver(build):
 
 
 @pytest.fixture
+def mpich_program(build):
+    """Its argument is "sound", or "faulty" for a rank that keeps the other waiting."""
+    return build("advice/ranks.c", compiler=["mpicc.mpich", "-Wall", "-Wextra", "-Werror"])
+
+
+@pytest.fixture
 def iprof():
     """Runs iprof with these arguments, and expects that status unless it is None."""
 
@@ -162,20 +168,23 @@ _FOR_RECORDING = {"--device-timer", "--keep", "-s", "--sample", "--start-paused"
 def record(iprof, replay, tmp_path, request):
     """Traces a command, with the JSON tally kept apart from the program's output.
 
-    The tracers' tests are about what is in the trace, and get their tally from ``replay`` where it can serve.
+    The tests of iprof itself, in cli/ and record/, get the tally that it prints after the run. The others
+    are about what is in the trace, and get their tally from ``replay`` where it can serve.
     """
     numbers = itertools.count()
-    is_about_tracers = request.path.is_relative_to(REPOSITORY / "tests" / "tracepoints")
+    is_about_iprof = request.path.relative_to(REPOSITORY / "tests").parts[0] in ("cli", "record")
 
     def run(*command, options=(), **keywords):
         folder = tmp_path / f"trace{next(numbers)}"
         report = folder.with_suffix(".json")
         options = ["--json", "--analysis-output", report, *options]
-        replays = is_about_tracers and "prefix" not in keywords and not _FOR_RECORDING.intersection(options)
+        replays = not is_about_iprof and "prefix" not in keywords and not _FOR_RECORDING.intersection(options)
         analysis = "--no-analysis" if replays else "--analysis"
         done = iprof("--trace-output", folder, analysis, *options, "--", *command, **keywords)
         errors = done.stderr
         if replays and folder.exists():
+            # -r refuses this too, but the trace says which timer was used.
+            options = [each for each in options if not str(each).startswith("--device-timer=")]
             said = replay(*options, folder).stderr.splitlines(keepends=True)
             errors += "".join(line for line in said if line not in done.stderr)
         return Run(done.returncode, done.stdout, errors, folder, report)

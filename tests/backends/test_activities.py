@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import nullcontext
 
 import pytest
+from support import diagnostics
 from support.activity_writer import (
     COPY,
     DEVICE,
@@ -25,10 +26,6 @@ from thapi_py.ingest.source_reader import SourceReader
 from thapi_py.store.sources import discover
 
 both_modes = pytest.mark.parametrize("whole_calls", [False, True], ids=["default", "timing"])
-
-
-def diagnostics(tables):
-    return tables.diagnostics["name", "detail", "count"].rows()
 
 
 @both_modes
@@ -169,7 +166,7 @@ def test_rows_do_not_wait_for_the_end_of_the_trace(tmp_path, whole_calls):
         pass
     for at in range(count):
         parent = trace.command(None, device=0)
-        trace.activity(parent, "tied", KERNEL, at, 1)
+        trace.activity(parent, "has a parent", KERNEL, at, 1)
         trace.activity(2**40 + at, "its parent was lost", KERNEL, at, 1)
         trace.close(parent)
     [source] = discover([trace.save(tmp_path)]).sources

@@ -40,10 +40,10 @@ def write(folder, spans, timing=False):
 
 
 def self_times(folder, self_time=True, **options):
-    view = TallyOptions(self_time=self_time)
+    tally_options = TallyOptions(self_time=self_time)
     reading = ReadOptions(totals_only=True, self_time=self_time, **options)
-    reduced = hosts.reduce_locally(discover([folder]), view, reading, print)
-    sections, _ = arrange((each.partial for each in reduced), view)
+    reduced = hosts.reduce_locally(discover([folder]), tally_options, reading, print)
+    sections, _ = arrange((each.partial for each in reduced), tally_options)
     return {r.name: (r.calls, r.total, r.min, r.max) for s in sections if s.table == "host" for r in s.rows}
 
 

@@ -7,11 +7,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import losses, messages
+from support import THREADLESS, losses, messages
 
 from thapi_py.record import untraceable
-
-THREADLESS = {"POCL_DEVICES": "basic"}
 
 
 @pytest.fixture

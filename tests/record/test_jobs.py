@@ -93,15 +93,15 @@ class Ranks:
 
     def start(self, ranks, *options, **variables):
         for rank in ranks:
-            place = {"PALS_RANKID": rank, "PMI_RANK": rank, "PMI_SIZE": self.size, "PALS_LOCAL_SIZE": 2}
-            place |= {"PALS_NODEID": rank // 2, "PALS_APID": "job", **variables}
+            rank_info = {"PALS_RANKID": rank, "PMI_RANK": rank, "PMI_SIZE": self.size, "PALS_LOCAL_SIZE": 2}
+            rank_info |= {"PALS_NODEID": rank // 2, "PALS_APID": "job", **variables}
             self.processes[rank] = subprocess.Popen(
                 [IPROF, "-j", *options, *self.program],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 text=True,
-                env=os.environ | {name: str(value) for name, value in place.items()},
+                env=os.environ | {name: str(value) for name, value in rank_info.items()},
             )
         return self
 

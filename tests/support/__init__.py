@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import sys
 import time
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ import pytest
 
 import thapi_py
 
-pytest.register_assert_rewrite("support.cuda_ground_truth", "support.ze_ground_truth")
+pytest.register_assert_rewrite(*(f"support.{each.name}" for each in pkgutil.iter_modules(__path__)))
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 FIXTURES = REPOSITORY / "fixtures"
 INCLUDE = f"-I{REPOSITORY / 'thapi_py' / 'include'}"
 IPROF = os.environ.get("THAPI_TEST_IPROF") or str(Path(sys.executable).with_name("iprof"))  # scripts/sanitize
 THAPI = str(Path(sys.executable).with_name("thapi"))
+THREADLESS = {"POCL_DEVICES": "basic"}  # PoCL's device that starts no threads, and so survives a fork
 TIMEOUT = 120  # against hangs only; no test measures speed
 
 
@@ -62,6 +64,10 @@ def in_order(table, *columns):
 
 def losses(run):
     return {(name, detail): n for name, detail, n in run.trace.diagnostics["name", "detail", "count"].rows()}
+
+
+def diagnostics(tables):
+    return tables.diagnostics["name", "detail", "count"].rows()
 
 
 def messages(stderr):

@@ -4,7 +4,6 @@ import json
 import struct
 
 import pytest
-from support import messages
 from support import upstream_differences as differ
 from support.ctf_writer import Single, TraceWriter
 
@@ -18,11 +17,9 @@ from support.ctf_writer import Single, TraceWriter
         (["-j"], "tally.json"),
     ],
 )
-def test_the_report_is_upstreams(replay, upstream, flags, file):
-    done = replay(*flags, upstream("cuda_mock") / "trace")
-    parse = json.loads if "-j" in flags else differ.parse
-    assert parse(done.stdout) == parse((upstream("cuda_mock") / file).read_text())
-    assert messages(done.stderr) == []
+def test_the_report_is_upstreams(reports, flags, file):
+    ours, theirs = map(json.loads if "-j" in flags else differ.parse, reports("cuda_mock", flags, file))
+    assert ours == theirs
 
 
 class Writer(TraceWriter):

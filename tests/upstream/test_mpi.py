@@ -3,19 +3,8 @@
 import json
 
 import pytest
-from support import messages
 from support import upstream_differences as differ
 from support.ctf_writer import TraceWriter
-
-
-@pytest.fixture
-def reports(replay, upstream):
-    def run(flags, expected_file):
-        done = replay(*flags, upstream("mpi_2ranks") / "trace")
-        assert messages(done.stderr) == []
-        return done.stdout, (upstream("mpi_2ranks") / expected_file).read_text()
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -27,11 +16,11 @@ def reports(replay, upstream):
     ],
 )
 def test_text(reports, flags, file, differences):
-    differ.check(*reports(flags, file), [differ.ties_are_ordered_by_name, *differences])
+    differ.check(*reports("mpi_2ranks", flags, file), [differ.ties_are_ordered_by_name, *differences])
 
 
 def test_json(reports):
-    ours, theirs = map(json.loads, reports(["-j"], "tally.json"))
+    ours, theirs = map(json.loads, reports("mpi_2ranks", ["-j"], "tally.json"))
     assert ours == theirs
 
 

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from support import counts, messages
+from support import counts
 from support import upstream_differences as differ
 
 import thapi_py
@@ -12,16 +12,6 @@ import thapi_py
 DEVICES = differ.one_device_is_counted_once
 TIES = differ.ties_are_ordered_by_name
 THREADS = differ.threads_are_in_order
-
-
-@pytest.fixture
-def reports(replay, upstream):
-    def run(name, flags, expected_file):
-        done = replay(*flags, upstream(name) / "trace")
-        assert messages(done.stderr) == []
-        return done.stdout, (upstream(name) / expected_file).read_text()
-
-    return run
 
 
 @pytest.mark.parametrize("name", ["cl_basic", "cl_clinfo", "saved_aggreg", "saved_interval"])

@@ -25,13 +25,8 @@ MESSAGES = {"ze_mock": ["1 device command had no timing: saxpy"], "ze_null": []}
 
 
 @pytest.fixture
-def reports(replay, upstream):
-    def run(name, flags, expected_file):
-        done = replay(*flags, "--copy-names", "long", upstream(name) / "trace")
-        assert messages(done.stderr) == MESSAGES[name]
-        return done.stdout, (upstream(name) / expected_file).read_text()
-
-    return run
+def reports(reports):
+    return lambda name, flags, file: reports(name, [*flags, "--copy-names", "long"], file, MESSAGES[name])
 
 
 @pytest.mark.parametrize("name", ["ze_mock", "ze_null"])

@@ -348,8 +348,8 @@ def test_the_command(in_process, tmp_path):
     text = in_process("advise", folder).out
     assert "[short-kernels]: 3.40ms (85%) at stake" in text and "k\\x1b[2J x200" in text
     # Ten kernels start from 20 us to 200 us.
-    narrowed = json.loads(in_process("advise", folder, "--json", "--time-range", ":210us").out)
-    assert (narrowed["findings"], narrowed["devices"][0]["busy"]) == ([], 30 * US)
+    filtered = json.loads(in_process("advise", folder, "--json", "--time-range", ":210us").out)
+    assert (filtered["findings"], filtered["devices"][0]["busy"]) == ([], 30 * US)
     assert "no region named 'absent'" in in_process("advise", folder, "--region", "absent", status=1).err
 
 

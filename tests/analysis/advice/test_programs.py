@@ -1,8 +1,6 @@
 """Each rule on a real program that has its fault, and on one that does the same work well."""
 
-import subprocess
-
-from support import FIXTURES, INCLUDE
+from support import INCLUDE
 
 from thapi_py.analysis.advice.hosts import advise
 from thapi_py.ingest import ReadOptions
@@ -40,12 +38,9 @@ def test_a_sound_program_gets_no_advice(record, build):
     assert [found(run, region) for region in (None, *RULES)] == [{}] * 8
 
 
-def test_rank_imbalance(record, tmp_path):
-    program = tmp_path / "ranks"
-    flags = ["-Wall", "-Wextra", "-Werror"]
-    subprocess.run(["mpicc.mpich", *flags, "-o", program, FIXTURES / "advice" / "ranks.c"], check=True)
+def test_rank_imbalance(record, mpich_program):
     faulty, sound = (
-        found(record(program, kind, options=["-b", "mpi"], prefix=["mpiexec.mpich", "-n", "2"]))
+        found(record(mpich_program, kind, options=["-b", "mpi"], prefix=["mpiexec.mpich", "-n", "2"]))
         for kind in ("faulty", "sound")
     )
     assert list(faulty) == ["rank-imbalance"]

@@ -5,6 +5,7 @@ import struct
 
 import polars as pl
 import pytest
+from support import diagnostics
 from support.ze_upstream_writer import DEVICE, DEVICE_LOST, NOT_READY, ZeWriter, packed
 
 import thapi_py
@@ -26,11 +27,7 @@ def read_once(tmp_path):
     return lambda trace: thapi_py.open(trace.save(tmp_path / "trace"))
 
 
-def diagnostics(tables):
-    return tables.diagnostics.select("name", "detail", "count").rows()
-
-
-def test_host_signal_suspends_a_tie_until_its_list_runs_again(read, trace):
+def test_host_signal_suspends_a_binding_until_its_list_runs_again(read, trace):
     queue, command_list, other_list = trace.queue(), trace.regular_list(), trace.regular_list()
     trace.append("Barrier", command_list, EVENT)
     trace.execute(queue, command_list)
@@ -73,7 +70,7 @@ def test_signal_command_takes_the_event_and_has_no_row(read, trace):
     assert diagnostics(tables) == []
 
 
-def test_destroy_ends_a_tie_but_not_that_of_the_handles_next_owner(read, trace):
+def test_destroy_ends_a_binding_but_not_that_of_the_handles_next_owner(read, trace):
     command_list = trace.immediate_list()
     trace.append("Barrier", command_list, EVENT)
     trace.call("zeEventDestroy", None, DEVICE_LOST, hEvent=EVENT)

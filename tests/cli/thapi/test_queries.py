@@ -127,8 +127,8 @@ def test_query_forms(a, thapi):
         "ns": "600",
         "each": "[200,400]",
     }
-    narrowed = thapi("query", a, sql, "-j", "--time-range", "3us:4us")
-    assert json.loads(narrowed) == [{"name": "clFinish", "ns": 400, "each": [400]}]
+    filtered = thapi("query", a, sql, "-j", "--time-range", "3us:4us")
+    assert json.loads(filtered) == [{"name": "clFinish", "ns": 400, "each": [400]}]
     assert json.loads(thapi("query", a, "SELECT * FROM samples", "-j")) == []
     assert json.loads(thapi("query", a, "SELECT 1.5::DECIMAL(5,2) AS x", "-j")) == [{"x": 1.5}]
 

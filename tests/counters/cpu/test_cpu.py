@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import FIXTURES
 
 import thapi_py
 from thapi_py import ThapiError
 from thapi_py.counters.cpu.collect import Unfinished, measure
 
-FIXTURES = Path(__file__).parents[3] / "fixtures/counters/likwid"
+STAND_INS = FIXTURES / "counters" / "likwid"
 CPUS = sorted(os.sched_getaffinity(0))
 PRELUDE = "import ctypes, mmap, os, sys, threading, time\nfrom thapi_py import region\n"
 LIBRARY = "likwid = ctypes.CDLL('liblikwid.so.5'); work = likwid.stand_in_work\n"
@@ -24,17 +25,14 @@ def run(source, group=None, **options):
 
 
 @pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("likwid")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", folder / "liblikwid.so.5", FIXTURES / "liblikwid.c"], check=True
-    )
-    return folder
+def library(build):
+    built = build(STAND_INS / "liblikwid.c", "-shared", "-fPIC", name="liblikwid.so.5", compiler=["cc"])
+    return Path(built).parent
 
 
 @pytest.fixture
 def counters(library, monkeypatch):
-    monkeypatch.setenv("PATH", f"{FIXTURES}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{STAND_INS}:{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(library))
 
 

@@ -1,15 +1,15 @@
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
+from support import FIXTURES
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.counters.gpu.dispatches import Dispatch, Recording
 from thapi_py.counters.gpu.evaluate import evaluate
 from thapi_py.counters.gpu.recordings import read
 
-OURS = Path(__file__).parents[3] / "fixtures" / "counters" / "recordings"
+OURS = FIXTURES / "counters" / "recordings"
 COPY = OURS / "copy_counter_collection.csv"
 HBM, L2_HITS = "memory.bytes_transferred_hbm", "memory.l2_hit_rate"
 

@@ -2,7 +2,6 @@ import functools
 import importlib.metadata
 import itertools
 import json
-import os
 import re
 import shlex
 from pathlib import Path
@@ -10,7 +9,7 @@ from types import SimpleNamespace
 
 import polars as pl
 import pytest
-from support import FIXTURES
+from support import FIXTURES, unavailable
 
 CUPTI_PACKAGES = {12: "nvidia-cuda-cupti-cu12", 13: "nvidia-cuda-cupti"}
 RECORDS = {"KERNEL": "Kernel", "COPY": "Memcpy", "PEER": "MemcpyPtoP", "FILL": "Memset"}
@@ -22,7 +21,7 @@ def installed(package, name):
     try:
         files = importlib.metadata.files(package)
     except importlib.metadata.PackageNotFoundError:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{package} is not installed")
+        unavailable(f"{package} is not installed")
     return next(Path(each.locate()) for each in files if each.name == name)
 
 
@@ -85,12 +84,6 @@ def workload(build, headers, driver):
     return lambda name, *flags: build(f"cuda/{name}.c", "-O0", f"-isystem{headers}", *(flags or [driver]))
 
 
-@pytest.fixture
-def replay(replay):
-    """``record`` hands its options on, and this one is only for recording."""
-    return lambda *arguments: replay(*(a for a in arguments if not str(a).startswith("--device-timer=")))
-
-
 @pytest.fixture(params=["events", "cupti13"])
 def timer(request):
     return request.param
@@ -113,10 +106,10 @@ def traced(record_unchanged, driver, cupti, tmp_path):
     ``version=11080`` sets CUDA_STAND_IN_VERSION, and so on. ``timer`` is "events", or "cupti12" or
     "cupti13" for a stand-in.
     """
-    ground_truths = (tmp_path / f"cuda_ground_truth{number}.jsonl" for number in itertools.count())
+    files = (tmp_path / f"cuda_ground_truth{number}.jsonl" for number in itertools.count())
 
     def run(*command, timer, options=(), **settings):
-        ground_truth = settings["ground_truth"] = next(ground_truths)
+        ground_truth = settings["ground_truth"] = next(files)
         env = {f"CUDA_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
         env["LD_LIBRARY_PATH"] = str(driver.parent)
         env["THAPI_CUPTI"] = str(cupti(12 if timer == "cupti12" else 13))
@@ -140,7 +133,7 @@ def traced_together(record, driver, cupti, tmp_path):
     """Traces several commands in one job, which costs little more than one. Each may begin with NAME=VALUE.
 
     ``timer`` is "cupti13" or a value of --device-timer; only "auto" leaves CUPTI to be searched for.
-    The result's ``processes`` has each one's ground_truth, ``output``, ``status`` and part of the ``trace``.
+    The result's ``processes`` has each one's ground truth, ``output``, ``status`` and part of the ``trace``.
     """
 
     def run(commands, *, timer="auto", env=None):

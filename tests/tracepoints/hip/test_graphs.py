@@ -9,9 +9,9 @@ from support.hip_ground_truth import (
 )
 
 
-@pytest.mark.parametrize("option", ["--device-timer activity", "--device-timer events", "--no-profile"])
+@pytest.mark.parametrize("option", ["--device-timer=activity", "--device-timer=events", "--no-profile"])
 def test_each_launch_has_the_traffic_of_its_nodes(traced, workload, option):
-    run = traced(workload("graphs"), "changes", unchanged=True, options=option.split(), sdk=1)
+    run = traced(workload("graphs"), "changes", unchanged=True, options=[option], sdk=1)
     assert_traffic_is_true(run)
     assert run.trace.traffic.height == 7 * 7 - 2 + 1  # a node is twice disabled, and the host does a copy
     assert losses(run) == {}

@@ -24,12 +24,12 @@ def layered(build, ze_driver, runtime, traced, tmp_path):
     return run
 
 
-def test_the_reference_tally(layered, iprof):
+def test_the_reference_tally(layered, replay):
     run = layered("reference")
     assert run.output == "counter 42, 3 callbacks, error 400 from a destroyed stream\n"
-    replay = iprof("--backend-level", reference.BACKEND_LEVEL, "-r", run.folder)
-    assert messages(replay.stderr) == []
-    report = replay.stdout
+    done = replay("--backend-level", reference.BACKEND_LEVEL, run.folder)
+    assert messages(done.stderr) == []
+    report = done.stdout
 
     assert [heading for heading, _ in parse(report)] == [
         reference.HIP_HEADING,

@@ -210,12 +210,12 @@ def test_an_iprof_for_each_rank(job, compiled, library, nodes):
 
 
 @JOBS
-def test_a_killed_rank(launcher, record, compiled, iprof, library, nodes, tmp_path):
+def test_a_killed_rank(launcher, record, compiled, replay, library, nodes, tmp_path):
     prefix, mark = [*launcher(library), *nodes], {"TEST_MARK": str(tmp_path)}
     run = record(compiled(library, "dying.c"), options=["-b", "mpi"], prefix=prefix, env=mark, status=None)
     assert run.status != 0
     wait_until(lambda: not processes_with("TEST_MARK", tmp_path), "the job's processes have gone")
-    replay = iprof("-r", run.folder)
-    assert "the trace is partial: rank 2 was killed by signal 9" in replay.stderr
-    assert "4 Processes" in replay.stdout
+    done = replay(run.folder)
+    assert "the trace is partial: rank 2 was killed by signal 9" in done.stderr
+    assert "4 Processes" in done.stdout
     assert run.trace.traffic["bytes"].to_list() == [40] * 4

@@ -10,6 +10,7 @@ from generator.extract import HeaderError, extract
 from generator.lower import AnnotationError, lower
 from generator.model import Model
 from support import REPOSITORY
+from support.models import assert_agree
 
 FOLDER = REPOSITORY / "tracepoints" / "opencl"
 ANNOTATIONS = Annotations.load(FOLDER / "annotations.toml")
@@ -33,12 +34,6 @@ def shapes(model, signatures):
         name: [shape(each.returns), *(shape(parameter.type) for parameter in each.parameters)]
         for name, each in signatures.items()
     }
-
-
-def assert_agree(ours, theirs, at_least):
-    common = ours.keys() & theirs.keys()
-    assert len(common) >= at_least
-    assert {name: ours[name] for name in common} == {name: theirs[name] for name in common}
 
 
 def test_every_function_of_cl_h_is_in_the_model():

@@ -96,7 +96,7 @@ def test_commands_pending_at_a_fork_stay_the_parents(record, workload, stand_in)
     assert run.trace.diagnostics.rows() == []
 
 
-def test_odd_names_in_every_view(record, iprof, in_process, workload, stand_in, tmp_path):
+def test_odd_names_in_every_view(record, iprof, replay, in_process, workload, stand_in, tmp_path):
     run = record(workload("stand_in/names"), *odd_names.ARGUMENTS, env=stand_in())
     odd_names.assert_apart_and_harmless(run, iprof)
     odd_names.assert_harmless(iprof("-k", "-e", "-r", run.folder).stdout)
@@ -105,6 +105,6 @@ def test_odd_names_in_every_view(record, iprof, in_process, workload, stand_in, 
     in_process("report", run.folder, "-o", "page.html")
     page = (tmp_path / "page.html").read_text()
     assert r"\x1b[2J" in page and "\x1b" not in page
-    iprof("-l", tmp_path / "timeline", "-r", run.folder)
+    replay("-l", tmp_path / "timeline", run.folder)
     names = Counter(each.name for each in trace_processor.load(tmp_path / "timeline").slices)
     assert {name: names[name] for name in odd_names.LAUNCHES} == odd_names.LAUNCHES

@@ -3,8 +3,7 @@
 from collections import Counter
 
 import polars as pl
-
-THREADLESS = {"POCL_DEVICES": "basic"}
+from support import THREADLESS
 
 
 def test_children_are_traced_under_their_own_pids(record, workload):

@@ -6,8 +6,6 @@ from collections import Counter
 import pytest
 from support import FIXTURES, INCLUDE, THAPI, counts, messages
 
-import thapi_py
-
 LEVEL = 5
 
 
@@ -22,7 +20,7 @@ def rows(run):
 
 
 @pytest.mark.parametrize("mode", ["default", "timing"])
-def test_each_region_of_a_pyopencl_script_has_its_kernels(record_unchanged, iprof, mode):
+def test_each_region_of_a_pyopencl_script_has_its_kernels(record_unchanged, replay, mode):
     run = record_unchanged(sys.executable, FIXTURES / "regions" / "solver.py", options=["-m", mode])
     assert run.calls(LEVEL) == {"load": 1, "step": 3, "sweep": 4}
     launches = {("sweep", "stencil"): 8, ("step", "norm"): 3, (None, "stencil"): 1, (None, "norm"): 1}
@@ -34,12 +32,12 @@ def test_each_region_of_a_pyopencl_script_has_its_kernels(record_unchanged, ipro
     }
     assert run.trace.traffic.select("region", "bytes").rows() == [("load", 400)]
 
-    step = json.loads(iprof("-j", "-r", run.folder, "--region", "step").stdout)
+    step = json.loads(replay("-j", run.folder, "--region", "step").stdout)
     assert counts(step["device"]) == {"stencil": 6, "norm": 3}
     assert counts(step["host"][str(LEVEL)]) == {"step": 3, "sweep": 3}
     assert counts(step["host"]["1"])["clEnqueueNDRangeKernel"] == 9
     assert "traffic" not in step
-    assert "no region named 'stp'" in iprof("-r", run.folder, "--region", "stp", status=1).stderr
+    assert "no region named 'stp'" in replay(run.folder, "--region", "stp", status=1).stderr
 
 
 def test_python_regions_of_every_shape(record):
@@ -144,19 +142,6 @@ with region("outer"):
     assert event_counts(run)["lttng_ust_thapi:name:"] == 3
 
 
-def test_untraced_they_do_nothing_and_import_little():
-    code = """
-import sys, thapi_py
-thapi_py.start()
-with thapi_py.region("a"):
-    thapi_py.stop()
-print([name for name in ("polars", "pyarrow", "rich", "numpy") if name in sys.modules])
-"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
-    with pytest.raises(TypeError, match="needs a name"):
-        thapi_py.region(print)
-
-
 @pytest.fixture
 def paused(build):
     return build("regions/paused.c", INCLUDE, "-lOpenCL")
@@ -184,12 +169,12 @@ def test_stop_needs_no_option(record, paused):
     assert record(paused, "5").commands()["made_early"] == 7
 
 
-def test_it_says_when_start_was_never_called(record, build, iprof):
+def test_it_says_when_start_was_never_called(record, build, replay):
     queries = build("launcher/queries.c", "-lOpenCL")
     for run in (record(program, input="", options=["--start-paused"]) for program in (queries, "true")):
         [said] = messages(run.errors)
         assert "start was never called" in said
-        assert messages(iprof("-r", run.folder).stderr) == [said]
+        assert messages(replay(run.folder).stderr) == [said]
     started = python(record, "thapi_py.start()", options=["--start-paused", "--keep", "summary"])
     assert "never called" not in started.errors
 

@@ -71,7 +71,7 @@ def test_the_calls_are_the_programs_alone(traced, script):
     }
 
 
-def test_all_sixteen_directions_and_their_long_names(traced, script, iprof):
+def test_all_sixteen_directions_and_their_long_names(traced, script, replay):
     copies = [f"copy l {to}+128 {source}+1 {size}" for size, (source, to) in enumerate(ENDS, 1)]
     fills = [f"fill l {kind}+255 1" for kind in "MHDS"]
     run = traced(*script(ALLOCATIONS, "immediate l", *copies, *fills, "sync l"))
@@ -79,7 +79,7 @@ def test_all_sixteen_directions_and_their_long_names(traced, script, iprof):
     assert run.traffic() == {f"zeMemoryCopy({ends})": size for size, ends in enumerate(ENDS, 1)} | {
         f"zeMemoryFill({kind})": 1 for kind in "MHDS"
     }
-    report = iprof("--copy-names", "long", "-r", run.folder).stdout
+    report = replay("--copy-names", "long", run.folder).stdout
     for source, to in ENDS:
         assert report.count(f"zeCommandListAppendMemoryCopy({source}2{to})") == 2
 
@@ -198,10 +198,10 @@ def test_the_timer_wraps(traced, script, bits, hz):
     run.ground_truth.assert_agrees(run.trace)
 
 
-def test_a_real_zero_is_a_duration(traced, script, iprof):
+def test_a_real_zero_is_a_duration(traced, script, replay):
     run = traced(*script("function f; immediate l; ticks 0; kernel l f; ticks 10; kernel l f; sync l"))
     assert run.trace.device.sort("call")["duration"].to_list() == [0, 520]
-    (row,) = (line for line in iprof("-r", run.folder).stdout.splitlines() if line.lstrip().startswith("f |"))
+    (row,) = (line for line in replay(run.folder).stdout.splitlines() if line.lstrip().startswith("f |"))
     assert [cell.strip() for cell in row.split("|")][3:7] == ["2", "260.00ns", "0ns", "520ns"]
 
 

@@ -9,6 +9,7 @@ from generator.annotations import Annotations
 from generator.extract import extract
 from generator.model import Model
 from support import REPOSITORY
+from support.models import assert_agree
 
 FOLDER = REPOSITORY / "tracepoints" / "ze"
 INCLUDE = Path("/usr/include/level_zero")
@@ -20,12 +21,6 @@ def system():
     headers = Annotations.load(FOLDER / "annotations.toml").headers
     files = [name for name in headers.files if (INCLUDE / name).exists()]
     return extract(replace(headers, files=files, declarations=""), [INCLUDE])
-
-
-def assert_agree(ours, theirs, at_least):
-    common = ours.keys() & theirs.keys()
-    assert len(common) >= at_least
-    assert {name: ours[name] for name in common} == {name: theirs[name] for name in common}
 
 
 def test_every_declared_function_is_in_the_model():

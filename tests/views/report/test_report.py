@@ -6,6 +6,7 @@ import shutil
 import polars as pl
 import pytest
 from playwright.sync_api import sync_playwright
+from support import unavailable
 from support.ctf_writer import TraceWriter
 
 from thapi_py.analysis.advice.findings import Advice, DeviceUse, Finding, Gap
@@ -23,7 +24,7 @@ MARKUP = "</script><!--<b>a</b>&lt;<a href='x'>%{y}{{1}}"
 def browser():
     paths = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
     if not (path := next(paths, None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium; run scripts/setup --dev")
+        unavailable("no Chromium; run scripts/setup --dev")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 

@@ -16,8 +16,8 @@ from thapi_py.views.tally import text as tally_text
 def sections(*rows, **options):
     defaults = {"table": "host", "host": "h", "pid": 1, "tid": 1, "backend": "hip", "count": 1, "errors": 0}
     filled = [defaults | {"min": row["total"], "max": row["total"]} | row for row in rows]
-    view = TallyOptions(Selection.parse(**options), details=True)
-    return arrange([partial(pl.DataFrame(filled, TOTALS), view)], view)[0]
+    tally_options = TallyOptions(Selection.parse(**options), details=True)
+    return arrange([partial(pl.DataFrame(filled, TOTALS), tally_options)], tally_options)[0]
 
 
 def text(*rows, **options):

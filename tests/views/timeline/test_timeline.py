@@ -60,16 +60,16 @@ def test_a_real_program_in_both_modes(iprof, build, tmp_path):
             assert (call.arguments, command.arguments) == (moved | {"result": 0}, moved | {"kind": "copy"})
 
 
-def test_upstream_traces(iprof, upstream, tmp_path):
+def test_upstream_traces(replay, upstream, tmp_path):
     names = ("ze_mock", "omp_full", "saved_interval")
     folders = [upstream(name) / "trace" for name in names]
-    iprof("-l", tmp_path / "all", "-r", *folders)
+    replay("-l", tmp_path / "all", *folders)
     timeline = load(tmp_path / "all")
     assert timeline.arrows
     assert_matches_tables(timeline, *folders)
 
 
-def test_hosts_ranks_failures_and_filters(iprof, tmp_path):
+def test_hosts_ranks_failures_and_filters(replay, tmp_path):
     for rank, host in enumerate("ab"):
         writer = TraceWriter(host)
         writer.event("lttng_ust_thapi:rank", at=0, rank=rank)
@@ -93,7 +93,9 @@ def test_hosts_ranks_failures_and_filters(iprof, tmp_path):
         writer.save(tmp_path / "trace" / host / "ust")
 
     def shown(*options):
-        done = iprof("-r", "trace", "--backend-level", "cl,region", *options, "-l", cwd=tmp_path)
+        done = replay(
+            tmp_path / "trace", "--backend-level", "cl,region", *options, "-l", tmp_path / "out.pftrace"
+        )
         assert "--backend-level leaves out mpi" in done.stderr
         slices = load(tmp_path / "out.pftrace").slices
         return sorted((each.track, each.name, each.start, each.duration, each.arguments) for each in slices)
