@@ -9,6 +9,8 @@ from collections import Counter
 import pytest
 from support import REPOSITORY
 
+pytestmark = pytest.mark.quick
+
 # Each imports only those before it.
 LAYERS = [
     *({name} for name in ("base", "registry", "tables", "regions", "telemetry", "reader", "store")),

@@ -17,6 +17,8 @@ from thapi_py.telemetry import host
 from thapi_py.telemetry.series import Sample, joined
 from thapi_py.telemetry.source import Device
 
+pytestmark = pytest.mark.quick
+
 
 class Card(Device):
     """Its energy rises by 3 J at each reading."""

@@ -7,6 +7,8 @@ from support import REPOSITORY
 
 import thapi_py
 
+pytestmark = pytest.mark.quick
+
 TABLES = ["calls", "device", "traffic", "samples", "diagnostics"]
 
 

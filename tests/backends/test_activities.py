@@ -28,6 +28,7 @@ from thapi_py.store.sources import discover
 both_modes = pytest.mark.parametrize("whole_calls", [False, True], ids=["default", "timing"])
 
 
+@pytest.mark.quick
 @both_modes
 def test_a_part_has_its_own_work_and_its_parents_origin(read, whole_calls):
     trace = ActivityWriter(whole_calls=whole_calls)

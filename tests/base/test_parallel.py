@@ -1,8 +1,11 @@
 import threading
 
+import pytest
 from support import TIMEOUT
 
 from thapi_py.base.parallel import Budget
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_claim_waits_until_it_fits_and_an_oversized_one_works_alone():

@@ -52,6 +52,7 @@ def test_bad_options(refused, arguments, expected):
     assert expected in refused(*arguments, "touch", "ran")
 
 
+@pytest.mark.quick
 def test_no_program(refused):
     assert refused().startswith("no program given")
     assert "expected one argument" in refused("-b")

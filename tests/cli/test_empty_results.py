@@ -7,6 +7,8 @@ from support.ctf_writer import TraceWriter
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.problems import Code, Problem
 
+pytestmark = pytest.mark.quick
+
 CASES = {
     "no calls": ({}, "no traced call was recorded"),
     "a note on telemetry": (

@@ -6,6 +6,8 @@ from support.ctf_writer import TraceWriter
 
 from thapi_py.ingest import save_summary
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def trace(tmp_path):

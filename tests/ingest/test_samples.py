@@ -10,6 +10,8 @@ from support.ctf_writer import Single, TraceWriter
 import thapi_py
 from thapi_py.cli.thapi import app
 
+pytestmark = pytest.mark.quick
+
 SECOND = 10**9
 LINES = f"0\tg\tgtemp\t30\n{SECOND}\tg\tpwr\t100\n{2 * SECOND}\tg\tpwr\t20\n{4 * SECOND}\tg\tpwr\t40\n"
 

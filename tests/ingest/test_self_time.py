@@ -125,6 +125,7 @@ def test_from_a_summary(tmp_path, replay):
     assert replay("--self-time", tmp_path).stdout.splitlines()[2].split()[2] == "Self"
 
 
+@pytest.mark.quick
 def test_a_summary_without_self_times(tmp_path, monkeypatch):
     node = write(tmp_path / "trace", LAYERS) / "node"
     with monkeypatch.context() as patch:

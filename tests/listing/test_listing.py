@@ -65,6 +65,7 @@ def test_backends_are_selected_and_a_file_is_written(iprof, upstream, tmp_path):
     assert (done.stdout, output.read_text().splitlines()) == ("", expected)
 
 
+@pytest.mark.quick
 def test_hosts_are_merged_in_local_time_and_filtered(listed, tmp_path):
     for host, times in (("a", (100, 400)), ("b", (200, 300, 500))):
         trace = TraceWriter(host)
@@ -77,6 +78,7 @@ def test_hosts_are_merged_in_local_time_and_filtered(listed, tmp_path):
     ]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("layout", [Layout(), Layout("compact", "be", aligned=True)])
 def test_every_shape_of_field_and_control_characters(listed, layout):
     trace = TraceWriter("no\x1bde", layout=layout)

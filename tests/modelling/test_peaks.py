@@ -13,6 +13,7 @@ RECORDINGS = FIXTURES / "counters" / "likwid" / "recordings"  # LIKWID 5.2.2 on 
 CPU = min(os.sched_getaffinity(0))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("name", "gflops", "gbytes"),
     [
@@ -28,6 +29,7 @@ def test_recorded_benchmarks(name, gflops, gbytes):
     assert likwid_bench.parse_rates(text) == (pytest.approx(gflops), pytest.approx(gbytes), {0})
 
 
+@pytest.mark.quick
 def test_recorded_topology():
     text = (RECORDINGS / "likwid-topology_O.csv").read_text()
     assert likwid_bench.parse_caches(text) == [

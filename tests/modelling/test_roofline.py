@@ -57,6 +57,7 @@ def test_a_real_triad_and_matrix_product_land_on_either_side(in_process, monkeyp
         assert 1 < share < 3000  # wide enough for any load, and narrow enough for a wrong unit
 
 
+@pytest.mark.quick
 def test_verdicts(roofline):
     unknown = kernel("unknown", None, 1e6)
     unknown.missing[FLOPS["gpu"]] = "SQ_INSTS_VALU_FMA_F32 was not recorded"

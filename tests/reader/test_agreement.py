@@ -180,6 +180,7 @@ def test_a_packet_larger_than_the_decoders_window(tmp_path, sizes):
     assert rows["time", "number"].rows() == [(10 + 10 * number, number) for number in range(len(sizes))]
 
 
+@pytest.mark.quick
 def test_several_hosts_on_one_core_and_on_many(tmp_path, monkeypatch):
     calls = {}
     for seed in range(4):

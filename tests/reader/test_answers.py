@@ -10,6 +10,8 @@ from thapi_py.reader.plan import Field, Plan, Record, Request
 from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover
 
+pytestmark = pytest.mark.quick
+
 ANSWERS = Record(["p:answer"], {"id": Field("id"), "said": Field("value")})
 QUESTIONS = Record(
     ["p:question"],

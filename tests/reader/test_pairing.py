@@ -2,6 +2,8 @@ import pytest
 from support import messages
 from support.ctf_writer import TraceWriter
 
+pytestmark = pytest.mark.quick
+
 
 def enter(trace, name, **keywords):
     trace.event(f"lttng_ust_opencl:{name}_entry", **keywords)

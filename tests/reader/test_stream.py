@@ -1,11 +1,14 @@
 import struct
 
 import polars as pl
+import pytest
 from support.ctf_writer import TraceWriter
 
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, signed, text
 from thapi_py.reader.stream import Stream, StreamOptions
 from thapi_py.store.sources import discover
+
+pytestmark = pytest.mark.quick
 
 
 def rows_of(folder, record, providers=()):

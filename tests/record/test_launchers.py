@@ -4,6 +4,8 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.record.launchers import rank_info, reaches_other_nodes
 from thapi_py.store import ranks
 
+pytestmark = pytest.mark.quick
+
 STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
 # Rank 5 of 8, and the variable that differs between two jobs.
 LAUNCHERS = {

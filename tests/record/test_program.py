@@ -17,6 +17,7 @@ env | grep -vE '^(LD_PRELOAD|LTTNG_|THAPI_WARNINGS|ASAN_OPTIONS|OMP_TOOL_LIBRARI
 """
 
 
+@pytest.mark.quick
 def test_streams_and_status_pass_through(iprof):
     done = iprof("sh", "-c", "cat; echo trouble >&2; exit 55", input="fed\n", status=55)
     assert done.stdout == "fed\n"

@@ -49,6 +49,7 @@ def test_tally_prints_after_a_signal(launch, stuck, number, send):
     assert not run.leftovers()
 
 
+@pytest.mark.quick
 def test_tally_prints_after_a_crash(launch, stuck):
     run = launch(stuck, "crash")
     assert run.finish() == 128 + signal.SIGSEGV

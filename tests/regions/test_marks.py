@@ -7,6 +7,8 @@ import pytest
 
 import thapi_py
 
+pytestmark = pytest.mark.quick
+
 
 def test_untraced_they_do_nothing_and_import_little():
     code = """

@@ -47,6 +47,7 @@ def printed(traces, name):
     return [tuple(map(int, line.split())) for line in (traces / f"{name}.txt").read_text().splitlines()]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", ["default", "timing"])
 def test_tables(traces, read, name):
     trace = read(traces / name)

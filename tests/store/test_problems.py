@@ -9,6 +9,8 @@ from thapi_py.store.job_state import JobState, NodeState
 from thapi_py.store.manifest import FILE_NAME, Manifest
 from thapi_py.store.problems import Code, Problem
 
+pytestmark = pytest.mark.quick
+
 
 def load(folder, **members):
     (folder / FILE_NAME).write_text(json.dumps({"format": 1} | members))

@@ -14,6 +14,8 @@ from thapi_py.store.folders import SUMMARY_NAME
 from thapi_py.tables import schemas
 from thapi_py.tables.totals import HostSummary, TotalKind
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def released(tmp_path):

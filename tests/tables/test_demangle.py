@@ -4,6 +4,8 @@ import pytest
 
 from thapi_py.tables.demangle import demangle
 
+pytestmark = pytest.mark.quick
+
 SYMBOLS = [
     "_Z5saxpyfPf",
     "_Z3fooIiEvT_",

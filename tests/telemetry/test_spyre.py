@@ -10,6 +10,8 @@ from thapi_py.telemetry import spyre, spyre_activity, spyre_file, spyre_paths
 from thapi_py.telemetry.source import Absent, Settings
 from thapi_py.views import smi
 
+pytestmark = pytest.mark.quick
+
 # A made-up metrics file, and what IBM's aiu-smi 1.3.1 printed while it watched such a file.
 RECORDINGS = FIXTURES / "spyre" / "recordings"
 writer = SimpleNamespace(**runpy.run_path(str(FIXTURES / "spyre" / "writer.py")))

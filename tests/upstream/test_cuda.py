@@ -38,6 +38,7 @@ class Writer(TraceWriter):
         self.event(name, hStart=command, **statuses, milliseconds=Single(0.5))
 
 
+@pytest.mark.quick
 def test_commands_keep_their_device_and_thread(read):
     trace = Writer()
     trace.call("cuCtxCreate_v2", {"dev": 1}, pctx_val=100)

@@ -5,6 +5,8 @@ import json
 import pytest
 from support import upstream_differences as differ
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(("flags", "file"), [([], "tally.txt"), (["-e"], "tally_extended.txt")])
 def test_text(reports, flags, file):

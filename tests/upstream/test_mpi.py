@@ -19,6 +19,7 @@ def test_text(reports, flags, file, differences):
     differ.check(*reports("mpi_2ranks", flags, file), [differ.ties_are_ordered_by_name, *differences])
 
 
+@pytest.mark.quick
 def test_json(reports):
     ours, theirs = map(json.loads, reports("mpi_2ranks", ["-j"], "tally.json"))
     assert ours == theirs

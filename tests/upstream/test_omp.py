@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections import defaultdict
 
+import pytest
 from support import messages
 from support.ctf_writer import TraceWriter
 
@@ -51,6 +52,7 @@ def test_default_recorded_nothing(replay, upstream):
     )
 
 
+@pytest.mark.quick
 def test_allocations_and_deletions_are_not_traffic(read):
     trace = TraceWriter()
     for optype, size in ((1, 1000), (2, 100), (3, 10), (4, 1000)):

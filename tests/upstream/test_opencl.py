@@ -14,6 +14,7 @@ TIES = differ.ties_are_ordered_by_name
 THREADS = differ.threads_are_in_order
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", ["cl_basic", "cl_clinfo", "saved_aggreg", "saved_interval"])
 def test_json_is_identical(reports, name):
     ours, theirs = reports(name, ["-j"], "tally.json")

@@ -197,6 +197,7 @@ def test_the_listing_keeps_activities_with_their_launch(replay, tmp_path):
     assert listed(replay, folder, "-b", "hip,region") == []
 
 
+@pytest.mark.quick
 def test_the_timeline(replay, folder, tmp_path):
     replay("-l", tmp_path / "out.pftrace", "--copy-names", "long", folder)
     timeline = load(tmp_path / "out.pftrace")
@@ -263,6 +264,7 @@ def bandwidths(advice):
     return [(each["direction"], each["copies"], each["bytes"], each["time"]) for each in advice["bandwidths"]]
 
 
+@pytest.mark.quick
 def test_advice_sees_inside_a_graph(advice):
     found = advice(program())
     [use] = found["devices"]

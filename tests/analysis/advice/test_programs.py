@@ -1,5 +1,6 @@
 """Each rule on a real program that has its fault, and on one that does the same work well."""
 
+import pytest
 from support import INCLUDE
 
 from thapi_py.analysis.advice.hosts import advise
@@ -38,6 +39,7 @@ def test_a_sound_program_gets_no_advice(record, build):
     assert [found(run, region) for region in (None, *RULES)] == [{}] * 8
 
 
+@pytest.mark.quick
 def test_rank_imbalance(record, mpich_program):
     faulty, sound = (
         found(record(mpich_program, kind, options=["-b", "mpi"], prefix=["mpiexec.mpich", "-n", "2"]))

@@ -49,6 +49,7 @@ def summarise(root, keep_raw):
             shutil.rmtree(host / "ust")
 
 
+@pytest.mark.quick
 def test_by_rank(job, replay):
     rows = json.loads(replay("-j", "--by-rank", job).stdout)["host"]["1"]["data"]
     assert {name: row["by_rank"] for name, row in rows.items()} == {
@@ -148,6 +149,7 @@ def test_keep_summary(record, build):
         _ = run.trace.calls
 
 
+@pytest.mark.quick
 def test_the_tally_reads_only_summaries_and_keeps_their_diagnostics(job, replay):
     expected = replay(job)
     assert messages(expected.stderr) == ["2 calls never returned: clWaitForEvents"]

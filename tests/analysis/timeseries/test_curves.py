@@ -7,6 +7,8 @@ from thapi_py.analysis.timeseries import curves, utilisation
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
 
+pytestmark = pytest.mark.quick
+
 EPOCH = 1_700_000_000 * 10**9
 
 

@@ -24,6 +24,7 @@ def durations(tables):
     return tables.calls.sort("start").select("name", "duration").rows()
 
 
+@pytest.mark.quick
 def test_tasks_stack_by_thread_and_domain(read):
     trace = TraceWriter()
     end(trace, 50, 1)

@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from support.ctf_writer import TraceWriter
 
 
@@ -61,6 +62,7 @@ def test_reused_events_and_early_results_each_find_their_command(read):
     assert tables.diagnostics.is_empty()
 
 
+@pytest.mark.quick
 def test_missing_failed_and_stray_results(read):
     trace = TraceWriter()
     name_kernel(trace, 5, "k")

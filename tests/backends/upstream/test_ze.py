@@ -27,6 +27,7 @@ def read_once(tmp_path):
     return lambda trace: thapi_py.open(trace.save(tmp_path / "trace"))
 
 
+@pytest.mark.quick
 def test_host_signal_suspends_a_binding_until_its_list_runs_again(read, trace):
     queue, command_list, other_list = trace.queue(), trace.regular_list(), trace.regular_list()
     trace.append("Barrier", command_list, EVENT)

@@ -14,11 +14,13 @@ def saxpy(build):
     return build("opencl/saxpy.c", "-lOpenCL")
 
 
+@pytest.mark.quick
 def test_help_and_version(iprof):
     assert "--backend-level" in iprof("-h").stdout
     assert iprof("-v").stdout == f"iprof (thapi-py) {thapi_py.__version__}\n"
 
 
+@pytest.mark.quick
 def test_demo_program(record, saxpy):
     run = record(saxpy, options=["-b", "opencl"])
     assert run.output == "y[999999] = 201\n"

@@ -2,6 +2,8 @@ import pytest
 
 from thapi_py.cli.iprof.options import parse
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("line", "expected", "words"),

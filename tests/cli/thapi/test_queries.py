@@ -19,6 +19,8 @@ from thapi_py.ingest import save_summary
 from thapi_py.tables.batch import Batch
 from thapi_py.views.text import csv_text
 
+pytestmark = pytest.mark.quick
+
 FORMULA = '=HYPERLINK("x")\x1b[2J\x9b'
 TABLES = ["calls", "device", "diagnostics", "samples", "traffic"]
 

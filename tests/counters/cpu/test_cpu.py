@@ -36,6 +36,7 @@ def counters(library, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(library))
 
 
+@pytest.mark.quick
 def test_times_events_and_declared_work():
     results, regions = run("""
 @region("decorated", flops=7, bytes=9)

@@ -8,6 +8,8 @@ from support import FIXTURES
 from thapi_py import ThapiError
 from thapi_py.counters.cpu import likwid
 
+pytestmark = pytest.mark.quick
+
 CSV = FIXTURES / "counters/likwid/two_threads_MEM_DP.csv"
 
 

@@ -9,6 +9,8 @@ from thapi_py.counters.gpu.dispatches import Dispatch, Recording
 from thapi_py.counters.gpu.evaluate import evaluate
 from thapi_py.modelling.roofline import work_of
 
+pytestmark = pytest.mark.quick
+
 FLOP = "compute.total_flops"
 
 

@@ -74,6 +74,7 @@ def measure(in_process):
     return run
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("gpu", ["gfx90a", "gfx942", "gfx950", "gfx1151", "nvidia"])
 def test_every_metric_in_the_fewest_passes(machine, measure, gpu):
     calls = machine(gpu)
@@ -95,6 +96,7 @@ def fewest_passes(counters, gpu):
     return max(math.ceil(count / AMD.limits(gpu)[block]) for block, count in AMD.demand(counters).items())
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("gpu", [name for name in FORMULAS if name.startswith("gfx")])
 def test_the_passes_of_every_amd_gpu_keep_to_amds_limits(gpu):
     groups = [found for name in METRICS if not isinstance(found := counters_for(name, gpu), str)]

@@ -9,6 +9,8 @@ from thapi_py.counters.gpu.dispatches import Dispatch, Recording
 from thapi_py.counters.gpu.evaluate import evaluate
 from thapi_py.counters.gpu.recordings import read
 
+pytestmark = pytest.mark.quick
+
 OURS = FIXTURES / "counters" / "recordings"
 COPY = OURS / "copy_counter_collection.csv"
 HBM, L2_HITS = "memory.bytes_transferred_hbm", "memory.l2_hit_rate"

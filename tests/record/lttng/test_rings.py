@@ -2,6 +2,8 @@ import pytest
 
 from thapi_py.record.lttng.rings import SUBBUFFERS, subbuffer_size
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("cpus", [1, 2, 64, 208, 384])
 def test_rings_stay_within_256_mib_whatever_the_core_count(tmp_path, cpus):

@@ -49,6 +49,7 @@ def power(tally):
     return row
 
 
+@pytest.mark.quick
 def test_samples_enclose_the_calls(record, queries):
     run = record(queries, "3", options=["-s"])
     times, calls = run.trace.samples["time"], run.trace.calls

@@ -9,6 +9,8 @@ import pytest
 
 from thapi_py.record.supervisor import staging
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def stale(tmp_path):

@@ -130,6 +130,7 @@ def test_a_version_newer_than_the_model_passes_through(case):
     assert "cuCtxSynchronize of CUDA 99.0" in warning
 
 
+@pytest.mark.quick
 def test_every_shape_of_copy(case, timer):
     run = case("copies_in_every_shape", timer=timer)
     assert in_order(run.trace.traffic, "name", "bytes") == [

@@ -9,6 +9,7 @@ from support.hip_ground_truth import (
 )
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("option", ["--device-timer=activity", "--device-timer=events", "--no-profile"])
 def test_each_launch_has_the_traffic_of_its_nodes(traced, workload, option):
     run = traced(workload("graphs"), "changes", unchanged=True, options=[option], sdk=1)

@@ -5,6 +5,7 @@ import pytest
 from support import FIXTURES
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("options", "outside"), [([], {"app:early": 1, "app:late": 1}), (["--start-paused"], {})]
 )

@@ -21,6 +21,7 @@ def test_every_form_with_nvidias_headers(record, tmp_path, language):
     assert run.trace.diagnostics.is_empty()
 
 
+@pytest.mark.quick
 def test_the_python_package(record):
     script = """
 import nvtx, time

@@ -17,6 +17,7 @@ def test_a_linked_program(record_unchanged, build, library, options, outside):
     assert run.trace.calls.filter(name="inner").select("backend", "region").rows() == [("roctx", "outer")]
 
 
+@pytest.mark.quick
 def test_two_opened_libraries_with_equal_ids(record_unchanged, library):
     script = """
 import ctypes, sys

@@ -72,6 +72,7 @@ def test_messages_windows_and_files(job, compiled, tmp_path, library, mode):
     assert run.traffic(LEVEL)["MPI_Recv"] == 24 << 30
 
 
+@pytest.mark.quick
 @EVERY_LIBRARY
 def test_collectives_and_callbacks(job, compiled, library):
     run = job(library, compiled(library, "collectives.c"))

@@ -17,6 +17,7 @@ REGION = {f"{TARGET}target": 1, SUBMIT: 1, f"{OP}alloc": 2, f"{OP}delete": 2}
 REGION |= {f"{OP}transfer_to_device": 1, f"{OP}transfer_from_device": 1}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("mode", ["default", "timing"])
 def test_regions_and_traffic(record_unchanged, offload, mode):
     run = record_unchanged(offload, "regions", options=["-m", mode])

@@ -12,6 +12,8 @@ from generator.model import Model
 from support import REPOSITORY
 from support.models import assert_agree
 
+pytestmark = pytest.mark.quick
+
 FOLDER = REPOSITORY / "tracepoints" / "opencl"
 ANNOTATIONS = Annotations.load(FOLDER / "annotations.toml")
 MODEL = Model.load(FOLDER / "model.json")

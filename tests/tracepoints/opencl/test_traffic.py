@@ -27,6 +27,7 @@ TRANSFERS = [
 ]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("option", "commands"), [("--profile", len(TRANSFERS)), ("--no-profile", 0)])
 def test_bytes_and_directions(record, workload, option, commands):
     trace = record(workload("transfers"), options=[option]).trace

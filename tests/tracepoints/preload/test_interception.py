@@ -21,6 +21,7 @@ def test_default_next_the_programs_handle_and_the_loaders(record_unchanged, work
     assert run.calls() == {"clGetPlatformIDs": 5}
 
 
+@pytest.mark.quick
 def test_another_interposer_still_runs(record_unchanged, workload, build):
     interposer = build("opencl/lookup/interposer.c", *LIBRARY)
     run = record_unchanged(workload("lookup/interposed"), env={"LD_PRELOAD": interposer})

@@ -40,6 +40,7 @@ def test_each_region_of_a_pyopencl_script_has_its_kernels(record_unchanged, repl
     assert "no region named 'stp'" in replay(run.folder, "--region", "stp", status=1).stderr
 
 
+@pytest.mark.quick
 def test_python_regions_of_every_shape(record):
     run = python(
         record,

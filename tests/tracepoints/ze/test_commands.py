@@ -71,6 +71,7 @@ def test_the_calls_are_the_programs_alone(traced, script):
     }
 
 
+@pytest.mark.quick
 def test_all_sixteen_directions_and_their_long_names(traced, script, replay):
     copies = [f"copy l {to}+128 {source}+1 {size}" for size, (source, to) in enumerate(ENDS, 1)]
     fills = [f"fill l {kind}+255 1" for kind in "MHDS"]
@@ -149,6 +150,7 @@ def test_refused_commands_leave_no_rows(traced, script):
     run.ground_truth.assert_agrees(run.trace)
 
 
+@pytest.mark.quick
 def test_kernels_keep_the_name_and_geometry_they_had_when_appended(traced, script):
     run = traced(
         *script("""

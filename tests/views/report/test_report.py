@@ -183,6 +183,7 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
     }
 
 
+@pytest.mark.quick
 def test_time_range_filters_the_tallies_and_the_plots(trace, report, tmp_path):
     report(trace, "--time-range", "0.5:1.5")
     page = (tmp_path / "report.html").read_text()

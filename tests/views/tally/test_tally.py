@@ -12,6 +12,8 @@ from thapi_py.tables.schemas import TOTALS
 from thapi_py.views.tally import json as tally_json
 from thapi_py.views.tally import text as tally_text
 
+pytestmark = pytest.mark.quick
+
 
 def sections(*rows, **options):
     defaults = {"table": "host", "host": "h", "pid": 1, "tid": 1, "backend": "hip", "count": 1, "errors": 0}
