@@ -1,26 +1,26 @@
-"""Polars SQL on the tables, with errors that a user can act on."""
+"""Runs Polars SQL on the tables, with errors that a user can act on."""
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Mapping
 
 import polars as pl
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.suggest import closest
 from thapi_py.tables.schemas import SCHEMAS
 
 _FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, NotImplementedError)
 
 
 def named(query: str) -> list[str]:
-    """The tables that the query may use."""
+    """Returns the tables whose names appear in the query."""
     return [table for table in SCHEMAS if re.search(rf"\b{table}\b", query, re.IGNORECASE)]
 
 
 def check(query: str) -> None:
-    """Finds what it can before a trace is read."""
+    """Raises for the errors in a query that can be found before a trace is read."""
     if not query.strip("; \t\r\n"):
         raise ThapiError('the query is empty; write one, as in "SELECT name, duration FROM device"')
     try:
@@ -55,9 +55,9 @@ def _explained(error: BaseException, query: str) -> ThapiError:
     elif isinstance(error, pl.exceptions.ColumnNotFoundError) or "no column named" in cause:
         columns = list(dict.fromkeys(name for table in named(query) for name in SCHEMAS[table]))
         wanted = re.search(r"""["']([^"']*)["']""", cause)
-        close = difflib.get_close_matches(wanted[1].lower(), columns, n=1) if wanted else []
-        if wanted and close and close[0] != wanted[1]:
-            cure = f"did you mean {close[0]}?"
+        close = closest(wanted[1].lower(), columns) if wanted else None
+        if wanted and close and close != wanted[1]:
+            cure = f"did you mean {close}?"
         elif columns:
             cure = f"texts go in single quotes, and the columns are {', '.join(columns)}"
     return ThapiError(f"bad query: {cause}; {cure}")

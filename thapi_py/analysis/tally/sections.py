@@ -14,7 +14,7 @@ import polars as pl
 
 from thapi_py.analysis.tally import rank_statistics
 from thapi_py.analysis.tally.options import TallyOptions
-from thapi_py.analysis.tally.rank_statistics import Spread
+from thapi_py.analysis.tally.rank_statistics import RankStatistics
 from thapi_py.tables.schemas import TOTALS
 from thapi_py.tables.totals import TotalKind, merge, renamed
 
@@ -27,10 +27,10 @@ class Row(NamedTuple):
     name: str
     calls: int
     errors: int
-    total: int  # this and the next two leave the errors out
+    total: int  # total, min and max leave out the calls that failed
     min: int | None
     max: int | None
-    spread: Spread | None = None
+    by_rank: RankStatistics | None = None
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Section:
     table: TotalKind
     level: int | None  # None for the device section, which all backends share
     backends: list[str]
-    # Keyed by host, pid, tid and, for devices, device and subdevice. A section has either how many
-    # of each it covers, or which one.
+    # Both are keyed by host, pid, tid and, for devices, device and subdevice. Only one is set: ``counts``
+    # says how many of each the section covers, and ``scope`` which one, in a per-thread tally.
     counts: dict[str, int] | None
     scope: dict[str, str | int | None] | None
     rows: list[Row]
-    spread: Spread | None = None  # of the total
+    by_rank: RankStatistics | None = None  # the section's total across the ranks
     is_self_time: bool = False
 
     @property
@@ -59,14 +59,14 @@ class Section:
             sum(row.total for row in self.rows),
             min((row.min for row in self.rows if row.min is not None), default=None),
             max((row.max for row in self.rows if row.max is not None), default=None),
-            self.spread,
+            self.by_rank,
         )
 
 
 class Partial(NamedTuple):
     rows: pl.DataFrame  # totals by ``_keys``. Those that are not shown have a level of -1
     who: pl.DataFrame  # each section's threads and devices
-    spread: rank_statistics.Partial
+    by_rank: rank_statistics.Partial
 
 
 def _keys(options: TallyOptions) -> list[str]:
@@ -74,7 +74,7 @@ def _keys(options: TallyOptions) -> list[str]:
 
 
 def partial(totals: pl.DataFrame, options: TallyOptions) -> Partial:
-    """``totals`` has names as recorded, and either all of a rank's rows or none."""
+    """Reduces totals, with names as recorded, to a Partial. They must hold all of a rank's rows or none."""
     kind = pl.col("table")
     if options.self_time:
         totals = totals.filter(kind != TotalKind.HOST).with_columns(
@@ -102,7 +102,7 @@ def _merged(partials: list[Partial], options: TallyOptions) -> Partial:
     return Partial(
         merge(pl.concat(each.rows for each in partials), _keys(options)),
         pl.concat(each.who for each in partials),
-        rank_statistics.merged([each.spread for each in partials], _SECTION),
+        rank_statistics.merged([each.by_rank for each in partials], _SECTION),
     )
 
 
@@ -119,7 +119,7 @@ def arrange(
         if len(held) > _PARTS_BETWEEN_MERGES and not options.per_thread:
             held = [_merged(held, options)]
     whole = _merged(held, options)
-    whole = whole._replace(spread=whole.spread._replace(members=max(whole.spread.members, rank_count)))
+    whole = whole._replace(by_rank=whole.by_rank._replace(members=max(whole.by_rank.members, rank_count)))
 
     selection = options.selection
     levels = sorted(set(selection.levels.values()), reverse=not selection.by_level_option)
@@ -145,10 +145,10 @@ def _sections(
             scope = dict(zip(keys, values, strict=True))
             yield Section(table, level, _backends(part), None, scope, _rows(part, {}), None, is_self)
         return
-    who, spreads = whole.who.filter(is_its), rank_statistics.by_name(whole.spread, is_its)
+    who, statistics = whole.who.filter(is_its), rank_statistics.by_name(whole.by_rank, is_its)
     counts = {key: _count(who, key) for key in keys}
     yield Section(
-        table, level, _backends(rows), counts, None, _rows(rows, spreads), spreads.get(None), is_self
+        table, level, _backends(rows), counts, None, _rows(rows, statistics), statistics.get(None), is_self
     )
 
 
@@ -162,7 +162,7 @@ _IDENTITIES = {
 
 
 def _count(who: pl.DataFrame, key: str) -> int:
-    """Rows that do not say which one still prove that there was one."""
+    """Counts the distinct hosts, threads or the like. Returns at least 1, even if no row names one."""
     return max(1, who.drop_nulls(_IDENTITIES[key][1:2]).select(_IDENTITIES[key]).n_unique())
 
 
@@ -170,7 +170,7 @@ def _backends(rows: pl.DataFrame) -> list[str]:
     return sorted(rows["backend"].drop_nulls().unique())
 
 
-def _rows(rows: pl.DataFrame, spreads: dict[str | None, Spread]) -> list[Row]:
+def _rows(rows: pl.DataFrame, statistics: dict[str | None, RankStatistics]) -> list[Row]:
     merged = merge(rows, ["name"]).sort("total", "name", descending=[True, False])
     values = merged.select("name", "count", "errors", "total", "min", "max").iter_rows()
-    return [Row._make((*each, spreads.get(each[0]))) for each in values]
+    return [Row._make((*each, statistics.get(each[0]))) for each in values]

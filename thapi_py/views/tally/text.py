@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.base import units
 from thapi_py.base.names import printable, shortened
 from thapi_py.registry import BY_NAME
 from thapi_py.tables.totals import TotalKind
+from thapi_py.views.text import tables
 
 SCOPE_LABELS = {
     "host": "Hostname",
@@ -52,38 +52,31 @@ def _heading(section: Section) -> str:
     return "".join(f"{printable(item)} | " for item in items)
 
 
-def _table(section: Section, max_name_size: int) -> Iterator[str]:
+def _table(section: Section, max_name_size: int) -> list[str]:
     total = section.total
     quantity = "Byte" if section.table == TotalKind.TRAFFIC else "Self" if section.is_self_time else "Time"
     heads = ["Name", quantity, f"{quantity}(%)", "Calls", "Average", "Min", "Max", "Error"]
-    if section.spread:
+    if section.by_rank:
         slowest = "Most" if section.table == TotalKind.TRAFFIC else "Slowest"
         heads[_AVERAGE:_ERROR] = ["Ranks", "Rank min", "Rank mean", "Rank max", slowest]
     body = [
         [shortened(printable(row.name), max_name_size), *_cells(row, total, section)] for row in section.rows
     ]
     last = [total.name, *_cells(total, total, section)]
-    # A hidden cell takes its column's width all the same.
-    widths = [max(map(len, column)) for column in zip(heads, *body, last, strict=True)]
-    hidden = set() if total.errors else {len(heads) - 1}
-
-    def layout(hidden: set[int]) -> str:
-        return "".join(
-            " " * (width + 3) if position in hidden else f"{{{position}:>{width}}} | "
-            for position, width in enumerate(widths)
-        )
-
-    yield from itertools.starmap(layout(hidden).format, (heads, *body))
-    yield layout(hidden if section.spread else hidden | {_AVERAGE, _MIN, _MAX}).format(*last)
+    return tables.upstream(
+        [heads, *body, last],
+        hidden=() if total.errors else [len(heads) - 1],
+        hidden_in_last=() if section.by_rank else [_AVERAGE, _MIN, _MAX],
+    )
 
 
 def _cells(row: Row, total: Row, section: Section) -> list[str]:
     show = units.size if section.table == TotalKind.TRAFFIC else units.time
     if row.min is None or row.max is None:  # every call failed
-        return ["", "", str(row.calls), *[""] * (5 if section.spread else 3), str(row.errors)]
-    if each := row.spread:
+        return ["", "", str(row.calls), *[""] * (5 if section.by_rank else 3), str(row.errors)]
+    if each := row.by_rank:
         middle = [str(each.ranks), *map(show, (each.min, each.mean, each.max)), printable(str(each.slowest))]
-    elif section.spread:  # no rank made the call
+    elif section.by_rank:  # no rank made the call
         middle = ["0", "", "", "", ""]
     else:
         middle = [show(row.total / (row.calls - row.errors)), show(row.min), show(row.max)]
