@@ -9,6 +9,7 @@ from support import messages, wait_until
 
 import thapi_py
 from thapi_py.record.supervisor import sampling
+from thapi_py.store.problems import Code, Problem
 
 SITE = """
 import os, signal, sys, time, types
@@ -80,7 +81,8 @@ def test_a_hanging_library_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "_STOP_SECONDS", 0.1)
     process = sampling.Sampling(tmp_path, tmp_path)
     process.begin()
-    assert process.stop()[-1] == "telemetry: the sampling process hung, so later samples are missing"
+    hung = Problem(Code.TELEMETRY, "telemetry: the sampling process hung, so later samples are missing")
+    assert process.stop()[-1] == hung
     assert thapi_py.open(tmp_path).samples.filter(device="card", metric="gtemp")["value"].to_list() == [40]
 
 
