@@ -1,4 +1,4 @@
-"""Without iprof. tracepoints/runtime/test_regions.py has what they record."""
+"""Without iprof. tests/tracepoints/runtime/test_regions.py has what they record."""
 
 import subprocess
 import sys

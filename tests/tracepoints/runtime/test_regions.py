@@ -107,7 +107,7 @@ def test_the_program_after_an_exec_is_in_no_region(record):
     code = f"""
 with region("setup"), region("inner"):
     pass
-os.execv({sys.executable!r}, ["python", "-c", {later!r}])
+os.execv({sys.executable!r}, [{sys.executable!r}, "-c", {later!r}])
 """
     assert rows(python(record, code)) == [("setup", None), ("inner", "setup"), ("later", None)]
 
