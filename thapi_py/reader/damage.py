@@ -1,4 +1,4 @@
-"""The files of a trace that could be read only in part."""
+"""Finds the files of a trace that could be read only in part."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from thapi_py.base.extensions import DamagedFile, FileState
+
 
 class Damage(NamedTuple):
     file: Path
@@ -15,14 +17,22 @@ class Damage(NamedTuple):
     lost_bytes: int
 
 
-# As in native/direct.h. An event that is not declared could be the fault of either file.
-STATES = ("whole", "cut short", "corrupt", "corrupt, or its metadata is cut short", "unreadable")
+_STATES = {
+    FileState.CUT: "cut short",
+    FileState.CORRUPT: "corrupt",
+    FileState.UNDECLARED: "corrupt, or its metadata is cut short",
+    FileState.UNREADABLE: "unreadable",
+}
 _LARGEST_FILE = 1 << 50
 
 
-def found(folders: Sequence[Path], reported: list[tuple[bytes, int, int]]) -> list[Damage]:
-    """What the decoder reported, and what the indexes show besides."""
-    files = {Path(os.fsdecode(path)): (STATES[state], lost) for path, state, lost in reported}
+def described(file: DamagedFile) -> Damage:
+    return Damage(Path(os.fsdecode(file["path"])), _STATES[FileState(file["state"])], file["lost_bytes"])
+
+
+def found(folders: Sequence[Path], reported: list[DamagedFile]) -> list[Damage]:
+    """Returns the damage that the decoder reported, and any more that LTTng's index files show."""
+    files = {each.file: (each.state, each.lost_bytes) for each in map(described, reported)}
     for index in (each for folder in folders for each in folder.glob("index/*.idx")):
         file = index.parent.parent / index.stem
         exists = file.exists()
@@ -33,7 +43,7 @@ def found(folders: Sequence[Path], reported: list[tuple[bytes, int, int]]) -> li
 
 
 def _size_by_index(path: Path) -> int:
-    """A file that is cut between two packets looks whole, except beside LTTng's index of it."""
+    """Returns a stream file's size according to its index, or 0. Only that shows a cut between packets."""
     try:
         with path.open("rb") as index:
             magic, _, _, entry_size = struct.unpack(">4I", index.read(16))

@@ -1,7 +1,7 @@
-/* The size and the ends of each copy and fill.
+/* Works out the size, source and destination of each copy and fill.
  *
- * The driver says what each address is. A table of our own would miss what cudart allocates privately, a
- * graph's allocations, and pools and mappings that lie in host memory. */
+ * The driver says what each address is. A table of our own would miss what cudart allocates privately, a graph's
+ * allocations, and pools and mappings that lie in host memory. */
 #include "tracer.h"
 
 enum thapi_memory cuda_memory_at(struct cuda_end end) {
@@ -42,18 +42,14 @@ static uint64_t element_size(CUarray array) {
     return 0;
   switch (descriptor.Format) {
   case CU_AD_FORMAT_UNSIGNED_INT8:
-  case CU_AD_FORMAT_SIGNED_INT8:
-    return descriptor.NumChannels;
+  case CU_AD_FORMAT_SIGNED_INT8: return descriptor.NumChannels;
   case CU_AD_FORMAT_UNSIGNED_INT16:
   case CU_AD_FORMAT_SIGNED_INT16:
-  case CU_AD_FORMAT_HALF:
-    return 2 * descriptor.NumChannels;
+  case CU_AD_FORMAT_HALF: return 2 * descriptor.NumChannels;
   case CU_AD_FORMAT_UNSIGNED_INT32:
   case CU_AD_FORMAT_SIGNED_INT32:
-  case CU_AD_FORMAT_FLOAT:
-    return 4 * descriptor.NumChannels;
-  default:
-    return 0;
+  case CU_AD_FORMAT_FLOAT: return 4 * descriptor.NumChannels;
+  default: return 0;
   }
 }
 

@@ -1,4 +1,4 @@
-/* The allocations that are alive, which give the ends of a copy their kinds. */
+/* Tracks live allocations, to tell what kind of memory a copy reads and writes. */
 #include "tracer.h"
 
 struct thapi_allocations hip_allocations;
@@ -24,8 +24,7 @@ void hip_mapped(void *address, enum thapi_memory kind) {
   hipError_t saved = hip_save_error();
   hipDeviceptr_t start;
   size_t size;
-  if (REAL(hipMemGetAddressRange)(&start, &size, address) == hipSuccess &&
-      (uintptr_t)address - (uintptr_t)start < size)
+  if (REAL(hipMemGetAddressRange)(&start, &size, address) == hipSuccess && (uintptr_t)address - (uintptr_t)start < size)
     remember(start, size, kind);
   hip_restore_error(saved);
 }

@@ -1,5 +1,7 @@
-/* A chain of nested regions has a path id, a hash of their names. The reader stamps each call with its
- * thread's latest `in_region` event, which is written only when something is about to be recorded. */
+/* Records the program's regions and pauses.
+ *
+ * A chain of nested regions has a path id, a hash of their names. The reader stamps each call with its thread's
+ * latest `in_region` event, which is written only when something is about to be recorded. */
 #include "probes.h"
 
 #include "lttng_ust_thapi_regions.h"
@@ -34,7 +36,9 @@ static void free_stack(void *regions) {
   thapi_thread.region = 0;
 }
 
-__attribute__((constructor)) static void start(void) { has_stack_owner = !pthread_key_create(&stack_owner, free_stack); }
+__attribute__((constructor)) static void start(void) {
+  has_stack_owner = !pthread_key_create(&stack_owner, free_stack);
+}
 
 void forget_regions_in_child(void) {
   thapi_thread.written_region = THAPI_REGION_UNWRITTEN;

@@ -16,7 +16,7 @@
 
 #include "runtime.h"
 
-enum { MOST_CPUS = 4096, MAPPED = 4096, CALLS_BETWEEN_LOOKS = 8, PATIENCE_NS = 2000000000, NAP_NS = 1000000 };
+enum { MOST_CPUS = 4096, MAPPED = 4096, CALLS_BETWEEN_CHECKS = 8, PATIENCE_NS = 2000000000, NAP_NS = 1000000 };
 
 /* What LTTng leaves for lttng-crash. */
 struct header {
@@ -39,8 +39,9 @@ static void map_ring(const char *path, struct ring *ring) {
   if (file < 0)
     return;
   struct header header;
-  bool known = read(file, &header, sizeof header) == sizeof header && !memcmp(header.magic, magic, sizeof header.magic) &&
-               header.word_size == 8 && header.written_at <= MAPPED - 8 && header.saved_at <= MAPPED - 8;
+  bool known = read(file, &header, sizeof header) == sizeof header &&
+               !memcmp(header.magic, magic, sizeof header.magic) && header.word_size == 8 &&
+               header.written_at <= MAPPED - 8 && header.saved_at <= MAPPED - 8;
   const char *start = known ? mmap(NULL, MAPPED, PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;
   close(file);
   if (start != MAP_FAILED)
@@ -67,7 +68,7 @@ __attribute__((constructor)) static void map_rings(void) {
 }
 
 void thapi_wait_for_room(void) {
-  thapi_thread.calls_until_look = CALLS_BETWEEN_LOOKS - 1;
+  thapi_thread.calls_until_check = CALLS_BETWEEN_CHECKS - 1;
   int saved_errno = errno;
   uint64_t began = 0;
   for (unsigned cpu; (cpu = sched_getcpu()) < MOST_CPUS && rings[cpu].written;) {

@@ -18,7 +18,7 @@ struct element_list {
 
 static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
-/* Returns how much there was. No descriptor is kept, since a job may have thousands of streams. */
+/* Returns how many bytes were read. No descriptor is kept, since a job may have thousands of streams. */
 static size_t fill_window(struct frontend *self, struct file *file, uint64_t offset, size_t size) {
   int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
   size_t filled = 0;
@@ -87,7 +87,7 @@ enum verdict open_packet(struct frontend *self, struct stream *stream) {
   return DECODED;
 }
 
-/* Where the next packet seems to start, or the end of the file. */
+/* Returns where the next packet seems to start, or the end of the file. */
 static uint64_t next_magic(struct frontend *self, struct file *file, uint64_t from) {
   for (size_t size = 256; self->has_magic && from < file->size; size = least(4 * size, WINDOW_SIZE)) {
     size_t filled = fill_window(self, file, from, least(size, file->size - from));
@@ -114,7 +114,8 @@ static bool find_packet(struct frontend *self, struct stream *stream) {
     stream->padding_start = 0;
     if (next == start)
       next = next_magic(self, file, start + 1);
-    lose(stream, next > start ? next - start : 0, verdict == PAST_THE_END && next == file->size ? FILE_CUT : FILE_CORRUPT);
+    lose(stream, next > start ? next - start : 0,
+         verdict == PAST_THE_END && next == file->size ? FILE_CUT : FILE_CORRUPT);
     stream->packet_start = next;
   }
   return false;
@@ -237,8 +238,12 @@ bool decode_events(struct frontend *self, struct stream *stream, size_t window_s
   size_t wanted = least((stream->content_end + 7) / 8 - first_byte, window_size);
   if (fill_window(self, stream->file, stream->packet_start + first_byte, wanted) < wanted)
     return false;
-  struct machine m = {(uintptr_t)self->window - first_byte, stream->at,
-                      least(stream->content_end, 8 * (first_byte + wanted)), stream->clock, r, NULL};
+  struct machine m = {(uintptr_t)self->window - first_byte,
+                      stream->at,
+                      least(stream->content_end, 8 * (first_byte + wanted)),
+                      stream->clock,
+                      r,
+                      NULL};
   struct stream_class *class = stream->class;
   uint64_t last_clock = stream->last_clock;
   size_t count = 0;
@@ -251,7 +256,8 @@ bool decode_events(struct frontend *self, struct stream *stream, size_t window_s
     /* With a good guess, the processor can go on to the next event before it has loaded this id. */
     struct event_class *event = *follower;
     if (!event || event->id != r[R_ID]) {
-      if (!(event = map_get(&class->events, r[R_ID])) && (self->guess || !(event = new_event_class(self, class, r[R_ID]))))
+      if (!(event = map_get(&class->events, r[R_ID])) &&
+          (self->guess || !(event = new_event_class(self, class, r[R_ID]))))
         return false;
       *follower = event;
     }
@@ -271,9 +277,13 @@ bool decode_events(struct frontend *self, struct stream *stream, size_t window_s
       return false;
     }
     stream->events[count++] = (struct event){
-        nanoseconds(class, clock), event->rule, r[R_PID], r[R_TID],
+        nanoseconds(class, clock),
+        event->rule,
+        r[R_PID],
+        r[R_TID],
 #ifdef LISTING
-        event->program, after_header.at,
+        event->program,
+        after_header.at,
 #endif
     };
     struct value *value = stream->values + stream->value_count;

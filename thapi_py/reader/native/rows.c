@@ -1,3 +1,4 @@
+/* Appends rows to record tables, and joins those that have the same id. rows.h has the interface. */
 #include "rows.h"
 
 #include <stdlib.h>
@@ -116,7 +117,8 @@ void matcher_add_part(struct matcher *self, struct row *part, struct row *parent
 }
 
 static int by_order(const void *a, const void *b) {
-  uint64_t left = (*(struct row *const *)a)->cells[RECORD_ORDER], right = (*(struct row *const *)b)->cells[RECORD_ORDER];
+  uint64_t left = (*(struct row *const *)a)->cells[RECORD_ORDER],
+           right = (*(struct row *const *)b)->cells[RECORD_ORDER];
   return (left > right) - (left < right);
 }
 

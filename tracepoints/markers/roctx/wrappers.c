@@ -1,4 +1,5 @@
-/* The program gets the real library's results, and the real calls lie outside the ranges. */
+/* Records ROCTx ranges and marks as regions. Each call also goes to the real library, outside the range, and the
+ * program gets that library's result. */
 #include <dlfcn.h>
 
 #include "functions.h"
@@ -9,9 +10,9 @@ static __thread bool inside;
 
 static void restore(bool *was_inside) { inside = *was_inside; }
 
-#define ENTER(name)                                                \
-  __typeof__(traced_##name) *real = thapi_thread.binding->real;    \
-  __attribute__((cleanup(restore))) bool nested = inside;          \
+#define ENTER(name)                                             \
+  __typeof__(traced_##name) *real = thapi_thread.binding->real; \
+  __attribute__((cleanup(restore))) bool nested = inside;       \
   inside = true
 
 struct known_function {

@@ -1,1 +1,0 @@
-from thapi_py.reader._direct import Reader as Reader
