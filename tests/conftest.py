@@ -1,7 +1,10 @@
 import functools
+import gc
 import itertools
 import os
+import shlex
 import shutil
+import signal
 import subprocess
 import tarfile
 from pathlib import Path
@@ -9,7 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 from polars.testing import assert_frame_equal
-from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run
+from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run, unavailable
+from support.shared import SharedFolder
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.cli import console
@@ -19,7 +23,22 @@ from thapi_py.ingest import ReadOptions, read_tables
 from thapi_py.record.doctor import cuda_devices
 from thapi_py.store.sources import discover
 
+CC = ("cc", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread")
+
 has_gpu = functools.cache(cuda_devices)
+
+
+def pytest_configure():
+    """Under nohup, or in a script's background, programs would inherit deafness to the tests' signals."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # exec resets a handler to the default
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector from going through all that was imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):
@@ -29,51 +48,62 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def scratch(tmp_path_factory):
+    """A folder of this worker's own."""
     return tmp_path_factory.mktemp("session")
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory, request):
+    """A ``SharedFolder`` that all workers have in common."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if hasattr(request.config, "workerinput") else base) / "shared"
+    folder.mkdir(exist_ok=True)
+    return SharedFolder(folder)
+
+
 @pytest.fixture(autouse=True)
-def private_home(tmp_path, scratch, monkeypatch):
+def private_home(tmp_path, scratch, shared_folder, monkeypatch):
     """No test touches the user's traces or caches."""
     monkeypatch.setenv("THAPI_HOME", str(tmp_path))
     monkeypatch.setenv("LTTNG_HOME", str(tmp_path))
     # Under a limit on file sizes, Python would leave a cut .pyc for every later run. scripts/setup compiles.
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(scratch / "cache"))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(shared_folder.path / "pocl"))
 
 
 @pytest.fixture(scope="session")
-def build(scratch):
-    """Compiles a C file of fixtures/, once per set of flags, and gives the binary's path."""
-    built = {}
+def build(shared_folder):
+    """Compiles a file of fixtures/, once per run for each set of flags, and gives the binary's path."""
 
-    def compile_(source, *flags, name=None):
-        key = (source, flags, name)
-        if key not in built:
-            folder = scratch / f"build{len(built)}"
-            folder.mkdir(exist_ok=True)
-            binary = folder / (name or Path(source).stem)
-            options = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread"]
-            subprocess.run(["cc", *options, "-o", binary, FIXTURES / source, *flags], check=True)
-            built[key] = str(binary)
-        return built[key]
+    def compile_(source, *flags, name=None, compiler=CC):
+        name = name or Path(source).stem
+        command = [*compiler, "-o", name, FIXTURES / source, *flags]
+        folder = shared_folder.once(command, lambda folder: subprocess.run(command, check=True, cwd=folder))
+        return str(folder / name)
 
     return compile_
 
 
 @pytest.fixture(scope="session")
-def nvcc(tmp_path_factory):
+def nvcc(build):
     """Like ``build``, for this machine's NVIDIA GPU."""
     if not shutil.which("nvcc"):
         pytest.skip("no nvcc in PATH")
+    return lambda source, *flags: build(source, compiler=["nvcc", "-O2", "-arch=native", *flags])
 
-    @functools.cache
-    def compile_(source, *flags):
-        binary = tmp_path_factory.mktemp("nvcc") / source.stem
-        subprocess.run(["nvcc", "-O2", "-arch=native", *flags, "-o", binary, source], check=True)
-        return str(binary)
 
-    return compile_
+@pytest.fixture(scope="session")
+def ze_driver(build):
+    """The stand-in Level Zero driver, for ZE_ENABLE_ALT_DRIVERS."""
+    sources = sorted((FIXTURES / "ze" / "driver").glob("*.c"))
+    return build(*sources, "-shared", "-fPIC", name="libze_stand_in.so")
+
+
+@pytest.fixture
+def mpich_program(build):
+    """Its argument is "sound", or "faulty" for a rank that keeps the other waiting."""
+    return build("advice/ranks.c", compiler=["mpicc.mpich", "-Wall", "-Wextra", "-Werror"])
 
 
 @pytest.fixture
@@ -138,20 +168,23 @@ _FOR_RECORDING = {"--device-timer", "--keep", "-s", "--sample", "--start-paused"
 def record(iprof, replay, tmp_path, request):
     """Traces a command, with the JSON tally kept apart from the program's output.
 
-    The tracers' tests are about what is in the trace, and get their tally from ``replay`` where it can serve.
+    The tests of iprof itself, in cli/ and record/, get the tally that it prints after the run. The others
+    are about what is in the trace, and get their tally from ``replay`` where it can serve.
     """
     numbers = itertools.count()
-    is_about_tracers = request.path.is_relative_to(REPOSITORY / "tests" / "tracepoints")
+    is_about_iprof = request.path.relative_to(REPOSITORY / "tests").parts[0] in ("cli", "record")
 
     def run(*command, options=(), **keywords):
         folder = tmp_path / f"trace{next(numbers)}"
         report = folder.with_suffix(".json")
         options = ["--json", "--analysis-output", report, *options]
-        replays = is_about_tracers and "prefix" not in keywords and not _FOR_RECORDING.intersection(options)
+        replays = not is_about_iprof and "prefix" not in keywords and not _FOR_RECORDING.intersection(options)
         analysis = "--no-analysis" if replays else "--analysis"
         done = iprof("--trace-output", folder, analysis, *options, "--", *command, **keywords)
         errors = done.stderr
         if replays and folder.exists():
+            # -r refuses this too, but the trace says which timer was used.
+            options = [each for each in options if not str(each).startswith("--device-timer=")]
             said = replay(*options, folder).stderr.splitlines(keepends=True)
             errors += "".join(line for line in said if line not in done.stderr)
         return Run(done.returncode, done.stdout, errors, folder, report)
@@ -176,11 +209,13 @@ def upstream(scratch):
 @pytest.fixture(scope="session")
 def third_party():
     """Other people's recordings, which are not ours to ship."""
-    folder = Path(os.environ.get("THAPI_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
-    if not (folder / "ctf").is_dir():
-        reason = f"no third-party recordings in {folder}; set THAPI_TEST_DATA"
-        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
-    return folder
+    named = os.environ.get("THAPI_TEST_DATA")
+    folders = [Path(named)] if named else [REPOSITORY / ".test-data", REPOSITORY.parent / "shared" / "data"]
+    for folder in folders:
+        if (folder / "ctf").is_dir():
+            return folder.resolve()
+    command = shlex.join(["scripts/fetch-test-data", *filter(None, [named])])
+    return unavailable(f"no third-party recordings in {folders[0]}; run {command}")
 
 
 @pytest.fixture

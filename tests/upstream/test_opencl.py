@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from support import counts, messages
+from support import counts
 from support import upstream_differences as differ
 
 import thapi_py
@@ -14,16 +14,7 @@ TIES = differ.ties_are_ordered_by_name
 THREADS = differ.threads_are_in_order
 
 
-@pytest.fixture
-def reports(replay, upstream):
-    def run(name, flags, expected_file):
-        done = replay(*flags, upstream(name) / "trace")
-        assert messages(done.stderr) == []
-        return done.stdout, (upstream(name) / expected_file).read_text()
-
-    return run
-
-
+@pytest.mark.quick
 @pytest.mark.parametrize("name", ["cl_basic", "cl_clinfo", "saved_aggreg", "saved_interval"])
 def test_json_is_identical(reports, name):
     ours, theirs = reports(name, ["-j"], "tally.json")

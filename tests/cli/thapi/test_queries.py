@@ -19,6 +19,8 @@ from thapi_py.ingest import save_summary
 from thapi_py.tables.batch import Batch
 from thapi_py.views.text import csv_text
 
+pytestmark = pytest.mark.quick
+
 FORMULA = '=HYPERLINK("x")\x1b[2J\x9b'
 TABLES = ["calls", "device", "diagnostics", "samples", "traffic"]
 
@@ -127,8 +129,8 @@ def test_query_forms(a, thapi):
         "ns": "600",
         "each": "[200,400]",
     }
-    narrowed = thapi("query", a, sql, "-j", "--time-range", "3us:4us")
-    assert json.loads(narrowed) == [{"name": "clFinish", "ns": 400, "each": [400]}]
+    filtered = thapi("query", a, sql, "-j", "--time-range", "3us:4us")
+    assert json.loads(filtered) == [{"name": "clFinish", "ns": 400, "each": [400]}]
     assert json.loads(thapi("query", a, "SELECT * FROM samples", "-j")) == []
     assert json.loads(thapi("query", a, "SELECT 1.5::DECIMAL(5,2) AS x", "-j")) == [{"x": 1.5}]
 
