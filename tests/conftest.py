@@ -218,6 +218,14 @@ def third_party():
     return unavailable(f"no third-party recordings in {folders[0]}; run {command}")
 
 
+@pytest.fixture(scope="session")
+def unpublished(third_party):
+    """The folder with the output of aiu-smi and likwid-bench, which no public repository has."""
+    if not (third_party / "counters" / "aiu-smi").is_dir():
+        unavailable(f"{third_party} has no recordings of aiu-smi and likwid-bench, which cannot be fetched")
+    return third_party / "counters"
+
+
 @pytest.fixture
 def read(tmp_path):
     """The tables of a folder or a TraceWriter, checked to be the same for each reader and batch size."""

@@ -9,7 +9,6 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.modelling import likwid_bench, peaks
 from thapi_py.modelling.likwid_bench import Cache
 
-RECORDINGS = FIXTURES / "counters" / "likwid" / "recordings"  # LIKWID 5.2.2 on two cores of Ice Lake
 CPU = min(os.sched_getaffinity(0))
 
 
@@ -24,14 +23,14 @@ CPU = min(os.sched_getaffinity(0))
         ("stream_1GB", 1.1445, 13.734),
     ],
 )
-def test_recorded_benchmarks(name, gflops, gbytes):
-    text = (RECORDINGS / f"likwid-bench_{name}.txt").read_text()
+def test_recorded_benchmarks(unpublished, name, gflops, gbytes):
+    text = (unpublished / f"likwid/likwid-bench_{name}.txt").read_text()
     assert likwid_bench.parse_rates(text) == (pytest.approx(gflops), pytest.approx(gbytes), {0})
 
 
 @pytest.mark.quick
-def test_recorded_topology():
-    text = (RECORDINGS / "likwid-topology_O.csv").read_text()
+def test_recorded_topology(unpublished):
+    text = (unpublished / "likwid/likwid-topology_O.csv").read_text()
     assert likwid_bench.parse_caches(text) == [
         (48 * 1024, [{0}, {1}]),
         (1280 * 1024, [{0}, {1}]),

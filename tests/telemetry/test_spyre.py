@@ -12,8 +12,6 @@ from thapi_py.views import smi
 
 pytestmark = pytest.mark.quick
 
-# A made-up metrics file, and what IBM's aiu-smi 1.3.1 printed while it watched such a file.
-RECORDINGS = FIXTURES / "spyre" / "recordings"
 writer = SimpleNamespace(**runpy.run_path(str(FIXTURES / "spyre" / "writer.py")))
 GIB = 2**30
 
@@ -52,15 +50,15 @@ def rig(tmp_path, monkeypatch):
     return Rig(tmp_path / "metrics", monkeypatch)
 
 
-def test_a_file_gives_what_ibms_reader_gave():
-    snapshot = spyre_file.parse((RECORDINGS / "synthetic_metrics_v1.bin").read_bytes())
+def test_a_file_gives_what_ibms_reader_gave(unpublished):
+    snapshot = spyre_file.parse((unpublished / "aiu-smi/synthetic_metrics_v1.bin").read_bytes())
     assert (snapshot.power, snapshot.temperature) == (75.0, 50.6)
     totals = [1024 * sum(words) for words in snapshot.counters.values()]
     assert totals == [21474836480, 10485760, 327680, 40960, 0, 0]
 
 
-def test_heading_and_a_steady_line_are_aiu_smis(rig):
-    real = (RECORDINGS / "aiu-smi-1.3.1_on_synthetic.txt").read_text()
+def test_heading_and_a_steady_line_are_aiu_smis(unpublished, rig):
+    real = (unpublished / "aiu-smi/aiu-smi-1.3.1_on_synthetic.txt").read_text()
     real = real.replace("tempr", "gtemp").splitlines(keepends=True)
     for step in range(1, 101):
         # The recording's counters rose in these proportions, 399.023 GiB in this second.
@@ -74,8 +72,8 @@ def test_heading_and_a_steady_line_are_aiu_smis(rig):
     assert layout.line(0, when, {**rig.device.read(), "hostcpu": 200, "hostmem": 4.6}) == real[5]
 
 
-def test_csv_heading_is_aiu_smis():
-    real = (RECORDINGS / "aiu-smi-1.3.1_on_synthetic.csv").read_text()
+def test_csv_heading_is_aiu_smis(unpublished):
+    real = (unpublished / "aiu-smi/aiu-smi-1.3.1_on_synthetic.csv").read_text()
     heading = smi.Csv(smi.columns("DUP")).heading([smi.Listed(0, "spyre0", "metrics.demo", True)])
     assert heading.splitlines() == real.replace("tempr", "gtemp").splitlines()[:2]
 

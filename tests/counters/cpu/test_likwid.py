@@ -50,9 +50,9 @@ def test_recordings(recordings, file, name, metric, value):
     assert ("saxpy_gpu" in " ".join(results.notes)) == ("gpu" in file)
 
 
-def test_other_files_are_not_recognised():
-    folder = FIXTURES / "counters" / "likwid" / "recordings"  # of likwid-bench and likwid-topology
-    for path in (*folder.iterdir(), folder, folder / "absent"):
+def test_other_files_are_not_recognised(unpublished):
+    folder = unpublished / "likwid"
+    for path in (*folder.glob("likwid-*"), folder, folder / "absent"):
         assert not likwid.recognises(path)
         with pytest.raises(ThapiError, match=r"holds no table|cannot read"):
             likwid.read(path)
