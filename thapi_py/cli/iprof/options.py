@@ -27,7 +27,7 @@ _UPSTREAM = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)  # each generated method adds to the start of iprof
 class Options:
     """A field for each option. ``--region`` and ``--time-range`` are in ``filters``."""
 
