@@ -6,13 +6,12 @@ import shlex
 import shutil
 import signal
 import subprocess
-import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from polars.testing import assert_frame_equal
-from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run, unavailable
+from support import FIXTURES, IPROF, REPOSITORY, TIMEOUT, Run, extract, unavailable
 from support.shared import SharedFolder
 
 from thapi_py.base.errors import ThapiError
@@ -198,9 +197,7 @@ def upstream(scratch):
 
     def unpack(name):
         if not (scratch / name).exists():
-            with tarfile.open(FIXTURES / "upstream" / f"{name}.tar.xz") as archive:
-                archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2
-                archive.extractall(scratch)
+            extract(FIXTURES / "upstream" / f"{name}.tar.xz", scratch)
         return scratch / name
 
     return unpack

@@ -5,12 +5,11 @@ Expected values come from fixtures/format1/program.c, what it printed, and the s
 
 import json
 import shutil
-import tarfile
 from collections import Counter
 
 import polars as pl
 import pytest
-from support import FIXTURES, counts, messages
+from support import FIXTURES, counts, extract, messages
 
 import thapi_py
 
@@ -36,9 +35,7 @@ def calls_of(rank):
 @pytest.fixture(scope="module")
 def traces(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format1")
-    with tarfile.open(FIXTURES / "format1" / "traces.tar.xz") as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2
-        archive.extractall(folder)
+    extract(FIXTURES / "format1" / "traces.tar.xz", folder)
     return folder
 
 

@@ -5,11 +5,10 @@ Expected values come from the programs that fixtures/format1/record-backends nam
 """
 
 import json
-import tarfile
 from collections import Counter
 
 import pytest
-from support import FIXTURES, counts, messages
+from support import FIXTURES, counts, extract, messages
 
 import thapi_py
 
@@ -144,9 +143,7 @@ FOR_EVERY_READER = ("ze-default", "hip-default", "mpi-default", "omp_host-full",
 def traces(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format1_backends")
     for name in ("ze", "hip", "mpi", "omp", "markers"):
-        with tarfile.open(FIXTURES / "format1" / f"{name}.tar.xz") as archive:
-            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2
-            archive.extractall(folder)
+        extract(FIXTURES / "format1" / f"{name}.tar.xz", folder)
     assert {each.name for each in folder.iterdir() if each.is_dir()} == EXPECTED.keys()
     return folder
 

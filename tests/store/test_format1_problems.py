@@ -5,11 +5,10 @@ fixtures/format1/ending.c makes them, and NAME.replay.json has what that release
 """
 
 import json
-import tarfile
 from collections import Counter
 
 import pytest
-from support import FIXTURES, counts, messages
+from support import FIXTURES, counts, extract, messages
 
 import thapi_py
 
@@ -47,9 +46,7 @@ LOSSES_OF_A_KILL = [
 @pytest.fixture(scope="module")
 def traces(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format1_problems").resolve()
-    with tarfile.open(FIXTURES / "format1" / "problems.tar.xz") as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2
-        archive.extractall(folder)
+    extract(FIXTURES / "format1" / "problems.tar.xz", folder)
     assert {each.parent.name for each in folder.glob("*/thapi_manifest.json")} == EXPECTED.keys()
     return folder
 

@@ -5,11 +5,10 @@ Expected values come from fixtures/format2/cuda.c, fixtures/format1/hip.c, and t
 
 import json
 import re
-import tarfile
 from collections import Counter
 
 import pytest
-from support import FIXTURES, counts, messages
+from support import FIXTURES, counts, extract, messages
 
 import thapi_py
 
@@ -46,9 +45,7 @@ LOSSES = {
 @pytest.fixture(scope="module")
 def traces(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format2")
-    with tarfile.open(FIXTURES / "format2" / "traces.tar.xz") as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2
-        archive.extractall(folder)
+    extract(FIXTURES / "format2" / "traces.tar.xz", folder)
     return folder
 
 

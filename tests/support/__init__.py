@@ -4,6 +4,7 @@ import json
 import os
 import pkgutil
 import sys
+import tarfile
 import time
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,6 +74,12 @@ def diagnostics(tables):
 def messages(stderr):
     """iprof's lines on stderr, less the one that gives the trace's location."""
     return [line.removeprefix("iprof: ") for line in stderr.splitlines() if line.startswith("iprof: ")]
+
+
+def extract(path, folder):
+    with tarfile.open(path) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2
+        archive.extractall(folder)
 
 
 def unavailable(reason):
