@@ -203,24 +203,26 @@ def upstream(scratch):
     return unpack
 
 
+def data_with(part):
+    """The first folder of test data that has this part, if any."""
+    named = os.environ.get("THAPI_TEST_DATA")
+    folders = [Path(named)] if named else [REPOSITORY / ".test-data", REPOSITORY.parent / "shared" / "data"]
+    return next((folder.resolve() for folder in folders if (folder / part).is_dir()), None)
+
+
 @pytest.fixture(scope="session")
 def third_party():
     """Other people's recordings, which are not ours to ship."""
-    named = os.environ.get("THAPI_TEST_DATA")
-    folders = [Path(named)] if named else [REPOSITORY / ".test-data", REPOSITORY.parent / "shared" / "data"]
-    for folder in folders:
-        if (folder / "ctf").is_dir():
-            return folder.resolve()
-    command = shlex.join(["scripts/fetch-test-data", *filter(None, [named])])
-    return unavailable(f"no third-party recordings in {folders[0]}; run {command}")
+    command = shlex.join(["scripts/fetch-test-data", *filter(None, [os.environ.get("THAPI_TEST_DATA")])])
+    return data_with("ctf") or unavailable(f"no third-party recordings; run {command}")
 
 
 @pytest.fixture(scope="session")
-def unpublished(third_party):
-    """The folder with the output of aiu-smi and likwid-bench, which no public repository has."""
-    if not (third_party / "counters" / "aiu-smi").is_dir():
-        unavailable(f"{third_party} has no recordings of aiu-smi and likwid-bench, which cannot be fetched")
-    return third_party / "counters"
+def unpublished():
+    """The folder with the output of aiu-smi and likwid-bench. Nobody can fetch it, so even CI may skip."""
+    if not (folder := data_with("counters/aiu-smi")):
+        pytest.skip("no recordings of aiu-smi and likwid-bench, which no public repository has")
+    return folder / "counters"
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -40,6 +41,11 @@ def imported_by(file):
             if within(node.module, ROOT):
                 names = (f"{node.module}.{each.name}" for each in node.names)
                 yield from (name if name in MODULES else node.module for name in names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(
+            ("import_module", "resolve_name")
+        ):
+            # Of a name that is computed, the package that it starts with.
+            yield from re.findall(rf"^f?'({ROOT}(?:\.\w+)+)", ast.unparse(node.args[0]))
 
 
 def within(module, package):
@@ -82,6 +88,14 @@ def test_only_ingest_imports_upstreams_importers(imports):
     upstream = f"{ROOT}.backends.upstream"
     users = {importer for importer, imported in imports if within(imported, upstream)}
     assert {each.split(".")[1] for each in users if not within(each, upstream)} == {"ingest"}
+
+
+@pytest.mark.parametrize("part", ["base", "registry", "regions", "record"])
+def test_what_never_imports_polars_or_typer_itself(part):
+    texts = {name: file.read_text() for name, file in MODULES.items() if within(name, f"{ROOT}.{part}")}
+    assert texts
+    statement = re.compile(r"^\s*(import|from) (polars|typer)\b", re.MULTILINE)
+    assert [name for name, text in texts.items() if statement.search(text)] == []
 
 
 def test_no_cycle(imports):

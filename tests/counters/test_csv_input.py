@@ -11,6 +11,22 @@ def test_a_short_file_in_each_encoding(tmp_path, encoding):
     assert text_of(path) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["step_Δt", "a→b", "∇²φ", "核", "€"])
+@pytest.mark.parametrize("rows", [1, 20])
+def test_names_that_are_not_prose(tmp_path, encoding, name, rows):
+    text = "Kernel Name,Unit\n" + f"{name},1\n" * rows
+    (path := tmp_path / "a.csv").write_text(text, encoding)
+    assert text_of(path) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252"])
+def test_output_that_was_saved_with_its_colours(tmp_path, encoding):
+    text = "\x1b[1mRegion größe\x1b[0m\n" * 20
+    (path := tmp_path / "a.txt").write_text(text, encoding)
+    assert text_of(path) == text
+
+
 def test_a_file_that_is_not_text(tmp_path):
     (path := tmp_path / "a.csv").write_bytes(bytes(range(255)))
     with pytest.raises(ThapiError, match="is not text"):

@@ -1,4 +1,4 @@
-"""Narrows results to some kernels or some metrics."""
+"""Filters results by kernel or by metric."""
 
 from __future__ import annotations
 

@@ -104,7 +104,8 @@ def usage_error(error: typer.TyperException, ctx: Context = None) -> ThapiError:
     ctx = getattr(error, "ctx", None) or ctx
     message = error.format_message().removesuffix(".")
     command = ctx.command_path if ctx else "thapi"
-    return ThapiError(f"{message[:1].lower()}{message[1:]}; see `{command} --help`")
+    see = " See" if message.endswith("?") else "; see"
+    return ThapiError(f"{message[:1].lower()}{message[1:]}{see} `{command} --help`")
 
 
 @contextlib.contextmanager
