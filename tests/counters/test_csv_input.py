@@ -1,6 +1,5 @@
 import pytest
 
-from thapi_py.base.errors import ThapiError
 from thapi_py.counters.csv_input import text_of
 
 
@@ -27,7 +26,12 @@ def test_output_that_was_saved_with_its_colours(tmp_path, encoding):
     assert text_of(path) == text
 
 
-def test_a_file_that_is_not_text(tmp_path):
-    (path := tmp_path / "a.csv").write_bytes(bytes(range(255)))
-    with pytest.raises(ThapiError, match="is not text"):
-        text_of(path)
+def test_a_programs_own_bytes_above_the_table(tmp_path):
+    table = "Kernel Name,Unit\nscale,1\n"
+    (path := tmp_path / "a.csv").write_bytes(bytes(range(128, 256)) + b"\n" + table.encode())
+    assert text_of(path).endswith(f"\n{table}")
+
+
+def test_an_empty_file(tmp_path):
+    (path := tmp_path / "a.csv").touch()
+    assert text_of(path) == ""

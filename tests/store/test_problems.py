@@ -54,6 +54,13 @@ def test_a_nodes_codes_reach_the_manifest(tmp_path):
     assert manifest.problems[-1].text == "on node0: reworded"
 
 
+def test_a_nodes_state_with_a_member_of_a_later_release(tmp_path):
+    shared = JobState(tmp_path)
+    shared.create()
+    (tmp_path / "thapi_job" / "nodes" / "a").write_text('{"host": "node0", "endings": {"0": 3}, "new": 1}')
+    assert shared.state("a") == NodeState("node0", endings={"0": 3})
+
+
 def test_a_code_of_a_later_release(tmp_path):
     assert load(tmp_path, problems=["a text"], problem_codes=["new"]).problems == [(Code.OTHER, "a text")]
 

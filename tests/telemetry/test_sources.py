@@ -1,5 +1,6 @@
 """Expected values are the stand-ins' constants, in our units."""
 
+import itertools
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ from support import FIXTURES, TIMEOUT
 
 from thapi_py.telemetry import host
 from thapi_py.telemetry.monitor import Monitor
+from thapi_py.telemetry.nvidia_dcgm import Dcgm
 from thapi_py.telemetry.source import Settings
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -52,6 +54,22 @@ def test_dcgm_goes_on_when_another_gpu_is_dropped(dcgm):
     (_, reading), _ = probe(dcgm | {"PROBE_DROPS": "nvidia0"}, "0", "0.6")  # the first may have older rows
     assert "nvidia0" not in reading
     assert (reading["nvidia1"]["smact"], reading["nvidia1"]["smocc"]) == approx((45, 20))
+
+
+def test_dcgm_keeps_no_rows_of_a_dropped_gpu(dcgm, monkeypatch):
+    monkeypatch.setenv("PATH", dcgm["PATH"])
+    lines = Dcgm._lines
+    # The stand-in reports GPU-aa1 without end, so take only its first lines.
+    monkeypatch.setattr(Dcgm, "_lines", lambda *arguments: itertools.islice(lines(*arguments), 8))
+    kept = []
+    for dropped in ("GPU-absent", "GPU-aa1"):
+        source = Dcgm()
+        source.watch("GPU-aa1")
+        source.watch("GPU-absent")
+        source.release(dropped)
+        source._follow()
+        kept.append(source.read("GPU-aa1").get("smact"))
+    assert kept == [approx(45), None]
 
 
 def test_dcgm_without_its_service(dcgm):

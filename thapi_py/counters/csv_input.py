@@ -16,7 +16,7 @@ import charset_normalizer
 from thapi_py.base.errors import ThapiError
 
 NO_VALUE = {"", "n/a", "na", "nan", "-nan", "-", "null", "none", "#n/a"}
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the most likely first
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # the most likely first; the last takes any byte
 _SPACES = re.compile("[\\s'\u2019]")
 _NUMBER = r"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{0}\d\d)*(?:{0}\d{{3}})+)(?:{1}\d*)?|{1}\d+)(?:[eE][-+]?\d\d?)?"
 _BY_MARK = {".": re.compile(_NUMBER.format(",", r"\.")), ",": re.compile(_NUMBER.format(r"\.", ","))}
@@ -32,9 +32,7 @@ def text_of(path: Path) -> str:
         raise ThapiError(f"{path} is a workbook or an archive; unpack it or save it as CSV")
     # The library scores text as prose, and would take step_Δt in UTF-8 for cp1252. So no score counts here.
     matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    decoded = min(matches, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    if decoded is None:
-        raise ThapiError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8")
+    decoded = min(matches, key=lambda each: _ENCODINGS.index(each.encoding))
     return str(decoded).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 

@@ -192,6 +192,8 @@ class SourceReader:
             frame = frame.filter(
                 is_inside | (pl.col("name") == region) if "is_region" in present else is_inside
             )
+        if (begin, end) != (None, None) and "start" not in present:
+            return frame.clear()  # as for a null start
         if begin is not None:
             frame = frame.filter(pl.col("start") >= begin)
         return frame if end is None else frame.filter(pl.col("start") < end)

@@ -20,7 +20,7 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
 
@@ -107,8 +107,8 @@ class JobState:
         with contextlib.suppress(OSError, ValueError, TypeError):
             members = {**json.loads((self._folder / "nodes" / node).read_bytes())}
             members["problems"] = problems.from_json(members)
-            members.pop("problem_codes", None)
-            return NodeState(**members)
+            known = (each.name for each in fields(NodeState))
+            return NodeState(**{name: members[name] for name in known if name in members})
         return None
 
     def lead(self) -> tuple[int, str]:

@@ -124,7 +124,7 @@ class Dcgm:
             error = re.search(r"Error.*", listing)
             unlisted = self._rows.keys() - numbers.keys()
             self._troubles = dict.fromkeys(unlisted, error[0] if error else "the GPU is not listed")
-            gpus = {numbers[uuid]: rows for uuid, rows in self._rows.items() if uuid in numbers}
+            gpus = {numbers[uuid]: uuid for uuid in self._rows if uuid in numbers}
             if not gpus:
                 return
             fields = ",".join(str(number) for number, _ in _FIELDS.values())
@@ -133,7 +133,8 @@ class Dcgm:
                 is_whole = len(cells) == 2 + len(_FIELDS) and line.endswith("\n")
                 if is_whole and cells[0] == "GPU" and cells[1] in gpus:
                     with self._lock:
-                        gpus[cells[1]].add(cells[2:])
+                        if gpus[cells[1]] not in self._released:  # nobody would take its rows
+                            self._rows[gpus[cells[1]]].add(cells[2:])
                 elif "Error" in line:
                     reason = line.strip()
         self._fail(reason)
