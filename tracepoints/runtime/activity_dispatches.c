@@ -6,6 +6,8 @@
  * hint. A command's kernels are pending from the end of its call until they are reported, and each stream's are
  * reported in order. If the match is in doubt, the oldest candidate stops waiting, and the record is written without
  * a command. */
+#include <stddef.h>
+
 #include "activity_state.h"
 
 /* In nanoseconds. A call that is not a launch and has lasted this long is waiting for the device, and so in the end is
@@ -15,7 +17,7 @@
 
 enum { DEEPEST_SEARCH = 256 }; /* in a lane, for one dispatch */
 
-/* The commands of one stream that have dispatches pending, in the order in which their calls returned. */
+/* The commands of one stream that have dispatches pending, in the order in which their calls began. */
 struct lane {
   struct lane *next; /* among those that are listed */
   struct thapi_open_command *first, **end;
@@ -65,15 +67,32 @@ static bool must_blit(const struct thapi_open_command *command) {
          (asked->kind == THAPI_FILL || asked->source == THAPI_MEMORY_DEVICE);
 }
 
+/* Passes only the commands that began during its call. */
+static void join_lane(struct thapi_open_command *command) {
+  struct lane *lane = command->lane;
+  struct thapi_open_command **at = lane->end;
+  while (at != &lane->first) {
+    struct thapi_open_command *ahead = (void *)((char *)at - offsetof(struct thapi_open_command, next_pending));
+    if (ahead->id < command->id)
+      break;
+    at = ahead->pending_link;
+  }
+  if ((command->next_pending = *at))
+    command->next_pending->pending_link = &command->next_pending;
+  else
+    lane->end = &command->next_pending;
+  *(command->pending_link = at) = command;
+  if (!lane->first_launch || command->id < lane->first_launch->id)
+    lane->first_launch = command;
+}
+
 static void expect_dispatches(struct thapi_activities *self, struct thapi_open_command *command) {
   struct lane *lane = command->lane = lane_of(self, &command->description);
   if (is_launch(command))
     command->kernels = 1;
   if (!lane || !(command->pending = command->kernels + must_blit(command)))
     return;
-  *(command->pending_link = lane->end) = command;
-  lane->first_launch = lane->first_launch ? lane->first_launch : command;
-  lane->end = &command->next_pending;
+  join_lane(command);
   if (!lane->listed)
     lane->next = self->pending_lanes, self->pending_lanes = lane;
   lane->listed = true;
@@ -142,7 +161,8 @@ enum reach {
   ANY_THAT_FITS, /* likewise, with graphs */
 };
 
-/* Lists them through `next_candidate`. Calls that overlap may have reached their stream in any order. */
+/* Lists them through `next_candidate`. Calls that overlap may have reached their stream in any order, so the search
+ * ends with the last that began before `head` returned. */
 static struct thapi_open_command *candidates(struct thapi_activities *self, const struct dispatch *dispatch,
                                              enum reach reach) {
   struct thapi_open_command *found = NULL;
@@ -152,16 +172,14 @@ static struct thapi_open_command *candidates(struct thapi_activities *self, cons
     while (lane->first_launch && !is_launch(lane->first_launch))
       lane->first_launch = lane->first_launch->next_pending;
     struct thapi_open_command *head = NULL, *each = reach == ANY_LAUNCH ? lane->first_launch : lane->first;
-    unsigned steps = DEEPEST_SEARCH + self->most_calls;
-    for (unsigned beyond = 0; each && beyond <= self->most_calls && steps--; each = each->next_pending) {
-      if (each->id > dispatch->horizon || (head && precedes(head, each))) {
-        beyond++;
-        continue;
-      }
+    for (unsigned steps = DEEPEST_SEARCH + self->most_calls; each && steps--; each = each->next_pending) {
+      if (each->id > dispatch->horizon || (head && precedes(head, each)))
+        break;
       bool is_fit = fits(each, dispatch) && (reach != ANY_LAUNCH || is_launch(each));
       if (is_fit)
         each->next_candidate = found, found = each;
-      if (!head && (is_fit || (reach == NEXT_IN_LINE && (each->kernels || is_blit(dispatch)))))
+      bool has_turn = is_fit || (reach == NEXT_IN_LINE && (each->kernels || is_blit(dispatch)));
+      if (has_turn && (!head || each->returned < head->returned))
         head = each;
     }
   }
@@ -185,10 +203,15 @@ static bool none_is_late(const struct thapi_open_command *listed, const struct t
 
 /* Whether older work is still to be reported on the reporter's stream or hardware queue. */
 static bool is_behind(struct thapi_activities *self, const struct dispatch *dispatch) {
-  for (const struct lane *lane = self->pending_lanes; lane; lane = lane->next)
-    if (lane->first && precedes(lane->first, dispatch->reporter) &&
-        (lane == dispatch->reporter->lane || lane->hardware & dispatch->hardware))
-      return true;
+  const struct thapi_open_command *reporter = dispatch->reporter;
+  for (const struct lane *lane = self->pending_lanes; lane; lane = lane->next) {
+    if (lane != reporter->lane && !(lane->hardware & dispatch->hardware))
+      continue;
+    for (const struct thapi_open_command *each = lane->first; each && each->id < reporter->id;
+         each = each->next_pending)
+      if (precedes(each, reporter))
+        return true;
+  }
   return false;
 }
 
@@ -288,7 +311,15 @@ static void decide(struct thapi_activities *self, struct dispatch *dispatch) {
 
 enum wait { NO_WAIT, FOR_ITS_LAUNCH, IN_ORDER };
 
-/* What a command is becomes known only when its call returns. A launch that blocks holds back only what it saw. */
+/* A launch that has seen no kernel may have stopped short of the doorbell, and left its packet for another to report.
+ */
+static bool may_be_left_by(const struct thapi_open_command *launch, const struct dispatch *dispatch) {
+  const struct thapi_open_command *reporter = dispatch->reporter;
+  bool is_reporters = reporter && reporter->described && reporter->seen_kernels == reporter->kernels;
+  return !launch->seen_kernels && !dispatch->is_runtimes && !is_reporters;
+}
+
+/* What a command is becomes known only when its call returns. A launch that blocks holds back only what may be its. */
 static enum wait wait_of(struct thapi_activities *self, const struct dispatch *dispatch) {
   enum wait wait = NO_WAIT;
   for (const struct thapi_open_command *each = self->in_call; each; each = each->next_in_call) {
@@ -297,6 +328,8 @@ static enum wait wait_of(struct thapi_activities *self, const struct dispatch *d
       return IN_ORDER;
     if (launches && each == dispatch->reporter)
       wait = FOR_ITS_LAUNCH;
+    else if (launches && each->id < dispatch->horizon && may_be_left_by(each, dispatch))
+      return IN_ORDER;
   }
   return wait;
 }
@@ -349,9 +382,15 @@ bool thapi_activities_await_dispatches(struct thapi_activities *self) {
 }
 
 /* A command in doubt is kept: its kernel may have been counted for another, whose kernel it must then take. */
-static bool is_stale(const struct thapi_open_command *command, uint64_t device, uint64_t queue, uint64_t id) {
-  return command && !command->in_doubt && !command->lane->in_doubt && command->returned < (id & ~1ull) &&
-         command->description.device == device && (!queue || command->description.queue == queue);
+static void drop_stale(struct thapi_activities *self, struct lane *lane, uint64_t device, uint64_t queue, uint64_t id) {
+  for (struct thapi_open_command *each = lane->first, *next; each && each->id < id; each = next) {
+    next = each->next_pending;
+    if (each->in_doubt || lane->in_doubt || each->description.device != device ||
+        (queue && each->description.queue != queue))
+      return;
+    if (each->returned < (id & ~1ull))
+      leave_lane(each), close_if_complete(self, each);
+  }
 }
 
 /* A command that stayed pending would take the next launch's kernel, and every later match would be off by one. */
@@ -359,8 +398,7 @@ void thapi_activities_drained(struct thapi_activities *self, uint64_t device, ui
   pthread_mutex_lock(&self->lock);
   decide_dispatches(self, false);
   for (struct lane *lane = self->undecided ? NULL : self->pending_lanes; lane; lane = lane->next)
-    for (struct thapi_open_command *first; is_stale(first = lane->first, device, queue, id);)
-      leave_lane(first), close_if_complete(self, first);
+    drop_stale(self, lane, device, queue, id);
   tidy_lanes(self, UINT64_MAX);
   pthread_mutex_unlock(&self->lock);
 }

@@ -12,8 +12,8 @@ FILL = "__amd_rocclr_fillBufferAligned"
 def without_call(traced, build, runtime):
     """Checks a case of fixtures/hip/queues.c against the ground truth. Gives the packets without a call."""
 
-    def check(case, **keywords):
-        run = traced(build("hip/queues.c", INCLUDE, *runtime()), case, **keywords)
+    def check(*case, **keywords):
+        run = traced(build("hip/queues.c", INCLUDE, *runtime()), *case, **keywords)
         assert (losses(run), messages(run.errors)) == ({}, [])
         assert sorted(run.trace.device["duration"]) == sorted({each["duration"] for each in run.packets})
         rows = {row["duration"]: row for row in run.trace.device.iter_rows(named=True)}
@@ -49,6 +49,19 @@ def test_threads_that_share_a_queue(without_call, size):
     run, absent = without_call("shares_a_queue", sdk=1, doorbell=200, env=env)
     assert Counter(each["kernel"] for each in run.packets) == {"alpha": 50, "beta": 100, FILL: 30}
     assert "alpha" not in {each["kernel"] for each in absent}  # only one thread launches it
+
+
+@pytest.mark.parametrize(
+    ("stream", "kernel", "milliseconds"),
+    [("shared", "alpha", 0), ("shared", "beta", 0), ("own", "alpha", 400), ("shared", "beta", 400)],
+)
+def test_a_launch_preempted_before_its_doorbell_shifts_no_other(without_call, stream, kernel, milliseconds):
+    """The tracer waits 250 ms for a launch before it takes it to be blocked."""
+    case = "is_preempted", stream, kernel, str(milliseconds)
+    run, absent = without_call(*case, sdk=1, env={"GPU_MAX_HW_QUEUES": "1"})
+    assert len(run.packets) == 40
+    first_two = sorted(run.packets, key=lambda each: each["serial"])[:2]  # one doorbell reported both
+    assert all(kernel == "alpha" and each in first_two for each in absent)
 
 
 def test_a_launch_that_blocks_holds_back_no_other_threads_kernels(traced, build, runtime):
