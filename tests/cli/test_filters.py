@@ -55,8 +55,8 @@ def test_upstream_traces(upstream, replay):
 @pytest.mark.parametrize(
     "name", ["cl_basic", "cuda_mock", "mpi_2ranks", "omp_full", "ze_mock", "ze_mock_stock_ust"]
 )
-def test_a_range_that_holds_all_of_an_upstream_trace_changes_no_call(upstream, replay, name):
+def test_a_range_that_holds_all_of_an_upstream_trace_changes_nothing(upstream, replay, name):
     """Level Zero's recordings have a command without a timing, and so without a start."""
     folder = upstream(name) / "trace"
     whole, within = (json.loads(replay("-j", folder, *more).stdout) for more in ([], ["--time-range=0:1h"]))
-    assert within["host"] == whole["host"] != {}
+    assert within == whole and whole["host"]

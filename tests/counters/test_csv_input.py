@@ -19,6 +19,12 @@ def test_names_that_are_not_prose(tmp_path, encoding, name, rows):
     assert text_of(path) == text
 
 
+def test_a_program_that_prints_the_name_of_another_encoding(tmp_path):
+    text = "stdout encoding: cp1252\nKernel Name,Unit\nstep_Δt,1\n"
+    (path := tmp_path / "a.csv").write_text(text, "utf-8")
+    assert text_of(path) == text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252"])
 def test_output_that_was_saved_with_its_colours(tmp_path, encoding):
     text = "\x1b[1mRegion größe\x1b[0m\n" * 20

@@ -31,7 +31,10 @@ def text_of(path: Path) -> str:
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise ThapiError(f"{path} is a workbook or an archive; unpack it or save it as CSV")
     # The library scores text as prose, and would take step_Δt in UTF-8 for cp1252. So no score counts here.
-    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    # Nor does "encoding: cp1252" in the text, which is the profiled program's output.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
     decoded = min(matches, key=lambda each: _ENCODINGS.index(each.encoding))
     return str(decoded).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 

@@ -58,6 +58,15 @@ def test_ncu_details_before_and_after_a_spreadsheet(tmp_path, encoding):
         assert averages(decode(source).kernels[0]) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("cell", "architecture"),
+    [("9.0", "sm_90"), ("12", "sm_120"), ('"8,6"', "sm_86"), ("1.21E+01", "sm_121"), ("n/a", "nvidia")],
+)
+def test_a_compute_capability_as_a_spreadsheet_writes_it(tmp_path, cell, architecture):
+    (path := tmp_path / "a.csv").write_text((OURS / "ncu_details.csv").read_text().replace("9.0", cell))
+    assert read(path).device.architecture == architecture
+
+
 def test_ncu_raw():
     results = decode(OURS / "ncu_raw.csv")
     assert (results.device, results.kernels[0].duration_us.avg) == ("H200", 500)

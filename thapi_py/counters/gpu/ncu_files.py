@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from decimal import Decimal
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.counters.csv_input import CsvTable, Numbers, cell
@@ -108,7 +109,7 @@ def read_csv(table: CsvTable) -> Recording:
 
 
 def _device(product: str, capability: str) -> Device:
-    # A spreadsheet turns 12.0 into 12 or 12,0.
-    match = re.fullmatch(r"(\d+)(?:[.,](\d)0*)?", capability)
-    architecture = f"sm_{match[1]}{match[2] or 0}" if match else "nvidia"
+    # A spreadsheet turns 12.0 into 12, 12,0 or 1.20E+01.
+    is_number = re.fullmatch(r"\d+([.,]\d+)?([eE]\+?0?\d)?", capability)
+    architecture = f"sm_{Decimal(capability.replace(',', '.')) * 10:.0f}" if is_number else "nvidia"
     return Device(product if re.search("[A-Za-z]", product) else None, architecture)
