@@ -4,16 +4,17 @@
  * On ROCm, streams share hardware queues, and whoever rings a queue's doorbell reports its oldest packets: another
  * thread's, or those that had to wait for room. So the command in progress on that thread, the reporter, is only a
  * hint. A command's kernels are pending from the end of its call until they are reported, and each stream's are
- * reported in order. If the match is in doubt, the oldest candidate stops waiting, and the record is written without
- * a command. */
+ * reported in order. If the match is in doubt, one candidate stops waiting, and the record is written without a
+ * command. */
 #include <stddef.h>
 
 #include "activity_state.h"
 
-/* In nanoseconds. A call that is not a launch and has lasted this long is waiting for the device, and so in the end is
- * a launch. */
+/* How long a dispatch waits for a call in progress, in nanoseconds. A call that lasts longer is taken to be waiting
+ * for the device. The last is for a launch that may have caused the dispatch. */
 #define PATIENCE 50000000
 #define LAUNCH_PATIENCE 250000000
+#define STALL_PATIENCE 1000000000
 
 enum { DEEPEST_SEARCH = 256 }; /* in a lane, for one dispatch */
 
@@ -90,7 +91,8 @@ static void expect_dispatches(struct thapi_activities *self, struct thapi_open_c
   struct lane *lane = command->lane = lane_of(self, &command->description);
   if (is_launch(command))
     command->kernels = 1;
-  if (!lane || !(command->pending = command->kernels + must_blit(command)))
+  unsigned awaited = command->kernels > command->unmatched ? command->kernels - command->unmatched : 0;
+  if (!lane || !(command->pending = awaited + must_blit(command)))
     return;
   join_lane(command);
   if (!lane->listed)
@@ -152,7 +154,7 @@ static bool fits(const struct thapi_open_command *command, const struct dispatch
 
 static bool is_near(const struct lane *lane, const struct dispatch *dispatch) {
   bool is_reporters = dispatch->reporter && dispatch->reporter->lane == lane;
-  return is_reporters || !lane->hardware || lane->hardware & dispatch->hardware;
+  return is_reporters || lane->in_doubt || !lane->hardware || lane->hardware & dispatch->hardware;
 }
 
 enum reach {
@@ -178,7 +180,7 @@ static struct thapi_open_command *candidates(struct thapi_activities *self, cons
       bool is_fit = fits(each, dispatch) && (reach != ANY_LAUNCH || is_launch(each));
       if (is_fit)
         each->next_candidate = found, found = each;
-      bool has_turn = is_fit || (reach == NEXT_IN_LINE && (each->kernels || is_blit(dispatch)));
+      bool has_turn = is_fit || (reach == NEXT_IN_LINE && !each->in_doubt && (each->kernels || is_blit(dispatch)));
       if (has_turn && (!head || each->returned < head->returned))
         head = each;
     }
@@ -190,6 +192,14 @@ static struct thapi_open_command *oldest(struct thapi_open_command *listed) {
   struct thapi_open_command *first = listed;
   for (; listed; listed = listed->next_candidate)
     first = listed->id < first->id ? listed : first;
+  return first;
+}
+
+/* Counting a dispatch for this one leaves the others as much time as any of them may need. */
+static struct thapi_open_command *first_to_return(struct thapi_open_command *listed) {
+  struct thapi_open_command *first = listed;
+  for (; listed; listed = listed->next_candidate)
+    first = listed->returned < first->returned ? listed : first;
   return first;
 }
 
@@ -268,9 +278,10 @@ static struct verdict of_kernel(struct thapi_activities *self, const struct disp
 
   for (struct thapi_open_command *each = listed; each; each = each->next_candidate)
     each->in_doubt = true, each->lane->in_doubt |= across_lanes;
+  first = first_to_return(listed);
   /* Any later kernel can count for a graph, but not for a launch. */
   if (!is_launch(first) && (listed = candidates(self, dispatch, ANY_LAUNCH)))
-    first = oldest(listed), first->lane->in_doubt |= across_lanes;
+    first = first_to_return(listed), first->lane->in_doubt |= across_lanes;
   return (struct verdict){first, false};
 }
 
@@ -283,11 +294,19 @@ static void deliver(struct thapi_activities *self, struct dispatch *dispatch) {
   free(dispatch);
 }
 
-static void decide(struct thapi_activities *self, struct dispatch *dispatch) {
+/* `stalled` is NULL, or a launch that may have caused the dispatch and has not returned in time. */
+static void decide(struct thapi_activities *self, struct dispatch *dispatch, struct thapi_open_command *stalled) {
   struct verdict verdict = is_blit(dispatch)       ? of_blit(self, dispatch)
                            : dispatch->is_runtimes ? by_reporter(self, dispatch)
                                                    : of_kernel(self, dispatch);
   struct thapi_open_command *command = verdict.command, *reporter = dispatch->reporter;
+  verdict.sure &= !stalled;
+  for (struct thapi_open_command *each = self->in_call; stalled && each; each = each->next_in_call)
+    each->in_doubt |= each->id < dispatch->horizon;
+  if (stalled && !command) {
+    dispatch->wanted = !thapi_is_silent_id(stalled->id);
+    stalled->unmatched++, stalled->flags |= THAPI_MAY_BE_EMPTY;
+  }
   if (command) {
     dispatch->wanted = !thapi_is_silent_id(command->id);
     if (verdict.sure)
@@ -309,44 +328,60 @@ static void decide(struct thapi_activities *self, struct dispatch *dispatch) {
     deliver(self, dispatch);
 }
 
-enum wait { NO_WAIT, FOR_ITS_LAUNCH, IN_ORDER };
+/* ---- Calls in progress. What a command is becomes known only when its call returns. */
 
-/* A launch that has seen no kernel may have stopped short of the doorbell, and left its packet for another to report.
- */
-static bool may_be_left_by(const struct thapi_open_command *launch, const struct dispatch *dispatch) {
+static bool may_launch(const struct thapi_open_command *call) {
+  return !call->function || strstr(call->function, "Launch");
+}
+
+static bool awaits_a_call(struct thapi_activities *self, const struct dispatch *dispatch) {
+  for (const struct thapi_open_command *each = self->in_call; each; each = each->next_in_call)
+    if (each->id < dispatch->horizon && thapi_now() < dispatch->time + (may_launch(each) ? LAUNCH_PATIENCE : PATIENCE))
+      return true;
+  return false;
+}
+
+static bool is_in_reporters_launch(const struct dispatch *dispatch) {
+  return dispatch->reporter && !dispatch->reporter->described && may_launch(dispatch->reporter);
+}
+
+static bool is_surely_reporters(const struct dispatch *dispatch) {
   const struct thapi_open_command *reporter = dispatch->reporter;
-  bool is_reporters = reporter && reporter->described && reporter->seen_kernels == reporter->kernels;
-  return !launch->seen_kernels && !dispatch->is_runtimes && !is_reporters;
+  return reporter && reporter->pending && !reporter->in_doubt && reporter->seen_kernels == reporter->kernels &&
+         fits(reporter, dispatch);
 }
 
-/* What a command is becomes known only when its call returns. A launch that blocks holds back only what may be its. */
-static enum wait wait_of(struct thapi_activities *self, const struct dispatch *dispatch) {
-  enum wait wait = NO_WAIT;
-  for (const struct thapi_open_command *each = self->in_call; each; each = each->next_in_call) {
-    bool launches = !each->function || strstr(each->function, "Launch");
-    if (each->id < dispatch->horizon && thapi_now() < dispatch->time + (launches ? LAUNCH_PATIENCE : PATIENCE))
-      return IN_ORDER;
-    if (launches && each == dispatch->reporter)
-      wait = FOR_ITS_LAUNCH;
-    else if (launches && each->id < dispatch->horizon && may_be_left_by(each, dispatch))
-      return IN_ORDER;
+/* A launch in progress that competes with another command for the dispatch: the reporter, if it may have seen that
+ * command's kernel, or else any that may have left its packet for the reporter's doorbell. */
+static struct thapi_open_command *stalled_launch(struct thapi_activities *self, const struct dispatch *dispatch) {
+  struct thapi_open_command *reporter = dispatch->reporter, *found = NULL;
+  if (!self->in_call || dispatch->is_runtimes || is_surely_reporters(dispatch))
+    return NULL;
+  if (is_in_reporters_launch(dispatch)) {
+    const struct thapi_open_command *listed = candidates(self, dispatch, ANY_THAT_FITS);
+    if (listed && (reporter->seen_kernels > 1 || !none_is_late(listed, reporter)))
+      return reporter;
   }
-  return wait;
+  for (struct thapi_open_command *each = self->in_call; each; each = each->next_in_call)
+    if (each != reporter && may_launch(each) && each->id < dispatch->horizon)
+      found = found && (each->seen_kernels || each->unmatched) ? found : each;
+  return found;
 }
 
+/* Decides in the order of the reports, except that a launch which blocks holds back only its own kernels. */
 void decide_dispatches(struct thapi_activities *self, bool last) {
   struct dispatch **at = &self->undecided, *skipped = NULL;
   for (struct dispatch *dispatch; (dispatch = *at);) {
-    enum wait wait = last ? NO_WAIT : wait_of(self, dispatch);
-    if (wait == IN_ORDER)
+    struct thapi_open_command *stalled = stalled_launch(self, dispatch);
+    if (!last && (stalled ? thapi_now() < dispatch->time + STALL_PATIENCE : awaits_a_call(self, dispatch)))
       break;
-    if (wait == FOR_ITS_LAUNCH) {
+    if (!last && stalled != dispatch->reporter && is_in_reporters_launch(dispatch)) {
       skipped = dispatch, at = &dispatch->next;
       continue;
     }
     if (!(*at = dispatch->next))
       self->latest = skipped;
-    decide(self, dispatch);
+    decide(self, dispatch, stalled);
   }
   for (; last && self->pending_lanes; self->pending_lanes = self->pending_lanes->next)
     *self->pending_lanes = (struct lane){.next = self->pending_lanes->next, .end = &self->pending_lanes->first};

@@ -24,6 +24,7 @@ struct thapi_open_command {
   struct lane *lane;
   unsigned kernels, pending;                    /* the program's that it launches; dispatches still to come */
   unsigned seen_kernels, seen_blits, undecided; /* reported during its call, on its thread */
+  unsigned unmatched;                           /* taken for its own, and written without it, during its call */
   bool in_doubt;
 };
 

@@ -64,6 +64,20 @@ def test_a_launch_preempted_before_its_doorbell_shifts_no_other(without_call, st
     assert all(kernel == "alpha" and each in first_two for each in absent)
 
 
+def test_a_launch_that_stalls_for_longer_than_the_tracer_waits_shifts_no_other(without_call):
+    run, absent = without_call("is_preempted", "own", "alpha", "1500", sdk=1, env={"GPU_MAX_HW_QUEUES": "1"})
+    assert len(run.packets) == 40
+    assert sorted(each["serial"] for each in absent) == sorted(each["serial"] for each in run.packets)[:2]
+
+
+def test_a_launch_that_blocks_on_a_full_queue_loses_no_other_threads_kernels(traced, build, runtime):
+    program, env = build("hip/queues.c", INCLUDE, *runtime()), {"ROC_AQL_QUEUE_SIZE": "1"}
+    run = traced(program, "is_killed_beside_a_full_queue", sdk=1, status=137, env=env)
+    timed = run.trace.device.drop_nulls("duration").sort("start")
+    assert len(run.packets) == 30 and list(timed["duration"]) == [each["duration"] for each in run.packets]
+    assert list(timed["region"][20:]) == [str(number) for number in range(10)]
+
+
 def test_a_launch_that_blocks_holds_back_no_other_threads_kernels(traced, build, runtime):
     run = traced(build("hip/queues.c", INCLUDE, *runtime()), "is_killed_beside_a_launch", sdk=1, status=137)
     expected = [(str(number), each["duration"]) for number, each in enumerate(run.packets)]
