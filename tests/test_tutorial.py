@@ -10,14 +10,14 @@ from pathlib import Path
 
 from support import FIXTURES, REPOSITORY, THAPI, TIMEOUT
 
-PAGE = (REPOSITORY / "docs" / "tutorial.md").read_text()
+PAGE = REPOSITORY / "docs" / "tutorial.md"
 PARTICLES, STEPS, PARTICLE_BYTES = 1000, 20, 16
 WRITE, READ, LAUNCH = "clEnqueueWriteBuffer", "clEnqueueReadBuffer", "clEnqueueNDRangeKernel"
 HOST, DEVICE, TRAFFIC = "BACKEND_OPENCL", "Device profiling", "Explicit memory traffic (BACKEND_OPENCL)"
 
 
 def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL)
+    return re.findall(rf"^```{language}\n(.*?)^```$", PAGE.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def outputs_of_commands(folder):
