@@ -87,11 +87,22 @@ static void join_lane(struct thapi_open_command *command) {
     lane->first_launch = command;
 }
 
+static uint64_t name_bit(uint64_t name_id) { return 1ull << name_id % 61; }
+
+/* Those that were taken for a stalled launch's are not its own if they have other names. */
+static unsigned kernels_written_without(const struct thapi_open_command *command) {
+  uint64_t name_id = command->description.name_id;
+  bool is_named = command->unmatched && is_launch(command) && name_id != thapi_unwritten_name_id(command->function);
+  return is_named && !(command->unmatched_names & name_bit(name_id)) ? 0 : command->unmatched;
+}
+
 static void expect_dispatches(struct thapi_activities *self, struct thapi_open_command *command) {
   struct lane *lane = command->lane = lane_of(self, &command->description);
   if (is_launch(command))
     command->kernels = 1;
-  unsigned awaited = command->kernels > command->unmatched ? command->kernels - command->unmatched : 0;
+  unsigned written = kernels_written_without(command);
+  command->flags |= written ? THAPI_MAY_BE_EMPTY : 0;
+  unsigned awaited = command->kernels > written ? command->kernels - written : 0;
   if (!lane || !(command->pending = awaited + must_blit(command)))
     return;
   join_lane(command);
@@ -302,10 +313,12 @@ static void decide(struct thapi_activities *self, struct dispatch *dispatch, str
   struct thapi_open_command *command = verdict.command, *reporter = dispatch->reporter;
   verdict.sure &= !stalled;
   for (struct thapi_open_command *each = self->in_call; stalled && each; each = each->next_in_call)
-    each->in_doubt |= each->id < dispatch->horizon;
+    each->in_doubt |= each->id < dispatch->horizon && !each->saw_its_own;
+  if (stalled && command && !command->function) /* made up for a doorbell outside any call */
+    command = NULL;
   if (stalled && !command) {
-    dispatch->wanted = !thapi_is_silent_id(stalled->id);
-    stalled->unmatched++, stalled->flags |= THAPI_MAY_BE_EMPTY;
+    dispatch->wanted |= !thapi_is_silent_id(stalled->id);
+    stalled->unmatched++, stalled->unmatched_names |= name_bit(dispatch->name_id);
   }
   if (command) {
     dispatch->wanted = !thapi_is_silent_id(command->id);
@@ -351,11 +364,22 @@ static bool is_surely_reporters(const struct dispatch *dispatch) {
          fits(reporter, dispatch);
 }
 
+/* Whether the dispatch is next in line for a command whose packets are ahead of those of every call in progress. */
+static bool is_older_work(struct thapi_activities *self, const struct dispatch *dispatch) {
+  const struct thapi_open_command *first = oldest(candidates(self, dispatch, NEXT_IN_LINE));
+  if (!first || first->in_doubt || first->lane->in_doubt || first->lane->hardware != dispatch->hardware)
+    return false;
+  for (const struct thapi_open_command *each = self->in_call; each; each = each->next_in_call)
+    if (!precedes(first, each))
+      return false;
+  return true;
+}
+
 /* A launch in progress that competes with another command for the dispatch: the reporter, if it may have seen that
  * command's kernel, or else any that may have left its packet for the reporter's doorbell. */
 static struct thapi_open_command *stalled_launch(struct thapi_activities *self, const struct dispatch *dispatch) {
   struct thapi_open_command *reporter = dispatch->reporter, *found = NULL;
-  if (!self->in_call || dispatch->is_runtimes || is_surely_reporters(dispatch))
+  if (!self->in_call || dispatch->is_runtimes || is_surely_reporters(dispatch) || is_older_work(self, dispatch))
     return NULL;
   if (is_in_reporters_launch(dispatch)) {
     const struct thapi_open_command *listed = candidates(self, dispatch, ANY_THAT_FITS);
@@ -363,7 +387,7 @@ static struct thapi_open_command *stalled_launch(struct thapi_activities *self, 
       return reporter;
   }
   for (struct thapi_open_command *each = self->in_call; each; each = each->next_in_call)
-    if (each != reporter && may_launch(each) && each->id < dispatch->horizon)
+    if (each != reporter && may_launch(each) && !each->saw_its_own && each->id < dispatch->horizon)
       found = found && (each->seen_kernels || each->unmatched) ? found : each;
   return found;
 }
@@ -375,7 +399,8 @@ void decide_dispatches(struct thapi_activities *self, bool last) {
     struct thapi_open_command *stalled = stalled_launch(self, dispatch);
     if (!last && (stalled ? thapi_now() < dispatch->time + STALL_PATIENCE : awaits_a_call(self, dispatch)))
       break;
-    if (!last && stalled != dispatch->reporter && is_in_reporters_launch(dispatch)) {
+    if (!last && stalled != dispatch->reporter && is_in_reporters_launch(dispatch) && !is_older_work(self, dispatch)) {
+      dispatch->reporter->saw_its_own |= !stalled && !dispatch->is_runtimes && dispatch->reporter->seen_kernels == 1;
       skipped = dispatch, at = &dispatch->next;
       continue;
     }

@@ -25,7 +25,9 @@ struct thapi_open_command {
   unsigned kernels, pending;                    /* the program's that it launches; dispatches still to come */
   unsigned seen_kernels, seen_blits, undecided; /* reported during its call, on its thread */
   unsigned unmatched;                           /* taken for its own, and written without it, during its call */
+  uint64_t unmatched_names;                     /* a bit for the name of each */
   bool in_doubt;
+  bool saw_its_own; /* and is now waiting for it, so it has left no packet for another to report */
 };
 
 struct thapi_activities {

@@ -70,6 +70,25 @@ def test_a_launch_that_stalls_for_longer_than_the_tracer_waits_shifts_no_other(w
     assert sorted(each["serial"] for each in absent) == sorted(each["serial"] for each in run.packets)[:2]
 
 
+def test_a_lone_launch_that_stalls_shifts_no_later_one(without_call):
+    run, absent = without_call("stalls_alone", sdk=1)
+    assert len(run.packets) == 10 and absent in ([], run.packets[:1])
+
+
+def test_a_long_blocking_launch_takes_no_call_from_other_work(traced, build, runtime):
+    program, env = build("hip/queues.c", INCLUDE, *runtime()), {"ROC_AQL_QUEUE_SIZE": "4"}
+    rows = traced(program, "works_beside_a_long_kernel", sdk=1, env=env).trace.device
+    assert rows.filter(name="blocking")["call"].is_not_null().to_list() == [True]
+    assert rows.filter(name="direct")["region"].to_list() == ["50"]
+    launched = rows.filter(rows["name"].is_in(["alpha", "beta"])).sort("start")
+    assert launched["region"].to_list() == [str(number) for number in range(50)]
+
+
+def test_a_stalled_launch_from_a_pause_hides_no_recorded_kernel(traced, build, runtime):
+    run = traced(build("hip/queues.c", INCLUDE, *runtime()), "works_beside_a_paused_launch", sdk=1)
+    assert run.trace.device.filter(name="direct")["duration"].to_list() == [500]
+
+
 def test_a_launch_that_blocks_on_a_full_queue_loses_no_other_threads_kernels(traced, build, runtime):
     program, env = build("hip/queues.c", INCLUDE, *runtime()), {"ROC_AQL_QUEUE_SIZE": "1"}
     run = traced(program, "is_killed_beside_a_full_queue", sdk=1, status=137, env=env)

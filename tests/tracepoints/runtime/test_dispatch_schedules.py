@@ -36,6 +36,12 @@ def test_no_kernel_goes_to_another_launch(simulate, threads, queue_size, stall_m
     assert right > (0.99 if threads == 1 else 0.5)
 
 
+def test_one_thread_may_stall_for_any_time(simulate):
+    right, wrong = simulate(1, FULL, 2500)
+    assert wrong == 0
+    assert right > 0.9
+
+
 def test_exchanges_are_rare_when_calls_stall_for_longer_than_the_tracer_waits(simulate):
     right, wrong = simulate(3, ROOMY, 2500)
     assert wrong < 0.003
