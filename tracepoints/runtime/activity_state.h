@@ -1,4 +1,4 @@
-/* The state that activity.c, activity_dispatches.c and activity_flush.c share. */
+/* The state that activity.c and the activity_*.c files share. */
 #pragma once
 
 #include <pthread.h>
@@ -19,7 +19,7 @@ struct thapi_open_command {
   unsigned flags, correlations, parts;
   bool doomed, described;
 
-  /* For activity_dispatches.c. A blit is a kernel of the runtime's that copies or fills. */
+  /* See activity_dispatches.h. A blit is a kernel of the runtime's that copies or fills. */
   struct thapi_open_command *next_in_call, *next_pending, **pending_link, *next_candidate;
   struct lane *lane;
   unsigned kernels, pending;                    /* the program's that it launches; dispatches still to come */

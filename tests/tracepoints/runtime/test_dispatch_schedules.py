@@ -13,7 +13,8 @@ ROOMY, FULL = 16384, 4
 @pytest.fixture
 def simulate(build):
     """Gives the shares of kernels that were credited to the right launch, and to a wrong one."""
-    sources = RUNTIME / "activity_dispatches.c", RUNTIME / "tables.c"
+    names = "activity_dispatches.c", "activity_lanes.c", "activity_matching.c", "tables.c"
+    sources = [RUNTIME / name for name in names]
     includes = f"-I{RUNTIME}", f"-I{RUNTIME.parent / 'preload'}"
     program = build("hip/schedules.c", *sources, *includes, "-Wno-unused-parameter")
 
