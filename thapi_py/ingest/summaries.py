@@ -72,6 +72,7 @@ def _from_raw(files: TraceFiles, options: ReadOptions, on_progress: Progress = l
 
 def _from_stored(paths: Sequence[Path], options: ReadOptions) -> HostSummary:
     """Reads stored summaries. One that is damaged or from another release gives way to a kept raw trace."""
+    stored = None
     with contextlib.suppress(ThapiError):
         stored, is_current = summary.read(paths)
         if is_current and (stored.has_self_times or not options.self_time):
@@ -81,7 +82,8 @@ def _from_stored(paths: Sequence[Path], options: ReadOptions) -> HostSummary:
     raw = discover([paths[0].parent])
     if raw.sources or raw.samples:
         return _from_raw(replace(raw, summaries=[]), options)
-    stored, _ = summary.read(paths)
+    if stored is None:
+        stored, _ = summary.read(paths)  # raises the error that was suppressed
     if options.self_time and not stored.has_self_times:
         raise NoSelfTime(
             f"{paths[0]} has no self times, and its raw trace was not kept; leave out --self-time, "

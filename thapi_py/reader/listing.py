@@ -8,6 +8,7 @@ from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.extensions import EventClass
+from thapi_py.base.filters import Window
 from thapi_py.reader import _listing, damage
 from thapi_py.reader.bytecode import Compiler, Unsupported
 from thapi_py.reader.direct import FIRST_FREE, PID, TID, Description, stream_files
@@ -79,7 +80,7 @@ class Listing:
         format_of: Callable[[str], EventFormat],
         hidden: Sequence[int] = (),
         region: str | None = None,
-        window: tuple[int | None, int | None] = (None, None),
+        window: Window = (None, None),
     ) -> None:
         formats = Formats()
         self._traces = [_Lines(folders, metadata, formats, format_of) for folders, metadata in traces]

@@ -14,7 +14,7 @@ from thapi_py.store import folders, job_state, manifest
 from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
-from thapi_py.store.problems import Code, Problem
+from thapi_py.store.problems import Code, Problem, other
 
 _ROOT_FILES = (manifest.FILE_NAME, "thapi_metadata.yaml")
 _PACKET_MAGIC = (bytes.fromhex("c11ffcc1"), bytes.fromhex("c1fc1fc1"))
@@ -51,7 +51,7 @@ class TraceFiles:
     @property
     def problems(self) -> list[Problem]:
         recorded = (problem for each in self.manifests for problem in each.problems)
-        return [*recorded, *(Problem(Code.OTHER, each) for each in self.missing)]
+        return [*recorded, *other(self.missing)]
 
     @property
     def rank_count(self) -> int:

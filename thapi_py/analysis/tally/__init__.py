@@ -7,7 +7,7 @@ merges the results into the sections that ``views`` prints.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -35,11 +35,15 @@ class Tally:
     emptiness: Emptiness | None
 
 
-def compute(files: TraceFiles, options: TallyOptions, on_progress: Progress = lambda _: None) -> Tally:
-    reading = ReadOptions(
-        options.reader, totals_only=True, details=options.details, self_time=options.self_time
-    )
-    reading = with_filters(files, options.filters, reading)
+def compute(
+    files: TraceFiles,
+    options: TallyOptions,
+    on_progress: Progress = lambda _: None,
+    filtered: ReadOptions | None = None,
+) -> Tally:
+    """``filtered`` is what ``with_filters`` gave for these options, if the caller has it already."""
+    reading = filtered or with_filters(files, options.filters, ReadOptions(options.reader))
+    reading = replace(reading, totals_only=True, details=options.details, self_time=options.self_time)
     if options.scheduler:
         from thapi_py.analysis.tally.cluster import reduce_on
 

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
@@ -16,6 +16,9 @@ from thapi_py.cli import values
 from thapi_py.cli.iprof import timeline_file
 from thapi_py.registry import BACKENDS, DEVICE_TIMERS, MODES
 from thapi_py.store import ranks
+
+if TYPE_CHECKING:
+    from thapi_py.ingest import ReaderName
 
 # Upstream accepts any unambiguous prefix of these. Its options that we lack are listed too, and our
 # own are not, so that no later release changes what a prefix means.
@@ -56,7 +59,7 @@ class Options:
     kernel_verbose: bool
     max_name_size: int
     copy_names: Literal["short", "long"]
-    reader: Literal["auto", "direct", "babeltrace2"]
+    reader: ReaderName
     scheduler: str | None
     metadata: bool
 

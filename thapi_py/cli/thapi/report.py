@@ -16,6 +16,7 @@ from thapi_py.cli.thapi.options import PATH, Region, TimeRange, Trace
 
 if TYPE_CHECKING:
     from thapi_py.base.parallel import Progress
+    from thapi_py.ingest import ReadOptions
     from thapi_py.store.sources import TraceFiles
     from thapi_py.views.report.page import Report
 
@@ -56,7 +57,7 @@ def report(
             def tell(count: int) -> None:
                 advance(count // _RAW_PASSES if is_raw else count)
 
-            report = _tallied(files, only, trace, tell)
+            report = _tallied(files, only, reading, trace, tell)
             if is_raw:
                 report = replace(
                     report,
@@ -72,11 +73,11 @@ def report(
     console.say(f"thapi: wrote {path}")
 
 
-def _tallied(files: TraceFiles, only: Filters, folder: Path, tell: Progress) -> Report:
+def _tallied(files: TraceFiles, only: Filters, reading: ReadOptions, folder: Path, tell: Progress) -> Report:
     from thapi_py.analysis import tally
     from thapi_py.views.report.page import Report
 
-    result = tally.compute(files, tally.TallyOptions(filters=only), tell)
+    result = tally.compute(files, tally.TallyOptions(filters=only), tell, reading)
     losses = [*result.losses, *traces.warnings_of(result.emptiness)]
     command = shlex.join(files.manifests[0].command) if len(files.manifests) == 1 else ""
     return Report(command or folder.resolve().name, result.sections, result.metadata, losses, _in_words(only))

@@ -112,7 +112,7 @@ def smi(
     ] = Settings.idle_power,
     llm_type: Annotated[
         Literal["decoder", "encoder"], typer.Option(help="The kind of model, for pt_act.")
-    ] = "decoder",
+    ] = Settings.llm_type,
     version: Annotated[bool, VERSION] = False,
 ) -> None:
     """Show each device's power, activity and data rates, a line per interval.

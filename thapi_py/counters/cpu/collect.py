@@ -140,6 +140,10 @@ def _add_regions(
         results.notes.append('the program entered no region; mark one with `with thapi_py.region("name"):`')
 
 
+def _per_call(totals: region_totals.Totals, quantity: str) -> Value:
+    return Value(*totals.per_call(quantity))
+
+
 def _distrust(totals: region_totals.Totals, blocks: list[Block], threads: int | None) -> str:
     """Returns why LIKWID's counts do not match the calls that were timed, or "" if they do."""
     counted = sum(likwid.calls_by_thread(blocks[0]) or [])
@@ -152,8 +156,8 @@ def _distrust(totals: region_totals.Totals, blocks: list[Block], threads: int | 
         return "another thread's region ran on the same CPU; give each thread a CPU with -C"
     if len(blocks[0].columns) != threads and totals.calls("cpu.thread_time"):
         own, everyone = (
-            Value(*totals.per_call("cpu.thread_time")).avg,
-            Value(*totals.per_call("cpu.time")).avg,
+            _per_call(totals, "cpu.thread_time").avg,
+            _per_call(totals, "cpu.time").avg,
         )
         # The margin allows for the time taken to read the clocks.
         if everyone > 1.1 * own * len(blocks[0].columns) + 100:
@@ -166,12 +170,12 @@ def _region(
 ) -> Kernel:
     why = _distrust(totals, blocks, results.threads) if blocks else lost
     kernel = Kernel(name) if why else likwid.region(blocks[0], results.units, team=False)
-    kernel.name, kernel.calls, kernel.duration_us = name, totals.calls(), Value(*totals.per_call("duration"))
+    kernel.name, kernel.calls, kernel.duration_us = name, totals.calls(), _per_call(totals, "duration")
     if why and why != "no hardware counters":
         results.notes.append(f"region {name!r} has no counters: {why}")
     for metric, word in _WORK.items():
         if metric in kernel.metrics and totals.calls(metric) == kernel.calls:
-            counted, declared = kernel.metrics[metric].avg, Value(*totals.per_call(metric)).avg
+            counted, declared = kernel.metrics[metric].avg, _per_call(totals, metric).avg
             if not declared / 2 <= counted <= declared * 2:
                 results.notes.append(
                     f"region {name!r} declares {declared:.4g} {word} a call, but the counters' "
@@ -183,7 +187,7 @@ def _region(
         results.units[metric] = unit
         uncounted, having = kernel.missing.pop(metric, why), totals.calls(metric)
         if having == kernel.calls:
-            kernel.metrics[metric] = Value(*totals.per_call(metric))
+            kernel.metrics[metric] = _per_call(totals, metric)
         elif metric not in _WORK:
             kernel.missing[metric] = "a call ended on another thread, or the system does not count this"
         elif having:

@@ -34,6 +34,9 @@ def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = (), bars: bo
 
     The columns in ``right`` are aligned to the right. Two spaces separate columns, or `` | `` with ``bars``.
     """
+    if len(rows) < 2:  # nothing to align, as for each of the many launches of `thapi metrics --time-only`
+        return [(" | " if bars else "  ").join(map(printable, row)).rstrip() for row in rows]
+
     # The tally imports this module, and must not wait for rich.
     from rich import box
     from rich.cells import cell_len
@@ -41,8 +44,6 @@ def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = (), bars: bo
     from rich.table import Table
     from rich.text import Text
 
-    if len(rows) < 2:  # nothing to align, as for each of the many launches of `thapi metrics --time-only`
-        return [(" | " if bars else "  ").join(map(printable, row)).rstrip() for row in rows]
     table = Table(box=box.ASCII if bars else None, show_header=False, show_edge=False)
     columns = [[printable(cell) for cell in column] for column in zip(*rows, strict=True)]
     for position, cells in enumerate(columns):
