@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from support import REPOSITORY, TIMEOUT, counts, messages
+from support import REPOSITORY, TIMEOUT, counts, diagnostics, messages
 from support.ctf_writer import PACKET_HEADER_SIZE, Integer, Layout, TraceWriter
 
 import thapi_py
@@ -57,7 +57,7 @@ def assert_read(folder, packets, state, lost_bytes):
     assert dict(trace.calls["name"].value_counts().rows()) == {f"cl{each}": 10 for each in packets}
     assert set(trace.calls["duration"]) <= {10}
     expected = ("damaged_bytes", f"{folder / 'channel_0'} is {state}", lost_bytes)
-    assert trace.diagnostics["name", "detail", "count"].rows() == [expected]
+    assert diagnostics(trace) == [expected]
 
 
 @pytest.mark.parametrize("whole", [0, 3])

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import uuid
 from pathlib import Path
@@ -77,3 +78,24 @@ def stuck(build):
 @pytest.fixture
 def queries(build):
     return build("launcher/queries.c", "-lOpenCL")
+
+
+@pytest.fixture
+def held_lttng(tmp_path):
+    """Gives the environment for an lttng that waits at one subcommand until the file ``gate`` exists.
+
+    It creates the file ``waiting`` meanwhile. Both are in ``tmp_path``.
+    """
+
+    def environment(subcommand):
+        script = tmp_path / "bin" / "lttng"
+        script.parent.mkdir()
+        script.write_text(
+            f'#!/bin/sh\nwhile [ "$2" = {subcommand} ] && [ ! -e {tmp_path}/gate ]; do\n'
+            f"  : >{tmp_path}/waiting; sleep 0.01\ndone\n"
+            f'exec {shutil.which("lttng")} "$@"\n'
+        )
+        script.chmod(0o755)
+        return {"PATH": f"{script.parent}:{os.environ['PATH']}"}
+
+    return environment

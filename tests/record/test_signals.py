@@ -1,5 +1,4 @@
 import os
-import shutil
 import signal
 import struct
 import sys
@@ -105,16 +104,9 @@ def test_status_130_is_not_an_interruption(iprof):
     iprof("sh", "-c", "exit 130", status=130)
 
 
-def test_ctrl_c_while_the_trace_is_saved_is_not_forgotten(launch, tmp_path):
-    stopping, gate = tmp_path / "stopping", tmp_path / "gate"
-    slow = tmp_path / "bin" / "lttng"
-    slow.parent.mkdir()
-    slow.write_text(
-        f'#!/bin/sh\nwhile [ "$2" = stop ] && [ ! -e {gate} ]; do : >{stopping}; sleep 0.01; done\n'
-        f'exec {shutil.which("lttng")} "$@"\n'
-    )
-    slow.chmod(0o755)
-    run = launch("true", env={"PATH": f"{slow.parent}:{os.environ['PATH']}"})
+def test_ctrl_c_while_the_trace_is_saved_is_not_forgotten(launch, held_lttng, tmp_path):
+    stopping, gate = tmp_path / "waiting", tmp_path / "gate"
+    run = launch("true", env=held_lttng("stop"))
     wait_until(stopping.exists, "the recording stops")
     os.killpg(run.process.pid, signal.SIGINT)
     gate.touch()

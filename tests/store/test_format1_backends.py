@@ -8,7 +8,7 @@ import json
 from collections import Counter
 
 import pytest
-from support import FIXTURES, counts, extract, messages
+from support import FIXTURES, counts, extract, messages, summed
 
 import thapi_py
 
@@ -39,6 +39,7 @@ ZE_TRANSFERS = 4 * [
     *[("zeMemoryFill(D)", 64), ("zeMemoryCopyRegion(MD)", 3 * 2), ("zeMemoryCopyRegion(MD)", 2 * 2 * 2)],
     *[("zeMemoryCopy(DM)", 63), ("zeMemoryCopy(DS)", 5), ("zeCommandListAppendMemoryPrefetch", 8)],
 ]
+# These recordings are frozen, so their rules are kept apart from support.ze_ground_truth, which may change.
 ZE_COMMANDS = {
     "kernel": ("{name}", "kernel"),
     "copy": ("zeMemoryCopy({source}{destination})", "copy"),
@@ -181,13 +182,6 @@ def is_the_tracers(command):
     if command["kind"] == "query":
         return command["destination"] != "S"
     return command["kind"] == "barrier" and not command["signals"]
-
-
-def summed(pairs):
-    totals = Counter()
-    for name, value in pairs:
-        totals[name] += value
-    return dict(totals)
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -8,7 +8,7 @@ import json
 from collections import Counter
 
 import pytest
-from support import FIXTURES, counts, extract, messages
+from support import FIXTURES, counts, diagnostics, extract, messages
 
 import thapi_py
 
@@ -92,7 +92,7 @@ def test_tables(traces, name):
 
 def test_what_a_kill_cuts_short(traces, read):
     trace = read(traces / "killed")
-    assert sorted(trace.diagnostics["name", "detail", "count"].rows()) == LOSSES_OF_A_KILL
+    assert sorted(diagnostics(trace)) == LOSSES_OF_A_KILL
     assert trace.calls.filter(trace.calls["duration"].is_null())["name"].to_list() == [
         "solve",
         "hipDeviceSynchronize",

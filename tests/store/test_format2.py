@@ -8,7 +8,7 @@ import re
 from collections import Counter
 
 import pytest
-from support import FIXTURES, counts, extract, messages
+from support import FIXTURES, counts, extract, messages, summed
 
 import thapi_py
 
@@ -67,13 +67,6 @@ def ground_truth(trace):
         for each in lines
         if "duration" in each and each["name"] != "dropped"
     ]
-
-
-def summed(rows):
-    totals = Counter()
-    for name, *_, value in rows:
-        totals[name] += value
-    return totals
 
 
 @pytest.mark.parametrize("api", CALLS)

@@ -6,6 +6,7 @@ import pkgutil
 import sys
 import tarfile
 import time
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -59,12 +60,19 @@ def counts(block, key="call"):
     return {name: row[key] for name, row in block["data"].items() if name != "Total"}
 
 
+def summed(rows):
+    totals = Counter()
+    for name, *_, value in rows:
+        totals[name] += value
+    return dict(totals)
+
+
 def in_order(table, *columns):
     return table.sort("tid", "call", maintain_order=True).select(columns).rows()
 
 
 def losses(run):
-    return {(name, detail): n for name, detail, n in run.trace.diagnostics["name", "detail", "count"].rows()}
+    return {(name, detail): n for name, detail, n in diagnostics(run.trace)}
 
 
 def diagnostics(tables):

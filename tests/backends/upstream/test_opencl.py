@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from support import diagnostics
 from support.ctf_writer import TraceWriter
 
 
@@ -81,7 +82,7 @@ def test_missing_failed_and_stray_results(read):
         (None, True),
         (None, False),
     ]
-    assert tables.diagnostics.select("name", "detail", "count").rows() == [
+    assert diagnostics(tables) == [
         ("commands_without_timing", "k", 2),
         ("unmatched_records", None, 1),
     ]

@@ -78,17 +78,10 @@ def test_sigkill_saves_the_trace_and_leaves_nothing(launch, stuck, send):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("stage", ["thapi-supervise", "lttng-sessiond"])
-def test_killed_during_start_up(launch, tmp_path, number, stage):
+def test_killed_during_start_up(launch, held_lttng, tmp_path, number, stage):
     # This lttng holds the start-up at its last step, so the signal always comes before the program.
     gate, ran = tmp_path / "gate", tmp_path / "ran"
-    slow = tmp_path / "bin" / "lttng"
-    slow.parent.mkdir()
-    slow.write_text(
-        f'#!/bin/sh\nwhile [ "$2" = start ] && [ ! -e {gate} ]; do sleep 0.01; done\n'
-        f'exec {shutil.which("lttng")} "$@"\n'
-    )
-    slow.chmod(0o755)
-    run = launch("touch", ran, env={"PATH": f"{slow.parent}:{os.environ['PATH']}"})
+    run = launch("touch", ran, env=held_lttng("start"))
     wait_until(lambda: run.processes(stage), f"{stage} runs")
     os.killpg(run.process.pid, number)
     gate.touch()

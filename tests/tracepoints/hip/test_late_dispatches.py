@@ -9,11 +9,16 @@ FILL = "__amd_rocclr_fillBufferAligned"
 
 
 @pytest.fixture
-def without_call(traced, build, runtime):
+def queues(build, runtime):
+    return build("hip/queues.c", INCLUDE, *runtime())
+
+
+@pytest.fixture
+def without_call(traced, queues):
     """Checks a case of fixtures/hip/queues.c against the ground truth. Gives the packets without a call."""
 
     def check(*case, **keywords):
-        run = traced(build("hip/queues.c", INCLUDE, *runtime()), *case, **keywords)
+        run = traced(queues, *case, **keywords)
         assert (losses(run), messages(run.errors)) == ({}, [])
         assert sorted(run.trace.device["duration"]) == sorted({each["duration"] for each in run.packets})
         rows = {row["duration"]: row for row in run.trace.device.iter_rows(named=True)}
@@ -75,36 +80,36 @@ def test_a_lone_launch_that_stalls_shifts_no_later_one(without_call):
     assert len(run.packets) == 10 and absent in ([], run.packets[:1])
 
 
-def test_a_long_blocking_launch_takes_no_call_from_other_work(traced, build, runtime):
-    program, env = build("hip/queues.c", INCLUDE, *runtime()), {"ROC_AQL_QUEUE_SIZE": "4"}
-    rows = traced(program, "works_beside_a_long_kernel", sdk=1, env=env).trace.device
+def test_a_long_blocking_launch_takes_no_call_from_other_work(traced, queues):
+    env = {"ROC_AQL_QUEUE_SIZE": "4"}
+    rows = traced(queues, "works_beside_a_long_kernel", sdk=1, env=env).trace.device
     assert rows.filter(name="blocking")["call"].is_not_null().to_list() == [True]
     assert rows.filter(name="direct")["region"].to_list() == ["50"]
     launched = rows.filter(rows["name"].is_in(["alpha", "beta"])).sort("start")
     assert launched["region"].to_list() == [str(number) for number in range(50)]
 
 
-def test_a_stalled_launch_from_a_pause_hides_no_recorded_kernel(traced, build, runtime):
-    run = traced(build("hip/queues.c", INCLUDE, *runtime()), "works_beside_a_paused_launch", sdk=1)
-    assert run.trace.device.filter(name="direct")["duration"].to_list() == [500]
+def test_a_stalled_launch_from_a_pause_hides_no_recorded_kernel(traced, queues):
+    run = traced(queues, "works_beside_a_paused_launch", sdk=1)
+    assert run.trace.device.filter(name="direct")["duration"].to_list() == [5000]
 
 
-def test_a_launch_that_blocks_on_a_full_queue_loses_no_other_threads_kernels(traced, build, runtime):
-    program, env = build("hip/queues.c", INCLUDE, *runtime()), {"ROC_AQL_QUEUE_SIZE": "1"}
-    run = traced(program, "is_killed_beside_a_full_queue", sdk=1, status=137, env=env)
+def test_a_launch_that_blocks_on_a_full_queue_loses_no_other_threads_kernels(traced, queues):
+    env = {"ROC_AQL_QUEUE_SIZE": "1"}
+    run = traced(queues, "is_killed_beside_a_full_queue", sdk=1, status=137, env=env)
     timed = run.trace.device.drop_nulls("duration").sort("start")
     assert len(run.packets) == 30 and list(timed["duration"]) == [each["duration"] for each in run.packets]
     assert list(timed["region"][20:]) == [str(number) for number in range(10)]
 
 
-def test_a_launch_that_blocks_holds_back_no_other_threads_kernels(traced, build, runtime):
-    run = traced(build("hip/queues.c", INCLUDE, *runtime()), "is_killed_beside_a_launch", sdk=1, status=137)
+def test_a_launch_that_blocks_holds_back_no_other_threads_kernels(traced, queues):
+    run = traced(queues, "is_killed_beside_a_launch", sdk=1, status=137)
     expected = [(str(number), each["duration"]) for number, each in enumerate(run.packets)]
     assert len(expected) == 10 and run.trace.device.sort("start")["region", "duration"].rows() == expected
 
 
-def test_a_launch_without_a_dispatch_shifts_no_later_one(traced, build, runtime):
-    run = traced(build("hip/queues.c", INCLUDE, *runtime()), "waits_for_each", sdk=1, unseen=3)
+def test_a_launch_without_a_dispatch_shifts_no_later_one(traced, queues):
+    run = traced(queues, "waits_for_each", sdk=1, unseen=3)
     seen = {each["serial"]: each["duration"] for each in run.packets}
     expected = [(str(number), seen.get(each["serial"])) for number, each in enumerate(run.executed)]
     assert len(seen) == 9 and run.trace.device.sort("region")["region", "duration"].rows() == expected

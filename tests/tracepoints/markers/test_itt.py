@@ -1,4 +1,3 @@
-import subprocess
 import sys
 
 import pytest
@@ -20,9 +19,8 @@ def test_the_python_package(record, options, outside):
     assert run.trace.diagnostics.is_empty()
 
 
-def test_libomps_own_stub_records_nothing(record, tmp_path):
-    program = tmp_path / "parallel"
-    subprocess.run(["clang-19", "-fopenmp", FIXTURES / "markers" / "parallel.c", "-o", program], check=True)
+def test_libomps_own_stub_records_nothing(record, build):
+    program = build("markers/parallel.c", compiler=["clang-19", "-fopenmp"])
     # In this mode each parallel region would be a frame.
     run = record(program, options=["-b", "itt"], env={"KMP_FORKJOIN_FRAMES_MODE": "0"})
     assert run.output == "sum 200, collector 1, LTTng 0\n"

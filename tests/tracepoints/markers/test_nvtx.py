@@ -1,18 +1,15 @@
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, messages
+from support import messages
 
 
 @pytest.mark.parametrize("language", ["c", "c++"])
-def test_every_form_with_nvidias_headers(record, tmp_path, language):
+def test_every_form_with_nvidias_headers(record, build, language):
     package = pytest.importorskip("nvidia.nvtx", reason="needs NVTX's headers: pip install nvidia-nvtx-cu12")
-    headers, program = Path(package.__path__[0]) / "include" / "nvtx3", tmp_path / "nvtx"
-    source = FIXTURES / "markers" / "nvtx.c"
-    subprocess.run(["cc", "-x", language, "-I", headers, source, "-o", program, "-pthread"], check=True)
-    run = record(program)
+    headers = Path(package.__path__[0]) / "include" / "nvtx3"
+    run = record(build("markers/nvtx.c", "-pthread", compiler=["cc", "-x", language, "-I", headers]))
     assert run.output == "0 0 1 2 0 2 1 1\n"
     once = ["a", "net:send", "é€😀", "ex", "handed over", "wide:w", "child", r"bad\xff"]
     expected = dict.fromkeys([*once, "net:".ljust(16384, "x")], 1) | {"range": 2, "mark": 2, "(unnamed)": 3}

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import FIXTURES, messages
+from support import FIXTURES, THREADLESS, messages
 
 CLIENTS = FIXTURES / "clients"
 COMPILING = 1200  # seconds: a first run builds the client's kernels
@@ -68,7 +68,7 @@ def assert_agreement(run, seen):
 def test_multiprocessing(witnessed, record, method):
     command = sys.executable, CLIENTS / "pool.py", method
     # PoCL's threads would not survive the fork. pyopencl's cache would make the two runs differ.
-    env = {"POCL_DEVICES": "basic", "PYOPENCL_NO_CACHE": "1"}
+    env = THREADLESS | {"PYOPENCL_NO_CACHE": "1"}
     seen = witnessed(*command, env=env)
     run = record(*command, env=env, options=["-m", "full"])
     assert run.output == f"{[100 * n * 2**n for n in (1, 2, 3, 4)]}\n"
