@@ -14,7 +14,7 @@ import pytest
 from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
 
 import thapi_py
-from thapi_py.record import rendezvous
+from thapi_py.record.job import rendezvous
 from thapi_py.record.launchers import RankInfo
 from thapi_py.store.job_state import JobState, NodeState
 from thapi_py.store.manifest import Manifest

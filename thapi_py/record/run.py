@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from thapi_py.base.errors import INTERRUPTED, ThapiError
-from thapi_py.record import environment, job_files, launchers, node, profiling_libraries, untraceable
+from thapi_py.record import environment, launchers, profiling_libraries, untraceable
 from thapi_py.record.config import Hooks, RecordingConfig
+from thapi_py.record.job import node, offers
 from thapi_py.record.lttng import tools as lttng_tools
 from thapi_py.record.program import Program, locate
 from thapi_py.record.signals import Relay
@@ -157,7 +158,7 @@ class _Link:
                 functools.partial(process.supervise_one, self._config, self._hooks), theirs
             )
             self._relay.watch_group()
-            job_files.sweep(self._config.output)
+            offers.sweep(self._config.output)
             self._hooks.prepare()  # may start threads, so it comes after the forks
             return _checked(self.supervisor.receive())
         self._relay.watch_group()

@@ -17,7 +17,7 @@ from pathlib import Path
 from thapi_py.base import atomic_write
 from thapi_py.record import launchers
 from thapi_py.record.config import RecordingConfig
-from thapi_py.record.rendezvous import digest
+from thapi_py.record.job.rendezvous import digest
 
 SETTINGS_PREFIX = "spawn-"
 

@@ -83,7 +83,7 @@ def explained(error: Exception) -> str:
 
 
 def supervise_one(config: RecordingConfig, hooks: Hooks, connection: socket.socket) -> None:
-    """Runs the supervisor of a single run. A multi-rank job uses record/node.py instead."""
+    """Runs the supervisor of a single run. A multi-rank job uses record/job/node.py instead."""
     iprof = Connection(connection)
     try:
         with contextlib.ExitStack() as cleanup:

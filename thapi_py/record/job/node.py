@@ -16,10 +16,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from thapi_py.record import rendezvous
 from thapi_py.record.config import Hooks, RecordingConfig
+from thapi_py.record.job import rendezvous
+from thapi_py.record.job.rendezvous import Rendezvous
 from thapi_py.record.launchers import RankInfo
-from thapi_py.record.rendezvous import Rendezvous
 from thapi_py.record.supervisor import ipc, process
 from thapi_py.record.supervisor.ipc import Connection
 from thapi_py.record.supervisor.recorder import Recorder

@@ -22,8 +22,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.record import job_files
-from thapi_py.record.job_files import JobFile
+from thapi_py.record.job import offers
+from thapi_py.record.job.offers import JobFile
 from thapi_py.record.launchers import RankInfo
 from thapi_py.store import folders, job_state
 from thapi_py.store.job_state import JobState, NodeState
@@ -64,8 +64,8 @@ class Rendezvous:
         self.state = NodeState()
         self.name = uuid.uuid4().hex[:12]
         self._rank_info, self._output, self._manifest = rank_info, output, manifest
-        self._offers = job_files.folder(output)
-        self._offer_prefix = f"{job_files.PREFIX}{digest(rank_info.job, output and output.name)}-"
+        self._offers = offers.folder(output)
+        self._offer_prefix = f"{offers.PREFIX}{digest(rank_info.job, output and output.name)}-"
         self._files: list[JobFile] = []
         self._timeout = self._patience = job_state.timeout()
         self._began = time.monotonic()
@@ -107,16 +107,16 @@ class Rendezvous:
         self.shared.claim(rank, self.name)
         self._leads = self.shared.take_lead(-1, self.name)
         self.post()
-        job_files.sweep(self._output)
+        offers.sweep(self._output)
         offer = json.dumps([self.shared.root.name, self._rank_info.launch])
         self._files.append(JobFile(self._offers / f"{self._offer_prefix}{self.name}", offer))
 
     def _accept_offer(self, rank: int) -> bool:
-        offers = [
+        found = [
             (offered, launch, *self._heartbeats.take(offered.root, offered.state(offered.lead()[1])))
             for _, offered, launch in sorted(self._open_offers(), key=lambda offer: offer[0])
         ]
-        for offered, launch, is_alive, silence in offers:
+        for offered, launch, is_alive, silence in found:
             # In a script, the first rank may already be in its second run. Wait for the older offer's
             # heartbeat, since that run comes first.
             if not is_alive and silence < SETTLE_SECONDS and launch == self._rank_info.launch:
@@ -138,7 +138,7 @@ class Rendezvous:
     def _open_offers(self) -> Iterator[tuple[int, JobState, str]]:
         for offer in self._offers.glob(f"{self._offer_prefix}*"):
             with contextlib.suppress(OSError, ValueError, TypeError):
-                name, launch = json.loads(job_files.text_of(offer))
+                name, launch = json.loads(offers.text_of(offer))
                 status = offer.stat()
                 if status.st_uid == os.geteuid():
                     yield status.st_mtime_ns, JobState(self._offers / name), launch
