@@ -6,6 +6,7 @@ import re
 import struct
 import subprocess
 import typing
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -20,9 +21,9 @@ from thapi_py.listing import commands as listed_commands
 from thapi_py.listing import event_formats
 from thapi_py.reader import bytecode, damage, direct, lines, plan
 from thapi_py.record import doctor, environment, launchers, profiling_libraries
-from thapi_py.record.lttng import rings
 from thapi_py.record.lttng.session import Session
 from thapi_py.record.supervisor import recorder
+from thapi_py.store import ring_files
 from thapi_py.tables import naming
 from thapi_py.tables.diagnostics import Diagnostic
 
@@ -246,9 +247,9 @@ def test_the_listing_filters_by_the_fields_that_the_tracers_write(events):
 
 
 def test_launchers_variables_and_their_order():
-    table = between(source(f"{CHILDREN}/rank.c"), "variables[][2] = {", "};")
+    table = between(source(f"{CHILDREN}/rank.c"), "variables[][3] = {", "};")
     found = [re.findall(STRING, each) for each in re.findall(r"\{(.*?)\}", table)]
-    assert found == [[each.rank, *filter(None, [each.proof])] for each in launchers._LAUNCHERS]
+    assert found == [[each.rank, *each.proofs] for each in launchers._LAUNCHERS]
 
 
 def test_the_variables_of_a_spawned_process():
@@ -327,10 +328,11 @@ int main(void) { return !rings[3].written || printf("%lu %lu", *rings[3].written
 
 
 def test_the_tracer_finds_and_reads_a_ring_as_python_does(tmp_path):
-    ours = Session(None, tmp_path, tmp_path / "trace")._rings
-    path = ours.folder / "session" / "ust" / "uid" / "0" / "64-bit" / f"{ours.channel}_3"
+    ours = Session(None, tmp_path, tmp_path / "trace").rings
+    stream = Path("ust", "uid", "0", "64-bit", f"{ring_files.CHANNEL}_3")
+    path = ours.folder / "session" / stream
     path.parent.mkdir(parents=True)
-    header = rings._HEADER.pack(rings._MAGIC, 8, 512, 1024)
+    header = ring_files._HEADER.pack(ring_files._MAGIC, 0, 8, 512, 1024, *[0] * 12, 1 << 20, 1 << 17)
     path.write_bytes(header.ljust(512, b"\0") + struct.pack("=Q504xQ", 70000, 30000))
 
     includes = [f"-I{REPOSITORY / each}" for each in (RUNTIME, "tracepoints/preload")]
@@ -339,4 +341,4 @@ def test_the_tracer_finds_and_reads_a_ring_as_python_does(tmp_path):
     command = ["cc", "-D_GNU_SOURCE", *includes, *unused, "-xc", "-", "-o", program]
     subprocess.run(command, input=RING_PROGRAM, text=True, check=True)
     assert subprocess.check_output([program], env={"LTTNG_HOME": str(tmp_path)}) == b"70000 30000"
-    assert ours.positions() == {path: rings.Positions(written=70000, saved=30000)}
+    assert ours.positions() == {stream: ring_files.Positions(written=70000, saved=30000)}

@@ -18,7 +18,9 @@ def refused(iprof, replay, tmp_path, monkeypatch):
         else:
             done = iprof(*arguments, status=status, **keywords)
         assert done.stdout == ""
-        assert len(done.stderr.splitlines()) == 1, done.stderr
+        # Only exec can tell that a program is unfit, and the trace's location is printed before that.
+        said = done.stderr.splitlines()[done.stderr.startswith("THAPI: Trace location") and status > 1 :]
+        assert len(said) == 1, done.stderr
         assert not (tmp_path / "ran").exists()
         assert not list(tmp_path.glob("thapi-traces/*"))
         return messages(done.stderr)[0]

@@ -14,8 +14,10 @@ import pytest
 from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
 
 import thapi_py
-from thapi_py.record.job import rendezvous
+from thapi_py.record.job import presence
+from thapi_py.record.job.rendezvous import Rendezvous
 from thapi_py.record.launchers import RankInfo
+from thapi_py.store import job_outcome
 from thapi_py.store.job_state import JobState, NodeState
 from thapi_py.store.manifest import Manifest
 
@@ -253,20 +255,22 @@ def test_a_job_id_that_is_used_again(program, mark, tmp_path):
     assert len(list((tmp_path / "thapi-traces").glob("thapi*"))) == 3
 
 
-def rendezvous_of(rank):
-    return rendezvous.Rendezvous(RankInfo("job", "job", str(rank), rank, 3, 1), None, Manifest(ranks=3))
+def rendezvous_of(rank, answers=True):
+    rank_info = RankInfo("job", "job", str(rank), rank, 3, 1)
+    own = presence.Presence(rank_info)
+    if answers:
+        own.start_answering()
+    return Rendezvous(own, rank_info, None, Manifest(ranks=3))
 
 
-def test_a_late_rank_joins_the_earlier_of_a_scripts_two_runs():
-    first, second, late = rendezvous_of(0), rendezvous_of(0), rendezvous_of(1)
+@pytest.mark.parametrize("answers", [True, False])
+def test_a_late_rank_joins_the_earlier_of_a_scripts_two_runs(answers):
+    first, second, late = rendezvous_of(0, answers), rendezvous_of(0), rendezvous_of(1)
     assert first.try_to_join(0)
     time.sleep(0.02)  # for the file system's clock
     assert second.try_to_join(0)
-    for beating in (second, second, first):
-        assert not late.try_to_join(1)
-        beating.post()
-    assert late.try_to_join(1)
-    assert late.shared.root == first.shared.root
+    wait_until(lambda: late.try_to_join(1), "it has joined")
+    assert late._own.shared.root == first._own.shared.root
 
 
 def test_a_stand_in_for_the_first_rank_creates_no_home(monkeypatch, tmp_path):
@@ -279,11 +283,11 @@ def test_a_stand_in_for_the_first_rank_creates_no_home(monkeypatch, tmp_path):
 
 
 def test_one_node_says_once_who_is_awaited(monkeypatch):
-    monkeypatch.setattr(rendezvous, "_UNEXPLAINED_SECONDS", 0)
+    monkeypatch.setattr(presence, "DOUBT_SECONDS", 0)
     assert rendezvous_of(1).why_waiting([1]) is None
     assert "60 s for rank 0 to start" in rendezvous_of(2).why_waiting([2])
     lead = rendezvous_of(0)
-    assert lead.try_to_join(0)
+    assert lead.try_to_join(0) and not lead.nobody_is_awaited()
     assert "for ranks 1-2 to start" in lead.why_waiting([0])
     assert lead.why_waiting([0]) is None
 
@@ -361,7 +365,7 @@ def test_a_crash_a_harmless_signal_and_a_closed_stderr_do_not_end_the_wait(progr
     first.stderr.close()
     first.send_signal(signal.SIGUSR1)
     first.wait(TIMEOUT)
-    time.sleep(rendezvous.SETTLE_SECONDS)  # more than a job that is being ended would still wait
+    time.sleep(presence.SETTLE_SECONDS)  # more than a job that is being ended would still wait
     job.program = program
     [(status, _, _)] = job.start([1], *options, THAPI_TIMEOUT=5).finish().values()
     first.communicate()
@@ -382,7 +386,7 @@ def test_a_status_that_stands_for_a_signal_is_told_of_any_rank(tmp_path):
     shared = JobState(tmp_path)
     (tmp_path / "thapi_job" / "nodes").mkdir(parents=True)
     shared.post("a", NodeState("a", "done", {"0": 1, "1": 137, "2": 139, "3": 137, "4": 255}))
-    manifest, _ = shared.completed(Manifest(ranks=5))
+    manifest = job_outcome.completed(Manifest(ranks=5), shared.states())
     assert manifest.exit_status == 1
     assert [each.text.removeprefix("the run may have been cut short: ") for each in manifest.problems] == [
         "ranks 1,3 ended with status 137, which stands for signal 9 (Killed)",
@@ -396,7 +400,7 @@ def test_a_signal_while_another_node_is_awaited_leaves_nothing(program, mark, tm
     job.await_programs()
     job.processes[0].stdin.close()
     shared = JobState(tmp_path / "t")
-    wait_until(lambda: shared.state(shared.lead()[1]).stage == "done", "the node has saved its trace")
+    wait_until(lambda: shared.state(shared.lead().node).stage == "done", "the node has saved its trace")
     job.processes[0].kill()
     wait_until(lambda: not list(tmp_path.glob(".thapi-job-*")), "the file has gone")
     job.finish()

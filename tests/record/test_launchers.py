@@ -3,12 +3,14 @@ from support.memory import with_peak
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.record.launchers import rank_info, reaches_other_nodes
-from thapi_py.store import job_state, ranks
+from thapi_py.store import job_outcome, ranks
 from thapi_py.store.manifest import Manifest
 
 pytestmark = pytest.mark.quick
 
 STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
+STALE_PMI = {"PMI_RANK": "0", "PMI_SIZE": "2", "PMI_JOBID": "7.9"}
+FLUX = {"FLUX_TASK_RANK": "5", "FLUX_JOB_SIZE": "8", "FLUX_JOB_ID": "f2"}
 # Rank 5 of 8, and the variable that differs between two jobs.
 LAUNCHERS = {
     "torchrun": (
@@ -28,6 +30,20 @@ LAUNCHERS = {
     "pals": ({"PALS_RANKID": "5", "PMI_SIZE": "8", "PALS_APID": "a"}, "PALS_APID"),
     "intel mpi": ({"PMI_RANK": "5", "PMI_SIZE": "8", "I_MPI_HYDRA_UUID": "a", **STEP}, "I_MPI_HYDRA_UUID"),
     "slurm": (STEP | {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, "SLURM_STEP_ID"),
+    "slurm, from a shell with a PMI of its own": (
+        STEP | {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"} | STALE_PMI,
+        "SLURM_STEP_ID",
+    ),
+    "slurm, requeued": (STEP | {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, "SLURM_RESTART_COUNT"),
+    "flux": (FLUX | {"PMI_RANK": "5", "PMI_SIZE": "8", **STEP}, "FLUX_JOB_ID"),
+    "flux with its PALS plugin": (FLUX | {"PALS_RANKID": "5", "PALS_APID": "a"}, "FLUX_JOB_ID"),
+    "flux, in another instance": (FLUX | {"FLUX_JOB_ID_PATH": "/f1/f2"}, "FLUX_JOB_ID_PATH"),
+    "flux, in another Slurm job": (FLUX | STEP, "SLURM_JOB_ID"),
+    "hydra under flux": (
+        {"FLUX_TASK_RANK": "0", "FLUX_JOB_SIZE": "1", "FLUX_JOB_ID": "f2", "MPI_LOCALRANKID": "1"}
+        | {"PMI_RANK": "5", "PMI_SIZE": "8"},
+        "FLUX_JOB_ID",
+    ),
     "pmix": ({"PMIX_RANK": "5", "PMIX_NAMESPACE": "a"}, "PMIX_NAMESPACE"),
 }
 
@@ -50,12 +66,24 @@ def test_each_launcher(name, record, queries):
         {},
         {"RANK": "1", "WORLD_SIZE": "2"},
         {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"},  # a batch script
-        STEP | {"SLURM_PTY_PORT": "1"},
         {"PMI_RANK": "0", "PMI_SIZE": "1"},
     ],
 )
 def test_what_is_no_job(variables):
     assert rank_info(variables) is None
+
+
+@pytest.mark.parametrize(
+    ("counts", "node", "expected"),
+    [("2,1", 0, 2), ("2,1", 1, 1), ("4(x3),2", 2, 4), ("4(x3),2", 3, 2), ("4(x3)", 3, None), ("", 0, None)],
+)
+def test_the_tasks_of_a_slurm_node(counts, node, expected):
+    variables = STEP | {"SLURM_STEP_TASKS_PER_NODE": counts, "SLURM_NODEID": str(node)}
+    assert rank_info(variables).local_size == expected
+
+
+def test_the_local_size_of_pals_may_come_from_pmi():
+    assert rank_info({"PALS_RANKID": "1", "PMI_LOCAL_SIZE": "3"}).local_size == 3
 
 
 @pytest.mark.parametrize("rank", ["x", "", "-1", "2"])
@@ -85,7 +113,7 @@ def test_sets_of_ranks():
 
 def test_a_range_of_ranks_takes_no_memory():
     absent, peak = with_peak(
-        lambda: job_state.expected(Manifest(ranks=400_000, traced_ranks="1-499999"), []).without([0, 1, 3])
+        lambda: job_outcome.expected(Manifest(ranks=400_000, traced_ranks="1-499999"), []).without([0, 1, 3])
     )
     assert absent.named() == "ranks 2,4-399999"
     assert peak < 100_000

@@ -22,7 +22,8 @@ env | grep -vE '^(LD_PRELOAD|LTTNG_|THAPI_WARNINGS|[AT]SAN_OPTIONS|OMP_TOOL_LIBR
 def test_streams_and_status_pass_through(iprof):
     done = iprof("sh", "-c", "cat; echo trouble >&2; exit 55", input="fed\n", status=55)
     assert done.stdout == "fed\n"
-    assert done.stderr.startswith("trouble\nTHAPI: Trace location: ")
+    location, trouble, *rest = done.stderr.splitlines()
+    assert location.startswith("THAPI: Trace location: ") and trouble == "trouble" and location not in rest
 
 
 @pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "C"}, {"LANG": "C.UTF-8"}])
@@ -57,6 +58,7 @@ sys.exit(3)
     if pid == 0:
         os.execv(IPROF, [IPROF, sys.executable, "-c", script])
     with open(terminal, "rb", buffering=0) as screen:
+        assert screen.readline().startswith(b"THAPI: Trace location")
         assert screen.readline() == b"terminal True True\r\n"
         os.write(terminal, b"\x03")
         assert screen.readline().endswith(b"once\r\n")
@@ -86,7 +88,7 @@ def test_program_with_no_traced_call_is_no_error(iprof):
 
 @pytest.mark.parametrize("stream", ["stdout", "stderr"])
 def test_full_pipe_that_the_program_left_non_blocking(queries, stream):
-    descriptor, expected = (1, b"clGetPlatformInfo") if stream == "stdout" else (2, b"Trace location")
+    descriptor, expected = (1, b"clGetPlatformInfo") if stream == "stdout" else (2, b"cut short")
     script = f"""
 import os, subprocess
 subprocess.run([{queries!r}, "1"], input=b"", capture_output=True)
@@ -96,15 +98,17 @@ try:
         os.write({descriptor}, b".")
 except BlockingIOError:
     os.write({3 - descriptor}, b"full\\n")
+os._exit(130)
 """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([IPROF, sys.executable, "-c", script], bufsize=0, **pipes) as run:
+        assert run.stderr.readline().startswith(b"THAPI: Trace location")
         assert (run.stderr if descriptor == 1 else run.stdout).readline() == b"full\n"
         # Nothing is read until an iprof that drops its output would have ended.
         with contextlib.suppress(subprocess.TimeoutExpired):
             run.wait(4)
         assert expected in run.communicate(timeout=TIMEOUT)[descriptor - 1]
-    assert run.returncode == 0
+    assert run.returncode == 130
 
 
 def test_closed_pipe_on_stdout_is_quiet(queries):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from thapi_py import ThapiError
+from thapi_py.store import job_outcome
 from thapi_py.store.job_state import JobState, NodeState
 from thapi_py.store.manifest import FILE_NAME, Manifest
 from thapi_py.store.problems import Code, Problem
@@ -49,7 +50,7 @@ def test_a_nodes_codes_reach_the_manifest(tmp_path):
     shared.create()
     shared.post("a", NodeState("node0", "done", {"0": 0}, problems=[Problem(Code.TELEMETRY, "reworded")]))
     shared.post("b", NodeState("node1", "running", {"1": None}))
-    manifest, _ = shared.completed(Manifest(ranks=3))
+    manifest = job_outcome.completed(Manifest(ranks=3), shared.states())
     assert [each.code for each in manifest.problems] == ["unfinished", "partial", "telemetry"]
     assert manifest.problems[-1].text == "on node0: reworded"
 

@@ -55,6 +55,9 @@ class Hooks(Protocol):
     def prepare(self) -> None:
         """Loads the analysis ahead of need. It is called when there is time to spare."""
 
+    def announce(self, root: Path) -> None:
+        """Prints where the trace will be. One rank of a job calls it, before its program starts."""
+
     def summarise(self, host: Path) -> None:
         """Writes the summary of one host's folder into it."""
 

@@ -102,7 +102,6 @@ def components() -> list[Finding]:
     findings = [
         _tool("lttng"),
         _tool("lttng-sessiond"),
-        _tool("lttng-crash"),
         _lttng_ust(),
         _tracers(),
         _reader(),

@@ -10,23 +10,30 @@ import itertools
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.record import linux
 
-_SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID")
+_SLURM_STEP = ("SLURM_CLUSTER_NAME", "SLURM_RESTART_COUNT", "SLURM_JOB_ID", "SLURM_STEP_ID")
+# Flux's ids are unique only within one instance, and each Slurm step may start an instance of its own.
+_FLUX_JOBS = ((*_SLURM_STEP, "FLUX_JOB_ID_PATH"), (*_SLURM_STEP, "FLUX_JOB_ID"))
+_PALS_JOB = ("PALS_APID",)
 _SPAWN_VARIABLES = ("OMPI_PARENT_PORT", "PMI_SPAWNED")
+_FLUX_EXIT_TIMEOUT = 30.0
 
 
 @dataclass(frozen=True)
 class RankInfo:
     job: str  # the same on every rank; other jobs may have it too
     launch: str  # the launcher's own id, which is ``job`` unless THAPI_JOBID overrides it
-    node: str  # tells apart nodes that have one host name
+    node: str  # the launcher's id of the node, if it has one
     rank: int
     size: int | None
     local_size: int | None
+    is_unique: bool = False  # the launcher never uses ``launch`` again
+    exit_timeout: float = 0  # if not zero, the launcher kills the job this long after its first rank's exit
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,27 @@ class _Launcher:
     local_sizes: tuple[str, ...]
     ids: tuple[tuple[str, ...], ...]  # variables that identify the job; the first group that is set counts
     node: str = ""
-    proof: str = ""  # must be set too, if the rank's variable can be set without this launcher
+    proofs: tuple[str, ...] = ()  # must be set too, if the rank's variable can be set without this launcher
+    is_unique: bool = False
+    exit_timeout: float = 0
 
 
+_PMI = _Launcher(
+    "PMI_RANK",
+    ("PMI_SIZE",),
+    ("MPI_LOCALNRANKS", "PMI_LOCAL_SIZE"),
+    (("I_MPI_HYDRA_UUID",), ("--control-port",), ("PMI_JOBID",), *_FLUX_JOBS, _PALS_JOB, _SLURM_STEP),
+    "--proxy-id",
+)
+_SLURM = _Launcher(
+    "SLURM_PROCID",
+    ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
+    ("tasks on this node",),
+    (_SLURM_STEP,),
+    "SLURM_NODEID",
+    proofs=("SLURM_STEP_ID",),  # a batch script has a SLURM_PROCID too
+    is_unique=True,
+)
 # A launcher that can run under another comes first.
 _LAUNCHERS = (
     _Launcher(
@@ -47,7 +72,7 @@ _LAUNCHERS = (
         ("LOCAL_WORLD_SIZE",),
         (("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"),),
         "GROUP_RANK",
-        proof="TORCHELASTIC_RUN_ID",
+        proofs=("TORCHELASTIC_RUN_ID",),
     ),
     _Launcher(
         "OMPI_COMM_WORLD_RANK",
@@ -55,34 +80,33 @@ _LAUNCHERS = (
         ("OMPI_COMM_WORLD_LOCAL_SIZE",),
         (("PMIX_NAMESPACE",), ("OMPI_MCA_ess_base_jobid",)),
     ),
-    _Launcher("PALS_RANKID", ("PMI_SIZE",), ("PALS_LOCAL_SIZE",), (("PALS_APID",),), "PALS_NODEID"),
+    replace(_PMI, proofs=("MPI_LOCALRANKID",)),  # Hydra
     _Launcher(
-        "PMI_RANK",
+        "FLUX_TASK_RANK", ("FLUX_JOB_SIZE",), (), _FLUX_JOBS, is_unique=True, exit_timeout=_FLUX_EXIT_TIMEOUT
+    ),
+    _Launcher(
+        "PALS_RANKID",
         ("PMI_SIZE",),
-        ("MPI_LOCALNRANKS", "PMI_LOCAL_SIZE"),
-        (("I_MPI_HYDRA_UUID",), ("--control-port",), ("PMI_JOBID",), _SLURM_STEP),
-        "--proxy-id",
+        ("PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"),
+        (_PALS_JOB,),
+        "PALS_NODEID",
+        is_unique=True,
     ),
-    _Launcher(
-        "SLURM_PROCID",
-        ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
-        (),
-        (_SLURM_STEP,),
-        "SLURM_NODEID",
-        proof="SLURM_STEP_ID",  # a batch script has a SLURM_PROCID too
-    ),
+    # Slurm's own PMI. A step inherits PMI_RANK from the shell of `srun --mpi=pmi2 --pty`.
+    replace(_SLURM, proofs=("SLURM_STEP_ID", "PMI_JOBID")),
+    _PMI,
+    _SLURM,
     _Launcher("PMIX_RANK", (), (), (("PMIX_NAMESPACE",),)),
 )
 
 
 def rank_info(environment: Mapping[str, str]) -> RankInfo | None:
     """Returns this process's position in its job, or None outside a job and in a job of one rank."""
-    present = (each for each in _LAUNCHERS if {each.rank, each.proof or each.rank} <= environment.keys())
-    launcher = next(present, None)
-    # `srun --pty bash` gives a shell to its first task, and nothing to the others.
-    if launcher is None or (launcher.rank == "SLURM_PROCID" and "SLURM_PTY_PORT" in environment):
+    launcher = next((each for each in _LAUNCHERS if {each.rank, *each.proofs} <= environment.keys()), None)
+    if launcher is None or (launcher.rank == _SLURM.rank and _is_in_slurms_shell(environment)):
         return None
-    facts = {**environment, **(_hydra_options() if launcher.rank == "PMI_RANK" else {})}
+    facts = {**environment, "tasks on this node": _slurms_local_size(environment)}
+    facts |= _hydra_options() if launcher.rank == _PMI.rank else {}
     rank, size = _number(facts, launcher.rank), _number(facts, *launcher.sizes)
     if rank is None or (size is not None and rank >= size):
         raise ThapiError(f"{launcher.rank}={facts[launcher.rank]!r} is not a rank of this job; unset it")
@@ -97,7 +121,33 @@ def rank_info(environment: Mapping[str, str]) -> RankInfo | None:
         rank=rank,
         size=size,
         local_size=_number(facts, *launcher.local_sizes),
+        is_unique=launcher.is_unique and bool(ids),
+        exit_timeout=launcher.exit_timeout,
     )
+
+
+def _is_in_slurms_shell(environment: Mapping[str, str]) -> bool:
+    """`srun --pty bash` gives a shell to its first task, and nothing to the others.
+
+    The steps that are started from that shell inherit its variables, but not its terminal.
+    """
+    is_first = "SLURM_PTY_PORT" in environment and environment["SLURM_PROCID"] == "0"
+    is_the_task = environment.get("SLURM_TASK_PID") == str(os.getpid())  # as in `srun --pty iprof`
+    return is_first and not is_the_task and linux.Process.read("self").has_terminal
+
+
+def _slurms_local_size(environment: Mapping[str, str]) -> str:
+    """Returns this node's entry of a list such as ``2(x3),1``, or an empty text."""
+    node = _number(environment, "SLURM_NODEID")
+    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", environment.get("SLURM_STEP_TASKS_PER_NODE", "")):
+        if node is not None and (node := node - int(nodes or 1)) < 0:
+            return str(tasks)
+    return ""
+
+
+def kills_for_lost_connection(environment: Mapping[str, str]) -> bool:
+    """Returns whether the PMIx server ends the job when a process leaves unfinalized, as Slurm's does."""
+    return environment.get("PMIX_NAMESPACE", "").startswith("slurm.pmix.")
 
 
 def started_by_mpi(environment: Mapping[str, str]) -> bool:

@@ -47,6 +47,8 @@ class Process(NamedTuple):
     session: int
     started: int  # in ticks since boot
     dying: bool
+    has_ended: bool  # all of its threads have
+    has_terminal: bool
 
     @classmethod
     def read(cls, pid: str) -> Process:
@@ -55,7 +57,8 @@ class Process(NamedTuple):
         session, flags, started, pending = (int(fields[index]) for index in (3, 6, 19, 28))
         # The kernel turns a fatal signal into a pending SIGKILL at once.
         dying = flags & (_PF_EXITING | _PF_SIGNALED) or pending >> (signal.SIGKILL - 1) & 1
-        return cls(session, started, bool(dying))
+        has_ended = fields[0] in b"ZX" and int(fields[17]) <= 1
+        return cls(session, started, bool(dying), has_ended, has_terminal=fields[4] != b"0")
 
 
 def file_size_limit() -> int | None:

@@ -15,7 +15,8 @@ from typing import Any
 from thapi_py.base.errors import INTERRUPTED, ThapiError
 from thapi_py.record import environment, launchers, profiling_libraries, untraceable
 from thapi_py.record.config import Hooks, RecordingConfig
-from thapi_py.record.job import node, offers
+from thapi_py.record.job import members, offers
+from thapi_py.record.job.node import Node
 from thapi_py.record.lttng import tools as lttng_tools
 from thapi_py.record.program import Program, locate
 from thapi_py.record.signals import Relay
@@ -54,6 +55,8 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
             traced |= {"THAPI_SPAWNED_JOB": "1"} if launchers.was_spawned(inherited) else {}
             _note_if_untraceable(path, Path(ready["warnings"]))
             _stop_if_interrupted(relay)
+            if ready.get("announces"):
+                hooks.announce(Path(ready["root"]))
         except BaseException:
             program.cancel()
             raise
@@ -69,6 +72,8 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
         # Keep signals blocked for a moment, so that a second Ctrl-C right after the first does not lose the
         # report.
         link.supervisor.wait(seconds=1)
+        if config.rank_info:
+            link.await_release()
     except BaseException:
         link.close()
         raise
@@ -77,9 +82,7 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
 
     failure, saved = None, {}
     try:
-        while _is_notice(last := link.supervisor.receive()):
-            pass
-        saved = _checked(last)
+        saved = _checked(link.last_message())
     except ThapiError as error:
         failure = str(error)
     link.close()
@@ -148,10 +151,11 @@ class _Link:
     def __init__(self, config: RecordingConfig, hooks: Hooks, relay: Relay) -> None:
         self._config, self._hooks, self._relay = config, hooks, relay
         self._own_supervisor: int | None = None
+        self._last: dict[str, Any] | None = None
 
     def open(self) -> dict[str, Any]:
         """Starts or finds the supervisor, and returns what the program needs from it."""
-        if not self._config.rank_info:
+        if not (rank_info := self._config.rank_info):
             ours, theirs = socket.socketpair(socket.AF_UNIX, ipc.KIND)
             self.supervisor = Connection(ours)
             self._own_supervisor = process.fork(
@@ -163,7 +167,11 @@ class _Link:
             return _checked(self.supervisor.receive())
         self._relay.watch_group()
         hung_up = 0
-        for connection in node.supervisors(self._config, self._hooks, self._config.rank_info):
+
+        def supervise(listener: socket.socket) -> None:
+            Node(self._config, self._hooks, rank_info, listener).run()
+
+        for connection in members.supervisors(self._config, rank_info, supervise):
             self.supervisor = connection
             while not self.supervisor.wait(0.1) or _is_notice(answer := self.supervisor.receive()):
                 _stop_if_interrupted(self._relay)
@@ -171,6 +179,29 @@ class _Link:
             if hung_up > 3 or (answer and "refused" not in answer):
                 break
         return _checked(answer)
+
+    def await_release(self) -> None:
+        """Waits for the last message, and meanwhile blocks all signals but SIGINT.
+
+        Dying of a launcher's SIGTERM could take the supervisor with it, before the trace is saved.
+        """
+        self._relay.admit_interrupt()
+        told: set[int] = set()
+        while self._last is None:
+            if pending := self._relay.pending() - told:
+                self.supervisor.send(signals=sorted(pending))
+                told |= pending
+            if self.supervisor.wait(0.1):
+                self._receive()
+
+    def _receive(self) -> None:
+        if not _is_notice(message := self.supervisor.receive()):
+            self._last = message
+
+    def last_message(self) -> dict[str, Any]:
+        while self._last is None:
+            self._receive()
+        return self._last
 
     def close(self) -> None:
         if hasattr(self, "supervisor"):

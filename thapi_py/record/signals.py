@@ -89,10 +89,20 @@ class Relay:
         self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         self._witness = Witness()
         self.sent: set[int] = set()  # the signals that the program got, and may have caught
+        self._late: set[int] = set()
 
     def interruption(self) -> int | None:
         """Returns a signal that came before the program started and would have ended it, or None."""
-        return min(filter(self._would_act, signal.sigpending() & FORWARDED), default=None)
+        return min(self.pending(), default=None)
+
+    def pending(self) -> set[int]:
+        return set(filter(self._would_act, signal.sigpending() & FORWARDED))
+
+    def admit_interrupt(self) -> None:
+        """Lets a further SIGINT act on iprof. One that has come already counts as late."""
+        if self._would_act(signal.SIGINT):
+            self._late |= {signal.SIGINT} if signal.sigtimedwait([signal.SIGINT], 0) else set()
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
     def _would_act(self, number: int) -> bool:
         return number not in self.original_mask and signal.getsignal(number) != signal.SIG_IGN
@@ -121,7 +131,7 @@ class Relay:
     def release(self) -> set[int]:
         """Takes and returns the signals that came too late for the program. Later ones act on iprof."""
         self._witness.close()
-        late = set(filter(self._would_act, _take_pending()))
+        late = self._late | set(filter(self._would_act, _take_pending()))
         signal.pthread_sigmask(signal.SIG_SETMASK, self.original_mask)
         return late
 

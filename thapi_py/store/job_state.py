@@ -1,12 +1,7 @@
-"""The state that a job's nodes share, as a folder in its trace.
+"""The state that a job's nodes share, as a folder in its trace: see docs/internals/trace-format.md.
 
-    ranks/RANK   a link whose target is the name of the node that has that rank
-    nodes/NODE   that node's state, rewritten as its heartbeat
-    leads/N      a link to a node's name. The node with the highest N will print the report
-    closed       the report has been made
-
-Links are used because making one is atomic on every shared file system. The folder is removed when the job
-ends cleanly. While it exists, it overrides the manifest on what became of each node.
+Decisions are links, because making one is atomic on every shared file system. The folder is removed when the
+job ends cleanly. While it exists, it overrides the manifest on what became of each node.
 """
 
 from __future__ import annotations
@@ -17,23 +12,19 @@ import math
 import os
 import shutil
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, fields, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from thapi_py.base import atomic_write, interrupts
+from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
-from thapi_py.store import problems, ranks
-from thapi_py.store.endings import of_status
-from thapi_py.store.manifest import Manifest
-from thapi_py.store.problems import Code, Problem
-from thapi_py.store.ranks import Ranks
+from thapi_py.store import problems
+from thapi_py.store.problems import Problem
 
 FOLDER_NAME = "thapi_job"
-_MOST_NAMED = 8
-LONGEST_BEAT_SECONDS = 3
+SHORTEST_BEAT_SECONDS = 3.0
+_GROUP_LENGTH = 2  # nodes are spread over 256 subfolders, by the start of their names
 
 
 def timeout() -> float:
@@ -51,10 +42,33 @@ class NodeState:
     stage: Literal["running", "saving", "done"] = "running"
     # By rank: the program's exit status, negative for a signal. None while it runs, or if its iprof died.
     endings: dict[str, int | None] = field(default_factory=dict)
-    has_resigned: bool = False  # this node will not print the report
     problems: list[Problem] = field(default_factory=list)
     spawn_balance: int = 0  # the processes that this node spawned, less the spawned ones that it traced
+    size: int | None = None  # of the job, as MPI gave it
+    is_full: bool = False  # all of the node's ranks have come
+    address: str = ""  # where its supervisor answers
+    alerts: int = 0  # how many alerts it has acted on
+    was_stopped: bool = False  # its recording was ended for a fatal failure, while programs still ran
+    is_copied: bool = False  # the trace folder has its calls up to a failure
+    is_recovered: bool = False  # its rings were recovered after it was killed
     beat: int = 0
+    beat_seconds: float = SHORTEST_BEAT_SECONDS  # while it saves
+
+
+class Lead(NamedTuple):
+    """The node that is to print the report. ``number`` is -1 if there is none yet, or the folder is gone."""
+
+    number: int
+    node: str
+    step: str = ""  # then "reporting", and then "reported"
+
+
+class Alert(NamedTuple):
+    """One node's request that all copy their traces, since a rank has failed."""
+
+    number: int
+    node: str
+    is_fatal: bool  # the launcher is certain to kill the job
 
 
 class JobState:
@@ -63,7 +77,7 @@ class JobState:
         self._folder = root / FOLDER_NAME
 
     def create(self) -> None:
-        for name in ("ranks", "nodes", "leads"):
+        for name in ("nodes", "leads", "alerts"):
             (self._folder / name).mkdir(parents=True)
 
     def exists(self) -> bool:
@@ -77,33 +91,46 @@ class JobState:
     def _list(self, name: str) -> list[str]:
         """Lists a subfolder. NFS may answer a lookup from its cache of absent names, but never a listing."""
         try:
-            return [each for each in os.listdir(self._folder / name) if not each.startswith(".")]
+            return sorted(each for each in os.listdir(self._folder / name) if not each.startswith("."))
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def _link(self, name: str, node: str) -> bool:
+    def _link(self, name: str, *words: str) -> bool:
         try:
-            os.symlink(node, self._folder / name)
+            os.symlink(" ".join(filter(None, words)), self._folder / name)
         except (FileExistsError, FileNotFoundError):
             return False
         return True
 
-    def claim(self, rank: int, node: str) -> bool:
-        """Registers a rank on a node. Returns False if the rank is taken: this is another run's folder."""
-        return self._link(f"ranks/{rank}", node)
+    def _latest(self, name: str) -> tuple[int, list[str]]:
+        number = max((int(each) for each in self._list(name) if each.isdecimal()), default=-1)
+        with contextlib.suppress(OSError):
+            return number, os.readlink(self._folder / name / str(number)).split()
+        return -1, [""]
 
-    def joined(self) -> set[int]:
-        return {int(each) for each in self._list("ranks") if each.isdecimal()}
+    # ---- Nodes
 
-    def nodes(self) -> list[str]:
-        return self._list("nodes")
+    def claim(self, node: str) -> bool:
+        """Registers a node, whose state is unreadable until it is posted. Returns False if it is taken."""
+        path = self._folder / "nodes" / node
+        try:
+            path.parent.mkdir(exist_ok=True)
+            path.open("xb").close()
+        except (FileExistsError, FileNotFoundError):
+            return False
+        return True
+
+    def nodes(self) -> Iterator[str]:
+        """Yields the nodes' names, in order. Release 0.1.0 had no subfolders."""
+        for name in self._list("nodes"):
+            if len(name) == _GROUP_LENGTH:
+                yield from (f"{name}/{each}" for each in self._list(f"nodes/{name}"))
+            else:
+                yield name
 
     def post(self, node: str, state: NodeState) -> None:
         members = asdict(state) | problems.to_json(state.problems)
         atomic_write.write(self._folder / "nodes" / node, json.dumps(members).encode())
-
-    def retract(self, node: str) -> None:
-        (self._folder / "nodes" / node).unlink(missing_ok=True)
 
     def state(self, node: str) -> NodeState | None:
         with contextlib.suppress(OSError, ValueError, TypeError):
@@ -113,115 +140,55 @@ class JobState:
             return NodeState(**{name: members[name] for name in known if name in members})
         return None
 
-    def lead(self) -> tuple[int, str]:
-        """Returns the number and the node of the latest lead, or (-1, "") if there is none yet."""
-        number = max(map(int, self._list("leads")), default=-1)
-        with contextlib.suppress(OSError):
-            return number, os.readlink(self._folder / "leads" / str(number))
-        return -1, ""
-
-    def take_lead(self, after: int, node: str) -> bool:
-        return self._link(f"leads/{after + 1}", node)
-
-    def close(self, node: str) -> bool:
-        """Marks the job as closed. Returns True only for the first node that does so."""
-        return self._link("closed", node)
-
-    def is_closed(self) -> bool:
-        names = self._list("")
-        return "closed" in names or not names
+    def states(self) -> list[NodeState]:
+        return [state for node in self.nodes() if (state := self.state(node))]
 
     def await_saving(self) -> None:
         """Waits for nodes that are still saving their traces, as after a launcher has killed its ranks."""
-        nodes, since = self.nodes(), time.monotonic()
+        nodes, since, period = list(self.nodes()), time.monotonic(), 0.0
         last: dict[str, int] = {}
-        while nodes and time.monotonic() - since < LONGEST_BEAT_SECONDS + 1:
+        while nodes and time.monotonic() - since < period + 1:
             states = ((node, self.state(node)) for node in nodes)
-            beats = {node: state.beat for node, state in states if state and state.stage == "saving"}
+            saving = {node: each for node, each in states if each and each.stage == "saving"}
+            beats = {node: each.beat for node, each in saving.items() if not each.is_recovered}
             if beats != last:
                 last, since = beats, time.monotonic()
+                period = max((each.beat_seconds for each in saving.values()), default=0)
             if nodes := list(beats):
                 time.sleep(0.1)
 
-    def completed(self, manifest: Manifest) -> tuple[Manifest, bool]:
-        """Returns the manifest updated with the nodes' states, and whether all nodes are done."""
-        states = [state for node in self.nodes() if (state := self.state(node)) and state.endings]
-        states.sort(key=lambda state: min(map(int, state.endings), default=0))
-        endings = {int(rank): ending for state in states for rank, ending in state.endings.items()}
-        faults = list(_faults(states, expected(manifest, endings).without(endings)))
-        failures = (128 - each if each < 0 else each for _, each in sorted(endings.items()) if each)
-        all_done = all(state.stage == "done" for state in states)
-        whole = replace(
-            manifest,
-            hosts=[state.host for state in states if state.host],
-            exit_status=next(failures, None if faults else 0),
-            problems=[
-                *(Problem(code, f"the trace is partial: {fault}") for code, fault in faults),
-                *_fatal_statuses(states),
-                *_problems(states),
-                *untraced_spawns(sum(state.spawn_balance for state in states) if all_done else 0),
-            ],
-        )
-        return whole, all_done
+    # ---- Decisions
+
+    def declare(self, fact: str) -> None:
+        self._link(fact, "true")
+
+    def facts(self) -> set[str]:
+        return set(self._list(""))
+
+    def lead(self) -> Lead:
+        number, words = self._latest("leads")
+        return Lead(number, *words[:2])
+
+    def pass_lead(self, after: Lead, node: str, step: str = "") -> bool:
+        """Returns False if another node has changed the lead first."""
+        return self._link(f"leads/{after.number + 1}", node, step)
+
+    def alert(self) -> Alert | None:
+        number, words = self._latest("alerts")
+        return Alert(number, words[0], "fatal" in words) if number > 0 else None
+
+    def raise_alert(self, alert: Alert) -> bool:
+        """Returns False if another node has taken the number."""
+        return self._link(f"alerts/{alert.number}", alert.node, "fatal" if alert.is_fatal else "")
+
+    def settle(self, alert: Alert) -> None:
+        """Says that every node which can has acted on the alert."""
+        self._link(f"alerts/{alert.number}.settled", "true")
+
+    def is_settled(self, alert: Alert) -> bool:
+        names = self._list("alerts")
+        return f"{alert.number}.settled" in names or not names
 
 
-def expected(manifest: Manifest, seen: Iterable[int]) -> Ranks:
-    """Returns the ranks that should be in the trace. If the launcher gave no size, ``seen`` implies one."""
-    size = manifest.ranks or max(seen, default=-1) + 1
-    traced = ranks.parse(manifest.traced_ranks)
-    return Ranks([range(size)]) if traced is None else traced.below(size)
-
-
-def untraced_spawns(count: int) -> list[Problem]:
-    if count <= 0:
-        return []
-    text = (
-        f"{count:,} spawned {'process was' if count == 1 else 'processes were'} not traced; a spawned "
-        "program must be linked dynamically, exist on the spawning node, and run on a node with a traced rank"
-    )
-    return [Problem(Code.OTHER, text)]
-
-
-def _faults(states: list[NodeState], absent: Ranks) -> Iterator[tuple[Code, str]]:
-    by_fate = defaultdict(list)
-    for state in states:
-        for rank, ending in state.endings.items():
-            if ending is None and state.stage != "running":
-                by_fate["killed together with iprof, as by the launcher"].append(int(rank))
-            elif ending and ending < 0:
-                by_fate[f"killed by {interrupts.named(-ending)}"].append(int(rank))
-    for fate, those in sorted(by_fate.items()):
-        yield Code.PARTIAL, f"{Ranks.of(those).named()} {'was' if len(those) == 1 else 'were'} {fate}"
-    if silent := [state for state in states if state.stage != "done"]:
-        those = [int(rank) for state in silent for rank in state.endings]
-        yield (
-            Code.UNFINISHED,
-            f"{_hosts(silent)} ({Ranks.of(those).named()}) did not finish recording, having died, "
-            "been killed, or not ended yet",
-        )
-    if absent:
-        yield Code.PARTIAL, f"{absent.named()} never started under iprof"
-
-
-def _fatal_statuses(states: list[NodeState]) -> Iterator[Problem]:
-    """Names the ranks whose status stands for a signal, unless their node has told of the signal itself."""
-    by_status = defaultdict(list)
-    for state in states:
-        if all(problem.code != Code.CUT_SHORT for problem in state.problems):
-            for rank, ending in state.endings.items():
-                by_status[ending or 0].append(int(rank))
-    for status, those in sorted(by_status.items()):
-        yield from of_status(Ranks.of(those).named(), status)
-
-
-def _problems(states: list[NodeState]) -> Iterator[Problem]:
-    by_problem = defaultdict(list)
-    for state in states:
-        for problem in state.problems:
-            by_problem[problem].append(state)
-    return (Problem(code, f"on {_hosts(those)}: {text}") for (code, text), those in by_problem.items())
-
-
-def _hosts(states: list[NodeState]) -> str:
-    names = ", ".join(state.host or "a node" for state in states[:_MOST_NAMED])
-    return names if len(states) <= _MOST_NAMED else f"{names} and {len(states) - _MOST_NAMED:,} more"
+def node_name(digest: str) -> str:
+    return f"{digest[:_GROUP_LENGTH]}/{digest[_GROUP_LENGTH:]}"

@@ -13,7 +13,7 @@ from pathlib import Path
 from thapi_py.base.errors import ThapiError
 from thapi_py.reader.direct import stream_files
 from thapi_py.reader.metadata import Metadata, is_metadata, written_so_far
-from thapi_py.store import copies, folders, job_state, manifest
+from thapi_py.store import copies, folders, job_outcome, job_state, manifest, recovery
 from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
@@ -63,7 +63,7 @@ class TraceFiles:
             return 0
         [described] = self.manifests
         is_partial = any(problem.code in (Code.PARTIAL, Code.UNFINISHED) for problem in described.problems)
-        return 0 if is_partial else len(job_state.expected(described, []))
+        return 0 if is_partial else len(job_outcome.expected(described, []))
 
     def size(self) -> int:
         """Returns the number of bytes to read."""
@@ -85,8 +85,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
         for path in paths:
             folders.absolute(path)
             manifest.refuse_part_of_newer(path)
-            JobState(path).await_saving()
-            found = list(_marker_files(path, set(), prefer_summaries))
+            found = _settled_files(path, prefer_summaries)
             if not found:
                 raise ThapiError(f"{path} holds no trace; name a folder that iprof wrote")
             files.update(dict.fromkeys(found))
@@ -130,6 +129,26 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
         causes = (each.text for one in result.manifests for each in one.problems if each.code.loses_events)
         raise ThapiError("; when it was recorded, ".join([result.missing[0], *islice(causes, 1)]))
     return result
+
+
+def _settled_files(path: Path, prefer_summaries: bool) -> list[Path]:
+    """Returns the files that mark traces, once nothing more can be done for unfinished ones."""
+    if is_one := os.path.isfile(path / manifest.FILE_NAME):
+        _complete(path.resolve() / manifest.FILE_NAME)
+    found = list(_marker_files(path, set(), prefer_summaries))
+    if not is_one and sum(_complete(file) for file in found if file.name == manifest.FILE_NAME):
+        return list(_marker_files(path, set(), prefer_summaries))
+    return found
+
+
+def _complete(file: Path) -> bool:
+    """Recovers an unfinished recording, or waits while it is saved. Returns whether it was unfinished."""
+    described = _manifest(file)
+    if not described.is_unfinished:
+        return False
+    recovery.recover(file.parent, described)
+    JobState(file.parent).await_saving()
+    return True
 
 
 def _is_of_unfinished(part: Path, manifests: dict[Path, Manifest]) -> bool:
@@ -192,7 +211,7 @@ def _manifest(file: Path) -> Manifest:
     """
     nodes = JobState(file.parent)
     if nodes.exists():
-        completed, _ = nodes.completed(Manifest.load(file))
+        completed = job_outcome.completed(Manifest.load(file), nodes.states())
         if nodes.exists():
             return completed
     return Manifest.load(file)
@@ -216,7 +235,8 @@ def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator
             if not host.name.endswith(".saving"):
                 yield from _gaps_of_host(host.resolve(), traces, had_streams)
         elif host.is_symlink() and not host.exists():
-            yield host, f"is a link to {os.readlink(host)}, which does not exist on this machine"
+            where = f"{os.readlink(host)}, which does not exist on this machine"
+            yield host, f"is a link to {where} (`iprof -r` on that host saves it, if it is still there)"
         elif described:
             yield host, "is not there"
 

@@ -39,6 +39,7 @@ static struct abi identify(void *library, const char *path) {
                         .cartesian = 211,
                         .graph = 212,
                         .in_place = (void *)1,
+                        .world = 0x101,
                         .no_op = 0x3d,
                         .message_no_proc = 0x129};
   if (major > 0 || strstr(basename(path), "mpi_abi")) /* a later standard ABI, or a draft */
@@ -50,6 +51,7 @@ static struct abi identify(void *library, const char *path) {
                         .cartesian = 1,
                         .graph = 2,
                         .in_place = (void *)1,
+                        .world = object_address(library, "ompi_mpi_comm_world"),
                         .no_op = object_address(library, "ompi_mpi_op_no_op"),
                         .message_no_proc = object_address(library, "ompi_message_no_proc")};
   if (dlsym(library, "MPIR_Dup_fn")) /* what MPI_DUP_FN stands for, so all of MPICH's family export it */
@@ -60,6 +62,7 @@ static struct abi identify(void *library, const char *path) {
                         .cartesian = 2,
                         .graph = 1,
                         .in_place = (void *)-1,
+                        .world = 0x44000000,
                         .no_op = 0x5800000e,
                         .message_no_proc = 0x6c000000};
   return (struct abi){0};

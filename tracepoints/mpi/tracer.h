@@ -11,7 +11,7 @@ struct abi {
   bool has_int_handles;
   int proc_null, root, cartesian, graph;
   const void *in_place;
-  uintptr_t no_op, message_no_proc;
+  uintptr_t world, no_op, message_no_proc;
 };
 extern struct abi abi;
 
@@ -62,6 +62,12 @@ intptr_t fortran_call(FORTRAN_PARAMETERS);
 void before_init(void);
 void after_finalize(void);
 void note_spawned(int count);
+
+/* failures.c: lets the supervisor save the job's trace before the launcher learns of a failure. */
+
+void announce_init(void);
+void announce_finalize(void);
+void announce_abort(const int *code); /* returns when the job may end */
 
 /* spawn_commands.c: these two call `real`, with commands that bring the new processes into the recording. */
 

@@ -148,6 +148,9 @@ class _Hooks:
             importlib.import_module("thapi_py.cli.iprof.tally")  # takes as long as the daemon's start
             interrupts.listen()  # in place of Polars' handler
 
+    def announce(self, root: Path) -> None:
+        _announce(root)
+
     def summarise(self, host: Path) -> None:
         def save() -> None:
             from thapi_py.ingest import save_summary
@@ -161,7 +164,6 @@ class _Hooks:
 
 
 def _conclude(root: Path, options: Options, selection: Selection, failed: bool = False) -> None:
-    _announce(root)
     if options.analysis:
         analyse(lambda: _show(_discover([root], options), options, selection, failed))
     else:

@@ -1,6 +1,6 @@
 """The hidden files beside a trace through which a job's nodes find it. Removes those of killed jobs.
 
-A file's first line names the running kernel of its author, who locks it and keeps its ctime fresh.
+A file's first line names the running kernel of its author, who locks it.
 """
 
 from __future__ import annotations
@@ -42,11 +42,12 @@ class JobFile:
             self.remove()
             raise
 
-    def refresh(self) -> None:
-        """Leaves the mtime, which tells the older of two runs from the newer."""
+    def outlast_author(self) -> None:
+        """Spoils the first line, so that ``sweep`` cannot tell when the author dies. The mtime stays."""
         with contextlib.suppress(OSError):
             status = self._path.stat()
-            os.utime(self._path, ns=(time.time_ns(), status.st_mtime_ns))
+            os.pwrite(self._file.fileno(), b"-", 0)
+            os.utime(self._path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def remove(self) -> None:
         with contextlib.suppress(OSError), self._file:
@@ -58,7 +59,7 @@ def text_of(path: Path) -> bytes:
 
 
 def sweep(output: Path | None) -> None:
-    """Removes this user's files whose author has died on this machine, or has been silent for an hour."""
+    """Removes this user's files whose author has died on this machine, or that are an hour old."""
     with contextlib.suppress(OSError):
         for path in folder(output).glob(f"{PREFIX}*"):
             with contextlib.suppress(OSError):

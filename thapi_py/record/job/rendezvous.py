@@ -1,89 +1,84 @@
-"""Lets the nodes of a job find their trace folder, and decide which of them (the lead) prints the report.
+"""Lets the nodes of a job find their trace folder, and learn when all ranks have joined it.
 
-The node with the first traced rank creates the folder, and writes an offer: a file that names the folder, in
-a place that the others watch. A node accepts an offer only after seeing its author's heartbeat, so it never
-joins a dead run. It also needs its rank to be free there, so it never joins a live run that has the same job
-id.
-
-Clocks of different nodes are never compared. A node counts as dead when its state has not changed for the
-whole timeout.
+The node with the first traced rank creates the folder, becomes the lead, and writes an offer: a file that
+names the folder, in a place that the others watch. A node accepts an offer at once only if the lead answers,
+so it does not join a dead run. Its place there must be free too, so it does not join another live run that
+has the same job id.
 """
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
-import threading
+import socket
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from thapi_py.base.errors import ThapiError
 from thapi_py.record.job import offers
 from thapi_py.record.job.offers import JobFile
+from thapi_py.record.job.peers import Answer
+from thapi_py.record.job.presence import SETTLE_SECONDS, Presence
 from thapi_py.record.launchers import RankInfo
-from thapi_py.store import folders, job_state
-from thapi_py.store.job_state import JobState, NodeState
-from thapi_py.store.manifest import FILE_NAME, Manifest
+from thapi_py.store import folders, job_outcome, job_state
+from thapi_py.store.job_state import JobState, Lead, NodeState
+from thapi_py.store.manifest import Manifest
 from thapi_py.store.ranks import Ranks
 
-# How long a rank waits for other ranks that it has not seen yet, but that may be about to start.
-SETTLE_SECONDS = 2.0
-_UNEXPLAINED_SECONDS = 10.0
+_ALL_JOINED = "joined"
+_MOST_REOPENED = 20  # how many of the newest traces a late node looks into
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-class _Heartbeats:
-    """Tells live nodes from dead ones by whether their heartbeat changes between two readings."""
-
-    def __init__(self) -> None:
-        self._seen: dict[object, tuple[int | None, float, bool]] = {}
-
-    def take(self, key: object, state: NodeState | None) -> tuple[bool, float]:
-        """Notes a reading. Returns whether the heartbeat ever changed, and the seconds since it last did."""
-        beat, now = state.beat if state else None, time.monotonic()
-        last, since, has_beaten = self._seen.get(key, (beat, now, False))
-        if beat != last and beat is not None:
-            since, has_beaten = now, True
-        self._seen[key] = beat, since, has_beaten
-        return has_beaten, now - since
+class _Offer(NamedTuple):
+    written: int
+    file: Path
+    root: Path
+    launch: str
 
 
 class Rendezvous:
-    """One node's side of the rendezvous. Call ``post`` after changing ``state``."""
+    """One node's side of the rendezvous."""
 
-    shared: JobState
-
-    def __init__(self, rank_info: RankInfo, output: Path | None, manifest: Manifest) -> None:
-        self.state = NodeState()
-        self.name = uuid.uuid4().hex[:12]
-        self._rank_info, self._output, self._manifest = rank_info, output, manifest
+    def __init__(
+        self, presence: Presence, rank_info: RankInfo, output: Path | None, manifest: Manifest
+    ) -> None:
+        self.manifest = manifest
+        self.has_created = False  # this node has made the folder
+        self.taken: set[int] = set()  # the ranks that earlier supervisors of this node have in the trace
+        self._own, self._rank_info, self._output = presence, rank_info, output
         self._offers = offers.folder(output)
         self._offer_prefix = f"{offers.PREFIX}{digest(rank_info.job, output and output.name)}-"
+        self._launch_fact = f"launch-{digest(rank_info.launch, rank_info.job)}"
         self._files: list[JobFile] = []
-        self._timeout = self._patience = job_state.timeout()
+        self._accepted: Path | None = None
+        self._first_seen: dict[Path, float] = {}
+        self._patience = presence.timeout
         self._began = time.monotonic()
-        self._heartbeats = _Heartbeats()
-        self._lock = threading.Lock()
-        self._posted = 0.0
-        self._leads = self._all_joined = self._has_explained = False
+        self._polls = presence.backoff()
+        self._census: dict[str, NodeState] = {}
+        # Without a size, nobody can tell that the last node has come.
+        self._may_be_late = self._may_reopen = rank_info.is_unique and not rank_info.size
+        self._all_joined = self._has_explained = self._is_ending = False
 
     # ---- Finding the folder
 
     def try_to_join(self, rank: int) -> bool:
-        """Returns True once this node has joined. Then ``shared`` is set, and ``rank`` is claimed in it."""
-        if rank == job_state.expected(self._manifest, [rank]).first:
+        """Returns True once this node has joined with ``rank``."""
+        if rank == job_outcome.expected(self.manifest, [rank]).first:
             self._offer_folder(rank)
             return True
-        if self._accept_offer(rank):
+        if self._join_reported(rank) or self._accept_offer(rank):
             return True
-        if self._waited() < self._timeout:
+        if self._waited() < self._own.timeout:
             return False
         # The first rank is not coming. Of the nodes that give up on it, one creates the folder in its place.
         if not self._output:
@@ -92,7 +87,7 @@ class Rendezvous:
             self._offers.mkdir(parents=True, exist_ok=True)
             self._files.append(JobFile(self._offers / f"{self._offer_prefix}stand-in"))
         except FileExistsError:
-            if self._waited() < 2 * self._timeout:
+            if self._waited() < 2 * self._own.timeout:
                 return False
         self._offer_folder(rank)
         return True
@@ -101,70 +96,157 @@ class Rendezvous:
         return time.monotonic() - self._began
 
     def _offer_folder(self, rank: int) -> None:
-        self.shared = JobState(folders.claim(self._output))
-        self._manifest.save(self.shared.root)
-        self.shared.create()
-        self.shared.claim(rank, self.name)
-        self._leads = self.shared.take_lead(-1, self.name)
-        self.post()
+        shared = JobState(folders.claim(self._output))
+        self.manifest.save(shared.root)
+        shared.create()
+        if self._may_reopen:
+            shared.declare(self._launch_fact)
+        self.has_created = self._join(shared, rank)
+        self._own.post()
+        shared.pass_lead(Lead(-1, ""), self._own.name)
         offers.sweep(self._output)
-        offer = json.dumps([self.shared.root.name, self._rank_info.launch])
-        self._files.append(JobFile(self._offers / f"{self._offer_prefix}{self.name}", offer))
+        offer = json.dumps([shared.root.name, self._rank_info.launch])
+        self._files.append(JobFile(self._offers / f"{self._offer_prefix}{uuid.uuid4().hex[:12]}", offer))
 
     def _accept_offer(self, rank: int) -> bool:
-        found = [
-            (offered, launch, *self._heartbeats.take(offered.root, offered.state(offered.lead()[1])))
-            for _, offered, launch in sorted(self._open_offers(), key=lambda offer: offer[0])
-        ]
-        for offered, launch, is_alive, silence in found:
-            # In a script, the first rank may already be in its second run. Wait for the older offer's
-            # heartbeat, since that run comes first.
-            if not is_alive and silence < SETTLE_SECONDS and launch == self._rank_info.launch:
-                return False
-            # Prefer our own launch, since two launches at once can have the same THAPI_JOBID.
-            suits = launch == self._rank_info.launch or self._waited() > SETTLE_SECONDS
-            if is_alive and suits and not offered.is_closed() and self._join(offered, rank):
+        for offer in sorted(self._open_offers()):
+            shared, is_own = JobState(offer.root), offer.launch == self._rank_info.launch
+            lead = shared.lead()
+            if lead.number < 0 or ((lead.step or _ALL_JOINED in shared.facts()) and not self._may_reopen):
+                continue
+            seen = self._waited() - self._first_seen.setdefault(offer.file, self._waited())
+            delay = self._delay(lead, shared.state(lead.node), is_own)
+            if seen >= delay and (is_own or not self._has_rank(shared, rank)) and self._join(shared, rank):
+                self._accepted = offer.file
                 return True
+            # In a script, the first rank may already be in its second run. The older offer's run comes first.
+            if is_own and seen < delay <= SETTLE_SECONDS:
+                return False
+        return False
+
+    def _delay(self, lead: Lead, state: NodeState | None, is_own: bool) -> float:
+        """Returns how long to wait for a better offer. Two launches at once can have the same THAPI_JOBID."""
+        is_this_run = is_own and self._rank_info.is_unique
+        if is_this_run and state and (state.stage != "running" or state.is_copied):
+            return 0  # its ranks have failed, and the launcher may have ended its supervisor
+        answer = self._own.ask(lead.node, state)
+        if answer is Answer.ALIVE:
+            return 0 if is_own else SETTLE_SECONDS
+        if answer is Answer.SILENT:
+            return SETTLE_SECONDS if is_own else self._own.doubt
+        # A firewall can make a port seem closed.
+        return self._own.doubt if is_this_run else self._own.timeout / 2
+
+    @staticmethod
+    def _has_rank(shared: JobState, rank: int) -> bool:
+        return any(str(rank) in state.endings for state in shared.states())
+
+    def _join_reported(self, rank: int) -> bool:
+        """Joins a trace of this launch that was reported without this node, whose offer is therefore gone."""
+        if not self._may_be_late:
+            return False
+        self._may_be_late = False
+        newest = [self._output] if self._output else sorted(self._offers.glob("thapi--*"))[-_MOST_REOPENED:]
+        for shared in map(JobState, newest):
+            with contextlib.suppress(OSError):
+                is_ours = self._launch_fact in shared.facts() and shared.root.stat().st_uid == os.geteuid()
+                if is_ours and shared.lead().step and self._join(shared, rank):
+                    return True
         return False
 
     def _join(self, shared: JobState, rank: int) -> bool:
-        self.shared = shared
-        self.post()  # before claiming, or the lead might see all ranks joined and no node at work
-        if shared.claim(rank, self.name):
-            return True
-        shared.retract(self.name)
-        return False
+        """Claims this node's place. A rank that comes after its node's supervisor has ended gets another."""
+        self.taken = set()
+        for attempt in itertools.count():
+            name = job_state.node_name(digest(self._rank_info.node or socket.gethostname(), attempt))
+            if shared.claim(name):
+                break
+            state = shared.state(name)
+            if not state or str(rank) in state.endings:
+                return False
+            self.taken.update(map(int, state.endings))
+        self._own.shared, self._own.name = shared, name
+        self._own.state.endings[str(rank)] = None
+        self._polls = self._own.backoff()
+        return True
 
-    def _open_offers(self) -> Iterator[tuple[int, JobState, str]]:
-        for offer in self._offers.glob(f"{self._offer_prefix}*"):
+    def _open_offers(self) -> Iterator[_Offer]:
+        for file in self._offers.glob(f"{self._offer_prefix}*"):
             with contextlib.suppress(OSError, ValueError, TypeError):
-                name, launch = json.loads(offers.text_of(offer))
-                status = offer.stat()
+                name, launch = json.loads(offers.text_of(file))
+                status = file.stat()
                 if status.st_uid == os.geteuid():
-                    yield status.st_mtime_ns, JobState(self._offers / name), launch
+                    yield _Offer(status.st_mtime_ns, file, self._offers / name, launch)
 
-    def withdraw_offer(self) -> None:
+    def withdraw_offer(self, also_accepted: bool = False) -> None:
+        """The offer that this node accepted is still there if its author was killed."""
         while self._files:
             self._files.pop().remove()
+        if also_accepted and self._accepted:
+            with contextlib.suppress(OSError):
+                self._accepted.unlink()
+            self._accepted = None
 
-    def withdraw_offer_if_taken(self) -> None:
-        """Withdraws the offer once every rank has joined, so that not even a SIGKILL leaves it behind."""
-        if self._files and self._manifest.ranks and self._everyone_joined():
-            self.withdraw_offer()
+    def bequeath_offer(self) -> None:
+        """Keeps the offer for late nodes, even if the launcher kills this supervisor when its ranks exit."""
+        if self._rank_info.is_unique and not self._is_ending:
+            for file in self._files:
+                file.outlast_author()
+
+    # ---- Waiting for all ranks
+
+    def watch(self) -> None:
+        """Has the first node count the ranks as they start, so that no SIGKILL leaves its offer behind."""
+        if self.has_created and (self.manifest.ranks or self._own.state.size):
+            self.nobody_is_awaited()
 
     def stop_awaiting(self) -> None:
         """Gives the ranks that have not joined only a moment more, since the job is being ended."""
         self._patience = min(self._patience, self._waited() + SETTLE_SECONDS)
+        self._is_ending = True
 
     def nobody_is_awaited(self) -> bool:
         """Returns whether every traced rank has joined, or the time to do so has run out."""
-        return self._everyone_joined() or self._waited() > self._patience
-
-    def _everyone_joined(self) -> bool:
-        if not self._all_joined and (self._manifest.ranks or self._waited() > SETTLE_SECONDS):
-            joined = self.shared.joined()
-            self._all_joined = not job_state.expected(self._manifest, joined).without(joined)
+        if self._all_joined or self._waited() > self._patience:
+            return True
+        if self._polls.is_due():
+            self._all_joined = self._count() if self._leads() else _ALL_JOINED in self._own.shared.facts()
         return self._all_joined
+
+    def _leads(self) -> bool:
+        """Returns whether this node is the lead. It takes the place of one that has died."""
+        shared = self._own.shared
+        lead = shared.lead()
+        if lead.node == self._own.name or lead.step or lead.number < 0:
+            return lead.node == self._own.name or lead.step == "reported"
+        is_dead = self._own.ask(lead.node, shared.state(lead.node)) is Answer.DEAD
+        return is_dead and shared.pass_lead(lead, self._own.name)
+
+    def _count(self) -> bool:
+        """Reads the states of new nodes, or else of those that may have got more ranks."""
+        shared = self._own.shared
+        unread = [node for node in shared.nodes() if node not in self._census]
+        if unread and not self._is_ending:  # a large job may take longer to start, as long as it progresses
+            self._patience = self._waited() + self._own.timeout
+        unsure = (
+            node for node, state in self._census.items() if not state.is_full and state.stage == "running"
+        )
+        for node in unread or list(unsure):
+            self._census[node] = shared.state(node) or NodeState()
+        self._census[self._own.name] = self._own.state
+        self.manifest.ranks = (
+            self.manifest.ranks or max(each.size or 0 for each in self._census.values()) or None
+        )
+        if self._absent() or not (self.manifest.ranks or self._waited() > self._own.doubt):
+            return False
+        shared.declare(_ALL_JOINED)
+        if self.manifest.ranks:
+            self.withdraw_offer(also_accepted=True)
+        return True
+
+    def _absent(self) -> Ranks:
+        joined = [int(rank) for state in self._census.values() for rank in state.endings]
+        return job_outcome.expected(self.manifest, joined).without(joined)
 
     def why_waiting(self, present: Iterable[int]) -> str | None:
         """Returns a message that explains a long wait, once and on one node only, or else None.
@@ -172,116 +254,19 @@ class Rendezvous:
         That node is the lead or, until there is one, the node of the last rank.
         """
         here = set(present)
-        if self._has_explained or not here or not _UNEXPLAINED_SECONDS < self._waited() < self._timeout:
+        if self._has_explained or not here or not self._own.doubt < self._waited() < self._own.timeout:
             return None
         self._has_explained = True
-        expected = job_state.expected(self._manifest, here)
-        if self._leads:
-            absent = expected.without(self.shared.joined())
+        expected = job_outcome.expected(self.manifest, here)
+        if self._census:
+            absent = Ranks([]) if self._all_joined else self._absent()
         else:
-            absent = Ranks.of([expected.first] if not self.state.endings and expected.last in here else [])
+            absent = Ranks.of(
+                [expected.first] if not self._own.state.endings and expected.last in here else []
+            )
         if not absent:
             return None
         return (
-            f"waiting up to {self._timeout:g} s for {absent.named()} to start under iprof; "
+            f"waiting up to {self._own.timeout:g} s for {absent.named()} to start under iprof; "
             "if only some ranks run under it, name them with --traced-ranks"
         )
-
-    # ---- Heartbeats
-
-    def post(self) -> None:
-        """Publishes ``state``. Errors are ignored: they may pass, and otherwise this node counts as dead."""
-        with self._lock, contextlib.suppress(OSError):
-            self.state.beat += 1
-            self._posted = time.monotonic()
-            self.shared.post(self.name, self.state)
-            for file in self._files:
-                file.refresh()
-
-    def beat(self) -> None:
-        """Posts a heartbeat if one is due.
-
-        The lead beats fast, since nodes wait for its next beat, mostly at the start. The others beat just
-        often enough not to seem dead.
-        """
-        period = job_state.LONGEST_BEAT_SECONDS if not self._leads else 1 if self._waited() > 30 else 0.05
-        if time.monotonic() - self._posted >= min(period, self._timeout / 6):
-            self.post()
-
-    @contextlib.contextmanager
-    def beating(self) -> Iterator[None]:
-        """Keeps the heartbeat going in a thread, while the supervisor is busy."""
-        done = threading.Event()
-
-        def keep_beating() -> None:
-            while not done.wait(0.05):
-                self.beat()
-
-        thread = threading.Thread(target=keep_beating)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-
-    # ---- Choosing the node that reports
-
-    def await_turn_to_report(self, pause: Callable[[], object]) -> bool:
-        """Returns True when this node is to print the report, or False as soon as another is sure to.
-
-        A node does not wait long for programs that still run: a launcher may act on a rank's end only once
-        all of its node's output is closed, and those programs may be stuck until then.
-        """
-        done: set[str] = set()
-        began = time.monotonic()
-        while not self.shared.is_closed():
-            number, lead = self.shared.lead()
-            if lead != self.name:
-                if self._leads or self._is_sure_to_report(number, lead):
-                    return False
-            else:
-                awaited = not self.nobody_is_awaited()
-                unfinished = self._unfinished(done)
-                if not unfinished and not awaited:
-                    return self.shared.close(self.name)
-                if time.monotonic() - began > SETTLE_SECONDS and not awaited and self._one_runs(unfinished):
-                    self.state.has_resigned = True
-                    self.post()
-                    return False
-            pause()
-            self.beat()
-        return False
-
-    def _is_sure_to_report(self, number: int, lead: str) -> bool:
-        """Returns whether the lead is alive and will report. If it resigned or died, tries to take over."""
-        state = self.shared.state(lead)
-        is_alive, silence = self._heartbeats.take(number, state)
-        if (state and state.has_resigned) or silence > self._timeout:
-            self._leads = self.shared.take_lead(number, self.name)
-            return False
-        return is_alive
-
-    def _one_runs(self, nodes: dict[str, NodeState | None]) -> bool:
-        """Returns whether a node is still running its program, as shown by a beat since the first call."""
-        running = {node: state for node, state in nodes.items() if state and state.stage == "running"}
-        return any(self._heartbeats.take(("late", node), state)[0] for node, state in running.items())
-
-    def _unfinished(self, done: set[str]) -> dict[str, NodeState | None]:
-        """Returns the nodes that are neither done nor dead, and adds the finished ones to ``done``."""
-        found = {}
-        for node in set(self.shared.nodes()) - done:
-            state = self.shared.state(node)
-            if state and state.stage == "done":
-                done.add(node)
-            elif self._heartbeats.take(node, state)[1] < self._timeout:
-                found[node] = state
-        return found
-
-    def write_manifest(self) -> None:
-        with contextlib.suppress(OSError, ThapiError):  # the job keeps the id that its first node gave it
-            self._manifest.id = Manifest.load(self.shared.root / FILE_NAME).id
-        manifest, all_done = self.shared.completed(self._manifest)
-        manifest.save(self.shared.root)
-        if all_done:
-            self.shared.remove()

@@ -120,7 +120,8 @@ class Daemon:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])
 
-    def start(self) -> None:
+    def start(self, lock: int) -> None:
+        """The daemon and its consumer keep the descriptor ``lock`` open."""
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 ["lttng-sessiond", "--no-kernel"],
@@ -130,6 +131,7 @@ class Daemon:
                 env=self._environment,
                 cwd="/",
                 process_group=0,
+                pass_fds=[lock],
                 preexec_fn=self._prepare_child,
             )
         deadline = time.monotonic() + _START_SECONDS

@@ -1,4 +1,8 @@
-"""Sets up an LTTng session, watches it while the program runs, and drains it at the end."""
+"""Sets up an LTTng session, watches it while the program runs, and drains it at the end.
+
+The rings' positions tell at once when all data has reached the disk, and when a ring is stuck: a process that
+dies in the middle of an event leaves a hole that LTTng 2.13 never reads past, and never reports.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +19,11 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.record import linux
 from thapi_py.record.lttng.daemon import Daemon
 from thapi_py.record.lttng.reserve import Reserve
-from thapi_py.record.lttng.rings import SUBBUFFERS, Positions, Rings, subbuffer_size
+from thapi_py.record.lttng.rings import SUBBUFFERS, subbuffer_size, writers
+from thapi_py.store import recovery, ring_files, staged
+from thapi_py.store.ring_files import CHANNEL, Positions, RingFiles, Tail
 
 _NAME = "thapi"
-_CHANNEL = "blocking-channel"
 
 # Finite, because with the consumer dead an endless wait would hang the program for good.
 _BLOCKING_MICROSECONDS = 2_000_000
@@ -26,7 +31,8 @@ _BLOCKING_MICROSECONDS = 2_000_000
 # Before LTTng 2.13.11, a process that ends with metadata unflushed also costs a sleep of 200 ms. A flush
 # during the 40 ms or so in which a process registers its events delays the next flush by 200 ms too.
 _METADATA_FLUSH_MICROSECONDS = 75_000
-# Limits the events that a killed job loses. An empty ring is not flushed, so an idle trace does not grow.
+# Limits the events that are lost with the rings, as when a node crashes. An empty ring is not flushed, so
+# an idle trace does not grow.
 _FLUSH_MICROSECONDS = 3_000_000
 _STUCK_SECONDS = 5.0
 _PAGES = 2 * mmap.PAGESIZE  # a packet is padded to a page
@@ -48,7 +54,7 @@ class Session:
         self._daemon = daemon
         self._home = home
         self._output = output
-        self._rings = Rings(home / "rings", _CHANNEL)
+        self.rings = RingFiles(home / ring_files.FOLDER_NAME)
         self._cpus = os.sysconf("SC_NPROCESSORS_CONF")
         self._file_limit = linux.file_size_limit()
         self._subbuffer = subbuffer_size(home, self._cpus, self._file_limit)
@@ -63,7 +69,7 @@ class Session:
             (self._home / "pids" / "namespace").symlink_to(os.readlink("/proc/self/ns/pid"))
         lttng = self._daemon.lttng
         format_ = ["--trace-format=ctf-1.8"] if self._daemon.version >= (2, 15) else []
-        lttng("create", _NAME, f"--output={self._output}", f"--shm-path={self._rings.folder}", *format_)
+        lttng("create", _NAME, f"--output={self._output}", f"--shm-path={self.rings.folder}", *format_)
         session = ("--userspace", f"--session={_NAME}")
         lttng(
             "enable-channel",
@@ -73,7 +79,7 @@ class Session:
             f"--num-subbuf={SUBBUFFERS}",
             f"--switch-timer={_FLUSH_MICROSECONDS}",
             *([f"--tracefile-size={max(self._file_limit, self._subbuffer)}"] if self._file_limit else []),
-            _CHANNEL,
+            CHANNEL,
         )
         try:
             lttng(
@@ -86,7 +92,7 @@ class Session:
         except ThapiError as error:
             if "channel name" not in str(error):  # LTTng 2.16 has no way to tune this channel
                 raise
-        channel = (*session, f"--channel={_CHANNEL}")
+        channel = (*session, f"--channel={CHANNEL}")
         lttng("add-context", *channel, "--type=vpid", "--type=vtid")
         if plain := [rule.pattern for rule in rules if not rule.excluded]:
             lttng("enable-event", *channel, ",".join(plain))
@@ -125,36 +131,36 @@ class Session:
         now = time.monotonic()
         self._full_since = {
             (ring, saved): self._full_since.get((ring, saved), now)
-            for ring, (written, saved) in self._rings.positions().items()
+            for ring, (written, saved) in self.rings.positions().items()
             if written - saved > ring_size - self._subbuffer
         }
         if any(now - since > _STUCK_SECONDS for since in self._full_since.values()):
             return "LTTng stopped saving events: its consumer died, or a process was killed while writing one"
         return None
 
-    def stop(self) -> None:
+    def stop(self, expects_writers: bool = False) -> None:
         """Ends the session, kills the daemon, and saves everything that it can in the output folder."""
         if self._recording:
             self._recording = False
-            before = self._rings.positions()
+            before = self.rings.positions()
             self._make_room(before)
             # A process may end or start while the session stops, so look for writers before and after.
-            survivors = self._rings.writers()
+            survivors = writers(self.rings.folder)
             drained = False
             # If the daemon fails us now, what it has not saved is still in the rings.
             with contextlib.suppress(ThapiError):
                 # A plain `lttng stop` that finds data pending sleeps 200 ms before it looks again.
                 self._daemon.lttng("stop", "--no-wait", _NAME)
-                survivors |= self._rings.writers()
+                survivors |= writers(self.rings.folder)
                 self._drain()
                 drained = True
             self._daemon.kill()
             self._reserve.release()
-            if not self.ended_early:
+            if not self.ended_early and not expects_writers:
                 self._note_survivors(len(survivors))
             self.removed = self._output_is_gone()
             if not self.removed:
-                unsaved = self._unsaved(before)
+                unsaved = {ring: tail for ring, tail in self.rings.tails(before).items() if any(tail[1:])}
                 # Restore the metadata first, since no event can be read without it.
                 if self.ended_early or self.problems or unsaved or not drained:
                     self._restore_metadata()
@@ -164,7 +170,7 @@ class Session:
 
     def _make_room(self, positions: dict[Path, Positions]) -> None:
         """Allocates disk for the events in the rings, as the consumer silently drops what it cannot write."""
-        sizes = {self._in_output(ring): each.written - each.saved for ring, each in positions.items()}
+        sizes = {self._output / ring: each.written - each.saved for ring, each in positions.items()}
         lacking = sum(
             size
             for stream, size in sizes.items()
@@ -172,9 +178,6 @@ class Session:
         )
         if lacking:
             self.problems.append(f"the disk had no room for the last {lacking:,} bytes of events")
-
-    def _in_output(self, beside_rings: Path) -> Path:
-        return self._output.joinpath(*beside_rings.relative_to(self._rings.folder).parts[1:])
 
     def _note_survivors(self, count: int) -> None:
         if count:
@@ -186,14 +189,14 @@ class Session:
 
     def _output_is_gone(self) -> bool:
         """Returns whether the output folder, or the streams that the consumer wrote in it, were removed."""
-        if any(each.saved for each in self._rings.positions().values()):
-            return not any(self._output.glob(f"ust/uid/*/*/{_CHANNEL}_*"))
+        if any(each.saved for each in self.rings.positions().values()):
+            return not any(self._output.glob(f"ust/uid/*/*/{CHANNEL}_*"))
         return not self._output.is_dir()
 
     def _drain(self) -> None:
         previous, since = None, time.monotonic()
         while time.monotonic() - since < 0.02:
-            positions = self._rings.positions()
+            positions = self.rings.positions()
             if all(each.saved >= each.written for each in positions.values()):
                 break
             if positions != previous:
@@ -201,29 +204,14 @@ class Session:
             time.sleep(0.001)
         self._daemon.lttng("stop", _NAME)
 
-    def _unsaved(self, before: dict[Path, Positions]) -> dict[Path, int]:
-        now = self._rings.positions()
-        unsaved = {ring: each.written - now[ring].saved for ring, each in before.items() if ring in now}
-        return {ring: size for ring, size in unsaved.items() if size > 0}
-
-    def _recover(self, unsaved: dict[Path, int]) -> None:
+    def _recover(self, unsaved: dict[Path, Tail]) -> None:
         """Appends to the streams what the consumer left in the rings."""
-        if not unsaved:
-            return
-        extracted = self._home / "recovered"
-        try:
-            self._daemon.run("lttng-crash", f"--extract={extracted}", str(self._rings.folder))
-        except (ThapiError, OSError) as error:
-            self.problems.append(f"the last events could not be recovered: {error}")
-        lost = 0
-        for ring, size in unsaved.items():
-            relative, stream = ring.relative_to(self._rings.folder), self._in_output(ring)
+        for stream, tail in unsaved.items():
             try:
-                lost += max(0, size - self._append(extracted / relative, stream))
+                staged.append(self._output, stream, tail)
             except OSError as error:
                 self.problems.append(f"the last events of {stream.name} could not be saved: {error.strerror}")
-        if lost:
-            self.problems.append(f"{lost:,} bytes of events were lost when a process died while writing one")
+        self.problems += recovery.lost_in_holes(sum(tail.unreadable for tail in unsaved.values()))
 
     def _remove_if_eventless(self) -> None:
         """Removes a trace that declares no events.
@@ -232,7 +220,7 @@ class Session:
         """
         copies = [
             *self._output.glob("ust/uid/*/*/metadata"),
-            *self._rings.folder.glob("*/ust/uid/*/*/metadata"),
+            *self.rings.folder.glob("*/ust/uid/*/*/metadata"),
         ]
         with contextlib.suppress(OSError):
             if len(copies) > 1 and not any(b"event {" in each.read_bytes() for each in copies):
@@ -240,17 +228,7 @@ class Session:
 
     def _restore_metadata(self) -> None:
         """Replaces the consumer's metadata, which may be truncated, with the daemon's complete copy."""
-        for whole in self._rings.folder.glob("*/ust/uid/*/*/metadata"):
-            saved = self._in_output(whole)
-            with contextlib.suppress(OSError):  # on a full disk, keep the consumer's copy
-                if saved.parent.is_dir():
-                    atomic_write.write(saved, whole.read_bytes())
-
-    @staticmethod
-    def _append(recovered: Path, stream: Path) -> int:
-        if not recovered.exists():
-            return 0
-        with stream.open("ab") as file:
-            size = file.write(recovered.read_bytes())
-        (stream.parent / "index" / f"{stream.name}.idx").unlink(missing_ok=True)
-        return size
+        with contextlib.suppress(OSError):  # on a full disk, keep the consumer's copy
+            for path, whole in self.rings.metadata().items():
+                if (self._output / path).parent.is_dir():
+                    atomic_write.write(self._output / path, whole)

@@ -9,10 +9,15 @@ import select
 import socket
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 KIND = socket.SOCK_SEQPACKET
 _LARGEST = 1 << 16
+
+
+class Peer(NamedTuple):
+    pid: int
+    uid: int
 
 
 class Connection:
@@ -38,10 +43,13 @@ class Connection:
         self.descriptors += descriptors
         return dict(json.loads(data or "{}"))
 
+    def peer(self) -> Peer:
+        credentials = self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3I"))
+        return Peer(*struct.unpack("3I", credentials)[:2])
+
     def is_own(self) -> bool:
         """Returns whether the process at the other end belongs to this user."""
-        credentials = self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3I"))
-        return bool(struct.unpack("3I", credentials)[1] == os.geteuid())
+        return self.peer().uid == os.geteuid()
 
 
 def readable(sockets: Sequence[socket.socket], seconds: float) -> list[socket.socket]:

@@ -19,21 +19,24 @@ import resource
 import shutil
 import signal
 import socket
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 
 from thapi_py.base import family, limits
 from thapi_py.base.errors import ThapiError
-from thapi_py.record import linux
+from thapi_py.record import launchers, linux
 from thapi_py.record.config import Hooks, RecordingConfig
+from thapi_py.record.supervisor import ipc
 from thapi_py.record.supervisor.ipc import Connection
+from thapi_py.record.supervisor.mpi_processes import Failure, MpiProcesses
 from thapi_py.record.supervisor.recorder import Lost, Recorder
-from thapi_py.store import endings, folders, job_state
+from thapi_py.store import endings, folders, job_outcome
 from thapi_py.store.problems import Code, Problem
 
 WATCH_SECONDS = 0.25
 _UNFINISHED = Problem(
     Code.UNFINISHED,
-    "the recording did not finish (it was killed, or is still running), so its last events are missing",
+    "the recording did not finish (it was killed, or is still running), so its last events may be missing",
 )
 
 
@@ -84,17 +87,22 @@ def explained(error: Exception) -> str:
 
 def supervise_one(config: RecordingConfig, hooks: Hooks, connection: socket.socket) -> None:
     """Runs the supervisor of a single run. A multi-rank job uses record/job/node.py instead."""
-    iprof = Connection(connection)
+    iprof, held = Connection(connection), list[Failure]()
     try:
         with contextlib.ExitStack() as cleanup:
-            outcome = _record(config, hooks, iprof, cleanup)
+            outcome = _record(config, hooks, iprof, cleanup, held)
     except Exception as error:
         outcome = {"error": explained(error)}
-    iprof.send(**outcome)
+    # iprof keeps a dead process's PMIx connection open until it has printed the report.
+    iprof.send([each for failure in held for each in failure.descriptors][:1], **outcome)
 
 
 def _record(
-    config: RecordingConfig, hooks: Hooks, iprof: Connection, cleanup: contextlib.ExitStack
+    config: RecordingConfig,
+    hooks: Hooks,
+    iprof: Connection,
+    cleanup: contextlib.ExitStack,
+    held: list[Failure],
 ) -> dict[str, object]:
     root, manifest, started = folders.claim(config.output), config.manifest(), False
     cleanup.callback(lambda: None if started else shutil.rmtree(root, ignore_errors=True))
@@ -103,20 +111,26 @@ def _record(
     recorder = Recorder(config, hooks, cleanup)
     manifest.hosts = [recorder.attach(root)]
     manifest.save(root)
-    iprof.send(**recorder.ready())
+    mpi = MpiProcesses(recorder.home if launchers.started_by_mpi(os.environ) else None)
+    iprof.send(**recorder.ready(), announces=True)
     if not iprof.receive().get("started"):
         return {}
     recorder.holds_trace = started = True
-    while not iprof.wait(WATCH_SECONDS):
-        recorder.watch()
+    cuts = []
+    for cut in _watch(recorder, iprof, mpi, held):
+        cuts.append(cut)
+        manifest.problems.append(cut)
+        with contextlib.suppress(OSError):
+            manifest.save(root)
+    mpi.close()
     last = iprof.receive()
     ending, signals = last.get("ending"), last.get("signals", [])
     manifest.exit_status = 128 - ending if ending and ending < 0 else ending
-    manifest.problems = endings.of_program(config.command[0], ending, signals)
+    manifest.problems = [*cuts, *endings.of_program(config.command[0], ending, signals)]
     while ending == 0 and recorder.spawns.are_awaited() and not iprof.wait(0.05):
         recorder.watch()
     try:
-        manifest.problems += [*job_state.untraced_spawns(recorder.spawns.close()), *recorder.stop()]
+        manifest.problems += [*job_outcome.untraced_spawns(recorder.spawns.close()), *recorder.stop()]
     except Lost as reason:
         manifest.problems.append(Problem(Code.OTHER, str(reason)))
         with contextlib.suppress(OSError):
@@ -128,3 +142,25 @@ def _record(
         manifest.problems += late
         manifest.save(root)
     return {"done": True}
+
+
+def _watch(
+    recorder: Recorder, iprof: Connection, mpi: MpiProcesses, held: list[Failure]
+) -> Iterator[Problem]:
+    """Watches until the program ends, and yields its aborts.
+
+    A launcher may kill even a job of one rank when that fails, so the trace is copied first. A death stays in
+    ``held`` if iprof tells of the program's end soon after.
+    """
+    while True:
+        has_ended = iprof.socket in ipc.readable([iprof.socket, *mpi.sockets()], WATCH_SECONDS)
+        held += (failures := mpi.poll())
+        yield from (each.problem for each in failures if each.problem)
+        if has_ended:
+            return
+        recorder.watch()
+        if failures or recorder.is_copy_due():
+            recorder.copy(is_new_failure=bool(failures))
+        for failure in held:
+            if failure.problem or time.monotonic() - failure.at > 2 * WATCH_SECONDS:
+                failure.release()

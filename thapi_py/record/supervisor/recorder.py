@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import shutil
 import signal
 import socket
+import time
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
@@ -18,11 +20,13 @@ from thapi_py.record.lttng.session import Session
 from thapi_py.record.spawns import Spawns
 from thapi_py.record.supervisor import staging
 from thapi_py.record.supervisor.sampling import Sampling
-from thapi_py.store import problems
+from thapi_py.store import endings, problems, recovery, staged
 from thapi_py.store.folders import SAMPLES_NAME
 from thapi_py.store.problems import Code, Problem
 
 _UNCONNECTED = "a process could not connect to LTTng"  # from tracepoints/runtime/records.c
+_FIRST_COPY_PERIOD = 0.1
+_GRACE_SECONDS = 0.5  # for a program to obey a request to end, which makes a copy needless
 
 
 class Lost(ThapiError):
@@ -35,30 +39,31 @@ class Recorder:
     def __init__(self, config: RecordingConfig, hooks: Hooks, cleanup: contextlib.ExitStack) -> None:
         self._config, self._hooks = config, hooks
         self.holds_trace = False
-        self._home = self._stage = None
-        cleanup.callback(self._remove_folders)
+        self._stage: Path | None = None
+        self._copy: staged.Copy | None = None
+        self._copying_since = self._next_copy = math.inf
 
         # Socket paths must be short, and rings belong in memory. The trace may be large.
-        self._home = staging.private_folder(*staging.home_parents())
-        staging.hold(self._home)
-        staging.sweep(self._home.parent)
-        self._daemon = Daemon(self._home)
-        self._stage = staging.trace_folder(self._home, suits=self._daemon.take)
+        self.home = staging.private_folder(*recovery.home_parents())
+        cleanup.callback(self._remove_folders)
+        lock, self._mark = recovery.hold(self.home), recovery.Mark.of(self.home)
+        recovery.sweep(self.home.parent)
+        self._daemon = Daemon(self.home)
+        self._stage = staging.trace_folder(self.home, suits=self._daemon.take)
         self._staged = self._stage / "trace"
-        self._warnings = self._home / "warnings"
+        self._warnings = self.home / recovery.WARNINGS_NAME
         self._warnings.touch()
-        self.spawns = Spawns(config, self._home)
+        self.spawns = Spawns(config, self.home)
 
         self._staged.mkdir()
         self._daemon.identity.give(self._staged)
-        self._session = Session(self._daemon, self._home, self._staged)
+        self._session = Session(self._daemon, self.home, self._staged)
         cleanup.callback(self._daemon.kill)
-        self._sampling = Sampling(self._staged, self._home) if config.samples else None
+        self._sampling = Sampling(self._staged, self.home) if config.samples else None
         if self._sampling:
             cleanup.callback(self._sampling.kill)
-        self._daemon.start()
+        self._daemon.start(lock)
         self._session.start(list(rules(config)))
-        self.watch = self._session.watch
 
     def attach(self, root: Path) -> str:
         """Links this host's staged trace into ``root``, and returns the link's name.
@@ -71,6 +76,9 @@ class Recorder:
                 if not os.path.lexists(f"{self._link}.saving"):
                     self._link.symlink_to(self._staged)
                     break
+        self._mark.staged, self._mark.host = str(self._staged), str(self._link)
+        self._mark.device, self._mark.keeps_raw = root.stat().st_dev, self._config.keeps_raw
+        self._mark.save(self.home)
         self.spawns.invite(root)
         return self._link.name
 
@@ -78,16 +86,48 @@ class Recorder:
         """Returns the message that lets a program start."""
         if self._sampling:
             self._sampling.begin()
-        return {"root": str(self._link.parent), "home": str(self._home), "warnings": str(self._warnings)}
+        return {"root": str(self._link.parent), "home": str(self.home), "warnings": str(self._warnings)}
 
-    def stop(self) -> list[Problem]:
+    def watch(self) -> None:
+        """Call it regularly while programs run."""
+        self._session.watch()
+        if not endings.REQUESTS_TO_END.isdisjoint(signal.sigpending()):  # as at a job's time limit
+            self.expect_kill()
+
+    def expect_kill(self) -> None:
+        """Has ``is_copy_due`` say so soon, and again at growing intervals."""
+        if self._copying_since == math.inf:
+            self._copying_since = self._next_copy = time.monotonic() + _GRACE_SECONDS
+
+    def is_copy_due(self) -> bool:
+        return time.monotonic() >= self._next_copy
+
+    def copy(self, is_new_failure: bool) -> bool:
+        """Copies all that has been recorded to the trace folder, and records on. Returns whether it could.
+
+        A launcher's SIGKILL would leave the trace on this node, where a login node cannot see it.
+        """
+        self._copy = self._copy or staged.Copy(self._staged, self._link)
+        try:
+            self._copy.update(self._session.rings)
+        except OSError:  # saving will fail too, and say why
+            self._next_copy = math.inf
+            return False
+        now = time.monotonic()
+        self._copying_since = now if is_new_failure else self._copying_since
+        self._next_copy = now + max(_FIRST_COPY_PERIOD, (now - self._copying_since) / 30)
+        return True
+
+    def stop(self, programs_run: bool = False) -> list[Problem]:
         """Ends the recording, and returns what it lost."""
         notes = self._sampling.stop() if self._sampling else []
         self._session.watch()
         # Ignore failures to connect that come after the recording has ended: they are expected, and an early
         # end is reported separately.
-        in_time = [] if self._session.ended_early else self._warned()
-        self._session.stop()
+        in_time = [] if self._session.ended_early else recovery.warnings_in(self.home)
+        self._session.stop(programs_run)
+        self._mark.is_drained = True
+        self._mark.save(self.home)
         if self._session.removed or not self._staged.is_dir():
             self.holds_trace = False
             with contextlib.suppress(OSError):
@@ -96,17 +136,10 @@ class Recorder:
                 f"the staging folder {self._stage} was removed or emptied during the run, so the trace is "
                 "lost; set THAPI_TMPDIR to a folder that nothing cleans"
             )
-        warnings = [each for each in self._warned() if each in in_time or not each.startswith(_UNCONNECTED)]
+        warned = recovery.warnings_in(self.home)
+        warnings = [each for each in warned if each in in_time or not each.startswith(_UNCONNECTED)]
         early = [Problem(Code.ENDED_EARLY, self._session.ended_early)] if self._session.ended_early else []
         return [*early, *problems.other([*self._session.problems, *warnings]), *notes]
-
-    def _warned(self) -> list[str]:
-        """Returns the distinct warnings that tracepoints/preload/warn.c has written."""
-        lines = []
-        with contextlib.suppress(FileNotFoundError):
-            lines += self._warnings.read_text(errors="replace").splitlines()
-            lines.append(os.readlink(bytes(self._warnings) + b".link").decode(errors="replace"))
-        return list(dict.fromkeys(lines))
 
     def save(self, in_haste: bool) -> list[Problem]:
         """Saves and summarises the trace, and returns any problems.
@@ -115,13 +148,17 @@ class Recorder:
         """
         failures = []
         in_haste = in_haste or signal.SIGTERM in signal.sigpending()  # as from a batch system
-        condenses_first = not self._config.keeps_raw and not in_haste
+        condenses_first = not self._config.keeps_raw and not in_haste and self._link.is_symlink()
         try:
             self._daemon.identity.take_back(self._staged.parent)
             if condenses_first:
                 failures = self._condense(self._staged)
-            staging.save(self._staged, self._link)
+            if self._copy and not self._link.is_symlink():
+                self._copy.finish()
+            else:
+                staged.move(self._staged, self._link)
             self.holds_trace = False
+            recovery.Mark.of(self.home).save(self.home)
         except OSError as error:
             raise ThapiError(
                 f"could not move the trace into {self._link.parent} ({error.strerror or 'the copy failed'}); "
@@ -142,7 +179,7 @@ class Recorder:
         return []
 
     def _remove_folders(self) -> None:
-        home_holds_it = self.holds_trace and self._stage and self._stage.parent == self._home
-        for folder, keep in ((self._stage, self.holds_trace), (self._home, home_holds_it)):
+        home_holds_it = self.holds_trace and self._stage and self._stage.parent == self.home
+        for folder, keep in ((self._stage, self.holds_trace), (self.home, home_holds_it)):
             if folder and not keep:
                 shutil.rmtree(folder, ignore_errors=True)

@@ -12,19 +12,22 @@ bool thapi_was_spawned(void) {
   return (thapi_setting("OMPI_PARENT_PORT") || thapi_setting("PMI_SPAWNED")) && !thapi_setting("THAPI_SPAWNED_JOB");
 }
 
-/* As in thapi_py/record/launchers.py: each launcher's variable, and one that proves it to be that. */
+/* As in thapi_py/record/launchers.py: each launcher's variable, and those that prove it to be that. */
 static const char *launchers_rank(void) {
-  static const char *const variables[][2] = {
+  static const char *const variables[][3] = {
       {"RANK", "TORCHELASTIC_RUN_ID"},
       {"OMPI_COMM_WORLD_RANK"},
+      {"PMI_RANK", "MPI_LOCALRANKID"},
+      {"FLUX_TASK_RANK"},
       {"PALS_RANKID"},
+      {"SLURM_PROCID", "SLURM_STEP_ID", "PMI_JOBID"},
       {"PMI_RANK"},
       {"SLURM_PROCID", "SLURM_STEP_ID"},
       {"PMIX_RANK"},
   };
   for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
-    const char *rank = thapi_setting(variables[i][0]);
-    if (rank && (!variables[i][1] || thapi_setting(variables[i][1])))
+    const char *const *names = variables[i], *rank = thapi_setting(names[0]);
+    if (rank && (!names[1] || thapi_setting(names[1])) && (!names[2] || thapi_setting(names[2])))
       return rank;
   }
   return NULL;

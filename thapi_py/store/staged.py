@@ -1,0 +1,184 @@
+"""Gets a host's staged trace into the trace folder: moves it at the end, or copies it while it is recorded.
+
+During a run, the host's entry in the trace folder is a link to the staged trace, which is local to the node.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import shutil
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from thapi_py.base import atomic_write
+from thapi_py.store.ring_files import CHANNEL, PACKET_HEADER_SIZE, RingFiles, Tail
+
+_ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
+_PACKET = struct.Struct("=I52xQQ")  # magic, size in bits, sequence number
+_PACKET_MAGIC = 0xC1FC1FC1
+_CHUNK = 1 << 20  # no packet is larger
+# Under a limit on file sizes, a stream is split into numbered files.
+_STREAM_FILE = re.compile(rf"({CHANNEL}_\d+)(_\d+)?")
+
+
+def origin(host: Path) -> Path | None:
+    """Returns where a host's trace is staged, or None if it has been saved."""
+    with contextlib.suppress(OSError):
+        return Path(
+            os.readlink(host) if host.is_symlink() else os.fsdecode((host / _ORIGIN_NAME).read_bytes())
+        )
+    return None
+
+
+def move(staged: Path, link: Path) -> None:
+    """Replaces ``link``, which leads to ``staged``, with the folder itself. On OSError nothing is lost."""
+    _apply_umask(staged)
+    with arriving(link) as folder:
+        try:
+            staged.rename(folder)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            shutil.copytree(staged, folder)
+
+
+@contextlib.contextmanager
+def arriving(link: Path) -> Iterator[Path]:
+    """Yields the path for a new folder, which readers skip until it replaces the link."""
+    folder = link.with_name(f"{link.name}.saving")
+    shutil.rmtree(folder, ignore_errors=True)  # from a save that was killed
+    try:
+        yield folder
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    link.unlink(missing_ok=True)
+    folder.rename(link)
+
+
+def _apply_umask(folder: Path) -> None:
+    """Applies the user's umask to the trace, since LTTng sets its own mode on its files."""
+    umask = os.umask(0)
+    os.umask(umask)
+    for path in (folder, *folder.rglob("*")):
+        path.chmod((0o777 if path.is_dir() else 0o666) & ~umask)
+
+
+def append(host: Path, stream: Path, tail: Tail) -> None:
+    """Ends a stream with its ring's tail, in place of whatever it has of that. The consumer must be gone."""
+    if not tail.packets:
+        return
+    path = host / stream
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for piece in (path, *path.parent.glob(f"{path.name}_*")):
+        with _opened(piece) as file:
+            end = _end_of_packets(file, 0, tail.first)
+            _overwrite(file, end, iter(tail.packets if piece == path else ()))
+        (piece.parent / "index" / f"{piece.name}.idx").unlink(missing_ok=True)
+
+
+class Copy:
+    """A copy of a staged trace at ``host``. Each update writes only what is new, and survives a SIGKILL."""
+
+    def __init__(self, staged: Path, host: Path) -> None:
+        self._staged, self._host = staged, host
+        self._ends: dict[Path, int] = {}  # by stream file: how far the copy is the staged file
+        self._versions: dict[Path, object] = {}  # by file: what was copied last
+
+    def update(self, rings: RingFiles | None) -> None:
+        """Brings the copy up to date, with the events that are still in ``rings``."""
+        if self._host.is_dir() and not self._host.is_symlink():
+            self._write(self._host, rings)
+            return
+        self._ends, self._versions = {}, {}
+        with arriving(self._host) as folder:
+            folder.mkdir()
+            (folder / _ORIGIN_NAME).write_bytes(bytes(self._staged))
+            self._write(folder, rings)
+
+    def finish(self) -> None:
+        """Makes the copy final. The recording must have stopped."""
+        self.update(None)
+        if not (self._staged / "ust").exists():  # it had no events
+            shutil.rmtree(self._host / "ust", ignore_errors=True)
+        (self._host / _ORIGIN_NAME).unlink(missing_ok=True)
+
+    def _write(self, folder: Path, rings: RingFiles | None) -> None:
+        # In this order, nothing falls between the tails and the files, and no event lacks its metadata.
+        tails = rings.tails() if rings else {}
+        metadata = rings.metadata() if rings else {}
+        staged = (path for path in self._staged.rglob("*") if path.is_file() and path.suffix != ".idx")
+        files = {*(path.relative_to(self._staged) for path in staged), *metadata, *tails}
+        for file in sorted(files, key=lambda each: (each.name != "metadata", each)):
+            if found := _STREAM_FILE.fullmatch(file.name):
+                tail = tails.get(file.with_name(found[1]))
+                self._write_stream(folder, file, tail and (tail._replace(packets=[]) if found[2] else tail))
+            elif file in metadata:
+                if self._is_new(folder, file, len(metadata[file])):
+                    atomic_write.write(folder / file, metadata[file])
+            elif self._is_new(folder, file, ("staged", (self._staged / file).stat().st_size)):
+                with atomic_write.replacing(lambda: folder / file) as copy:  # noqa: B023
+                    copy.writelines(_chunks(self._staged / file, 0, None))
+
+    def _is_new(self, folder: Path, file: Path, version: object) -> bool:
+        if file not in self._versions:
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        is_new, self._versions[file] = self._versions.get(file) != version, version
+        return is_new
+
+    def _write_stream(self, folder: Path, file: Path, tail: Tail | None) -> None:
+        start = end = self._ends.get(file, 0)
+        with contextlib.suppress(FileNotFoundError), (self._staged / file).open("rb", buffering=0) as staged:
+            end = _end_of_packets(staged, start, tail.first) if tail else staged.seek(0, os.SEEK_END)
+        packets = tail.packets if tail else []
+        if self._is_new(folder, file, (end, [*map(len, packets)])):
+            version = self._versions.pop(file)  # so that a failed write is tried again
+
+            def chunks() -> Iterator[bytes]:
+                yield from _chunks(self._staged / file, start, end) if end > start else ()
+                yield from packets
+
+            with _opened(folder / file) as copy:
+                _overwrite(copy, start, chunks())
+            self._ends[file], self._versions[file] = end, version
+
+
+def _opened(path: Path) -> BinaryIO:
+    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
+
+
+def _chunks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        file.seek(start)
+        while chunk := file.read(_CHUNK if end is None else min(_CHUNK, end - file.tell())):
+            yield chunk
+
+
+def _end_of_packets(file: BinaryIO, start: int, before: int) -> int:
+    """Returns where the whole packets from ``start`` on end, of those numbered below ``before``."""
+    size = os.fstat(file.fileno()).st_size
+    while size - start >= _PACKET.size:
+        magic, bits, number = _PACKET.unpack(os.pread(file.fileno(), _PACKET.size, start))
+        if magic != _PACKET_MAGIC or bits < 8 * PACKET_HEADER_SIZE:
+            return size  # damage, as from a full disk. The reader finds the packets that follow
+        if number >= before or start + bits // 8 > size:
+            break
+        start += bits // 8
+    return start
+
+
+def _overwrite(file: BinaryIO, start: int, chunks: Iterator[bytes]) -> None:
+    """Replaces the file's end. A shorter form of the first packet may be there, and stays readable."""
+    first = next(chunks, b"")
+    file.seek(start + PACKET_HEADER_SIZE)
+    file.write(first[PACKET_HEADER_SIZE:])
+    file.seek(start)
+    file.write(first[:PACKET_HEADER_SIZE])
+    file.seek(start + len(first))
+    file.writelines(chunks)
+    file.truncate()
