@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import IPROF, TIMEOUT, processes_with, wait_until
+from support.jobs import RANK
 
 
 class Launch:
@@ -78,6 +79,22 @@ def stuck(build):
 @pytest.fixture
 def queries(build):
     return build("launcher/queries.c", "-lOpenCL")
+
+
+@pytest.fixture
+def program(queries):
+    """Rank N calls clGetPlatformInfo 10 + N times."""
+    return ["sh", "-c", f'exec "$0" $((10 + {RANK}))', queries]
+
+
+@pytest.fixture
+def mark(monkeypatch, tmp_path):
+    """Afterwards, nothing of the job is left."""
+    mark = uuid.uuid4().hex
+    monkeypatch.setenv("TEST_MARK", mark)
+    monkeypatch.setenv("THAPI_TMPDIR", str(tmp_path / "stage"))
+    yield mark
+    wait_until(lambda: not processes_with("TEST_MARK", mark), "the job's processes have gone")
 
 
 @pytest.fixture

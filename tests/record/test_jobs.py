@@ -1,17 +1,16 @@
 """Jobs with one iprof per rank. Rank N calls clGetPlatformInfo 10 + N times."""
 
-import contextlib
 import json
 import os
 import shutil
 import signal
 import subprocess
 import time
-import uuid
 from pathlib import Path
 
 import pytest
-from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
+from support import IPROF, TIMEOUT, messages, processes_with, wait_until
+from support.jobs import RANK, Ranks, calls_by_rank, kill_at_once, only_report, the_report
 
 import thapi_py
 from thapi_py.record.job import presence
@@ -24,32 +23,6 @@ from thapi_py.store.manifest import Manifest
 MPICH = ["mpiexec.mpich"]
 TWO_NODES = [*MPICH, "-launcher", "fork", "-hosts", "localhost,127.0.0.1"]
 OPEN_MPI = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
-RANK = "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"
-
-
-@pytest.fixture
-def program(queries):
-    return ["sh", "-c", f'exec "$0" $((10 + {RANK}))', queries]
-
-
-@pytest.fixture
-def mark(monkeypatch, tmp_path):
-    """Afterwards, nothing of the job is left."""
-    mark = uuid.uuid4().hex
-    monkeypatch.setenv("TEST_MARK", mark)
-    monkeypatch.setenv("THAPI_TMPDIR", str(tmp_path / "stage"))
-    yield mark
-    wait_until(lambda: not processes_with("TEST_MARK", mark), "the job's processes have gone")
-
-
-def calls_by_rank(trace):
-    calls = thapi_py.open(trace).calls.filter(name="clGetPlatformInfo")
-    return dict(calls["rank"].value_counts().iter_rows())
-
-
-def the_report(output):
-    [line] = [line for line in output.splitlines() if line.startswith("{")]
-    return counts(json.loads(line)["host"]["1"])
 
 
 def mpirun(launcher, *arguments):
@@ -87,47 +60,6 @@ def test_a_rank_is_killed_and_the_launcher_kills_the_rest(launcher, queries, mar
     for each in [done, replay] if launcher is MPICH else [replay]:
         assert the_report(each.stdout)["clGetPlatformInfo"] == 40
         assert "the trace is partial: rank 2 was killed by signal 9" in each.stderr
-
-
-class Ranks:
-    """Started by hand, two to a node, so that nothing kills the others when one dies.
-
-    The job's id is the test's mark, since tests that run at once would otherwise form one job.
-    """
-
-    def __init__(self, program, size=4):
-        self.program, self.size, self.processes = program, size, {}
-
-    def start(self, ranks, *options, **variables):
-        for rank in ranks:
-            rank_info = {"PALS_RANKID": rank, "PMI_RANK": rank, "PMI_SIZE": self.size, "PALS_LOCAL_SIZE": 2}
-            rank_info |= {"PALS_NODEID": rank // 2, "PALS_APID": os.environ["TEST_MARK"], **variables}
-            self.processes[rank] = subprocess.Popen(
-                [IPROF, "-j", *options, *self.program],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-                env=os.environ | {name: str(value) for name, value in rank_info.items()},
-            )
-        return self
-
-    def await_programs(self):
-        for each in self.processes.values():
-            assert each.stdout.readline() == "ready\n"
-
-    def finish(self):
-        """By rank: status, stdout and stderr."""
-        for each in self.processes.values():
-            each.stdin.close()
-            each.stdin = None
-        said = {rank: each.communicate(timeout=TIMEOUT) for rank, each in self.processes.items()}
-        return {rank: (each.returncode, *said[rank]) for rank, each in self.processes.items()}
-
-
-def only_report(results):
-    [(rank, output, errors)] = [(rank, out, err) for rank, (_, out, err) in results.items() if "{" in out]
-    return rank, the_report(output)["clGetPlatformInfo"], messages(errors)
 
 
 def test_traced_ranks_may_leave_out_the_first_of_a_node(program, mark, tmp_path):
@@ -221,10 +153,7 @@ def test_a_node_dies(node, program, mark, tmp_path, iprof):
     job = Ranks(program).start(range(4), "--trace-output", tmp_path / "t", THAPI_TIMEOUT=5)
     job.await_programs()
     doomed = processes_with("TEST_MARK", mark).keys() & processes_with("PALS_NODEID", node).keys()
-    for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another die
-        for pid in doomed:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
+    kill_at_once(doomed)
     rank, calls, said = only_report(job.finish())
     assert (rank, calls) == ((2, 25) if node == 0 else (0, 21))
     assert f"(ranks {2 * node}-{2 * node + 1}) did not finish recording" in said[0]

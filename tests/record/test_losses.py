@@ -5,12 +5,9 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from support import THAPI, TIMEOUT, messages, wait_until
-
-import thapi_py
+from support import THAPI, TIMEOUT, messages
 
 UNFINISHED = "the recording did not finish"
 
@@ -41,26 +38,6 @@ def test_unfinished_before_the_program_starts(iprof, tmp_path):
     assert message.startswith(UNFINISHED)
     advice = subprocess.run([THAPI, "advise", early], capture_output=True, text=True, timeout=TIMEOUT)
     assert advice.stderr.endswith("no traced call had been saved when the recording broke off\n")
-
-
-def test_job_that_is_killed_outright(launch, iprof, queries):
-    run = launch("sh", "-c", 'echo "$LTTNG_HOME"; "$0" 9 </dev/null; cat', queries)
-    home = Path(run.line())
-    wait_until(lambda: thapi_py.open(run.trace).calls.height == 10, "the timer has flushed the calls")
-    iprof("true")
-    assert list(home.glob("rings/*")), "a live run's folder was swept"
-
-    victims = run.processes()
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in victims:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
-    run.finish()
-    wait_until(lambda: iprof("true") and not home.exists(), "a later run has swept the buffers")
-    replay = iprof("-r", run.trace)
-    assert "clGetPlatformInfo" in replay.stdout
-    [message] = messages(replay.stderr)
-    assert message.startswith(UNFINISHED)
 
 
 @pytest.mark.parametrize("limits", ["100000:unlimited", "4096000", "700000"])

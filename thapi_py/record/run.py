@@ -67,7 +67,7 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
             link.supervisor.send(ending=error.status, signals=[])  # or this rank would count as killed
             raise
         link.supervisor.send(started=True)
-        ending = relay.wait(program)
+        ending = relay.wait(program, lambda: link.supervisor.send(signals=sorted(relay.sent)))
         link.supervisor.send(ending=ending, signals=sorted(relay.sent))
         # Keep signals blocked for a moment, so that a second Ctrl-C right after the first does not lose the
         # report.

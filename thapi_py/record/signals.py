@@ -9,6 +9,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from thapi_py.record.program import Program
@@ -110,7 +111,7 @@ class Relay:
     def watch_group(self) -> None:
         self._witness.watch()
 
-    def wait(self, program: Program) -> int:
+    def wait(self, program: Program, on_signal: Callable[[], object]) -> int:
         """Forwards signals until the program ends. Returns its status, negative for a signal."""
         while (status := program.poll()) is None:
             first = signal.sigwait(_AWAITED)
@@ -124,6 +125,7 @@ class Relay:
                 # Real-time signals queue; the others merge.
                 for _ in range(received[number] if number >= signal.SIGRTMIN else 1):
                     os.kill(program.pid, number)
+            on_signal()
             if witnessed:
                 self.watch_group()
         return status

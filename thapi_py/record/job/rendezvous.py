@@ -1,8 +1,8 @@
 """Lets the nodes of a job find their trace folder, and learn when all ranks have joined it.
 
 The node with the first traced rank creates the folder, becomes the lead, and writes an offer: a file that
-names the folder, in a place that the others watch. A node accepts an offer at once only if the lead answers,
-so it does not join a dead run. Its place there must be free too, so it does not join another live run that
+names the folder, in a place that the others watch. A node first asks whether that lead is alive, so that it
+does not join a dead run. Its place there must be free too, so it does not join another live run that
 has the same job id.
 """
 
@@ -130,7 +130,7 @@ class Rendezvous:
         if is_this_run and state and (state.stage != "running" or state.is_copied):
             return 0  # its ranks have failed, and the launcher may have ended its supervisor
         answer = self._own.ask(lead.node, state)
-        if answer is Answer.ALIVE:
+        if answer is Answer.ALIVE or (answer is Answer.SILENT and is_this_run):
             return 0 if is_own else SETTLE_SECONDS
         if answer is Answer.SILENT:
             return SETTLE_SECONDS if is_own else self._own.doubt

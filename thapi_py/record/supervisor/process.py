@@ -4,9 +4,9 @@ It is a separate process in its own session, so that it can clean up and save th
 closed connection tells it that iprof has died. It creates everything that it must remove, so nothing ever
 exists without its knowledge.
 
-It sends iprof what the program needs, or an ``error``. iprof sends ``started`` once the program runs, then
-its ``ending`` and the ``signals`` that it got. The supervisor's last message is ``done``, or why the trace
-is ``lost``, or an ``error``.
+It sends iprof what the program needs, or an ``error``. iprof sends ``started`` once the program runs, the
+``signals`` as they come, and then the program's ``ending``. The supervisor's last message is ``done``, or why
+the trace is ``lost``, or an ``error``.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ import shutil
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 from thapi_py.base import family, limits
 from thapi_py.base.errors import ThapiError
@@ -116,17 +117,17 @@ def _record(
     if not iprof.receive().get("started"):
         return {}
     recorder.holds_trace = started = True
-    cuts = []
-    for cut in _watch(recorder, iprof, mpi, held):
-        cuts.append(cut)
+
+    def note(cut: Problem) -> None:
         manifest.problems.append(cut)
         with contextlib.suppress(OSError):
             manifest.save(root)
+
+    last = _watch(recorder, iprof, mpi, held, note)
     mpi.close()
-    last = iprof.receive()
     ending, signals = last.get("ending"), last.get("signals", [])
     manifest.exit_status = 128 - ending if ending and ending < 0 else ending
-    manifest.problems = [*cuts, *endings.of_program(config.command[0], ending, signals)]
+    manifest.problems = [*manifest.problems[1:], *endings.of_program(config.command[0], ending, signals)]
     while ending == 0 and recorder.spawns.are_awaited() and not iprof.wait(0.05):
         recorder.watch()
     try:
@@ -145,19 +146,27 @@ def _record(
 
 
 def _watch(
-    recorder: Recorder, iprof: Connection, mpi: MpiProcesses, held: list[Failure]
-) -> Iterator[Problem]:
-    """Watches until the program ends, and yields its aborts.
+    recorder: Recorder,
+    iprof: Connection,
+    mpi: MpiProcesses,
+    held: list[Failure],
+    note: Callable[[Problem], None],
+) -> dict[str, Any]:
+    """Watches until the program ends, and returns iprof's message about that. ``note`` is given any abort.
 
     A launcher may kill even a job of one rank when that fails, so the trace is copied first. A death stays in
     ``held`` if iprof tells of the program's end soon after.
     """
     while True:
-        has_ended = iprof.socket in ipc.readable([iprof.socket, *mpi.sockets()], WATCH_SECONDS)
+        has_message = iprof.socket in ipc.readable([iprof.socket, *mpi.sockets()], WATCH_SECONDS)
         held += (failures := mpi.poll())
-        yield from (each.problem for each in failures if each.problem)
-        if has_ended:
-            return
+        for problem in filter(None, (each.problem for each in failures)):
+            note(problem)
+        if has_message:
+            if (message := iprof.receive()).keys() != {"signals"}:
+                return message
+            if endings.REQUESTS_TO_END.intersection(message["signals"]):
+                recorder.expect_kill()
         recorder.watch()
         if failures or recorder.is_copy_due():
             recorder.copy(is_new_failure=bool(failures))

@@ -1,0 +1,98 @@
+"""Flux and PALS, by the variables that they set. Rank N calls clGetPlatformInfo 10 + N times."""
+
+import json
+import os
+import subprocess
+import time
+
+import pytest
+from support import IPROF, TIMEOUT, messages
+from support.jobs import Ranks, calls_by_rank, only_report, the_report
+
+from thapi_py.record.job import presence
+from thapi_py.store.job_state import JobState
+
+ALL_CALLS = {0: 10, 1: 11, 2: 12, 3: 13}
+NO_SIZE = {"PMI_SIZE": None}
+
+
+class FluxRanks(Ranks):
+    """Flux names no node, so the ranks of one machine are one node."""
+
+    job = "a"
+
+    def variables(self, rank):
+        sizes = {"FLUX_JOB_SIZE": self.size, "PMI_SIZE": self.size, "FLUX_JOB_NNODES": 1}
+        ranks = {"FLUX_TASK_RANK": rank, "FLUX_TASK_LOCAL_ID": rank, "PMI_RANK": rank}
+        return sizes | ranks | {"FLUX_JOB_ID": os.environ["TEST_MARK"] + self.job}
+
+
+def test_overlapping_flux_jobs(queries, mark, tmp_path):
+    first, second = FluxRanks([queries, "1"], size=2), FluxRanks([queries, "100"], size=2)
+    second.job = "b"
+    assert first.start([0]).processes[0].stdout.readline() == "ready\n"
+    second.start([1])
+    time.sleep(0.5)
+    second.start([0]).await_programs()
+    first.start([1])
+    assert [only_report(each.finish()) for each in (first, second)] == [(0, 2, []), (0, 200, [])]
+    traces = sorted((tmp_path / "thapi-traces").iterdir())
+    assert [calls_by_rank(each) for each in traces] == [{0: 1, 1: 1}, {0: 100, 1: 100}]
+
+
+@pytest.mark.parametrize("early", [0, 1])
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_no_rank_starts_fluxs_exit_timeout_before_the_report(early, nodes, program, mark):
+    job = FluxRanks(program, size=2)
+    if nodes == 2:
+        job.prefix = lambda rank: ["unshare", "-ru", "sh", "-c", f'hostname n{rank} && exec "$@"', "sh"]
+    job.start([0, 1]).await_programs()
+    job.processes[early].stdin.close()
+    with pytest.raises(subprocess.TimeoutExpired):
+        job.processes[early].wait(2 * presence.SETTLE_SECONDS + 1)
+    assert only_report(job.finish()) == (0, 21, [])
+
+
+def test_a_pals_node_that_is_4_s_late(program, mark, tmp_path):
+    job = Ranks(["sh", "-c", '"$@" </dev/null', "sh", *program]).start([0, 1], **NO_SIZE)
+    job.await_programs()
+    time.sleep(4)
+    assert only_report(job.start([2, 3], **NO_SIZE).finish()) == (0, 46, [])
+    [trace] = (tmp_path / "thapi-traces").iterdir()
+    assert calls_by_rank(trace) == ALL_CALLS
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_pals_node_that_comes_after_the_report(named, program, mark, tmp_path, iprof):
+    options = ["--trace-output", tmp_path / "thapi-traces" / "t"] if named else []
+    first = Ranks(program).start([0, 1], *options, THAPI_TIMEOUT=2, **NO_SIZE).finish()
+    assert only_report(first) == (0, 21, [])
+    assert only_report(Ranks(program).start([2, 3], *options, THAPI_TIMEOUT=2, **NO_SIZE).finish()) == (
+        2,
+        46,
+        [],
+    )
+    [trace] = (tmp_path / "thapi-traces").iterdir()
+    done = iprof("-j", "-r", trace)
+    assert (the_report(done.stdout)["clGetPlatformInfo"], messages(done.stderr)) == (46, [])
+
+
+def test_two_runs_of_a_pals_script_stay_apart(program, mark, tmp_path):
+    for _ in range(2):
+        job = Ranks(program).start(range(4), THAPI_TIMEOUT=4, **NO_SIZE)
+        assert only_report(job.finish()) == (0, 46, [])
+    assert [calls_by_rank(each) for each in (tmp_path / "thapi-traces").iterdir()] == [ALL_CALLS] * 2
+
+
+def test_mpi_gives_the_size_that_pals_lacks(build, mark, tmp_path):
+    """Hydra serves the program's MPI, and iprof sees only the variables of PALS."""
+    app = build("mpi/failing.c", compiler=["mpicc.mpich"])
+    script = f"""
+        exec env -u PMI_SIZE -u MPI_LOCALRANKID PALS_APID={mark} PALS_RANKID=$PMI_RANK \
+            PALS_NODEID=$((PMI_RANK / 2)) PALS_LOCAL_SIZE=2 "$@" env PMI_SIZE=4 {app} late0"""
+    iprof = [IPROF, "--trace-output", tmp_path / "t"]
+    subprocess.run(
+        ["mpiexec.mpich", "-n", "4", "sh", "-c", script, "sh", *iprof], check=True, timeout=TIMEOUT
+    )
+    assert json.loads((tmp_path / "t" / "thapi_manifest.json").read_text())["ranks"] == 4
+    assert not JobState(tmp_path / "t").exists()

@@ -1,0 +1,222 @@
+"""Jobs on a real Slurm with two nodes. Like a login node, the tests see neither node's own folders.
+
+Rank N of fixtures/mpi/failing.c calls MPI_Comm_size 100 + N times.
+"""
+
+import json
+import re
+import shlex
+from types import SimpleNamespace
+
+import pytest
+from support import IPROF, counts, messages, slurm, wait_until
+from support.slurm import finished
+
+import thapi_py
+
+ALL_CALLS = {0: 100, 1: 101, 2: 102, 3: 103}
+SINGLETON = "OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_plm=isolated"
+TRACED = [IPROF, "-j", "-b", "mpi", "--"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with slurm.running(tmp_path_factory.mktemp("slurm")) as started:
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def no_job_is_left(cluster):
+    yield
+    cluster.signal_steps("KILL")
+    cluster.run("scancel", "--user=root")
+
+
+@pytest.fixture(params=["openmpi", "mpich"])
+def mpi(request, build):
+    name = request.param
+    compiler = [f"mpicc.{name}", "-Wall", "-Wextra", "-Werror"]
+    return SimpleNamespace(
+        name=name,
+        program=build("mpi/failing.c", compiler=compiler),
+        srun=["srun", "--mpi=pmix" if name == "openmpi" else "--mpi=pmi2"],
+    )
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Gives the calls by rank of the one trace."""
+
+    def calls_by_rank():
+        [trace] = (tmp_path / "thapi-traces").glob("thapi*")
+        calls = thapi_py.open(trace).calls.filter(name="MPI_Comm_size")
+        return dict(calls["rank"].value_counts().iter_rows())
+
+    return calls_by_rank
+
+
+@pytest.fixture
+def check(saved, tmp_path):
+    """Asserts one trace with those calls, one mention of where it is, and one report."""
+
+    def check(done, calls=ALL_CALLS):
+        said = done.stdout + done.stderr
+        [trace] = (tmp_path / "thapi-traces").iterdir()
+        assert re.findall(r"THAPI: Trace location: (\S+)", said) == [str(trace)], said
+        reports = [json.loads(each)["host"] for each in re.findall(r'^\{".*\}', done.stdout, re.MULTILINE)]
+        tallied = [counts(section)["MPI_Comm_size"] for each in reports for section in each.values()]
+        assert tallied == [sum(calls.values())], said
+        assert saved() == calls
+
+    return check
+
+
+def until_stuck(process):
+    assert process.stdout.readline() == "stuck\n", finished(process)
+    return process
+
+
+@pytest.mark.parametrize("before", [["-N1"], ["-N2"], ["-N2", "--distribution=cyclic"], "salloc"], ids=str)
+def test_a_job_that_ends_well(before, cluster, mpi, check):
+    srun = ["salloc", "-N2", "-n4", *mpi.srun] if before == "salloc" else [*mpi.srun, *before]
+    done = cluster.run(*srun, "-n4", *TRACED, mpi.program, "late0")
+    check(done)
+    assert (done.returncode, messages(done.stderr)) == (0, [])
+
+
+@pytest.mark.parametrize("late", ["late0", "late1"])
+def test_either_node_ends_10_s_after_the_other(late, cluster, mpi, check):
+    done = cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, late, 10)
+    check(done)
+    assert (done.returncode, messages(done.stderr)) == (0, [])
+
+
+def test_scancel(cluster, mpi, check):
+    job = until_stuck(cluster.start(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "hang"))
+    cluster.run("scancel", "--user=root")
+    done = finished(job)
+    check(done)
+    assert "ranks 0-3 were killed by signal 15" in done.stderr
+
+
+def test_a_rank_exits_with_1_under_kill_on_bad_exit(cluster, mpi, check):
+    done = cluster.run(*mpi.srun, "-K", "-N2", "-n4", *TRACED, mpi.program, "exit")
+    check(done)
+    assert done.returncode != 0
+
+
+SHELLS = {
+    "salloc": ["env", "SHELL=/bin/sh", "salloc", "-N2", "-n4"],
+    "srun": ["srun", "-N2", "-n4", "--pty", "sh"],
+    "srun with pmi2": ["srun", "-N2", "-n4", "--mpi=pmi2", "--pty", "sh"],
+}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_a_job_from_an_interactive_shell(shell, cluster, mpi, check):
+    line = shlex.join([*mpi.srun, "--overlap", "-N2", "-n4", *TRACED, mpi.program, "late0"])
+    check(cluster.type_into(f"echo; {line}", *SHELLS[shell]))
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_iprof_in_that_shell_itself_is_no_rank(shell, cluster, tmp_path):
+    done = cluster.type_into(f"{IPROF} true", *SHELLS[shell])
+    [manifest] = tmp_path.glob("thapi-traces/*/thapi_manifest.json")
+    described = json.loads(manifest.read_text())
+    assert (described["ranks"], described["problems"]) == (None, []), done.stdout
+
+
+def test_iprof_as_the_task_that_has_the_terminal(cluster, mpi, check):
+    check(cluster.type_into("", *mpi.srun, "-N2", "-n4", "--pty", *TRACED, mpi.program, "late0"))
+
+
+# LTTng flushes every 3 s, and so saves some of the calls by luck.
+@pytest.mark.parametrize("seconds", [0, 1.5, 3.2])
+def test_mpi_abort(seconds, cluster, mpi, check):
+    before = cluster.left_on_nodes()
+    done = cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "abort", seconds)
+    check(done)
+    assert "on n2: the run was cut short: rank 3 called MPI_Abort with code 7" in messages(done.stderr)
+    assert re.search("MPI_ABORT was invoked|application called MPI_Abort", done.stderr)
+    assert set(cluster.left_on_nodes()) <= set(before)
+
+
+def test_an_error_that_mpi_takes_as_fatal(cluster, mpi, check):
+    done = cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "error")
+    check(done)
+    assert "MPI aborted in rank 3" in done.stderr
+
+
+@pytest.mark.parametrize(("options", "seconds"), [("-K", 0), ("-K", 3.2), ("-K0", 0), ("-K0", 1.5)])
+def test_a_rank_is_killed(options, seconds, cluster, mpi, check, saved):
+    job = cluster.start(*mpi.srun, options, "-N2", "-n4", *TRACED, mpi.program, "kill", seconds)
+    if (mpi.name, options) == ("mpich", "-K0"):  # the step goes on, until somebody ends it
+        assert any("task 3: Killed" in line for line in job.stderr)
+        cluster.signal_steps("KILL")
+        finished(job)
+        assert saved() == ALL_CALLS
+    else:
+        check(done := finished(job))
+        assert "the trace is partial: rank 3 was killed by signal 9 (Killed)" in messages(done.stderr)
+
+
+def test_a_killed_rank_with_more_calls_than_the_rings_hold(cluster, mpi, check):
+    done = cluster.run(*mpi.srun, "-K", "-N2", "-n4", *TRACED, mpi.program, "kill", 0, 400_000)
+    check(done, {rank: 400_000 + rank for rank in range(4)})
+
+
+@pytest.mark.parametrize("how", ["abort", "kill"])
+def test_a_job_of_one_rank(how, cluster, mpi, saved):
+    done = cluster.run(*mpi.srun, "-n1", *TRACED, mpi.program, how)
+    assert "THAPI: Trace location" in done.stderr
+    assert saved() == {0: 100}
+
+
+@pytest.mark.parametrize("how", ["abort", "kill"])
+def test_mpis_own_launcher_inside_an_allocation(how, cluster, mpi, saved):
+    launcher = ["mpirun.openmpi", "--bind-to", "none"] if mpi.name == "openmpi" else ["mpiexec.mpich"]
+    done = cluster.run("salloc", "-N2", "-n4", *launcher, "-n", "4", *TRACED, mpi.program, how)
+    assert saved() == ALL_CALLS, done
+
+
+def test_one_nodes_ranks_fail_before_the_others_start(cluster, mpi, check, tmp_path):
+    """Each rank is an MPI world of its own here, or it would wait for the others in MPI_Init."""
+    gone = tmp_path / "gone"
+    wait = f'[ $SLURM_NODEID = 0 ] || until [ -e {gone} ]; do sleep 0.1; done; exec "$@"'
+    alone = ["sh", "-c", f"env -i {SINGLETON} {mpi.program} late0 && exit $((1 - SLURM_NODEID))"]
+    job = cluster.start(*mpi.srun, "-K0", "-N2", "-n4", "sh", "-c", wait, "sh", *TRACED, *alone)
+    early = []
+    while not re.search(r"n1: tasks? [-01]+: Exited", line := job.stderr.readline()):
+        assert line, early
+        early.append(line)
+    names = ["sh", "-c", "cat /proc/*/comm"]
+    wait_until(lambda: "thapi-supervise" not in cluster.run(*names).stdout, "Slurm has ended the supervisor")
+    gone.touch()
+    done = finished(job)
+    done.stderr += "".join(early)
+    check(done, dict.fromkeys(range(4), 100))
+    assert messages(done.stderr) == []
+
+
+def test_a_program_that_ignores_the_sigterm_of_a_time_limit(cluster, mpi, saved, tmp_path):
+    deaf = ["sh", "-c", 'trap "" TERM; exec "$@"', "sh"]
+    job = until_stuck(cluster.start(*mpi.srun, "-N2", "-n4", *TRACED, *deaf, mpi.program, "hang"))
+    cluster.signal_steps("TERM")
+    wait_until(lambda: len(list(tmp_path.glob("thapi-traces/*/n?/ust"))) == 2, "both nodes have copied")
+    cluster.signal_steps("KILL")
+    finished(job)
+    assert saved() == ALL_CALLS
+
+
+def test_replay_on_each_node_recovers_a_job_that_was_killed_outright(cluster, mpi, saved, tmp_path):
+    before = cluster.left_on_nodes()
+    job = until_stuck(cluster.start(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "hang"))
+    cluster.signal_steps("KILL")
+    finished(job)
+    assert "`iprof -r` on that host saves it" in cluster.run(IPROF, "-r").stderr
+    # Another run comes first, and its sweep must lose nothing.
+    assert cluster.run("env", f"THAPI_HOME={tmp_path}/other", IPROF, "true", on="n1").returncode == 0
+    assert cluster.run("srun", "-N2", IPROF, "-r", "--no-analysis").returncode == 0
+    assert saved() == ALL_CALLS
+    assert "the calls up to then were recovered" in cluster.run(IPROF, "-r").stderr
+    assert set(cluster.left_on_nodes()) <= set(before)

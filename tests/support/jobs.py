@@ -1,0 +1,82 @@
+"""Jobs whose ranks are started by hand, with a launcher's variables."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+
+import thapi_py
+from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
+
+RANK = "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"
+
+
+def kill_at_once(pids):
+    """Stops all first, so that none sees another die."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+
+def kill_all_with(mark):
+    kill_at_once(processes_with("TEST_MARK", mark))
+    wait_until(lambda: not processes_with("TEST_MARK", mark), "the processes have gone")
+
+
+def calls_by_rank(trace):
+    calls = thapi_py.open(trace).calls.filter(name="clGetPlatformInfo")
+    return dict(calls["rank"].value_counts().iter_rows())
+
+
+def the_report(output):
+    [line] = [line for line in output.splitlines() if line.startswith("{")]
+    return counts(json.loads(line)["host"]["1"])
+
+
+class Ranks:
+    """Started by hand, two to a node, so that nothing kills the others when one dies.
+
+    The job's id is the test's mark, since tests that run at once would otherwise form one job.
+    """
+
+    def __init__(self, program, size=4):
+        self.program, self.size, self.processes = program, size, {}
+
+    def prefix(self, rank):
+        return []
+
+    def variables(self, rank):
+        own = {"PALS_RANKID": rank, "PMI_RANK": rank, "PALS_NODEID": rank // 2}
+        return own | {"PMI_SIZE": self.size, "PALS_LOCAL_SIZE": 2, "PALS_APID": os.environ["TEST_MARK"]}
+
+    def start(self, ranks, *options, **variables):
+        for rank in ranks:
+            rank_info = self.variables(rank) | variables
+            self.processes[rank] = subprocess.Popen(
+                [*self.prefix(rank), IPROF, "-j", *options, *self.program],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                env=os.environ | {name: str(value) for name, value in rank_info.items() if value is not None},
+            )
+        return self
+
+    def await_programs(self):
+        for each in self.processes.values():
+            assert each.stdout.readline() == "ready\n"
+
+    def finish(self):
+        """By rank: status, stdout and stderr."""
+        for each in self.processes.values():
+            each.stdin.close()
+            each.stdin = None
+        said = {rank: each.communicate(timeout=TIMEOUT) for rank, each in self.processes.items()}
+        return {rank: (each.returncode, *said[rank]) for rank, each in self.processes.items()}
+
+
+def only_report(results):
+    [(rank, output, errors)] = [(rank, out, err) for rank, (_, out, err) in results.items() if "{" in out]
+    return rank, the_report(output)["clGetPlatformInfo"], messages(errors)
