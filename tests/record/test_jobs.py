@@ -185,7 +185,7 @@ def test_a_job_id_that_is_used_again(program, mark, tmp_path):
 
 
 def rendezvous_of(rank, answers=True):
-    rank_info = RankInfo("job", "job", str(rank), rank, 3, 1)
+    rank_info = RankInfo("job", "job", str(rank), rank, 3, 1, is_unique=True)
     own = presence.Presence(rank_info)
     if answers:
         own.start_answering()

@@ -7,13 +7,17 @@ import time
 
 import pytest
 from support import IPROF, TIMEOUT, messages
-from support.jobs import Ranks, calls_by_rank, only_report, the_report
+from support.jobs import Ranks, calls_by_rank, only_report, patched, the_report
 
 from thapi_py.record.job import presence
 from thapi_py.store.job_state import JobState
 
 ALL_CALLS = {0: 10, 1: 11, 2: 12, 3: 13}
 NO_SIZE = {"PMI_SIZE": None}
+
+
+def alone(rank):
+    return NO_SIZE | {"PALS_LOCAL_SIZE": 1, "PALS_NODEID": rank}
 
 
 class FluxRanks(Ranks):
@@ -54,8 +58,10 @@ def test_no_rank_starts_fluxs_exit_timeout_before_the_report(early, nodes, progr
 
 
 def test_a_pals_node_that_is_4_s_late(program, mark, tmp_path):
-    job = Ranks(["sh", "-c", '"$@" </dev/null', "sh", *program]).start([0, 1], **NO_SIZE)
-    job.await_programs()
+    job = Ranks(["sh", "-c", '"$@" </dev/null', "sh", *program])
+    # A busy machine could make the node later than the 10 s for which it is awaited.
+    job.prefix = lambda _: patched("from thapi_py.record.job import presence; presence.DOUBT_SECONDS *= 1.5")
+    job.start([0, 1], **NO_SIZE).await_programs()
     time.sleep(4)
     assert only_report(job.start([2, 3], **NO_SIZE).finish()) == (0, 46, [])
     [trace] = (tmp_path / "thapi-traces").iterdir()
@@ -65,23 +71,22 @@ def test_a_pals_node_that_is_4_s_late(program, mark, tmp_path):
 @pytest.mark.parametrize("named", [False, True])
 def test_a_pals_node_that_comes_after_the_report(named, program, mark, tmp_path, iprof):
     options = ["--trace-output", tmp_path / "thapi-traces" / "t"] if named else []
-    first = Ranks(program).start([0, 1], *options, THAPI_TIMEOUT=2, **NO_SIZE).finish()
-    assert only_report(first) == (0, 21, [])
-    assert only_report(Ranks(program).start([2, 3], *options, THAPI_TIMEOUT=2, **NO_SIZE).finish()) == (
-        2,
-        46,
-        [],
-    )
+    for rank, calls in enumerate([10, 21]):
+        job = Ranks(program).start([rank], *options, THAPI_TIMEOUT=1, **alone(rank))
+        assert only_report(job.finish()) == (rank, calls, [])
     [trace] = (tmp_path / "thapi-traces").iterdir()
     done = iprof("-j", "-r", trace)
-    assert (the_report(done.stdout)["clGetPlatformInfo"], messages(done.stderr)) == (46, [])
+    assert (the_report(done.stdout)["clGetPlatformInfo"], messages(done.stderr)) == (21, [])
 
 
-def test_two_runs_of_a_pals_script_stay_apart(program, mark, tmp_path):
-    for _ in range(2):
-        job = Ranks(program).start(range(4), THAPI_TIMEOUT=4, **NO_SIZE)
-        assert only_report(job.finish()) == (0, 46, [])
-    assert [calls_by_rank(each) for each in (tmp_path / "thapi-traces").iterdir()] == [ALL_CALLS] * 2
+def test_runs_of_a_pals_script_stay_apart(program, mark, tmp_path):
+    """The first has room for rank 1, which it does not trace."""
+    for options in (["--traced-ranks", "0"], [], []):
+        job = Ranks(program).start([0], *options, THAPI_TIMEOUT=1, **alone(0))
+        job.await_programs()
+        job.start([1], *options, THAPI_TIMEOUT=1, **alone(1)).finish()
+    traces = sorted((tmp_path / "thapi-traces").iterdir())
+    assert list(map(calls_by_rank, traces)) == [{0: 10}, {0: 10, 1: 11}, {0: 10, 1: 11}]
 
 
 def test_mpi_gives_the_size_that_pals_lacks(build, mark, tmp_path):

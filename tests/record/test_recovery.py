@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from support import messages
-from support.jobs import Ranks, calls_by_rank, kill_all_with, only_report, the_report
+from support.jobs import Ranks, calls_by_rank, kill_all_with, only_report, patched, the_report
 
 import thapi_py
 from thapi_py.record.supervisor import staging
@@ -93,16 +93,41 @@ def test_a_trace_that_was_moved_or_copied(killed, tmp_path):
     assert not run.leftovers()
 
 
-def test_keep_summary_leaves_the_raw_trace_where_it_is(killed):
+def test_a_trace_whose_name_a_later_run_has_taken(killed, iprof, queries, tmp_path):
     run = killed(9, "--keep", "summary")
-    assert calls_in(run.trace) == 9
-    assert any(each.is_symlink() for each in run.trace.iterdir())
+    moved = run.trace.rename(tmp_path / "moved")
+    iprof("--trace-output", run.trace, queries, "5", input="")
+    assert (calls_in(moved), calls_in(run.trace)) == (9, 5)
+    assert not run.leftovers()
 
 
-def test_a_job_whose_nodes_were_copied_and_then_killed(queries, mark, tmp_path, iprof):
+KILLS = {
+    "before the move": "staged._apply_umask = die",
+    "once the folder has arrived": "staged._put_in_place = die",
+    "once the link has gone": "staged._put_in_place = lambda link: die(link.unlink())",
+}
+
+
+@pytest.mark.parametrize("when", KILLS)
+def test_a_supervisor_that_is_killed_while_it_saves(when, launch, queries, iprof):
+    setup = "import os; from thapi_py.store import staged; die = lambda _: os.kill(os.getpid(), 9)"
+    run = launch("--no-analysis", queries, "100000", prefix=patched(f"{setup}; {KILLS[when]}"))
+    assert run.finish() == 1
+    iprof("true")
+    assert calls_in(run.trace) == 100_000
+    assert not any(each.is_symlink() or each.suffix == ".saving" for each in run.trace.iterdir())
+
+
+@pytest.mark.parametrize("calls", [10, 100_000])
+def test_a_job_whose_nodes_were_copied_and_then_killed(calls, queries, mark, tmp_path, iprof):
     """Rank 3 dies. The others make more calls, of which the last are only in the rings."""
     job = Ranks(
-        ["sh", "-c", 'for n in 10 5; do "$0" $n </dev/null >/dev/null; echo ready; read _; done', queries]
+        [
+            "sh",
+            "-c",
+            f'for n in {calls} 5; do "$0" $n </dev/null >/dev/null; echo ready; read _; done',
+            queries,
+        ]
     )
     job.start(range(3), "--trace-output", tmp_path / "t")
     job.await_programs()
@@ -115,7 +140,7 @@ def test_a_job_whose_nodes_were_copied_and_then_killed(queries, mark, tmp_path, 
     job.await_programs()
     kill_all_with(mark)
     job.finish()
-    assert calls_by_rank(tmp_path / "t") == dict.fromkeys(range(3), 15)
+    assert calls_by_rank(tmp_path / "t") == dict.fromkeys(range(3), calls + 5)
     assert not any(map(staged.origin, hosts)) and not list((tmp_path / "stage").iterdir())
     assert "the calls up to then were recovered" in iprof("-r", tmp_path / "t").stderr
 
@@ -217,15 +242,16 @@ def test_rings_stay_until_they_can_be_recovered(stale, tmp_path, monkeypatch):
     assert not stale.home.exists()
 
 
-def test_rings_whose_staged_trace_was_wiped(stale):
+def test_rings_whose_staged_trace_was_wiped_and_whose_trace_was_moved(stale, tmp_path):
     shutil.rmtree(stale.temporary)
+    stale.trace = stale.trace.rename(tmp_path / "moved")
+    recovery.sweep(tmp_path)
     assert calls_in(stale.trace) == 9
-    assert "only the last events could be recovered" in " ".join(
-        thapi_py.open(stale.trace).diagnostics["detail"]
-    )
+    assert "earlier events may be missing" in " ".join(thapi_py.open(stale.trace).diagnostics["detail"])
 
 
-def test_rings_go_with_their_trace_but_not_when_that_is_only_unmounted(stale, tmp_path):
+def test_rings_go_with_their_trace_but_not_when_that_is_only_unmounted(stale, tmp_path, monkeypatch):
+    monkeypatch.setattr(recovery, "_ORPHAN_SECONDS", -1)
     shutil.rmtree(stale.temporary.parent)
     mark = json.loads((file := stale.home / "recover-when-unlocked").read_text())
     file.write_text(json.dumps(mark | {"device": mark["device"] + 1}))

@@ -136,15 +136,40 @@ def test_mpi_abort(seconds, cluster, mpi, check):
     before = cluster.left_on_nodes()
     done = cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "abort", seconds)
     check(done)
-    assert "on n2: the run was cut short: rank 3 called MPI_Abort with code 7" in messages(done.stderr)
+    assert "the run was cut short: rank 3 called MPI_Abort with code 7" in messages(done.stderr)
     assert re.search("MPI_ABORT was invoked|application called MPI_Abort", done.stderr)
     assert set(cluster.left_on_nodes()) <= set(before)
+
+
+def test_all_ranks_abort(cluster, mpi, check):
+    check(done := cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "all"))
+    assert "the run was cut short: ranks 0-3 called MPI_Abort with code 7" in messages(done.stderr)
+
+
+def test_a_task_farm_outlives_an_abort(cluster, mpi, check):
+    """Each program is an MPI world of its own."""
+    alone = f"env -i {SINGLETON} {mpi.program}"
+    script = f"[ $SLURM_PROCID = 0 ] && sleep 4 || {alone} abort; {alone} late0"
+    done = cluster.run(*mpi.srun, "-N2", "-n2", *TRACED, "sh", "-c", script)
+    check(done, {0: 100, 1: 200})
+    assert (done.returncode, messages(done.stderr)) == (0, ["1 call never returned: MPI_Abort"])
+
+
+@pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_a_rank_that_leaves_unfinalized_ends_the_job_only_as_untraced(ranks, cluster, mpi, check):
+    """Slurm's PMIx server acts only if the rank's node has other tasks."""
+    srun, program = [*mpi.srun, "-N2", f"-n{ranks}"], [mpi.program, "unfinalized", 4 if ranks == 2 else 60]
+    untraced, done = cluster.run(*srun, *program), cluster.run(*srun, *TRACED, *program)
+    assert done.returncode == untraced.returncode == (0 if ranks == 2 else 137)
+    check(done, {rank: 100 + rank for rank in range(ranks)})
+    assert ("rank 3 ended without MPI_Finalize" in done.stderr) == (ranks == 4)
 
 
 def test_an_error_that_mpi_takes_as_fatal(cluster, mpi, check):
     done = cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "error")
     check(done)
-    assert "MPI aborted in rank 3" in done.stderr
+    assert "rank 3 met an error on which MPI aborts" in done.stderr
 
 
 @pytest.mark.parametrize(("options", "seconds"), [("-K", 0), ("-K", 3.2), ("-K0", 0), ("-K0", 1.5)])
@@ -216,7 +241,11 @@ def test_replay_on_each_node_recovers_a_job_that_was_killed_outright(cluster, mp
     assert "`iprof -r` on that host saves it" in cluster.run(IPROF, "-r").stderr
     # Another run comes first, and its sweep must lose nothing.
     assert cluster.run("env", f"THAPI_HOME={tmp_path}/other", IPROF, "true", on="n1").returncode == 0
-    assert cluster.run("srun", "-N2", IPROF, "-r", "--no-analysis").returncode == 0
+    [trace] = (tmp_path / "thapi-traces").iterdir()
+    assert (
+        cluster.run("srun", "-N2", "sh", "-c", f"{IPROF} --no-analysis -r {trace}/$(hostname)").returncode
+        == 0
+    )
     assert saved() == ALL_CALLS
     assert "the calls up to then were recovered" in cluster.run(IPROF, "-r").stderr
     assert set(cluster.left_on_nodes()) <= set(before)

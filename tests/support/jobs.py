@@ -5,11 +5,21 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import thapi_py
 from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
 
 RANK = "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"
+
+
+def patched(code):
+    """The prefix of an iprof that first runs this Python."""
+    return [
+        sys.executable,
+        "-c",
+        f"{code}\nimport sys; from thapi_py.cli.iprof import main; del sys.argv[0]; main()",
+    ]
 
 
 def kill_at_once(pids):

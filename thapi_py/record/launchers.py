@@ -145,6 +145,16 @@ def _slurms_local_size(environment: Mapping[str, str]) -> str:
     return ""
 
 
+def server_of(pid: int) -> tuple[object, ...] | None:
+    """Returns what identifies the launcher that serves a process's MPI, or None if that cannot be read."""
+    with contextlib.suppress(OSError):
+        settings = linux.environment_of(pid)
+        path = f"/proc/{pid}/fd/{settings.get('PMI_FD', 'none')}"
+        descriptor = os.readlink(path) if os.path.islink(path) else None
+        return descriptor, *map(settings.get, ("PMI_PORT", "PMIX_NAMESPACE", "PALS_APID"))
+    return None
+
+
 def kills_for_lost_connection(environment: Mapping[str, str]) -> bool:
     """Returns whether the PMIx server ends the job when a process leaves unfinalized, as Slurm's does."""
     return environment.get("PMIX_NAMESPACE", "").startswith("slurm.pmix.")

@@ -61,6 +61,12 @@ class Process(NamedTuple):
         return cls(session, started, bool(dying), has_ended, has_terminal=fields[4] != b"0")
 
 
+def environment_of(process: int | str) -> dict[str, str]:
+    """Returns the environment with which a process started."""
+    entries = os.fsdecode(Path(f"/proc/{process}/environ").read_bytes()).split("\0")
+    return {name: value for name, equals, value in (each.partition("=") for each in entries) if equals}
+
+
 def file_size_limit() -> int | None:
     limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     return None if limit == resource.RLIM_INFINITY else limit

@@ -11,20 +11,15 @@ import json
 import os
 import shutil
 import sys
-from pathlib import Path
 from typing import NoReturn
 
 from thapi_py.base.errors import ThapiError
-
-
-def _environment_of(process: int | str) -> dict[str, str]:
-    entries = os.fsdecode(Path(f"/proc/{process}/environ").read_bytes()).split("\0")
-    return {name: value for name, equals, value in (each.partition("=") for each in entries) if equals}
+from thapi_py.record.linux import environment_of
 
 
 def _shells_changes() -> dict[str, str | None]:
     """Returns the original values, and None for variables that were not set."""
-    original, ours = _environment_of(os.getppid()), _environment_of("self")
+    original, ours = environment_of(os.getppid()), environment_of("self")
     changed = {name for name, _ in original.items() ^ ours.items()}
     return {name: original.get(name) for name in (*changed, "SHLVL", "_")}  # bash changes these at each exec
 
@@ -49,7 +44,7 @@ def _traced(environment: dict[str, str], token: str) -> dict[str, str]:
 def _start(token: str, changes: str, *command: str) -> NoReturn:
     from thapi_py.record import program
 
-    restored = _environment_of("self") | json.loads(changes)
+    restored = environment_of("self") | json.loads(changes)
     environment = _traced({name: value for name, value in restored.items() if value is not None}, token)
     in_working_folder = os.path.join(os.curdir, command[0])  # where Open MPI looks last
     program.replace_with(shutil.which(command[0]) or in_working_folder, command, environment)

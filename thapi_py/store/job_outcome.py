@@ -32,9 +32,10 @@ def completed(manifest: Manifest, states: list[NodeState]) -> Manifest:
     return replace(
         manifest,
         hosts=[state.host for state in states if state.host],
-        exit_status=next(failures, None if faults else 0),
+        exit_status=next(failures, None if faults or None in endings.values() else 0),
         problems=[
             *(Problem(code, f"the trace is partial: {fault}") for code, fault in faults),
+            *_causes(states),
             *_fatal_statuses(states),
             *_problems(states),
             *untraced_spawns(sum(state.spawn_balance for state in states) if all_done else 0),
@@ -63,7 +64,7 @@ def _faults(states: list[NodeState], absent: Ranks) -> Iterator[tuple[Code, str]
     by_fate = defaultdict(list)
     for state in states:
         for rank, ending in state.endings.items():
-            if ending is None and state.stage != "running":
+            if ending is None and state.stage != "running" and rank not in state.causes:
                 by_fate[_RUNNING if state.was_stopped else _KILLED].append(int(rank))
             elif ending and ending < 0:
                 by_fate[f"killed by {interrupts.named(-ending)}"].append(int(rank))
@@ -85,6 +86,15 @@ def _why_unfinished(state: NodeState) -> str:
         return "having been killed; the calls up to then were recovered"
     why = "having died, been killed, or not ended yet"
     return f"{why}; the calls up to the job's failure were saved" if state.is_copied else why
+
+
+def _causes(states: list[NodeState]) -> Iterator[Problem]:
+    by_cause = defaultdict(list)
+    for state in states:
+        for rank, cause in state.causes.items():
+            by_cause[cause].append(int(rank))
+    for cause, those in by_cause.items():
+        yield Problem(Code.PARTIAL, f"the run was cut short: {Ranks.of(those).named()} {cause}")
 
 
 def _fatal_statuses(states: list[NodeState]) -> Iterator[Problem]:

@@ -43,6 +43,7 @@ class NodeState:
     # By rank: the program's exit status, negative for a signal. None while it runs, or if its iprof died.
     endings: dict[str, int | None] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    causes: dict[str, str] = field(default_factory=dict)  # by rank: what it did that ended the job
     spawn_balance: int = 0  # the processes that this node spawned, less the spawned ones that it traced
     size: int | None = None  # of the job, as MPI gave it
     is_full: bool = False  # all of the node's ranks have come
@@ -160,7 +161,9 @@ class JobState:
     # ---- Decisions
 
     def declare(self, fact: str) -> None:
-        self._link(fact, "true")
+        """Errors are ignored, since whoever waits for a fact does so for a limited time."""
+        with contextlib.suppress(OSError):
+            self._link(fact, "true")
 
     def facts(self) -> set[str]:
         return set(self._list(""))
@@ -183,7 +186,7 @@ class JobState:
 
     def settle(self, alert: Alert) -> None:
         """Says that every node which can has acted on the alert."""
-        self._link(f"alerts/{alert.number}.settled", "true")
+        self.declare(f"alerts/{alert.number}.settled")
 
     def is_settled(self, alert: Alert) -> bool:
         names = self._list("alerts")

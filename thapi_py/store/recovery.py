@@ -11,10 +11,12 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import logging
 import os
 import shutil
 import socket
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -31,6 +33,10 @@ WARNINGS_NAME = "warnings"
 _MARK_NAME = "recover-when-unlocked"
 _TURN_NAME = "recovering"  # locked by whoever recovers the home, so that others can wait for that
 _RECOVERED_NAME = "recovered"  # beside the staged trace: what the recovery found, until a reader takes it
+
+_ORPHAN_SECONDS = 86_400  # for which rings are kept whose trace cannot be found
+
+_log = logging.getLogger(__name__)
 
 _RECOVERED = Problem(
     Code.UNFINISHED,
@@ -64,7 +70,7 @@ class Mark:
     staged: str = ""  # empty until a program can start, and again once the trace is saved
     host: str = ""  # the host's entry in the trace folder
     device: int = 0  # of the trace folder, which tells a removed one from one that is not mounted here
-    keeps_raw: bool = True
+    node: str = ""  # its name in a job's state
     is_drained: bool = False  # the rings' events are in the staged trace already
 
     @classmethod
@@ -88,36 +94,47 @@ def hold(home: Path) -> int:
 
 def sweep(parent: Path) -> None:
     """Recovers and removes the homes that this user's killed runs left in ``parent``."""
-    _recover_homes(parent, lambda _: True, waits=False)
+    _recover_homes(parent, None)
 
 
-def recover(root: Path, described: Manifest) -> None:
-    """Completes an unfinished trace from what this machine has of it."""
-    if root.stat().st_uid != os.geteuid():
+def recover(hosts: list[Path]) -> None:
+    """Completes these hosts' entries in a trace folder, from what this machine has of them."""
+    if not hosts or hosts[0].parent.stat().st_uid != os.geteuid():
         return
-    origins = {root / name: origin for name in described.hosts if (origin := staged.origin(root / name))}
-    wanted = set(map(str, origins.values()))
-    for parent in home_parents():
-        _recover_homes(Path(parent), lambda mark: mark.staged in wanted, waits=True)
-    for host, origin in origins.items():
-        with contextlib.suppress(OSError, ValueError, KeyError):  # it is then read where it is staged
+    for host in hosts:
+        with contextlib.suppress(OSError):
+            staged.resume(host)
+    wanted = {origin: host for host in hosts if (origin := staged.origin(host))}
+    for parent in home_parents() if wanted else ():
+        _recover_homes(Path(parent), wanted)
+    for origin, host in wanted.items():
+        try:
             _deliver(origin, host)
+        except (FileNotFoundError, ValueError, TypeError):  # it is on another machine, or still recorded
+            pass
+        except OSError as error:
+            _log.warning("could not move %s to %s: %s", origin, host, error.strerror or "the copy failed")
 
 
-def _recover_homes(parent: Path, is_wanted: Callable[[Mark], bool], waits: bool) -> None:
+def _recover_homes(parent: Path, wanted: dict[Path, Path] | None) -> None:
+    """``wanted`` has a reader's hosts, by their staged traces. Without it, all homes are recovered."""
     for home in parent.glob(f"{PREFIX}*"):
         with contextlib.suppress(OSError, ValueError, TypeError), contextlib.ExitStack() as opened:
             folder = opened.enter_context(_descriptor(home, os.O_DIRECTORY))
-            if not is_wanted(_mark_in(home, folder)):
+            mark = _mark_in(home, folder)
+            if wanted and Path(mark.staged) not in wanted:
                 continue
             turn = opened.enter_context(_descriptor(_TURN_NAME, folder=folder))
-            fcntl.flock(turn, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+            fcntl.flock(turn, fcntl.LOCK_EX | (0 if wanted else fcntl.LOCK_NB))
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if (mark := _mark_in(home, folder)).staged:
-                _recover_rings(home, mark)
+                _recover_rings(home, mark, wanted[Path(mark.staged)] if wanted else Path(mark.host))
                 Mark.of(home).save(home)
             _empty(folder)
             home.rmdir()
+            # Little is missing from a copy, and no reader may ever come to this node.
+            if mark.staged and not wanted and not os.path.islink(mark.host):
+                _deliver(Path(mark.staged), Path(mark.host))
 
 
 @contextlib.contextmanager
@@ -139,9 +156,9 @@ def _mark_in(home: Path, folder: int) -> Mark:
     raise ValueError(f"{home} is not ours")
 
 
-def _recover_rings(home: Path, mark: Mark) -> None:
-    """Raises OSError unless the rings' events are now in the trace, or the trace has been removed."""
-    origin, host = Path(mark.staged), Path(mark.host)
+def _recover_rings(home: Path, mark: Mark, host: Path) -> None:
+    """Raises OSError unless the rings' events are now in the trace, or that was removed long ago."""
+    origin = Path(mark.staged)
 
     def complete(folder: Path) -> list[str]:
         rings = RingFiles(home / ring_files.FOLDER_NAME)
@@ -154,17 +171,27 @@ def _recover_rings(home: Path, mark: Mark) -> None:
         return [*lost_in_holes(sum(each.unreadable for each in tails.values())), *warnings_in(home)]
 
     if origin.is_dir():
-        found = {"host": mark.host, "keeps_raw": mark.keeps_raw, "problems": complete(origin)}
-        atomic_write.write(origin.parent / _RECOVERED_NAME, json.dumps(found).encode())
-    elif host.is_symlink():
-        with staged.arriving(host) as folder:
-            folder.mkdir()
-            losses = complete(folder)
-        _note(host, [*losses, f"{origin} was gone, so only the last events could be recovered"], False)
-    elif host.is_dir():
-        _note(host, complete(host), False)
-    elif next(each for each in host.parents if each.exists()).stat().st_dev != mark.device:
-        raise FileNotFoundError(host)
+        leave_to_readers(mark, complete(origin))
+    elif staged.origin(host) == origin:
+        staged.resume(host, is_abandoned=True)
+        if host.is_symlink():
+            with staged.arriving(host) as folder:
+                folder.mkdir()
+                losses = complete(folder)
+        else:
+            losses = complete(host)
+        gone = [] if origin.parent.exists() else [f"{origin} was gone, so earlier events may be missing"]
+        _note(host, mark.node, [*losses, *gone], is_whole=False)
+    elif not mark.is_drained:  # the trace folder may have been moved, or not be mounted here
+        device = next(each for each in host.parents if each.exists()).stat().st_dev
+        if device != mark.device or time.time() - (home / _MARK_NAME).stat().st_mtime < _ORPHAN_SECONDS:
+            raise FileNotFoundError(host)
+
+
+def leave_to_readers(mark: Mark, losses: list[str]) -> None:
+    """Says that the staged trace is complete, and that a reader may move it into the trace folder."""
+    found = json.dumps({"mark": asdict(mark), "losses": losses})
+    atomic_write.write(Path(mark.staged).parent / _RECOVERED_NAME, found.encode())
 
 
 def _empty(folder: int) -> None:
@@ -182,35 +209,32 @@ def _empty(folder: int) -> None:
 
 
 def _deliver(origin: Path, host: Path) -> None:
-    """Puts a staged trace into the trace folder. Raises OSError if its rings have not been recovered."""
+    """Puts a staged trace into the trace folder. Raises FileNotFoundError unless it was left to readers."""
     with (origin.parent / _RECOVERED_NAME).open("r+b") as file:
         with contextlib.suppress(OSError):  # some shared file systems have no locks
             fcntl.flock(file, fcntl.LOCK_EX)
         if os.fstat(file.fileno()).st_uid != os.geteuid() or staged.origin(host) != origin:
             return  # another reader has been quicker
         found = json.load(file)
-        first = Path(found["host"])
-        is_copy = os.path.lexists(first) and not first.parent.samefile(host.parent)
-        if host.is_symlink():
-            _note(host, found["problems"], True)
-            if found["keeps_raw"] and not is_copy:
-                staged.move(origin, host)
-        else:
+        mark = Mark(**found["mark"])
+        first = Path(mark.host)
+        is_copy = staged.origin(first) == origin and not first.parent.samefile(host.parent)
+        if not host.is_symlink():
             staged.Copy(origin, host).finish()
-            _note(host, found["problems"], True)
-        if not is_copy and not host.is_symlink():
+        _note(host, mark.node, found["losses"], is_whole=True)
+        if not is_copy:
+            if host.is_symlink():
+                staged.move(origin, host)
             shutil.rmtree(origin.parent)
 
 
-def _note(host: Path, losses: list[str], is_whole: bool) -> None:
+def _note(host: Path, node: str, losses: list[str], is_whole: bool) -> None:
     """Records in the trace what a host has lost, and whether it has all of its last calls."""
     shared, found = JobState(host.parent), problems.other(losses)
-    if shared.exists():
-        for node in shared.nodes():
-            if (state := shared.state(node)) and state.host == host.name:
-                state.is_recovered = is_whole
-                state.problems = list(dict.fromkeys([*state.problems, *found]))
-                shared.post(node, state)
+    if node and (state := shared.state(node)):
+        state.is_recovered = is_whole
+        state.problems = list(dict.fromkeys([*state.problems, *found]))
+        shared.post(node, state)
         return
     with contextlib.suppress(ThapiError):  # it is damaged, which reading it will say
         described = Manifest.load(host.parent / manifest.FILE_NAME)

@@ -133,6 +133,8 @@ class _Ring:
         packet = bytearray(
             os.pread(self._descriptor, committed, self._word(pages + layout.data_within_pages))
         )
+        if len(packet) < committed:  # the file has been cut
+            return b"", 0
         closed_size = _WORD.unpack_from(packet, layout.packet_size_within_packet)[0] // 8
         if committed == size >= closed_size:
             return bytes(packet[:closed_size]), committed

@@ -13,7 +13,7 @@ from pathlib import Path
 from thapi_py.base.errors import ThapiError
 from thapi_py.reader.direct import stream_files
 from thapi_py.reader.metadata import Metadata, is_metadata, written_so_far
-from thapi_py.store import copies, folders, job_outcome, job_state, manifest, recovery
+from thapi_py.store import copies, folders, job_outcome, job_state, manifest, recovery, staged
 from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
@@ -135,6 +135,8 @@ def _settled_files(path: Path, prefer_summaries: bool) -> list[Path]:
     """Returns the files that mark traces, once nothing more can be done for unfinished ones."""
     if is_one := os.path.isfile(path / manifest.FILE_NAME):
         _complete(path.resolve() / manifest.FILE_NAME)
+    elif staged.origin(path) and os.path.isfile(path.parent / manifest.FILE_NAME):
+        recovery.recover([path.absolute()])
     found = list(_marker_files(path, set(), prefer_summaries))
     if not is_one and sum(_complete(file) for file in found if file.name == manifest.FILE_NAME):
         return list(_marker_files(path, set(), prefer_summaries))
@@ -142,11 +144,11 @@ def _settled_files(path: Path, prefer_summaries: bool) -> list[Path]:
 
 
 def _complete(file: Path) -> bool:
-    """Recovers an unfinished recording, or waits while it is saved. Returns whether it was unfinished."""
+    """Recovers a recording, or waits while it is saved. Returns False if there was no cause to."""
     described = _manifest(file)
-    if not described.is_unfinished:
+    if not described.problems and len(described.hosts) > 1:  # spare a job a visit to every host
         return False
-    recovery.recover(file.parent, described)
+    recovery.recover([file.parent / name for name in described.hosts])
     JobState(file.parent).await_saving()
     return True
 

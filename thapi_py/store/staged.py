@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from thapi_py.base import atomic_write
+from thapi_py.store.folders import SAMPLES_NAME
 from thapi_py.store.ring_files import CHANNEL, PACKET_HEADER_SIZE, RingFiles, Tail
 
 _ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
-_PACKET = struct.Struct("=I52xQQ")  # magic, size in bits, sequence number
+_PACKET = struct.Struct("=I36xQ8xQQ")  # magic, end time if it is closed, size in bits, sequence number
 _PACKET_MAGIC = 0xC1FC1FC1
 _CHUNK = 1 << 20  # no packet is larger
 # Under a limit on file sizes, a stream is split into numbered files.
@@ -50,15 +51,37 @@ def move(staged: Path, link: Path) -> None:
 @contextlib.contextmanager
 def arriving(link: Path) -> Iterator[Path]:
     """Yields the path for a new folder, which readers skip until it replaces the link."""
-    folder = link.with_name(f"{link.name}.saving")
-    shutil.rmtree(folder, ignore_errors=True)  # from a save that was killed
+    folder = _arrival(link)
+    shutil.rmtree(folder, ignore_errors=True)  # a part, from a copy that was killed
     try:
         yield folder
     except OSError:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    link.unlink(missing_ok=True)
-    folder.rename(link)
+    _put_in_place(link)
+
+
+def resume(host: Path, is_abandoned: bool = False) -> None:
+    """Completes a move whose folder has arrived. If it ``is_abandoned``, that may be only a part."""
+    staged = origin(host)
+    has_left = staged is not None and not staged.exists() and (is_abandoned or staged.parent.exists())
+    if ((has_left and host.is_symlink()) or not os.path.lexists(host)) and _arrival(host).is_dir():
+        _put_in_place(host)
+
+
+def _arrival(link: Path) -> Path:
+    return link.with_name(f"{link.name}.saving")
+
+
+def _put_in_place(link: Path) -> None:
+    """A reader may do the same at the same time."""
+    with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+        link.unlink()
+    try:
+        _arrival(link).rename(link)
+    except FileNotFoundError:
+        if not link.is_dir():
+            raise
 
 
 def _apply_umask(folder: Path) -> None:
@@ -103,9 +126,12 @@ class Copy:
 
     def finish(self) -> None:
         """Makes the copy final. The recording must have stopped."""
-        self.update(None)
-        if not (self._staged / "ust").exists():  # it had no events
+        self._staged.stat()
+        if not (self._staged / "ust").exists():  # it has been condensed, or had no events
             shutil.rmtree(self._host / "ust", ignore_errors=True)
+        if not (self._staged / SAMPLES_NAME).exists():
+            (self._host / SAMPLES_NAME).unlink(missing_ok=True)
+        self.update(None)
         (self._host / _ORIGIN_NAME).unlink(missing_ok=True)
 
     def _write(self, folder: Path, rings: RingFiles | None) -> None:
@@ -132,7 +158,7 @@ class Copy:
         return is_new
 
     def _write_stream(self, folder: Path, file: Path, tail: Tail | None) -> None:
-        start = end = self._ends.get(file, 0)
+        start = end = self._ends[file] if file in self._ends else _end_of_closed(folder / file)
         with contextlib.suppress(FileNotFoundError), (self._staged / file).open("rb", buffering=0) as staged:
             end = _end_of_packets(staged, start, tail.first) if tail else staged.seek(0, os.SEEK_END)
         packets = tail.packets if tail else []
@@ -163,12 +189,25 @@ def _end_of_packets(file: BinaryIO, start: int, before: int) -> int:
     """Returns where the whole packets from ``start`` on end, of those numbered below ``before``."""
     size = os.fstat(file.fileno()).st_size
     while size - start >= _PACKET.size:
-        magic, bits, number = _PACKET.unpack(os.pread(file.fileno(), _PACKET.size, start))
+        magic, _, bits, number = _PACKET.unpack(os.pread(file.fileno(), _PACKET.size, start))
         if magic != _PACKET_MAGIC or bits < 8 * PACKET_HEADER_SIZE:
             return size  # damage, as from a full disk. The reader finds the packets that follow
         if number >= before or start + bits // 8 > size:
             break
         start += bits // 8
+    return start
+
+
+def _end_of_closed(copy: Path) -> int:
+    """Returns how much of an earlier copy is final. A killed write leaves a packet with no header."""
+    start = 0
+    with contextlib.suppress(FileNotFoundError, struct.error), copy.open("rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        while True:
+            magic, closed, bits, _ = _PACKET.unpack(os.pread(file.fileno(), _PACKET.size, start))
+            if magic != _PACKET_MAGIC or not closed or not PACKET_HEADER_SIZE <= bits // 8 <= size - start:
+                break
+            start += bits // 8
     return start
 
 

@@ -41,17 +41,13 @@ static void tell(const char *text, int passed, bool awaits_answer) {
   close(connection);
 }
 
-static int own_rank(void) { return thapi_rank() ? atoi(thapi_rank()) : -1; }
-
 /* `code` is NULL if the library aborts by itself, as after an error under MPI_ERRORS_ARE_FATAL. */
 void announce_abort(const int *code) {
   static bool has_announced;
   int saved_errno = errno;
-  char text[80];
+  char text[32] = "{\"abort\": null}";
   if (code)
-    snprintf(text, sizeof text, "{\"abort\": %d, \"rank\": %d}", *code, own_rank());
-  else
-    snprintf(text, sizeof text, "{\"abort\": null, \"rank\": %d}", own_rank());
+    snprintf(text, sizeof text, "{\"abort\": %d}", *code);
   if (!__atomic_load_n(&has_announced, __ATOMIC_RELAXED))
     tell(text, -1, true);
   __atomic_store_n(&has_announced, true, __ATOMIC_RELAXED);
@@ -129,8 +125,7 @@ void announce_init(void) {
       intercept_aborts();
     }
     char text[80];
-    /* A world in which this process has another rank is not the job. */
-    snprintf(text, sizeof text, "{\"size\": %d, \"rank\": %d}", rank == own_rank() ? size : 0, own_rank());
+    snprintf(text, sizeof text, "{\"size\": %d, \"rank\": %d}", thapi_was_spawned() ? 0 : size, rank);
     tell(text, pmix_connection(), false);
   }
   errno = saved_errno;

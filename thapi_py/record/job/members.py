@@ -128,7 +128,7 @@ class Members:
     def release_all(self, outcome: dict[str, object]) -> None:
         """Lets every rank go. An error is sent to the lowest rank, and to all that have not started."""
         members = list(self)
-        if not members and "error" in outcome:
+        if "error" in outcome and (not members or (members[0].admitted and not members[0].ended_at)):
             os.write(2, f"iprof: {outcome['error']}\n".encode(errors="backslashreplace"))
         for member in members:
             member.connection.send(

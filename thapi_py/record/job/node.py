@@ -12,11 +12,13 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import signal
 import socket
 import time
 from typing import Any
 
+from thapi_py.record import launchers
 from thapi_py.record.config import Hooks, RecordingConfig
 from thapi_py.record.job.alerts import Alerts
 from thapi_py.record.job.members import Member, Members
@@ -32,8 +34,9 @@ from thapi_py.store.problems import Code, Problem
 
 _TICK_SECONDS = 0.05
 _GATHERING_SECONDS = 0.5  # ranks that arrive within this time of each other are posted together
-# How long programs are still recorded after a fatal failure. Slurm's PMIx server takes as long to act.
-_LAST_CALLS_SECONDS = 1.0
+_LAST_CALLS_SECONDS = 1.0  # for which programs are still recorded after a fatal alert
+# Slurm's PMIx server kills the job this long after a process's death, if the node still has tasks then.
+_PMIX_SECONDS = 1.0
 
 
 class Node:
@@ -48,12 +51,10 @@ class Node:
         self._alerts = Alerts(self._own)
         self._mpi = MpiProcesses(None)
         self._failures: list[Failure] = []  # that the launcher has yet to learn of
-        self._cuts: dict[
-            Problem, None
-        ] = {}  # aborts, and signals that were caught; job_outcome words the rest
+        self._told: list[Failure] = []  # the fatal ones, once the other nodes have been alerted
+        self._cuts: dict[Problem, None] = {}  # of ranks that caught a signal; job_outcome words the others
         self._was_signalled = self._was_asked_to_end = self._has_died = False
         self._alerted_at = 0.0
-        self._post_at = math.inf
 
     def run(self) -> None:
         outcome: dict[str, object] = {}
@@ -64,9 +65,12 @@ class Node:
                 self._own.start_answering()
                 if not self._join(recorder):
                     return
-                self._record(recorder)
-                outcome = self._save(recorder)
-            self._report()
+                try:
+                    self._record(recorder)
+                finally:
+                    outcome = self._save(recorder)
+            with self._own.beating():
+                self._report()
         except Exception as error:
             outcome = {"error": process.explained(error)}
             self._serve(0.1)
@@ -87,7 +91,7 @@ class Node:
                 return False
             self._serve(0.02)
             self._explain_wait()
-        self._state.host = recorder.attach(self._own.shared.root)
+        self._state.host = recorder.attach(self._own.shared.root, self._own.name)
         recorder.holds_trace = True
         self._admit(first, recorder, announces=self._rendezvous.has_created)
         return True
@@ -104,8 +108,6 @@ class Node:
             self._alert_if_needed()
             if self._is_running(recorder):
                 self._copy_if_needed(recorder)
-                if time.monotonic() >= self._post_at:
-                    self._post()
                 self._release_the_ended()
             self._explain_wait()
             self._rendezvous.watch()
@@ -128,13 +130,13 @@ class Node:
     def _save(self, recorder: Recorder) -> dict[str, object]:
         state = self._state
         state.stage, state.spawn_balance = "saving", recorder.spawns.close()
-        state.was_stopped = any(each.admitted and each.ended_at is None for each in self._members)
+        state.was_stopped = self._programs_run()
         self._rendezvous.watch()
-        self._post()
+        self._own.post()
         try:
             with self._own.beating():
                 state.problems = [*self._cuts, *recorder.stop(programs_run=state.was_stopped)]
-                in_haste = self._was_signalled or self._alerts.latest or None in state.endings.values()
+                in_haste = self._was_signalled or self._failures or None in state.endings.values()
                 state.problems += recorder.save(bool(in_haste))
         except Exception as error:
             state.problems.append(Problem(Code.OTHER, process.explained(error)))
@@ -142,8 +144,6 @@ class Node:
         return {}
 
     def _report(self) -> None:
-        self._serve(0)
-        self._state.problems = list(dict.fromkeys([*self._cuts, *self._state.problems]))
         reporting = Reporting(self._own, self._rendezvous, self)
         if reporting.await_turn():
             with reporting.concluding():
@@ -189,9 +189,24 @@ class Node:
         """Alerts at once for a death. A mere status can wait, since all ranks may be about to give it."""
         failed = [each.ended_at for each in self._members if each.failed and each.ended_at]
         waited = [each for each in failed if is_leaving or time.monotonic() - each > SETTLE_SECONDS]
-        if self._has_died or any(each > self._alerted_at for each in waited):
+        fatal = [each for each in self._failures if self._is_fatal(each) and each not in self._told]
+        for failure in fatal:
+            self._told.append(failure)
+            if (self._state.endings.get(str(failure.rank)) or 0) >= 0:  # or the signal is named
+                self._state.causes[str(failure.rank)] = failure.abort or "ended without MPI_Finalize"
+        if fatal or self._has_died or any(each > self._alerted_at for each in waited):
             self._has_died, self._alerted_at = False, time.monotonic()
-            self._alerts.raise_one(any(each.is_fatal for each in self._failures))
+            self._alerts.raise_one(bool(fatal))
+
+    def _is_fatal(self, failure: Failure) -> bool:
+        """Returns whether the launcher would have killed the job by now, had it learnt of the failure."""
+        if failure.rank is None or failure.abort:
+            return failure.rank is not None
+        is_due = time.monotonic() - failure.at > _PMIX_SECONDS and self._programs_run()
+        return is_due and bool(failure.descriptors) and launchers.kills_for_lost_connection(os.environ)
+
+    def _programs_run(self) -> bool:
+        return any(each.admitted and each.ended_at is None for each in self._members)
 
     def _copy_if_needed(self, recorder: Recorder) -> None:
         if self._was_asked_to_end:
@@ -204,7 +219,7 @@ class Node:
                 self._state.is_copied = is_copied
                 self._state.alerts = self._alerts.latest.number if self._alerts.latest else 0
                 self._state.problems = list(self._cuts)
-                self._post()
+                self._own.post()
 
     def _release_the_ended(self, only_failed: bool = False) -> None:
         """Lets failed ranks exit once all traces are safe, and the others once all ranks have joined.
@@ -212,10 +227,12 @@ class Node:
         A rank that left earlier could be in its next run by the time that the rest join.
         """
         now = time.monotonic()
-        is_safe = self._alerts.is_settled() and not self._alerts.fatal_since
-        for failure in [each for each in self._failures if is_safe and now - each.at > SETTLE_SECONDS]:
-            self._failures.remove(failure)
-            failure.release()
+        is_safe = self._alerts.is_settled() and not (self._alerts.fatal_since or self._has_died)
+        # A dead process's connection otherwise ends with the node's last ranks, as it would have untraced.
+        for failure in list(self._failures) if is_safe and self._programs_run() else ():
+            if failure.abort or now - failure.at > SETTLE_SECONDS:
+                self._failures.remove(failure)
+                failure.release()
         for member in self._members:
             held = now - (member.ended_at or now)
             if member.failed:
@@ -228,10 +245,6 @@ class Node:
 
     # ---- Messages
 
-    def _post(self) -> None:
-        self._post_at = math.inf
-        self._own.post()
-
     def _admit(self, member: Member, recorder: Recorder, announces: bool = False) -> None:
         state = self._state
         state.endings[str(member.rank)] = None
@@ -239,10 +252,11 @@ class Node:
             self._rank_info.local_size or math.inf
         )
         if state.is_full or len(state.endings) == 1:
-            self._post()
+            self._own.post()
         else:
-            self._post_at = time.monotonic() + _GATHERING_SECONDS
+            self._own.post_within(_GATHERING_SECONDS)
         self._members.admit(member)
+        self._mpi.add_rank(member.connection.peer().pid)
         member.connection.send(**recorder.ready(), announces=announces)
 
     def _explain_wait(self) -> None:
@@ -258,12 +272,13 @@ class Node:
         """Waits up to ``seconds`` for a message, then handles all that have arrived."""
         for member, message in self._members.messages(seconds, self._mpi.sockets()):
             self._receive(member, message)
-        for failure in self._mpi.poll():
-            self._failures.append(failure)
-            self._cuts |= dict.fromkeys(filter(None, [failure.problem]))
+        if failures := self._mpi.poll():
+            self._failures += failures
             self._has_died = True
         if self._mpi.world_size and not (self._rank_info.size or self._state.size):
-            self._state.size, self._post_at = self._mpi.world_size, 0
+            self._state.size = self._mpi.world_size
+            self._own.post_within(0)
+        self._own.post_if_due()
 
     def _receive(self, member: Member, message: dict[str, Any]) -> None:
         if "rank" in message:

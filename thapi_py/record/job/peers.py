@@ -35,6 +35,7 @@ class Endpoint:
 
     def __init__(self, is_local: bool) -> None:
         self.alerts, self.address = 0, ""
+        self.was_reached = False
         self._token = os.urandom(12)
         self._socket: socket.socket | None = None
         with contextlib.suppress(OSError):
@@ -54,7 +55,7 @@ class Endpoint:
                 data, sender = self._socket.recvfrom(_MESSAGE.size + 1)
                 token, alerts = _MESSAGE.unpack(data)
                 if token == self._token:
-                    self.alerts = max(self.alerts, alerts)
+                    self.alerts, self.was_reached = max(self.alerts, alerts), True
                 self._socket.sendto(token if token == self._token else b"?", sender)
 
 
@@ -67,6 +68,11 @@ def ask(address: str) -> Answer:
         return Answer.DEAD
     except (OSError, ValueError):
         return Answer.SILENT
+
+
+def is_near(address: str) -> bool:
+    """Returns whether a supervisor has our loopback device, so that no firewall is between us."""
+    return _network() in address.split()
 
 
 def notify(address: str, alerts: int) -> None:

@@ -1,6 +1,7 @@
 """Makes a node's state known to the others, and tells whether another node is still there.
 
-A node writes its state when that changes. It rewrites it as a heartbeat only while it saves or reports.
+A node writes its state when that changes. It rewrites it as a heartbeat only once its programs have ended,
+and while it copies its trace.
 Clocks of different nodes are never compared.
 """
 
@@ -57,7 +58,8 @@ class Presence:
         self.state = NodeState(address=self.endpoint.address, beat_seconds=period)
         self._lock = threading.RLock()
         self._posted, self._busy = 0.0, 0
-        self._heard: dict[str, tuple[int, float]] = {}
+        self._post_at = math.inf
+        self._has_reached_one = False
 
     def backoff(self, longest: float = math.inf) -> Backoff:
         return Backoff(self._shortest_poll, longest)
@@ -68,18 +70,29 @@ class Presence:
         def answer() -> None:
             while True:
                 self.endpoint.answer(min(0.5, self.state.beat_seconds))
-                with self._lock:
+                # The supervisor may change the state meanwhile. The next beat will have that.
+                with self._lock, contextlib.suppress(RuntimeError):
                     if self._busy and time.monotonic() - self._posted >= self.state.beat_seconds:
                         self.post()
 
         threading.Thread(target=answer, daemon=True).start()
 
     def post(self) -> None:
-        """Publishes ``state``. Errors are ignored: they may pass, and otherwise this node counts as lost."""
-        with self._lock, contextlib.suppress(OSError):
+        """Publishes ``state``. After an error, which may pass, ``post_if_due`` tries again."""
+        with self._lock:
             self.state.beat += 1
-            self._posted = time.monotonic()
-            self.shared.post(self.name, self.state)
+            self._posted, self._post_at = time.monotonic(), math.inf
+            try:
+                self.shared.post(self.name, self.state)
+            except OSError:
+                self._post_at = self._posted + self.state.beat_seconds / 3
+
+    def post_within(self, seconds: float) -> None:
+        self._post_at = time.monotonic() + seconds
+
+    def post_if_due(self) -> None:
+        if time.monotonic() >= self._post_at:
+            self.post()
 
     @contextlib.contextmanager
     def beating(self) -> Iterator[None]:
@@ -92,26 +105,56 @@ class Presence:
             with self._lock:
                 self._busy -= 1
 
-    def silence(self, node: str, state: NodeState | None) -> float:
-        """Returns the seconds for which ``state`` has been seen unchanged."""
+    @property
+    def datagrams_pass(self) -> bool:
+        """Whether one has been seen to. Otherwise a node that does not answer may just be out of reach."""
+        return self._has_reached_one or self.endpoint.was_reached
+
+    def ask(self, state: NodeState | None) -> Answer:
+        """A firewall can make a port seem closed, so that counts only with some other sign."""
+        if not state:
+            return Answer.SILENT
+        answer = peers.ask(state.address)
+        self._has_reached_one |= answer is Answer.ALIVE
+        is_credible = self.datagrams_pass or state.is_copied or peers.is_near(state.address)
+        return Answer.SILENT if answer is Answer.DEAD and not is_credible else answer
+
+
+class Liveness:
+    """Tells, during one wait, which of the nodes that are waited for are still there."""
+
+    def __init__(self, presence: Presence) -> None:
+        self._own = presence
+        self._beats: dict[str, tuple[int, float]] = {}  # the last that was read, and since when
+        self._changed: set[str] = set()
+        self._answered: dict[str, float] = {}
+
+    def _unchanged_for(self, node: str, state: NodeState | None) -> float:
         beat, now = state.beat if state else 0, time.monotonic()
-        if self._heard.setdefault(node, (beat, now))[0] != beat:
-            self._heard[node] = beat, now
-        return now - self._heard[node][1]
+        if self._beats.setdefault(node, (beat, now))[0] != beat:
+            self._beats[node] = beat, now
+            self._changed.add(node)
+        return now - self._beats[node][1]
 
     def ask(self, node: str, state: NodeState | None) -> Answer:
-        answer = peers.ask(state.address) if state else Answer.SILENT
-        if state and answer is Answer.ALIVE:
-            self._heard[node] = state.beat, time.monotonic()
-        return answer
+        """Returns DEAD also for a node that has neither answered nor written for a while."""
+        unchanged = self._unchanged_for(node, state)
+        if (answer := self._own.ask(state)) is Answer.ALIVE:
+            self._answered[node] = time.monotonic()
+        silence = min(unchanged, time.monotonic() - self._answered.get(node, -math.inf))
+        is_overdue = silence > max(self._own.doubt, 2 * self._own.state.beat_seconds)
+        return Answer.DEAD if is_overdue else answer
+
+    def has_written(self, node: str) -> bool:
+        return node in self._changed
 
     def is_lost(self, node: str, state: NodeState | None) -> bool:
-        """Returns whether a node that is waited for has died, or has given no sign of life for too long.
+        """Returns whether a node that should be writing its state has died, or has not for the timeout.
 
-        One that runs its programs does not beat, so it may just be out of reach.
+        One that saves gets all of that time, since a busy file system may hold its heartbeat up.
         """
+        unchanged = self._unchanged_for(node, state)
+        if not 1 < unchanged <= self._own.timeout:
+            return unchanged > self._own.timeout
         is_saving = state is not None and state.stage != "running"
-        limit = self.timeout if is_saving else max(self.doubt, 2 * self.state.beat_seconds)
-        if (silence := self.silence(node, state)) > limit:
-            return self.ask(node, state) is not Answer.ALIVE
-        return silence > 1 and self.ask(node, state) is Answer.DEAD
+        return (self._own.ask(state) if is_saving else self.ask(node, state)) is Answer.DEAD

@@ -1,9 +1,9 @@
 """Lets the nodes of a job find their trace folder, and learn when all ranks have joined it.
 
 The node with the first traced rank creates the folder, becomes the lead, and writes an offer: a file that
-names the folder, in a place that the others watch. A node first asks whether that lead is alive, so that it
-does not join a dead run. Its place there must be free too, so it does not join another live run that
-has the same job id.
+names the folder, in a place that the others watch. A node asks whether that lead is alive, and waits for a
+better offer if it does not answer. The node's place there must be free too, so it does not join another live
+run that has the same job id.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import contextlib
 import hashlib
 import itertools
 import json
+import math
 import os
 import socket
 import time
@@ -20,7 +21,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from thapi_py.record.job import offers
+from thapi_py.record.job import offers, peers
 from thapi_py.record.job.offers import JobFile
 from thapi_py.record.job.peers import Answer
 from thapi_py.record.job.presence import SETTLE_SECONDS, Presence
@@ -57,7 +58,7 @@ class Rendezvous:
         self._own, self._rank_info, self._output = presence, rank_info, output
         self._offers = offers.folder(output)
         self._offer_prefix = f"{offers.PREFIX}{digest(rank_info.job, output and output.name)}-"
-        self._launch_fact = f"launch-{digest(rank_info.launch, rank_info.job)}"
+        self._launch_fact = f"launch-{digest(rank_info.launch, rank_info.job, manifest.traced_ranks)}"
         self._files: list[JobFile] = []
         self._accepted: Path | None = None
         self._first_seen: dict[Path, float] = {}
@@ -67,6 +68,7 @@ class Rendezvous:
         self._census: dict[str, NodeState] = {}
         # Without a size, nobody can tell that the last node has come.
         self._may_be_late = self._may_reopen = rank_info.is_unique and not rank_info.size
+        self._settled_at = presence.doubt
         self._all_joined = self._has_explained = self._is_ending = False
 
     # ---- Finding the folder
@@ -109,33 +111,38 @@ class Rendezvous:
         self._files.append(JobFile(self._offers / f"{self._offer_prefix}{uuid.uuid4().hex[:12]}", offer))
 
     def _accept_offer(self, rank: int) -> bool:
+        """Tries the oldest offer first, since in a script the first rank may already be in its second run."""
+        found = []
         for offer in sorted(self._open_offers()):
-            shared, is_own = JobState(offer.root), offer.launch == self._rank_info.launch
+            shared = JobState(offer.root)
             lead = shared.lead()
-            if lead.number < 0 or ((lead.step or _ALL_JOINED in shared.facts()) and not self._may_reopen):
-                continue
+            if lead.number >= 0 and (self._may_reopen or not (lead.step or _ALL_JOINED in shared.facts())):
+                found.append((offer, shared, self._delay(offer, shared.state(lead.node))))
+        is_one_sure = any(delay == 0 for *_, delay in found)
+        for offer, shared, delay in found:
+            is_own = offer.launch == self._rank_info.launch
             seen = self._waited() - self._first_seen.setdefault(offer.file, self._waited())
-            delay = self._delay(lead, shared.state(lead.node), is_own)
-            if seen >= delay and (is_own or not self._has_rank(shared, rank)) and self._join(shared, rank):
-                self._accepted = offer.file
-                return True
-            # In a script, the first rank may already be in its second run. The older offer's run comes first.
             if is_own and seen < delay <= SETTLE_SECONDS:
                 return False
+            suits = delay == 0 or (seen >= delay and not (is_own and is_one_sure))
+            if suits and (is_own or not self._has_rank(shared, rank)) and self._join(shared, rank):
+                self._accepted = offer.file
+                return True
         return False
 
-    def _delay(self, lead: Lead, state: NodeState | None, is_own: bool) -> float:
+    def _delay(self, offer: _Offer, lead: NodeState | None) -> float:
         """Returns how long to wait for a better offer. Two launches at once can have the same THAPI_JOBID."""
+        is_own = offer.launch == self._rank_info.launch
         is_this_run = is_own and self._rank_info.is_unique
-        if is_this_run and state and (state.stage != "running" or state.is_copied):
+        if is_this_run and lead and (lead.stage != "running" or lead.is_copied):
             return 0  # its ranks have failed, and the launcher may have ended its supervisor
-        answer = self._own.ask(lead.node, state)
+        answer = self._own.ask(lead)
         if answer is Answer.ALIVE or (answer is Answer.SILENT and is_this_run):
             return 0 if is_own else SETTLE_SECONDS
-        if answer is Answer.SILENT:
-            return SETTLE_SECONDS if is_own else self._own.doubt
-        # A firewall can make a port seem closed.
-        return self._own.doubt if is_this_run else self._own.timeout / 2
+        # A port that seems closed may be a firewall's doing.
+        if answer is Answer.SILENT and is_own and not (lead and peers.ask(lead.address) is Answer.DEAD):
+            return SETTLE_SECONDS
+        return self._own.doubt if is_this_run or answer is Answer.SILENT else math.inf
 
     @staticmethod
     def _has_rank(shared: JobState, rank: int) -> bool:
@@ -151,6 +158,7 @@ class Rendezvous:
             with contextlib.suppress(OSError):
                 is_ours = self._launch_fact in shared.facts() and shared.root.stat().st_uid == os.geteuid()
                 if is_ours and shared.lead().step and self._join(shared, rank):
+                    self._settled_at = 0
                     return True
         return False
 
@@ -210,7 +218,8 @@ class Rendezvous:
         if self._all_joined or self._waited() > self._patience:
             return True
         if self._polls.is_due():
-            self._all_joined = self._count() if self._leads() else _ALL_JOINED in self._own.shared.facts()
+            with contextlib.suppress(OSError):
+                self._all_joined = self._count() if self._leads() else _ALL_JOINED in self._own.shared.facts()
         return self._all_joined
 
     def _leads(self) -> bool:
@@ -219,7 +228,7 @@ class Rendezvous:
         lead = shared.lead()
         if lead.node == self._own.name or lead.step or lead.number < 0:
             return lead.node == self._own.name or lead.step == "reported"
-        is_dead = self._own.ask(lead.node, shared.state(lead.node)) is Answer.DEAD
+        is_dead = self._own.ask(shared.state(lead.node)) is Answer.DEAD
         return is_dead and shared.pass_lead(lead, self._own.name)
 
     def _count(self) -> bool:
@@ -237,7 +246,7 @@ class Rendezvous:
         self.manifest.ranks = (
             self.manifest.ranks or max(each.size or 0 for each in self._census.values()) or None
         )
-        if self._absent() or not (self.manifest.ranks or self._waited() > self._own.doubt):
+        if self._absent() or not (self.manifest.ranks or self._waited() > self._settled_at):
             return False
         shared.declare(_ALL_JOINED)
         if self.manifest.ranks:

@@ -15,7 +15,7 @@ from typing import Protocol
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.record.job.peers import Answer
-from thapi_py.record.job.presence import Presence
+from thapi_py.record.job.presence import Liveness, Presence
 from thapi_py.record.job.rendezvous import Rendezvous
 from thapi_py.store import job_outcome
 from thapi_py.store.job_state import Lead
@@ -41,6 +41,7 @@ class Reporting:
     def __init__(self, presence: Presence, rendezvous: Rendezvous, waiting: Waiting) -> None:
         self.is_reported = False
         self._own, self._rendezvous, self._waiting = presence, rendezvous, waiting
+        self._liveness = Liveness(presence)
         self._shared, self._began = presence.shared, time.monotonic()
 
     def await_turn(self) -> bool:
@@ -64,10 +65,21 @@ class Reporting:
                         return True
                 elif self._pass_on(lead, successor) and not self._waiting.exit_is_dangerous():
                     return False
-            elif lead.step == "reported" or own.ask(lead.node, shared.state(lead.node)) is Answer.DEAD:
+            elif (answer := self._ask_lead(lead)) is Answer.DEAD:
                 was_left_out &= not shared.pass_lead(lead, own.name)
-            elif not (was_left_out and lead.step) and not self._stays_for(lead):
+            elif answer is Answer.ALIVE and not (was_left_out and lead.step) and not self._stays_for(lead):
                 return False
+
+    def _ask_lead(self, lead: Lead) -> Answer:
+        """Returns ALIVE if the lead can be trusted to report, DEAD if it cannot, or SILENT if in doubt."""
+        state = self._shared.state(lead.node)
+        if lead.step:  # a second report would be worse than a long wait
+            is_lost = lead.step == "reported" or self._liveness.is_lost(lead.node, state)
+            return Answer.DEAD if is_lost else Answer.ALIVE
+        answer = self._liveness.ask(lead.node, state)
+        runs_unreached = state and state.stage == "running" and not self._own.datagrams_pass
+        is_trusted = self._liveness.has_written(lead.node) or runs_unreached
+        return Answer.ALIVE if answer is Answer.SILENT and is_trusted else answer
 
     def _is_out_of_patience(self) -> bool:
         return time.monotonic() - self._began > self._waiting.patience()
@@ -76,8 +88,9 @@ class Reporting:
         if not self._waiting.exit_is_dangerous():
             return False
         state = self._shared.state(lead.node)
-        is_held_up = not state or state.stage == "running" or not self._rendezvous.nobody_is_awaited()
-        return not (is_held_up and self._is_out_of_patience()) and not self._own.is_lost(lead.node, state)
+        if state and state.stage != "running" and self._rendezvous.nobody_is_awaited():
+            return not self._liveness.is_lost(lead.node, state)
+        return not self._is_out_of_patience()
 
     def _pass_on(self, lead: Lead, successor: str) -> bool:
         """Takes the lead back if the successor has meanwhile ended, trusting this node to report."""
@@ -110,15 +123,13 @@ class Reporting:
                 if state and state.stage == "done":
                     continue
                 if state and state.stage == "running":
-                    answer = own.ask(node, state)
-                    # While the job is being ended, a silent node is more likely dead than out of reach.
-                    if answer is Answer.ALIVE or (
-                        answer is Answer.SILENT and not self._waiting.job_is_ending()
-                    ):
+                    answer = self._liveness.ask(node, state)
+                    # It may be out of reach and well, unless the job is being ended.
+                    is_unreached = not (own.datagrams_pass or self._waiting.job_is_ending())
+                    if answer is Answer.ALIVE or (is_unreached and own.ask(state) is Answer.SILENT):
                         return [*found, node, *earlier], node
-                    if answer is Answer.DEAD:
-                        continue
-                if not own.is_lost(node, state):
+                    found += [node] if answer is Answer.SILENT else []
+                elif not self._liveness.is_lost(node, state):
                     found.append(node)
         return found, None
 
@@ -127,12 +138,11 @@ class Reporting:
         """Completes the manifest. The report is to be printed within the block."""
         manifest, shared = self._rendezvous.manifest, self._shared
         self._rendezvous.withdraw_offer(also_accepted=True)
-        with self._own.beating():
-            with contextlib.suppress(OSError, ThapiError):  # the job keeps the id that its first node gave it
-                manifest.id = Manifest.load(shared.root / FILE_NAME).id
-            manifest = job_outcome.completed(manifest, shared.states())
-            manifest.save(shared.root)
-            yield
+        with contextlib.suppress(OSError, ThapiError):  # the job keeps the id that its first node gave it
+            manifest.id = Manifest.load(shared.root / FILE_NAME).id
+        manifest = job_outcome.completed(manifest, shared.states())
+        manifest.save(shared.root)
+        yield
         self.is_reported = True
         # A node that is unfinished, or that comes late to a job of unknown size, still needs the state.
         if manifest.is_unfinished or not manifest.ranks:

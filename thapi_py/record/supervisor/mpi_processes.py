@@ -10,22 +10,21 @@ import contextlib
 import os
 import socket
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from thapi_py.record import launchers, linux
 from thapi_py.record.supervisor import ipc
 from thapi_py.record.supervisor.ipc import Connection
-from thapi_py.store.problems import Code, Problem
 
 
-@dataclass
+@dataclass(eq=False)
 class Failure:
     """An abort, or a death between MPI_Init and MPI_Finalize. The launcher learns of it at ``release``."""
 
     descriptors: list[int]
-    is_fatal: bool  # the launcher will then kill the job
-    problem: Problem | None = None  # of an abort
+    rank: int | None = None  # None in another MPI world than the job's, as in a task farm
+    abort: str = ""  # what the process did, if it aborts
     at: float = field(default_factory=time.monotonic)
 
     def release(self) -> None:
@@ -37,13 +36,18 @@ class MpiProcesses:
     def __init__(self, home: Path | None) -> None:
         """Without ``home`` it follows nothing, as suits a run that no launcher would kill."""
         self.world_size: int | None = None
+        self._servers: set[object] = set()
         self._unread: dict[socket.socket, Connection] = {}
-        self._running: dict[int, list[int]] = {}  # by pid: the PMIx connection, if any
+        self._running: dict[int, Failure] = {}  # by pid: what its death would be
         self._listener: socket.socket | None = None
         if home:
             self._listener = socket.socket(socket.AF_UNIX, ipc.KIND)
             self._listener.bind(str(home / "mpi"))
             self._listener.listen(socket.SOMAXCONN)
+
+    def add_rank(self, pid: int) -> None:
+        """Takes a process to be of the job's world if it has the same launcher as this iprof."""
+        self._servers |= {launchers.server_of(pid)} - {None}
 
     def sockets(self) -> list[socket.socket]:
         """Returns those that turn readable when there is a message."""
@@ -61,19 +65,23 @@ class MpiProcesses:
                 else:
                     with each:
                         failures += self._read(self._unread.pop(each))
-        for held in (self._running.pop(pid) for pid in ended if pid in self._running):
-            failures.append(Failure(held, bool(held) and launchers.kills_for_lost_connection(os.environ)))
-        return failures
+        deaths = (self._running.pop(pid) for pid in ended if pid in self._running)
+        return failures + [replace(each, at=time.monotonic()) for each in deaths]
 
     def _read(self, connection: Connection) -> list[Failure]:
         message, pid = connection.receive(), connection.peer().pid
+        known = self._running.pop(pid, Failure([])) if message else Failure([])
         if "abort" in message:
-            return [Failure([connection.socket.detach()], True, _aborted(message["rank"], message["abort"]))]
-        if message:
-            Failure(self._running.pop(pid, []), False).release()
+            return [
+                Failure(
+                    [connection.socket.detach(), *known.descriptors], known.rank, _words(message["abort"])
+                )
+            ]
+        known.release()
         if "size" in message:
-            self._running[pid] = connection.descriptors
-            self.world_size = message["size"] if message["size"] > 1 else self.world_size
+            is_jobs = message["size"] > 1 and launchers.server_of(pid) in self._servers
+            self._running[pid] = Failure(connection.descriptors, message["rank"] if is_jobs else None)
+            self.world_size = message["size"] if is_jobs else self.world_size
         return []
 
     def close(self) -> None:
@@ -88,11 +96,5 @@ def _has_ended(pid: int) -> bool:
     return True
 
 
-def _aborted(rank: int, code: int | None) -> Problem:
-    who = f"rank {rank}" if rank >= 0 else "a process"
-    how = (
-        f"MPI aborted in {who}, as on an error"
-        if code is None
-        else f"{who} called MPI_Abort with code {code}"
-    )
-    return Problem(Code.CUT_SHORT, f"the run was cut short: {how}")
+def _words(code: int | None) -> str:
+    return "met an error on which MPI aborts" if code is None else f"called MPI_Abort with code {code}"

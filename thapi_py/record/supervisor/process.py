@@ -117,17 +117,11 @@ def _record(
     if not iprof.receive().get("started"):
         return {}
     recorder.holds_trace = started = True
-
-    def note(cut: Problem) -> None:
-        manifest.problems.append(cut)
-        with contextlib.suppress(OSError):
-            manifest.save(root)
-
-    last = _watch(recorder, iprof, mpi, held, note)
+    last = _watch(recorder, iprof, mpi, held)
     mpi.close()
     ending, signals = last.get("ending"), last.get("signals", [])
     manifest.exit_status = 128 - ending if ending and ending < 0 else ending
-    manifest.problems = [*manifest.problems[1:], *endings.of_program(config.command[0], ending, signals)]
+    manifest.problems = endings.of_program(config.command[0], ending, signals)
     while ending == 0 and recorder.spawns.are_awaited() and not iprof.wait(0.05):
         recorder.watch()
     try:
@@ -145,14 +139,8 @@ def _record(
     return {"done": True}
 
 
-def _watch(
-    recorder: Recorder,
-    iprof: Connection,
-    mpi: MpiProcesses,
-    held: list[Failure],
-    note: Callable[[Problem], None],
-) -> dict[str, Any]:
-    """Watches until the program ends, and returns iprof's message about that. ``note`` is given any abort.
+def _watch(recorder: Recorder, iprof: Connection, mpi: MpiProcesses, held: list[Failure]) -> dict[str, Any]:
+    """Watches until the program ends, and returns iprof's message about that.
 
     A launcher may kill even a job of one rank when that fails, so the trace is copied first. A death stays in
     ``held`` if iprof tells of the program's end soon after.
@@ -160,8 +148,6 @@ def _watch(
     while True:
         has_message = iprof.socket in ipc.readable([iprof.socket, *mpi.sockets()], WATCH_SECONDS)
         held += (failures := mpi.poll())
-        for problem in filter(None, (each.problem for each in failures)):
-            note(problem)
         if has_message:
             if (message := iprof.receive()).keys() != {"signals"}:
                 return message
@@ -171,5 +157,5 @@ def _watch(
         if failures or recorder.is_copy_due():
             recorder.copy(is_new_failure=bool(failures))
         for failure in held:
-            if failure.problem or time.monotonic() - failure.at > 2 * WATCH_SECONDS:
+            if failure.abort or time.monotonic() - failure.at > 2 * WATCH_SECONDS:
                 failure.release()

@@ -25,7 +25,8 @@ from thapi_py.store.folders import SAMPLES_NAME
 from thapi_py.store.problems import Code, Problem
 
 _UNCONNECTED = "a process could not connect to LTTng"  # from tracepoints/runtime/records.c
-_FIRST_COPY_PERIOD = 0.1
+_FIRST_COPY_PERIOD, _RETRY_SECONDS = 0.1, 5.0
+_KILL_SECONDS = 60.0  # a job that has outlived a failure for so long is taken to go on
 _GRACE_SECONDS = 0.5  # for a program to obey a request to end, which makes a copy needless
 
 
@@ -65,8 +66,8 @@ class Recorder:
         self._daemon.start(lock)
         self._session.start(list(rules(config)))
 
-    def attach(self, root: Path) -> str:
-        """Links this host's staged trace into ``root``, and returns the link's name.
+    def attach(self, root: Path, node: str = "") -> str:
+        """Links this host's staged trace into ``root``, and returns the link's name. ``node`` is a job's.
 
         The trace can be replayed through the link even if the supervisor is killed.
         """
@@ -77,7 +78,7 @@ class Recorder:
                     self._link.symlink_to(self._staged)
                     break
         self._mark.staged, self._mark.host = str(self._staged), str(self._link)
-        self._mark.device, self._mark.keeps_raw = root.stat().st_dev, self._config.keeps_raw
+        self._mark.device, self._mark.node = root.stat().st_dev, node
         self._mark.save(self.home)
         self.spawns.invite(root)
         return self._link.name
@@ -108,15 +109,18 @@ class Recorder:
         A launcher's SIGKILL would leave the trace on this node, where a login node cannot see it.
         """
         self._copy = self._copy or staged.Copy(self._staged, self._link)
-        try:
+        is_copied = False
+        with contextlib.suppress(OSError):  # if it lasts, saving will fail too, and say why
             self._copy.update(self._session.rings)
-        except OSError:  # saving will fail too, and say why
-            self._next_copy = math.inf
-            return False
+            is_copied = True
         now = time.monotonic()
         self._copying_since = now if is_new_failure else self._copying_since
-        self._next_copy = now + max(_FIRST_COPY_PERIOD, (now - self._copying_since) / 30)
-        return True
+        pause = max(_FIRST_COPY_PERIOD if is_copied else _RETRY_SECONDS, (now - self._copying_since) / 30)
+        self._next_copy = now + pause if self._config.keeps_raw or self._expects_kill() else math.inf
+        return is_copied
+
+    def _expects_kill(self) -> bool:
+        return self._copying_since < math.inf and time.monotonic() - self._copying_since < _KILL_SECONDS
 
     def stop(self, programs_run: bool = False) -> list[Problem]:
         """Ends the recording, and returns what it lost."""
@@ -146,25 +150,37 @@ class Recorder:
 
         ``in_haste`` says that the program got a signal and a SIGKILL may follow, so the trace is saved first.
         """
-        failures = []
-        in_haste = in_haste or signal.SIGTERM in signal.sigpending()  # as from a batch system
-        condenses_first = not self._config.keeps_raw and not in_haste and self._link.is_symlink()
+        # A batch system's SIGTERM counts too.
+        in_haste = in_haste or self._expects_kill() or signal.SIGTERM in signal.sigpending()
         try:
             self._daemon.identity.take_back(self._staged.parent)
-            if condenses_first:
-                failures = self._condense(self._staged)
-            if self._copy and not self._link.is_symlink():
-                self._copy.finish()
-            else:
-                staged.move(self._staged, self._link)
-            self.holds_trace = False
-            recovery.Mark.of(self.home).save(self.home)
+            if self._config.keeps_raw or in_haste:
+                try:
+                    self._deliver()
+                except OSError:
+                    if self._config.keeps_raw:  # otherwise the summary may yet fit
+                        raise
+            if not self.holds_trace:
+                return self._condense(self._link)
+            failures = self._condense(self._staged)
+            self._deliver()
+            return failures
         except OSError as error:
+            if not self._link.is_symlink():
+                with contextlib.suppress(OSError):
+                    recovery.leave_to_readers(self._mark, [])
             raise ThapiError(
                 f"could not move the trace into {self._link.parent} ({error.strerror or 'the copy failed'}); "
                 f"it is kept in {self._staged}"
             ) from None
-        return failures if condenses_first else self._condense(self._link)
+
+    def _deliver(self) -> None:
+        if self._copy and not self._link.is_symlink():
+            self._copy.finish()
+        else:
+            staged.move(self._staged, self._link)
+        self.holds_trace = False
+        recovery.Mark.of(self.home).save(self.home)
 
     def _condense(self, folder: Path) -> list[Problem]:
         has_data = any(folder.glob("ust/**/metadata")) or (folder / SAMPLES_NAME).exists()
@@ -180,6 +196,7 @@ class Recorder:
 
     def _remove_folders(self) -> None:
         home_holds_it = self.holds_trace and self._stage and self._stage.parent == self.home
-        for folder, keep in ((self._stage, self.holds_trace), (self.home, home_holds_it)):
+        needs_home = home_holds_it or (self.holds_trace and not self._mark.is_drained)
+        for folder, keep in ((self._stage, self.holds_trace), (self.home, needs_home)):
             if folder and not keep:
                 shutil.rmtree(folder, ignore_errors=True)
