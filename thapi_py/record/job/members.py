@@ -126,11 +126,14 @@ class Members:
         member.connection.socket.close()
 
     def release_all(self, outcome: dict[str, object]) -> None:
-        """Lets every rank go. An error is sent to the lowest rank, and to all that have not started."""
+        """Lets every rank go once this process has ended, which closes their connections.
+
+        An error is sent to the lowest rank, and to all that have not started.
+        """
         members = list(self)
         if "error" in outcome and (not members or (members[0].admitted and not members[0].ended_at)):
             os.write(2, f"iprof: {outcome['error']}\n".encode(errors="backslashreplace"))
         for member in members:
-            member.connection.send(
-                **(outcome if member is members[0] or not member.admitted else {}), done=True
-            )
+            own = outcome if member is members[0] or not member.admitted else {}
+            member.connection.send(**own, done=True, is_exiting=True)
+            member.connection.socket.detach()
