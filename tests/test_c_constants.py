@@ -22,8 +22,7 @@ from thapi_py.listing import event_formats
 from thapi_py.reader import bytecode, damage, direct, lines, plan
 from thapi_py.record import doctor, environment, launchers, profiling_libraries
 from thapi_py.record.lttng.session import Session
-from thapi_py.record.supervisor import recorder
-from thapi_py.store import ring_files
+from thapi_py.store import recovery, ring_files
 from thapi_py.tables import naming
 from thapi_py.tables.diagnostics import Diagnostic
 
@@ -275,7 +274,7 @@ def assigned_keys(node):
 
 def test_the_words_that_python_looks_for_in_the_tracers_messages():
     assert between(source(f"{RUNTIME}/activity.h"), 'THAPI_EVENTS_BY_REQUEST "', '"') == warnings._BY_REQUEST
-    assert between(source(f"{RUNTIME}/records.c"), 'thapi_warn("', ",") == recorder._UNCONNECTED
+    assert between(source(f"{RUNTIME}/records.c"), 'thapi_warn("', ",") == recovery._UNCONNECTED
 
 
 def test_the_tracers_reasons_for_a_missing_library_get_a_cure():

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from support import messages
+from support.jobs import the_report
 
 import thapi_py
 
@@ -63,6 +64,24 @@ def test_no_room_for_the_trace_at_home(iprof, mounted, disk, queries, tmp_path):
     [kept] = (tmp_path / "stage").glob("*/trace")
     assert f"it is kept in {kept}" in done.stderr
     assert thapi_py.open(kept).calls.height == 100_001
+
+
+def test_a_copy_that_fills_the_home_gives_way(iprof, mounted, disk, queries, tmp_path):
+    """SIGTERM starts the copies. The first fits, and the replay comes while the disk is still mounted."""
+    program = """
+        trap "" TERM; kill $PPID; "$0" 9
+        until [ -d "$1"/t/*/ust ] && [ ! -L "$1/t/$(hostname)" ]; do sleep 0.1; done
+        "$0" 100000
+    """
+    then_replay = ["sh", "-c", f'"$@" >&2; exec "$1" -j -r {disk}/t', "sh"]
+    done = iprof(
+        *("--trace-output", disk / "t", "bash", "-c", program, queries, disk),
+        prefix=[*mounted("size=2m"), *then_replay],
+        env={"THAPI_TMPDIR": str(tmp_path / "stage")},
+        input="",
+    )
+    assert "it is kept in" in done.stderr
+    assert the_report(done.stdout)["clGetPlatformInfo"] == 100_009
 
 
 def test_read_only_home(iprof, record, mounted, disk, queries):

@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 
 import pytest
-from support import IPROF, TIMEOUT, messages
+from support import IPROF, TIMEOUT, messages, wait_until
 from support.jobs import Ranks, calls_by_rank, only_report, patched, the_report
 
 from thapi_py.record.job import presence
@@ -77,6 +78,17 @@ def test_a_pals_node_that_comes_after_the_report(named, program, mark, tmp_path,
     [trace] = (tmp_path / "thapi-traces").iterdir()
     done = iprof("-j", "-r", trace)
     assert (the_report(done.stdout)["clGetPlatformInfo"], messages(done.stderr)) == (21, [])
+
+
+def test_two_late_pals_nodes_in_reverse_order(program, mark, tmp_path):
+    """They leave a state that `scp -r` can copy."""
+    assert only_report(Ranks(program).start([0], THAPI_TIMEOUT=1, **alone(0)).finish()) == (0, 10, [])
+    [trace] = (tmp_path / "thapi-traces").iterdir()
+    late = Ranks(["sh", "-c", '"$@" </dev/null', "sh", *program]).start([2], **alone(2))
+    wait_until(lambda: not JobState(trace).lead().step, "rank 2's node has taken the lead")
+    late.start([1], THAPI_TIMEOUT=1, **alone(1)).finish()
+    assert list(trace.parent.iterdir()) == [trace]
+    assert calls_by_rank(shutil.copytree(trace, tmp_path / "copy")) == {0: 10, 1: 11, 2: 12}
 
 
 def test_runs_of_a_pals_script_stay_apart(program, mark, tmp_path):

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import messages
+from support import messages, wait_until
 from support.jobs import Ranks, calls_by_rank, kill_all_with, only_report, patched, the_report
 
 import thapi_py
@@ -21,6 +21,7 @@ from thapi_py.store import recovery, ring_files, staged
 from thapi_py.store.ring_files import RingFiles
 
 CALLS_AND_WAITS = 'echo "$LTTNG_HOME"; "$0" "$1" </dev/null >/dev/null; echo ready; cat'
+SPLIT = ["prlimit", "--fsize=4096000"]  # so that each stream is split into files
 RECOVERED = "the recording did not finish, because it was killed; the calls up to then were recovered"
 
 
@@ -53,7 +54,7 @@ def killed(running):
 
 
 @pytest.mark.parametrize("calls", [9, 300_000])
-@pytest.mark.parametrize("prefix", [[], ["prlimit", "--fsize=4096000"]], ids=["whole", "split streams"])
+@pytest.mark.parametrize("prefix", [[], SPLIT], ids=["whole", "split streams"])
 def test_replay_recovers_and_saves_the_trace(calls, prefix, killed, iprof):
     run = killed(calls, prefix=prefix)
     for _ in range(2):
@@ -116,10 +117,36 @@ def test_a_supervisor_that_is_killed_while_it_saves(when, launch, queries, iprof
     iprof("true")
     assert calls_in(run.trace) == 100_000
     assert not any(each.is_symlink() or each.suffix == ".saving" for each in run.trace.iterdir())
+    assert not run.leftovers()
 
 
-@pytest.mark.parametrize("calls", [10, 100_000])
-def test_a_job_whose_nodes_were_copied_and_then_killed(calls, queries, mark, tmp_path, iprof):
+def test_a_supervisor_that_is_killed_while_it_summarises(launch, queries, iprof):
+    die = "import os; from thapi_py.record.supervisor.recorder import Recorder as R; "
+    die += "R._condense = lambda *_: os.kill(os.getpid(), 9)"
+    run = launch("--keep", "summary", "sh", "-c", '"$0" 9; kill $$', queries, prefix=patched(die))
+    run.finish()
+    iprof("true")
+    assert (calls_in(run.trace), run.leftovers()) == (9, [])
+
+
+def test_a_kill_after_the_recording_has_ended_early(launch, queries, iprof, mark):
+    script = """
+        "$0" 9 </dev/null
+        kill -9 $(cat "$LTTNG_HOME/.lttng/lttng-sessiond.pid")
+        until grep -q "daemon died" "$LTTNG_HOME/recover-when-unlocked"; do sleep 0.1; done
+        "$0" 5
+    """
+    run = launch("sh", "-c", script, queries)
+    assert [run.line(), run.line()] == ["ready"] * 2
+    kill_all_with(run.mark)
+    run.finish()
+    unfinished, early = messages(iprof("-r", run.trace).stderr)
+    assert unfinished.endswith("its last events may be missing") and early.endswith("the LTTng daemon died")
+    assert calls_in(run.trace) == 9
+
+
+@pytest.mark.parametrize(("calls", "prefix"), [(10, []), (100_000, []), (100_000, SPLIT)])
+def test_a_job_whose_nodes_were_copied_and_then_killed(calls, prefix, queries, mark, tmp_path, iprof):
     """Rank 3 dies. The others make more calls, of which the last are only in the rings."""
     job = Ranks(
         [
@@ -129,6 +156,7 @@ def test_a_job_whose_nodes_were_copied_and_then_killed(calls, queries, mark, tmp
             queries,
         ]
     )
+    job.prefix = lambda _: prefix
     job.start(range(3), "--trace-output", tmp_path / "t")
     job.await_programs()
     job.program = ["sh", "-c", "kill -9 $$"]
@@ -145,9 +173,10 @@ def test_a_job_whose_nodes_were_copied_and_then_killed(calls, queries, mark, tmp
     assert "the calls up to then were recovered" in iprof("-r", tmp_path / "t").stderr
 
 
-@pytest.mark.parametrize("options", [[], ["--keep", "summary"]])
-def test_a_job_that_goes_on_after_it_was_copied(options, queries, mark, tmp_path):
+@pytest.mark.parametrize(("options", "prefix"), [([], []), ([], SPLIT), (["--keep", "summary"], [])])
+def test_a_job_that_goes_on_after_it_was_copied(options, prefix, queries, mark, tmp_path):
     job = Ranks(["sh", "-c", '"$0" 100000 </dev/null; read _; "$0" 100000', queries])
+    job.prefix = lambda _: prefix
     job.start(range(3), *options).await_programs()
     job.program = ["sh", "-c", "kill -9 $$"]
     job.start([3], *options).processes.pop(3).communicate()
@@ -156,8 +185,9 @@ def test_a_job_that_goes_on_after_it_was_copied(options, queries, mark, tmp_path
     assert bool(list(tmp_path.glob("thapi-traces/*/*/ust"))) == (not options)
 
 
-def test_a_copy_of_rings_in_use_lacks_nothing_and_repeats_nothing(launch, queries, tmp_path):
-    run = launch("sh", "-c", CALLS_AND_WAITS, queries, "3000000")
+@pytest.mark.parametrize("prefix", [[], SPLIT], ids=["whole", "split streams"])
+def test_a_copy_of_rings_in_use_lacks_nothing_and_repeats_nothing(prefix, launch, queries, tmp_path):
+    run = launch("sh", "-c", CALLS_AND_WAITS, queries, "3000000", prefix=prefix)
     rings = RingFiles(Path(run.line()) / ring_files.FOLDER_NAME)
     [origin] = filter(None, map(staged.origin, run.trace.iterdir()))
     copy = staged.Copy(origin, tmp_path / "copy")
@@ -166,6 +196,20 @@ def test_a_copy_of_rings_in_use_lacks_nothing_and_repeats_nothing(launch, querie
     copy.update(rings)
     copied = thapi_py.open(tmp_path / "copy")
     assert (copied.calls.height, copied.diagnostics.height) == (3_000_001, 0)
+
+
+def test_the_fuller_of_a_copy_and_its_staged_trace_is_read(launch, queries):
+    """As from a login node, with THAPI_TMPDIR on shared storage."""
+    script = 'echo "$LTTNG_HOME"; "$0" 9 </dev/null >&2; echo ready; read _; "$0" 5 </dev/null; cat'
+    run = launch("sh", "-c", script, queries)
+    rings = RingFiles(Path(run.line()) / ring_files.FOLDER_NAME)
+    assert run.line() == "ready"
+    [host] = filter(staged.origin, run.trace.iterdir())
+    staged.Copy(staged.origin(host), host).update(rings)
+    assert calls_in(run.trace) == 9
+    print(file=run.process.stdin, flush=True)
+    wait_until(lambda: calls_in(run.trace) == 14, "LTTng has flushed, and the staged trace is read")
+    assert not any("missing:" in each for each in thapi_py.open(run.trace).diagnostics["detail"])
 
 
 def test_the_rings_read_as_in_lttng_crash(running, tmp_path):
@@ -230,13 +274,17 @@ def test_a_sweep_spares_another_users_folder(stale, tmp_path):
     assert RingFiles(stale.home / "rings").positions()
 
 
-def test_rings_stay_until_they_can_be_recovered(stale, tmp_path, monkeypatch):
+def test_rings_stay_until_they_can_be_recovered(stale, tmp_path, monkeypatch, caplog):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
         patch.setattr(staged, "_overwrite", full)
         recovery.sweep(tmp_path)
+        recovery.recover(list(stale.trace.iterdir()))
+    assert caplog.messages == [
+        f"could not recover the last events from {stale.home}: No space left on device"
+    ]
     assert RingFiles(stale.home / "rings").positions()
     assert calls_in(stale.trace) == 9
     assert not stale.home.exists()
@@ -248,6 +296,19 @@ def test_rings_whose_staged_trace_was_wiped_and_whose_trace_was_moved(stale, tmp
     recovery.sweep(tmp_path)
     assert calls_in(stale.trace) == 9
     assert "earlier events may be missing" in " ".join(thapi_py.open(stale.trace).diagnostics["detail"])
+    assert not stale.home.exists()
+
+
+def test_rings_whose_staged_trace_is_out_of_sight_for_a_while(stale, tmp_path, iprof):
+    """As for a job that has a temporary folder of its own, under the same path."""
+    aside = stale.temporary.rename(tmp_path / "aside")
+    stale.temporary.mkdir()
+    recovery.sweep(tmp_path)
+    assert "earlier events may be missing" in " ".join(thapi_py.open(stale.trace).diagnostics["detail"])
+    aside.rename(stale.temporary)
+    assert calls_in(stale.trace) == 9
+    assert messages(iprof("-r", stale.trace).stderr) == [RECOVERED]
+    assert not stale.home.exists() and not stale.leftovers()
 
 
 def test_rings_go_with_their_trace_but_not_when_that_is_only_unmounted(stale, tmp_path, monkeypatch):

@@ -146,6 +146,28 @@ def test_all_ranks_abort(cluster, mpi, check):
     assert "the run was cut short: ranks 0-3 called MPI_Abort with code 7" in messages(done.stderr)
 
 
+def test_an_abort_of_one_rank_alone(cluster, mpi, check):
+    """MPICH ends only that rank, and Open MPI the whole job."""
+    seconds, later = (5, 50) if mpi.name == "mpich" else (60, 0)
+    done = cluster.run(*mpi.srun, "-K0", "-N2", "-n4", *TRACED, mpi.program, "self", seconds)
+    check(done, {0: 100 + later, 1: 101 + later, 2: 102 + later, 3: 103})
+    assert "the run was cut short: rank 3 called MPI_Abort with code 7" in messages(done.stderr)
+
+
+@pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
+def test_an_abort_that_mpirun_is_told_to_outlive(cluster, mpi, saved):
+    """On one node, since across two this mpirun never ends, even untraced."""
+    mpirun = ["mpirun.openmpi", "--enable-recovery", "--oversubscribe", "-n", "4"]
+    done = cluster.run(*mpirun, *TRACED, mpi.program, "self", 5)
+    assert saved() == {0: 150, 1: 151, 2: 152, 3: 103}, done
+
+
+@pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
+def test_a_rank_whose_iprof_is_killed(cluster, mpi, check):
+    check(done := cluster.run(*mpi.srun, "-K0", "-N2", "-n4", *TRACED, mpi.program, "parent"))
+    assert "the run was cut short: rank 3 died together with iprof" in messages(done.stderr)
+
+
 def test_a_task_farm_outlives_an_abort(cluster, mpi, check):
     """Each program is an MPI world of its own."""
     alone = f"env -i {SINGLETON} {mpi.program}"
@@ -238,7 +260,7 @@ def test_replay_on_each_node_recovers_a_job_that_was_killed_outright(cluster, mp
     job = until_stuck(cluster.start(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "hang"))
     cluster.signal_steps("KILL")
     finished(job)
-    assert "`iprof -r` on that host saves it" in cluster.run(IPROF, "-r").stderr
+    assert "`iprof -r` on that host reads it" in cluster.run(IPROF, "-r").stderr
     # Another run comes first, and its sweep must lose nothing.
     assert cluster.run("env", f"THAPI_HOME={tmp_path}/other", IPROF, "true", on="n1").returncode == 0
     [trace] = (tmp_path / "thapi-traces").iterdir()

@@ -60,7 +60,7 @@ def expected_messages(trace, released):
     if trace.name == "lost":
         [cause] = json.loads((trace / "thapi_manifest.json").read_text())["problems"]
         return [f"{said[0]}; when it was recorded, {cause}"]
-    hint = "(`iprof -r` on that host saves it, if it is still there)"
+    hint = "(`iprof -r` on that host reads it, if it is still there)"
     said = [each.replace("on this machine;", f"on this machine {hint};") for each in said]
     return [KILL, *said] if trace.name.startswith("killed") else said
 

@@ -31,8 +31,11 @@ def kill_at_once(pids):
 
 
 def kill_all_with(mark):
-    kill_at_once(processes_with("TEST_MARK", mark))
-    wait_until(lambda: not processes_with("TEST_MARK", mark), "the processes have gone")
+    def are_gone():
+        kill_at_once(pids := processes_with("TEST_MARK", mark))  # again, since one may just have forked
+        return not pids
+
+    wait_until(are_gone, "the processes have gone")
 
 
 def calls_by_rank(trace):

@@ -160,6 +160,11 @@ def kills_for_lost_connection(environment: Mapping[str, str]) -> bool:
     return environment.get("PMIX_NAMESPACE", "").startswith("slurm.pmix.")
 
 
+def outlives_abort(environment: Mapping[str, str]) -> bool:
+    """Returns whether the launcher lets the other ranks go on, as `mpirun --enable-recovery` does."""
+    return environment.get("OMPI_MCA_orte_enable_recovery", "").lower() in ("1", "true", "yes")
+
+
 def started_by_mpi(environment: Mapping[str, str]) -> bool:
     """Returns whether this process has a launcher that may be asked to spawn others."""
     return not environment.keys().isdisjoint(("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"))

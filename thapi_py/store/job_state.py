@@ -97,16 +97,19 @@ class JobState:
             return []
 
     def _link(self, name: str, *words: str) -> bool:
+        link, target = self._folder / name, "." + " ".join(filter(None, words)).replace("/", ":")
         try:
-            os.symlink(" ".join(filter(None, words)), self._folder / name)
+            link.symlink_to(target)
         except (FileExistsError, FileNotFoundError):
             return False
+        with contextlib.suppress(OSError):  # `scp -r` and `cp -rL` fail on a link that leads nowhere
+            link.with_name(target).open("xb").close()
         return True
 
     def _latest(self, name: str) -> tuple[int, list[str]]:
         number = max((int(each) for each in self._list(name) if each.isdecimal()), default=-1)
         with contextlib.suppress(OSError):
-            return number, os.readlink(self._folder / name / str(number)).split()
+            return number, os.readlink(self._folder / name / str(number))[1:].replace(":", "/").split()
         return -1, [""]
 
     # ---- Nodes

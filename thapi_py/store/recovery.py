@@ -16,8 +16,8 @@ import os
 import shutil
 import socket
 import time
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from thapi_py.base import atomic_write
@@ -33,8 +33,9 @@ WARNINGS_NAME = "warnings"
 _MARK_NAME = "recover-when-unlocked"
 _TURN_NAME = "recovering"  # locked by whoever recovers the home, so that others can wait for that
 _RECOVERED_NAME = "recovered"  # beside the staged trace: what the recovery found, until a reader takes it
-
-_ORPHAN_SECONDS = 86_400  # for which rings are kept whose trace cannot be found
+_ORPHAN_NAME = "orphaned"  # made when a part of the trace is first found to be out of sight
+_ORPHAN_SECONDS = 86_400  # for which the rings are kept from then on
+_UNCONNECTED = "a process could not connect to LTTng"  # from tracepoints/runtime/records.c
 
 _log = logging.getLogger(__name__)
 
@@ -49,13 +50,16 @@ def home_parents() -> list[str]:
     return ["/dev/shm", "/tmp", *filter(None, [os.environ.get("XDG_RUNTIME_DIR")])]
 
 
-def warnings_in(home: Path) -> list[str]:
-    """Returns the distinct warnings that tracepoints/preload/warn.c has written."""
+def warnings_in(home: Path, has_stopped: bool = False) -> list[str]:
+    """Returns the distinct warnings that tracepoints/preload/warn.c has written.
+
+    Once the recording ``has_stopped``, failures to connect are expected, and left out.
+    """
     lines = []
     with contextlib.suppress(FileNotFoundError):
         lines += (home / WARNINGS_NAME).read_text(errors="replace").splitlines()
         lines.append(os.readlink(bytes(home / f"{WARNINGS_NAME}.link")).decode(errors="replace"))
-    return list(dict.fromkeys(lines))
+    return [each for each in dict.fromkeys(lines) if not (has_stopped and each.startswith(_UNCONNECTED))]
 
 
 def lost_in_holes(size: int) -> list[str]:
@@ -72,14 +76,27 @@ class Mark:
     device: int = 0  # of the trace folder, which tells a removed one from one that is not mounted here
     node: str = ""  # its name in a job's state
     is_drained: bool = False  # the rings' events are in the staged trace already
+    losses: dict[str, list[str]] = field(default_factory=dict)  # the problems known then, as JSON
+    around: list[list[int]] = field(default_factory=list)  # device and inode of the staged trace's parents
 
     @classmethod
     def of(cls, home: Path) -> Mark:
         return cls(f"{socket.gethostname()} {home.name}")
 
+    def attach(self, origin: Path, host: Path, node: str) -> None:
+        self.staged, self.host, self.node = str(origin), str(host), node
+        self.device = host.parent.stat().st_dev
+        self.around = [each for each in map(_identity, origin.parents) if each[0] == origin.stat().st_dev]
+
     def save(self, home: Path) -> None:
         with contextlib.suppress(OSError):  # a home without a mark is never removed by others
             atomic_write.write(home / _MARK_NAME, json.dumps(asdict(self)).encode())
+
+
+def _identity(path: Path) -> list[int]:
+    """Returns the device and inode of a path, or of the nearest of its parents that exists."""
+    status = next(each for each in (path, *path.parents) if os.path.exists(each)).stat()
+    return [status.st_dev, status.st_ino]
 
 
 def hold(home: Path) -> int:
@@ -128,12 +145,19 @@ def _recover_homes(parent: Path, wanted: dict[Path, Path] | None) -> None:
             fcntl.flock(turn, fcntl.LOCK_EX | (0 if wanted else fcntl.LOCK_NB))
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if (mark := _mark_in(home, folder)).staged:
-                _recover_rings(home, mark, wanted[Path(mark.staged)] if wanted else Path(mark.host))
+                try:
+                    _recover_rings(home, mark, wanted[Path(mark.staged)] if wanted else Path(mark.host))
+                except OSError as error:
+                    if wanted and error.errno in staged.NO_ROOM:
+                        _log.warning("could not recover the last events from %s: %s", home, error.strerror)
+                    raise
                 Mark.of(home).save(home)
             _empty(folder)
             home.rmdir()
+            if mark.staged and not os.listdir(stage := Path(mark.staged).parent):  # killed during the move
+                stage.rmdir()
             # Little is missing from a copy, and no reader may ever come to this node.
-            if mark.staged and not wanted and not os.path.islink(mark.host):
+            elif mark.staged and not wanted and not os.path.islink(mark.host):
                 _deliver(Path(mark.staged), Path(mark.host))
 
 
@@ -157,7 +181,7 @@ def _mark_in(home: Path, folder: int) -> Mark:
 
 
 def _recover_rings(home: Path, mark: Mark, host: Path) -> None:
-    """Raises OSError unless the rings' events are now in the trace, or that was removed long ago."""
+    """Raises OSError unless the rings' events are now in the whole trace, or that is gone for good."""
     origin = Path(mark.staged)
 
     def complete(folder: Path) -> list[str]:
@@ -168,24 +192,36 @@ def _recover_rings(home: Path, mark: Mark, host: Path) -> None:
         for path, text in rings.metadata().items():
             if tails and (folder / path).parent.is_dir():
                 atomic_write.write(folder / path, text)
-        return [*lost_in_holes(sum(each.unreadable for each in tails.values())), *warnings_in(home)]
+        holes = lost_in_holes(sum(each.unreadable for each in tails.values()))
+        return [*holes, *warnings_in(home, has_stopped=mark.is_drained)]
 
     if origin.is_dir():
         leave_to_readers(mark, complete(origin))
     elif staged.origin(host) == origin:
-        staged.resume(host, is_abandoned=True)
-        if host.is_symlink():
-            with staged.arriving(host) as folder:
-                folder.mkdir()
+        # A job may have a /tmp of its own, so the staged trace need not be gone.
+        is_gone = _identity(origin) in mark.around or _is_given_up(home)
+        if is_gone or not mark.is_drained:
+            staged.resume(host, is_abandoned=is_gone)
+            is_link = host.is_symlink()
+            with staged.starting_copy(origin, host) if is_link else contextlib.nullcontext(host) as folder:
                 losses = complete(folder)
-        else:
-            losses = complete(host)
-        gone = [] if origin.parent.exists() else [f"{origin} was gone, so earlier events may be missing"]
-        _note(host, mark.node, [*losses, *gone], is_whole=False)
-    elif not mark.is_drained:  # the trace folder may have been moved, or not be mounted here
-        device = next(each for each in host.parents if each.exists()).stat().st_dev
-        if device != mark.device or time.time() - (home / _MARK_NAME).stat().st_mtime < _ORPHAN_SECONDS:
-            raise FileNotFoundError(host)
+            losses += [] if origin.parent.exists() else [_lacking(mark)]
+            _note(host, mark, losses, is_whole=False)
+        if not is_gone:
+            raise FileNotFoundError(origin)
+    # The trace folder may have been moved, or not be mounted here.
+    elif not mark.is_drained and not (_identity(host)[0] == mark.device and _is_given_up(home)):
+        raise FileNotFoundError(host)
+
+
+def _is_given_up(home: Path) -> bool:
+    with contextlib.suppress(FileExistsError):
+        (home / _ORPHAN_NAME).touch(exist_ok=False)
+    return time.time() - (home / _ORPHAN_NAME).stat().st_mtime > _ORPHAN_SECONDS
+
+
+def _lacking(mark: Mark) -> str:
+    return f"{mark.staged} was not found, so earlier events may be missing"
 
 
 def leave_to_readers(mark: Mark, losses: list[str]) -> None:
@@ -221,25 +257,30 @@ def _deliver(origin: Path, host: Path) -> None:
         is_copy = staged.origin(first) == origin and not first.parent.samefile(host.parent)
         if not host.is_symlink():
             staged.Copy(origin, host).finish()
-        _note(host, mark.node, found["losses"], is_whole=True)
+        _note(host, mark, found["losses"], is_whole=True)
         if not is_copy:
             if host.is_symlink():
                 staged.move(origin, host)
             shutil.rmtree(origin.parent)
 
 
-def _note(host: Path, node: str, losses: list[str], is_whole: bool) -> None:
-    """Records in the trace what a host has lost, and whether it has all of its last calls."""
-    shared, found = JobState(host.parent), problems.other(losses)
-    if node and (state := shared.state(node)):
-        state.is_recovered = is_whole
-        state.problems = list(dict.fromkeys([*state.problems, *found]))
-        shared.post(node, state)
+def _note(host: Path, mark: Mark, losses: list[str], is_whole: bool) -> None:
+    """Records in the trace what a host has lost, and whether it has all of its staged trace."""
+    shared, found = JobState(host.parent), [*problems.from_json(mark.losses), *problems.other(losses)]
+    is_recovered = is_whole and all(each.code != Code.ENDED_EARLY for each in found)
+
+    def with_found(known: Iterable[Problem]) -> list[Problem]:
+        return list(dict.fromkeys([*(each for each in known if each.text != _lacking(mark)), *found]))
+
+    if mark.node and (state := shared.state(mark.node)):
+        state.is_recovered, state.problems = is_recovered, with_found(state.problems)
+        shared.post(mark.node, state)
         return
     with contextlib.suppress(ThapiError):  # it is damaged, which reading it will say
         described = Manifest.load(host.parent / manifest.FILE_NAME)
-        known = (
-            _RECOVERED if is_whole and each.code == Code.UNFINISHED else each for each in described.problems
-        )
-        described.problems = list(dict.fromkeys([*known, *found]))
-        described.save(host.parent)
+        if not mark.node:  # a job's manifest already has the problems of a node whose state is gone
+            described.problems = with_found(
+                _RECOVERED if is_recovered and each.code == Code.UNFINISHED else each
+                for each in described.problems
+            )
+            described.save(host.parent)

@@ -222,7 +222,8 @@ def _manifest(file: Path) -> Manifest:
 def _unfinished(traces: list[Path], manifests: dict[Path, Manifest]) -> set[Path]:
     """Returns the CTF folders of unfinished recordings, following the links to hosts never saved."""
     roots = (root for root, described in manifests.items() if described.is_unfinished)
-    hosts = {host.resolve() for root in roots for host in root.iterdir()}
+    entries = (each for root in roots for host in root.iterdir() for each in (host, staged.origin(host)))
+    hosts = {each.resolve() for each in entries if each}
     return {folder for folder in traces if not hosts.isdisjoint(folder.parents)} if hosts else set()
 
 
@@ -235,12 +236,21 @@ def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator
             continue
         if host.is_dir():
             if not host.name.endswith(".saving"):
-                yield from _gaps_of_host(host.resolve(), traces, had_streams)
+                yield from _gaps_of_host(_as_read(host, traces), traces, had_streams)
         elif host.is_symlink() and not host.exists():
             where = f"{os.readlink(host)}, which does not exist on this machine"
-            yield host, f"is a link to {where} (`iprof -r` on that host saves it, if it is still there)"
+            yield host, f"is a link to {where} (`iprof -r` on that host reads it, if it is still there)"
         elif described:
             yield host, "is not there"
+
+
+def _as_read(host: Path, traces: set[Path]) -> Path:
+    """Returns a host's folder, or its staged trace if that is read in place of a copy."""
+    origin = None if host.is_symlink() else staged.origin(host)
+    with contextlib.suppress(OSError):
+        if origin and not traces.isdisjoint(origin.resolve().glob("ust/uid/*/*")):
+            return origin.resolve()
+    return host.resolve()
 
 
 def _gaps_of_host(host: Path, traces: set[Path], had_streams: bool) -> Iterator[tuple[Path, str]]:
@@ -282,6 +292,9 @@ def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iter
     if folder in seen:
         return
     seen.add(folder)
+    if staged.ORIGIN_NAME in names and (fuller := staged.fullest(folder)) != folder:
+        yield from _marker_files(fuller, seen, prefer_summaries)
+        return
     if SUMMARY_NAME in names and (prefer_summaries or not _has_raw_trace(folder, names)):
         yield folder / SUMMARY_NAME
         return

@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -19,7 +20,8 @@ from thapi_py.base import atomic_write
 from thapi_py.store.folders import SAMPLES_NAME
 from thapi_py.store.ring_files import CHANNEL, PACKET_HEADER_SIZE, RingFiles, Tail
 
-_ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
+ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _PACKET = struct.Struct("=I36xQ8xQQ")  # magic, end time if it is closed, size in bits, sequence number
 _PACKET_MAGIC = 0xC1FC1FC1
 _CHUNK = 1 << 20  # no packet is larger
@@ -31,9 +33,25 @@ def origin(host: Path) -> Path | None:
     """Returns where a host's trace is staged, or None if it has been saved."""
     with contextlib.suppress(OSError):
         return Path(
-            os.readlink(host) if host.is_symlink() else os.fsdecode((host / _ORIGIN_NAME).read_bytes())
+            os.readlink(host) if host.is_symlink() else os.fsdecode((host / ORIGIN_NAME).read_bytes())
         )
     return None
+
+
+def fullest(copy: Path) -> Path:
+    """Returns the staged trace if it can be read here and has overtaken its copy, or else the copy."""
+    with contextlib.suppress(OSError):
+        if (staged := origin(copy)) and _stream_sizes(staged) > _stream_sizes(copy):
+            return staged.resolve()
+    return copy
+
+
+def _stream_sizes(host: Path) -> Counter[Path]:
+    sizes = Counter[Path]()
+    for file in host.glob("ust/uid/*/*/*"):
+        if found := _STREAM_FILE.fullmatch(file.name):
+            sizes[file.relative_to(host).with_name(found[1])] += file.stat().st_size
+    return sizes
 
 
 def move(staged: Path, link: Path) -> None:
@@ -59,6 +77,15 @@ def arriving(link: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
         raise
     _put_in_place(link)
+
+
+@contextlib.contextmanager
+def starting_copy(staged: Path, link: Path) -> Iterator[Path]:
+    """Like ``arriving``, but makes the folder, and marks it as a copy that is not final."""
+    with arriving(link) as folder:
+        folder.mkdir()
+        (folder / ORIGIN_NAME).write_bytes(bytes(staged))
+        yield folder
 
 
 def resume(host: Path, is_abandoned: bool = False) -> None:
@@ -114,15 +141,28 @@ class Copy:
         self._versions: dict[Path, object] = {}  # by file: what was copied last
 
     def update(self, rings: RingFiles | None) -> None:
-        """Brings the copy up to date, with the events that are still in ``rings``."""
-        if self._host.is_dir() and not self._host.is_symlink():
-            self._write(self._host, rings)
+        """Brings the copy up to date, with the events that are still in ``rings``.
+
+        A copy that does not fit becomes a link again, since the program and the job's state need the room.
+        """
+        if self._host.is_symlink() or not self._host.is_dir():
+            self._ends, self._versions = {}, {}
+            with starting_copy(self._staged, self._host) as folder:
+                self._write(folder, rings)
             return
-        self._ends, self._versions = {}, {}
-        with arriving(self._host) as folder:
-            folder.mkdir()
-            (folder / _ORIGIN_NAME).write_bytes(bytes(self._staged))
-            self._write(folder, rings)
+        try:
+            self._write(self._host, rings)
+        except OSError as error:
+            if error.errno in NO_ROOM and self._staged.is_dir():
+                self._withdraw()
+            raise
+
+    def _withdraw(self) -> None:
+        shutil.rmtree(self._host / "ust", ignore_errors=True)  # first, as even a link may need room
+        with contextlib.suppress(OSError):
+            self._host.rename(_arrival(self._host))
+            self._host.symlink_to(self._staged)
+            shutil.rmtree(_arrival(self._host))
 
     def finish(self) -> None:
         """Makes the copy final. The recording must have stopped."""
@@ -132,7 +172,7 @@ class Copy:
         if not (self._staged / SAMPLES_NAME).exists():
             (self._host / SAMPLES_NAME).unlink(missing_ok=True)
         self.update(None)
-        (self._host / _ORIGIN_NAME).unlink(missing_ok=True)
+        (self._host / ORIGIN_NAME).unlink(missing_ok=True)
 
     def _write(self, folder: Path, rings: RingFiles | None) -> None:
         # In this order, nothing falls between the tails and the files, and no event lacks its metadata.
@@ -140,6 +180,9 @@ class Copy:
         metadata = rings.metadata() if rings else {}
         staged = (path for path in self._staged.rglob("*") if path.is_file() and path.suffix != ".idx")
         files = {*(path.relative_to(self._staged) for path in staged), *metadata, *tails}
+        # A split stream's tail is in a file without a number, which the staged trace may lack.
+        split = {each.with_name(found[1]) for each in files if (found := _STREAM_FILE.fullmatch(each.name))}
+        files |= {each for each in split - files if (folder / each).exists()}
         for file in sorted(files, key=lambda each: (each.name != "metadata", each)):
             if found := _STREAM_FILE.fullmatch(file.name):
                 tail = tails.get(file.with_name(found[1]))
@@ -158,11 +201,13 @@ class Copy:
         return is_new
 
     def _write_stream(self, folder: Path, file: Path, tail: Tail | None) -> None:
-        start = end = self._ends[file] if file in self._ends else _end_of_closed(folder / file)
+        if file not in self._ends:
+            self._ends[file] = _end_of_common(folder / file, self._staged / file)
+        start = end = self._ends[file]
         with contextlib.suppress(FileNotFoundError), (self._staged / file).open("rb", buffering=0) as staged:
             end = _end_of_packets(staged, start, tail.first) if tail else staged.seek(0, os.SEEK_END)
         packets = tail.packets if tail else []
-        if self._is_new(folder, file, (end, [*map(len, packets)])):
+        if self._is_new(folder, file, (end, packets and tail and tail.first, [*map(len, packets)])):
             version = self._versions.pop(file)  # so that a failed write is tried again
 
             def chunks() -> Iterator[bytes]:
@@ -198,14 +243,20 @@ def _end_of_packets(file: BinaryIO, start: int, before: int) -> int:
     return start
 
 
-def _end_of_closed(copy: Path) -> int:
-    """Returns how much of an earlier copy is final. A killed write leaves a packet with no header."""
+def _end_of_common(copy: Path, staged: Path) -> int:
+    """Returns how much of an earlier copy is the staged file. A killed write leaves a packet no header."""
     start = 0
-    with contextlib.suppress(FileNotFoundError, struct.error), copy.open("rb", buffering=0) as file:
-        size = os.fstat(file.fileno()).st_size
+    with (
+        contextlib.suppress(FileNotFoundError, struct.error),
+        copy.open("rb") as one,
+        staged.open("rb") as other,
+    ):
+        size = os.fstat(one.fileno()).st_size
         while True:
-            magic, closed, bits, _ = _PACKET.unpack(os.pread(file.fileno(), _PACKET.size, start))
-            if magic != _PACKET_MAGIC or not closed or not PACKET_HEADER_SIZE <= bits // 8 <= size - start:
+            header, original = (os.pread(each.fileno(), _PACKET.size, start) for each in (one, other))
+            magic, _, bits, _ = _PACKET.unpack(header)
+            is_whole = magic == _PACKET_MAGIC and PACKET_HEADER_SIZE <= bits // 8 <= size - start
+            if header != original or not is_whole:
                 break
             start += bits // 8
     return start

@@ -41,17 +41,29 @@ static void tell(const char *text, int passed, bool awaits_answer) {
   close(connection);
 }
 
-/* `code` is NULL if the library aborts by itself, as after an error under MPI_ERRORS_ARE_FATAL. */
-void announce_abort(const int *code) {
-  static bool has_announced;
+/* There is none if the library aborts by itself, as after an error under MPI_ERRORS_ARE_FATAL. */
+static _Atomic bool has_abort_code;
+static _Atomic int abort_code;
+
+static void tell_of_abort(bool is_of_all) {
+  static _Atomic bool has_told_of_all;
   int saved_errno = errno;
-  char text[32] = "{\"abort\": null}";
-  if (code)
-    snprintf(text, sizeof text, "{\"abort\": %d}", *code);
-  if (!__atomic_load_n(&has_announced, __ATOMIC_RELAXED))
+  char text[64], code[12] = "null";
+  if (has_abort_code)
+    snprintf(code, sizeof code, "%d", abort_code);
+  snprintf(text, sizeof text, "{\"abort\": %s, \"is_of_all\": %s}", code, is_of_all ? "true" : "false");
+  if (!has_told_of_all)
     tell(text, -1, true);
-  __atomic_store_n(&has_announced, true, __ATOMIC_RELAXED);
+  if (is_of_all)
+    has_told_of_all = true;
   errno = saved_errno;
+}
+
+/* MPICH may end only the communicator's processes. If it does ask the launcher to end all, that is caught below. */
+void announce_abort(const void *comm, int code) {
+  abort_code = code;
+  has_abort_code = true;
+  tell_of_abort(abi.aborts_all || handle(comm) == abi.world);
 }
 
 /* ---- Aborts that do not pass through MPI_Abort */
@@ -60,14 +72,14 @@ static int (*real_pmix_abort)(int, const char *, void *, size_t);
 static int pmi_descriptor;
 
 static int abort_by_pmix(int status, const char *text, void *processes, size_t count) {
-  announce_abort(NULL);
+  tell_of_abort(true);
   return real_pmix_abort(status, text, processes, count);
 }
 
 /* MPICH's family has PMI built in. Version 2 puts six digits of length ahead of the command. */
 static ssize_t write_to_pmi(int descriptor, const void *data, size_t size) {
   if (descriptor == pmi_descriptor && memmem(data, size < 15 ? size : 15, "cmd=abort", 9))
-    announce_abort(NULL);
+    tell_of_abort(true);
   return write(descriptor, data, size);
 }
 

@@ -9,6 +9,7 @@
 struct abi {
   bool known; /* if not, nothing below is set, and the tracer calls no function of the library */
   bool has_int_handles;
+  bool aborts_all; /* MPI_Abort ends the whole job, whatever its communicator */
   int proc_null, root, cartesian, graph;
   const void *in_place;
   uintptr_t world, no_op, message_no_proc;
@@ -67,7 +68,7 @@ void note_spawned(int count);
 
 void announce_init(void);
 void announce_finalize(void);
-void announce_abort(const int *code); /* returns when the job may end */
+void announce_abort(const void *comm, int code); /* returns when the job may end */
 
 /* spawn_commands.c: these two call `real`, with commands that bring the new processes into the recording. */
 

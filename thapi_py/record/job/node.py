@@ -131,6 +131,8 @@ class Node:
         state = self._state
         state.stage, state.spawn_balance = "saving", recorder.spawns.close()
         state.was_stopped = self._programs_run()
+        if state.was_stopped:  # or they would count as still running
+            state.causes = dict.fromkeys(self._killed_with_iprof(), "died together with iprof") | state.causes
         self._rendezvous.watch()
         self._own.post()
         try:
@@ -190,20 +192,26 @@ class Node:
         failed = [each.ended_at for each in self._members if each.failed and each.ended_at]
         waited = [each for each in failed if is_leaving or time.monotonic() - each > SETTLE_SECONDS]
         fatal = [each for each in self._failures if self._is_fatal(each) and each not in self._told]
-        for failure in fatal:
-            self._told.append(failure)
-            if (self._state.endings.get(str(failure.rank)) or 0) >= 0:  # or the signal is named
-                self._state.causes[str(failure.rank)] = failure.abort or "ended without MPI_Finalize"
+        self._told += fatal
+        for rank in {str(each.rank) for each in fatal} - self._killed_with_iprof():
+            if (self._state.endings.get(rank) or 0) >= 0:  # or the signal is named
+                self._state.causes.setdefault(rank, "ended without MPI_Finalize")
         if fatal or self._has_died or any(each > self._alerted_at for each in waited):
             self._has_died, self._alerted_at = False, time.monotonic()
             self._alerts.raise_one(bool(fatal))
 
     def _is_fatal(self, failure: Failure) -> bool:
         """Returns whether the launcher would have killed the job by now, had it learnt of the failure."""
-        if failure.rank is None or failure.abort:
-            return failure.rank is not None
+        if failure.rank is None:
+            return False
+        if failure.abort:
+            return failure.is_of_all and not launchers.outlives_abort(os.environ)
         is_due = time.monotonic() - failure.at > _PMIX_SECONDS and self._programs_run()
         return is_due and bool(failure.descriptors) and launchers.kills_for_lost_connection(os.environ)
+
+    def _killed_with_iprof(self) -> set[str]:
+        unended = {rank for rank, ending in self._state.endings.items() if ending is None}
+        return unended - {str(each.rank) for each in self._members}
 
     def _programs_run(self) -> bool:
         return any(each.admitted and each.ended_at is None for each in self._members)
@@ -272,9 +280,11 @@ class Node:
         """Waits up to ``seconds`` for a message, then handles all that have arrived."""
         for member, message in self._members.messages(seconds, self._mpi.sockets()):
             self._receive(member, message)
-        if failures := self._mpi.poll():
-            self._failures += failures
+        for failure in self._mpi.poll():
+            self._failures.append(failure)
             self._has_died = True
+            if failure.abort and failure.rank is not None:
+                self._state.causes[str(failure.rank)] = failure.abort
         if self._mpi.world_size and not (self._rank_info.size or self._state.size):
             self._state.size = self._mpi.world_size
             self._own.post_within(0)

@@ -31,7 +31,7 @@ from thapi_py.store.job_state import JobState, Lead, NodeState
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.ranks import Ranks
 
-_ALL_JOINED = "joined"
+_ALL_JOINED, _REPORTED = "joined", "reported"
 _MOST_REOPENED = 20  # how many of the newest traces a late node looks into
 
 
@@ -149,18 +149,25 @@ class Rendezvous:
         return any(str(rank) in state.endings for state in shared.states())
 
     def _join_reported(self, rank: int) -> bool:
-        """Joins a trace of this launch that was reported without this node, whose offer is therefore gone."""
+        """Joins a trace of this launch that has stopped waiting for this node. Its offer may be gone."""
         if not self._may_be_late:
             return False
         self._may_be_late = False
         newest = [self._output] if self._output else sorted(self._offers.glob("thapi--*"))[-_MOST_REOPENED:]
         for shared in map(JobState, newest):
             with contextlib.suppress(OSError):
-                is_ours = self._launch_fact in shared.facts() and shared.root.stat().st_uid == os.geteuid()
-                if is_ours and shared.lead().step and self._join(shared, rank):
+                facts = shared.facts()
+                is_ours = self._launch_fact in facts and shared.root.stat().st_uid == os.geteuid()
+                if is_ours and facts & {_ALL_JOINED, _REPORTED} and self._join(shared, rank):
                     self._settled_at = 0
                     return True
         return False
+
+    def close(self) -> None:
+        """Call it before the report. A late node can then find the trace only by its launch."""
+        if self._may_reopen:
+            self._own.shared.declare(_REPORTED)
+        self.withdraw_offer(also_accepted=True)
 
     def _join(self, shared: JobState, rank: int) -> bool:
         """Claims this node's place. A rank that comes after its node's supervisor has ended gets another."""

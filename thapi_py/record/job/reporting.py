@@ -137,7 +137,7 @@ class Reporting:
     def concluding(self) -> Iterator[None]:
         """Completes the manifest. The report is to be printed within the block."""
         manifest, shared = self._rendezvous.manifest, self._shared
-        self._rendezvous.withdraw_offer(also_accepted=True)
+        self._rendezvous.close()
         with contextlib.suppress(OSError, ThapiError):  # the job keeps the id that its first node gave it
             manifest.id = Manifest.load(shared.root / FILE_NAME).id
         manifest = job_outcome.completed(manifest, shared.states())

@@ -25,6 +25,7 @@ class Failure:
     descriptors: list[int]
     rank: int | None = None  # None in another MPI world than the job's, as in a task farm
     abort: str = ""  # what the process did, if it aborts
+    is_of_all: bool = False  # it asks the launcher to end the job, and not only some processes
     at: float = field(default_factory=time.monotonic)
 
     def release(self) -> None:
@@ -70,14 +71,13 @@ class MpiProcesses:
 
     def _read(self, connection: Connection) -> list[Failure]:
         message, pid = connection.receive(), connection.peer().pid
-        known = self._running.pop(pid, Failure([])) if message else Failure([])
+        known = self._running.get(pid, Failure([]))
         if "abort" in message:
-            return [
-                Failure(
-                    [connection.socket.detach(), *known.descriptors], known.rank, _words(message["abort"])
-                )
-            ]
-        known.release()
+            held = [connection.socket.detach(), *known.descriptors]
+            known.descriptors = []
+            return [Failure(held, known.rank, _words(message["abort"]), message["is_of_all"])]
+        if message:
+            self._running.pop(pid, known).release()
         if "size" in message:
             is_jobs = message["size"] > 1 and launchers.server_of(pid) in self._servers
             self._running[pid] = Failure(connection.descriptors, message["rank"] if is_jobs else None)

@@ -24,7 +24,6 @@ from thapi_py.store import endings, problems, recovery, staged
 from thapi_py.store.folders import SAMPLES_NAME
 from thapi_py.store.problems import Code, Problem
 
-_UNCONNECTED = "a process could not connect to LTTng"  # from tracepoints/runtime/records.c
 _FIRST_COPY_PERIOD, _RETRY_SECONDS = 0.1, 5.0
 _KILL_SECONDS = 60.0  # a job that has outlived a failure for so long is taken to go on
 _GRACE_SECONDS = 0.5  # for a program to obey a request to end, which makes a copy needless
@@ -77,8 +76,7 @@ class Recorder:
                 if not os.path.lexists(f"{self._link}.saving"):
                     self._link.symlink_to(self._staged)
                     break
-        self._mark.staged, self._mark.host = str(self._staged), str(self._link)
-        self._mark.device, self._mark.node = root.stat().st_dev, node
+        self._mark.attach(self._staged, self._link, node)
         self._mark.save(self.home)
         self.spawns.invite(root)
         return self._link.name
@@ -92,6 +90,8 @@ class Recorder:
     def watch(self) -> None:
         """Call it regularly while programs run."""
         self._session.watch()
+        if self._session.ended_early and not self._mark.is_drained:
+            self._mark_drained([])
         if not endings.REQUESTS_TO_END.isdisjoint(signal.sigpending()):  # as at a job's time limit
             self.expect_kill()
 
@@ -109,14 +109,16 @@ class Recorder:
         A launcher's SIGKILL would leave the trace on this node, where a login node cannot see it.
         """
         self._copy = self._copy or staged.Copy(self._staged, self._link)
-        is_copied = False
-        with contextlib.suppress(OSError):  # if it lasts, saving will fail too, and say why
+        is_copied = has_room = True
+        try:
             self._copy.update(self._session.rings)
-            is_copied = True
+        except OSError as error:  # if it lasts, saving will fail too, and say why
+            is_copied, has_room = False, error.errno not in staged.NO_ROOM
         now = time.monotonic()
         self._copying_since = now if is_new_failure else self._copying_since
         pause = max(_FIRST_COPY_PERIOD if is_copied else _RETRY_SECONDS, (now - self._copying_since) / 30)
-        self._next_copy = now + pause if self._config.keeps_raw or self._expects_kill() else math.inf
+        goes_on = has_room and (self._config.keeps_raw or self._expects_kill())
+        self._next_copy = now + pause if goes_on else math.inf
         return is_copied
 
     def _expects_kill(self) -> bool:
@@ -126,12 +128,9 @@ class Recorder:
         """Ends the recording, and returns what it lost."""
         notes = self._sampling.stop() if self._sampling else []
         self._session.watch()
-        # Ignore failures to connect that come after the recording has ended: they are expected, and an early
-        # end is reported separately.
         in_time = [] if self._session.ended_early else recovery.warnings_in(self.home)
         self._session.stop(programs_run)
-        self._mark.is_drained = True
-        self._mark.save(self.home)
+        losses = self._mark_drained([*in_time, *recovery.warnings_in(self.home, has_stopped=True)])
         if self._session.removed or not self._staged.is_dir():
             self.holds_trace = False
             with contextlib.suppress(OSError):
@@ -140,10 +139,15 @@ class Recorder:
                 f"the staging folder {self._stage} was removed or emptied during the run, so the trace is "
                 "lost; set THAPI_TMPDIR to a folder that nothing cleans"
             )
-        warned = recovery.warnings_in(self.home)
-        warnings = [each for each in warned if each in in_time or not each.startswith(_UNCONNECTED)]
+        return [*losses, *notes]
+
+    def _mark_drained(self, warnings: list[str]) -> list[Problem]:
+        """Returns what the stopped session has lost, and leaves that to whoever might recover the trace."""
         early = [Problem(Code.ENDED_EARLY, self._session.ended_early)] if self._session.ended_early else []
-        return [*early, *problems.other([*self._session.problems, *warnings]), *notes]
+        losses = [*early, *problems.other([*self._session.problems, *dict.fromkeys(warnings)])]
+        self._mark.is_drained, self._mark.losses = True, problems.to_json(losses)
+        self._mark.save(self.home)
+        return losses
 
     def save(self, in_haste: bool) -> list[Problem]:
         """Saves and summarises the trace, and returns any problems.
@@ -166,9 +170,8 @@ class Recorder:
             self._deliver()
             return failures
         except OSError as error:
-            if not self._link.is_symlink():
-                with contextlib.suppress(OSError):
-                    recovery.leave_to_readers(self._mark, [])
+            with contextlib.suppress(OSError):
+                recovery.leave_to_readers(self._mark, [])
             raise ThapiError(
                 f"could not move the trace into {self._link.parent} ({error.strerror or 'the copy failed'}); "
                 f"it is kept in {self._staged}"
@@ -180,6 +183,9 @@ class Recorder:
         else:
             staged.move(self._staged, self._link)
         self.holds_trace = False
+        shutil.rmtree(
+            self._staged.parent, ignore_errors=True
+        )  # now, in case a SIGKILL cuts the summary short
         recovery.Mark.of(self.home).save(self.home)
 
     def _condense(self, folder: Path) -> list[Problem]:
