@@ -1,11 +1,12 @@
 """Disks that fill or cannot be written: real ones, mounted where only one run sees them."""
 
+import re
 import shutil
 import subprocess
 
 import pytest
-from support import messages
-from support.jobs import the_report
+from support import IPROF, messages
+from support.jobs import patched, the_report
 
 import thapi_py
 
@@ -66,22 +67,57 @@ def test_no_room_for_the_trace_at_home(iprof, mounted, disk, queries, tmp_path):
     assert thapi_py.open(kept).calls.height == 100_001
 
 
-def test_a_copy_that_fills_the_home_gives_way(iprof, mounted, disk, queries, tmp_path):
-    """SIGTERM starts the copies. The first fits, and the replay comes while the disk is still mounted."""
+def test_a_copy_that_outgrows_the_home(iprof, mounted, disk, queries, tmp_path):
+    """SIGTERM starts the copies, of which the first fits. The replays come while the disk is mounted."""
     program = """
-        trap "" TERM; kill $PPID; "$0" 9
-        until [ -d "$1"/t/*/ust ] && [ ! -L "$1/t/$(hostname)" ]; do sleep 0.1; done
-        "$0" 100000
+        trap "" TERM; "$0" 9; kill $PPID
+        until [ ! -L "$1/t/$(hostname)" ] && [ -d "$1"/t/*/ust ]; do sleep 0.1; done
+        "$0" 400000
     """
-    then_replay = ["sh", "-c", f'"$@" >&2; exec "$1" -j -r {disk}/t', "sh"]
+    then = f"""
+        "$@" >&2
+        "$1" -j -r {disk}/t
+        head -c 1000000 /dev/zero >{disk}/output || echo no room was left
+        mount -t tmpfs tmpfs {tmp_path}/stage && "$1" -j -r {disk}/t
+    """
     done = iprof(
         *("--trace-output", disk / "t", "bash", "-c", program, queries, disk),
-        prefix=[*mounted("size=2m"), *then_replay],
+        prefix=[*mounted("size=8m"), "sh", "-c", then, "sh"],
         env={"THAPI_TMPDIR": str(tmp_path / "stage")},
         input="",
     )
-    assert "it is kept in" in done.stderr
-    assert the_report(done.stdout)["clGetPlatformInfo"] == 100_009
+    assert "(No space left on device); it is kept in" in done.stderr
+    on_its_host, elsewhere = (the_report(each)["clGetPlatformInfo"] for each in done.stdout.splitlines())
+    assert 9 <= elsewhere < on_its_host == 400_009
+    assert done.stderr.count("is an unfinished copy of") == 1
+
+
+@pytest.mark.parametrize("is_state_refused", [False, True])
+def test_an_abort_when_the_home_is_full(is_state_refused, iprof, mounted, disk, build, tmp_path):
+    """Over a quota, even a file's own block may be refused."""
+    app = build("mpi/failing.c", compiler=["mpicc.mpich"])
+    refuse = f"""if {is_state_refused}:
+        import os; from thapi_py.store.job_state import JobState; post = JobState.post
+        def refuse(*words):
+            if os.path.exists("{disk}/output"): raise OSError(122, "Disk quota exceeded")
+            post(*words)
+        JobState.post = refuse"""
+    then = f"""
+        timeout 60 mpiexec.mpich -n 2 "$@"; echo "status $?"
+        mount -o remount,size=100m {disk} && {IPROF} -r {disk}/t >/dev/null 2>&1
+        {IPROF} -j -r {disk}/t 2>{tmp_path}/later
+    """
+    done = iprof(
+        *("-b", "mpi", "-j", "--trace-output", disk / "t"),
+        *("sh", "-c", f'cat /dev/zero >>{disk}/output 2>&-; exec "$0" abort', app),
+        prefix=[*mounted("size=1m"), "sh", "-c", then, "sh", *patched(refuse)],
+        env={"THAPI_TMPDIR": str(tmp_path / "stage"), "THAPI_TIMEOUT": "5"},
+    )
+    assert re.search(r"status (7|9|255)$", done.stdout, re.MULTILINE)
+    assert done.stdout.count('"MPI_Comm_size":{"call":201,') == (1 if is_state_refused else 2), done
+    assert ("could not write the job's state" in done.stderr) == is_state_refused
+    assert "could not move" not in (tmp_path / "later").read_text()
+    assert not list((tmp_path / "stage").iterdir())
 
 
 def test_read_only_home(iprof, record, mounted, disk, queries):

@@ -106,6 +106,8 @@ KILLS = {
     "before the move": "staged._apply_umask = die",
     "once the folder has arrived": "staged._put_in_place = die",
     "once the link has gone": "staged._put_in_place = lambda link: die(link.unlink())",
+    "once it is copied": "import shutil; "
+    "staged.move = lambda source, link: die(link.unlink() or shutil.copytree(source, link))",
 }
 
 
@@ -315,7 +317,7 @@ def test_rings_go_with_their_trace_but_not_when_that_is_only_unmounted(stale, tm
     monkeypatch.setattr(recovery, "_ORPHAN_SECONDS", -1)
     shutil.rmtree(stale.temporary.parent)
     mark = json.loads((file := stale.home / "recover-when-unlocked").read_text())
-    file.write_text(json.dumps(mark | {"device": mark["device"] + 1}))
+    file.write_text(json.dumps(mark | {"root": [mark["root"][0] + 1, 0]}))
     recovery.sweep(tmp_path)
     assert RingFiles(stale.home / "rings").positions()
     file.write_text(json.dumps(mark))

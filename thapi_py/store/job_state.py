@@ -21,6 +21,7 @@ from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
 from thapi_py.store import problems
 from thapi_py.store.problems import Problem
+from thapi_py.store.staged import NO_ROOM
 
 FOLDER_NAME = "thapi_job"
 SHORTEST_BEAT_SECONDS = 3.0
@@ -134,7 +135,14 @@ class JobState:
 
     def post(self, node: str, state: NodeState) -> None:
         members = asdict(state) | problems.to_json(state.problems)
-        atomic_write.write(self._folder / "nodes" / node, json.dumps(members).encode())
+        path, data = self._folder / "nodes" / node, json.dumps(members).encode()
+        try:
+            atomic_write.write(path, data)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            with path.open("r+b") as file:  # it has a block already. A reader ignores a torn state
+                file.write(data.ljust(path.stat().st_size))
 
     def state(self, node: str) -> NodeState | None:
         with contextlib.suppress(OSError, ValueError, TypeError):

@@ -16,8 +16,8 @@ import os
 import shutil
 import socket
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from thapi_py.base import atomic_write
@@ -62,6 +62,11 @@ def warnings_in(home: Path, has_stopped: bool = False) -> list[str]:
     return [each for each in dict.fromkeys(lines) if not (has_stopped and each.startswith(_UNCONNECTED))]
 
 
+def kept_in(origin: Path) -> str:
+    """Returns the end of the message about a trace that could not be moved."""
+    return f"it is kept in {origin}"
+
+
 def lost_in_holes(size: int) -> list[str]:
     return [f"{size:,} bytes of events were lost when a process died while writing one"] if size else []
 
@@ -73,7 +78,7 @@ class Mark:
     signature: str  # matches no copy of the home, and no other machine, which might not see the lock
     staged: str = ""  # empty until a program can start, and again once the trace is saved
     host: str = ""  # the host's entry in the trace folder
-    device: int = 0  # of the trace folder, which tells a removed one from one that is not mounted here
+    root: list[int] = field(default_factory=list)  # the device and inode of the trace folder
     node: str = ""  # its name in a job's state
     is_drained: bool = False  # the rings' events are in the staged trace already
     losses: dict[str, list[str]] = field(default_factory=dict)  # the problems known then, as JSON
@@ -85,7 +90,7 @@ class Mark:
 
     def attach(self, origin: Path, host: Path, node: str) -> None:
         self.staged, self.host, self.node = str(origin), str(host), node
-        self.device = host.parent.stat().st_dev
+        self.root = _identity(host.parent)
         self.around = [each for each in map(_identity, origin.parents) if each[0] == origin.stat().st_dev]
 
     def save(self, home: Path) -> None:
@@ -130,7 +135,7 @@ def recover(hosts: list[Path]) -> None:
         except (FileNotFoundError, ValueError, TypeError):  # it is on another machine, or still recorded
             pass
         except OSError as error:
-            _log.warning("could not move %s to %s: %s", origin, host, error.strerror or "the copy failed")
+            _log.warning("could not move %s to %s: %s", origin, host, error.strerror)
 
 
 def _recover_homes(parent: Path, wanted: dict[Path, Path] | None) -> None:
@@ -195,7 +200,9 @@ def _recover_rings(home: Path, mark: Mark, host: Path) -> None:
         holes = lost_in_holes(sum(each.unreadable for each in tails.values()))
         return [*holes, *warnings_in(home, has_stopped=mark.is_drained)]
 
-    if origin.is_dir():
+    if mark.is_drained and _is_saved(mark):
+        shutil.rmtree(origin.parent, ignore_errors=True)  # it was killed just after it had saved the trace
+    elif origin.is_dir():
         leave_to_readers(mark, complete(origin))
     elif staged.origin(host) == origin:
         # A job may have a /tmp of its own, so the staged trace need not be gone.
@@ -210,8 +217,14 @@ def _recover_rings(home: Path, mark: Mark, host: Path) -> None:
         if not is_gone:
             raise FileNotFoundError(origin)
     # The trace folder may have been moved, or not be mounted here.
-    elif not mark.is_drained and not (_identity(host)[0] == mark.device and _is_given_up(home)):
+    elif not mark.is_drained and not (_identity(host)[:1] == mark.root[:1] and _is_given_up(home)):
         raise FileNotFoundError(host)
+
+
+def _is_saved(mark: Mark) -> bool:
+    host = Path(mark.host)
+    is_ours = host.is_dir() and not host.is_symlink() and _identity(host.parent) == mark.root
+    return is_ours and staged.ORIGIN_NAME not in os.listdir(host)
 
 
 def _is_given_up(home: Path) -> bool:
@@ -262,25 +275,39 @@ def _deliver(origin: Path, host: Path) -> None:
             if host.is_symlink():
                 staged.move(origin, host)
             shutil.rmtree(origin.parent)
+            _retract_failed_move(host, mark)
 
 
 def _note(host: Path, mark: Mark, losses: list[str], is_whole: bool) -> None:
     """Records in the trace what a host has lost, and whether it has all of its staged trace."""
-    shared, found = JobState(host.parent), [*problems.from_json(mark.losses), *problems.other(losses)]
+    found = [*problems.from_json(mark.losses), *problems.other(losses)]
     is_recovered = is_whole and all(each.code != Code.ENDED_EARLY for each in found)
 
-    def with_found(known: Iterable[Problem]) -> list[Problem]:
+    def with_found(known: list[Problem]) -> list[Problem]:
+        known = [_RECOVERED if is_recovered and each.code == Code.UNFINISHED else each for each in known]
         return list(dict.fromkeys([*(each for each in known if each.text != _lacking(mark)), *found]))
 
-    if mark.node and (state := shared.state(mark.node)):
+    shared = JobState(host.parent)
+    if not mark.node:
+        _revise_manifest(host.parent, with_found)
+    elif state := shared.state(mark.node):  # or else the job's manifest has its problems already
         state.is_recovered, state.problems = is_recovered, with_found(state.problems)
         shared.post(mark.node, state)
-        return
+
+
+def _retract_failed_move(host: Path, mark: Mark) -> None:
+    def others(known: list[Problem]) -> list[Problem]:
+        return [each for each in known if not each.text.endswith(kept_in(Path(mark.staged)))]
+
+    shared = JobState(host.parent)
+    if not (state := shared.state(mark.node)):
+        _revise_manifest(host.parent, others)
+    elif others(state.problems) != state.problems:
+        shared.post(mark.node, replace(state, problems=others(state.problems)))
+
+
+def _revise_manifest(root: Path, revised: Callable[[list[Problem]], list[Problem]]) -> None:
     with contextlib.suppress(ThapiError):  # it is damaged, which reading it will say
-        described = Manifest.load(host.parent / manifest.FILE_NAME)
-        if not mark.node:  # a job's manifest already has the problems of a node whose state is gone
-            described.problems = with_found(
-                _RECOVERED if is_recovered and each.code == Code.UNFINISHED else each
-                for each in described.problems
-            )
-            described.save(host.parent)
+        described = Manifest.load(root / manifest.FILE_NAME)
+        if (found := revised(described.problems)) != described.problems:
+            replace(described, problems=found).save(root)

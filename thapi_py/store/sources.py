@@ -20,6 +20,7 @@ from thapi_py.store.manifest import Manifest
 from thapi_py.store.problems import Code, Problem, other
 
 _ROOT_FILES = (manifest.FILE_NAME, "thapi_metadata.yaml")
+_ON_ITS_HOST = "(`iprof -r` on that host reads it, if it is still there)"
 _PACKET_MAGIC = (bytes.fromhex("c11ffcc1"), bytes.fromhex("c1fc1fc1"))
 
 
@@ -236,10 +237,12 @@ def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator
             continue
         if host.is_dir():
             if not host.name.endswith(".saving"):
-                yield from _gaps_of_host(_as_read(host, traces), traces, had_streams)
+                yield from _gaps_of_host(folder := _as_read(host, traces), traces, had_streams)
+                if had_streams and (origin := staged.origin(folder)):  # the manifest says nothing of it
+                    yield host, f"is an unfinished copy of {origin} {_ON_ITS_HOST}"
         elif host.is_symlink() and not host.exists():
             where = f"{os.readlink(host)}, which does not exist on this machine"
-            yield host, f"is a link to {where} (`iprof -r` on that host reads it, if it is still there)"
+            yield host, f"is a link to {where} {_ON_ITS_HOST}"
         elif described:
             yield host, "is not there"
 
@@ -248,7 +251,7 @@ def _as_read(host: Path, traces: set[Path]) -> Path:
     """Returns a host's folder, or its staged trace if that is read in place of a copy."""
     origin = None if host.is_symlink() else staged.origin(host)
     with contextlib.suppress(OSError):
-        if origin and not traces.isdisjoint(origin.resolve().glob("ust/uid/*/*")):
+        if origin and not traces.isdisjoint([origin.resolve(), *origin.resolve().glob("ust/uid/*/*")]):
             return origin.resolve()
     return host.resolve()
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from thapi_py.base import atomic_write
-from thapi_py.store.folders import SAMPLES_NAME
+from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
 from thapi_py.store.ring_files import CHANNEL, PACKET_HEADER_SIZE, RingFiles, Tail
 
 ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
@@ -41,7 +42,8 @@ def origin(host: Path) -> Path | None:
 def fullest(copy: Path) -> Path:
     """Returns the staged trace if it can be read here and has overtaken its copy, or else the copy."""
     with contextlib.suppress(OSError):
-        if (staged := origin(copy)) and _stream_sizes(staged) > _stream_sizes(copy):
+        staged = origin(copy)
+        if staged and ((staged / SUMMARY_NAME).exists() or _stream_sizes(staged) > _stream_sizes(copy)):
             return staged.resolve()
     return copy
 
@@ -63,7 +65,12 @@ def move(staged: Path, link: Path) -> None:
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            shutil.copytree(staged, folder)
+            for path in (staged, *sorted(staged.rglob("*"))):  # copytree would hide the error's number
+                target = folder / path.relative_to(staged)
+                if path.is_dir():
+                    target.mkdir()
+                else:
+                    shutil.copy2(path, target)
 
 
 @contextlib.contextmanager
@@ -139,12 +146,14 @@ class Copy:
         self._staged, self._host = staged, host
         self._ends: dict[Path, int] = {}  # by stream file: how far the copy is the staged file
         self._versions: dict[Path, object] = {}  # by file: what was copied last
+        self._before: dict[Path, int] = {}  # by stream file that this update writes: its size until then
 
     def update(self, rings: RingFiles | None) -> None:
         """Brings the copy up to date, with the events that are still in ``rings``.
 
-        A copy that does not fit becomes a link again, since the program and the job's state need the room.
+        An update that fails is undone, since the program may need the room.
         """
+        self._before = {}
         if self._host.is_symlink() or not self._host.is_dir():
             self._ends, self._versions = {}, {}
             with starting_copy(self._staged, self._host) as folder:
@@ -152,17 +161,12 @@ class Copy:
             return
         try:
             self._write(self._host, rings)
-        except OSError as error:
-            if error.errno in NO_ROOM and self._staged.is_dir():
-                self._withdraw()
+        except OSError:
+            self._ends, self._versions = {}, {}
+            for file, size in self._before.items():
+                with contextlib.suppress(OSError), _opened(self._host / file) as copy:
+                    copy.truncate(_end_of_packets(copy, 0, until=size))
             raise
-
-    def _withdraw(self) -> None:
-        shutil.rmtree(self._host / "ust", ignore_errors=True)  # first, as even a link may need room
-        with contextlib.suppress(OSError):
-            self._host.rename(_arrival(self._host))
-            self._host.symlink_to(self._staged)
-            shutil.rmtree(_arrival(self._host))
 
     def finish(self) -> None:
         """Makes the copy final. The recording must have stopped."""
@@ -208,15 +212,15 @@ class Copy:
             end = _end_of_packets(staged, start, tail.first) if tail else staged.seek(0, os.SEEK_END)
         packets = tail.packets if tail else []
         if self._is_new(folder, file, (end, packets and tail and tail.first, [*map(len, packets)])):
-            version = self._versions.pop(file)  # so that a failed write is tried again
 
             def chunks() -> Iterator[bytes]:
                 yield from _chunks(self._staged / file, start, end) if end > start else ()
                 yield from packets
 
             with _opened(folder / file) as copy:
+                self._before[file] = os.fstat(copy.fileno()).st_size
                 _overwrite(copy, start, chunks())
-            self._ends[file], self._versions[file] = end, version
+            self._ends[file] = end
 
 
 def _opened(path: Path) -> BinaryIO:
@@ -230,10 +234,10 @@ def _chunks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
             yield chunk
 
 
-def _end_of_packets(file: BinaryIO, start: int, before: int) -> int:
-    """Returns where the whole packets from ``start`` on end, of those numbered below ``before``."""
+def _end_of_packets(file: BinaryIO, start: int, before: float = math.inf, until: float = math.inf) -> int:
+    """Returns the end of the whole packets that begin in [start, until) and are numbered below ``before``."""
     size = os.fstat(file.fileno()).st_size
-    while size - start >= _PACKET.size:
+    while size - start >= _PACKET.size and start < until:
         magic, _, bits, number = _PACKET.unpack(os.pread(file.fileno(), _PACKET.size, start))
         if magic != _PACKET_MAGIC or bits < 8 * PACKET_HEADER_SIZE:
             return size  # damage, as from a full disk. The reader finds the packets that follow

@@ -72,7 +72,7 @@ class Node:
             with self._own.beating():
                 self._report()
         except Exception as error:
-            outcome = {"error": process.explained(error)}
+            outcome = {"error": "; ".join(map(str, [*outcome.values(), process.explained(error)]))}
             self._serve(0.1)
         finally:
             self._rendezvous.withdraw_offer()

@@ -56,6 +56,7 @@ class Presence:
         period = min(max(job_state.SHORTEST_BEAT_SECONDS, size / 10_000), self.timeout / 6)
         self._shortest_poll = 0.02 + min(size / 100_000, 1)
         self.state = NodeState(address=self.endpoint.address, beat_seconds=period)
+        self.post_error: OSError | None = None  # of the last attempt
         self._lock = threading.RLock()
         self._posted, self._busy = 0.0, 0
         self._post_at = math.inf
@@ -84,7 +85,9 @@ class Presence:
             self._posted, self._post_at = time.monotonic(), math.inf
             try:
                 self.shared.post(self.name, self.state)
-            except OSError:
+                self.post_error = None
+            except OSError as error:
+                self.post_error = error
                 self._post_at = self._posted + self.state.beat_seconds / 3
 
     def post_within(self, seconds: float) -> None:

@@ -48,8 +48,7 @@ class Reporting:
         """Posts that this node is done. Returns True when it is to report, or False when it may leave."""
         own, shared = self._own, self._shared
         was_left_out = bool(shared.lead().step)  # it came late, or seemed dead
-        own.state.stage = "done"
-        own.post()
+        self._post_done()
         polls = own.backoff()
         while True:
             if not polls.is_due():
@@ -69,6 +68,18 @@ class Reporting:
                 was_left_out &= not shared.pass_lead(lead, own.name)
             elif answer is Answer.ALIVE and not (was_left_out and lead.step) and not self._stays_for(lead):
                 return False
+
+    def _post_done(self) -> None:
+        """A node that cannot must leave, or all would wait for it to end, and hold a failure meanwhile."""
+        self._own.state.stage = "done"
+        self._own.post()
+        while (error := self._own.post_error) and self._shared.exists():
+            if time.monotonic() - self._began > self._own.doubt:
+                raise ThapiError(
+                    f"could not write the job's state into {self._shared.root} ({error.strerror}); "
+                    "`iprof -r` reports what was recorded"
+                )
+            self._waiting.pause(awaits_ranks=False)
 
     def _ask_lead(self, lead: Lead) -> Answer:
         """Returns ALIVE if the lead can be trusted to report, DEAD if it cannot, or SILENT if in doubt."""
@@ -141,11 +152,14 @@ class Reporting:
         with contextlib.suppress(OSError, ThapiError):  # the job keeps the id that its first node gave it
             manifest.id = Manifest.load(shared.root / FILE_NAME).id
         manifest = job_outcome.completed(manifest, shared.states())
-        manifest.save(shared.root)
+        is_saved = False
+        with contextlib.suppress(OSError):  # readers then complete it from the state
+            manifest.save(shared.root)
+            is_saved = True
         yield
         self.is_reported = True
         # A node that is unfinished, or that comes late to a job of unknown size, still needs the state.
-        if manifest.is_unfinished or not manifest.ranks:
+        if manifest.is_unfinished or not (manifest.ranks and is_saved):
             shared.pass_lead(shared.lead(), self._own.name, "reported")
         else:
             shared.remove()

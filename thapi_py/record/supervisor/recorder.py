@@ -173,8 +173,8 @@ class Recorder:
             with contextlib.suppress(OSError):
                 recovery.leave_to_readers(self._mark, [])
             raise ThapiError(
-                f"could not move the trace into {self._link.parent} ({error.strerror or 'the copy failed'}); "
-                f"it is kept in {self._staged}"
+                f"could not move the trace into {self._link.parent} ({error.strerror}); "
+                + recovery.kept_in(self._staged)
             ) from None
 
     def _deliver(self) -> None:
