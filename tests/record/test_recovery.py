@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import messages, wait_until
+from support import heavy, messages, wait_until
 from support.jobs import Ranks, calls_by_rank, kill_all_with, only_report, patched, the_report
 
 import thapi_py
@@ -53,8 +53,9 @@ def killed(running):
     return start
 
 
-@pytest.mark.parametrize("calls", [9, 300_000])
-@pytest.mark.parametrize("prefix", [[], SPLIT], ids=["whole", "split streams"])
+@pytest.mark.parametrize(
+    ("calls", "prefix"), [(9, []), heavy(9, SPLIT), heavy(300_000, []), (300_000, SPLIT)]
+)
 def test_replay_recovers_and_saves_the_trace(calls, prefix, killed, iprof):
     run = killed(calls, prefix=prefix)
     for _ in range(2):
@@ -147,7 +148,7 @@ def test_a_kill_after_the_recording_has_ended_early(launch, queries, iprof, mark
     assert calls_in(run.trace) == 9
 
 
-@pytest.mark.parametrize(("calls", "prefix"), [(10, []), (100_000, []), (100_000, SPLIT)])
+@pytest.mark.parametrize(("calls", "prefix"), [(10, []), heavy(100_000, []), (100_000, SPLIT)])
 def test_a_job_whose_nodes_were_copied_and_then_killed(calls, prefix, queries, mark, tmp_path, iprof):
     """Rank 3 dies. The others make more calls, of which the last are only in the rings."""
     job = Ranks(
@@ -175,7 +176,7 @@ def test_a_job_whose_nodes_were_copied_and_then_killed(calls, prefix, queries, m
     assert "the calls up to then were recovered" in iprof("-r", tmp_path / "t").stderr
 
 
-@pytest.mark.parametrize(("options", "prefix"), [([], []), ([], SPLIT), (["--keep", "summary"], [])])
+@pytest.mark.parametrize(("options", "prefix"), [heavy([], []), ([], SPLIT), (["--keep", "summary"], [])])
 def test_a_job_that_goes_on_after_it_was_copied(options, prefix, queries, mark, tmp_path):
     job = Ranks(["sh", "-c", '"$0" 100000 </dev/null; read _; "$0" 100000', queries])
     job.prefix = lambda _: prefix
@@ -187,7 +188,7 @@ def test_a_job_that_goes_on_after_it_was_copied(options, prefix, queries, mark, 
     assert bool(list(tmp_path.glob("thapi-traces/*/*/ust"))) == (not options)
 
 
-@pytest.mark.parametrize("prefix", [[], SPLIT], ids=["whole", "split streams"])
+@pytest.mark.parametrize("prefix", [[], heavy(SPLIT)], ids=["whole", "split streams"])
 def test_a_copy_of_rings_in_use_lacks_nothing_and_repeats_nothing(prefix, launch, queries, tmp_path):
     run = launch("sh", "-c", CALLS_AND_WAITS, queries, "3000000", prefix=prefix)
     rings = RingFiles(Path(run.line()) / ring_files.FOLDER_NAME)

@@ -1,6 +1,7 @@
 """Jobs on a real Slurm with two nodes. Like a login node, the tests see neither node's own folders.
 
-Rank N of fixtures/mpi/failing.c calls MPI_Comm_size 100 + N times.
+Rank N of fixtures/mpi/failing.c calls MPI_Comm_size 100 + N times. To keep CI short, further timings, and
+the second MPI where iprof does the same for both, are marked heavy.
 """
 
 import json
@@ -9,7 +10,7 @@ import shlex
 from types import SimpleNamespace
 
 import pytest
-from support import IPROF, counts, messages, slurm, wait_until
+from support import IPROF, counts, heavy, messages, slurm, wait_until
 from support.slurm import finished
 
 import thapi_py
@@ -17,6 +18,10 @@ import thapi_py
 ALL_CALLS = {0: 100, 1: 101, 2: 102, 3: 103}
 SINGLETON = "OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_plm=isolated"
 TRACED = [IPROF, "-j", "-b", "mpi", "--"]
+
+only_openmpi = pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
+openmpi_first = pytest.mark.parametrize("mpi", ["openmpi", heavy("mpich")], indirect=True)
+mpich_first = pytest.mark.parametrize("mpi", ["mpich", heavy("openmpi")], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +81,9 @@ def until_stuck(process):
     return process
 
 
-@pytest.mark.parametrize("before", [["-N1"], ["-N2"], ["-N2", "--distribution=cyclic"], "salloc"], ids=str)
+@pytest.mark.parametrize(
+    "before", [["-N1"], ["-N2"], heavy(["-N2", "--distribution=cyclic"]), "salloc"], ids=str
+)
 def test_a_job_that_ends_well(before, cluster, mpi, check):
     srun = ["salloc", "-N2", "-n4", *mpi.srun] if before == "salloc" else [*mpi.srun, *before]
     done = cluster.run(*srun, "-n4", *TRACED, mpi.program, "late0")
@@ -112,7 +119,7 @@ SHELLS = {
 }
 
 
-@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize("shell", ["salloc", "srun", heavy("srun with pmi2")])
 def test_a_job_from_an_interactive_shell(shell, cluster, mpi, check):
     line = shlex.join([*mpi.srun, "--overlap", "-N2", "-n4", *TRACED, mpi.program, "late0"])
     check(cluster.type_into(f"echo; {line}", *SHELLS[shell]))
@@ -126,12 +133,13 @@ def test_iprof_in_that_shell_itself_is_no_rank(shell, cluster, tmp_path):
     assert (described["ranks"], described["problems"]) == (None, []), done.stdout
 
 
+@openmpi_first
 def test_iprof_as_the_task_that_has_the_terminal(cluster, mpi, check):
     check(cluster.type_into("", *mpi.srun, "-N2", "-n4", "--pty", *TRACED, mpi.program, "late0"))
 
 
 # LTTng flushes every 3 s, and so saves some of the calls by luck.
-@pytest.mark.parametrize("seconds", [0, 1.5, 3.2])
+@pytest.mark.parametrize("seconds", [0, heavy(1.5), heavy(3.2)])
 def test_mpi_abort(seconds, cluster, mpi, check):
     before = cluster.left_on_nodes()
     done = cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "abort", seconds)
@@ -141,11 +149,13 @@ def test_mpi_abort(seconds, cluster, mpi, check):
     assert set(cluster.left_on_nodes()) <= set(before)
 
 
+@mpich_first
 def test_all_ranks_abort(cluster, mpi, check):
     check(done := cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "all"))
     assert "the run was cut short: ranks 0-3 called MPI_Abort with code 7" in messages(done.stderr)
 
 
+@mpich_first
 def test_an_abort_of_one_rank_alone(cluster, mpi, check):
     """MPICH ends only that rank, and Open MPI the whole job."""
     seconds, later = (5, 50) if mpi.name == "mpich" else (60, 0)
@@ -154,7 +164,7 @@ def test_an_abort_of_one_rank_alone(cluster, mpi, check):
     assert "the run was cut short: rank 3 called MPI_Abort with code 7" in messages(done.stderr)
 
 
-@pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
+@only_openmpi
 def test_an_abort_that_mpirun_is_told_to_outlive(cluster, mpi, saved):
     """On one node, since across two this mpirun never ends, even untraced."""
     mpirun = ["mpirun.openmpi", "--enable-recovery", "--oversubscribe", "-n", "4"]
@@ -162,12 +172,13 @@ def test_an_abort_that_mpirun_is_told_to_outlive(cluster, mpi, saved):
     assert saved() == {0: 150, 1: 151, 2: 152, 3: 103}, done
 
 
-@pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
+@only_openmpi
 def test_a_rank_whose_iprof_is_killed(cluster, mpi, check):
     check(done := cluster.run(*mpi.srun, "-K0", "-N2", "-n4", *TRACED, mpi.program, "parent"))
     assert "the run was cut short: rank 3 died together with iprof" in messages(done.stderr)
 
 
+@openmpi_first
 def test_a_task_farm_outlives_an_abort(cluster, mpi, check):
     """Each program is an MPI world of its own."""
     alone = f"env -i {SINGLETON} {mpi.program}"
@@ -177,7 +188,7 @@ def test_a_task_farm_outlives_an_abort(cluster, mpi, check):
     assert (done.returncode, messages(done.stderr)) == (0, ["1 call never returned: MPI_Abort"])
 
 
-@pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
+@only_openmpi
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_a_rank_that_leaves_unfinalized_ends_the_job_only_as_untraced(ranks, cluster, mpi, check):
     """Slurm's PMIx server acts only if the rank's node has other tasks."""
@@ -194,7 +205,7 @@ def test_an_error_that_mpi_takes_as_fatal(cluster, mpi, check):
     assert "rank 3 met an error on which MPI aborts" in done.stderr
 
 
-@pytest.mark.parametrize(("options", "seconds"), [("-K", 0), ("-K", 3.2), ("-K0", 0), ("-K0", 1.5)])
+@pytest.mark.parametrize(("options", "seconds"), [("-K", 0), heavy("-K", 3.2), heavy("-K0", 0), ("-K0", 1.5)])
 def test_a_rank_is_killed(options, seconds, cluster, mpi, check, saved):
     job = cluster.start(*mpi.srun, options, "-N2", "-n4", *TRACED, mpi.program, "kill", seconds)
     if (mpi.name, options) == ("mpich", "-K0"):  # the step goes on, until somebody ends it
@@ -207,12 +218,14 @@ def test_a_rank_is_killed(options, seconds, cluster, mpi, check, saved):
         assert "the trace is partial: rank 3 was killed by signal 9 (Killed)" in messages(done.stderr)
 
 
+@pytest.mark.heavy
 def test_a_killed_rank_with_more_calls_than_the_rings_hold(cluster, mpi, check):
     done = cluster.run(*mpi.srun, "-K", "-N2", "-n4", *TRACED, mpi.program, "kill", 0, 400_000)
     check(done, {rank: 400_000 + rank for rank in range(4)})
 
 
 @pytest.mark.parametrize("how", ["abort", "kill"])
+@openmpi_first
 def test_a_job_of_one_rank(how, cluster, mpi, saved):
     done = cluster.run(*mpi.srun, "-n1", *TRACED, mpi.program, how)
     assert "THAPI: Trace location" in done.stderr
@@ -220,6 +233,7 @@ def test_a_job_of_one_rank(how, cluster, mpi, saved):
 
 
 @pytest.mark.parametrize("how", ["abort", "kill"])
+@pytest.mark.heavy
 def test_mpis_own_launcher_inside_an_allocation(how, cluster, mpi, saved):
     launcher = ["mpirun.openmpi", "--bind-to", "none"] if mpi.name == "openmpi" else ["mpiexec.mpich"]
     done = cluster.run("salloc", "-N2", "-n4", *launcher, "-n", "4", *TRACED, mpi.program, how)
@@ -245,6 +259,7 @@ def test_one_nodes_ranks_fail_before_the_others_start(cluster, mpi, check, tmp_p
     assert messages(done.stderr) == []
 
 
+@mpich_first
 def test_a_program_that_ignores_the_sigterm_of_a_time_limit(cluster, mpi, saved, tmp_path):
     deaf = ["sh", "-c", 'trap "" TERM; exec "$@"', "sh"]
     job = until_stuck(cluster.start(*mpi.srun, "-N2", "-n4", *TRACED, *deaf, mpi.program, "hang"))
@@ -255,6 +270,7 @@ def test_a_program_that_ignores_the_sigterm_of_a_time_limit(cluster, mpi, saved,
     assert saved() == ALL_CALLS
 
 
+@mpich_first
 def test_replay_on_each_node_recovers_a_job_that_was_killed_outright(cluster, mpi, saved, tmp_path):
     before = cluster.left_on_nodes()
     job = until_stuck(cluster.start(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "hang"))

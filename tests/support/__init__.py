@@ -90,6 +90,11 @@ def extract(path, folder):
         archive.extractall(folder)
 
 
+def heavy(*values):
+    """A case of a test that runs only under -m heavy."""
+    return pytest.param(*values, marks=pytest.mark.heavy)
+
+
 def unavailable(reason):
     """Skips a test that lacks something. CI must have everything, so there the test fails."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
