@@ -17,10 +17,11 @@ from thapi_py.ingest import telemetry as ingest_telemetry
 from thapi_py.tables.schemas import SAMPLES
 
 WATTS = {"nvidia0": 250, "nvidia1": 70.5, "amd0": 123, "intel0": 300, "intel1": 200, "spyre0": 75}
-SAMPLER = """
+SECONDS = "1.2"  # a rate needs two polls in a row that no write disturbs, even on a busy machine
+SAMPLER = f"""
 import time, thapi_py
 with thapi_py.Sampler(interval=0.1) as sampler:
-    time.sleep(0.3)
+    time.sleep({SECONDS})
 print(sampler.summary().write_json())
 """
 
@@ -61,7 +62,7 @@ def test_sampler(env):
 
 
 def test_iprof(env, record):
-    check(record("sleep", "0.3", options=["-s"], env=env).tally["telemetry"])
+    check(record("sleep", SECONDS, options=["-s"], env=env).tally["telemetry"])
 
 
 def test_the_time_that_a_device_is_silent_adds_no_energy():
