@@ -1,10 +1,12 @@
 """``ThapiError``, the exception for problems that the user can fix."""
 
+import errno
 import signal
 
 # The status that means "die of SIGINT". A shell shows 130 for exit(130) too, but only the signal stops its
 # loop or script.
 INTERRUPTED = -signal.SIGINT
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a full disk, or a quota
 
 
 class ThapiError(Exception):

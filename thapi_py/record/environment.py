@@ -11,6 +11,7 @@ from typing import Literal
 
 from thapi_py.base import installation
 from thapi_py.base.errors import ThapiError
+from thapi_py.record import linux
 from thapi_py.record.lttng.daemon import UNTRACED, without_lttng_locations
 from thapi_py.registry import Backend
 
@@ -32,9 +33,8 @@ def inherited() -> dict[str, str]:
     """Returns the environment that iprof was given, undoing the LC_CTYPE that Python sets in the C locale."""
     environment = dict(os.environ)
     environment.pop("LC_CTYPE", None)
-    for entry in Path("/proc/self/environ").read_bytes().split(b"\0"):
-        if entry.startswith(b"LC_CTYPE="):
-            environment["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    if (original := linux.environment_of("self").get("LC_CTYPE")) is not None:
+        environment["LC_CTYPE"] = original
     return environment
 
 

@@ -61,6 +61,11 @@ class Process(NamedTuple):
         return cls(session, started, bool(dying), has_ended, has_terminal=fields[4] != b"0")
 
 
+def boot_id() -> str:
+    """Returns a word that no other machine has, nor this one after a reboot."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 def environment_of(process: int | str) -> dict[str, str]:
     """Returns the environment with which a process started."""
     entries = os.fsdecode(Path(f"/proc/{process}/environ").read_bytes()).split("\0")

@@ -18,10 +18,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from thapi_py.base import atomic_write
-from thapi_py.base.errors import ThapiError
+from thapi_py.base.errors import NO_ROOM, ThapiError
 from thapi_py.store import problems
 from thapi_py.store.problems import Problem
-from thapi_py.store.staged import NO_ROOM
 
 FOLDER_NAME = "thapi_job"
 SHORTEST_BEAT_SECONDS = 3.0

@@ -21,7 +21,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from thapi_py.base import atomic_write
-from thapi_py.base.errors import ThapiError
+from thapi_py.base.errors import NO_ROOM, ThapiError
 from thapi_py.store import manifest, problems, ring_files, staged
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
@@ -141,29 +141,36 @@ def recover(hosts: list[Path]) -> None:
 def _recover_homes(parent: Path, wanted: dict[Path, Path] | None) -> None:
     """``wanted`` has a reader's hosts, by their staged traces. Without it, all homes are recovered."""
     for home in parent.glob(f"{PREFIX}*"):
-        with contextlib.suppress(OSError, ValueError, TypeError), contextlib.ExitStack() as opened:
-            folder = opened.enter_context(_descriptor(home, os.O_DIRECTORY))
-            mark = _mark_in(home, folder)
-            if wanted and Path(mark.staged) not in wanted:
-                continue
-            turn = opened.enter_context(_descriptor(_TURN_NAME, folder=folder))
-            fcntl.flock(turn, fcntl.LOCK_EX | (0 if wanted else fcntl.LOCK_NB))
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if (mark := _mark_in(home, folder)).staged:
-                try:
-                    _recover_rings(home, mark, wanted[Path(mark.staged)] if wanted else Path(mark.host))
-                except OSError as error:
-                    if wanted and error.errno in staged.NO_ROOM:
-                        _log.warning("could not recover the last events from %s: %s", home, error.strerror)
-                    raise
-                Mark.of(home).save(home)
-            _empty(folder)
-            home.rmdir()
-            if mark.staged and not os.listdir(stage := Path(mark.staged).parent):  # killed during the move
-                stage.rmdir()
-            # Little is missing from a copy, and no reader may ever come to this node.
-            elif mark.staged and not wanted and not os.path.islink(mark.host):
-                _deliver(Path(mark.staged), Path(mark.host))
+        with contextlib.suppress(OSError, ValueError, TypeError), _descriptor(home, os.O_DIRECTORY) as folder:
+            origin = Path(_mark_in(home, folder).staged)
+            if not wanted or origin in wanted:
+                with _descriptor(_TURN_NAME, folder=folder) as turn:
+                    fcntl.flock(turn, fcntl.LOCK_EX | (0 if wanted else fcntl.LOCK_NB))
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _recover_home(home, folder, wanted[origin] if wanted else None)
+
+
+def _recover_home(home: Path, folder: int, readers_host: Path | None) -> None:
+    """Recovers and removes a home that this process has locked. A later run has no ``readers_host``."""
+    mark = _mark_in(home, folder)  # again, since another process may have recovered it meanwhile
+    origin, host = Path(mark.staged), readers_host or Path(mark.host)
+    if mark.staged:
+        try:
+            _recover_rings(home, mark, host)
+        except OSError as error:
+            if readers_host and error.errno in NO_ROOM:
+                _log.warning("could not recover the last events from %s: %s", home, error.strerror)
+            raise
+        Mark.of(home).save(home)
+    _empty(folder)
+    home.rmdir()
+    if not mark.staged:
+        return
+    if not os.listdir(origin.parent):  # killed during the move
+        origin.parent.rmdir()
+    # Little is missing from a copy, and no reader may ever come to this node.
+    elif not readers_host and not os.path.islink(host):
+        _deliver(origin, host)
 
 
 @contextlib.contextmanager
@@ -194,9 +201,8 @@ def _recover_rings(home: Path, mark: Mark, host: Path) -> None:
         tails = {} if mark.is_drained else rings.tails()
         for stream, tail in tails.items():
             staged.append(folder, stream, tail)
-        for path, text in rings.metadata().items():
-            if tails and (folder / path).parent.is_dir():
-                atomic_write.write(folder / path, text)
+        if tails:
+            staged.restore_metadata(folder, rings)
         holes = lost_in_holes(sum(each.unreadable for each in tails.values()))
         return [*holes, *warnings_in(home, has_stopped=mark.is_drained)]
 

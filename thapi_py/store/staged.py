@@ -22,8 +22,7 @@ from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
 from thapi_py.store.ring_files import CHANNEL, PACKET_HEADER_SIZE, RingFiles, Tail
 
 ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-_PACKET = struct.Struct("=I36xQ8xQQ")  # magic, end time if it is closed, size in bits, sequence number
+_PACKET = struct.Struct("=I52xQQ")  # magic, size in bits, sequence number
 _PACKET_MAGIC = 0xC1FC1FC1
 _CHUNK = 1 << 20  # no packet is larger
 # Under a limit on file sizes, a stream is split into numbered files.
@@ -59,7 +58,7 @@ def _stream_sizes(host: Path) -> Counter[Path]:
 def move(staged: Path, link: Path) -> None:
     """Replaces ``link``, which leads to ``staged``, with the folder itself. On OSError nothing is lost."""
     _apply_umask(staged)
-    with arriving(link) as folder:
+    with _arriving(link) as folder:
         try:
             staged.rename(folder)
         except OSError as error:
@@ -74,7 +73,7 @@ def move(staged: Path, link: Path) -> None:
 
 
 @contextlib.contextmanager
-def arriving(link: Path) -> Iterator[Path]:
+def _arriving(link: Path) -> Iterator[Path]:
     """Yields the path for a new folder, which readers skip until it replaces the link."""
     folder = _arrival(link)
     shutil.rmtree(folder, ignore_errors=True)  # a part, from a copy that was killed
@@ -88,8 +87,8 @@ def arriving(link: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def starting_copy(staged: Path, link: Path) -> Iterator[Path]:
-    """Like ``arriving``, but makes the folder, and marks it as a copy that is not final."""
-    with arriving(link) as folder:
+    """Yields a new folder that will replace the link, marked as a copy that is not final."""
+    with _arriving(link) as folder:
         folder.mkdir()
         (folder / ORIGIN_NAME).write_bytes(bytes(staged))
         yield folder
@@ -137,6 +136,13 @@ def append(host: Path, stream: Path, tail: Tail) -> None:
             end = _end_of_packets(file, 0, tail.first)
             _overwrite(file, end, iter(tail.packets if piece == path else ()))
         (piece.parent / "index" / f"{piece.name}.idx").unlink(missing_ok=True)
+
+
+def restore_metadata(host: Path, rings: RingFiles) -> None:
+    """Replaces the consumer's metadata, which may be truncated, with the daemon's complete copy."""
+    for path, whole in rings.metadata().items():
+        if (host / path).parent.is_dir():
+            atomic_write.write(host / path, whole)
 
 
 class Copy:
@@ -238,7 +244,7 @@ def _end_of_packets(file: BinaryIO, start: int, before: float = math.inf, until:
     """Returns the end of the whole packets that begin in [start, until) and are numbered below ``before``."""
     size = os.fstat(file.fileno()).st_size
     while size - start >= _PACKET.size and start < until:
-        magic, _, bits, number = _PACKET.unpack(os.pread(file.fileno(), _PACKET.size, start))
+        magic, bits, number = _PACKET.unpack(os.pread(file.fileno(), _PACKET.size, start))
         if magic != _PACKET_MAGIC or bits < 8 * PACKET_HEADER_SIZE:
             return size  # damage, as from a full disk. The reader finds the packets that follow
         if number >= before or start + bits // 8 > size:
@@ -258,7 +264,7 @@ def _end_of_common(copy: Path, staged: Path) -> int:
         size = os.fstat(one.fileno()).st_size
         while True:
             header, original = (os.pread(each.fileno(), _PACKET.size, start) for each in (one, other))
-            magic, _, bits, _ = _PACKET.unpack(header)
+            magic, bits, _ = _PACKET.unpack(header)
             is_whole = magic == _PACKET_MAGIC and PACKET_HEADER_SIZE <= bits // 8 <= size - start
             if header != original or not is_whole:
                 break

@@ -12,6 +12,7 @@ import stat
 import time
 from pathlib import Path
 
+from thapi_py.record import linux
 from thapi_py.store import folders
 
 PREFIX = ".thapi-job-"
@@ -24,7 +25,7 @@ def folder(output: Path | None) -> Path:
 
 def _kernel() -> bytes:
     """Returns a line that no other machine has. Another machine might not see our locks."""
-    return Path("/proc/sys/kernel/random/boot_id").read_bytes()
+    return f"{linux.boot_id()}\n".encode()
 
 
 class JobFile:

@@ -15,8 +15,8 @@ import socket
 import struct
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
+from thapi_py.record import linux
 from thapi_py.record.supervisor import ipc
 
 _MESSAGE = struct.Struct("!12sI")
@@ -103,7 +103,7 @@ def _resolved(host: str) -> str | None:
 @functools.cache
 def _network() -> str:
     """Returns a word that only processes with the same loopback device share."""
-    kernel = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    kernel = linux.boot_id()
     with contextlib.suppress(OSError):
         return f"{kernel}-{os.stat('/proc/self/ns/net').st_ino}"
     return kernel

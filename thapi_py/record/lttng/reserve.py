@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import tempfile
 from pathlib import Path
 
+from thapi_py.base.errors import NO_ROOM
 from thapi_py.record import linux
 
 _SIZE, _FOR_METADATA, _MARGIN = 8 << 20, 3 << 20, 1 << 18
@@ -35,7 +35,7 @@ class Reserve:
                     linux.allocate_past_end(file.fileno(), size)
                 return True
             except OSError as error:
-                is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+                is_full = error.errno in NO_ROOM
             if not self._shrink(size + _MARGIN) or not is_full:
                 return not is_full
 

@@ -14,7 +14,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
 from thapi_py.record import linux
 from thapi_py.record.lttng.daemon import Daemon
@@ -163,7 +162,8 @@ class Session:
                 unsaved = {ring: tail for ring, tail in self.rings.tails(before).items() if any(tail[1:])}
                 # Restore the metadata first, since no event can be read without it.
                 if self.ended_early or self.problems or unsaved or not drained:
-                    self._restore_metadata()
+                    with contextlib.suppress(OSError):  # on a full disk, keep the consumer's copy
+                        staged.restore_metadata(self._output, self.rings)
                 self._recover(unsaved)
                 self._remove_if_eventless()
         self._daemon.kill()
@@ -225,10 +225,3 @@ class Session:
         with contextlib.suppress(OSError):
             if len(copies) > 1 and not any(b"event {" in each.read_bytes() for each in copies):
                 shutil.rmtree(self._output / "ust")
-
-    def _restore_metadata(self) -> None:
-        """Replaces the consumer's metadata, which may be truncated, with the daemon's complete copy."""
-        with contextlib.suppress(OSError):  # on a full disk, keep the consumer's copy
-            for path, whole in self.rings.metadata().items():
-                if (self._output / path).parent.is_dir():
-                    atomic_write.write(self._output / path, whole)

@@ -12,7 +12,7 @@ import socket
 import time
 from pathlib import Path
 
-from thapi_py.base.errors import ThapiError
+from thapi_py.base.errors import NO_ROOM, ThapiError
 from thapi_py.record.config import Hooks, RecordingConfig
 from thapi_py.record.lttng.daemon import Daemon
 from thapi_py.record.lttng.event_rules import rules
@@ -113,7 +113,7 @@ class Recorder:
         try:
             self._copy.update(self._session.rings)
         except OSError as error:  # if it lasts, saving will fail too, and say why
-            is_copied, has_room = False, error.errno not in staged.NO_ROOM
+            is_copied, has_room = False, error.errno not in NO_ROOM
         now = time.monotonic()
         self._copying_since = now if is_new_failure else self._copying_since
         pause = max(_FIRST_COPY_PERIOD if is_copied else _RETRY_SECONDS, (now - self._copying_since) / 30)
@@ -183,9 +183,8 @@ class Recorder:
         else:
             staged.move(self._staged, self._link)
         self.holds_trace = False
-        shutil.rmtree(
-            self._staged.parent, ignore_errors=True
-        )  # now, in case a SIGKILL cuts the summary short
+        # Now, in case a SIGKILL cuts the summary short.
+        shutil.rmtree(self._staged.parent, ignore_errors=True)
         recovery.Mark.of(self.home).save(self.home)
 
     def _condense(self, folder: Path) -> list[Problem]:
