@@ -112,15 +112,28 @@ KILLS = {
 }
 
 
+def killed_at(when):
+    setup = "import os; from thapi_py.store import staged; die = lambda _: os.kill(os.getpid(), 9)"
+    return patched(f"{setup}; {KILLS[when]}")
+
+
 @pytest.mark.parametrize("when", KILLS)
 def test_a_supervisor_that_is_killed_while_it_saves(when, launch, queries, iprof):
-    setup = "import os; from thapi_py.store import staged; die = lambda _: os.kill(os.getpid(), 9)"
-    run = launch("--no-analysis", queries, "100000", prefix=patched(f"{setup}; {KILLS[when]}"))
+    run = launch("--no-analysis", queries, "100000", prefix=killed_at(when))
     assert run.finish() == 1
     iprof("true")
     assert calls_in(run.trace) == 100_000
     assert not any(each.is_symlink() or each.suffix == ".saving" for each in run.trace.iterdir())
     assert not run.leftovers()
+
+
+def test_a_run_with_many_warnings_that_is_killed_while_it_saves(launch, queries, iprof):
+    script = 'seq -f "warning %060g" 2000 >>"$LTTNG_HOME/warnings"; "$0" 9'
+    run = launch("--no-analysis", "sh", "-c", script, queries, prefix=killed_at("before the move"))
+    assert run.finish() == 1
+    said = messages(iprof("-r", run.trace).stderr)
+    assert len([each for each in said if each.startswith("warning ")]) == 2000
+    assert (calls_in(run.trace), run.leftovers()) == (9, [])
 
 
 def test_a_supervisor_that_is_killed_while_it_summarises(launch, queries, iprof):

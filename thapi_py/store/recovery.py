@@ -185,8 +185,8 @@ def _descriptor(path: Path | str, flags: int = 0, folder: int | None = None) -> 
 def _mark_in(home: Path, folder: int) -> Mark:
     """Raises ValueError for another's mark. The folder's owner says nothing: root gives it to its daemon."""
     with _descriptor(_MARK_NAME, folder=folder) as file:
-        if os.fstat(file).st_uid == os.geteuid():
-            mark = Mark(**json.loads(os.read(file, 1 << 16)))
+        if (status := os.fstat(file)).st_uid == os.geteuid():
+            mark = Mark(**json.loads(os.read(file, status.st_size)))
             if mark.signature == Mark.of(home).signature:
                 return mark
     raise ValueError(f"{home} is not ours")
