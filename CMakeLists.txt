@@ -10,11 +10,12 @@ find_package(PkgConfig)
 if(PkgConfig_FOUND)
   pkg_check_modules(LTTNG_UST IMPORTED_TARGET lttng-ust>=2.13)
   pkg_check_modules(BABELTRACE2 IMPORTED_TARGET babeltrace2)
+  pkg_check_modules(LIBUNWIND IMPORTED_TARGET libunwind-generic)
 endif()
 
 # Libraries from modules or Spack must still be found once the module is unloaded.
 # CMAKE_INSTALL_RPATH_USE_LINK_PATH would leave out folders in LIBRARY_PATH, and those in the checkout.
-set(library_folders ${LTTNG_UST_LIBRARY_DIRS} ${BABELTRACE2_LIBRARY_DIRS})
+set(library_folders ${LTTNG_UST_LIBRARY_DIRS} ${BABELTRACE2_LIBRARY_DIRS} ${LIBUNWIND_LIBRARY_DIRS})
 list(FILTER library_folders EXCLUDE REGEX "^(/usr)?/lib(64|/[^/]+-linux-gnu)?/?$")
 set(CMAKE_INSTALL_RPATH "$ORIGIN" ${library_folders})
 
@@ -30,6 +31,7 @@ install(FILES ${PROJECT_BINARY_DIR}/lttng-tools.path DESTINATION thapi_py/lib)
 # A part whose library is missing is left out, and `thapi doctor` says so.
 if(LTTNG_UST_FOUND)
   add_subdirectory(tracepoints)
+  add_subdirectory(thapi_py/record/stacks/native)
 else()
   message(WARNING "lttng-ust 2.13 or later was not found: this build cannot record")
 endif()

@@ -132,6 +132,7 @@ MARKERS = [each.name for each in BACKENDS if each.level == BY_NAME["region"].lev
 SHARED_PROVIDER = "lttng_ust_thapi"
 PROFILING_PROVIDER = "lttng_ust_thapi_profiling"
 REGIONS_PROVIDER = "lttng_ust_thapi_regions"
+STACK_FIELD = "thapi_stack"  # ends the first event of each call
 
 # Indexed by the numbers in those events (tracepoints/runtime/command.h, runtime.h and activity.h).
 COMMAND_KINDS = ("other", "kernel", "copy", "fill", "barrier")

@@ -47,6 +47,16 @@ class Trace:
         return self._table("samples")
 
     @property
+    def cpu_samples(self) -> pl.DataFrame:
+        """A row per sample of a running thread."""
+        return self._table("cpu_samples")
+
+    @property
+    def stacks(self) -> pl.DataFrame:
+        """A row per frame of each stack of a call or a CPU sample."""
+        return self._table("stacks")
+
+    @property
     def diagnostics(self) -> pl.DataFrame:
         """A row per kind of loss. Empty when everything was measured."""
         return self._table("diagnostics")

@@ -49,6 +49,7 @@ endforeach()
 
 add_subdirectory(omp)
 add_subdirectory(rocprofiler)
+add_subdirectory(stacks)
 add_subdirectory(markers/common)
 add_subdirectory(markers/itt)
 add_subdirectory(markers/nvtx)

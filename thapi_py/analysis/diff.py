@@ -51,7 +51,9 @@ class Comparison:
 
 
 def compare(a: Sequence[Section], b: Sequence[Section]) -> list[Comparison]:
-    before, after = ({(each.table, each.level): each for each in run} for run in (a, b))
+    before, after = (
+        {(each.table, each.level): each for each in run if each.table in _TABLES} for run in (a, b)
+    )
     keys = sorted(before | after, key=lambda key: (_TABLES.index(key[0]), -(key[1] or 0)))
     return [_compared(before.get(key), after.get(key)) for key in keys]
 

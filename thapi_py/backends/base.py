@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from thapi_py.backends.region_paths import RegionPaths, looked_up
+from thapi_py.base.extensions import Coverage
 from thapi_py.reader.plan import Record
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
@@ -30,6 +31,7 @@ class Context:
     paths: RegionPaths = field(default_factory=RegionPaths)
     starts: int = 0  # how often the program resumed the recording
     labels: list[str] = field(default_factory=list)  # the user's labels, which --metadata shows
+    coverage: Coverage = field(default_factory=lambda: Coverage(time=0, ranks=0))
     timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
 
     def function_name(self) -> pl.Expr:
@@ -57,6 +59,7 @@ class Importer:
     successes: Sequence[int] = (0,)  # results that are not errors
     records: Sequence[Record] = ()
     region_event: tuple[str, str] | None = None
+    rank_event: tuple[str, str] | None = None
 
     def __init__(self, context: Context) -> None:
         self.context = context

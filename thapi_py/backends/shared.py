@@ -30,6 +30,7 @@ class SharedRecords(Importer):
     """Runs before the other importers, which need the names that it collects."""
 
     records = (NAMES, RANKS, TRANSFERS, LABELS)
+    rank_event = (RANKS.events[0], "rank")
 
     def feed(self, records: Records) -> Batch:
         self.context.names.update(records[NAMES].select("id", "text").iter_rows())

@@ -6,6 +6,7 @@ Each extension has a stub that gives its functions in these types, and its sourc
 - reader/_babeltrace.pyi does the same through libbabeltrace2. It is absent where the build found none.
 - reader/_listing.pyi writes events as text, for ``iprof -t``.
 - reader/_self_time.pyi subtracts nested calls from their callers.
+- record/stacks/_unwind.pyi unwinds a copy of a stack. It is absent where the build found no libunwind.
 - views/timeline/_perfetto.pyi encodes rows as Perfetto packets.
 
 C reads every argument and every key by name. A ``bytes`` that is called a program comes from
@@ -14,6 +15,7 @@ reader/bytecode.py.
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Literal, Protocol, TypedDict
@@ -29,6 +31,7 @@ class Role(IntEnum):
     EXIT = 2
     CALL = 3  # a whole call, written at its end
     PATH = 4  # sets the region path of the thread's later calls and records
+    RANK = 5  # gives the rank of its process
 
 
 class Part(IntEnum):
@@ -67,6 +70,8 @@ class Rule(TypedDict):
     role: Role
     function: int
     kept: int  # how many of the first selectors the role uses
+    stack: int | None  # the index of the selector that has the id of a call's stack
+    covers: bool  # the function's time counts in the coverage
     selectors: tuple[Selector, ...]
     outputs: tuple[Output, ...]
 
@@ -159,6 +164,13 @@ class Tables(TypedDict):
 Counter = Literal["events", "bytes", "unmatched_exits", "lost_events", "lost_packets", "unmeasured_losses"]
 
 
+class Coverage(TypedDict):
+    """The time in which some thread of a rank was inside a call. Processes without a rank count as one."""
+
+    time: int  # added up over the ranks
+    ranks: int  # that had any
+
+
 class FileState(IntEnum):
     WHOLE = 0
     CUT = 1
@@ -240,3 +252,13 @@ class Layout(IntEnum):
 class Encoded(TypedDict):
     packets: bytes
     new_lanes: bytes  # for each, two native u64: the row that opened it, and its uuid
+
+
+# ---- Unwinding CPU samples.
+
+
+class MappedCode(TypedDict):
+    start: int
+    end: int
+    bias: int  # from the addresses in the ELF file to those in the process
+    image: mmap.mmap  # of the whole file

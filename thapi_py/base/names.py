@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
+from collections.abc import Iterable
+
 _ELLIPSIS = "[...]"
 
 
@@ -28,3 +32,12 @@ def shortened(name: str, limit: int) -> str:
     kept = limit - len(_ELLIPSIS)
     head, tail = data[: kept // 2], data[kept // 2 - kept :]
     return head.decode(errors="ignore") + _ELLIPSIS + tail.decode(errors="ignore")
+
+
+def short_sites(sites: Iterable[str]) -> dict[str, str]:
+    """Returns each ``file:line`` with only as many of its folders as tell its file from the others'."""
+    files = {site: site.rpartition(":")[0] if re.search(r":\d+$", site) else "" for site in sites}
+    endings = {file: [file[each.end() :] for each in re.finditer("/", file)][::-1] for file in files.values()}
+    users = Counter(each for file, own in endings.items() for each in {file, *own})
+    shortest = {file: next((each for each in own if users[each] == 1), file) for file, own in endings.items()}
+    return {site: shortest[file] + site[len(file) :] for site, file in files.items()}

@@ -14,12 +14,16 @@ class ReadOptions:
     batch_size: int = StreamOptions.batch_size
     totals_only: bool = False  # the consumer only adds the calls up, and needs no row for each
     details: bool = True  # read launch geometry and similar details
+    sites: bool = True  # find the rows' stacks and sites, if the trace has any
+    cpu_samples: bool = True
     arguments: bool = False  # calls gain the columns of schemas.ARGUMENTS
     self_time: bool = False  # calls gain a ``self_time`` column
     region: str | None = None  # keep only the rows inside this region
     window: Window = (None, None)  # keep only the rows that start in it, by the trace's clock
 
-    def for_stream(self) -> StreamOptions:
-        """Returns the reader's options. It may sum calls natively unless filters or self times need each."""
-        needs_each_call = self.self_time or self.region is not None or self.window != (None, None)
+    def for_stream(self, has_sites: bool) -> StreamOptions:
+        """Returns the reader's options. It may sum calls natively unless something needs each."""
+        needs_each_call = (
+            has_sites or self.self_time or self.region is not None or self.window != (None, None)
+        )
         return StreamOptions(self.reader, self.batch_size, self.totals_only and not needs_each_call)

@@ -16,9 +16,12 @@ from thapi_py.backends.upstream.sampling import CondensedSampling
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import Budget, Progress, parallel_map
 from thapi_py.ingest import samples
+from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.ingest.options import ReadOptions
-from thapi_py.ingest.source_reader import SourceReader
+from thapi_py.ingest.source_reader import CALL_BITS, SourceReader
+from thapi_py.ingest.stacks import Stacks
 from thapi_py.reader.direct import stream_files
+from thapi_py.store.folders import STACKS_NAME
 from thapi_py.store.sources import Source, TraceFiles
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
@@ -37,6 +40,8 @@ class Outcome(Generic[Result]):
     diagnostics: Diagnostics
     labels: list[str]
     starts: int = 0
+    time_in_calls: int = 0  # these two are as in HostSummary
+    ranks_with_calls: int = 0
     timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
 
 
@@ -52,6 +57,8 @@ def fold(
         number, source = numbered
         if isinstance(source, Path):
             context = Context(None, Diagnostics())
+            if source.name == STACKS_NAME:
+                return consume(_without_calls(source, number, context, options)), context
             return consume(_sampled(source, context, options, tell)), context
         with _DECODED_PACKETS.claim(_packet_bytes(source)):
             tell(0)  # raises if the work was abandoned while this thread waited
@@ -59,12 +66,14 @@ def fold(
             return consume(reader.batches(tell)), reader.context
 
     outcome = Outcome[Result]([], recording_problems(files), [])
-    sources: list[Source | Path] = [*files.sources, *files.samples]
+    sources: list[Source | Path] = [*files.sources, *files.samples, *files.stacks_alone]
     for result, context in parallel_map(one, list(enumerate(sources)), on_progress):
         outcome.results.append(result)
         outcome.diagnostics.update(context.diagnostics)
         outcome.labels += context.labels
         outcome.starts += context.starts
+        outcome.time_in_calls += context.coverage["time"]
+        outcome.ranks_with_calls += context.coverage["ranks"]
         outcome.timers.vstack(context.timers, in_place=True)
     return outcome
 
@@ -105,3 +114,9 @@ def _holds_upstream(files: TraceFiles, events: frozenset[str]) -> bool:
 def _sampled(file: Path, context: Context, options: ReadOptions, on_progress: Progress) -> Iterator[Batch]:
     for rows in samples.read(file, context, on_progress):
         yield Batch(samples=[samples.filtered(rows.lazy(), options)])
+
+
+def _without_calls(file: Path, number: int, context: Context, options: ReadOptions) -> Iterator[Batch]:
+    stacks = Stacks(file, context, number << CALL_BITS)
+    rows = CpuSamples(stacks, context, stacks.contents.clock_offset).rows(options)
+    yield Batch(cpu_samples=[rows], stacks=[stacks.table()])

@@ -12,11 +12,14 @@ from thapi_py.backends.region_paths import RegionPaths
 from thapi_py.backends.upstream.condensed import Aggregates
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import arguments, importers, samples
+from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.ingest.options import ReadOptions
+from thapi_py.ingest.row_filters import filtered
 from thapi_py.ingest.self_time import NoSelfTime, SelfTimer, may_nest, self_timer
+from thapi_py.ingest.stacks import Stacks
 from thapi_py.reader.plan import Plan, Request
 from thapi_py.reader.stream import Stream
-from thapi_py.registry import Backend
+from thapi_py.registry import STACK_FIELD, Backend
 from thapi_py.store.sources import Source
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
@@ -26,14 +29,16 @@ from thapi_py.tables.naming import command_names, transfer_names
 from thapi_py.tables.totals import TotalKind
 
 # A call's id has its source's number in the high bits, and its number within that source in the low bits.
-_CALL_BITS = 40
+CALL_BITS = 40
 # Set in the ids of the calls that importers make, so that they differ from those that the reader makes.
-_FROM_RECORDS = 1 << (_CALL_BITS - 1)
+_FROM_RECORDS = 1 << (CALL_BITS - 1)
+# OpenMP's constructs on the host run the program's own code, or wait while other threads do.
+_OWN_CODE = r"GOMP_.*|ompt_callback_(?!target).*"
 
 
 class SourceReader:
     def __init__(self, source: Source, number: int, options: ReadOptions) -> None:
-        self._first_call = number << _CALL_BITS
+        self._first_call = number << CALL_BITS
         metadata = source.metadata
         if options.self_time and metadata.event_names & Aggregates.EVENTS:
             raise NoSelfTime(
@@ -41,6 +46,11 @@ class SourceReader:
             )
         self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
         self._options, context.paths = options, RegionPaths(options.region)
+        self._stacks = source.stacks and Stacks(source.stacks, context, self._first_call)
+        self._has_sites = has_sites = bool(options.sites and self._stacks and self._stacks.contents.calls)
+        self._cpu_samples = None
+        if self._stacks and source.has_cpu_samples and options.cpu_samples:
+            self._cpu_samples = CpuSamples(self._stacks, context, metadata.clock_offset)
         self._importers = list(importers.choose(metadata, context))
         requests = [
             Request(
@@ -48,16 +58,20 @@ class SourceReader:
                 importer.result_field,
                 importer.records,
                 importer.region_event,
+                importer.rank_event,
+                STACK_FIELD if has_sites else None,
+                _OWN_CODE,
             )
             for backend, importer in self._importers
         ]
         providers = [provider for request in requests for provider in request.providers]
         self._arguments = arguments.Arguments(metadata, providers) if options.arguments else None
         requests += [Request(records=[self._arguments.record])] if self._arguments else []
+        requests += [Request(records=CpuSamples.records)] if self._cpu_samples else []
         plan = Plan(requests, metadata.event_names, options.details)
         if self._arguments:
             self._signatures = self._arguments.signatures(each.name for each in plan.functions)
-        self._stream = Stream(source.folders, metadata, plan, options.for_stream(), self._first_call)
+        self._stream = Stream(source.folders, metadata, plan, options.for_stream(has_sites), self._first_call)
 
         owners = [self._importers[function.request] for function in plan.functions]
         # HIP exports a few functions under C++ names.
@@ -110,6 +124,10 @@ class SourceReader:
             calls = self._arguments.attach(raw.calls, raw.records) if self._arguments else raw.calls
             if calls.height:
                 batch.calls.append(self._calls(calls))
+            if self._cpu_samples:
+                self._cpu_samples.note_records(raw.records)
+                if not self._options.totals_only:
+                    self._cpu_samples.note_calls(raw.calls)
             if raw.totals.height:
                 totals = self._labelled(raw.totals).with_columns(table=pl.lit(TotalKind.HOST), errors=0)
                 batch.totals.append(self._conform(totals, schemas.TOTALS, None))
@@ -120,6 +138,11 @@ class SourceReader:
         batch = Batch()
         for backend, importer in self._importers:
             self._add(batch, importer.finish(), backend)
+        if self._cpu_samples:
+            batch.cpu_samples.append(self._cpu_samples.rows(self._options))
+        if self._stacks and self._options.sites:
+            batch.stacks.append(self._stacks.table())
+        context.coverage = self._stream.coverage()
         yield batch
         losses = {name: n for name, n in self._stream.counters().items() if name not in ("events", "bytes")}
         context.diagnostics.add_readers(context.host, losses, self._stream.damage())
@@ -187,17 +210,7 @@ class SourceReader:
             missing["rank"] = pl.col("pid").replace_strict(self.context.ranks, default=None)
         if "path" in present:
             missing["region"] = self.context.paths.innermost()
-        return schemas.conform(self._filtered(frame, present).with_columns(**missing), schema)
-
-    def _filtered(self, frame: pl.LazyFrame, present: pl.Schema) -> pl.LazyFrame:
-        region, (begin, end) = self._options.region, self._options.window
-        if region is not None:
-            is_inside = self.context.paths.is_inside_wanted() if "path" in present else pl.lit(False)
-            frame = frame.filter(
-                is_inside | (pl.col("name") == region) if "is_region" in present else is_inside
-            )
-        if (begin, end) != (None, None) and "start" not in present:
-            return frame.clear()  # as for a null start
-        if begin is not None:
-            frame = frame.filter(pl.col("start") >= begin)
-        return frame if end is None else frame.filter(pl.col("start") < end)
+        frame = filtered(frame, self.context, self._options).with_columns(**missing)
+        if "stack" in present:
+            frame = self._stacks.of_calls(frame) if self._stacks and self._has_sites else frame.drop("stack")
+        return schemas.conform(frame, schema)

@@ -34,6 +34,7 @@ def work_units(files: TraceFiles) -> list[TraceFiles]:
         *(TraceFiles(summaries=files.summaries[at : at + _SUMMARIES_AT_ONCE]) for at in firsts),
         *(TraceFiles(sources) for sources in by_host.values()),
         *(TraceFiles(samples=[file]) for file in files.samples),
+        *(TraceFiles(stacks_alone=[file]) for file in files.stacks_alone),
     ]
 
 
@@ -57,7 +58,9 @@ def save_summary(folder: Path) -> None:
 
 
 def _from_raw(files: TraceFiles, options: ReadOptions, on_progress: Progress = lambda _: None) -> HostSummary:
-    consume = functools.partial(totals.with_telemetry, with_details=options.details)
+    has_stacks = files.stacks_alone or any(each.stacks for each in files.sources)
+    options = replace(options, sites=options.sites and bool(has_stacks))  # a key more would slow the grouping
+    consume = functools.partial(totals.with_telemetry, options=options)
     outcome = pipeline.fold(files, consume, options, on_progress)
     return HostSummary(
         merge(pl.concat([TOTALS.to_frame(), *(rows for rows, _ in outcome.results)]), TOTAL_KEYS),
@@ -67,6 +70,8 @@ def _from_raw(files: TraceFiles, options: ReadOptions, on_progress: Progress = l
         pl.concat([TELEMETRY.to_frame(), *(rows for _, rows in outcome.results)]),
         outcome.timers,
         options.self_time,
+        outcome.time_in_calls,
+        outcome.ranks_with_calls,
     )
 
 
@@ -80,7 +85,7 @@ def _from_stored(paths: Sequence[Path], options: ReadOptions) -> HostSummary:
     if len(paths) > 1:
         return HostSummary.concat([_from_stored([each], options) for each in paths])
     raw = discover([paths[0].parent])
-    if raw.sources or raw.samples:
+    if raw.sources or raw.samples or raw.stacks_alone:
         return _from_raw(replace(raw, summaries=[]), options)
     if stored is None:
         stored, _ = summary.read(paths)  # raises the error that was suppressed

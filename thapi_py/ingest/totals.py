@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from thapi_py.ingest import telemetry
+from thapi_py.ingest.options import ReadOptions
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.schemas import TELEMETRY, TOTAL_KEYS, TOTALS, conform
 from thapi_py.tables.totals import TotalKind, merge
@@ -15,17 +16,17 @@ _THREAD = ("host", "rank", "pid", "tid", "backend")
 _PARTS_BETWEEN_MERGES = 64
 
 
-def condensed(batches: Iterable[Batch], with_details: bool) -> pl.DataFrame:
-    """Returns rows of ``schemas.TOTALS``, names as recorded. ``with_details`` groups by detail too."""
+def condensed(batches: Iterable[Batch], options: ReadOptions) -> pl.DataFrame:
+    """Returns rows of ``schemas.TOTALS``, names as recorded. Details and sites keep rows apart."""
     parts = [TOTALS.to_frame()]
     for batch in batches:
-        parts += pl.collect_all(_condense(batch, with_details), engine="in-memory")  # faster at this size
+        parts += pl.collect_all(_condense(batch, options), engine="in-memory")  # faster at this size
         if len(parts) > _PARTS_BETWEEN_MERGES:
             parts = [merge(pl.concat(parts), TOTAL_KEYS)]
     return pl.concat(parts)
 
 
-def with_telemetry(batches: Iterable[Batch], with_details: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+def with_telemetry(batches: Iterable[Batch], options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns the totals, as ``condensed`` does, and rows of ``schemas.TELEMETRY``."""
     samples: list[pl.DataFrame] = []
 
@@ -34,27 +35,33 @@ def with_telemetry(batches: Iterable[Batch], with_details: bool) -> tuple[pl.Dat
             samples.extend(frame.collect() for frame in batch.samples)
             yield batch
 
-    rows = condensed(passing(), with_details)
+    rows = condensed(passing(), options)
     return rows, telemetry.condensed(pl.concat(samples)) if samples else TELEMETRY.to_frame()
 
 
-def _condense(batch: Batch, with_details: bool) -> Iterator[pl.LazyFrame]:
-    detail = ["detail"] if with_details else []
+def _condense(batch: Batch, options: ReadOptions) -> Iterator[pl.LazyFrame]:
+    detail = ["detail"] if options.details else []
+    site = ["site"] if options.sites else []
     duration = pl.col("duration")
     for calls in batch.calls:
         own = {TotalKind.SELF: "self_time"} if "self_time" in calls.collect_schema() else {}
         yield from _grouped(
-            calls.filter(duration.is_not_null()), ["name"], {TotalKind.HOST: "duration", **own}
+            calls.filter(duration.is_not_null()), ["name", *site], {TotalKind.HOST: "duration", **own}
         )
     for device in batch.device:
         ended = device.filter(duration.is_not_null() | pl.col("error"))
         ended = ended.with_columns(name="raw_name", detail="geometry")
-        yield from _grouped(ended, ["device", "subdevice", "name", *detail], {TotalKind.DEVICE: "duration"})
+        yield from _grouped(
+            ended, ["device", "subdevice", "name", *detail, *site], {TotalKind.DEVICE: "duration"}
+        )
     for traffic in batch.traffic:
         moved = traffic.with_columns(name="raw_name", error=False)
-        yield from _grouped(moved, ["name", *detail], {TotalKind.TRAFFIC: "bytes"})
+        yield from _grouped(moved, ["name", *detail, *site], {TotalKind.TRAFFIC: "bytes"})
+    for samples in batch.cpu_samples:
+        named = samples.with_columns(name="function", backend=pl.lit(None, pl.String), error=False)
+        yield from _grouped(named, ["name", *site], {TotalKind.CPU: "duration"})
     for rows in batch.totals:
-        yield rows if with_details else conform(rows.drop("detail"), TOTALS)
+        yield rows if options.details else conform(rows.drop("detail"), TOTALS)
 
 
 def _grouped(rows: pl.LazyFrame, keys: list[str], columns: dict[TotalKind, str]) -> Iterator[pl.LazyFrame]:

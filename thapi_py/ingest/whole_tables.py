@@ -20,6 +20,8 @@ _ORDER = {
     "device": ["start", "call", "pid", "tid", "raw_name"],
     "traffic": ["start", "call"],
     "samples": ["time", "host", "device", "metric"],
+    "cpu_samples": ["time", "host", "pid", "tid"],
+    "stacks": ["stack", "depth"],
 }
 
 

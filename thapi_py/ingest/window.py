@@ -11,6 +11,7 @@ from thapi_py.base.filters import Filters
 from thapi_py.base.parallel import parallel_map
 from thapi_py.ingest import pipeline, samples
 from thapi_py.ingest.options import ReadOptions
+from thapi_py.ingest.whole_tables import read_tables
 from thapi_py.reader.plan import Plan, Record, Request, signed
 from thapi_py.reader.stream import ReaderName, Stream, StreamOptions
 from thapi_py.store.sources import Source, TraceFiles
@@ -24,6 +25,9 @@ def first_time(files: TraceFiles, reader: ReaderName = "auto") -> int:
     for file in () if times else files.samples:
         if (rows := next(samples.read(file, Context(None, Diagnostics())), None)) is not None:
             times.extend(rows["time"].head(1))
+    if not times and files.stacks_alone:
+        alone = TraceFiles(stacks_alone=files.stacks_alone)
+        times.extend(read_tables(alone, ReadOptions(), ["cpu_samples"])["cpu_samples"]["time"].head(1))
     return min(times, default=0)
 
 

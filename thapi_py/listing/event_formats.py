@@ -13,7 +13,14 @@ from thapi_py.listing.model import Model
 from thapi_py.reader.formats import Format
 from thapi_py.reader.lines import EventFormat, FilterRole, holds_bytes
 from thapi_py.reader.tsdl import Array, Number, Type
-from thapi_py.registry import BACKENDS, PROFILING_PROVIDER, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
+from thapi_py.registry import (
+    BACKENDS,
+    PROFILING_PROVIDER,
+    REGIONS_PROVIDER,
+    SHARED_PROVIDER,
+    STACK_FIELD,
+    Backend,
+)
 
 _MODELLED = ("opencl", "ze", "cuda", "hip", "mpi", "omp")
 _ROLES: dict[str, tuple[FilterRole, tuple[str, ...]]] = {
@@ -84,7 +91,8 @@ class _ApiFormat(EventFormat):
     event: str = ""
 
     def hides(self, field: str) -> bool:
-        return super().hides(field) or (self.is_terse and field in ("_param_name", "_duration"))
+        is_ours = field == STACK_FIELD or (self.is_terse and field in ("_param_name", "_duration"))
+        return is_ours or super().hides(field)
 
     def format(self, field: str, declared: Type) -> Format | None:
         model = _model(self.api)

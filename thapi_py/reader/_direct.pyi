@@ -1,6 +1,6 @@
 from typing import Self, type_check_only
 
-from thapi_py.base.extensions import Counter, DamagedFile, DirectTrace, Settings, Tables
+from thapi_py.base.extensions import Counter, Coverage, DamagedFile, DirectTrace, Settings, Tables
 
 @type_check_only
 class AnyReader:
@@ -13,6 +13,7 @@ class AnyReader:
         """Returns the strings that text columns refer to by index, from that index on."""
 
     def counters(self) -> dict[Counter, int]: ...
+    def coverage(self) -> Coverage: ...
     def damage(self) -> list[DamagedFile]: ...
 
 class Reader(AnyReader):

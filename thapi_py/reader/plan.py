@@ -56,9 +56,9 @@ class Record:
     """A table with a row for each event whose name matches one of the glob patterns.
 
     Ahead of ``columns``, each row has the event's ``order`` in the trace, its ``time``, ``pid``, ``tid``
-    and ``path``, and the ``call``, ``function`` and ``call_start`` of the innermost open call on that thread.
-    An entry and an exit are inside their own call. Under ``-m timing`` calls are written when they end:
-    a record that ``needs_call`` is then held back until its call comes, and others have none.
+    and ``path``, and the ``call``, ``function``, ``call_start`` and ``stack`` of the thread's innermost open
+    call. An entry and an exit are inside their own call. Under ``-m timing`` calls are written when they
+    end: a record that ``needs_call`` is then held back until its call comes, and others have none.
 
     ``details`` are more columns, which a reader that is told so may leave null.
 
@@ -91,6 +91,9 @@ class Request:
     records: Sequence[Record] = ()
     # An event and its field, whose latest value on a thread is the ``path`` of its calls and records.
     region_event: tuple[str, str] | None = None
+    rank_event: tuple[str, str] | None = None  # likewise, for the rank of a process
+    stack_field: str | None = None  # of a call's first event: a list that has the id of its stack, if any
+    uncovered: str = ""  # a regular expression for the functions whose time is left out of the coverage
 
 
 class Function(NamedTuple):
@@ -105,6 +108,8 @@ class _Rule:
     kept: int = 0
     selected: list[Field] = field(default_factory=list)
     outputs: list[extensions.Output] = field(default_factory=list)
+    stack: int | None = None
+    covers: bool = False
 
     def source(self, wanted: Field, saved: list[Field]) -> int:
         if wanted is TIME:
@@ -121,6 +126,8 @@ class _Rule:
             role=self.role,
             function=self.function,
             kept=self.kept,
+            stack=self.stack,
+            covers=self.covers,
             selectors=tuple([each.selector for each in self.selected]),
             outputs=tuple(self.outputs),
         )
@@ -144,8 +151,10 @@ class Plan:
                 self._collect(record, saved[position], names)
 
     def _pair(self, position: int, request: Request, saved: list[Field], names: list[str]) -> None:
-        if request.region_event:
-            self._rules[request.region_event[0]] = _Rule(Role.PATH, 0, 1, [Field(request.region_event[1])])
+        for role, named in ((Role.PATH, request.region_event), (Role.RANK, request.rank_event)):
+            if named:
+                self._rules[named[0]] = _Rule(role, 0, 1, [Field(named[1])])
+        uncovered = re.compile(request.uncovered)
         numbers: dict[str, int] = {}
         start, result = Field("start"), [signed(request.result_field)] if request.result_field else []
         for event in names:
@@ -162,7 +171,10 @@ class Plan:
                 role, kept = Role.EXIT, list(result)
             if suffix == "call":
                 role, kept, self._has_whole_calls = Role.CALL, [start, *kept], True
-            self._rules[event] = _Rule(role, numbers[function], len(kept), kept)
+            rule = self._rules[event] = _Rule(role, numbers[function], len(kept), kept)
+            rule.covers = not uncovered.fullmatch(function)
+            if request.stack_field and role != Role.EXIT:
+                rule.stack = rule.source(Field(request.stack_field, Part.ELEMENT), saved)
 
     def _collect(self, record: Record, saved: list[Field], names: list[str]) -> None:
         pattern = re.compile("|".join(map(fnmatch.translate, record.events)))

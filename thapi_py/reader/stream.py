@@ -35,7 +35,7 @@ class StreamOptions:
 
 @dataclass(frozen=True)
 class RawBatch:
-    calls: pl.DataFrame  # id, pid, tid, function, start, duration, depth, path and result, in order of exit
+    calls: pl.DataFrame  # id, pid, tid, function, start, duration, depth, path, stack and result; by exit
     totals: pl.DataFrame  # pid, tid, function, count, total, min and max of the calls that were summed
     records: Mapping[Record, pl.DataFrame]
 
@@ -123,6 +123,9 @@ class Stream:
     def counters(self) -> dict[str, int]:
         """Events and bytes read, unmatched exits, and losses, so far."""
         return dict(self._reader.counters().items())
+
+    def coverage(self) -> extensions.Coverage:
+        return self._reader.coverage()
 
     def damage(self) -> list[damage.Damage]:
         return damage.found(self._folders, self._reader.damage())

@@ -28,6 +28,8 @@ class RecordingConfig:
     start_paused: bool = False
     device_timer: str = "auto"
     samples: bool = False
+    stacks: bool = False
+    cpu_samples: bool = False
     keeps_raw: bool = True
     summarises: bool = False  # write a summary of each host's trace when it is saved
 
@@ -44,6 +46,8 @@ class RecordingConfig:
             started=datetime.now().astimezone().isoformat(timespec="seconds"),
             labels=[label] if label else [],
             start_paused=self.start_paused,
+            stacks=self.stacks,
+            cpu_samples=self.cpu_samples,
             ranks=self.rank_info.size if self.rank_info else None,
             traced_ranks="-1" if self.traced_ranks is None else str(self.traced_ranks),
         )

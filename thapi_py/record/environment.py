@@ -16,6 +16,7 @@ from thapi_py.record.lttng.daemon import UNTRACED, without_lttng_locations
 from thapi_py.registry import Backend
 
 _PRELOAD = "libthapi_preload.so"
+_CPU_TIMERS = "libthapi_cpu_timers.so"
 
 
 def library_folder() -> Path:
@@ -39,7 +40,7 @@ def inherited() -> dict[str, str]:
 
 
 def traced(
-    environment: dict[str, str], backends: Sequence[Backend], home: Path, warnings: Path
+    environment: dict[str, str], backends: Sequence[Backend], home: Path, warnings: Path, cpu_samples: bool
 ) -> dict[str, str]:
     folder = library_folder()
     if re.search(r"[\s:$]", str(folder)):  # LD_PRELOAD has no way to quote these
@@ -48,6 +49,7 @@ def traced(
         folder = home / "lib"
     # The common library is the last of ours: it finds the real functions in the libraries that follow it.
     preload = [*(folder / _library(each) for each in backends if not each.tool_variable), folder / _PRELOAD]
+    preload[-1:-1] = [folder / _CPU_TIMERS] if cpu_samples else []
 
     ompt_tools = [folder / each.ompt_tool for each in backends if each.ompt_tool]
     return {

@@ -14,6 +14,7 @@ _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_NEWUSER = 0x10000000
 _FALLOC_FL_KEEP_SIZE = 1
+_FALLOC_FL_PUNCH_HOLE = 2
 _PF_EXITING = 0x4
 _PF_SIGNALED = 0x400
 
@@ -81,6 +82,12 @@ def allocate_past_end(descriptor: int, size: int) -> None:
     """Allocates ``size`` bytes of disk for later appends, without changing the file's length."""
     end = os.fstat(descriptor).st_size
     _check(_libc.fallocate(descriptor, _FALLOC_FL_KEEP_SIZE, ctypes.c_int64(end), ctypes.c_int64(size)))
+
+
+def free_start(descriptor: int, size: int) -> None:
+    """Frees the storage of a file's first ``size`` bytes, without changing its length."""
+    mode = _FALLOC_FL_KEEP_SIZE | _FALLOC_FL_PUNCH_HOLE
+    _check(_libc.fallocate(descriptor, mode, ctypes.c_int64(0), ctypes.c_int64(size)))
 
 
 def appear_as(uid: int) -> None:

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import signal
+import time
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
@@ -63,6 +64,7 @@ class Program:
 
     def __init__(self, path: str, command: Sequence[str], signal_mask: Iterable[int]) -> None:
         self._path = path
+        self.usage: dict[str, int] = {}  # once it has ended: the arguments of ``supervisor.usage.Usage.add``
         hear_go, self._go = os.pipe()
         self._failure, tell_failure = os.pipe()
         parent = os.getpid()
@@ -83,6 +85,7 @@ class Program:
         os.close(tell_failure)
 
     def start(self, environment: dict[str, str]) -> None:
+        self._started = time.monotonic_ns()
         with contextlib.suppress(BrokenPipeError), open(self._go, "w") as pipe:
             json.dump(environment, pipe)
         with open(self._failure, "rb") as pipe:  # exec closes it
@@ -99,8 +102,12 @@ class Program:
 
     def poll(self) -> int | None:
         """Returns the exit status, negative for a signal, or None while the program runs."""
-        pid, status = os.waitpid(self.pid, os.WNOHANG)
-        return os.waitstatus_to_exitcode(status) if pid else None
+        pid, status, used = os.wait4(self.pid, os.WNOHANG)
+        if not pid:
+            return None
+        cpu_time = round((used.ru_utime + used.ru_stime) * 1e9)
+        self.usage = {"started": self._started, "ended": time.monotonic_ns(), "cpu_time": cpu_time}
+        return os.waitstatus_to_exitcode(status)
 
 
 def _become(

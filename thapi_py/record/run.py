@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import logging
 import os
 import signal
@@ -20,6 +21,7 @@ from thapi_py.record.job.node import Node
 from thapi_py.record.lttng import tools as lttng_tools
 from thapi_py.record.program import Program, locate
 from thapi_py.record.signals import Relay
+from thapi_py.record.stacks import client as stacks
 from thapi_py.record.supervisor import ipc, process
 from thapi_py.record.supervisor.ipc import Connection
 from thapi_py.registry import BY_NAME
@@ -41,6 +43,7 @@ class Recording:
 def record(config: RecordingConfig, hooks: Hooks) -> Recording:
     path = locate(config.command[0])
     _check_lttng()
+    _check_stacks(config)
     if config.rank_info:
         job_state.timeout()
     inherited = environment.inherited()
@@ -51,7 +54,8 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
     try:
         try:
             ready = link.open()
-            traced = traced_environment(inherited, config, Path(ready["home"]), Path(ready["warnings"]))
+            home = Path(ready["home"])
+            traced = traced_environment(inherited, config, home, Path(ready["warnings"]), program.pid)
             traced |= {"THAPI_SPAWNED_JOB": "1"} if launchers.was_spawned(inherited) else {}
             _note_if_untraceable(path, Path(ready["warnings"]))
             _stop_if_interrupted(relay)
@@ -68,7 +72,7 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
             raise
         link.supervisor.send(started=True)
         ending = relay.wait(program, lambda: link.supervisor.send(signals=sorted(relay.sent)))
-        link.supervisor.send(ending=ending, signals=sorted(relay.sent))
+        link.supervisor.send(ending=ending, signals=sorted(relay.sent), usage=program.usage)
         # Keep signals blocked for a moment, so that a second Ctrl-C right after the first does not lose the
         # report.
         link.supervisor.wait(seconds=1)
@@ -97,12 +101,15 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
 
 
 def traced_environment(
-    inherited: dict[str, str], config: RecordingConfig, home: Path, warnings: Path
+    inherited: dict[str, str], config: RecordingConfig, home: Path, warnings: Path, pid: int
 ) -> dict[str, str]:
+    """Returns the environment with which the process ``pid`` is about to execute the program."""
     # Without MPI's tracer, the other calls of spawned processes would be missing too.
     only_spawns = launchers.started_by_mpi(inherited) and BY_NAME["mpi"] not in config.backends
     backends = [*config.backends, BY_NAME["mpi"]] if only_spawns else config.backends
-    traced = environment.traced(inherited, backends, home, warnings)
+    traced = environment.traced(inherited, backends, home, warnings, config.cpu_samples)
+    traced = {name: value for name, value in traced.items() if name not in stacks.SETTINGS}
+    traced |= stacks.settings(home, pid, config.rank_info.rank if config.rank_info else None)
     for name, is_set in {"THAPI_START_PAUSED": config.start_paused, "THAPI_ONLY_SPAWNS": only_spawns}.items():
         traced.pop(name, None)
         traced |= {name: "1"} if is_set else {}
@@ -114,6 +121,16 @@ def _check_lttng() -> None:
     for tool in ("lttng", "lttng-sessiond"):
         if not lttng_tools.find(tool):
             raise ThapiError(f"LTTng is not installed ({tool} is not on PATH); install lttng-tools")
+
+
+def _check_stacks(config: RecordingConfig) -> None:
+    if (config.stacks or config.cpu_samples) and not importlib.util.find_spec("drgn"):
+        raise ThapiError("--stacks and --cpu-samples need drgn to find symbols; run `pip install drgn`")
+    if config.cpu_samples and not importlib.util.find_spec("thapi_py.record.stacks._unwind"):
+        raise ThapiError(
+            "this build takes no CPU samples; install libunwind-dev, then reinstall thapi-py with pip's "
+            "--force-reinstall --no-cache-dir"
+        )
 
 
 def _note_if_untraceable(path: str, warnings: Path) -> None:

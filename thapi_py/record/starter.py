@@ -37,7 +37,9 @@ def _traced(environment: dict[str, str], token: str) -> dict[str, str]:
         with contextlib.suppress(OSError):  # the recording has just ended
             settings = json.loads(file.read_bytes())
             config = RecordingConfig([], [BY_NAME[name] for name in settings.pop("backends")], **settings)
-            return run.traced_environment(environment, config, file.parent, file.parent / "warnings")
+            return run.traced_environment(
+                environment, config, file.parent, file.parent / "warnings", os.getpid()
+            )
     return environment
 
 

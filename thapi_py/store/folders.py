@@ -12,6 +12,9 @@ from thapi_py.base.errors import ThapiError
 
 SUMMARY_NAME = "thapi_summary.parquet"
 SAMPLES_NAME = "thapi_samples.tsv"
+STACKS_NAME = "thapi_stacks.jsonl"
+CPU_SAMPLES_NAME = "thapi_cpu_samples.bin"
+RAW_NAMES = (SAMPLES_NAME, STACKS_NAME, CPU_SAMPLES_NAME)  # what a host's raw trace has beside its CTF
 
 
 def trace_home() -> Path:

@@ -29,8 +29,11 @@ def completed(manifest: Manifest, states: list[NodeState]) -> Manifest:
     faults = list(_faults(states, expected(manifest, endings).without(endings)))
     failures = (128 - each if each < 0 else each for _, each in sorted(endings.items()) if each)
     all_done = all(state.stage == "done" for state in states)
+    cpu_times = [state.cpu_time for state in states]
     return replace(
         manifest,
+        elapsed=max((state.elapsed for state in states if state.elapsed is not None), default=None),
+        cpu_time=None if None in cpu_times or not states else sum(filter(None, cpu_times)),
         hosts=[state.host for state in states if state.host],
         exit_status=next(failures, None if faults or None in endings.values() else 0),
         problems=[

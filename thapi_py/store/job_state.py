@@ -52,6 +52,8 @@ class NodeState:
     was_stopped: bool = False  # its recording was ended for a fatal failure, while programs still ran
     is_copied: bool = False  # the trace folder has its calls up to a failure
     is_recovered: bool = False  # its rings were recovered after it was killed
+    elapsed: int | None = None  # these two are as in the manifest
+    cpu_time: int | None = None
     beat: int = 0
     beat_seconds: float = SHORTEST_BEAT_SECONDS  # while it saves
 

@@ -35,6 +35,11 @@ class Manifest:
     start_paused: bool = False
     ranks: int | None = None  # the size of a multi-rank job, if its launcher gives it
     traced_ranks: str = "-1"
+    stacks: bool = False
+    cpu_samples: bool = False
+    # In nanoseconds. Older traces have neither, and a killed program may leave no CPU time.
+    elapsed: int | None = None  # of a job: from a node's first start to its last end, on the slowest node
+    cpu_time: int | None = None  # of all ranks
 
     @property
     def is_unfinished(self) -> bool:
@@ -71,6 +76,9 @@ class Manifest:
             raise ValueError(f"{self.ranks!r} is not a number of ranks")
         if not isinstance(self.exit_status, int | None):
             raise ValueError(f"{self.exit_status!r} is not an exit status")
+        for time in (self.elapsed, self.cpu_time):
+            if time is not None and not (isinstance(time, int) and 0 <= time < 2**100):
+                raise ValueError(f"{time!r} is not a time")
         if not isinstance(self.id, str):
             raise ValueError(f"{self.id!r} is not an id")
         for texts in (self.command, self.hosts, self.backends, self.labels):

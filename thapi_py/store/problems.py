@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+OF_STACKS = "stacks: "  # begins such a line of the warnings file, which has no codes
+
 
 class Code(StrEnum):
     """The kinds of problem. The values are stored in traces."""
@@ -16,6 +18,7 @@ class Code(StrEnum):
     CUT_SHORT = "cut_short"  # the program was stopped; what it had done by then was saved
     ENDED_EARLY = "ended_early"  # the recording was stopped, and the program went on
     TELEMETRY = "telemetry"  # only the telemetry samples are affected
+    STACKS = "stacks"  # only stacks and CPU samples are
     OTHER = "other"
 
     @property
@@ -26,7 +29,7 @@ class Code(StrEnum):
     @property
     def loses_events(self) -> bool:
         """Whether calls that the program made may be missing."""
-        return self not in (Code.CUT_SHORT, Code.TELEMETRY)
+        return self not in (Code.CUT_SHORT, Code.TELEMETRY, Code.STACKS)
 
 
 class Problem(NamedTuple):
@@ -43,7 +46,7 @@ _UNCODED = (
 
 
 def other(texts: Iterable[str]) -> list[Problem]:
-    return [Problem(Code.OTHER, text) for text in texts]
+    return [Problem(Code.STACKS if text.startswith(OF_STACKS) else Code.OTHER, text) for text in texts]
 
 
 def to_json(problems: Sequence[Problem]) -> dict[str, list[str]]:

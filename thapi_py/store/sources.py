@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.reader.direct import stream_files
 from thapi_py.reader.metadata import Metadata, is_metadata, written_so_far
 from thapi_py.store import copies, folders, job_outcome, job_state, manifest, recovery, staged
-from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
+from thapi_py.store.folders import SAMPLES_NAME, STACKS_NAME, SUMMARY_NAME
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.problems import Code, Problem, other
@@ -32,6 +32,8 @@ class Source:
     host: object  # equal for the sources of one host
     loaded: Metadata | None = None  # None for the hosts of a job, which may be too many to hold at once
     unfinished: bool = False  # LTTng was killed, or is still writing
+    stacks: Path | None = None  # its host's file of them
+    has_cpu_samples: bool = False  # it is the one source of its host that is to give those
 
     @property
     def metadata(self) -> Metadata:
@@ -51,6 +53,7 @@ class TraceFiles:
 
     summaries: list[Path] = field(default_factory=list)  # of the hosts that are read from a summary
     samples: list[Path] = field(default_factory=list)  # the files of `iprof -s`
+    stacks_alone: list[Path] = field(default_factory=list)  # of hosts that have CPU samples and no CTF
 
     @property
     def problems(self) -> list[Problem]:
@@ -78,6 +81,12 @@ class TraceFiles:
                 "record again without `--keep summary`"
             )
 
+    def require_stacks(self, purpose: str) -> None:
+        was_asked = any(each.stacks or each.cpu_samples for each in self.manifests)
+        may_have = self.stacks_alone or (self.summaries and not self.manifests)
+        if not (was_asked or may_have or any(each.stacks for each in self.sources)):
+            raise ThapiError(f"{purpose} needs stacks, and this trace has none; record again with --stacks")
+
 
 def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFiles:
     """Returns the trace files under ``paths``. What two paths, a link or a copy repeat is listed once."""
@@ -104,18 +113,21 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
         jobs = {root for root, each in manifests.items() if len(each.hosts) > 1}
         samples = [file for file in files if file.name == SAMPLES_NAME]
         described = list(manifests.values())
+        stacks = [file for file in files if file.name == STACKS_NAME]
         is_one_job = bool(jobs) and len(paths) == len(manifests) == 1  # spare it a visit to every host
-        raw, around = [*traces, *samples], _around(paths)
+        raw, around = [*traces, *samples, *stacks], _around(paths)
         repeated = {} if is_one_job else _copies(raw, summaries, around | manifests, prefer_summaries)
         traces = [folder for folder in traces if folder not in gaps]
         if repeated:
             traces, summaries, samples = (
                 [each for each in parts if each not in repeated] for parts in (traces, summaries, samples)
             )
-            described = copies.distinct(manifests, around, [*traces, *summaries, *samples], repeated)
+            kept = [*traces, *summaries, *samples, *(each for each in stacks if each not in repeated)]
+            described = copies.distinct(manifests, around, kept, repeated)
             gaps = _unfilled(gaps, repeated, roots.keys())
+        sources, stacks_alone = _with_stacks(_group(traces, jobs, unfinished), stacks, repeated)
         result = TraceFiles(
-            _group(traces, jobs, unfinished),
+            sources,
             described,
             [
                 f"trace data is missing: {path} {fault}; restore it, or record again"
@@ -123,13 +135,30 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
             ],
             summaries,
             samples,
+            stacks_alone,
         )
     except OSError as error:
         raise _unreadable(error) from None
-    if result.missing and not (result.sources or summaries or result.samples):
+    if result.missing and not (result.sources or summaries or result.samples or stacks_alone):
         causes = (each.text for one in result.manifests for each in one.problems if each.code.loses_events)
         raise ThapiError("; when it was recorded, ".join([result.missing[0], *islice(causes, 1)]))
     return result
+
+
+def _with_stacks(
+    sources: list[Source], stacks: list[Path], repeated: dict[Path, Path]
+) -> tuple[list[Source], list[Path]]:
+    """Gives each source the stacks file of its host's folder. Also returns the files that none has got."""
+    by_host = {file.parent: repeated.get(file, file) for file in stacks}
+    alone = dict.fromkeys(file for file in stacks if file not in repeated)
+    paired = []
+    for source in sources:
+        hosts = source.folders[0].parents if stacks else ()
+        if file := next((by_host[each] for each in hosts if each in by_host), None):
+            source = replace(source, stacks=file, has_cpu_samples=file in alone)
+            alone.pop(file, None)
+        paired.append(source)
+    return paired, list(alone)
 
 
 def _settled_files(path: Path, prefer_summaries: bool) -> list[Path]:
@@ -282,11 +311,11 @@ def _unreadable(error: OSError) -> ThapiError:
 
 def _has_raw_trace(host: Path, names: list[str]) -> bool:
     """Whether a summarised host also has all of its raw trace. That is only samples if it made no call."""
-    if "ust" in names or SAMPLES_NAME not in names:
+    if "ust" in names or {SAMPLES_NAME, STACKS_NAME}.isdisjoint(names):
         return "ust" in names
     from thapi_py.store import summary  # loads Polars
 
-    return summary.read([host / SUMMARY_NAME])[0].totals.is_empty()
+    return summary.read([host / SUMMARY_NAME])[0].totals["backend"].drop_nulls().is_empty()
 
 
 def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iterator[Path]:
@@ -306,7 +335,7 @@ def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iter
             # Skip a copy in progress: the host's link still leads to the complete trace.
             if not path.name.endswith(".saving") and path.name != job_state.FOLDER_NAME:
                 yield from _marker_files(path, seen, prefer_summaries)
-        elif path.name in (*_ROOT_FILES, SAMPLES_NAME) or (
+        elif path.name in (*_ROOT_FILES, SAMPLES_NAME, STACKS_NAME) or (
             path.name == "metadata" and path.is_file() and is_metadata(path)
         ):
             yield path

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from thapi_py.base import atomic_write
-from thapi_py.store.folders import SAMPLES_NAME, SUMMARY_NAME
+from thapi_py.store.folders import RAW_NAMES, SUMMARY_NAME
 from thapi_py.store.ring_files import CHANNEL, PACKET_HEADER_SIZE, RingFiles, Tail
 
 ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
@@ -179,8 +179,9 @@ class Copy:
         self._staged.stat()
         if not (self._staged / "ust").exists():  # it has been condensed, or had no events
             shutil.rmtree(self._host / "ust", ignore_errors=True)
-        if not (self._staged / SAMPLES_NAME).exists():
-            (self._host / SAMPLES_NAME).unlink(missing_ok=True)
+        for name in RAW_NAMES:
+            if not (self._staged / name).exists():
+                (self._host / name).unlink(missing_ok=True)
         self.update(None)
         (self._host / ORIGIN_NAME).unlink(missing_ok=True)
 

@@ -45,7 +45,9 @@ _STORED_TELEMETRY = pl.Schema(
     | dict.fromkeys(["weight", "weighted", "min", "peak", "energy"], pl.Float64())
 )
 # The values of ``table`` that mark rows of totals. They are also the values of TotalKind.
-_STORED_TOTALS = [TotalKind(each).value for each in ("host", "self", "device", "traffic")]
+_STORED_TOTALS = [TotalKind(each).value for each in ("host", "self", "device", "traffic", "cpu_samples")]
+# A row of totals that has a site has this after its kind, and its detail is JSON of this form.
+_BY_SITE, _WITH_SITE = "_by_site", pl.Struct({"detail": pl.String, "site": pl.String})
 _MOST = 2**63 - 1
 
 
@@ -58,15 +60,31 @@ def write(summary: HostSummary, folder: Path) -> None:
         "has_self": pl.LazyFrame({"count": [None] * summary.has_self_times}, {"count": pl.Int64}),
         "timer": summary.timers.lazy().with_columns(name="timer", min="time", count="used"),
         "telemetry": telemetry.select(detail=pl.struct(pl.all()).struct.json_encode()),
+        "coverage": pl.LazyFrame(
+            {"total": [min(summary.time_in_calls, _MOST)], "count": [summary.ranks_with_calls]}
+        ),
         "version": pl.LazyFrame({"detail": [__version__]}),
     }
     parts = [
-        _in_64_bits(summary.totals).lazy(),
+        _packed_sites(_in_64_bits(summary.totals)).lazy(),
         *(rows.with_columns(table=pl.lit(kind)) for kind, rows in by_kind.items()),
     ]
     file = io.BytesIO()
     pl.concat(conform(each, _STORED) for each in parts).collect().write_parquet(file, statistics=False)
     atomic_write.write(folder / SUMMARY_NAME, file.getvalue())
+
+
+def _packed_sites(totals: pl.DataFrame) -> pl.DataFrame:
+    has_site, table = pl.col("site").is_not_null(), pl.col("table")
+    return totals.with_columns(
+        table=pl.when(has_site).then(table + _BY_SITE).otherwise(table),
+        detail=pl.when(has_site).then(pl.struct("detail", "site").struct.json_encode()).otherwise("detail"),
+    )
+
+
+def _unpacked_sites(rows: pl.DataFrame) -> pl.DataFrame:
+    packed = _decoded(rows["detail"], _WITH_SITE, "a site")
+    return rows.drop("detail").with_columns(pl.col("table").str.strip_suffix(_BY_SITE)).hstack(packed)
 
 
 def _in_64_bits(totals: pl.DataFrame) -> pl.DataFrame:
@@ -104,14 +122,22 @@ def read(files: Sequence[Path]) -> tuple[HostSummary, bool]:
             f"{files[0]} has a diagnostic {unknown.pop()!r} of a later release; upgrade thapi-py"
         )
     timers = rest.filter(table="timer").with_columns(timer="name", time="min", used="count")
+    totals, coverage = _converted(rows.filter(is_total), TOTALS), rest.filter(table="coverage")
+    if (by_site := rest.filter(pl.col("table").is_in([each + _BY_SITE for each in _STORED_TOTALS]))).height:
+        totals = pl.concat([totals, _converted(_unpacked_sites(by_site), TOTALS)])
     summary = HostSummary(
-        _converted(rows.filter(is_total), TOTALS),
+        totals,
         _converted(diagnostics, DIAGNOSTICS),
         rest.filter(table="label")["detail"].to_list(),
         int(rest.filter(table="starts")["count"].sum()),
-        _converted(_telemetry(rest.filter(table="telemetry")["detail"]), TELEMETRY),
+        _converted(
+            _decoded(rest.filter(table="telemetry")["detail"], pl.Struct(_STORED_TELEMETRY), "the telemetry"),
+            TELEMETRY,
+        ),
         _converted(timers, TIMERS),
         has_self_times=rest.filter(table="has_self").height == len(files),
+        time_in_calls=int(coverage["total"].cast(pl.Int128).sum()),
+        ranks_with_calls=int(coverage["count"].sum()),
     )
     return summary, bool((versions == __version__).all())
 
@@ -121,10 +147,10 @@ def _converted(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     return rows if rows.schema == schema else conform(rows.lazy(), schema).collect()
 
 
-def _telemetry(packed: pl.Series) -> pl.DataFrame:
+def _decoded(packed: pl.Series, form: pl.Struct, what: str) -> pl.DataFrame:
     if packed.is_empty():
-        return _STORED_TELEMETRY.to_frame()
+        return pl.DataFrame(schema=form.to_schema())
     try:
-        return packed.str.json_decode(pl.Struct(_STORED_TELEMETRY)).struct.unnest()
+        return packed.str.json_decode(form).struct.unnest()
     except pl.exceptions.PolarsError:
-        raise ThapiError(f"the telemetry in a {SUMMARY_NAME} is damaged; copy it again") from None
+        raise ThapiError(f"{what} in a {SUMMARY_NAME} is damaged; copy it again") from None

@@ -17,6 +17,8 @@ class Batch:
     device: list[pl.LazyFrame] = field(default_factory=list)
     traffic: list[pl.LazyFrame] = field(default_factory=list)
     samples: list[pl.LazyFrame] = field(default_factory=list)
+    cpu_samples: list[pl.LazyFrame] = field(default_factory=list)
+    stacks: list[pl.LazyFrame] = field(default_factory=list)
     totals: list[pl.LazyFrame] = field(default_factory=list)
 
     def public(self, table: str) -> list[pl.LazyFrame]:

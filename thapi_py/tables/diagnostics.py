@@ -62,6 +62,11 @@ class Diagnostic(StrEnum):
         "device record",
         "dropped by the vendor's library, so device times are too low",
     )
+    LOST_CPU_SAMPLES = (
+        "lost_cpu_samples",
+        "CPU sample",
+        "lost on a busy node, so functions' times are too low",
+    )
     DAMAGED_BYTES = "damaged_bytes", "byte", "left out, so counts may be too low"
     RECORDING_PROBLEMS = "recording_problems"  # its detail is the whole message
 

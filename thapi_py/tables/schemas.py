@@ -8,6 +8,7 @@ from __future__ import annotations
 import polars as pl
 
 _ORIGIN = {"host": pl.String, "rank": pl.Int32, "pid": pl.Int32, "tid": pl.Int32, "backend": pl.String}
+_SITE = {"site": pl.String, "stack": pl.UInt64}
 
 CALLS = pl.Schema(
     {
@@ -20,6 +21,7 @@ CALLS = pl.Schema(
         "result": pl.Int64,
         "error": pl.Boolean,
         "region": pl.String,
+        **_SITE,
     }
 )
 
@@ -39,6 +41,7 @@ DEVICE = pl.Schema(
         "geometry": pl.String,
         "region": pl.String,
         "command": pl.UInt64,
+        **_SITE,
     }
 )
 
@@ -55,11 +58,38 @@ TRAFFIC = pl.Schema(
         "detail": pl.String,
         "region": pl.String,
         "command": pl.UInt64,
+        **_SITE,
     }
 )
 
 SAMPLES = pl.Schema(
     {"host": pl.String, "device": pl.String, "metric": pl.String, "time": pl.Int64, "value": pl.Float64}
+)
+
+CPU_SAMPLES = pl.Schema(
+    {
+        **{name: dtype for name, dtype in _ORIGIN.items() if name != "backend"},
+        "time": pl.Int64,
+        "duration": pl.Int64,
+        "function": pl.String,
+        "call": pl.UInt64,
+        "region": pl.String,
+        **_SITE,
+    }
+)
+
+STACKS = pl.Schema(
+    {
+        "stack": pl.UInt64,
+        "depth": pl.UInt32,
+        "function": pl.String,
+        "file": pl.String,
+        "line": pl.Int32,
+        "module": pl.String,
+        "offset": pl.Int64,
+        "is_inlined": pl.Boolean,
+        "is_site": pl.Boolean,
+    }
 )
 
 DIAGNOSTICS = pl.Schema({"host": pl.String, "name": pl.String, "detail": pl.String, "count": pl.Int64})
@@ -69,9 +99,12 @@ SCHEMAS = {
     "device": DEVICE,
     "traffic": TRAFFIC,
     "samples": SAMPLES,
+    "cpu_samples": CPU_SAMPLES,
+    "stacks": STACKS,
     "diagnostics": DIAGNOSTICS,
 }
-BATCHED = ("calls", "device", "traffic", "samples")  # the tables that a Batch carries
+FILTERED = ("calls", "device", "traffic", "samples", "cpu_samples")  # by --region and --time-range
+BATCHED = (*FILTERED, "stacks")  # the tables that a Batch carries
 
 # Which device timer each process chose. It has few rows, so it is not exported or offered to SQL queries.
 TIMERS = pl.Schema(
@@ -105,6 +138,7 @@ TOTAL_KEYS = pl.Schema(
         "subdevice": pl.UInt64,
         "name": pl.String,
         "detail": pl.String,
+        "site": pl.String,
     }
 )
 # A million threads pass 64 bits of nanoseconds in under three hours.

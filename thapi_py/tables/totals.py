@@ -19,6 +19,7 @@ class TotalKind(StrEnum):
     SELF = "self"  # their self times
     DEVICE = "device"  # the durations of device commands
     TRAFFIC = "traffic"  # bytes
+    CPU = "cpu_samples"  # the CPU time that samples stand for
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class HostSummary:
     telemetry: pl.DataFrame = field(default_factory=TELEMETRY.to_frame)
     timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
     has_self_times: bool = False  # self times were computed, even if that gave no rows
+    time_in_calls: int = 0  # in which some thread of a rank was inside a call, added up over the ranks
+    ranks_with_calls: int = 0  # a host's processes that have no rank count as one
 
     @classmethod
     def concat(cls, summaries: Sequence[HostSummary]) -> HostSummary:
@@ -45,6 +48,8 @@ class HostSummary:
             pl.concat(each.telemetry for each in summaries),
             pl.concat(each.timers for each in summaries),
             all(each.has_self_times for each in summaries),
+            sum(each.time_in_calls for each in summaries),
+            sum(each.ranks_with_calls for each in summaries),
         )
 
 

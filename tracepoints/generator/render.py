@@ -75,7 +75,8 @@ def _classes(providers: dict[str, list[Wrapper]]) -> dict[str, str]:
     first: dict[object, str] = {}
     return {
         event.name: first.setdefault(
-            (provider, *((each.name, each.form, each.type) for each in event.fields)), event.name
+            (provider, event is wrapper.entry, *((each.name, each.form, each.type) for each in event.fields)),
+            event.name,
         )
         for provider, wrappers in providers.items()
         for wrapper in wrappers

@@ -37,9 +37,9 @@ void write_exit(enum row row) {
   FOR_ROW(WRITE_EXIT)
 }
 
-void write_call(enum row row, uint64_t start) {
+void write_call(enum row row, uint64_t start, uint32_t stack) {
 #define WRITE_CALL(kind, name, class) \
-  case name: lttng_ust_tracepoint(lttng_ust_ompt, name##_call, start); break;
+  case name: lttng_ust_tracepoint(lttng_ust_ompt, name##_call, start, stack); break;
   FOR_ROW(WRITE_CALL)
 }
 

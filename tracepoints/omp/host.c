@@ -97,9 +97,11 @@ static void on_sync_region(int kind, int endpoint, tool_data *parallel, tool_dat
 
 /* A failed test, or a nested lock that is already held, has no `acquired`, and so could have no exit. */
 static __thread uint64_t waiting_since;
+static __thread uint32_t waiting_in; /* its stack */
 
 static void on_mutex_acquire(int kind, unsigned hint, unsigned impl, uint64_t wait_id, const void *codeptr_ra) {
   (void)kind, (void)hint, (void)impl, (void)wait_id, (void)codeptr_ra;
+  waiting_in = thapi_stack();
   waiting_since = thapi_now();
 }
 
@@ -107,7 +109,7 @@ static void on_mutex_acquired(int kind, uint64_t wait_id, const void *codeptr_ra
   (void)wait_id, (void)codeptr_ra;
   int saved_errno = errno;
   if (waiting_since)
-    write_call(ROW_OF_KIND(MUTEX_ROWS, ompt_callback_mutex_acquire, kind), waiting_since);
+    write_call(ROW_OF_KIND(MUTEX_ROWS, ompt_callback_mutex_acquire, kind), waiting_since, waiting_in);
   waiting_since = 0;
   errno = saved_errno;
 }

@@ -9,12 +9,14 @@
 #include <lttng/tracepoint.h>
 
 #include "rows.h"
+#include "runtime.h"
 
 LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_ompt, target,
   LTTNG_UST_TP_ARGS(const struct arguments *, a),
   LTTNG_UST_TP_FIELDS(
     lttng_ust_field_integer(int32_t, device_num, a->device_num)
-    lttng_ust_field_integer_hex(uintptr_t, codeptr_ra, (uintptr_t)a->codeptr_ra)))
+    lttng_ust_field_integer_hex(uintptr_t, codeptr_ra, (uintptr_t)a->codeptr_ra)
+    THAPI_STACK_FIELD(a->stack)))
 
 LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_ompt, data_op,
   LTTNG_UST_TP_ARGS(const struct arguments *, a),
@@ -24,28 +26,35 @@ LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_ompt, data_op,
     lttng_ust_field_integer_hex(uintptr_t, dest_addr, (uintptr_t)a->dest_addr)
     lttng_ust_field_integer(int32_t, dest_device_num, a->dest_device_num)
     lttng_ust_field_integer(uint64_t, bytes, a->bytes)
-    lttng_ust_field_integer_hex(uintptr_t, codeptr_ra, (uintptr_t)a->codeptr_ra)))
+    lttng_ust_field_integer_hex(uintptr_t, codeptr_ra, (uintptr_t)a->codeptr_ra)
+    THAPI_STACK_FIELD(a->stack)))
 
 LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_ompt, submit,
   LTTNG_UST_TP_ARGS(const struct arguments *, a),
-  LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint32_t, requested_num_teams, a->requested_num_teams)))
+  LTTNG_UST_TP_FIELDS(
+    lttng_ust_field_integer(uint32_t, requested_num_teams, a->requested_num_teams)
+    THAPI_STACK_FIELD(a->stack)))
 
 LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_ompt, host,
   LTTNG_UST_TP_ARGS(const struct arguments *, a),
-  LTTNG_UST_TP_FIELDS(lttng_ust_field_integer_hex(uintptr_t, codeptr_ra, (uintptr_t)a->codeptr_ra)))
+  LTTNG_UST_TP_FIELDS(
+    lttng_ust_field_integer_hex(uintptr_t, codeptr_ra, (uintptr_t)a->codeptr_ra)
+    THAPI_STACK_FIELD(a->stack)))
 
 LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_ompt, exit, LTTNG_UST_TP_ARGS(), LTTNG_UST_TP_FIELDS())
 
 LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_ompt, call,
-  LTTNG_UST_TP_ARGS(uint64_t, start),
-  LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint64_t, start, start)))
+  LTTNG_UST_TP_ARGS(uint64_t, start, uint32_t, stack),
+  LTTNG_UST_TP_FIELDS(
+    lttng_ust_field_integer(uint64_t, start, start)
+    THAPI_STACK_FIELD(stack)))
 
 #define ROW_EVENTS(kind, name, class)                                                                         \
   LTTNG_UST_TRACEPOINT_EVENT_INSTANCE(lttng_ust_ompt, class, lttng_ust_ompt, name##_entry,                    \
                                       LTTNG_UST_TP_ARGS(const struct arguments *, a))                         \
   LTTNG_UST_TRACEPOINT_EVENT_INSTANCE(lttng_ust_ompt, exit, lttng_ust_ompt, name##_exit, LTTNG_UST_TP_ARGS()) \
   LTTNG_UST_TRACEPOINT_EVENT_INSTANCE(lttng_ust_ompt, call, lttng_ust_ompt, name##_call,                      \
-                                      LTTNG_UST_TP_ARGS(uint64_t, start))
+                                      LTTNG_UST_TP_ARGS(uint64_t, start, uint32_t, stack))
 ALL_ROWS(ROW_EVENTS)
 
 /* Not thapi:transfer, which is named for the innermost open call: an asynchronous copy never is that. */

@@ -82,6 +82,7 @@ struct arguments {
   const void *codeptr_ra, *src_addr, *dest_addr;
   int32_t device_num, src_device_num, dest_device_num;
   uint32_t requested_num_teams;
+  uint32_t stack; /* ours, which scopes.c fills in */
   uint64_t bytes;
 };
 

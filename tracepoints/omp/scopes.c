@@ -11,6 +11,7 @@ struct scope {
   enum row row;
   bool has_entry; /* an entry event was written */
   bool silent;    /* it began during a pause */
+  uint32_t stack;
   uint64_t start;
   uint64_t id; /* of a keyed scope */
 };
@@ -70,7 +71,8 @@ static bool make_room(void) {
 
 static struct scope new_scope(enum row row) {
   bool was_silent = thapi_begin_recording();
-  struct scope scope = {.row = row, .silent = thapi_thread.silent, .start = thapi_now()};
+  struct scope scope = {.row = row, .silent = thapi_thread.silent, .stack = thapi_stack()};
+  scope.start = thapi_now();
   thapi_thread.silent = was_silent;
   return scope;
 }
@@ -80,8 +82,11 @@ static void push(struct scope *scope, const struct arguments *arguments) {
     return;
   scope->has_entry = !scope->silent && stack.depth < DEEPEST_ENTRY && records_entry(scope->row);
   stack.scopes[stack.depth++] = *scope;
-  if (scope->has_entry)
-    write_entry(scope->row, arguments);
+  if (scope->has_entry) {
+    struct arguments all = *arguments;
+    all.stack = scope->stack;
+    write_entry(scope->row, &all);
+  }
 }
 
 static void write_end(const struct scope *scope, struct transfer *transfer) {
@@ -96,7 +101,7 @@ static void write_end(const struct scope *scope, struct transfer *transfer) {
   if (scope->has_entry)
     write_exit(scope->row);
   else
-    write_call(scope->row, scope->start);
+    write_call(scope->row, scope->start, scope->stack);
 }
 
 void enter(enum row row, const struct arguments *arguments) {

@@ -11,7 +11,7 @@ bool records_entry(enum row row);
 bool records_call(enum row row);
 void write_entry(enum row row, const struct arguments *arguments);
 void write_exit(enum row row);
-void write_call(enum row row, uint64_t start);
+void write_call(enum row row, uint64_t start, uint32_t stack);
 void write_transfer(const struct transfer *transfer);
 
 /* scopes.c. The reader pairs entries with exits on a stack per thread, so a scope that may not nest on

@@ -102,10 +102,14 @@ void await_forks(void) {
   count(&all.working, &own.working, -1);
 }
 
+unsigned thapi_dlcloses;
+
 THAPI_PUBLIC int dlclose(void *handle) {
   forget_dlerror();
   await_forks();
-  return NEXT(dlclose)(handle);
+  int result = NEXT(dlclose)(handle);
+  __atomic_fetch_add(&thapi_dlcloses, 1, __ATOMIC_RELEASE);
+  return result;
 }
 
 static void await_loader(void) {

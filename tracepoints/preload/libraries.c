@@ -24,6 +24,15 @@ void *find_global(const char *name) {
   return found;
 }
 
+void *thapi_find_global(const char *name) {
+  if (is_loader_stuck())
+    return NULL;
+  char *unread = take_dlerror();
+  void *found = real_dlsym()(RTLD_DEFAULT, name);
+  put_back_dlerror(unread);
+  return found;
+}
+
 /* dlvsym passes over a definition without a version, which a reference accepts. */
 void *find_global_version(const char *name, const char *version) {
   void *usual = find_global(name);

@@ -37,5 +37,9 @@ LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi_regions, switched,
   LTTNG_UST_TP_ARGS(uint8_t, on),
   LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint8_t, on, on)))
 
+LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi_regions, inherited,
+  LTTNG_UST_TP_ARGS(uint8_t, on),
+  LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint8_t, on, on)))
+
 #endif
 #include <lttng/tracepoint-event.h>

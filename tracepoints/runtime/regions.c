@@ -92,10 +92,21 @@ static void drop_all(void *data) {
 
 __attribute__((constructor)) static void start(void) { has_owner = !thapi_create_key(&owner, drop_all); }
 
+static bool is_sampled, started_paused;
+
+/* A CPU sample can come at any time, so then the trace must always know where a thread is. */
+static void show_region_to_samples(void) {
+  if (is_sampled && !__atomic_load_n(&thapi_paused, __ATOMIC_RELAXED))
+    thapi_update_region();
+}
+
 void forget_regions_in_child(void) {
   thapi_thread.written_region = THAPI_REGION_UNWRITTEN;
   for (struct entry *each = this_thread.regions.oldest; each; each = each->newer)
     ((struct region *)each)->id = 0;
+  if (is_sampled && thapi_paused != started_paused)
+    lttng_ust_tracepoint(lttng_ust_thapi_regions, inherited, !thapi_paused);
+  show_region_to_samples();
 }
 
 /* Some of the names and paths that the trace has, which a loop's regions find here without the lock. */
@@ -234,6 +245,7 @@ int thapi_region_open(enum thapi_backend backend, uintptr_t key, const char *nam
     region->id = id;
     if (thapi_is_silent_id(id) && region->name->regions == 1 && !(region->name->unwritten = strdup(name)))
       thapi_name_id(name);
+    show_region_to_samples();
   } else {
     static bool said;
     if (!__atomic_exchange_n(&said, true, __ATOMIC_RELAXED))
@@ -253,15 +265,16 @@ int thapi_region_close(enum thapi_backend backend, uintptr_t key) {
   if (region->name->regions == 1)
     describe_names_without(open, &region->name->entry);
   drop_region(open, region);
+  show_region_to_samples();
   return level;
 }
 
 /* ---- Pausing, which shares the provider */
 
 bool thapi_paused;
-static bool started_paused;
 
-__attribute__((constructor)) static void read_setting(void) {
+__attribute__((constructor)) static void read_settings(void) {
+  is_sampled = thapi_setting("THAPI_CPU_SAMPLES");
   if ((thapi_paused = started_paused = thapi_setting("THAPI_START_PAUSED")))
     lttng_ust_tracepoint(lttng_ust_thapi_regions, switched, false);
 }
@@ -269,6 +282,7 @@ __attribute__((constructor)) static void read_setting(void) {
 void thapi_switch(bool on) {
   if (__atomic_exchange_n(&thapi_paused, !on, __ATOMIC_RELAXED) == on)
     lttng_ust_tracepoint(lttng_ust_thapi_regions, switched, on);
+  show_region_to_samples();
 }
 
 void thapi_vendor_switch(bool on) {

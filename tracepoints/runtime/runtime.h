@@ -77,6 +77,17 @@ static inline bool thapi_begin_recording(void) {
   return was_silent;
 }
 
+extern THAPI_PUBLIC bool thapi_records_stacks;
+THAPI_PUBLIC uint32_t thapi_capture_stack(void);
+
+/* The id of the stack of the call that is beginning. Zero without --stacks, and if the call is not recorded. */
+static inline uint32_t thapi_stack(void) {
+  return __builtin_expect(thapi_records_stacks, false) && !thapi_thread.silent ? thapi_capture_stack() : 0;
+}
+
+/* The last field of a call's first event. It is a list, so that it takes one byte when there is no stack. */
+#define THAPI_STACK_FIELD(id) lttng_ust_field_sequence(uint32_t, thapi_stack, &(id), uint8_t, (id) != 0)
+
 /* The tracers keep track of commands during a pause too, but give them ids that are never written. */
 enum { THAPI_ID_STEP = 2 };
 static inline bool thapi_is_silent_id(uint64_t id) { return id & 1; }

@@ -13,7 +13,7 @@ import polars as pl
 
 from thapi_py.analysis import telemetry, warnings
 from thapi_py.analysis.emptiness import Emptiness, why_empty
-from thapi_py.analysis.tally import hosts
+from thapi_py.analysis.tally import elapsed, hosts
 from thapi_py.analysis.tally.options import TallyOptions
 from thapi_py.analysis.tally.sections import Partial, Section, arrange
 from thapi_py.base.parallel import Progress
@@ -33,6 +33,7 @@ class Tally:
     metadata: list[str]  # how the trace was recorded, a line each
     losses: list[str]  # warnings about data lost in recording or reading, and about fallback timers
     emptiness: Emptiness | None
+    run: elapsed.Run | None
 
 
 def compute(
@@ -43,7 +44,9 @@ def compute(
 ) -> Tally:
     """``filtered`` is what ``with_filters`` gave for these options, if the caller has it already."""
     reading = filtered or with_filters(files, options.filters, ReadOptions(options.reader))
-    reading = replace(reading, totals_only=True, details=options.details, self_time=options.self_time)
+    reading = replace(
+        reading, totals_only=True, details=options.details, sites=options.by_site, self_time=options.self_time
+    )
     if options.scheduler:
         from thapi_py.analysis.tally.cluster import reduce_on
 
@@ -68,4 +71,5 @@ def compute(
         [*warnings.metadata(files.manifests), *whole.labels],
         [*problems, *warnings.losses(whole.diagnostics), *warnings.fallbacks(whole.timers)],
         why_empty(files, options.filters, bool(sections or left_out), whole.starts, whole.diagnostics),
+        elapsed.of(files, whole),
     )

@@ -14,6 +14,7 @@ class TallyOptions:
     selection: Selection = field(default_factory=Selection.parse)
     per_thread: bool = False
     by_rank: bool = False
+    by_site: bool = False
     details: bool = False  # a row for each kernel and work size
     long_copy_names: bool = False
     self_time: bool = False

@@ -21,22 +21,28 @@ from thapi_py.tables.totals import TotalKind, merge, renamed
 _WHO = ["host", "pid", "tid", "device", "subdevice"]
 _SECTION = ["table", "level"]
 _PARTS_BETWEEN_MERGES = 32
+_AT = " at "
 
 
 class Row(NamedTuple):
-    name: str
+    name: str  # it ends with the site, if there is one
     calls: int
     errors: int
     total: int  # total, min and max leave out the calls that failed
     min: int | None
     max: int | None
     by_rank: RankStatistics | None = None
+    site: str | None = None
+
+    @property
+    def name_alone(self) -> str:
+        return self.name.removesuffix(f"{_AT}{self.site}") if self.site else self.name
 
 
 @dataclass(frozen=True)
 class Section:
     table: TotalKind
-    level: int | None  # None for the device section, which all backends share
+    level: int | None  # None for the device section, which all backends share, and for CPU samples
     backends: list[str]
     # Both are keyed by host, pid, tid and, for devices, device and subdevice. Only one is set: ``counts``
     # says how many of each the section covers, and ``scope`` which one, in a per-thread tally.
@@ -70,7 +76,7 @@ class Partial(NamedTuple):
 
 
 def _keys(options: TallyOptions) -> list[str]:
-    return [*_SECTION, "backend", "name", *(_WHO if options.per_thread else ())]
+    return [*_SECTION, "backend", "name", "site", *(_WHO if options.per_thread else ())]
 
 
 def partial(totals: pl.DataFrame, options: TallyOptions) -> Partial:
@@ -86,9 +92,11 @@ def partial(totals: pl.DataFrame, options: TallyOptions) -> Partial:
     level = backend.replace_strict(levels, default=None, return_dtype=pl.Int64)
     is_shown = backend.is_null() | level.is_not_null()
     detail = ["[" + pl.col("detail") + "]"] if options.details else []
+    site = pl.col("site") if options.by_site else pl.lit(None, pl.String)
     rows = renamed(totals, options.long_copy_names).with_columns(
         level=pl.when(~is_shown).then(-1).when(pl.col("table") != TotalKind.DEVICE).then(level),
-        name=pl.concat_str("name", *detail, ignore_nulls=True),
+        name=pl.concat_str("name", *detail, _AT + site, ignore_nulls=True),
+        site=site,
     )
     shown = rows.filter(is_shown)
     return Partial(
@@ -126,6 +134,7 @@ def arrange(
     order: list[tuple[TotalKind, int | None]] = [(TotalKind.HOST, level) for level in levels]
     order += [(TotalKind.DEVICE, None)]
     order += [(TotalKind.TRAFFIC, level) for level in levels]
+    order += [(TotalKind.CPU, None)]
     present = set(whole.rows.select(_SECTION).iter_rows())
     sections = [each for key in order if key in present for each in _sections(whole, *key, options)]
 
@@ -171,6 +180,6 @@ def _backends(rows: pl.DataFrame) -> list[str]:
 
 
 def _rows(rows: pl.DataFrame, statistics: dict[str | None, RankStatistics]) -> list[Row]:
-    merged = merge(rows, ["name"]).sort("total", "name", descending=[True, False])
-    values = merged.select("name", "count", "errors", "total", "min", "max").iter_rows()
-    return [Row._make((*each, statistics.get(each[0]))) for each in values]
+    merged = merge(rows, ["name", "site"]).sort("total", "name", descending=[True, False])
+    values = merged.select("name", "count", "errors", "total", "min", "max", "site").iter_rows()
+    return [Row._make((*each, statistics.get(each[0]), site)) for *each, site in values]

@@ -47,6 +47,8 @@ def _replay(options: Options, selection: Selection, words: list[str]) -> int:
         raise ThapiError("--traced-ranks, --keep and --start-paused are for recording, not for -r")
     if options.sample:
         raise ThapiError("--sample is for recording; -r shows the samples of a trace that has them")
+    if options.stacks or options.cpu_samples:
+        raise ThapiError("--stacks and --cpu-samples are for recording; -r shows what the trace has of them")
     if options.device_timer:
         raise ThapiError("--device-timer is for recording; -r shows the times that the trace has")
     if not all(words):
@@ -130,6 +132,8 @@ def _config(options: Options, selection: Selection, command: list[str]) -> Recor
         start_paused=options.start_paused,
         device_timer=options.device_timer or "auto",
         samples=options.sample,
+        stacks=options.stacks or options.by_site,
+        cpu_samples=options.cpu_samples,
         keeps_raw=options.keep == "all",
         summarises=options.keep == "summary" or bool(rank_info and options.analysis),
     )

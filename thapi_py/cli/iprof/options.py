@@ -41,6 +41,8 @@ class Options:
     profile: bool
     device_timer: str | None
     sample: bool
+    stacks: bool
+    cpu_samples: bool
     trace_output: Path | None
     start_paused: bool
     traced_ranks: ranks.Ranks | None
@@ -56,6 +58,7 @@ class Options:
     self_time: bool
     extended: bool
     by_rank: bool
+    by_site: bool
     kernel_verbose: bool
     max_name_size: int
     copy_names: Literal["short", "long"]
@@ -128,6 +131,8 @@ def _parser() -> _Parser:
         "(default: auto, which takes activity records where it can)",
     )
     add("-s", "--sample", action="store_true", help="sample power, utilisation and memory on each node")
+    add("--stacks", action="store_true", help="record each call's stack, and so the line that made it")
+    add("--cpu-samples", action="store_true", help="sample running threads, to show the hottest functions")
     add("--trace-output", type=path, metavar="DIR", help="a new folder for the trace")
     add("--start-paused", action="store_true", help="record nothing until the program calls start")
     add(
@@ -176,6 +181,11 @@ def _parser() -> _Parser:
     split = group.add_mutually_exclusive_group().add_argument
     split("-e", "--extended", action="store_true", help="one section per thread and device")
     split("--by-rank", action="store_true", help="each row's minimum, mean and maximum over ranks")
+    add(
+        "--by-site",
+        action="store_true",
+        help="one row per line of your code; implies --stacks when recording",
+    )
     add("-k", "--kernel-verbose", action="store_true", help="one row per kernel and work size")
     add(
         "--max-name-size",
@@ -221,6 +231,8 @@ def parse(arguments: Sequence[str]) -> tuple[Options, list[str]]:
     parsed = Options(filters=only, **fields)
     if (parsed.csv or parsed.self_time) and (parsed.trace or parsed.timeline):
         raise ThapiError("--csv and --self-time are for the tally; leave out -t and -l")
+    if parsed.by_site and (parsed.trace or parsed.timeline):
+        raise ThapiError("--by-site is for the tally; the timeline shows sites without it, and -t has none")
     if parsed.csv and parsed.metadata:
         raise ThapiError("CSV has no place for --metadata; leave it out, or use --json")
     return parsed, words + pending

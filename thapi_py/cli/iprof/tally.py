@@ -14,6 +14,7 @@ from thapi_py.cli.progress import progress_bar
 from thapi_py.registry import Selection
 from thapi_py.store.sources import TraceFiles
 from thapi_py.views.tally import csv as tally_csv
+from thapi_py.views.tally import elapsed as tally_elapsed
 from thapi_py.views.tally import json as tally_json
 from thapi_py.views.tally import telemetry as tally_telemetry
 from thapi_py.views.tally import text as tally_text
@@ -22,10 +23,13 @@ from thapi_py.views.tally import text as tally_text
 def show(files: TraceFiles, options: Options, selection: Selection, failed: bool) -> None:
     """If the recording ``failed``, an empty trace gets no warning that the program made no calls."""
     log.info("reading %d CTF traces and %d summaries", len(files.sources), len(files.summaries))
+    if options.by_site:
+        files.require_stacks("--by-site")
     wanted = tally.TallyOptions(
         selection,
         per_thread=options.extended,
         by_rank=options.by_rank,
+        by_site=options.by_site,
         details=options.kernel_verbose,
         long_copy_names=options.copy_names == "long",
         self_time=options.self_time,
@@ -39,7 +43,7 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
 
     if options.json:
         shown = metadata if options.metadata else None
-        text = tally_json.render(result.sections, shown, sampled, result.timers)
+        text = tally_json.render(result.sections, shown, sampled, result.timers, result.run)
     elif options.csv:
         text = tally_csv.render(
             result.sections, wanted, os.isatty(1) and not options.analysis_output, sampled
@@ -47,6 +51,10 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
     else:
         text = tally_text.render(result.sections, metadata if options.metadata else [], options.max_name_size)
         text += tally_telemetry.render(sampled)
+    elapsed = result.run and not options.json and tally_elapsed.sentence(result.run)
+    # CSV has no place for it. Nor does it go after the output of a program that gave no table.
+    if elapsed and text and not options.csv:
+        text, elapsed = f"{text}{elapsed}\n", None
     if options.analysis_output:
         try:
             console.write_file(options.analysis_output, text)
@@ -56,6 +64,8 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
     else:
         console.write(text)
 
+    if elapsed:
+        console.say(f"THAPI: {elapsed}")
     for loss in result.losses:
         log.warning("%s", loss)
     if result.left_out and (selection.by_level_option or not result.sections):

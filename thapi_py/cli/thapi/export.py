@@ -38,7 +38,7 @@ def export(
     from thapi_py.ingest import pipeline
     from thapi_py.store.sources import discover
     from thapi_py.tables.batch import Batch
-    from thapi_py.tables.schemas import BATCHED
+    from thapi_py.tables.schemas import BATCHED, FILTERED
     from thapi_py.views import export
 
     files, only = discover([trace]), Filters(region, time_range)
@@ -52,7 +52,7 @@ def export(
                         output.add(table, pl.concat(frames).collect())
 
         diagnostics = pipeline.fold(files, write, reading, advance).diagnostics
-        if only and not any(output.counts.values()):
+        if only and not any(output.counts[table] for table in FILTERED):
             raise ThapiError(nothing_within(only))
         output.add("diagnostics", diagnostics.frame())
     traces.warn_of_losses(diagnostics)

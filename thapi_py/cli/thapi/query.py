@@ -31,7 +31,7 @@ def query(
     from thapi_py.cli.progress import progress_bar
     from thapi_py.ingest import read_tables
     from thapi_py.store.sources import discover
-    from thapi_py.tables.schemas import BATCHED
+    from thapi_py.tables.schemas import FILTERED
     from thapi_py.views.text import rows
 
     at_most_one(ctx, {"--json": as_json, "--csv": as_csv})
@@ -39,10 +39,10 @@ def query(
     sql.check(statement)
     reading = traces.reading(files, only, "a query")
     # Only all the tables together can show that a region's name is wrong.
-    wanted = BATCHED if only else sql.named(statement)
+    wanted = [*sql.named(statement), *(FILTERED if only else ())]
     with progress_bar(files) as advance:
         tables = read_tables(files, reading, wanted, advance)
-    if only and not any(tables[name].height for name in BATCHED):
+    if only and not any(tables[name].height for name in FILTERED):
         raise ThapiError(nothing_within(only))
     result = sql.run(statement, tables)
     if as_json:

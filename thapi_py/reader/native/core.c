@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "coverage.h"
+
 /* Real calls nest a few deep. Only lost exits pile up further, and each exit searches the pile. */
 enum { DEEPEST = 256 };
 /* Records outside any call would wait for one until the trace ends. From this many on, the pile is thinned. */
@@ -12,8 +14,9 @@ enum { MANY_WAITING = 4000 };
 struct frame {
   uint64_t call, path;
   int64_t start;
-  uint32_t function;
+  uint32_t function, stack;
   uint32_t present; /* a bit per saved value */
+  bool covers;
   uint64_t saved[MOST_SAVED];
 };
 
@@ -30,6 +33,7 @@ struct thread {
   int32_t pid, tid;
   uint32_t number;
   uint64_t path;
+  struct coverage *coverage;
   uint32_t depth, capacity;
   struct frame *frames;
   struct waiting *waiting;
@@ -42,22 +46,34 @@ struct sum {
   int64_t count, total, min, max;
 };
 
-enum { CALL_ID, CALL_PID, CALL_TID, CALL_FUNCTION, CALL_START, CALL_DURATION, CALL_DEPTH, CALL_PATH, CALL_RESULT };
+enum {
+  CALL_ID,
+  CALL_PID,
+  CALL_TID,
+  CALL_FUNCTION,
+  CALL_START,
+  CALL_DURATION,
+  CALL_DEPTH,
+  CALL_PATH,
+  CALL_STACK,
+  CALL_RESULT
+};
 
 void core_init(struct core *core, uint64_t first_call, uint64_t clock_offset, bool totals_only) {
   *core = (struct core){.next_call = first_call, .clock_offset = clock_offset, .totals_only = totals_only};
   static const char *const summed[] = {"pid", "tid", "function", "count", "total", "min", "max"};
   for (size_t i = 0; i < sizeof summed / sizeof *summed; i++)
     table_add_column(&core->totals, summed[i], "iiIllll"[i]);
-  static const char *const names[] = {"id", "pid", "tid", "function", "start", "duration", "depth", "path", "result"};
+  static const char *const names[] = {"id",       "pid",   "tid",  "function", "start",
+                                      "duration", "depth", "path", "stack",    "result"};
   for (int i = CALL_ID; i <= CALL_RESULT; i++)
-    table_add_column(&core->calls, names[i], "LiiIllILl"[i]);
+    table_add_column(&core->calls, names[i], "LiiIllILIl"[i]);
 }
 
 void core_start_record_table(struct table *table) {
-  static const char *const names[] = {"order", "time", "pid", "tid", "path", "call", "function", "call_start"};
+  static const char *const names[] = {"order", "time", "pid", "tid", "path", "call", "function", "call_start", "stack"};
   for (int i = RECORD_ORDER; i < RECORD_HEADER_COLUMNS; i++)
-    table_add_column(table, names[i], "LliiLLIl"[i]);
+    table_add_column(table, names[i], "LliiLLIlI"[i]);
 }
 
 static void free_thread(void *pointer) {
@@ -68,6 +84,8 @@ static void free_thread(void *pointer) {
   free(thread->waiting);
   free(thread);
 }
+
+static void keep(void *value) { (void)value; }
 
 void core_free(struct core *core) {
   for (struct rule *rule = core->rules; rule < core->rules + core->rule_count; rule++) {
@@ -89,6 +107,8 @@ void core_free(struct core *core) {
   map_free(&core->sums, free);
   texts_free(&core->texts);
   map_free(&core->threads, free_thread);
+  map_free(&core->coverages, coverage_free);
+  map_free(&core->coverage_by_pid, keep);
 }
 
 bool core_failed(const struct core *core) {
@@ -112,19 +132,50 @@ struct value core_text(struct core *core, const char *bytes, size_t length) {
   return (struct value){.bits = text ? text->id : 0, .present = text};
 }
 
+/* NULL without memory. */
+static struct coverage *coverage_of(struct core *core, uint64_t rank) {
+  struct coverage *coverage = map_get(&core->coverages, rank);
+  if (!coverage && (coverage = calloc(1, sizeof *coverage)) && !map_add(&core->coverages, rank, coverage))
+    return free(coverage), NULL;
+  return coverage;
+}
+
+/* A process says its rank before its first call. */
+static void set_rank(struct core *core, struct thread *thread, uint64_t rank) {
+  if (thread->depth || map_get(&core->coverage_by_pid, (uint32_t)thread->pid))
+    return;
+  struct coverage *coverage = coverage_of(core, rank);
+  if (coverage && map_add(&core->coverage_by_pid, (uint32_t)thread->pid, coverage))
+    thread->coverage = coverage;
+  else
+    core->out_of_memory = true;
+}
+
+uint64_t core_covered_time(const struct core *core, size_t *ranks) {
+  uint64_t sum = *ranks = 0;
+  for (size_t i = 0; i < core->coverages.capacity; i++) {
+    const struct coverage *coverage = core->coverages.slots[i].value;
+    if (coverage && coverage->count)
+      sum += covered_time(coverage), ++*ranks;
+  }
+  return sum;
+}
+
 static struct thread *thread_of(struct core *core, int32_t pid, int32_t tid) {
   struct thread *thread = core->last_thread;
   if (thread && thread->tid == tid && thread->pid == pid)
     return thread;
   uint64_t key = (uint64_t)(uint32_t)pid << 32 | (uint32_t)tid;
   if (!(thread = map_get(&core->threads, key))) {
-    thread = malloc(sizeof *thread);
+    struct coverage *coverage = map_get(&core->coverage_by_pid, (uint32_t)pid);
+    coverage = coverage ? coverage : coverage_of(core, UINT64_MAX);
+    thread = coverage ? malloc(sizeof *thread) : NULL;
     if (!thread || !map_add(&core->threads, key, thread)) {
       free(thread);
       core->out_of_memory = true;
       return NULL;
     }
-    *thread = (struct thread){.pid = pid, .tid = tid, .number = core->threads.count};
+    *thread = (struct thread){.pid = pid, .tid = tid, .number = core->threads.count, .coverage = coverage};
   }
   return core->last_thread = thread;
 }
@@ -166,6 +217,7 @@ static inline void add_call(struct core *core, const struct thread *thread, cons
     table_set(calls, CALL_TID, thread->tid);
     table_set(calls, CALL_FUNCTION, frame->function);
     table_set(calls, CALL_PATH, frame->path);
+    table_set(calls, CALL_STACK, frame->stack);
     table_set(calls, CALL_START, frame->start);
     set_or_null(calls, CALL_DURATION, duration, end);
     set_or_null(calls, CALL_DEPTH, thread->depth, has_depth);
@@ -175,12 +227,19 @@ static inline void add_call(struct core *core, const struct thread *thread, cons
 }
 
 static void close_call(struct core *core, struct thread *thread, const int64_t *end, const struct value *result) {
-  add_call(core, thread, &thread->frames[--thread->depth], end, result, true);
+  const struct frame *frame = &thread->frames[--thread->depth];
+  if (frame->covers && !coverage_leave(thread->coverage))
+    core->out_of_memory = true;
+  add_call(core, thread, frame, end, result, true);
 }
 
 static void abandon_down_to(struct core *core, struct thread *thread, uint32_t depth) {
   while (thread->depth > depth)
     close_call(core, thread, NULL, NULL);
+}
+
+static uint32_t stack_of(const struct rule *rule, const struct value *values) {
+  return rule->stack >= 0 && values[rule->stack].present ? values[rule->stack].bits : 0;
 }
 
 static void open_call(struct core *core, struct thread *thread, const struct rule *rule, int64_t time,
@@ -201,6 +260,9 @@ static void open_call(struct core *core, struct thread *thread, const struct rul
   frame->path = thread->path;
   frame->start = time;
   frame->function = rule->function;
+  frame->stack = stack_of(rule, values);
+  if ((frame->covers = rule->covers))
+    coverage_enter(thread->coverage, time);
   frame->present = 0;
   for (uint32_t i = 0; i < rule->kept; i++) {
     frame->saved[i] = values[i].bits;
@@ -278,6 +340,7 @@ static void add_record(struct core *core, const struct thread *thread, const str
     row.cells[RECORD_CALL] = frame->call;
     row.cells[RECORD_FUNCTION] = frame->function;
     row.cells[RECORD_CALL_START] = frame->start;
+    row.cells[RECORD_STACK] = frame->stack;
   }
   for (uint64_t element = 0, rows = 1; element < rows; element++) {
     uint64_t present = 0, *cells = row.cells + RECORD_HEADER_COLUMNS;
@@ -366,7 +429,10 @@ static void add_whole_call(struct core *core, struct thread *thread, const struc
   frame.start = values[0].bits + core->clock_offset;
   frame.path = thread->path;
   frame.function = rule->function;
+  frame.stack = stack_of(rule, values);
   frame.present = 0;
+  if (rule->covers && !cover(thread->coverage, frame.start, end))
+    core->out_of_memory = true;
   size_t first = thread->waiting_count;
   while (first && thread->waiting[first - 1].time >= frame.start)
     first--;
@@ -379,12 +445,15 @@ void core_event(struct core *core, const struct rule *rule, int64_t time, int32_
   struct thread *thread = thread_of(core, pid, tid);
   if (!thread)
     return;
+  thread->coverage->latest = time;
   if (rule->role == ROLE_ENTRY) {
     open_call(core, thread, rule, time, values);
   } else if (rule->role == ROLE_CALL && rule->kept) {
     add_whole_call(core, thread, rule, time, values);
   } else if (rule->role == ROLE_PATH && rule->kept) {
     thread->path = values[0].bits;
+  } else if (rule->role == ROLE_RANK && rule->kept) {
+    set_rank(core, thread, values[0].bits);
   } else if (rule->role == ROLE_EXIT && !unwind_to(core, thread, rule->function)) {
     core->counters.unmatched_exits++;
     return;

@@ -15,6 +15,7 @@ enum role {
   ROLE_EXIT,
   ROLE_CALL, /* a whole call, written at its end */
   ROLE_PATH, /* its first selector is stamped on the thread's later calls and records */
+  ROLE_RANK, /* its first selector is the process's rank */
 };
 enum part {
   PART_NUMBER,  /* an integer, or the bits of a double */
@@ -52,6 +53,8 @@ struct rule {
   char *event;
   enum role role;
   uint32_t function, kept;
+  int stack;   /* the selector that has the id of a call's stack, or -1 */
+  bool covers; /* the function's time counts as inside a call */
   struct selector *selectors;
   size_t selector_count;
   struct output *outputs;
@@ -77,6 +80,8 @@ struct core {
   struct texts texts;
   struct counters counters;
   struct map threads;
+  struct map coverages;       /* by rank. Processes that have none share one */
+  struct map coverage_by_pid; /* of those that have a rank */
   struct thread *last_thread;
   size_t waiting_count; /* of all threads' records that wait for their call */
   uint64_t next_call;
@@ -100,5 +105,8 @@ void core_event(struct core *, const struct rule *, int64_t time, int32_t pid, i
 
 /* Calls that are still open become rows with no duration. */
 void core_finish(struct core *);
+
+/* The time inside calls, added up over the ranks that had any, and how many those are. */
+uint64_t core_covered_time(const struct core *, size_t *ranks);
 
 bool core_failed(const struct core *);

@@ -109,11 +109,14 @@ static bool load_rule(const struct core *core, struct rule *rule, PyObject *item
   rule->role = get_integer(item, "role");
   rule->function = get_integer(item, "function");
   rule->kept = get_integer(item, "kept");
+  rule->stack = get_index(item, "stack");
+  rule->covers = get_bool(item, "covers");
   PyObject *selectors = get_tuple(item, "selectors"), *outputs = get_tuple(item, "outputs");
   if (PyErr_Occurred())
     return false;
   Py_ssize_t selector_count = PyTuple_Size(selectors), output_count = PyTuple_Size(outputs);
-  if (selector_count > MOST_SELECTORS || rule->kept > MOST_SAVED || rule->kept > selector_count)
+  if (selector_count > MOST_SELECTORS || rule->kept > MOST_SAVED || rule->kept > selector_count ||
+      rule->stack >= selector_count)
     return fail(PyExc_ValueError, "a rule selects too many fields");
   if (!(rule->event = copy_text(event)) || !(rule->selectors = allocate(selector_count, sizeof *rule->selectors)) ||
       !(rule->outputs = allocate(output_count, sizeof *rule->outputs)))
@@ -276,6 +279,13 @@ static PyObject *reader_counters(PyObject *object, PyObject *unused) {
                        counters->lost_packets, "unmeasured_losses", counters->unmeasured_losses);
 }
 
+static PyObject *reader_coverage(PyObject *object, PyObject *unused) {
+  (void)unused;
+  size_t ranks;
+  unsigned long long time = core_covered_time(&((Reader *)object)->core, &ranks);
+  return Py_BuildValue("{sKsn}", "time", time, "ranks", (Py_ssize_t)ranks);
+}
+
 static PyObject *reader_damage(PyObject *object, PyObject *unused) {
   (void)unused;
   return frontend_damage(((Reader *)object)->frontend);
@@ -285,6 +295,7 @@ static PyMethodDef reader_methods[] = {
     KEYWORD_METHOD("read", reader_read),
     KEYWORD_METHOD("texts", reader_texts),
     {"counters", reader_counters, METH_NOARGS, NULL},
+    {"coverage", reader_coverage, METH_NOARGS, NULL},
     {"damage", reader_damage, METH_NOARGS, NULL},
     {0},
 };

@@ -29,6 +29,7 @@ from thapi_py.record.launchers import RankInfo
 from thapi_py.record.supervisor import process
 from thapi_py.record.supervisor.mpi_processes import Failure, MpiProcesses
 from thapi_py.record.supervisor.recorder import Recorder
+from thapi_py.record.supervisor.usage import Usage
 from thapi_py.store import endings
 from thapi_py.store.problems import Code, Problem
 
@@ -55,6 +56,7 @@ class Node:
         self._cuts: dict[Problem, None] = {}  # of ranks that caught a signal; job_outcome words the others
         self._was_signalled = self._was_asked_to_end = self._has_died = False
         self._alerted_at = 0.0
+        self._usage = Usage()
 
     def run(self) -> None:
         outcome: dict[str, object] = {}
@@ -131,6 +133,7 @@ class Node:
         state = self._state
         state.stage, state.spawn_balance = "saving", recorder.spawns.close()
         state.was_stopped = self._programs_run()
+        state.elapsed, state.cpu_time = self._usage.so_far()
         if state.was_stopped:  # or they would count as still running
             state.causes = dict.fromkeys(self._killed_with_iprof(), "died together with iprof") | state.causes
         self._rendezvous.watch()
@@ -225,6 +228,7 @@ class Node:
                 is_copied = recorder.copy(is_alerted)
             if is_alerted or is_copied != self._state.is_copied:
                 self._state.is_copied = is_copied
+                self._state.elapsed, self._state.cpu_time = self._usage.so_far()
                 self._state.alerts = self._alerts.latest.number if self._alerts.latest else 0
                 self._state.problems = list(self._cuts)
                 self._own.post()
@@ -264,6 +268,7 @@ class Node:
         else:
             self._own.post_within(_GATHERING_SECONDS)
         self._members.admit(member)
+        self._usage.admit()
         self._mpi.add_rank(member.connection.peer().pid)
         member.connection.send(**recorder.ready(), announces=announces)
 
@@ -295,6 +300,8 @@ class Node:
             member.rank = message["rank"]
         elif "ending" in message:
             self._note_ending(member, message["ending"], message["signals"])
+            if "usage" in message:
+                self._usage.add(**message["usage"])
         elif "signals" in message:
             self._was_asked_to_end |= not endings.REQUESTS_TO_END.isdisjoint(message["signals"])
         elif not message:

@@ -5,8 +5,8 @@ closed connection tells it that iprof has died. It creates everything that it mu
 exists without its knowledge.
 
 It sends iprof what the program needs, or an ``error``. iprof sends ``started`` once the program runs, the
-``signals`` as they come, and then the program's ``ending``. The supervisor's last message is ``done``, or why
-the trace is ``lost``, or an ``error``.
+``signals`` as they come, and then the program's ``ending`` and ``usage``. The supervisor's last message is
+``done``, or why the trace is ``lost``, or an ``error``.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ from thapi_py.record.supervisor import ipc
 from thapi_py.record.supervisor.ipc import Connection
 from thapi_py.record.supervisor.mpi_processes import Failure, MpiProcesses
 from thapi_py.record.supervisor.recorder import Lost, Recorder
+from thapi_py.record.supervisor.usage import Usage
 from thapi_py.store import endings, folders, job_outcome
 from thapi_py.store.problems import Code, Problem
 
@@ -117,7 +118,12 @@ def _record(
     if not iprof.receive().get("started"):
         return {}
     recorder.holds_trace = started = True
+    usage = Usage()
+    usage.admit()
     last = _watch(recorder, iprof, mpi, held)
+    if "usage" in last:
+        usage.add(**last["usage"])
+    manifest.elapsed, manifest.cpu_time = usage.so_far()
     mpi.close()
     ending, signals = last.get("ending"), last.get("signals", [])
     manifest.exit_status = 128 - ending if ending and ending < 0 else ending

@@ -19,9 +19,10 @@ from thapi_py.record.lttng.event_rules import rules
 from thapi_py.record.lttng.session import Session
 from thapi_py.record.spawns import Spawns
 from thapi_py.record.supervisor import staging
+from thapi_py.record.supervisor.collection import Collection
 from thapi_py.record.supervisor.sampling import Sampling
 from thapi_py.store import endings, problems, recovery, staged
-from thapi_py.store.folders import SAMPLES_NAME
+from thapi_py.store.folders import RAW_NAMES
 from thapi_py.store.problems import Code, Problem
 
 _FIRST_COPY_PERIOD, _RETRY_SECONDS = 0.1, 5.0
@@ -62,8 +63,14 @@ class Recorder:
         self._sampling = Sampling(self._staged, self.home) if config.samples else None
         if self._sampling:
             cleanup.callback(self._sampling.kill)
+        collects = config.stacks or config.cpu_samples
+        self._collection = Collection(config, self._staged, self.home) if collects else None
+        if self._collection:
+            cleanup.callback(self._collection.kill)
         self._daemon.start(lock)
         self._session.start(list(rules(config)))
+        if self._collection:
+            self._collection.await_start()
 
     def attach(self, root: Path, node: str = "") -> str:
         """Links this host's staged trace into ``root``, and returns the link's name. ``node`` is a job's.
@@ -109,6 +116,8 @@ class Recorder:
         A launcher's SIGKILL would leave the trace on this node, where a login node cannot see it.
         """
         self._copy = self._copy or staged.Copy(self._staged, self._link)
+        if self._collection:
+            self._collection.resolve(waits=is_new_failure)
         is_copied = has_room = True
         try:
             self._copy.update(self._session.rings)
@@ -127,9 +136,12 @@ class Recorder:
     def stop(self, programs_run: bool = False) -> list[Problem]:
         """Ends the recording, and returns what it lost."""
         notes = self._sampling.stop() if self._sampling else []
+        if self._collection:
+            self._collection.begin_to_stop()
         self._session.watch()
         in_time = [] if self._session.ended_early else recovery.warnings_in(self.home)
         self._session.stop(programs_run)
+        notes += self._collection.stop(in_haste=self._expects_kill()) if self._collection else []
         losses = self._mark_drained([*in_time, *recovery.warnings_in(self.home, has_stopped=True)])
         if self._session.removed or not self._staged.is_dir():
             self.holds_trace = False
@@ -188,7 +200,7 @@ class Recorder:
         recovery.Mark.of(self.home).save(self.home)
 
     def _condense(self, folder: Path) -> list[Problem]:
-        has_data = any(folder.glob("ust/**/metadata")) or (folder / SAMPLES_NAME).exists()
+        has_data = any(folder.glob("ust/**/metadata")) or any((folder / name).exists() for name in RAW_NAMES)
         if self._config.summarises and has_data:
             try:
                 self._hooks.summarise(folder)
@@ -196,7 +208,8 @@ class Recorder:
                 return problems.other([f"no summary could be made, so the raw trace is kept: {error}"])
             if not self._config.keeps_raw:
                 shutil.rmtree(folder / "ust", ignore_errors=True)
-                (folder / SAMPLES_NAME).unlink(missing_ok=True)
+                for name in RAW_NAMES:
+                    (folder / name).unlink(missing_ok=True)
         return []
 
     def _remove_folders(self) -> None:

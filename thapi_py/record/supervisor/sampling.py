@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import socket
 import subprocess
-import sys
 from pathlib import Path
 
+from thapi_py.record.supervisor import helpers
 from thapi_py.store.folders import SAMPLES_NAME
 from thapi_py.store.problems import Code, Problem
 
@@ -24,16 +23,9 @@ class Sampling:
         self._notes.touch()
         self._has_begun = False
         self._troubles: list[str] = []
-        self._socket, theirs = socket.socketpair()
-        # -P, since the working directory is the program's and may hold any module.
-        command = [sys.executable, "-P", "-m", f"{__package__}.sampling_process"]
-        with theirs:
-            self._process = subprocess.Popen(
-                [*command, str(staged / SAMPLES_NAME), str(self._notes), str(INTERVAL)],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-            )
+        self._process, self._socket = helpers.start(
+            f"{__package__}.sampling_process", staged / SAMPLES_NAME, self._notes, INTERVAL
+        )
 
     def begin(self) -> None:
         """Starts sampling, and returns once the first sample is written."""
@@ -56,8 +48,9 @@ class Sampling:
         self._socket.close()
         try:
             if status := self._process.wait(_STOP_SECONDS):
-                how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-                self._troubles.append(f"the sampling process {how}, so later samples are missing")
+                self._troubles.append(
+                    f"the sampling process {helpers.fate(status)}, so later samples are missing"
+                )
         except subprocess.TimeoutExpired:
             self._troubles.append("the sampling process hung, so later samples are missing")
             self.kill()
@@ -67,6 +60,4 @@ class Sampling:
         return [Problem(Code.TELEMETRY, f"telemetry: {each}") for each in (*notes, *self._troubles)]
 
     def kill(self) -> None:
-        self._process.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver
-            self._process.wait(1)
+        helpers.kill(self._process)

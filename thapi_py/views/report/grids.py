@@ -82,7 +82,7 @@ def devices(uses: Sequence[DeviceUse]) -> Grid:
 
 def _title(section: Section) -> str:
     backends = ", ".join(BY_NAME[name].title for name in section.backends)
-    titles = {TotalKind.HOST: "Host calls", TotalKind.TRAFFIC: "Memory traffic"}
+    titles = {TotalKind.HOST: "Host calls", TotalKind.TRAFFIC: "Memory traffic", TotalKind.CPU: "CPU samples"}
     if section.table == TotalKind.DEVICE:
         return "Device commands"
     return titles[section.table] + (f": {backends}" if backends else "")

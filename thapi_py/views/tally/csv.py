@@ -43,6 +43,7 @@ def render(
             **(_SCOPE if options.per_thread else {}),
             **_ROW,
             **(_BY_RANK if options.by_rank else {}),
+            **({"site": pl.String} if options.by_site else {}),
         }
     )
     rows = [_row(row, section) for section in sections for row in section.rows]
@@ -61,6 +62,7 @@ def _row(row: Row, section: Section) -> dict[str, object]:
         "backends": " ".join(section.backends) or None,
         **(section.scope or {}),
         **row._asdict(),
+        "name": row.name_alone,
         "unit": section.unit,
         "average": row.total / successes if successes else None,
     }

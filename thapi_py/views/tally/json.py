@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from thapi_py.analysis.tally.elapsed import Run
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.views.tally.text import SCOPE_LABELS
 
@@ -22,10 +23,13 @@ def render(
     metadata: Sequence[str] | None,
     telemetry: pl.DataFrame | None = None,
     timers: pl.DataFrame | None = None,
+    run: Run | None = None,
 ) -> str:
     document: dict[str, Any] = {"units": {"size": "bytes", "time": "ns"}}
     if metadata is not None:
         document["metadata"] = list(metadata)
+    if run:
+        document["run"] = run._asdict()
     if any(section.is_self_time for section in sections):
         document["self_time"] = True
     if telemetry is not None and telemetry.height:
@@ -56,6 +60,8 @@ def _data(section: Section) -> dict[str, dict[str, Any]]:
 def _row(row: Row) -> dict[str, Any]:
     minimum = _NO_MINIMUM if row.min is None else row.min
     values: dict[str, Any] = {"call": row.calls, "max": row.max or 0, "min": minimum, "time": row.total}
+    if row.site:
+        values |= {"name": row.name_alone, "site": row.site}
     if row.by_rank:
         values["by_rank"] = row.by_rank._asdict()
     return values | {"error": row.errors} if row.errors else values

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.base import units
-from thapi_py.base.names import printable, shortened
+from thapi_py.base.names import printable, short_sites, shortened
 from thapi_py.registry import BY_NAME
 from thapi_py.tables.totals import TotalKind
 from thapi_py.views.text import tables
@@ -25,7 +26,8 @@ _COUNT_LABELS = {
     "device": "Devices",
     "subdevice": "Subdevices",
 }
-_AVERAGE, _MIN, _MAX, _ERROR = 4, 5, 6, 7
+_CALLS, _AVERAGE, _MIN, _MAX, _ERROR = 3, 4, 5, 6, 7
+_MOST_FUNCTIONS = 20
 
 
 def render(sections: Sequence[Section], metadata: Sequence[str], max_name_size: int) -> str:
@@ -41,6 +43,7 @@ def title(table: TotalKind, names: Sequence[str]) -> str:
         TotalKind.HOST: backends,
         TotalKind.DEVICE: "Device profiling",
         TotalKind.TRAFFIC: f"Explicit memory traffic ({backends})",
+        TotalKind.CPU: "CPU samples",
     }
     return titles[table]
 
@@ -59,15 +62,32 @@ def _table(section: Section, max_name_size: int) -> list[str]:
     if section.by_rank:
         slowest = "Most" if section.table == TotalKind.TRAFFIC else "Slowest"
         heads[_AVERAGE:_ERROR] = ["Ranks", "Rank min", "Rank mean", "Rank max", slowest]
-    body = [
-        [shortened(printable(row.name), max_name_size), *_cells(row, total, section)] for row in section.rows
-    ]
+    rows = section.rows
+    if section.table == TotalKind.CPU:
+        rows, heads[_CALLS] = _hottest(section), "Samples"
+    sites = short_sites(row.site for row in rows if row.site)
+
+    def name(row: Row) -> str:
+        shown = shortened(printable(row.name_alone), max_name_size)
+        return f"{shown} at {shortened(printable(sites[row.site]), max_name_size)}" if row.site else shown
+
+    body = [[name(row), *_cells(row, total, section)] for row in rows]
     last = [total.name, *_cells(total, total, section)]
+    if section.table == TotalKind.CPU:  # a sample cannot fail, and all are about equally long
+        return tables.upstream([each[: -1 if section.by_rank else _AVERAGE] for each in (heads, *body, last)])
     return tables.upstream(
         [heads, *body, last],
         hidden=() if total.errors else [len(heads) - 1],
         hidden_in_last=() if section.by_rank else [_AVERAGE, _MIN, _MAX],
     )
+
+
+def _hottest(section: Section) -> list[Row]:
+    """A large program has thousands of functions with a sample or two."""
+    rest = replace(section, rows=section.rows[_MOST_FUNCTIONS:], by_rank=None)
+    if len(rest.rows) < 2:
+        return section.rows
+    return [*section.rows[:_MOST_FUNCTIONS], rest.total._replace(name=f"({len(rest.rows):,} others)")]
 
 
 def _cells(row: Row, total: Row, section: Section) -> list[str]:
@@ -76,8 +96,8 @@ def _cells(row: Row, total: Row, section: Section) -> list[str]:
         return ["", "", str(row.calls), *[""] * (5 if section.by_rank else 3), str(row.errors)]
     if each := row.by_rank:
         middle = [str(each.ranks), *map(show, (each.min, each.mean, each.max)), printable(str(each.slowest))]
-    elif section.by_rank:  # no rank made the call
-        middle = ["0", "", "", "", ""]
+    elif section.by_rank:  # no rank made the call, or it stands for several functions
+        middle = ["" if section.table == TotalKind.CPU else "0", "", "", "", ""]
     else:
         middle = [show(row.total / (row.calls - row.errors)), show(row.min), show(row.max)]
     share = f"{100 * (row.total / total.total):.2f}%" if total.total else ""

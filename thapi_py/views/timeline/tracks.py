@@ -28,8 +28,8 @@ _COMMANDS = pl.Schema(
     | {"direction": pl.String()}
 )
 _DIRECTION = pl.coalesce(pl.format("{} to {}", "source", "destination"), "to " + pl.col("destination"))
-_CALL_ARGUMENTS = ("result", "error", "bytes", "direction", "region")
-_COMMAND_ARGUMENTS = ("kind", "bytes", "direction", "geometry", "region")
+_CALL_ARGUMENTS = ("result", "error", "bytes", "direction", "region", "site")
+_COMMAND_ARGUMENTS = ("kind", "bytes", "direction", "geometry", "region", "site")
 _FIRST_FLOW = pl.col("call").hash() // 2  # the halving leaves room for a call's other commands
 
 Row = Mapping[str, Any]

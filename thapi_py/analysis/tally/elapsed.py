@@ -1,0 +1,43 @@
+"""Works out how long a run took, and how much of that was inside traced calls."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from thapi_py.store.sources import TraceFiles
+from thapi_py.tables.diagnostics import Diagnostic
+from thapi_py.tables.totals import HostSummary
+
+_HIDE_CALLS = (
+    *(Diagnostic.UNFINISHED_CALLS, Diagnostic.UNMATCHED_EXITS, Diagnostic.DAMAGED_BYTES),
+    *(Diagnostic.LOST_EVENTS, Diagnostic.LOST_PACKETS, Diagnostic.UNMEASURED_LOSSES),
+)
+
+
+class Run(NamedTuple):
+    """In nanoseconds. docs/reference/iprof.md defines each. Several recordings have only their sums."""
+
+    elapsed: int
+    cpu: int | None
+    inside_calls: int | None
+    outside_calls: int | None
+    ranks: int  # of which the last two are means
+    is_whole: bool  # no call is missing or unfinished
+
+
+def of(files: TraceFiles, whole: HostSummary) -> Run | None:
+    """Returns None for a trace that does not have its elapsed time: an older one, or upstream's."""
+    times, cpu_times = [each.elapsed for each in files.manifests], [each.cpu_time for each in files.manifests]
+    if not times or None in times:
+        return None
+    elapsed, ranks = sum(filter(None, times)), max(1, files.rank_count, whole.ranks_with_calls)
+    inside = min(elapsed, whole.time_in_calls // ranks) if len(times) == 1 else None
+    lacks_calls = any(each.code.loses_events for each in files.problems)
+    return Run(
+        elapsed,
+        None if None in cpu_times else sum(filter(None, cpu_times)),
+        inside,
+        None if inside is None else elapsed - inside,
+        ranks,
+        is_whole=not lacks_calls and not whole.diagnostics["name"].is_in(_HIDE_CALLS).any(),
+    )

@@ -1,0 +1,94 @@
+"""Follows where a sampled process has its code, and unwinds its samples."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import functools
+import mmap
+import os
+
+from thapi_py.base.extensions import MappedCode
+from thapi_py.record.stacks import _unwind
+from thapi_py.record.stacks.events import Mapping, Sample
+from thapi_py.record.stacks.identities import Identity, inner_id
+from thapi_py.record.stacks.modules import VDSO, Code, Modules, executable_mappings
+
+
+class Process:
+    """``pid`` is as the collector sees it."""
+
+    def __init__(self, pid: int, rank: int | None, modules: Modules, is_followed: bool) -> None:
+        self.pid, self.rank = pid, rank
+        self.is_followed = is_followed  # perf events tell of each change to its mappings
+        self.samples_itself = False
+        self.layout: int | None = None
+        self.stack_ids: dict[tuple[bytes, bytes], int] = {}  # by its addresses and Python frames
+        self._modules = modules
+        self._code: list[Code] = []  # in order of address
+        self._space: _unwind.Space | None = None
+        self._pages_without_file: set[int] = set()
+        self._tids: dict[int, int] = {}
+
+    def forked(self, pid: int) -> Process:
+        child = Process(pid, self.rank, self._modules, self.is_followed)
+        child._code, child.samples_itself = self._code, self.samples_itself
+        return child
+
+    def executed(self) -> None:
+        self.samples_itself = False
+        self._replace_code([])
+
+    def mapped(self, mapping: Mapping) -> None:
+        kept = [each for each in self._code if each.end <= mapping.start or each.start >= mapping.end]
+        is_file = mapping.inode or mapping.path == VDSO
+        self._replace_code([*kept, self._modules.code(mapping, self.pid)] if is_file else kept)
+
+    def read_mappings(self) -> None:
+        """Keeps those that it has if the process has gone. Its main thread may have ended first."""
+        with contextlib.suppress(OSError):
+            tasks = (f"{self.pid}/task/{tid}" for tid in os.listdir(f"/proc/{self.pid}/task"))
+            if mappings := next(filter(None, map(executable_mappings, tasks)), None):
+                self._replace_code([self._modules.code(each, self.pid) for each in mappings])
+
+    def _replace_code(self, code: list[Code]) -> None:
+        code.sort(key=lambda each: each.start)
+        if code != self._code:
+            self._code, self._space, self.stack_ids = code, None, {}
+
+    def code_at(self, address: int) -> Code | None:
+        at = bisect.bisect_right(self._code, address, key=lambda each: each.start)
+        return self._code[at - 1] if at and address < self._code[at - 1].end else None
+
+    def unwound(self, sample: Sample) -> bytes:
+        """Returns what ``_unwind.unwind`` does. A frame in no known file has the mappings read again."""
+        addresses = self._unwound(sample)
+        last = next(filter(None, reversed(memoryview(addresses).cast("Q"))), 0)
+        if self.code_at(last) or last // mmap.PAGESIZE in self._pages_without_file:
+            return addresses
+        self.read_mappings()
+        if not self.code_at(last):
+            self._pages_without_file.add(last // mmap.PAGESIZE)
+        return self._unwound(sample)
+
+    def _unwound(self, sample: Sample) -> bytes:
+        if self._space is None:
+            mappings = (
+                MappedCode(start=start, end=end, bias=bias, image=module.image)
+                for start, end, bias, module in self._code
+                if module.image
+            )
+            self._space = _unwind.new_space(mappings=tuple(mappings))
+        return _unwind.unwind(space=self._space, registers=sample.registers, stack=sample.stack)
+
+    def own_tid(self, tid: int) -> int:
+        """Returns a thread's id as the thread sees it, which is what its calls have."""
+        if self.identity is None or self.identity.is_in_our_namespace:
+            return tid
+        if tid not in self._tids:
+            self._tids[tid] = inner_id(f"{self.pid}/task/{tid}") or tid
+        return self._tids[tid]
+
+    @functools.cached_property
+    def identity(self) -> Identity | None:
+        return Identity.of(self.pid)

@@ -1,0 +1,103 @@
+/* Preloaded under --cpu-samples. A process samples itself if the kernel lets no other do so, or if it runs Python,
+ * whose frames are on the heap and must be read at the moment of the sample.
+ *
+ * Each thread has a timer on its user time. That advances only at a tick which finds the thread in user mode, so the
+ * signal is handled before the thread can enter a system call. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "preload.h"
+#include "slots.h"
+#include "timer_signal.h"
+
+enum { OWN_USER_TIME = -3 }; /* the kernel's CPUCLOCK_VIRT, for the calling thread */
+
+static uint64_t period; /* zero if this process does not sample itself */
+static pthread_key_t timer_of_thread;
+
+static void delete_timer(void *successor) { syscall(SYS_timer_delete, (int)((intptr_t)successor - 1)); }
+
+/* The first sample comes at a random time, or short threads would never have one. */
+static void start_timer(void) {
+  struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = TIMER_SIGNAL};
+  event._sigev_un._tid = syscall(SYS_gettid);
+  long first = 1 + (event._sigev_un._tid * UINT64_C(0x9e3779b97f4a7c15) >> 32) * period / (UINT64_C(1) << 32);
+  struct itimerspec times = {.it_interval.tv_nsec = period, .it_value.tv_nsec = first};
+  int timer, saved_errno = errno;
+  static bool has_said;
+  pthread_setspecific(timer_of_thread, NULL);
+  if (!syscall(SYS_timer_create, OWN_USER_TIME, &event, &timer)) {
+    pthread_setspecific(timer_of_thread, (void *)((intptr_t)timer + 1));
+    syscall(SYS_timer_settime, timer, 0, &times, NULL);
+  } else if (!__atomic_exchange_n(&has_said, true, __ATOMIC_RELAXED)) {
+    thapi_warn(STACKS_WARNING "some threads have no CPU samples, because they got no timer; raise `ulimit -i`");
+  }
+  errno = saved_errno;
+}
+
+static void start_in_process(void) {
+  int saved_errno = errno;
+  note_process();
+  start_timer();
+  errno = saved_errno;
+}
+
+/* Another library's constructor may start a thread before ours has run. */
+__attribute__((constructor)) static void start(void) {
+  static bool has_begun;
+  if (__atomic_exchange_n(&has_begun, true, __ATOMIC_RELAXED))
+    return;
+  int saved_errno = errno;
+  const char *path = thapi_setting("THAPI_CPU_SAMPLES");
+  if (path && (find_python() || !thapi_setting("THAPI_CPU_EVENTS")) &&
+      !thapi_create_key(&timer_of_thread, delete_timer) && (period = map_slots(path))) {
+    catch_timer_signal();
+    start_in_process();
+    pthread_atfork(NULL, NULL, start_in_process);
+  }
+  errno = saved_errno;
+}
+
+struct start {
+  void *(*run)(void *), *argument;
+};
+
+static void *run_with_timer(void *data) {
+  struct start start = *(struct start *)data;
+  free(data);
+  start_timer();
+  return start.run(start.argument);
+}
+
+static void *next_function(void **cache, const char *name) {
+  if (!__atomic_load_n(cache, __ATOMIC_RELAXED))
+    __atomic_store_n(cache, dlsym(RTLD_NEXT, name), __ATOMIC_RELAXED);
+  return __atomic_load_n(cache, __ATOMIC_RELAXED);
+}
+
+THAPI_PUBLIC int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                                void *argument) {
+  static void *cache;
+  __typeof__(pthread_create) *create = next_function(&cache, "pthread_create");
+  start();
+  struct start *wrapped = period ? malloc(sizeof *wrapped) : NULL;
+  if (!wrapped)
+    return create(thread, attributes, run, argument);
+  *wrapped = (struct start){run, argument};
+  int error = create(thread, attributes, run_with_timer, wrapped);
+  if (error)
+    free(wrapped);
+  return error;
+}
+
+THAPI_PUBLIC int pthread_cancel(pthread_t thread) {
+  static void *cache;
+  int error = ((__typeof__(pthread_cancel) *)next_function(&cache, "pthread_cancel"))(thread);
+  if (period)
+    catch_timer_signal();
+  return error;
+}

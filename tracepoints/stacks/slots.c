@@ -1,0 +1,95 @@
+/* Copies an interrupted thread's registers, stack and Python frames into a slot. Unwinding here would need the dynamic
+ * linker's lock, which the thread may be in the middle of taking. */
+#include "slots.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "peek.h"
+#include "preload.h"
+
+enum { MOST_TRIES = 8 }; /* a process that is killed in its handler leaves a slot taken */
+
+static struct slots *shared;
+static struct {
+  uint64_t began, pid_namespace;
+  int32_t rank;
+} process;
+
+static uint64_t now(void) {
+  struct timespec time;
+  syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &time); /* a preloaded wrapper need not be safe in a handler */
+  return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
+}
+
+uint64_t map_slots(const char *path) {
+  int file = syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
+  if (file < 0)
+    return 0;
+  void *memory = mmap(NULL, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  syscall(SYS_close, file);
+  return memory == MAP_FAILED ? 0 : (shared = memory)->period;
+}
+
+void note_process(void) {
+  struct stat namespace = {0};
+  stat("/proc/self/ns/pid", &namespace);
+  const char *rank = thapi_rank();
+  process.began = now();
+  process.pid_namespace = namespace.st_ino;
+  process.rank = rank ? atoi(rank) : -1;
+}
+
+/* Returns the stack pointer. */
+static uintptr_t copy_registers(uint64_t *registers, const mcontext_t *context) {
+#if defined(__x86_64__)
+  static const int order[REGISTER_COUNT] = {REG_RAX, REG_RBX, REG_RCX, REG_RDX, REG_RSI, REG_RDI,
+                                            REG_RBP, REG_RSP, REG_RIP, REG_R8,  REG_R9,  REG_R10,
+                                            REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
+  for (int i = 0; i < REGISTER_COUNT; i++)
+    registers[i] = context->gregs[order[i]];
+  return context->gregs[REG_RSP];
+#else
+  for (int i = 0; i < 31; i++)
+    registers[i] = context->regs[i];
+  registers[32] = context->pc;
+  return registers[31] = context->sp;
+#endif
+}
+
+static size_t copy_stack(char *copy, uintptr_t start) {
+  size_t size = 0;
+  while (size < STACK_COPY_SIZE && is_page_readable(start + size)) {
+    size_t part = SMALLEST_PAGE - (start + size) % SMALLEST_PAGE;
+    part = part < STACK_COPY_SIZE - size ? part : STACK_COPY_SIZE - size;
+    copy_unchecked(copy + size, (const char *)start + size, part);
+    size += part;
+  }
+  return size;
+}
+
+void hand_over_sample(const ucontext_t *interrupted, unsigned periods) {
+  for (int tries = 0; tries < MOST_TRIES; tries++) {
+    uint32_t at = __atomic_fetch_add(&shared->next, 1, __ATOMIC_RELAXED) % shared->count;
+    uint8_t state = SLOT_FREE;
+    if (!__atomic_compare_exchange_n(&shared->states[at], &state, SLOT_TAKEN, false, __ATOMIC_ACQUIRE,
+                                     __ATOMIC_RELAXED))
+      continue;
+    struct slot *slot = &shared->slots[at];
+    slot->time = now();
+    slot->duration = periods * shared->period;
+    slot->layout = process.began + __atomic_load_n(&thapi_dlcloses, __ATOMIC_RELAXED);
+    slot->pid_namespace = process.pid_namespace;
+    slot->pid = syscall(SYS_getpid);
+    slot->tid = syscall(SYS_gettid);
+    slot->rank = process.rank;
+    slot->stack_size = copy_stack(slot->stack, copy_registers(slot->registers, &interrupted->uc_mcontext));
+    slot->python_size = read_python_frames(slot->python, true);
+    __atomic_store_n(&shared->states[at], SLOT_FULL, __ATOMIC_RELEASE);
+    return;
+  }
+  __atomic_fetch_add(&shared->lost, periods, __ATOMIC_RELAXED);
+}

@@ -1,0 +1,43 @@
+/* The shared memory through which a process that samples itself hands each sample to the collector, which unwinds it.
+ * thapi_py/record/stacks/slots.py makes and reads it. */
+#pragma once
+
+#include <ucontext.h>
+
+#include "python.h"
+
+#if defined(__x86_64__)
+enum { REGISTER_COUNT = 17 };
+#else
+enum { REGISTER_COUNT = 33 };
+#endif
+enum { STACK_COPY_SIZE = 32768, MOST_SLOTS = 4072 };
+enum slot_state { SLOT_FREE, SLOT_TAKEN, SLOT_FULL };
+
+struct slot {
+  uint64_t time, duration;
+  uint64_t layout; /* changes when the process's code may have moved: at fork, exec and dlclose */
+  uint64_t pid_namespace;
+  int32_t pid, tid, rank; /* the rank is -1 if there is none */
+  uint16_t stack_size, python_size;
+  uint64_t registers[REGISTER_COUNT]; /* in the order of perf_event_open */
+  char stack[STACK_COPY_SIZE];        /* from the stack pointer up */
+  char python[PYTHON_FRAMES_SIZE];
+};
+
+struct slots {
+  uint64_t period; /* of CPU time between a thread's samples, in nanoseconds */
+  uint64_t lost;
+  uint32_t count, next;
+  uint8_t states[MOST_SLOTS];
+  struct slot slots[];
+};
+
+/* Returns the period, or zero if the file cannot be mapped. */
+uint64_t map_slots(const char *path);
+
+/* At the start, and in a forked child. */
+void note_process(void);
+
+/* For the signal handler. Changes errno. */
+void hand_over_sample(const ucontext_t *interrupted, unsigned periods);

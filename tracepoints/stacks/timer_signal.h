@@ -1,0 +1,8 @@
+/* The signal of the CPU timers. It is the one that glibc keeps for pthread_cancel, because glibc lets no program block,
+ * catch, ignore or wait for that. So no mask hides a thread from us, and no sigwait or ppoll ever meets a sample. */
+#pragma once
+
+enum { TIMER_SIGNAL = 32 };
+
+/* Again after each pthread_cancel, of which the first installs glibc's handler. That one gets all but our signals. */
+void catch_timer_signal(void);
