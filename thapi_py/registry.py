@@ -18,12 +18,13 @@ class Backend:
     providers: tuple[str, ...] = ()  # the LTTng providers of its entry and exit events
     aliases: tuple[str, ...] = ()
     api: str | None = None  # its folder in tracepoints/ or tracepoints/markers/
+    further_apis: tuple[str, ...] = ()  # the folders of its other tracers
     importer: str | None = None  # MODULE:CLASS in backends/, if our tracer writes to its providers
     profiling: tuple[str, ...] = ()  # providers that --no-profile leaves out
     chatty: tuple[str, ...] = ()  # functions that only `-m full` records
     chatty_providers: tuple[str, ...] = ()  # providers that only `-m full` records
     essential: tuple[str, ...] = ()  # the only functions that `-m minimal` records; empty: same as default
-    always_whole_calls: bool = False  # in every mode, a call that cannot nest is one `_call` event
+    whole_call_providers: tuple[str, ...] = ()  # providers whose `_call` events every mode records
     always_recorded: bool = False  # the preloaded library itself contains this tracer
     ompt_tool: str | None = None  # the library that an OpenMP runtime is to load
     tool_variable: str | None = None  # names our library to the program, which loads it without a preload
@@ -86,15 +87,16 @@ BACKENDS = (
         "OMP",
         number=5,
         level=2,
-        providers=("lttng_ust_ompt",),
+        providers=("lttng_ust_ompt", "lttng_ust_gomp", "lttng_ust_gomp_teams"),
         aliases=("openmp",),
         api="omp",
+        further_apis=("gomp",),
         importer="omp:OpenMP",
         chatty=tuple(
             f"ompt_callback_{name}*"
             for name in ("parallel", "implicit_task", "work", "masked", "sync_region", "mutex_acquire")
         ),
-        always_whole_calls=True,
+        whole_call_providers=("lttng_ust_ompt", "lttng_ust_gomp_teams"),
         ompt_tool="libthapi_omp_start.so",
     ),
     Backend("omp_target", "OMP_TARGET_OPERATIONS", number=4, level=2),

@@ -1,10 +1,11 @@
-"""Imports OpenMP. Our tool writes entries and exits, which the reader pairs, and an event per transfer."""
+"""Imports OpenMP. The reader pairs entries and exits; transfers and libgomp's last barriers are records."""
 
 from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Importer, Records
+from thapi_py.backends.base import Context, Importer, Records
+from thapi_py.backends.omp_barriers import ImplicitBarriers
 from thapi_py.backends.omp_rows import DATA_OPS, PROVIDER, row_name
 from thapi_py.backends.shared import memory_kind
 from thapi_py.reader.plan import Field, Record, signed
@@ -18,14 +19,24 @@ class OpenMP(Importer):
         | {name: Field(name) for name in ("bytes", "is_emi", "source", "destination")},
         needs_call=True,
     )
-    records = (TRANSFERS,)
+    records = (TRANSFERS, ImplicitBarriers.REACHED, ImplicitBarriers.PASSED)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._barriers = ImplicitBarriers(context)
 
     def row_name(self, function: str) -> str:
         return function.replace("__", ":")
 
     def feed(self, records: Records) -> Batch:
-        if records[self.TRANSFERS].is_empty():
-            return Batch()
+        return Batch(calls=self._barriers.ended(records), traffic=self._traffic(records[self.TRANSFERS]))
+
+    def finish(self) -> Batch:
+        return Batch(calls=self._barriers.unfinished())
+
+    def _traffic(self, transfers: pl.DataFrame) -> list[pl.LazyFrame]:
+        if transfers.is_empty():
+            return []
         name = (
             pl.when(pl.col("is_emi") != 0)
             .then(row_name("ompt_callback_target_data_op_emi", DATA_OPS))
@@ -34,8 +45,7 @@ class OpenMP(Importer):
         # If an operation is written as one event inside another call, the reader attaches its transfer to
         # that outer call.
         is_own_call = self.context.function_name() == name
-        transfers = records[self.TRANSFERS].lazy()
-        rows = transfers.with_columns(
+        rows = transfers.lazy().with_columns(
             memory_kind("source"),
             memory_kind("destination"),
             name=name,
@@ -44,4 +54,4 @@ class OpenMP(Importer):
             .then("call_start")
             .otherwise(pl.col("began") + self.context.clock_offset),
         )
-        return Batch(traffic=[rows])
+        return [rows]

@@ -139,8 +139,9 @@ def cuda_devices() -> str | None:
 
 
 def _openmp() -> Finding:
-    library = next(filter(None, (_python(_LOAD, name) for name in ("libomp.so.5", "libiomp5.so"))), None)
-    cure = "install libomp-19-dev, or load a compiler's module; GCC's libgomp has no tool interface"
+    names = ("libomp.so.5", "libiomp5.so", "libgomp.so.1")
+    library = next(filter(None, (_python(_LOAD, name) for name in names)), None)
+    cure = "install libomp-19-dev or libgomp1, or load a compiler's module"
     return _finding("OpenMP runtime", library, cure)
 
 

@@ -16,7 +16,6 @@ from thapi_py.record.lttng.daemon import UNTRACED, without_lttng_locations
 from thapi_py.registry import Backend
 
 _PRELOAD = "libthapi_preload.so"
-_CPU_TIMERS = "libthapi_cpu_timers.so"
 
 
 def library_folder() -> Path:
@@ -47,9 +46,10 @@ def traced(
         with contextlib.suppress(FileExistsError):  # another rank has made it
             (home / "lib").symlink_to(folder)
         folder = home / "lib"
+    apis = [api for each in backends if not each.tool_variable for api in (each.api, *each.further_apis)]
+    apis += ["cpu_timers"] if cpu_samples else []
     # The common library is the last of ours: it finds the real functions in the libraries that follow it.
-    preload = [*(folder / _library(each) for each in backends if not each.tool_variable), folder / _PRELOAD]
-    preload[-1:-1] = [folder / _CPU_TIMERS] if cpu_samples else []
+    preload = [*(folder / _library(api) for api in apis), folder / _PRELOAD]
 
     ompt_tools = [folder / each.ompt_tool for each in backends if each.ompt_tool]
     return {
@@ -94,8 +94,8 @@ def _without_additions(environment: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not name.startswith(outer)}
 
 
-def _library(backend: Backend) -> str:
-    return f"libthapi_{backend.api}.so"
+def _library(api: str | None) -> str:
+    return f"libthapi_{api}.so"
 
 
 def _sole_tools(
@@ -106,8 +106,9 @@ def _sole_tools(
     for backend in backends:
         if not (variable := backend.tool_variable):
             continue
-        if os.path.basename(environment.get(variable) or _library(backend)) == _library(backend):
-            settings[variable] = settings[f"THAPI_DEFAULT_{variable}"] = str(folder / _library(backend))
+        library = _library(backend.api)
+        if os.path.basename(environment.get(variable) or library) == library:
+            settings[variable] = settings[f"THAPI_DEFAULT_{variable}"] = str(folder / library)
         else:
             # The warnings file is deduplicated, so this is reported once for all of a node's ranks.
             with contextlib.suppress(OSError), warnings.open("a") as file:

@@ -90,11 +90,11 @@ class Annotations:
     rules: list[Rule]
     shared_classes: bool = False
     identity: str = ""  # a function that tells libraries apart, if they cannot share handles
+    leaves_alone: str = ""  # a function that marks the libraries whose calls pass through
+    binds_together: bool = False  # a first call binds all of its library's functions
 
     @classmethod
     def load(cls, path: Path) -> Annotations:
         data = tomllib.loads(path.read_text(encoding="utf-8"))
-        rules = [Rule(**each) for each in data["rule"]]
-        return cls(
-            Headers(**data["headers"]), rules, data.get("shared_classes", False), data.get("identity", "")
-        )
+        rules = [Rule(**each) for each in data.pop("rule")]
+        return cls(Headers(**data.pop("headers")), rules, **data)

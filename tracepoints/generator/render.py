@@ -36,6 +36,8 @@ def render(folder: Path, bit: int, output: Path) -> None:
         "symbols": symbols(wrappers),
         "providers": providers,
         "identity": annotations.identity,
+        "leaves_alone": annotations.leaves_alone,
+        "binds_together": annotations.binds_together,
         "classes": _classes(providers) if annotations.shared_classes else {},
     }
     output.mkdir(parents=True, exist_ok=True)

@@ -43,13 +43,34 @@ static void *absent(const struct thapi_api *api, uint32_t index) {
   return absent_function;
 }
 
+static bool is_left_alone(const struct thapi_api *api, const void *real) {
+  const struct link_map *library = api->leaves_alone ? thapi_object_at(real) : NULL;
+  return library && find_own(library, api->leaves_alone, NULL) && keep_loaded(real);
+}
+
 static void *bind_to(struct thapi_binding *binding, void *real) {
-  struct thapi_implementation *implementation = gives_up_on_loader() ? NULL : implementation_of(binding->api, real);
+  bool passes_through = gives_up_on_loader() || is_left_alone(binding->api, real);
+  struct thapi_implementation *implementation = passes_through ? NULL : implementation_of(binding->api, real);
   void *const *wrappers = implementation ? wrappers_of(implementation) : NULL;
   void *target = wrappers ? wrappers[binding->index] : real;
   binding->real = real;
   __atomic_store_n(&binding->target, target, __ATOMIC_RELEASE);
   return target;
+}
+
+/* Binding takes the loader's lock. If this call comes from a constructor and waits for other threads, their own first
+ * calls would wait for that lock for good. So it binds the library's other functions for them. */
+static void *bind_with_siblings(struct thapi_binding *binding, void *real, const void *caller) {
+  struct thapi_api *api = binding->api;
+  const struct link_map *library = api->binds_together ? thapi_object_at(binding->real ? binding->real : real) : NULL;
+  for (uint32_t index = 0; library && index < api->count; index++) {
+    void *own = find_own(library, api->functions[index].name, NULL);
+    struct thapi_binding *sibling =
+        own ? binding_of(api, (binding->is_lazy ? lazy_trampoline_for : trampoline_for)(api, index, own)) : NULL;
+    if (sibling && sibling != binding && !__atomic_load_n(&sibling->target, __ATOMIC_RELAXED))
+      bind_to(sibling, find_linked(sibling, caller));
+  }
+  return bind_to(binding, real);
 }
 
 /* Called by thapi_dispatch. Returns where to jump. */
@@ -63,7 +84,7 @@ void *thapi_bind(struct thapi_binding *binding, const void *caller) {
   if (!real)
     target = absent(binding->api, binding->index); /* not stored: the runtime may be loaded later */
   else if (!is_early || is_exported(target = trampoline_for(binding->api, binding->index, real)))
-    target = bind_to(binding, real);
+    target = bind_with_siblings(binding, real, caller);
   put_back_dlerror(unread);
   thapi_thread.binding = binding;
   errno = saved_errno;

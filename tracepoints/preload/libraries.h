@@ -43,6 +43,9 @@ void *trampoline_for(struct thapi_api *api, uint32_t index, void *real);
 /* For a call that is bound lazily: a global definition that appears before the first call takes the place of `real`. */
 void *lazy_trampoline_for(struct thapi_api *api, uint32_t index, void *real);
 
+/* NULL for an address that is none of the API's trampolines. */
+struct thapi_binding *binding_of(const struct thapi_api *api, const char *trampoline);
+
 /* ---- implementations.c */
 
 /* The one that has this function. NULL, with a warning, if the process has too many. */

@@ -35,12 +35,15 @@ struct thapi_implementation {
 enum { THAPI_MOST_IMPLEMENTATIONS = 8 };
 
 struct thapi_api {
-  const char *tracer;   /* the library with the wrappers, in the folder of this one */
-  const char *identity; /* a function that each implementation has; NULL if all libraries count as one */
+  const char *tracer;       /* the library with the wrappers, in the folder of this one */
+  const char *identity;     /* a function that each implementation has; NULL if all libraries count as one */
+  const char *leaves_alone; /* NULL, or a function that marks the libraries whose calls pass through */
+  bool binds_together;      /* a first call binds all of its library's functions */
   uint32_t bit;
   uint32_t count;
   const struct thapi_function *functions; /* sorted by name */
   const char *exported_code;              /* their trampolines, in the same order */
+  struct thapi_binding *exported;         /* and the bindings of those */
   void **own_calls;                       /* cache of thapi_real_function: `count` for each implementation */
   struct thapi_implementation implementations[THAPI_MOST_IMPLEMENTATIONS];
 };

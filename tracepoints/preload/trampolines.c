@@ -64,9 +64,18 @@ bool is_exported(const void *address) {
   return false;
 }
 
+static bool is_pooled(const char *address) {
+  return address >= pool_code && address < pool_code + POOL_SIZE * THAPI_TRAMPOLINE_SIZE;
+}
+
+struct thapi_binding *binding_of(const struct thapi_api *api, const char *trampoline) {
+  if (is_pooled(trampoline))
+    return &pool[(trampoline - pool_code) / THAPI_TRAMPOLINE_SIZE];
+  return is_exported(trampoline) ? &api->exported[(trampoline - api->exported_code) / THAPI_TRAMPOLINE_SIZE] : NULL;
+}
+
 static bool needs_trampoline(const char *address) {
-  bool is_pooled = address >= pool_code && address < pool_code + POOL_SIZE * THAPI_TRAMPOLINE_SIZE;
-  return !is_pooled && !is_exported(address) && !gives_up_on_loader() && !is_data(address);
+  return !is_pooled(address) && !is_exported(address) && !gives_up_on_loader() && !is_data(address);
 }
 
 static void *find_pooled(struct thapi_binding wanted) {

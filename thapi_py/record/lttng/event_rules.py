@@ -32,9 +32,9 @@ def _call_rules(backend: Backend, mode: str) -> Iterator[EventRule]:
             )
         return
     chatty = () if mode == "full" else backend.chatty
-    wanted, excluded = ("*_call", chatty) if mode == "timing" else ("*", ("*_call", *chatty))
-    if backend.always_whole_calls:
-        wanted, excluded = "*", (("*_entry", "*_exit", *chatty) if mode == "timing" else chatty)
     for provider in backend.providers:
+        wanted, excluded = ("*_call", chatty) if mode == "timing" else ("*", ("*_call", *chatty))
+        if provider in backend.whole_call_providers:
+            wanted, excluded = "*", (("*_entry", "*_exit", *chatty) if mode == "timing" else chatty)
         if mode == "full" or provider not in backend.chatty_providers:
             yield EventRule(f"{provider}:{wanted}", [f"{provider}:{pattern}" for pattern in excluded])
