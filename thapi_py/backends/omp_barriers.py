@@ -14,7 +14,7 @@ _ROW = "GOMP_implicit_barrier"
 
 class ImplicitBarriers:
     REACHED = Record([f"{_PROVIDER}:barrier_reached"], {"team": Field("team_id")})
-    PASSED = Record([f"{_PROVIDER}:barrier_passed"], {"team": Field("team_id")})
+    PASSED = Record([f"{_PROVIDER}:barrier_passed"], {"team": Field("team_id")}, needs_call=True)
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -26,10 +26,10 @@ class ImplicitBarriers:
             self._waiting.append(records[self.REACHED].select("order", "time", "pid", "tid", "path", "team"))
         if not self._waiting or records[self.PASSED].is_empty():
             return []
-        ends = records[self.PASSED].select("pid", "team", end="time")
+        ends = records[self.PASSED].select("pid", "team", "stack", end="time")  # the region's own stack
         waits = pl.concat(self._waiting).join(ends, on=("pid", "team"), how="left", maintain_order="left")
         has_ended = pl.col("end").is_not_null()
-        self._waiting = [waits.filter(~has_ended).drop("end")]
+        self._waiting = [waits.filter(~has_ended).drop("stack", "end")]
         return [_calls(waits.filter(has_ended), pl.col("end") - pl.col("time"))]
 
     def unfinished(self) -> list[pl.LazyFrame]:

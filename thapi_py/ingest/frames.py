@@ -50,9 +50,10 @@ class Frames:
                 is_entry = stored.is_entry
             else:
                 native += self._native(id_, stored)
-        # The tracer's frames are the innermost of each call's stack, and are no part of the program.
-        if stack in self._contents.of_calls:
-            native = [each for each in native if "libthapi_" not in each.module_name]
+        # The tracer's frames are no part of the program, but its own CPU time must not be blamed on that.
+        own = list(itertools.takewhile(_is_tracers, native))
+        native = [each for each in native if not _is_tracers(each)]
+        native[:0] = [] if stack in self._contents.of_calls else own
         return list(_spliced(native, runs)) if runs else native
 
     def _native(self, id_: int, stored: NativeFrame | None) -> list[Frame]:
@@ -66,6 +67,10 @@ class Frames:
                 for at, each in enumerate(locations, 1)
             ]
         return self._expanded[id_]
+
+
+def _is_tracers(frame: Frame) -> bool:
+    return "libthapi_" in frame.module_name
 
 
 def _is_interpreter(frame: Frame) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from enum import IntEnum
 
@@ -12,11 +13,10 @@ from thapi_py.ingest.frames import Frame
 class Origin(IntEnum):
     """Whose code a frame is. The site is the innermost frame of the highest."""
 
-    RUNTIME = 0  # of a language, or of a traced API
-    BINDING = 1  # a thin layer over those, such as opencl.hpp or pyopencl
-    INSTALLED = 2  # any other library or program that the user has not built
-    UNNAMED = 3  # Python's <string>, which is `python -c` or anybody's exec
-    OWN = 4
+    RUNTIME = 0  # of a language or a traced API, or a binding such as opencl.hpp or pyopencl: never a site
+    INSTALLED = 1  # any other library or program that the user has not built
+    UNNAMED = 2  # Python's <string>, which is `python -c` or anybody's exec
+    OWN = 3
 
 
 _RUNTIME_MODULE = re.compile(
@@ -31,7 +31,7 @@ _BINDING_PACKAGES = (
 )
 _IN_BINDING_PACKAGE = re.compile(rf"/(site|dist)-packages/({_BINDING_PACKAGES})(\.libs)?/")
 _IN_PACKAGE = re.compile(r"/(site|dist)-packages/")
-_STANDARD_LIBRARY = re.compile(r"^<frozen |/lib(64)?/python3[\d.]*/(?!(site|dist)-packages/)")
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3[\d.]*/(?!(site|dist)-packages/)")
 _SYSTEM_FOLDER = re.compile(
     r"(/usr)?/(lib|lib64|libexec|bin|sbin|share)/|/usr/local/cuda|/opt/(rocm|intel|nvidia|cray)|/nix/store/"
 )
@@ -51,38 +51,39 @@ def _origin(frame: Frame) -> Origin:
     if frame.is_python:
         return _of_script(frame.file or "")
     module = frame.module
-    if module is None or _RUNTIME_MODULE.fullmatch(frame.module_name) or _STANDARD_LIBRARY.search(module):
+    if (
+        module is None
+        or _RUNTIME_MODULE.fullmatch(frame.module_name)
+        or _STANDARD_LIBRARY.search(module)
+        or _IN_BINDING_PACKAGE.search(module)
+        or _LINKED_IN.match(frame.function or "")
+        or _SYSTEM_HEADER.search(frame.file or "")
+    ):
         return Origin.RUNTIME
-    if _LINKED_IN.match(frame.function or "") or _SYSTEM_HEADER.search(frame.file or ""):
-        return Origin.BINDING
-    if _IN_BINDING_PACKAGE.search(module):
-        return Origin.BINDING
     is_installed = frame.is_installed or _SYSTEM_FOLDER.match(module) or _IN_PACKAGE.search(module)
     return Origin.INSTALLED if is_installed else Origin.OWN
 
 
 def _of_script(file: str) -> Origin:
-    if _STANDARD_LIBRARY.search(file):
-        return Origin.RUNTIME
     if file == "<string>":
         return Origin.UNNAMED
     is_generated = file.startswith("<") and not file.startswith(("<stdin", "<ipython-input", "<python-input"))
-    if is_generated or _IN_BINDING_PACKAGE.search(file):
-        return Origin.BINDING
+    if is_generated or _STANDARD_LIBRARY.search(file) or _IN_BINDING_PACKAGE.search(file):
+        return Origin.RUNTIME
     is_launcher = re.search(r"/bin/[^/.]+$", file)  # as pip writes for a package's command
     return Origin.INSTALLED if is_launcher or _IN_PACKAGE.search(file) else Origin.OWN
 
 
 def site_of(frames: list[Frame]) -> int | None:
-    """Returns the place in ``frames`` of the site, or None if no frame is in any file."""
-    origins = {at: _origin(each) for at, each in enumerate(frames) if each.file or each.module}
-    for at, (inner, outer) in enumerate(zip(frames, frames[1:], strict=False), 1):
+    """Returns the place in ``frames`` of the site, or None if all are of runtimes."""
+    origins = list(map(_origin, frames))
+    for at, (inner, outer) in enumerate(itertools.pairwise(frames), 1):
         # nvcc has a launch call a host function with the kernel's name and line, which calls this stub.
         kernel = (outer.function or "").partition("<")[0].rpartition("::")[2]
         is_stub = re.search(r"__device_stub__Z|__wrapper__device_stub_", inner.function or "")
-        if at in origins and is_stub and kernel and kernel in (inner.function or ""):
-            origins[at] = Origin.BINDING
-    return max(origins, key=lambda at: (origins[at], -at), default=None)
+        if is_stub and kernel and kernel in (inner.function or ""):
+            origins[at] = Origin.RUNTIME
+    return origins.index(max(origins)) if any(origins) else None
 
 
 def named(frame: Frame) -> str:

@@ -126,8 +126,7 @@ class SourceReader:
                 batch.calls.append(self._calls(calls))
             if self._cpu_samples:
                 self._cpu_samples.note_records(raw.records)
-                if not self._options.totals_only:
-                    self._cpu_samples.note_calls(raw.calls)
+            self._link_samples(raw.calls.lazy())
             if raw.totals.height:
                 totals = self._labelled(raw.totals).with_columns(table=pl.lit(TotalKind.HOST), errors=0)
                 batch.totals.append(self._conform(totals, schemas.TOTALS, None))
@@ -146,6 +145,10 @@ class SourceReader:
         yield batch
         losses = {name: n for name, n in self._stream.counters().items() if name not in ("events", "bytes")}
         context.diagnostics.add_readers(context.host, losses, self._stream.damage())
+
+    def _link_samples(self, calls: pl.LazyFrame) -> None:
+        if self._cpu_samples and not self._options.totals_only and "is_region" not in calls.collect_schema():
+            self._cpu_samples.note_calls(calls.select("id", "pid", "tid", "start", "duration").collect())
 
     def _labelled(self, rows: pl.DataFrame) -> pl.LazyFrame:
         return rows.lazy().with_columns(
@@ -178,6 +181,7 @@ class SourceReader:
             if backend and "backend" not in frame.collect_schema():
                 frame = frame.with_columns(backend=pl.lit(backend.name))
             batch.calls.append(frame)
+            self._link_samples(frame)
         for frame in rows.device:
             is_untimed = pl.col("duration").is_null() & ~pl.col("error")
             if frame.select(is_untimed.any()).collect(engine="in-memory").item():  # fast: computes no names

@@ -7,7 +7,8 @@
 #if !defined(LTTNG_UST_GOMP_TEAMS_H) || defined(LTTNG_UST_TRACEPOINT_HEADER_MULTI_READ)
 #define LTTNG_UST_GOMP_TEAMS_H
 #include <lttng/tracepoint.h>
-#include <stdint.h>
+
+#include "runtime.h"
 
 LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_gomp_teams, barrier_reached,
   LTTNG_UST_TP_ARGS(uint64_t, team_id),
@@ -18,8 +19,10 @@ LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_gomp_teams, barrier_passed,
   LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint64_t, team_id, team_id)))
 
 LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_gomp_teams, call,
-  LTTNG_UST_TP_ARGS(uint64_t, start),
-  LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint64_t, start, start)))
+  LTTNG_UST_TP_ARGS(uint64_t, start, uint32_t, stack),
+  LTTNG_UST_TP_FIELDS(
+    lttng_ust_field_integer(uint64_t, start, start)
+    THAPI_STACK_FIELD(stack)))
 
 #define SPLIT_REGIONS(EACH)              \
   EACH(GOMP_parallel_start)              \
@@ -31,7 +34,7 @@ LTTNG_UST_TRACEPOINT_EVENT_CLASS(lttng_ust_gomp_teams, call,
 
 #define CALL_EVENT(name)                                                                             \
   LTTNG_UST_TRACEPOINT_EVENT_INSTANCE(lttng_ust_gomp_teams, call, lttng_ust_gomp_teams, name##_call, \
-                                      LTTNG_UST_TP_ARGS(uint64_t, start))
+                                      LTTNG_UST_TP_ARGS(uint64_t, start, uint32_t, stack))
 SPLIT_REGIONS(CALL_EVENT)
 
 #endif

@@ -11,7 +11,7 @@ enum { DEEPEST = 16 };
 static __thread struct region {
   struct team team;
   uint64_t start;
-  uint32_t function;
+  uint32_t function, stack;
 } regions[DEEPEST];
 
 static __thread unsigned depth;
@@ -22,6 +22,7 @@ static void *open_region(void **body, void **data) {
   if (depth++ < DEEPEST) {
     struct region *region = &regions[depth - 1];
     bool was_silent = thapi_begin_recording();
+    region->stack = thapi_stack();
     region->start = thapi_now();
     region->function = binding->index;
     begin_team(&region->team, body, data);
@@ -52,7 +53,7 @@ void start_runtime_loop(void *fn, void *data, unsigned num_threads, long start, 
 
 static void write_call(const struct region *region) {
 #define WRITE_CALL(name) \
-  case index_of_##name: lttng_ust_tracepoint(lttng_ust_gomp_teams, name##_call, region->start); break;
+  case index_of_##name: lttng_ust_tracepoint(lttng_ust_gomp_teams, name##_call, region->start, region->stack); break;
   thapi_update_region();
   switch (region->function) { SPLIT_REGIONS(WRITE_CALL) }
 }
