@@ -182,8 +182,9 @@ def record(iprof, replay, tmp_path, request):
         done = iprof("--trace-output", folder, analysis, *options, "--", *command, **keywords)
         errors = done.stderr
         if replays and folder.exists():
-            # -r refuses this too, but the trace says which timer was used.
-            options = [each for each in options if not str(each).startswith("--device-timer=")]
+            # -r refuses these too, but needs none of them to give the same tally.
+            recorded = ("--device-timer=", "--stacks", "--cpu-samples")
+            options = [each for each in options if not str(each).startswith(recorded)]
             said = replay(*options, folder).stderr.splitlines(keepends=True)
             errors += "".join(line for line in said if line not in done.stderr)
         return Run(done.returncode, done.stdout, errors, folder, report)

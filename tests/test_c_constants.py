@@ -306,7 +306,7 @@ def test_the_names_of_the_vendors_libraries_and_variables():
 
 
 def test_the_openmp_tools_that_the_tracer_expects(tmp_path):
-    traced = environment.traced({}, [registry.BY_NAME["omp"]], tmp_path, tmp_path)
+    traced = environment.traced({}, [registry.BY_NAME["omp"]], tmp_path, tmp_path, cpu_samples=False)
     setting = traced["OMP_TOOL_LIBRARIES"].replace(f"{environment.library_folder()}/", "")
     watch = source("tracepoints/omp/loader/watch.c")
     assert between(watch, 'strncmp(libraries, "', '"') + between(watch, 'strstr(libraries, "', '"') == setting

@@ -34,5 +34,16 @@ def outside(hiding: pl.DataFrame, *frames: pl.DataFrame) -> int:
     return length(hiding, *frames) - length(hiding)
 
 
+def without(frame: pl.DataFrame, *hiding: pl.DataFrame) -> pl.DataFrame:
+    """Returns the intervals that ``frame`` covers and ``hiding`` does not, sorted and disjoint."""
+    whole = merged(frame)
+    if whole.is_empty():
+        return whole
+    first, last = whole["start"][0], whole["end"][-1]
+    bounds = pl.DataFrame({"start": [first, last], "end": [first, last]}, whole.schema)
+    left = holes(merged(bounds, holes(whole), *hiding))
+    return left.filter(first <= _START, last >= _END)
+
+
 def holes(frame: pl.DataFrame) -> pl.DataFrame:
     return merged(frame).select(start=_END.shift(), end=_START).drop_nulls()

@@ -25,15 +25,13 @@ from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.demangle import demangled
 from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
-from thapi_py.tables.naming import command_names, transfer_names
+from thapi_py.tables.naming import OWN_CODE, command_names, transfer_names
 from thapi_py.tables.totals import TotalKind
 
 # A call's id has its source's number in the high bits, and its number within that source in the low bits.
 CALL_BITS = 40
 # Set in the ids of the calls that importers make, so that they differ from those that the reader makes.
 _FROM_RECORDS = 1 << (CALL_BITS - 1)
-# OpenMP's constructs on the host run the program's own code, or wait while other threads do.
-_OWN_CODE = r"GOMP_.*|ompt_callback_(?!target).*"
 
 
 class SourceReader:
@@ -60,7 +58,7 @@ class SourceReader:
                 importer.region_event,
                 importer.rank_event,
                 STACK_FIELD if has_sites else None,
-                _OWN_CODE,
+                OWN_CODE,
             )
             for backend, importer in self._importers
         ]
@@ -99,10 +97,12 @@ class SourceReader:
     def _finished(self, calls: list[pl.LazyFrame], timer: SelfTimer | None) -> list[pl.LazyFrame]:
         """Adds self times if wanted, and only then filters: a dropped call still ran inside its caller."""
         if timer is None:
-            with_arguments = pl.Schema(schemas.CALLS | schemas.ARGUMENTS)
+            with_arguments = pl.Schema(schemas.BATCHED_CALLS | schemas.ARGUMENTS)
             return [
                 self._conform(
-                    each, with_arguments if "signature" in each.collect_schema() else schemas.CALLS, None
+                    each,
+                    with_arguments if "signature" in each.collect_schema() else schemas.BATCHED_CALLS,
+                    None,
                 )
                 for each in calls
             ]

@@ -35,7 +35,8 @@ class StreamOptions:
 
 @dataclass(frozen=True)
 class RawBatch:
-    calls: pl.DataFrame  # id, pid, tid, function, start, duration, depth, path, stack and result; by exit
+    # id, pid, tid, function, start, duration, depth, api_depth, path, stack and result, in order of exit
+    calls: pl.DataFrame
     totals: pl.DataFrame  # pid, tid, function, count, total, min and max of the calls that were summed
     records: Mapping[Record, pl.DataFrame]
 

@@ -119,8 +119,11 @@ SIZED_DEVICE = pl.Schema(
     | {"knows_size": pl.Boolean(), "bytes": pl.Int64(), "source": pl.String(), "destination": pl.String()}
 )
 
+# Not public: the calls of a Batch. ``api_depth`` leaves out enclosing rows that match ``naming.OWN_CODE``.
+BATCHED_CALLS = pl.Schema(CALLS | {"api_depth": pl.UInt32()})
+
 # Not public: the calls table when self times are asked for.
-SELF_TIMED_CALLS = pl.Schema(CALLS | {"self_time": pl.Int64()})
+SELF_TIMED_CALLS = pl.Schema(BATCHED_CALLS | {"self_time": pl.Int64()})
 
 # Not public: the scalar arguments of calls. Each value column holds the raw bits of one argument. The
 # signature has a word for each, followed by a space: a type letter, then the argument's name. The letters are

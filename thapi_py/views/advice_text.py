@@ -38,6 +38,7 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
         yield from textwrap.wrap(
             printable(text), _WIDTH, initial_indent="   ", subsequent_indent="   ", break_long_words=False
         )
+    yield from (f"   at {site}" for site in finding.sites)
 
 
 def _device(use: DeviceUse) -> Iterator[str]:
@@ -53,6 +54,7 @@ def _device(use: DeviceUse) -> Iterator[str]:
         yield f"   {use.untimed} command(s) have no timing, and count as idle time"
     for gap in use.gaps:
         behind = f"{gap.behind} for {units.time(gap.covered)}" if gap.behind else "no one traced function"
+        behind += f", at {gap.site}" if gap.site else ""
         yield f"   gap of {units.time(gap.duration):>8}, host in {behind}"
 
 

@@ -13,7 +13,7 @@ enum { NONE = 0xffff, MOST_FRAMES = 1024, LONGEST_TEXT = 2048, STATE_SIZE = 80, 
 enum { OBJECT_TYPE = 8, OBJECT_LENGTH = 16, BYTES_DATA = 32, TEXT_STATE = 32, FIRST_SHIM_OWNER = 3 };
 enum { AFTER_INSTRUCTION = 20 }; /* bytes, which hold the last field that is read of a frame */
 
-/* Offsets in 64-bit builds that have a GIL. tests/tracepoints/stacks/test_python.py runs each version. */
+/* Offsets in 64-bit builds that have a GIL. tests/tracepoints/stacks/test_cpu_samples.py can run each. */
 static const struct layout {
   uint16_t minor;
   uint16_t thread_frame, c_frame_frame;

@@ -13,8 +13,9 @@ from thapi_py.analysis.advice.inputs import END, Inputs, whole
 from thapi_py.registry import MARKERS
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
+from thapi_py.tables.naming import OWN_CODE
 
-_MOST_GAPS = 5
+_MOST_GAPS, _LEAST_SAMPLES = 5, 2
 _START, _END = pl.col("start"), pl.col("end")
 
 
@@ -72,37 +73,59 @@ def _within_regions(holes: pl.DataFrame, commands: pl.DataFrame, inputs: Inputs)
     return holes.filter(pl.col("until") >= _END).drop("until")
 
 
-def calls_in_gaps(batches: Iterator[Batch], gaps: pl.DataFrame) -> pl.DataFrame:
-    """Returns how long each function, at each depth, ran during each gap on the thread that ended it."""
+def api_calls(batch: Batch) -> pl.DataFrame:
+    """Returns the calls that keep a thread from the program's own code."""
+    calls = whole(batch.calls, schemas.BATCHED_CALLS).filter(~pl.col("backend").is_in(MARKERS))
+    rows = calls.select("pid", "tid", "name", "site", "api_depth", "start", END).collect()
+    own_code = rows["name"].unique().filter(rows["name"].unique().str.contains(OWN_CODE))
+    return rows.filter(~pl.col("name").is_in(own_code.implode()), pl.col("api_depth").fill_null(0) == 0)
+
+
+def calls_in_gaps(calls: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
+    """Returns how long each function ran at each site during each gap, on the thread that ended it."""
     gaps = gaps.rename({"start": "gap", "end": "until", "tid": "ender"})
     shared = pl.min_horizontal(_END, "until") - pl.max_horizontal(_START, "gap")
-    parts = []
-    for batch in batches:
-        calls = whole(batch.calls, schemas.CALLS).filter(~pl.col("backend").is_in(MARKERS))
-        rows = calls.select("pid", "tid", "name", "depth", "start", END).collect()
-        first, last = rows["start"].min(), rows["end"].max()
-        near = gaps.clear() if last is None else gaps.filter(pl.col("until") > first, pl.col("gap") < last)
-        parts.append(
-            rows.lazy()
-            .join(near.lazy(), on="pid")
-            .filter(shared > 0, (pl.col("tid") == pl.col("ender")).fill_null(True))
-            .group_by("device", "gap", "tid", "name", "depth")
-            .agg(covered=shared.sum())
-            .collect()
-        )
-    return pl.concat(parts)
+    first, last = calls["start"].min(), calls["end"].max()
+    near = gaps.clear() if last is None else gaps.filter(pl.col("until") > first, pl.col("gap") < last)
+    return (
+        calls.lazy()
+        .join(near.lazy(), on="pid")
+        .filter(shared > 0, (pl.col("tid") == pl.col("ender")).fill_null(True))
+        .group_by("device", "gap", "tid", "name", "site")
+        .agg(covered=shared.sum())
+        .collect()
+    )
 
 
-def explained(use: DeviceUse, covers: pl.DataFrame) -> DeviceUse:
-    covers = covers.filter(pl.col("device").eq_missing(use.device), pl.col("depth").fill_null(0) == 0)
-    totals = covers.group_by("gap", "tid", "name").agg(pl.col("covered").sum())
-    longest = totals.sort("covered", "name", descending=[True, False]).unique("gap", keep="first")
-    behind = {start: (name, covered) for start, name, covered in longest["gap", "name", "covered"].rows()}
+def samples_in_gaps(samples: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
+    """Like ``calls_in_gaps``. A sample stands for the CPU time before it, and one alone shows little."""
+    long = gaps.filter(_LEAST_SAMPLES * pl.lit(samples["duration"].min(), pl.Int64) <= _END - _START)
+    named = pl.col("function", "site").cast(pl.String)
+    spans = samples.select("pid", "tid", named, start=pl.col("time") - pl.col("duration"), end="time")
+    return calls_in_gaps(spans.rename({"function": "name"}), long)
+
+
+def explained(use: DeviceUse, calls: pl.DataFrame, samples: pl.DataFrame) -> DeviceUse:
+    by_calls, by_samples = (
+        _longest(each.filter(pl.col("device").eq_missing(use.device))) for each in (calls, samples)
+    )
 
     def named(gap: Gap) -> Gap:
-        name, covered = behind.get(gap.start, (None, 0))
-        # Blame a call only if it covers at least a quarter of the gap. Otherwise the program's own code is
-        # the cause.
-        return replace(gap, behind=name, covered=covered) if covered * 4 >= gap.duration else gap
+        # Blame a function only if it covers at least a quarter of the gap.
+        for behind in (by_calls, by_samples):
+            name, covered, site = behind.get(gap.start, (None, 0, None))
+            if covered * 4 >= gap.duration:
+                covered = min(covered, gap.duration)
+                return replace(gap, behind=name, covered=covered, is_sampled=behind is by_samples, site=site)
+        return gap
 
     return replace(use, gaps=[named(gap) for gap in use.gaps])
+
+
+def _longest(covers: pl.DataFrame) -> dict[int, tuple[str | None, int, str | None]]:
+    """Returns, by each gap's start, the function that ran longest, its time, and the site of most of that."""
+    by_site = covers.group_by("gap", "tid", "name", "site").agg(pl.col("covered").sum())
+    ranked = by_site.sort("covered", "site", descending=[True, False])
+    totals = ranked.group_by("gap", "tid", "name").agg(pl.col("covered").sum(), pl.col("site").first())
+    longest = totals.sort("covered", "name", descending=[True, False]).unique("gap", keep="first")
+    return {start: (name, covered, site) for start, name, covered, site in longest.drop("tid").rows()}

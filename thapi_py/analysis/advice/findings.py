@@ -15,6 +15,7 @@ class Finding:
     where: str = ""  # that process, as in "rank 3 on node7"
     span: int = 0  # that process's time in the trace
     processes: int = 1  # the number of processes with this finding
+    sites: list[str] = field(default_factory=list)  # the lines to change, the commonest first
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Gap:
     duration: int
     behind: str | None  # the function that covers the most of it; None if none covers a quarter
     covered: int = 0  # the time that this function's calls cover
+    is_sampled: bool = False  # it is no traced call but a function of the program, known from CPU samples
+    site: str | None = None  # where most of that time was
 
 
 @dataclass(frozen=True)

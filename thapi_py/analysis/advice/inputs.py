@@ -18,6 +18,7 @@ _DEVICE_APIS = [each.name for each in BACKENDS if each.level == 1]
 _KIND = pl.Enum(["kernel", "copy", "fill", "barrier", "other"])
 _MEMORY = pl.Enum(["pageable", "host", "device", "shared", "unknown"])
 _NAME = pl.col("name").cast(pl.Categorical)
+_SITE = pl.col("site").cast(pl.Categorical)
 _RAW_NAME = pl.col("raw_name").cast(pl.Categorical)
 
 
@@ -28,6 +29,7 @@ class Inputs:
     transfers: pl.DataFrame  # copies only: pid, call, raw_name, bytes, source, destination, is_device_api
     regions: pl.DataFrame  # the regions that --region selects: pid, tid, start, end
     extents: pl.DataFrame  # the time span of each process's calls: pid, rank, start, end
+    cpu_samples: pl.DataFrame  # pid, tid, time, duration, function, site
 
 
 def gathered(batches: Iterator[Batch], region: str | None) -> Inputs:
@@ -41,6 +43,7 @@ def joined(parts: list[Inputs]) -> Inputs:
         pl.concat(each.transfers for each in parts),
         pl.concat(each.regions for each in parts),
         _extents(pl.concat(each.extents for each in parts)),
+        pl.concat(each.cpu_samples for each in parts),
     )
 
 
@@ -64,9 +67,9 @@ def whole(frames: Iterable[pl.LazyFrame], schema: pl.Schema) -> pl.LazyFrame:
 
 
 def _kept(batch: Batch, region: str | None) -> Inputs:
-    columns = ("pid", "rank", "tid", "id", _NAME, "start", END, "error", "depth")
+    columns = ("pid", "rank", "tid", "id", _NAME, "start", END, "error", "api_depth", _SITE)
     is_marker = pl.col("backend").is_in(MARKERS).alias("is_marker")
-    calls = whole(batch.calls, schemas.CALLS).select(*columns, is_marker).collect()
+    calls = whole(batch.calls, schemas.BATCHED_CALLS).select(*columns, is_marker).collect()
     regions = calls.filter("is_marker", pl.col("name") == region) if region is not None else calls.clear()
     calls = calls.filter(~pl.col("is_marker")).drop_nulls("end")
     return Inputs(
@@ -75,6 +78,9 @@ def _kept(batch: Batch, region: str | None) -> Inputs:
         _copied(_transfers(whole(batch.traffic, schemas.TRAFFIC))),
         regions.select("pid", "tid", "start", "end"),
         _extents(calls),
+        whole(batch.cpu_samples, schemas.CPU_SAMPLES)
+        .select("pid", "tid", "time", "duration", pl.col("function").cast(pl.Categorical), _SITE)
+        .collect(),
     )
 
 
@@ -96,17 +102,17 @@ def _calls(calls: pl.DataFrame) -> pl.DataFrame:
     )
     # Only outermost calls count as failed: a layer that gets an error from below either handles it or fails
     # too.
-    failed = pl.col("error") & ~pl.col("is_question") & (pl.col("depth").fill_null(0) == 0)
+    failed = pl.col("error") & ~pl.col("is_question") & (pl.col("api_depth").fill_null(0) == 0)
     return (
         calls.join(known, on="name")
-        .select("pid", "tid", "id", "name", "role", "start", "end", "error", failed=failed)
+        .select("pid", "tid", "id", "name", "role", "start", "end", "error", "site", failed=failed)
         .filter(pl.col("role").is_not_null() | pl.col("failed"))
     )
 
 
 def _commands(device: pl.LazyFrame) -> pl.DataFrame:
     size = pl.when("knows_size").then("bytes")
-    columns = ("pid", "tid", "call", _NAME, _RAW_NAME, "kind", "device", "start", END, "error", size)
+    columns = ("pid", "tid", "call", _NAME, _RAW_NAME, "kind", "device", "start", END, "error", size, _SITE)
     rows = device.select(columns).collect()
     if rows["kind"].has_nulls():  # upstream's interval traces have only names
         name = pl.col("raw_name").cast(pl.String)

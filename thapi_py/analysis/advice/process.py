@@ -91,7 +91,7 @@ class Process:
         kernels = kernels.drop_nulls("end").select("step", kernel="name", began="start", ended="end")
         graphs = [name for name in self.steps["name"].unique() if "Graph" in name]
         more = pl.col("more") | pl.col("name").is_in(graphs)
-        steps = self.steps.select("start", "end", more)[kernels["step"]]
+        steps = self.steps.select("start", "end", "site", more)[kernels["step"]]
         return kernels.hstack(steps).filter(~pl.col("more")).drop("more")
 
     @cached_property

@@ -27,6 +27,12 @@ _IS_MESSAGE = _ROLE.is_in(["mpi_wait", "mpi_post"]).fill_null(False)
 class _Found(NamedTuple):
     evidence: str
     at_stake: int
+    sites: list[str]
+
+
+def commonest_sites(*columns: pl.Series) -> list[str]:
+    counts = pl.concat(columns).drop_nulls().value_counts().cast({"site": pl.String})
+    return counts.sort("count", "site", descending=[True, False])["site"].head(3).to_list()
 
 
 def _commonest(names: pl.Series) -> str:
@@ -43,7 +49,7 @@ def _with_calls(process: Process, copies: pl.DataFrame) -> pl.DataFrame:
     """
     copies = copies.drop_nulls("step").sort("step")
     ends_round = pl.col("launches") | _IS_MESSAGE | ~pl.col("tid").eq_missing(pl.col("tid").shift())
-    steps = process.steps.select("name", "start", "end", "launches", round=ends_round.cum_sum())
+    steps = process.steps.select("name", "start", "end", "site", "launches", round=ends_round.cum_sum())
     return copies.hstack(steps[copies["step"]])
 
 
@@ -66,6 +72,7 @@ def _tiny_copies(process: Process) -> _Found | None:
         f"{total} copies of {units.size(int(copies['bytes'].sum()) // total)} on average, in "
         f"{copies.n_unique(run)} run(s) with no kernel or message between them: {_commonest(copies['name'])}",
         intervals.outside(process.computing, rest, _on_device(rest)),
+        commonest_sites(copies["site"]),
     )
 
 
@@ -75,7 +82,7 @@ def _pageable_copies(process: Process) -> _Found | None:
         return None
     is_large = pl.col("bytes") >= _LARGE * pl.col("count").cast(pl.Int64)
     large = process.copies.filter(is_large, ~pl.col("is_offload"), pl.col("time") > 0)
-    parts, at_stake = [], 0
+    parts, sites, at_stake = [], [], 0
     for near, far, word in (("source", "destination", "to"), ("destination", "source", "from")):
         slow = _with_calls(process, large.filter(pl.col(near) == "pageable", pl.col(far) == "device"))
         if slow["round"].n_unique() < _LEAST_ROUNDS:
@@ -94,8 +101,9 @@ def _pageable_copies(process: Process) -> _Found | None:
             text += " (with no pinned copy to compare, the time at stake is the most that they can cost)"
         if exposed > 0:
             parts.append(text)
+            sites.append(slow["site"])
             at_stake += exposed
-    return _Found("; ".join(parts), at_stake) if parts else None
+    return _Found("; ".join(parts), at_stake, commonest_sites(*sites)) if parts else None
 
 
 def _wait_after_launch(process: Process) -> _Found | None:
@@ -106,7 +114,7 @@ def _wait_after_launch(process: Process) -> _Found | None:
     steps = process.steps.filter(is_wait | pl.col("launches") | pl.col("more") | _IS_MESSAGE)
     # A wait ahead of a copy, a map or a message is needed. One between two launches seldom is.
     waits = steps.select(
-        *("tid", "name", "start", "end", "role"),
+        *("tid", "name", "start", "end", "role", "site"),
         before=pl.when(~is_wait).then(_STEP).forward_fill().over("tid"),
         after=pl.when(~is_wait).then(_STEP).backward_fill().over("tid"),
     ).filter(is_wait, pl.col("before", "after").is_in(launches["step"].implode()))
@@ -118,6 +126,7 @@ def _wait_after_launch(process: Process) -> _Found | None:
         f"{count} of {process.steps['launches'].sum()} launches were followed by a wait and then by another "
         f"launch: {_commonest(waits['name'])}",
         intervals.outside(process.running, waits, following.select("start", end="began")),
+        commonest_sites(waits["site"]),
     )
 
 
@@ -126,7 +135,7 @@ def _short_kernels(process: Process) -> _Found | None:
     # Leave out of a launch's cost any time that it spent blocked while its kernel ran.
     shared = (pl.min_horizontal(_END, ended) - pl.max_horizontal(_START, began)).clip(0)
     launches = process.launches.select(
-        "kernel", "start", "end", ran=ended - began, cost=_END - _START - shared
+        "kernel", "start", "end", "site", ran=ended - began, cost=_END - _START - shared
     )
     is_short = (pl.col("ran") < pl.col("cost")) & (pl.col("ran") < _SHORT)
     kernels = launches.lazy().group_by("kernel").agg(short=is_short.sum(), share=is_short.mean())
@@ -141,11 +150,12 @@ def _short_kernels(process: Process) -> _Found | None:
         f"{short.height} kernels ran for a median of {units.time(ran)}, and took {units.time(cost)} to "
         f"launch: {_commonest(short['kernel'])}",
         intervals.outside(process.running, short),
+        commonest_sites(short["site"]),
     )
 
 
 def _allocation_in_loop(process: Process) -> _Found | None:
-    steps = process.steps.filter(~pl.col("error")).select("name", "role", "start", "end", "launches")
+    steps = process.steps.filter(~pl.col("error")).select("name", "role", "start", "end", "site", "launches")
     is_allocation, is_free = _ROLE == "allocate", _ROLE == "free"
     if steps.select(is_free.sum()).item() < _LEAST_ROUNDS:
         return None
@@ -163,6 +173,7 @@ def _allocation_in_loop(process: Process) -> _Found | None:
         f"memory was freed and allocated again in {rounds} rounds of work: "
         f"{_commonest(pl.concat([again, freed])['name'])}",
         intervals.outside(process.running, *costly),
+        commonest_sites(again["site"], freed["site"]),
     )
 
 
@@ -185,6 +196,7 @@ def _compilation_in_loop(process: Process) -> _Found | None:
         f"{repeats.height} of {builds.height} builds were followed only by kernels that had run before: "
         f"{_commonest(repeats['name'])}",
         intervals.outside(process.running, repeats),
+        commonest_sites(repeats["site"]),
     )
 
 
@@ -195,7 +207,8 @@ def _failed_calls(process: Process) -> _Found | None:
         for rows, what in ((calls, "call(s)"), (commands, "device command(s)"))
         if rows.height
     ]
-    return _Found("; ".join(parts), intervals.length(calls)) if parts else None
+    sites = commonest_sites(calls["site"], commands["site"])
+    return _Found("; ".join(parts), intervals.length(calls), sites) if parts else None
 
 
 class _Rule(NamedTuple):
@@ -253,8 +266,12 @@ _RULES = (
 )
 
 
+def least_time(process: Process) -> float:
+    return max(_LEAST_TIME, _LEAST_SHARE * process.span)
+
+
 def findings(process: Process) -> Iterator[Finding]:
-    least = max(_LEAST_TIME, _LEAST_SHARE * process.span)
+    least = least_time(process)
     for rule in _RULES:
         found = rule.find(process)
         if found and (found.at_stake >= least or not rule.is_about_time):
@@ -266,4 +283,5 @@ def findings(process: Process) -> Iterator[Finding]:
                 found.at_stake,
                 process.label,
                 process.span,
+                sites=found.sites,
             )

@@ -35,6 +35,7 @@ struct thread {
   uint64_t path;
   struct coverage *coverage;
   uint32_t depth, capacity;
+  uint32_t api_depth; /* its open calls that cover */
   struct frame *frames;
   struct waiting *waiting;
   size_t waiting_count, waiting_capacity;
@@ -54,6 +55,7 @@ enum {
   CALL_START,
   CALL_DURATION,
   CALL_DEPTH,
+  CALL_API_DEPTH,
   CALL_PATH,
   CALL_STACK,
   CALL_RESULT
@@ -64,10 +66,10 @@ void core_init(struct core *core, uint64_t first_call, uint64_t clock_offset, bo
   static const char *const summed[] = {"pid", "tid", "function", "count", "total", "min", "max"};
   for (size_t i = 0; i < sizeof summed / sizeof *summed; i++)
     table_add_column(&core->totals, summed[i], "iiIllll"[i]);
-  static const char *const names[] = {"id",       "pid",   "tid",  "function", "start",
-                                      "duration", "depth", "path", "stack",    "result"};
+  static const char *const names[] = {"id",    "pid",       "tid",  "function", "start", "duration",
+                                      "depth", "api_depth", "path", "stack",    "result"};
   for (int i = CALL_ID; i <= CALL_RESULT; i++)
-    table_add_column(&core->calls, names[i], "LiiIllILIl"[i]);
+    table_add_column(&core->calls, names[i], "LiiIllIILIl"[i]);
 }
 
 void core_start_record_table(struct table *table) {
@@ -221,6 +223,7 @@ static inline void add_call(struct core *core, const struct thread *thread, cons
     table_set(calls, CALL_START, frame->start);
     set_or_null(calls, CALL_DURATION, duration, end);
     set_or_null(calls, CALL_DEPTH, thread->depth, has_depth);
+    table_set(calls, CALL_API_DEPTH, thread->api_depth);
     set_or_null(calls, CALL_RESULT, result ? result->bits : 0, result && result->present);
     calls->length++;
   }
@@ -228,6 +231,7 @@ static inline void add_call(struct core *core, const struct thread *thread, cons
 
 static void close_call(struct core *core, struct thread *thread, const int64_t *end, const struct value *result) {
   const struct frame *frame = &thread->frames[--thread->depth];
+  thread->api_depth -= frame->covers;
   if (frame->covers && !coverage_leave(thread->coverage))
     core->out_of_memory = true;
   add_call(core, thread, frame, end, result, true);
@@ -261,7 +265,8 @@ static void open_call(struct core *core, struct thread *thread, const struct rul
   frame->start = time;
   frame->function = rule->function;
   frame->stack = stack_of(rule, values);
-  if ((frame->covers = rule->covers))
+  thread->api_depth += frame->covers = rule->covers;
+  if (rule->covers)
     coverage_enter(thread->coverage, time);
   frame->present = 0;
   for (uint32_t i = 0; i < rule->kept; i++) {
