@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -37,23 +37,26 @@ class Files:
 
 @contextlib.contextmanager
 def writing(folder: Path, form: str) -> Iterator[Files]:
-    """Writes temporary files, and renames them once all are complete. No existing file is replaced."""
-    targets = {table: folder / f"{table}.{form}" for table in SCHEMAS}
+    with drafting(folder, [f"{table}.{form}" for table in SCHEMAS]) as paths, contextlib.ExitStack() as stack:
+        yield Files(
+            {
+                table: stack.enter_context(_appender(path, schema, form))
+                for path, (table, schema) in zip(paths, SCHEMAS.items(), strict=True)
+            }
+        )
+
+
+@contextlib.contextmanager
+def drafting(folder: Path, names: Sequence[str]) -> Iterator[list[Path]]:
+    """Gives a temporary path for each name, and renames all at the end. No existing file is replaced."""
     try:
         if os.path.lexists(folder) and not folder.is_dir():
             raise ThapiError(f"{folder} is not a folder; name another with -o")
-        for target in filter(os.path.lexists, targets.values()):
+        for target in filter(os.path.lexists, (folder / name for name in names)):
             raise _exists(target)
         with _made(folder), cleanup.temporary_folder(".thapi-export-", folder) as draft:
-            temporaries = {table: draft / target.name for table, target in targets.items()}
-            with contextlib.ExitStack() as stack:
-                yield Files(
-                    {
-                        table: stack.enter_context(_appender(temporary, SCHEMAS[table], form))
-                        for table, temporary in temporaries.items()
-                    }
-                )
-            _publish({temporaries[table]: target for table, target in targets.items()})
+            yield [draft / name for name in names]
+            _publish({draft / name: folder / name for name in names})
     except OSError as error:
         raise ThapiError(
             f"cannot write in {folder}: {error.strerror or error}; name another folder with -o"

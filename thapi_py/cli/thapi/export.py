@@ -1,8 +1,10 @@
 """``thapi export``."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,6 +12,10 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.cli import console, traces
 from thapi_py.cli.thapi.options import PATH, Region, TimeRange, Trace
+
+if TYPE_CHECKING:
+    from thapi_py.ingest import ReadOptions
+    from thapi_py.store.sources import TraceFiles
 
 
 def export(
@@ -25,24 +31,54 @@ def export(
         ),
     ],
     form: Annotated[
-        Literal["parquet", "arrow", "csv"], typer.Option("--format", help="The format of the files.")
+        Literal["parquet", "arrow", "csv", "speedscope"],
+        typer.Option("--format", help="The format of the files. speedscope's has only the CPU samples."),
     ] = "parquet",
     region: Region = None,
     time_range: TimeRange = None,
 ) -> None:
-    """Write a trace's tables as Parquet, Arrow or CSV files."""
+    """Write a trace's tables as Parquet, Arrow or CSV files, or its CPU samples for speedscope."""
+    from thapi_py.store.sources import discover
+
+    files, only = discover([trace]), Filters(region, time_range)
+    reading = traces.reading(files, only, "an export")
+    if form == "speedscope":
+        _export_samples(files, only, reading, folder, trace.resolve().name)
+    else:
+        _export_tables(files, only, reading, folder, form)
+
+
+def _export_samples(files: TraceFiles, only: Filters, reading: ReadOptions, folder: Path, name: str) -> None:
+    from thapi_py.analysis import sampled_stacks
+    from thapi_py.cli.progress import progress_bar
+    from thapi_py.views import export, speedscope
+
+    hosts: list[sampled_stacks.HostSamples] = []
+    with export.drafting(folder, [speedscope.FILE_NAME]) as [draft], progress_bar(files) as advance:
+        diagnostics = sampled_stacks.read(files, reading, hosts.append, advance)
+        if not hosts:
+            raise ThapiError(
+                "the filters select no CPU sample; widen them, or check that the run had --cpu-samples"
+                if only
+                else "speedscope needs CPU samples, and this trace has none; record again with --cpu-samples"
+            )
+        with draft.open("x", encoding="utf-8") as file:
+            threads = speedscope.write(file, name, hosts)
+    traces.warn_of_losses(diagnostics)
+    samples = sum(each.rows.height for each in hosts)
+    console.say(f"Written to {folder / speedscope.FILE_NAME}: samples {samples:,}, threads {threads:,}")
+
+
+def _export_tables(files: TraceFiles, only: Filters, reading: ReadOptions, folder: Path, form: str) -> None:
     import polars as pl
 
     from thapi_py.analysis.emptiness import nothing_within
     from thapi_py.cli.progress import progress_bar
     from thapi_py.ingest import pipeline
-    from thapi_py.store.sources import discover
     from thapi_py.tables.batch import Batch
     from thapi_py.tables.schemas import BATCHED, FILTERED
     from thapi_py.views import export
 
-    files, only = discover([trace]), Filters(region, time_range)
-    reading = traces.reading(files, only, "an export")
     with export.writing(folder, form) as output, progress_bar(files) as advance:
 
         def write(batches: Iterator[Batch]) -> None:

@@ -1,0 +1,59 @@
+"""Reads the CPU samples with the functions of their stacks, a host at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import polars as pl
+
+from thapi_py.base.parallel import Progress
+from thapi_py.ingest import ReadOptions, pipeline
+from thapi_py.store.sources import TraceFiles
+from thapi_py.tables.batch import Batch
+from thapi_py.tables.diagnostics import Diagnostics
+
+
+class Frame(NamedTuple):
+    function: str
+    module: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class HostSamples(NamedTuple):
+    rows: pl.DataFrame  # host, rank, pid, tid, time, duration and stack. There is at least one
+    stacks: dict[int, list[Frame]]  # those of the rows, each with its outermost frame first
+
+
+def read(
+    files: TraceFiles, options: ReadOptions, take: Callable[[HostSamples], None], on_progress: Progress
+) -> Diagnostics:
+    """Calls ``take`` for each host that has samples, from any thread. Returns what was lost."""
+
+    def consume(batches: Iterator[Batch]) -> None:
+        for batch in batches:
+            if batch.cpu_samples:
+                columns = ("host", "rank", "pid", "tid", "time", "duration", "stack", "function")
+                rows = pl.concat(batch.cpu_samples).select(columns).collect()
+                if rows.height:
+                    take(HostSamples(rows.drop("function"), _stacks(rows, pl.concat(batch.stacks))))
+
+    sampled = replace(files, sources=[each for each in files.sources if each.has_cpu_samples], samples=[])
+    options = replace(options, totals_only=True, details=False, sites=True, cpu_samples=True)
+    return pipeline.fold(sampled, consume, options, on_progress).diagnostics
+
+
+def _stacks(samples: pl.DataFrame, table: pl.LazyFrame) -> dict[int, list[Frame]]:
+    used = samples.select("stack", "function").unique("stack")
+    rows = table.join(used.lazy(), on="stack", how="semi").collect()
+    distinct = rows.select(Frame._fields).unique().with_row_index("frame")
+    frames = list(map(Frame._make, distinct.drop("frame").iter_rows()))
+    numbered = rows.join(distinct, on=Frame._fields, nulls_equal=True).sort("depth", descending=True)
+    # A stack with no frame is not in the table, but its samples have a name for their function.
+    found = used.join(numbered.group_by("stack").agg("frame"), on="stack", how="left")
+    return {
+        stack: [frames[each] for each in numbers] if numbers else [Frame(function)]
+        for stack, function, numbers in found.iter_rows()
+    }
