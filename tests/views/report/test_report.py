@@ -1,3 +1,4 @@
+import html
 import json
 import os
 import re
@@ -10,9 +11,11 @@ from support import unavailable
 from support.ctf_writer import TraceWriter
 
 from thapi_py.analysis.advice.findings import Advice, DeviceUse, Finding, Gap
+from thapi_py.analysis.call_tree import CallTree
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.analysis.timeseries import curves
 from thapi_py.ingest import save_summary
+from thapi_py.store.manifest import Manifest
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
 from thapi_py.views.report.page import Report, render
@@ -71,6 +74,8 @@ def test_a_real_run(record, build, report, visit, tmp_path):
     page = visit(tmp_path / "report.html")
     assert page.locator("section").first.get_attribute("id") == "findings"
     assert page.locator("#tallies tr", has_text="saxpy").locator("td").nth(3).inner_text() == "100"
+    assert "wall time" in page.inner_text("#elapsed")
+    assert page.locator("#flame-graph, #sites").count() == 0
     assert "exit status: 0" in page.inner_text("#metadata")
     assert plotted(page, "#rates", "name", "x") == [
         ["pageable to device", [4_000_000]],
@@ -154,9 +159,13 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
     frames = [[schemas.conform(rows, schema)] for schema in layouts]
     text, huge = "'" * 2000, 10**18
     tally = [Row(text, huge, 1, huge, huge, huge)] * 100_000
+    by_site = [Row(f"{n}{text} at {text}", huge, 1, huge, huge, huge, site=text) for n in range(500)]
+    tree = CallTree()
+    for n in range(1100):
+        tree.add([f"{n}{text}"], huge)
     made = Report(
         text,
-        [Section("device", None, [], {}, None, tally)],
+        [Section("device", None, [], {}, None, tally), Section("host", 1, [], {}, None, by_site)],
         [text] * 1000,
         [text] * 1000,
         text,
@@ -165,8 +174,10 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
             [DeviceUse(text, 1, *[huge] * 5, [Gap(0, 1, text)])] * 2000,
         ),
         curves.of([Batch(*frames, [schemas.conform(samples, schemas.SAMPLES)])]),
+        call_tree=tree,
     )
     page = render(made)
+    assert "largest boxes are drawn" in page
     assert len(page.encode()) < 10_000_000
     assert {*re.findall(r"Left out: [\d,]+ of ([\d,]+ \w+)", page)} == {
         *(
@@ -179,7 +190,7 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
             "13 devices",
             "13 metrics",
         ),
-        *("1,000 findings", "1,000 lines", "1,000 losses"),
+        *("1,000 findings", "1,000 lines", "1,000 losses", "500 names", "500 sites"),
     }
 
 
@@ -204,6 +215,109 @@ def test_totals_alone_give_the_tallies_and_replace_an_earlier_report(trace, repo
     page = (tmp_path / "report.html").read_text()
     assert re.findall(r"<tr><td>(\w+)", page) == ["slow", "middle", "brief", "Total"]
     assert "need the raw trace" in page
+
+
+def rows_of(page, section):
+    """Returns the text of the cells in one section of a page's source."""
+    source = re.search(f'<section id="{section}">.*?</section>', page, re.DOTALL)[0]
+    cells = (re.findall(r"<(?:td|button)[^>]*>([^<]*)", row) for row in source.split("<tr>")[1:])
+    return [[html.unescape(cell) for cell in row] for row in cells]
+
+
+def paths_of(page):
+    """Returns the time of each box of the flame graph, by the names that lead to it."""
+    paths = []
+    for box in (boxes := json.loads(re.search(r'id="boxes">(.*?)</script>', page)[1])):
+        paths.append(() if box["caller"] is None else (*paths[box["caller"]], box["name"]))
+    return {path: box["time"] for path, box in zip(paths, boxes, strict=True)}
+
+
+def test_the_flame_graph_zooms_and_keeps_names_as_text(write_samples, report, visit, tmp_path):
+    name = f"f<img src=x onerror=alert(1)>{MARKUP}"
+    samples = [(0, 1, ["main", name, "inner"], 3000), (1, 2, ["main", "other"], 1000)]
+    write_samples(tmp_path / "trace" / "node", [*samples, (2, 1, ["ping", "pong"] * 2000, 4000)])
+    report("trace")
+    page = visit(tmp_path / "report.html")
+    assert page.eval_on_selector_all("section", "all => all.map(each => each.id)") == [
+        *("findings", "tallies", "flame-graph", "run")
+    ]
+    assert "without its middle" in page.inner_text("#flame-graph")
+
+    def box(label):
+        return page.locator("#flame .slice", has_text=label).locator("path")
+
+    def width(label):
+        return box(label).bounding_box()["width"] / box("All samples").bounding_box()["width"]
+
+    assert (width("main"), width("inner")) == pytest.approx((4 / 8, 3 / 8), abs=0.01)
+    box("<img").hover()
+    assert page.text_content("#flame .hovertext") == f"{name}3us, 37.50%"
+    box("<img").click()
+    assert page.locator("#flame .slice text").all_text_contents() == ["All samples", "main", name, "inner"]
+    assert width("inner") == pytest.approx(1, abs=0.01)
+    box("main").click()
+    assert width("other") == pytest.approx(1 / 4, abs=0.01)
+
+
+def test_samples_merge_over_hosts_and_follow_the_time_range(write_samples, report, tmp_path):
+    here = [(0, 1, ["main", "set_up"], 5), (10, 1, ["main", "fib"], 20), (11, 2, ["main", "fib", "fib"], 30)]
+    write_samples(tmp_path / "trace" / "a", here)
+    write_samples(
+        tmp_path / "trace" / "b", [(12, 1, ["main"], 10), (13, 1, [("main", "/b.py", 7), "fib"], 40)]
+    )
+    report("trace", "--time-range", "0.005:")
+    page = (tmp_path / "report.html").read_text()
+    assert paths_of(page) == {(): 100, ("main",): 100, ("main", "fib"): 90}
+    assert rows_of(page, "tallies") == [
+        ["Function", "CPU time", "Share", "Samples"],
+        ["fib", "90ns", "90.00%", "3"],
+        ["main", "10ns", "10.00%", "1"],
+        ["Total", "100ns", "100.00%", "4"],
+    ]
+
+
+def test_the_smallest_boxes_merge_and_a_long_path_keeps_its_ends():
+    tree, deep = CallTree(), [f"f{n}" for n in range(5000)]
+    tree.add(deep, 10**6)
+    for n in range(1, 1001):
+        tree.add([f"g{n}"], n)
+    paths = paths_of(render(Report("title", call_tree=tree)))
+    assert paths[(*deep[:39], "(frames left out)", *deep[-40:])] == 10**6
+    # Of the 1,000 boxes, the root and that path take 81.
+    assert (paths[("g82",)], paths[("(81 more)",)], len(paths)) == (82, 81 * 82 // 2, 1001)
+
+
+def test_sites_have_their_own_table_in_a_raw_trace_and_in_a_summary(write_samples, report, tmp_path):
+    node, writer = tmp_path / "trace" / "node", TraceWriter()
+    for stack, duration in [([1], 100), ([2], 700), ([1], 200), ([], 50)]:
+        writer.event("lttng_ust_opencl:clFinish_entry", thapi_stack=stack)
+        writer.event("lttng_ust_opencl:clFinish_exit", at=writer.now + duration)
+    writer.save(node / "ust")
+    calls = {1: [("f", "/app/a/x.py", 3)], 2: [("g", "/app/<b>/x.py", 5)]}
+    write_samples(node, [(0, 1, ["main"], 5)], calls)
+    Manifest(hosts=["node"], elapsed=4200, cpu_time=900).save(node.parent)
+    for is_raw in (True, False):
+        if not is_raw:
+            save_summary(node)
+            shutil.rmtree(node / "ust")
+        report("trace")
+        page = (tmp_path / "report.html").read_text()
+        assert rows_of(page, "tallies")[1] == [
+            "clFinish",
+            "1.05us",
+            "100.00%",
+            "4",
+            "262.50ns",
+            "50ns",
+            "700ns",
+        ]
+        assert [row[:4] for row in rows_of(page, "sites")[1:]] == [
+            ["clFinish at <b>/x.py:5", "700ns", "70.00%", "1"],
+            ["clFinish at a/x.py:3", "300ns", "30.00%", "2"],
+            ["Total", "1.00us", "100.00%", "3"],
+        ]
+        assert "4.20us wall time, 900ns CPU time; 1.05us (25.0%) inside" in page
+        assert ('id="flame"' in page, "the flame graph," in page) == (is_raw, not is_raw)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from thapi_py.store.sources import TraceFiles
     from thapi_py.views.report.page import Report
 
-_RAW_PASSES = 3  # the tally, the advice and the curves
+_RAW_PASSES = 3  # the tally, the advice and the curves. CPU samples add one, for the call tree
 
 
 def report(
@@ -39,32 +39,26 @@ def report(
     time_range: TimeRange = None,
 ) -> None:
     """Write one HTML page with findings, tallies and plots."""
-    from thapi_py.analysis.advice import hosts as advice
-    from thapi_py.analysis.timeseries import curves
     from thapi_py.base import atomic_write
     from thapi_py.cli.progress import progress_bar
-    from thapi_py.ingest import ReadOptions, first_time, pipeline, with_filters
+    from thapi_py.ingest import ReadOptions, pipeline, with_filters
     from thapi_py.store.sources import discover
     from thapi_py.views.report import page
 
     files, only = discover([trace]), Filters(region, time_range)
     reading = with_filters(files, only, ReadOptions())
     is_raw = not (files.summaries or pipeline.holds_only_totals(files))
+    passes = _RAW_PASSES + any(each.cpu_samples for each in files.manifests) if is_raw else 1
     # Opened first, to fail at once rather than after a long read.
     with atomic_write.signed(path, page.SIGNATURE, "report") as output:
         with progress_bar(files) as advance:
 
             def tell(count: int) -> None:
-                advance(count // _RAW_PASSES if is_raw else count)
+                advance(count // passes)
 
             report = _tallied(files, only, reading, trace, tell)
             if is_raw:
-                report = replace(
-                    report,
-                    advice=advice.advise(files, reading, tell)[0],
-                    curves=curves.merged(pipeline.fold(files, curves.of, reading, tell).results),
-                    origin=first_time(files),
-                )
+                report = _completed(report, files, reading, tell)
         output.write(page.render(report).encode())
     for loss in report.losses:
         console.log.warning("%s", loss)
@@ -77,10 +71,28 @@ def _tallied(files: TraceFiles, only: Filters, reading: ReadOptions, folder: Pat
     from thapi_py.analysis import tally
     from thapi_py.views.report.page import Report
 
-    result = tally.compute(files, tally.TallyOptions(filters=only), tell, reading)
+    result = tally.compute(files, tally.TallyOptions(by_site=True, filters=only), tell, reading)
     losses = [*result.losses, *traces.warnings_of(result.emptiness)]
     command = shlex.join(files.manifests[0].command) if len(files.manifests) == 1 else ""
-    return Report(command or folder.resolve().name, result.sections, result.metadata, losses, _in_words(only))
+    title = command or folder.resolve().name
+    return Report(title, result.sections, result.metadata, losses, _in_words(only), run=result.run)
+
+
+def _completed(report: Report, files: TraceFiles, reading: ReadOptions, tell: Progress) -> Report:
+    """Adds what needs the raw trace."""
+    from thapi_py.analysis import call_tree
+    from thapi_py.analysis.advice import hosts as advice
+    from thapi_py.analysis.timeseries import curves
+    from thapi_py.ingest import first_time, pipeline
+
+    plain = replace(reading, sites=False, cpu_samples=False)
+    return replace(
+        report,
+        advice=advice.advise(files, reading, tell)[0],
+        curves=curves.merged(pipeline.fold(files, curves.of, plain, tell).results),
+        origin=first_time(files),
+        call_tree=call_tree.of(files, reading, tell) if report.has_cpu_samples else None,
+    )
 
 
 def _in_words(only: Filters) -> str:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from thapi_py.analysis.advice.findings import DeviceUse
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.base import units
+from thapi_py.base.names import short_sites
 from thapi_py.registry import BY_NAME
 from thapi_py.tables.totals import TotalKind
 from thapi_py.views.report import text
 
 _MOST_ROWS = 800  # of all tallies together
+_MOST_SITES = 100  # likewise
 _MOST_DEVICES = 64
 _NOUNS = {"host": ("host", "hosts"), "pid": ("process", "processes"), "tid": ("thread", "threads")}
 _NOUNS["device"] = ("device", "devices")
@@ -36,25 +39,53 @@ class Grid:
 
 
 def tallies(sections: Sequence[Section]) -> Iterator[Grid]:
-    for section in sections:
-        total, is_traffic = section.total, section.table == TotalKind.TRAFFIC
-        show = units.size if is_traffic else units.time
-        heads = ["Name", "Bytes" if is_traffic else "Time", "Share", "Calls", "Average", "Min", "Max"]
-        heads += ["Errors"] if total.errors else []
+    for section in map(_by_name, sections):
         shown = section.rows[: _MOST_ROWS // len(sections)]
-        rest = show(total.total - sum(row.total for row in shown))
-        last = _cells(total, total, show)
-        last[4:7] = [Cell("")] * 3
-        yield Grid(
-            _title(section),
-            ", ".join(
-                f"{n:,} {_NOUNS[key][n != 1]}" for key, n in (section.counts or {}).items() if key in _NOUNS
-            ),
-            heads,
-            [_cells(row, total, show)[: len(heads)] for row in shown],
-            last[: len(heads)],
-            text.left_out(len(shown), len(section.rows), f"names, the smallest. The total has their {rest}"),
-        )
+        yield _grid(section, shown, [text.name(row.name) for row in shown], "names")
+
+
+def sites(sections: Sequence[Section]) -> Iterator[Grid]:
+    timed = (each for each in sections if each.table in (TotalKind.HOST, TotalKind.DEVICE))
+    with_sites = [each for each in timed if any(row.site for row in each.rows)]
+    for section in with_sites:
+        rows = [row for row in section.rows if row.site]
+        shown = rows[: _MOST_SITES // len(with_sites)]
+        short = short_sites(row.site for row in shown if row.site)
+        names = [f"{text.name(row.name_alone)} at {text.name(short[row.site])}" for row in shown if row.site]
+        yield replace(_grid(replace(section, rows=rows), shown, names, "sites"), scope="by site")
+
+
+def _by_name(section: Section) -> Section:
+    """Joins the rows that differ only in their site, so that one reading of the trace serves both tables."""
+    if not any(row.site for row in section.rows):
+        return section
+    same = defaultdict(list)
+    for row in section.rows:
+        same[row.name_alone].append(row)
+    rows = (replace(section, rows=own).total._replace(name=name) for name, own in same.items())
+    return replace(section, rows=sorted(rows, key=lambda row: (-row.total, row.name)))
+
+
+def _grid(section: Section, shown: list[Row], names: list[str], what: str) -> Grid:
+    total, is_traffic = section.total, section.table == TotalKind.TRAFFIC
+    show = units.size if is_traffic else units.time
+    heads = ["Name", "Bytes" if is_traffic else "Time", "Share", "Calls", "Average", "Min", "Max"]
+    heads += ["Errors"] if total.errors else []
+    if section.table == TotalKind.CPU:  # all samples are about equally long
+        heads = ["Function", "CPU time", "Share", "Samples"]
+    rest = show(total.total - sum(row.total for row in shown))
+    last = _cells(total.name, total, total, show)
+    last[4:7] = [Cell("")] * 3
+    return Grid(
+        _title(section),
+        ", ".join(
+            f"{n:,} {_NOUNS[key][n != 1]}" for key, n in (section.counts or {}).items() if key in _NOUNS
+        ),
+        heads,
+        [_cells(name, row, total, show)[: len(heads)] for name, row in zip(names, shown, strict=True)],
+        last[: len(heads)],
+        text.left_out(len(shown), len(section.rows), f"{what}, the smallest. The total has their {rest}"),
+    )
 
 
 def devices(uses: Sequence[DeviceUse]) -> Grid:
@@ -88,10 +119,10 @@ def _title(section: Section) -> str:
     return titles[section.table] + (f": {backends}" if backends else "")
 
 
-def _cells(row: Row, total: Row, show: Callable[[float], str]) -> list[Cell]:
+def _cells(name: str, row: Row, total: Row, show: Callable[[float], str]) -> list[Cell]:
     succeeded = row.calls - row.errors
     return [
-        Cell(text.name(row.name)),
+        Cell(name),
         _cell(row.total if succeeded else None, show),
         _share(row.total, total.total if succeeded else 0),
         _cell(row.calls, "{:,}".format),

@@ -1,4 +1,4 @@
-// Draws the numbers of plots.py with Plotly.
+// Draws the numbers of plots.py and flame.py with Plotly.
 "use strict";
 (() => {
   const byId = (id) => document.getElementById(id);
@@ -128,6 +128,44 @@
     })), { height: 260, showlegend: true, xaxis, yaxis: { exponentformat: "SI" } }));
   }
 
+  function flame(element, boxes) {
+    const [ROW, LETTER, PADDING] = [22, 7.3, 10];
+    const whole = boxes[0].time;
+    for (const box of boxes) box.path = [...(boxes[box.caller]?.path ?? []), box];
+    const hash = (name) => [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 9973, 0);
+    const colour = ({ name, isRest }) => (isRest ? "#d9dee6" : `hsl(${14 + (hash(name) % 36)},88%,${70 + (hash(name) % 11)}%)`);
+    // Plotly would shrink a long name until nobody could read it.
+    function fitted(name, share) {
+      const [letters, room] = [[...name], Math.floor((share * element.clientWidth - PADDING) / LETTER)];
+      return letters.length <= room ? name : room < 3 ? "" : `${letters.slice(0, room - 1).join("")}…`;
+    }
+    const wrapped = (name) => (name.match(/.{1,100}/gu) ?? []).map(plain).join("<br>");
+    let focus = boxes[0];
+    // Plotly's own zoom would stretch the rows, and hide the callers.
+    function redraw() {
+      const shown = boxes.filter((box) => box.path.includes(focus) || focus.path.includes(box));
+      const shares = shown.map((box) => (box.time < focus.time ? box.time / focus.time : 1));
+      draw(element, [{
+        type: "icicle", tiling: { orientation: "v" }, branchvalues: "total", sort: false, pathbar: { visible: false },
+        ids: shown.map((box) => `${boxes.indexOf(box)}`), parents: shown.map((box) => `${box.caller ?? ""}`),
+        labels: shown.map(() => " "), values: shares,
+        text: shown.map((box, at) => plain(fitted(box.name, shares[at]))), textinfo: "text", textposition: "middle left",
+        textfont: { family: "monospace", size: 12, color: "#1c2430" },
+        marker: { colors: shown.map(colour), line: { color: "#fff", width: 0.5 } }, leaf: { opacity: 1 },
+        hoverinfo: "text",
+        hovertext: shown.map(({ name, time }) => `${wrapped(name)}<br>${scaled(time, TIMES)}, ${(100 * time / whole).toFixed(2)}%`),
+      }], { height: ROW * Math.max(...shown.map((box) => box.path.length)) + 2, margin: { l: 0, r: 0, t: 1, b: 1 } });
+    }
+    redraw();
+    element.on("plotly_icicleclick", ({ points: [{ id }] }) => {
+      focus = boxes[id];
+      redraw();
+      return false;
+    });
+    addEventListener("resize", redraw);
+  }
+
+  if (byId("boxes")) flame(byId("flame"), JSON.parse(byId("boxes").textContent));
   timeline(data.timeline);
   data.histograms.forEach(histograms);
   bandwidth(data.bandwidth);
