@@ -17,12 +17,14 @@ from thapi_py.analysis import warnings
 from thapi_py.backends import commands, omp, omp_rows, opencl, regions, shared
 from thapi_py.base import extensions
 from thapi_py.ingest import arguments
+from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.listing import commands as listed_commands
 from thapi_py.listing import event_formats
 from thapi_py.reader import bytecode, damage, direct, lines, plan
 from thapi_py.record import doctor, environment, launchers, profiling_libraries
 from thapi_py.record.lttng.session import Session
-from thapi_py.store import recovery, ring_files
+from thapi_py.record.stacks import identities, python_frames, slots, spool
+from thapi_py.store import problems, recovery, ring_files
 from thapi_py.tables import naming
 from thapi_py.tables.diagnostics import Diagnostic
 
@@ -231,6 +233,7 @@ def test_importers_read_the_fields_that_the_tracers_write(events):
         read[event] = {
             each.name for each in (record.columns | record.details).values() if each is not plan.TIME
         }
+    read |= {event: set(CpuSamples.SWITCHES.columns) for event in CpuSamples.SWITCHES.events}
     read[f"{registry.PROFILING_PROVIDER}:activity"] -= {"simd", "engine"}  # only commands have these
     assert set(read) == set(events)
     assert {event: fields - events[event] for event, fields in read.items() if fields - events[event]} == {}
@@ -258,12 +261,40 @@ def test_the_variables_of_a_spawned_process():
 
 def test_iprof_names_every_variable_of_ours_that_the_tracers_read():
     read = set(re.findall(r'thapi_setting\("((?:THAPI|LTTNG)_\w+)"', source("tracepoints/**/*.c")))
-    files = ("environment", "profiling_libraries", "run")
+    files = ("environment", "profiling_libraries", "run", "stacks/client")
     trees = (ast.parse((REPOSITORY / f"thapi_py/record/{name}.py").read_text()) for name in files)
     keys = (key for tree in trees for node in ast.walk(tree) for key in assigned_keys(node))
     names = {key.value for key in keys if isinstance(key, ast.Constant)}
     ours = {name for name in names if re.match("THAPI_|LTTNG_HOME", name)}
     assert read == ours | {"THAPI_CUPTI", "THAPI_RANK"}  # which the user and the tracer set
+
+
+def test_the_layouts_that_the_collector_of_stacks_shares_with_the_tracers():
+    expected = {
+        "sizeof(struct spool_header)": spool.HEADER.size,
+        "sizeof(struct spool_mapping)": spool.MAPPING.size,
+        "sizeof(struct spool_stack)": spool.STACK.size,
+        "sizeof(struct spool_frame)": spool.FRAME.size,
+        "SPOOL_ALIGNMENT": spool.ALIGNMENT,
+        "SPOOL_MAPPING": spool.MAPPING_KIND,
+        "SPOOL_STACK": spool.STACK_KIND,
+        "sizeof(struct python_frame)": python_frames.FRAME.size,
+        "sizeof(struct slot)": slots.SLOT_SIZE,
+        "offsetof(struct slot, registers)": slots.SLOT_HEADER.size,
+        "offsetof(struct slot, python)": slots.SLOT_SIZE - slots.PYTHON_FRAMES_SIZE,
+        "offsetof(struct slots, states)": slots.HEADER.size,
+        "offsetof(struct slots, slots)": slots.HEADER.size + slots.MOST_SLOTS,
+        "SLOT_FREE": slots.FREE,
+        "SLOT_FULL": slots.FULL,
+    }
+    checks = "".join(f'_Static_assert({c} == {python}, "{c}");' for c, python in expected.items())
+    command = ["cc", "-fsyntax-only", "-include", "slots.h", "-include", "spool.h", "-xc", "-"]
+    subprocess.run(command, input=checks.encode(), cwd=REPOSITORY / "tracepoints/stacks", check=True)
+    assert between(source("tracepoints/stacks/python.h"), 'STACKS_WARNING "', '"') == problems.OF_STACKS
+    assert constant(f"{RUNTIME}/pids.c", "STEP") == identities.PID_STEP
+    assert f"uint32_t, {registry.STACK_FIELD}," in between(
+        source(f"{RUNTIME}/runtime.h"), "STACK_FIELD", "\n"
+    )
 
 
 def assigned_keys(node):

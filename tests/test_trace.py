@@ -9,7 +9,7 @@ import thapi_py
 
 pytestmark = pytest.mark.quick
 
-TABLES = ["calls", "device", "traffic", "samples", "diagnostics"]
+TABLES = ["calls", "device", "traffic", "samples", "cpu_samples", "stacks", "diagnostics"]
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import io
+import os
 import types
 import typing
 from collections.abc import Callable
@@ -18,6 +19,10 @@ from thapi_py.listing.event_formats import event_format
 from thapi_py.reader.listing import Listing
 from thapi_py.reader.plan import Field, Plan, Record, Request
 from thapi_py.reader.stream import Stream, StreamOptions
+from thapi_py.record.stacks.events import Sample
+from thapi_py.record.stacks.modules import Modules
+from thapi_py.record.stacks.perf_events import REGISTERS_SIZE
+from thapi_py.record.stacks.processes import Process
 from thapi_py.store.sources import discover
 from thapi_py.views.timeline import perfetto
 
@@ -26,7 +31,7 @@ STUBS = {path.stem: ast.parse((REPOSITORY / path).read_text()).body for path in 
 MODULES = {path.stem: importlib.import_module(".".join(path.with_suffix("").parts)) for path in FILES}
 CLASSES = {node.name: node for body in STUBS.values() for node in body if isinstance(node, ast.ClassDef)}
 DICTS = {name: each for name, each in vars(extensions).items() if typing.is_typeddict(each)}
-RESULTS = {"Tables", "DamagedFile", "Losses", "Encoded"}
+RESULTS = {"Tables", "DamagedFile", "Losses", "Encoded", "Coverage"}
 
 
 def declared(body):
@@ -67,7 +72,10 @@ def conforms(value, type_):
 
 def annotated(node):
     capsule = type(pl.DataFrame().__arrow_c_stream__())
-    return eval(ast.unparse(node), vars(extensions) | {"Timer": capsule, "Sequence": capsule, "Self": object})
+    return eval(
+        ast.unparse(node),
+        vars(extensions) | {"Timer": capsule, "Sequence": capsule, "Space": capsule, "Self": object},
+    )
 
 
 def checked(function, stub, name, called):
@@ -120,6 +128,7 @@ def use_every_extension(whole, cut):
         stream = Stream(source.folders, source.metadata, plan, StreamOptions(reader))
         assert list(stream.batches())
         assert stream.counters()["events"]
+        assert stream.coverage() == {"time": 0, "ranks": 0}
         assert bool(stream.damage()) == (source is cut)
 
     listing = Listing(iter([(cut.folders, cut.metadata)]), lambda event: event_format(event, ()))
@@ -134,9 +143,13 @@ def use_every_extension(whole, cut):
     )
     perfetto.Sequence(perfetto.File(io.BytesIO())).write(rows, extensions.Layout.COUNTER, lambda _: ("a",))
 
+    process = Process(os.getpid(), None, Modules(), is_followed=False)
+    process.read_mappings()
+    assert process.unwound(Sample(0, 0, 0, 0, bytes(REGISTERS_SIZE), b"")) == bytes(16)
+
 
 def test_stubs_declare_all_that_the_extensions_have_and_no_more():
-    assert len(STUBS) == 5
+    assert len(STUBS) == 6
     for name, module in MODULES.items():
         stubs = declared(STUBS[name])
         assert set(stubs) == public(module)

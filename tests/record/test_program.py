@@ -1,6 +1,7 @@
 """The program finds everything as it would without iprof."""
 
 import contextlib
+import json
 import os
 import pty
 import subprocess
@@ -83,7 +84,8 @@ def test_program_with_no_traced_call_is_no_error(iprof):
     [message] = messages(done.stderr)
     assert message.startswith("no traced call was recorded; likely reasons:")
     assert "changes user" in message
-    assert iprof("-j", "true").stdout == '{"units":{"size":"bytes","time":"ns"}}\n'
+    assert "THAPI: Elapsed: " in done.stderr
+    assert set(json.loads(iprof("-j", "true").stdout)) == {"run", "units"}
 
 
 @pytest.mark.parametrize("stream", ["stdout", "stderr"])

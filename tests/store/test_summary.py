@@ -35,10 +35,10 @@ def test_a_new_column_leaves_old_summaries_readable(released, monkeypatch):
     before, _ = summary.read([released])
     assert before.totals.height and before.telemetry.height
     for name in ("TOTALS", "TELEMETRY"):
-        monkeypatch.setattr(summary, name, pl.Schema({"site": pl.String()} | getattr(schemas, name)))
+        monkeypatch.setattr(summary, name, pl.Schema({"added": pl.String()} | getattr(schemas, name)))
     after, _ = summary.read([released])
     for old, new in ((before.totals, after.totals), (before.telemetry, after.telemetry)):
-        assert_frame_equal(new, old.select(pl.lit(None, pl.String).alias("site"), pl.all()))
+        assert_frame_equal(new, old.select(pl.lit(None, pl.String).alias("added"), pl.all()))
 
 
 def test_every_field_is_stored_in_the_first_releases_layout(released, tmp_path):
@@ -51,6 +51,8 @@ def test_every_field_is_stored_in_the_first_releases_layout(released, tmp_path):
         filled(schemas.TELEMETRY),
         filled(schemas.TIMERS),
         has_self_times=True,
+        time_in_calls=5,
+        ranks_with_calls=2,
     )
     summary.write(written, tmp_path)
     assert pl.read_parquet_schema(tmp_path / SUMMARY_NAME) == pl.read_parquet_schema(released)

@@ -84,6 +84,13 @@ def messages(stderr):
     return [line.removeprefix("iprof: ") for line in stderr.splitlines() if line.startswith("iprof: ")]
 
 
+def assert_agree(ours, theirs, at_least):
+    """Compares a committed model of an API with headers of any release, by the names that both have."""
+    common = ours.keys() & theirs.keys()
+    assert len(common) >= at_least
+    assert {name: ours[name] for name in common} == {name: theirs[name] for name in common}
+
+
 def extract(path, folder):
     with tarfile.open(path) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # not in Python 3.11.2

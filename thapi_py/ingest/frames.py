@@ -74,6 +74,8 @@ def _is_tracers(frame: Frame) -> bool:
 
 
 def _is_interpreter(frame: Frame) -> bool:
+    if frame.function == "_start":  # so that all of the main thread's stacks have one root
+        return False
     is_embedded = (frame.function or "").startswith(("Py", "_Py"))
     return bool(_INTERPRETER.fullmatch(frame.module_name)) or (is_embedded and frame.module is not None)
 

@@ -117,6 +117,9 @@ def _sampled(file: Path, context: Context, options: ReadOptions, on_progress: Pr
 
 
 def _without_calls(file: Path, number: int, context: Context, options: ReadOptions) -> Iterator[Batch]:
+    if not options.cpu_samples:
+        yield Batch()
+        return
     stacks = Stacks(file, context, number << CALL_BITS)
     rows = CpuSamples(stacks, context, stacks.contents.clock_offset).rows(options)
     yield Batch(cpu_samples=[rows], stacks=[stacks.table()])

@@ -19,11 +19,15 @@ class Origin(IntEnum):
     OWN = 3
 
 
+_RUNTIME_LIBRARIES = (
+    r"c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|gfortran|ffi|[atl]san|ubsan|lttng-ust|gomp|i?omp5?|omptarget|hwloc"
+    r"|OpenCL|pocl|intelocl|igdrcl|ze_\w+|sycl|ur_loader|ur_adapter_\w+|pi_(level_zero|opencl|cuda|hip)"
+    r"|cuda|cudart|cupti|amdhip64|hsa-runtime64|CHIP|open-(pal|rte)"
+    r"|p?mpi(ch|fort|cxx|chfort|chcxx|_mpifh|_usempi\w*|_cxx|_abi|_cray|_gnu\w*|_intel)?"
+)
 _RUNTIME_MODULE = re.compile(
-    r"\[vdso\]|ld-.*|(lib)?python[\d.]*[dm]?(\.so.*)?|.*libthapi_.*|_ctypes\..*|_cffi_backend\..*|mca_.*"
-    r"|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|gfortran|ffi|[atl]san|ubsan|lttng-ust|gomp|i?omp5?|omptarget"
-    r"|OpenCL|pocl|intelocl|igdrcl|ze_\w+|sycl|[up][ri]_\w+|cuda|cudart|cupti|amdhip64|hsa-runtime64|CHIP"
-    r"|p?mpi(ch|fort|cxx|chfort|chcxx|_mpifh|_usempi\w*|_cxx|_abi|_cray|_gnu\w*|_intel)?|open-(pal|rte))[-.].*"
+    r"\[vdso\]|ld-.*|(lib)?python[\d.]*[dm]?(\.so.*)?|.*libthapi_.*|(_ctypes|_cffi_backend)\..*|(mca|hwloc)_.*"
+    rf"|lib({_RUNTIME_LIBRARIES})[-.].*"
 )
 _BINDING_PACKAGES = (
     "pyopencl|pycuda|pytools|cuda|cupyx?|cupy_backends|numba|numba_cuda|triton|torch|jax|jaxlib|tensorflow|dpctl"
@@ -41,9 +45,10 @@ _SYSTEM_HEADER = re.compile(
 )
 # These are linked into the user's own module.
 _LINKED_IN = re.compile(
-    r"_start$|_*(lib)?cudart|cuda[A-Z]|(.*::)?(__wrapper)?__device_stub_|__hip|__libc_"
+    r"_start$|_*(lib)?cudart|(.*::)?(__wrapper)?__device_stub_|__hip|__libc_"
     r"|(std|__gnu_cxx|cl|sycl|thrust|cub|Kokkos|RAJA|boost|MPI)::"
 )
+_IN_STATIC_CUDART = re.compile("cuda[A-Z]")  # which has no debug information, unlike a user's cudaCheck
 
 
 @functools.lru_cache(1 << 16)
@@ -57,6 +62,7 @@ def _origin(frame: Frame) -> Origin:
         or _STANDARD_LIBRARY.search(module)
         or _IN_BINDING_PACKAGE.search(module)
         or _LINKED_IN.match(frame.function or "")
+        or (not frame.file and _IN_STATIC_CUDART.match(frame.function or ""))
         or _SYSTEM_HEADER.search(frame.file or "")
     ):
         return Origin.RUNTIME

@@ -44,7 +44,10 @@ class SourceReader:
             )
         self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
         self._options, context.paths = options, RegionPaths(options.region)
-        self._stacks = source.stacks and Stacks(source.stacks, context, self._first_call)
+        wants_stacks = options.sites or options.cpu_samples
+        self._stacks = (
+            Stacks(source.stacks, context, self._first_call) if source.stacks and wants_stacks else None
+        )
         self._has_sites = has_sites = bool(options.sites and self._stacks and self._stacks.contents.calls)
         self._cpu_samples = None
         if self._stacks and source.has_cpu_samples and options.cpu_samples:

@@ -370,3 +370,54 @@ def test_bytes_past_64_bits(advised):
             program.command("node(H2D)", COPY, 0, 1000, size, (HOST, DEVICE))
     advice = advised(program)
     assert [(each.copies, each.bytes) for each in advice.bandwidths] == [(8, 8 * size), (4, 4 * size)]
+
+
+def alternating(between):
+    """Ten kernels of 10 ms, each waited for, and between them 10 ms of whatever ``between`` does."""
+    p = Program()
+    for turn in range(10):
+        p.launch(0, 0, 10_000, name=f"k{turn}")
+        p.call("cuCtxSynchronize", 10_000)
+        between(p)
+    return p
+
+
+def compute(p):
+    p.now += 10_000
+
+
+def test_host_code_that_leaves_the_device_idle(advised):
+    advice = advised(alternating(compute), batch_sizes=[3])
+    assert stakes(advice) == {"idle-device": 90_000}
+    assert "47% of the time" in advice.findings[0].evidence and "--cpu-samples" in advice.findings[0].advice
+
+
+def test_idle_time_in_calls_that_no_rule_knows_is_not_the_hosts_own(advised):
+    assert stakes(advised(alternating(lambda p: p.call("cuFuncSetAttribute", 10_000)), batch_sizes=[3])) == {}
+
+    def partly(p):
+        p.call("cuFuncSetAttribute", 3000)
+        p.now += 7000
+
+    assert stakes(advised(alternating(partly), batch_sizes=[3])) == {"idle-device": 63_000}
+
+
+def test_a_pause_is_not_the_hosts_own_code(advised):
+    def pause(p):
+        p.event("thapi_regions:switched", on=0)
+        compute(p)
+        p.event("thapi_regions:switched", on=1)
+
+    assert stakes(advised(alternating(pause))) == {}
+
+
+def test_an_openmp_region_hides_neither_host_code_nor_failures(advised):
+    def in_region(p):
+        p.event("gomp:GOMP_parallel_entry")
+        p.call("cuMemFree_v2", 1, result=1)
+        compute(p)
+        p.event("gomp:GOMP_parallel_exit")
+
+    advice = advised(alternating(in_region))
+    assert stakes(advice) == {"idle-device": 90_000, "failed-calls": 10}
+    assert {gap.behind for gap in advice.devices[0].gaps} == {None}

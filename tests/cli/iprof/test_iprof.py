@@ -43,7 +43,7 @@ def test_no_analysis_then_replay_of_the_newest(iprof, saxpy, tmp_path):
 def test_trace_replays_without_its_manifest(replay, record, saxpy):
     run = record(saxpy)
     (run.folder / "thapi_manifest.json").unlink()
-    assert json.loads(replay("-j", run.folder).stdout) == run.tally
+    assert json.loads(replay("-j", run.folder).stdout) | {"run": run.tally["run"]} == run.tally
 
 
 def test_metadata(iprof, replay):

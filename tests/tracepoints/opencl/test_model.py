@@ -9,8 +9,7 @@ from generator.annotations import Annotations, Rule
 from generator.extract import HeaderError, extract
 from generator.lower import AnnotationError, lower
 from generator.model import Model
-from support import REPOSITORY
-from support.models import assert_agree
+from support import REPOSITORY, assert_agree
 
 pytestmark = pytest.mark.quick
 

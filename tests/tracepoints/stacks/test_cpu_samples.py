@@ -114,10 +114,9 @@ def test_lammps_agrees_with_its_own_timing_table(record, ranks):
     expected["LAMMPS_NS::NPairHalfBinAtomonlyNewton::build"] = own["Neigh"]
     assert times == pytest.approx(expected, rel=0.25)
     assert set(samples["rank"]) == ({0, 1} if ranks > 1 else {None})
-    assert "LAMMPS_NS::Thermo::compute" in set(run.trace.stacks["function"])
-    assert all(
-        each.startswith("LAMMPS_NS::") for each in run.trace.calls.filter(name="MPI_Allreduce")["site"]
-    )
+    callers = sites.frames(run.trace, samples.filter(function="LAMMPS_NS::PairLJCut::compute"))["function"]
+    assert callers[1].startswith("LAMMPS_NS::Verlet::") and callers[2] == "LAMMPS_NS::Run::command"
+    assert set(run.trace.calls.filter(name="MPI_Cart_create")["site"]) == {"LAMMPS_NS::ProcMap::cart_map"}
 
 
 def interpreters():

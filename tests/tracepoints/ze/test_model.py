@@ -8,8 +8,7 @@ import pytest
 from generator.annotations import Annotations
 from generator.extract import extract
 from generator.model import Model
-from support import REPOSITORY
-from support.models import assert_agree
+from support import REPOSITORY, assert_agree
 
 FOLDER = REPOSITORY / "tracepoints" / "ze"
 INCLUDE = Path("/usr/include/level_zero")

@@ -4,6 +4,7 @@ from collections import Counter
 
 import polars as pl
 import pytest
+from support import FIXTURES
 from support.ctf_writer import Integer, Single, TraceWriter
 from support.trace_processor import load
 
@@ -36,7 +37,7 @@ def assert_matches_tables(timeline, *folders):
 
 def test_a_real_program_in_both_modes(iprof, build, tmp_path):
     saxpy = build("opencl/saxpy.c", "-lOpenCL")
-    iprof("--trace-output", "default", "-l", saxpy, cwd=tmp_path)
+    iprof("--trace-output", "default", "-l", "--stacks", saxpy, cwd=tmp_path)
     iprof("--trace-output", "timing", "-m", "timing", "--no-analysis", saxpy, cwd=tmp_path)
     assert (tmp_path / "out.pftrace").stat().st_size > 100 * 50
     iprof("-r", "-l", "default", "timing", cwd=tmp_path)
@@ -48,6 +49,14 @@ def test_a_real_program_in_both_modes(iprof, build, tmp_path):
         ("clEnqueueWriteBuffer", "clEnqueueWriteBuffer"): 2 * 2,
         ("clEnqueueReadBuffer", "clEnqueueReadBuffer"): 2 * 1,
     }
+    launches = {
+        (call.arguments.get("site"), command.arguments.get("site"))
+        for call, command in timeline.arrows
+        if command.name == "saxpy"
+    }
+    source = FIXTURES / "opencl/saxpy.c"
+    [line] = [at for at, text in enumerate(source.read_text().splitlines(), 1) if "NDRange" in text]
+    assert launches == {(None, None), (f"{source}:{line}",) * 2}
     sizes = [each.own_arguments.get("size") for each in timeline.slices if each.name == "clCreateBuffer"]
     assert sizes == [4_000_000, 4_000_000, None, None]  # -m timing keeps no arguments
     for call, command in timeline.arrows:

@@ -92,7 +92,10 @@ def partial(totals: pl.DataFrame, options: TallyOptions) -> Partial:
     level = backend.replace_strict(levels, default=None, return_dtype=pl.Int64)
     is_shown = backend.is_null() | level.is_not_null()
     detail = ["[" + pl.col("detail") + "]"] if options.details else []
-    site = pl.col("site") if options.by_site else pl.lit(None, pl.String)
+    # Without debug information, a sample's site is usually its function again.
+    site = (
+        pl.when(pl.col("site") != pl.col("name")).then("site") if options.by_site else pl.lit(None, pl.String)
+    )
     rows = renamed(totals, options.long_copy_names).with_columns(
         level=pl.when(~is_shown).then(-1).when(pl.col("table") != TotalKind.DEVICE).then(level),
         name=pl.concat_str("name", *detail, _AT + site, ignore_nulls=True),

@@ -39,8 +39,8 @@ def show(files: TraceFiles, options: Options, selection: Selection, path: Path) 
             long_copy_names=options.copy_names == "long",
         )
         for consume, how in (
-            (timeline.gather, replace(reading, totals_only=True)),
-            (timeline.write_calls, replace(reading, details=False, arguments=True)),
+            (timeline.gather, replace(reading, totals_only=True, cpu_samples=False)),
+            (timeline.write_calls, replace(reading, details=False, arguments=True, cpu_samples=False)),
         ):
             outcome = pipeline.fold(files, consume, how, lambda count: advance(count // 2))
         timeline.write_commands()

@@ -8,7 +8,7 @@ import functools
 import mmap
 import os
 
-from thapi_py.base.extensions import MappedCode
+from thapi_py.base import extensions
 from thapi_py.record.stacks import _unwind
 from thapi_py.record.stacks.events import Mapping, Sample
 from thapi_py.record.stacks.identities import Identity, inner_id
@@ -74,7 +74,7 @@ class Process:
     def _unwound(self, sample: Sample) -> bytes:
         if self._space is None:
             mappings = (
-                MappedCode(start=start, end=end, bias=bias, image=module.image)
+                extensions.MappedCode(start=start, end=end, bias=bias, image=module.image)
                 for start, end, bias, module in self._code
                 if module.image
             )

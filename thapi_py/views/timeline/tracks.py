@@ -92,7 +92,11 @@ class Timeline:
         for batch in batches:
             if not batch.calls:
                 continue
-            calls = pl.concat(batch.calls, how="diagonal").drop("depth", "api_depth").drop_nulls("start")
+            calls = (
+                pl.concat(batch.calls, how="diagonal")
+                .drop(pl.selectors.ends_with("depth"))
+                .drop_nulls("start")
+            )
             if len(batch.calls) > 1:
                 calls = calls.sort(pl.col("start") + pl.col("duration"), maintain_order=True)
             rows = self._shown(
