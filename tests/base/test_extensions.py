@@ -145,7 +145,7 @@ def use_every_extension(whole, cut):
 
     process = Process(os.getpid(), None, Modules(), is_followed=False)
     process.read_mappings()
-    assert process.unwound(Sample(0, 0, 0, 0, bytes(REGISTERS_SIZE), b"")) == bytes(16)
+    assert process.unwound(Sample(0, 0, 0, 0, bytes(REGISTERS_SIZE), b"")) == [0, 0]
 
 
 def test_stubs_declare_all_that_the_extensions_have_and_no_more():

@@ -109,7 +109,9 @@ def traced_environment(
     backends = [*config.backends, BY_NAME["mpi"]] if only_spawns else config.backends
     traced = environment.traced(inherited, backends, home, warnings, config.cpu_samples)
     traced = {name: value for name, value in traced.items() if name not in stacks.SETTINGS}
-    traced |= stacks.settings(home, pid, config.rank_info.rank if config.rank_info else None)
+    traced |= stacks.settings(
+        home, pid, config.rank_info.rank if config.rank_info else None, config.command[0]
+    )
     for name, is_set in {"THAPI_START_PAUSED": config.start_paused, "THAPI_ONLY_SPAWNS": only_spawns}.items():
         traced.pop(name, None)
         traced |= {name: "1"} if is_set else {}

@@ -24,7 +24,7 @@ def _shells_changes() -> dict[str, str | None]:
     return {name: original.get(name) for name in (*changed, "SHLVL", "_")}  # bash changes these at each exec
 
 
-def _traced(environment: dict[str, str], token: str) -> dict[str, str]:
+def _traced(environment: dict[str, str], token: str, command: tuple[str, ...]) -> dict[str, str]:
     """Returns the environment as it is, if there is no recording here or the launcher has passed it on."""
     from thapi_py.record import run, spawns
     from thapi_py.record.config import RecordingConfig
@@ -36,7 +36,9 @@ def _traced(environment: dict[str, str], token: str) -> dict[str, str]:
             break
         with contextlib.suppress(OSError):  # the recording has just ended
             settings = json.loads(file.read_bytes())
-            config = RecordingConfig([], [BY_NAME[name] for name in settings.pop("backends")], **settings)
+            config = RecordingConfig(
+                command, [BY_NAME[name] for name in settings.pop("backends")], **settings
+            )
             return run.traced_environment(
                 environment, config, file.parent, file.parent / "warnings", os.getpid()
             )
@@ -47,7 +49,9 @@ def _start(token: str, changes: str, *command: str) -> NoReturn:
     from thapi_py.record import program
 
     restored = environment_of("self") | json.loads(changes)
-    environment = _traced({name: value for name, value in restored.items() if value is not None}, token)
+    environment = _traced(
+        {name: value for name, value in restored.items() if value is not None}, token, command
+    )
     in_working_folder = os.path.join(os.curdir, command[0])  # where Open MPI looks last
     program.replace_with(shutil.which(command[0]) or in_working_folder, command, environment)
 

@@ -18,6 +18,7 @@ FORMAT = 1
 CUT = 0  # in place of a frame's id: the native frames from here outwards are missing
 SAMPLE = struct.Struct("<5q")
 SAMPLE_COLUMNS = ("time", "process", "tid", "stack", "duration")
+_as_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class NativeFrame(NamedTuple):
@@ -49,7 +50,7 @@ class Writer:
         self.flush()
 
     def _line(self, value: object) -> None:
-        self._stacks.write(json.dumps(value, separators=(",", ":")).encode() + b"\n")
+        self._stacks.write(_as_json(value).encode() + b"\n")
 
     def module(self, id_: int, path: str, is_installed: bool) -> None:
         self._line(["module", id_, path, is_installed])

@@ -11,7 +11,7 @@
 #include "peek.h"
 #include "preload.h"
 
-enum { MOST_TRIES = 8 }; /* a process that is killed in its handler leaves a slot taken */
+enum { SLOTS_APART = 13 };
 
 static struct slots *shared;
 static struct {
@@ -71,9 +71,11 @@ static size_t copy_stack(char *copy, uintptr_t start) {
   return size;
 }
 
+/* A thread keeps to the same few slots, which then stay in its CPU's cache. */
 void hand_over_sample(const ucontext_t *interrupted, unsigned periods) {
-  for (int tries = 0; tries < MOST_TRIES; tries++) {
-    uint32_t at = __atomic_fetch_add(&shared->next, 1, __ATOMIC_RELAXED) % shared->count;
+  uint64_t tid = syscall(SYS_gettid);
+  for (uint64_t tries = 0; tries < shared->count; tries++) {
+    uint64_t at = (tid * SLOTS_APART + tries) % shared->count;
     uint8_t state = SLOT_FREE;
     if (!__atomic_compare_exchange_n(&shared->states[at], &state, SLOT_TAKEN, false, __ATOMIC_ACQUIRE,
                                      __ATOMIC_RELAXED))
@@ -84,7 +86,7 @@ void hand_over_sample(const ucontext_t *interrupted, unsigned periods) {
     slot->layout = process.began + __atomic_load_n(&thapi_dlcloses, __ATOMIC_RELAXED);
     slot->pid_namespace = process.pid_namespace;
     slot->pid = syscall(SYS_getpid);
-    slot->tid = syscall(SYS_gettid);
+    slot->tid = tid;
     slot->rank = process.rank;
     slot->stack_size = copy_stack(slot->stack, copy_registers(slot->registers, &interrupted->uc_mcontext));
     slot->python_size = read_python_frames(slot->python, true);

@@ -27,8 +27,7 @@ struct slot {
 
 struct slots {
   uint64_t period; /* of CPU time between a thread's samples, in nanoseconds */
-  uint64_t lost;
-  uint32_t count, next;
+  uint64_t lost, count;
   uint8_t states[MOST_SLOTS];
   struct slot slots[];
 };

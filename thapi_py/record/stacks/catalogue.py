@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -22,20 +23,21 @@ class Catalogue:
         self._stacks: dict[tuple[int, ...], int] = {}
         self._unresolved: dict[Module, dict[int, int]] = defaultdict(dict)  # frames' ids, by address
         self._symbolisers: dict[Module, Symboliser] = {}
-
-    def stack(self, native: Iterable[tuple[Code | None, int]], is_cut: bool, python: bytes) -> int:
-        """Returns a stack's id, given each native frame's mapping and address."""
-        frames = (
-            *(self._native(code, address) for code, address in native),
-            *([CUT] if is_cut else []),
-            *map(self._id, python_frames.decoded(python)),
+        self._python_frame = functools.cache(lambda data: self._id(python_frames.decoded(data)))
+        self._python_stack = functools.lru_cache(1024)(
+            lambda data: tuple(map(self._python_frame, python_frames.split(data)))
         )
+
+    def stack(self, native: Iterable[int], python: bytes) -> int:
+        """Returns a stack's id, given those of its native frames."""
+        frames = (*native, *self._python_stack(python))
         if frames not in self._stacks:
             self._stacks[frames] = len(self._stacks)
             self._writer.stack(self._stacks[frames], frames)
         return self._stacks[frames]
 
-    def _native(self, code: Code | None, address: int) -> int:
+    def frame(self, code: Code | None, address: int) -> int:
+        """Returns the id of a native frame, given its mapping and its address in the process."""
         if code is None:
             return self._id(NativeFrame(None, None))
         if code.module not in self._modules:

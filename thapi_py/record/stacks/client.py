@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import socket
 from pathlib import Path
 
@@ -14,20 +16,22 @@ SETTINGS = ("THAPI_STACKS", "THAPI_CPU_SAMPLES", "THAPI_CPU_EVENTS")
 _ANSWER_SECONDS = 60
 
 
-def settings(home: Path, pid: int, rank: int | None) -> dict[str, str]:
-    """Returns the variables that the process ``pid`` needs. Its samples begin with its next exec."""
+def settings(home: Path, pid: int, rank: int | None, program: str) -> dict[str, str]:
+    """Returns the variables for the process ``pid``. Its samples begin when it executes ``program``."""
     found = {"THAPI_STACKS": str(home / SPOOL_NAME)} if (home / SPOOL_NAME).exists() else {}
     if (home / SLOTS_NAME).exists():
         found["THAPI_CPU_SAMPLES"] = str(home / SLOTS_NAME)
-        found |= {"THAPI_CPU_EVENTS": "1"} if _attach(home, pid, rank) else {}
+        # Python samples itself in any case, and would pay for both ways.
+        samples = not re.fullmatch(r"python[\d.]*", os.path.basename(program))
+        found |= {"THAPI_CPU_EVENTS": "1"} if _attach(home, pid, rank, samples) and samples else {}
     return found
 
 
-def _attach(home: Path, pid: int, rank: int | None) -> bool:
+def _attach(home: Path, pid: int, rank: int | None, samples: bool) -> bool:
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, ipc.KIND) as connection:
         connection.settimeout(_ANSWER_SECONDS)
         connection.connect(str(home / SOCKET_NAME))
         collector = ipc.Connection(connection)
-        collector.send(namespace=own_namespace(), inner_pid=pid, rank=rank)
+        collector.send(namespace=own_namespace(), inner_pid=pid, rank=rank, samples=samples)
         return bool(collector.receive().get("is_attached"))
     return False

@@ -7,6 +7,8 @@ supervisor asks for the symbols so far, and gets a byte in answer. The socket's 
 from __future__ import annotations
 
 import contextlib
+import functools
+import gc
 import json
 import os
 import socket
@@ -21,10 +23,10 @@ from thapi_py.record.stacks.modules import Code, Modules
 from thapi_py.record.stacks.spool import Spool, SpooledMapping
 from thapi_py.record.supervisor import ipc
 from thapi_py.store import problems, recovery
-from thapi_py.store.stacks import Writer
+from thapi_py.store.stacks import CUT, Writer
 
-_POLL_SECONDS = 0.02  # a ring holds 0.1 s of one CPU's samples
-_REQUEST_SECONDS = 5
+# A process may end, and a file be deleted, before we have seen it. But on few cores each wake has its cost.
+_POLL_SECONDS, _REQUEST_SECONDS = 0.04, 5
 
 
 class _Collector:
@@ -32,6 +34,7 @@ class _Collector:
         self._writer, self._catalogue, self._modules = writer, Catalogue(writer), Modules()
         self._spool = Spool(home / client.SPOOL_NAME) if of_calls else None
         self._code: dict[int, Code] = {}  # by the id of a mapping in the spool
+        self._frame = functools.cache(self._new_frame)
         self._listener = socket.socket(socket.AF_UNIX, ipc.KIND)
         self._listener.bind(str(home / client.SOCKET_NAME))
         self._listener.listen(socket.SOMAXCONN)
@@ -45,7 +48,8 @@ class _Collector:
         with contextlib.suppress(ConnectionError):
             supervisor.send(b".")
             while True:
-                ready = ipc.readable([supervisor, self._listener], _POLL_SECONDS)
+                room = self._sampler and self._sampler.perf.ring_seconds
+                ready = ipc.readable([supervisor, self._listener], room / 3 if room else _POLL_SECONDS)
                 self._collect()
                 if self._listener in ready:
                     self._attach()
@@ -77,8 +81,12 @@ class _Collector:
                 pid = outer_pid(record.pid_namespace, record.pid)
                 self._code[record.id] = self._modules.code(record.mapping, pid)
             else:
-                native = ((self._code.get(mapping), address - 1) for mapping, address in record.frames)
-                self._writer.call(record.id, self._catalogue.stack(native, record.is_cut, record.python))
+                native = [*map(self._frame, record.frames), *[CUT] * record.is_cut]
+                self._writer.call(record.id, self._catalogue.stack(native, record.python))
+
+    def _new_frame(self, spooled: tuple[int, int]) -> int:
+        mapping, return_address = spooled
+        return self._catalogue.frame(self._code.get(mapping), return_address - 1)
 
     def _resolve(self, is_final: bool) -> None:
         while self._spool and self._spool.has_more():
@@ -91,6 +99,7 @@ class _Collector:
 
 
 def main(staged: str, home: str, options: str) -> None:
+    gc.disable()  # it makes many tuples, and no cycles
     wanted = json.loads(options)
     try:
         writer = Writer(Path(staged), wanted.pop("start_paused"))

@@ -22,7 +22,7 @@ _SWEEP_SECONDS = 5
 class CpuSampler:
     def __init__(self, home: Path, writer: Writer, catalogue: Catalogue, modules: Modules) -> None:
         self._home, self._writer, self._catalogue, self._modules = home, writer, catalogue, modules
-        self._perf, self._slots = PerfEvents(), Slots(home / SLOTS_NAME)
+        self.perf, self._slots = PerfEvents(), Slots(home / SLOTS_NAME)
         self._early: list[Event] = []  # later than a moment up to which all CPUs have been read
         self._processes: dict[int, Process] = {}
         self._outer_pids: dict[tuple[Origin, int], int | None] = {}
@@ -31,12 +31,12 @@ class CpuSampler:
         self._gone: set[Process] = set()
         self._swept = time.monotonic()
 
-    def attach(self, namespace: int, inner_pid: int, rank: int | None) -> bool:
-        """Returns whether the kernel lets us sample that process, from its next exec on."""
+    def attach(self, namespace: int, inner_pid: int, rank: int | None, samples: bool) -> bool:
+        """Returns whether the kernel lets us follow that process. Without ``samples``, only its mappings."""
         if (pid := outer_pid(namespace, inner_pid)) is None:
             return False
         try:
-            self._perf.attach(pid)
+            self.perf.attach(pid, samples)
         except OSError:
             return False
         self._processes[pid] = Process(pid, rank, self._modules, is_followed=True)
@@ -44,11 +44,11 @@ class CpuSampler:
 
     def collect(self) -> None:
         now = time.monotonic_ns()
-        events = sorted([*self._early, *self._perf.take(), *self._slots.take()], key=lambda each: each.time)
+        events = sorted([*self._early, *self.perf.take(), *self._slots.take()], key=lambda each: each.time)
         self._early = [each for each in events if each.time > now]
         for event in events[: len(events) - len(self._early)]:
             self._handle(event)
-        if (lost := self._perf.lost + self._slots.lost) > self._lost:
+        if (lost := self.perf.lost + self._slots.lost) > self._lost:
             self._writer.lost(lost - self._lost)
             self._lost = lost
         if time.monotonic() - self._swept > _SWEEP_SECONDS:
@@ -111,9 +111,8 @@ class CpuSampler:
         if process not in self._numbers:
             self._numbers[process], self._count = self._count, self._count + 1
             self._name(process)
-        key = process.unwound(sample), sample.python
-        if key not in process.stack_ids:
-            addresses = memoryview(key[0]).cast("Q")
-            native = ((process.code_at(each), each) for each in addresses if each)
-            process.stack_ids[key] = self._catalogue.stack(native, not addresses[-1], sample.python)
-        self._writer.sample(sample.time, self._numbers[process], tid, process.stack_ids[key], sample.duration)
+        addresses, ids = process.unwound(sample), process.frame_ids
+        for address in set(addresses).difference(ids):
+            ids[address] = self._catalogue.frame(process.code_at(address), address)
+        stack = self._catalogue.stack(map(ids.__getitem__, addresses), sample.python)
+        self._writer.sample(sample.time, self._numbers[process], tid, stack, sample.duration)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-# About 140 Hz, and no round figure, so that it does not keep step with a program's own loop.
-PERIOD = 7_129_000
+# About 107 Hz, and no round figure, so that it does not keep step with a program's own loop.
+PERIOD = 9_370_000
 STACK_COPY_SIZE = 32768  # as in tracepoints/stacks/slots.h
 
 

@@ -39,92 +39,113 @@ _FLAGS |= {"enable_on_exec": 12, "task": 13, "sample_id_all": 18, "mmap2": 23, "
 _LOST, _COMM, _FORK, _SAMPLE, _MMAP2 = 2, 3, 7, 9, 10
 _IS_EXEC, _ABI_64 = 1 << 13, 2
 _HEAD, _TAIL = 128, 129  # words of the ring's first page
-_ATTRIBUTES = struct.pack(
-    "=IIQQQ8xQ32xQIi16x",
-    *(_SOFTWARE, 112, _TASK_CLOCK, PERIOD),
-    *(sum(1 << bit for bit in bits.values()) for bits in (_SAMPLED, _FLAGS)),
-    *(_REGISTERS, STACK_COPY_SIZE, time.CLOCK_MONOTONIC),
-)
-_RING_SIZE, _LEAST_RING_SIZE = 512 << 10, 256 << 10
+_HEADER = struct.Struct("=IHH")  # of a record: its kind, flags and size
+_START = struct.Struct("=IHHii")  # that, and then for most kinds a pid, and a tid or a parent's pid
+_ATTRIBUTES = struct.Struct("=IIQQQ8xQ32xQIi16x")
+_NEVER = 2**62  # as a period
+_RING_SIZES = (
+    1 << 20,
+    512 << 10,
+    256 << 10,
+)  # `ulimit -l` adds to the allowance; other runs take from it
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class _Ring:
-    def __init__(self, event: int) -> None:
+    def __init__(self, event: int, size: int) -> None:
         self.event = event
-        try:
-            self._memory = mmap.mmap(event, mmap.PAGESIZE + _RING_SIZE)
-        except PermissionError:  # another run has some of the allowance
-            self._memory = mmap.mmap(event, mmap.PAGESIZE + _LEAST_RING_SIZE)
-        self._words = memoryview(self._memory).cast("Q")
+        memory = memoryview(mmap.mmap(event, mmap.PAGESIZE + size))
+        self._words, self._data = memory.cast("Q"), memory[mmap.PAGESIZE :]
 
-    def take(self) -> bytes:
-        head, tail, size = self._words[_HEAD], self._words[_TAIL], len(self._memory) - mmap.PAGESIZE
-        start = mmap.PAGESIZE + tail % size
-        data = self._memory[start : start + head - tail]
-        data += self._memory[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(data)]
+    def take(self) -> Iterator[memoryview]:
+        """Yields each record, which is valid until the next. Most of a sample's room is unused."""
+        head, tail, data = self._words[_HEAD], self._words[_TAIL], self._data
+        while tail < head:
+            start = tail % len(data)
+            end = start + _HEADER.unpack_from(data, start)[2]
+            yield (
+                data[start:end]
+                if end <= len(data)
+                else memoryview(bytes(data[start:]) + data[: end - len(data)])
+            )
+            tail += end - start
         self._words[_TAIL] = head
-        return data
 
 
 class PerfEvents:
     def __init__(self) -> None:
         self._rings: dict[int, _Ring] = {}
         self.lost = 0
+        self.ring_seconds: float | None = None  # of one CPU's samples that its ring can hold
 
-    def attach(self, pid: int) -> None:
-        """Samples a process from its next exec on. Raises OSError, and changes nothing, if it may not."""
+    def attach(self, pid: int, samples: bool) -> None:
+        """Follows a process from its next exec on. Raises OSError, and changes nothing, if it may not."""
+        period = PERIOD if samples else _NEVER
+        for size in _RING_SIZES[:-1]:
+            with contextlib.suppress(PermissionError):
+                return self._attach(pid, period, size)
+        return self._attach(pid, period, _RING_SIZES[-1])
+
+    def _attach(self, pid: int, period: int, ring_size: int) -> None:
         rings = dict(self._rings)
         with contextlib.ExitStack() as undo:
             for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
-                if (event := _open(pid, cpu)) is None:
+                if (event := _open(pid, cpu, period)) is None:
                     continue
                 undo.callback(os.close, event)
                 if cpu in rings:
                     fcntl.ioctl(event, _SET_OUTPUT, rings[cpu].event)
                 else:
-                    rings[cpu] = _Ring(event)
+                    rings[cpu] = _Ring(event, ring_size)
             undo.pop_all()
         self._rings = rings
+        self.ring_seconds = self.ring_seconds or (ring_size // STACK_COPY_SIZE - 1) * PERIOD / 1e9
 
     def take(self) -> Iterator[Event]:
         """Yields what has come, in order of time for each CPU."""
         for ring in self._rings.values():
-            data, at = ring.take(), 0
-            while at < len(data):
-                kind, misc, size = struct.unpack_from("=IHH", data, at)
+            for record in ring.take():
+                kind, flags, _, pid, second = _START.unpack_from(record)
                 if kind == _LOST:
-                    self.lost += struct.unpack_from("=Q", data, at + 16)[0]
-                elif event := _parsed(kind, misc, data, at + 8, at + size):
+                    self.lost += struct.unpack_from("=16xQ", record)[0]
+                elif kind == _SAMPLE:
+                    yield _sample(record, pid, second)
+                elif event := _change(record, kind, flags, pid, second):
                     yield event
-                at += size
 
 
-def _open(pid: int, cpu: int) -> int | None:
+def _open(pid: int, cpu: int, period: int) -> int | None:
     """Returns None for a CPU that is offline."""
     numbers = map(ctypes.c_long, (pid, cpu, -1, _CLOSE_ON_EXEC))
-    attributes = ctypes.create_string_buffer(_ATTRIBUTES)
+    attributes = ctypes.create_string_buffer(_ATTRIBUTES.size)
+    bit_sets = (sum(1 << bit for bit in bits.values()) for bits in (_SAMPLED, _FLAGS))
+    kind, copied = (_SOFTWARE, _ATTRIBUTES.size, _TASK_CLOCK), (_REGISTERS, STACK_COPY_SIZE)
+    _ATTRIBUTES.pack_into(attributes, 0, *kind, period, *bit_sets, *copied, time.CLOCK_MONOTONIC)
     event: int = _libc.syscall(ctypes.c_long(_SYSTEM_CALL), attributes, *numbers)
     if event < 0 and (number := ctypes.get_errno()) != errno.ENODEV:
         raise OSError(number, os.strerror(number))
     return event if event >= 0 else None
 
 
-def _parsed(kind: int, misc: int, data: bytes, start: int, end: int) -> Event | None:
-    pid, second = struct.unpack_from("=ii", data, start)
-    if kind == _SAMPLE:
-        when, abi = struct.unpack_from("=QQ", data, start + 8)
-        if abi != _ABI_64:
-            return Sample(when, pid, second, PERIOD, bytes(REGISTERS_SIZE), b"")
-        stack = start + 24 + REGISTERS_SIZE + 8
-        size = struct.unpack_from("=Q", data, end - 8)[0]
-        return Sample(when, pid, second, PERIOD, data[start + 24 : stack - 8], data[stack : stack + size])
-    when = struct.unpack_from("=Q", data, end - 8)[0]
+def _sample(record: memoryview, pid: int, tid: int) -> Sample:
+    when, abi = struct.unpack_from("=16xQQ", record)
+    if abi != _ABI_64:
+        return Sample(when, pid, tid, PERIOD, bytes(REGISTERS_SIZE), b"")
+    registers, stack = record[32:][:REGISTERS_SIZE], record[32 + REGISTERS_SIZE + 8 :]
+    return Sample(when, pid, tid, PERIOD, bytes(registers), bytes(stack[: _last_word(record)]))
+
+
+def _change(record: memoryview, kind: int, flags: int, pid: int, second: int) -> Event | None:
+    when = _last_word(record)
     if kind == _MMAP2:
-        address, length, offset, inode = struct.unpack_from("=QQQ8xQ", data, start + 8)
-        path = os.fsdecode(data[start + 64 : data.index(0, start + 64)])
+        address, length, offset, inode = struct.unpack_from("=16xQQQ8xQ", record)
+        path = os.fsdecode(bytes(record[72:]).partition(b"\0")[0])
         return Mapped(when, pid, Mapping(address, address + length, offset, inode, path))
     if kind == _FORK and pid != second:
         return Forked(when, pid, second)
-    return Executed(when, pid) if kind == _COMM and misc & _IS_EXEC else None
+    return Executed(when, pid) if kind == _COMM and flags & _IS_EXEC else None
+
+
+def _last_word(record: memoryview) -> int:
+    return record[-8:].cast("Q")[0]

@@ -13,6 +13,7 @@ from thapi_py.record.stacks import _unwind
 from thapi_py.record.stacks.events import Mapping, Sample
 from thapi_py.record.stacks.identities import Identity, inner_id
 from thapi_py.record.stacks.modules import VDSO, Code, Modules, executable_mappings
+from thapi_py.store.stacks import CUT
 
 
 class Process:
@@ -23,7 +24,7 @@ class Process:
         self.is_followed = is_followed  # perf events tell of each change to its mappings
         self.samples_itself = False
         self.layout: int | None = None
-        self.stack_ids: dict[tuple[bytes, bytes], int] = {}  # by its addresses and Python frames
+        self.frame_ids = {0: CUT}  # by what ``unwound`` gives
         self._modules = modules
         self._code: list[Code] = []  # in order of address
         self._space: _unwind.Space | None = None
@@ -54,16 +55,18 @@ class Process:
     def _replace_code(self, code: list[Code]) -> None:
         code.sort(key=lambda each: each.start)
         if code != self._code:
-            self._code, self._space, self.stack_ids = code, None, {}
+            self._code, self._space, self.frame_ids = code, None, {0: CUT}
 
     def code_at(self, address: int) -> Code | None:
         at = bisect.bisect_right(self._code, address, key=lambda each: each.start)
         return self._code[at - 1] if at and address < self._code[at - 1].end else None
 
-    def unwound(self, sample: Sample) -> bytes:
+    def unwound(self, sample: Sample) -> list[int]:
         """Returns what ``_unwind.unwind`` does. A frame in no known file has the mappings read again."""
         addresses = self._unwound(sample)
-        last = next(filter(None, reversed(memoryview(addresses).cast("Q"))), 0)
+        if addresses[-1]:
+            return addresses
+        last = addresses[-2:][0]
         if self.code_at(last) or last // mmap.PAGESIZE in self._pages_without_file:
             return addresses
         self.read_mappings()
@@ -71,7 +74,7 @@ class Process:
             self._pages_without_file.add(last // mmap.PAGESIZE)
         return self._unwound(sample)
 
-    def _unwound(self, sample: Sample) -> bytes:
+    def _unwound(self, sample: Sample) -> list[int]:
         if self._space is None:
             mappings = (
                 extensions.MappedCode(start=start, end=end, bias=bias, image=module.image)
@@ -79,7 +82,8 @@ class Process:
                 if module.image
             )
             self._space = _unwind.new_space(mappings=tuple(mappings))
-        return _unwind.unwind(space=self._space, registers=sample.registers, stack=sample.stack)
+        addresses = _unwind.unwind(space=self._space, registers=sample.registers, stack=sample.stack)
+        return memoryview(addresses).cast("Q").tolist()
 
     def own_tid(self, tid: int) -> int:
         """Returns a thread's id as the thread sees it, which is what its calls have."""

@@ -11,12 +11,15 @@ FRAME = struct.Struct("=iHHBB?x")
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
 
-def decoded(data: bytes) -> Iterator[PythonFrame]:
+def split(data: bytes) -> Iterator[bytes]:
     at = 0
     while at < len(data):
-        line, name_size, file_size, name_width, file_width, is_entry = FRAME.unpack_from(data, at)
-        name, file = at + FRAME.size, at + FRAME.size + name_size
-        at = file + file_size
-        function = data[name:file].decode(_ENCODINGS[name_width], "backslashreplace")
-        path = data[file:at].decode(_ENCODINGS[file_width], "backslashreplace")
-        yield PythonFrame(function, path, line if line > 0 else None, is_entry)
+        _, name_size, file_size, *_ = FRAME.unpack_from(data, at)
+        yield data[at : (at := at + FRAME.size + name_size + file_size)]
+
+
+def decoded(frame: bytes) -> PythonFrame:
+    line, name_size, _, name_width, file_width, is_entry = FRAME.unpack_from(frame)
+    function = frame[FRAME.size : FRAME.size + name_size].decode(_ENCODINGS[name_width], "backslashreplace")
+    file = frame[FRAME.size + name_size :].decode(_ENCODINGS[file_width], "backslashreplace")
+    return PythonFrame(function, file, line if line > 0 else None, is_entry)

@@ -19,6 +19,8 @@ enum { FRAME_POINTER = 29, STACK_POINTER = 31, RED_ZONE = 0 };
 #define PLACE_OF(number) (number)
 #endif
 
+enum { CACHED_ADDRESSES = 1024 };
+
 struct walk {
   const struct space *space;
   const struct sample *sample;
@@ -133,8 +135,10 @@ bool space_init(struct space *space) {
                                       .access_mem = read_memory,
                                       .access_reg = read_register};
   space->unwinder = unw_create_addr_space(&accessors, 0);
-  if (space->unwinder)
+  if (space->unwinder) {
     unw_set_caching_policy(space->unwinder, UNW_CACHE_GLOBAL);
+    unw_set_cache_size(space->unwinder, CACHED_ADDRESSES, 0);
+  }
   return space->unwinder;
 }
 
