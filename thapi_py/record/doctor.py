@@ -15,6 +15,7 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.record import profiling_libraries
 from thapi_py.record.environment import library_folder
 from thapi_py.record.lttng import tools as lttng_tools
+from thapi_py.record.stacks import client as stacks
 from thapi_py.registry import BACKENDS
 
 _OWN_COPY = "a program that brings its own copy uses that"
@@ -131,6 +132,7 @@ def runtimes() -> list[Finding]:
         _cuda_timer(),
         *_hip(),
         _openmp(),
+        _stacks(),
     ]
 
 
@@ -268,6 +270,11 @@ def _tracers() -> Finding:
 def _reader() -> Finding:
     where = _python("import thapi_py.reader._babeltrace as reader; print(reader.__file__)")
     return _finding("babeltrace2 reader", where, "install libbabeltrace2-dev, then reinstall thapi-py")
+
+
+def _stacks() -> Finding:
+    lack = stacks.what_is_missing()
+    return Finding("stacks and CPU samples", not lack, lack or "with libunwind and drgn")
 
 
 def _trial_recording() -> Finding:

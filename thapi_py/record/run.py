@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.util
 import logging
 import os
 import signal
@@ -43,7 +42,8 @@ class Recording:
 def record(config: RecordingConfig, hooks: Hooks) -> Recording:
     path = locate(config.command[0])
     _check_lttng()
-    _check_stacks(config)
+    if (config.stacks or config.cpu_samples) and (lack := stacks.what_is_missing()):
+        raise ThapiError(f"--stacks and --cpu-samples cannot work here; {lack}")
     if config.rank_info:
         job_state.timeout()
     inherited = environment.inherited()
@@ -123,16 +123,6 @@ def _check_lttng() -> None:
     for tool in ("lttng", "lttng-sessiond"):
         if not lttng_tools.find(tool):
             raise ThapiError(f"LTTng is not installed ({tool} is not on PATH); install lttng-tools")
-
-
-def _check_stacks(config: RecordingConfig) -> None:
-    if (config.stacks or config.cpu_samples) and not importlib.util.find_spec("drgn"):
-        raise ThapiError("--stacks and --cpu-samples need drgn to find symbols; run `pip install drgn`")
-    if config.cpu_samples and not importlib.util.find_spec("thapi_py.record.stacks._unwind"):
-        raise ThapiError(
-            "this build takes no CPU samples; install libunwind-dev, then reinstall thapi-py with pip's "
-            "--force-reinstall --no-cache-dir"
-        )
 
 
 def _note_if_untraceable(path: str, warnings: Path) -> None:

@@ -23,6 +23,8 @@ void thapi_unlock(void) {
   thapi_thread.busy--;
 }
 
+uint32_t (*thapi_capture_stack)(void);
+
 static uint64_t next_command_id;
 
 uint64_t thapi_new_command_ids(uint64_t count) {

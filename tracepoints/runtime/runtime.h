@@ -77,12 +77,12 @@ static inline bool thapi_begin_recording(void) {
   return was_silent;
 }
 
-extern THAPI_PUBLIC bool thapi_records_stacks;
-THAPI_PUBLIC uint32_t thapi_capture_stack(void);
+/* NULL without --stacks. */
+extern THAPI_PUBLIC uint32_t (*thapi_capture_stack)(void);
 
 /* The id of the stack of the call that is beginning. Zero without --stacks, and if the call is not recorded. */
 static inline uint32_t thapi_stack(void) {
-  return __builtin_expect(thapi_records_stacks, false) && !thapi_thread.silent ? thapi_capture_stack() : 0;
+  return __builtin_expect(!!thapi_capture_stack, false) && !thapi_thread.silent ? thapi_capture_stack() : 0;
 }
 
 /* The last field of a call's first event. It is a list, so that it takes one byte when there is no stack. */

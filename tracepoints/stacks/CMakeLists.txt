@@ -1,10 +1,8 @@
 # Call stacks are part of the runtime. It opens libunwind only under --stacks, and out of the program's sight.
 target_sources(thapi_runtime PRIVATE capture.c mappings.c python.c spool.c unwinder.c)
-set(path "")
-if(LIBUNWIND_FOUND)
-  file(REAL_PATH ${pkgcfg_lib_LIBUNWIND_unwind} path)
-  string(REGEX REPLACE "(\\.so\\.[0-9]+)\\..*" "\\1" path ${path})
-endif()
+target_include_directories(thapi_runtime PRIVATE ${LIBUNWIND_INCLUDE_DIRS})
+file(REAL_PATH ${pkgcfg_lib_LIBUNWIND_unwind} path)
+string(REGEX REPLACE "(\\.so\\.[0-9]+)\\..*" "\\1" path ${path})
 target_compile_definitions(thapi_runtime PRIVATE LIBUNWIND_PATH="${path}")
 
 add_library(thapi_cpu_timers SHARED cpu_timers.c python.c slots.c timer_signal.c)

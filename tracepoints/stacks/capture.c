@@ -9,8 +9,6 @@
 
 enum { MOST_FRAMES = 256, FIRST_CAPACITY = 1024 };
 
-bool thapi_records_stacks;
-
 /* ---- Ids by hash. Readers take no lock, so a table that is outgrown is never freed. */
 
 static struct table {
@@ -107,7 +105,7 @@ static uint32_t id_of(void *const *frames, int count, uint64_t seed) {
 }
 
 /* The program's malloc, or a signal handler, may make a traced call in the middle of this. */
-uint32_t thapi_capture_stack(void) {
+static uint32_t capture(void) {
   if (thapi_thread.is_unwinding)
     return 0;
   thapi_thread.is_unwinding = true;
@@ -123,9 +121,8 @@ uint32_t thapi_capture_stack(void) {
 }
 
 __attribute__((constructor)) static void start(void) {
-  if (!thapi_setting("THAPI_STACKS"))
-    return;
-  load_unwinder();
-  find_python();
-  thapi_records_stacks = true;
+  if (thapi_setting("THAPI_STACKS") && load_unwinder()) {
+    find_python();
+    thapi_capture_stack = capture;
+  }
 }

@@ -3,14 +3,25 @@
 #include "unwinder.h"
 
 #include <dlfcn.h>
-#include <execinfo.h>
 #include <limits.h>
 #include <stdarg.h>
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
 
 #include "peek.h"
+#include "python.h"
 #include "runtime.h"
 
-static int (*fast_backtrace)(void **, int);
+/* Most of these names are macros, for symbols with the architecture in them. */
+#define FUNCTIONS(EACH) EACH(unw_backtrace) EACH(unw_init_local) EACH(unw_step) EACH(unw_get_reg) EACH(unw_flush_cache)
+#define QUOTED(symbol) #symbol
+#define SYMBOL_OF(name) QUOTED(name)
+#define POINTER_TO(name) __typeof__(name) *name;
+
+static struct {
+  FUNCTIONS(POINTER_TO)
+  unw_addr_space_t *space;
+} libunwind;
 
 /* ---- libunwind tests an address by writing from it to a pipe, which it opens for good. A program that closed those
  * descriptors would have its own files read and written. So the pipe is make-believe. */
@@ -64,22 +75,45 @@ static void after_fork_in_child(void) {
   holds_for_fork = false;
 }
 
-int unwind(void **return_addresses, int most, bool may_be_stale) {
+/* Only unw_backtrace has a cache that cannot be flushed. libgcc's unwinder has none, but loading that would keep out a
+ * newer libgcc that the program brings later. */
+__attribute__((noinline)) static int step_by_step(void **return_addresses, int most, unsigned unloads) {
+  static unsigned flushed_at;
+  if (__atomic_load_n(&flushed_at, __ATOMIC_ACQUIRE) != unloads) {
+    libunwind.unw_flush_cache(*libunwind.space, 0, 0);
+    __atomic_store_n(&flushed_at, unloads, __ATOMIC_RELEASE);
+  }
+  ucontext_t context; /* which begins as a unw_context_t does */
+  unw_cursor_t cursor;
+  unw_word_t address;
+  int count = 0;
+  if (getcontext(&context) || libunwind.unw_init_local(&cursor, (unw_context_t *)&context))
+    return 0;
+  while (count < most && libunwind.unw_step(&cursor) > 0 && !libunwind.unw_get_reg(&cursor, UNW_REG_IP, &address))
+    return_addresses[count++] = (void *)address;
+  return count;
+}
+
+int unwind(void **return_addresses, int most, unsigned unloads) {
   bool is_locked = !holds_for_fork && !pthread_rwlock_rdlock(&unwinding);
-  int count = (fast_backtrace && !may_be_stale ? fast_backtrace : backtrace)(return_addresses, most);
+  int count = unloads ? step_by_step(return_addresses, most, unloads) : libunwind.unw_backtrace(return_addresses, most);
   if (is_locked)
     pthread_rwlock_unlock(&unwinding);
   return count;
 }
 
-void load_unwinder(void) {
-  void *library = *LIBUNWIND_PATH ? thapi_open_privately(LIBUNWIND_PATH) : NULL, *frame;
-  if (library && (fast_backtrace = (int (*)(void **, int))dlsym(library, "unw_backtrace"))) {
-    thapi_redirect((void *)fast_backtrace, "pipe2", (void *)open_no_pipe);
-    thapi_redirect((void *)fast_backtrace, "read", (void *)read_no_pipe);
-    thapi_redirect((void *)fast_backtrace, "syscall", (void *)write_no_pipe);
+bool load_unwinder(void) {
+  void *library = thapi_open_privately(LIBUNWIND_PATH);
+  bool has_all = library && (libunwind.space = dlsym(library, SYMBOL_OF(unw_local_addr_space)));
+#define LOOK_UP(name) has_all = has_all && (libunwind.name = (__typeof__(name) *)dlsym(library, SYMBOL_OF(name)));
+  FUNCTIONS(LOOK_UP)
+  if (!has_all) {
+    thapi_warn(STACKS_WARNING "calls have none, because libunwind did not load: %s", dlerror());
+    return false;
   }
-  dlerror();
-  backtrace(&frame, 1); /* the first call loads libgcc */
+  thapi_redirect(libunwind.space, "pipe2", (void *)open_no_pipe);
+  thapi_redirect(libunwind.space, "read", (void *)read_no_pipe);
+  thapi_redirect(libunwind.space, "syscall", (void *)write_no_pipe);
   pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  return true;
 }

@@ -3,9 +3,9 @@
 
 #include <stdbool.h>
 
-/* Call it once, with the first tracer's constructors. */
-void load_unwinder(void);
+/* Call it once, with the first tracer's constructors. Returns false with a warning. */
+bool load_unwinder(void);
 
-/* Like backtrace. libunwind keeps what it has learnt of an address for good, so once other code may have taken that
- * address, `may_be_stale` has libgcc do the work, which takes about twenty times as long. */
-int unwind(void **return_addresses, int most, bool may_be_stale);
+/* Like backtrace. `unloads` counts the libraries that it has unwound through and that have gone since. Once there is
+ * one, other code may have taken its addresses, and the work takes about twenty times as long. */
+int unwind(void **return_addresses, int most, unsigned unloads);

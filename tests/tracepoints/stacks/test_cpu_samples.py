@@ -11,7 +11,7 @@ from support import FIXTURES, heavy, messages, sites, unavailable
 
 # A function's samples are its time to within a period at each end. Timers count whole ticks, which a busy
 # machine shares out unevenly.
-TOLERANCE = {"rel": 0.2, "abs": 30e6}
+TOLERANCE = {"rel": 0.2, "abs": 40e6}
 
 
 @pytest.fixture(params=["events", "timers"])

@@ -151,9 +151,10 @@ def test_openmp_threads_with_the_smallest_stacks(record_unchanged, build):
     ]
 
 
-def test_the_unwinder_keeps_no_descriptor(record_unchanged, build):
+def test_the_unwinder_keeps_no_descriptor_and_loads_no_libgcc(record_unchanged, build):
     program = build("stacks/descriptors.c", "-lOpenCL")
-    run = record_unchanged(program, options=["--stacks"])
+    run = record_unchanged(program, options=["--stacks"], env={"OCL_ICD_VENDORS": "none"})  # PoCL has libgcc
+    assert run.output.endswith("\n0\n0\n")
     assert sites.by_site(run.trace.calls) == sites.calls("descriptors.c")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 import re
 import socket
@@ -14,6 +15,13 @@ from thapi_py.record.supervisor import ipc
 SPOOL_NAME, SLOTS_NAME, SOCKET_NAME = "stacks", "cpu-samples", "collector"
 SETTINGS = ("THAPI_STACKS", "THAPI_CPU_SAMPLES", "THAPI_CPU_EVENTS")
 _ANSWER_SECONDS = 60
+
+
+def what_is_missing() -> str | None:
+    """Returns how to get what this installation lacks for stacks, if anything."""
+    if not importlib.util.find_spec(f"{__package__}._unwind"):
+        return "install libunwind-dev, then reinstall thapi-py with pip's --force-reinstall --no-cache-dir"
+    return None if importlib.util.find_spec("drgn") else "run `pip install drgn`"
 
 
 def settings(home: Path, pid: int, rank: int | None, program: str) -> dict[str, str]:

@@ -18,6 +18,7 @@ from pathlib import Path
 from thapi_py.base.errors import ThapiError
 from thapi_py.record.stacks import client
 from thapi_py.record.stacks.catalogue import Catalogue
+from thapi_py.record.stacks.cpu_sampler import CpuSampler
 from thapi_py.record.stacks.identities import outer_pid
 from thapi_py.record.stacks.modules import Code, Modules
 from thapi_py.record.stacks.spool import Spool, SpooledMapping
@@ -38,11 +39,7 @@ class _Collector:
         self._listener = socket.socket(socket.AF_UNIX, ipc.KIND)
         self._listener.bind(str(home / client.SOCKET_NAME))
         self._listener.listen(socket.SOMAXCONN)
-        self._sampler = None
-        if of_samples:
-            from thapi_py.record.stacks.cpu_sampler import CpuSampler  # not every build has it
-
-            self._sampler = CpuSampler(home, writer, self._catalogue, self._modules)
+        self._sampler = CpuSampler(home, writer, self._catalogue, self._modules) if of_samples else None
 
     def run(self, supervisor: socket.socket) -> None:
         with contextlib.suppress(ConnectionError):

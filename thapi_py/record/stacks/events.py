@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-# About 107 Hz, and no round figure, so that it does not keep step with a program's own loop.
-PERIOD = 9_370_000
+# No round figures, which would keep step with a program's own loop. A timer's sample costs more.
+EVENT_PERIOD, TIMER_PERIOD = 9_370_000, 12_710_000
 STACK_COPY_SIZE = 32768  # as in tracepoints/stacks/slots.h
 
 

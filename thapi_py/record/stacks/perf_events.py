@@ -17,7 +17,7 @@ import time
 from collections.abc import Iterator
 
 from thapi_py.record.stacks.events import (
-    PERIOD,
+    EVENT_PERIOD,
     STACK_COPY_SIZE,
     Event,
     Executed,
@@ -81,7 +81,7 @@ class PerfEvents:
 
     def attach(self, pid: int, samples: bool) -> None:
         """Follows a process from its next exec on. Raises OSError, and changes nothing, if it may not."""
-        period = PERIOD if samples else _NEVER
+        period = EVENT_PERIOD if samples else _NEVER
         for size in _RING_SIZES[:-1]:
             with contextlib.suppress(PermissionError):
                 return self._attach(pid, period, size)
@@ -100,7 +100,7 @@ class PerfEvents:
                     rings[cpu] = _Ring(event, ring_size)
             undo.pop_all()
         self._rings = rings
-        self.ring_seconds = self.ring_seconds or (ring_size // STACK_COPY_SIZE - 1) * PERIOD / 1e9
+        self.ring_seconds = self.ring_seconds or (ring_size // STACK_COPY_SIZE - 1) * EVENT_PERIOD / 1e9
 
     def take(self) -> Iterator[Event]:
         """Yields what has come, in order of time for each CPU."""
@@ -131,9 +131,9 @@ def _open(pid: int, cpu: int, period: int) -> int | None:
 def _sample(record: memoryview, pid: int, tid: int) -> Sample:
     when, abi = struct.unpack_from("=16xQQ", record)
     if abi != _ABI_64:
-        return Sample(when, pid, tid, PERIOD, bytes(REGISTERS_SIZE), b"")
+        return Sample(when, pid, tid, EVENT_PERIOD, bytes(REGISTERS_SIZE), b"")
     registers, stack = record[32:][:REGISTERS_SIZE], record[32 + REGISTERS_SIZE + 8 :]
-    return Sample(when, pid, tid, PERIOD, bytes(registers), bytes(stack[: _last_word(record)]))
+    return Sample(when, pid, tid, EVENT_PERIOD, bytes(registers), bytes(stack[: _last_word(record)]))
 
 
 def _change(record: memoryview, kind: int, flags: int, pid: int, second: int) -> Event | None:

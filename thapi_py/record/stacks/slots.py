@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from thapi_py.record.stacks.events import PERIOD, STACK_COPY_SIZE, Origin, Sample
+from thapi_py.record.stacks.events import STACK_COPY_SIZE, TIMER_PERIOD, Origin, Sample
 from thapi_py.record.stacks.perf_events import REGISTERS_SIZE
 
 MOST_SLOTS, PYTHON_FRAMES_SIZE = 4072, 16384
@@ -24,14 +24,14 @@ _FIRST_SLOT = HEADER.size + MOST_SLOTS
 
 class Slots:
     def __init__(self, path: Path) -> None:
-        # Enough for 0.15 s of all CPUs, or an eighth of the room that LTTng may need too.
+        # Enough for 0.2 s of all CPUs, or an eighth of the room that LTTng may need too.
         room = shutil.disk_usage(path.parent).free // 8 // SLOT_SIZE
         self._count = max(8, min(MOST_SLOTS, 128 + 16 * (os.cpu_count() or 1), room))
         with path.open("x+b") as file:
             # Touching a hole in a full file system would kill the program.
             os.posix_fallocate(file.fileno(), 0, _FIRST_SLOT + self._count * SLOT_SIZE)
             self._memory = mmap.mmap(file.fileno(), 0)
-        HEADER.pack_into(self._memory, 0, PERIOD, 0, self._count)
+        HEADER.pack_into(self._memory, 0, TIMER_PERIOD, 0, self._count)
 
     @property
     def lost(self) -> int:
