@@ -286,6 +286,8 @@ def test_the_layouts_that_the_collector_of_stacks_shares_with_the_tracers():
         "offsetof(struct slots, slots)": slots.HEADER.size + slots.MOST_SLOTS,
         "SLOT_FREE": slots.FREE,
         "SLOT_FULL": slots.FULL,
+        "SLOT_SAMPLE_BESIDE_EVENTS": slots.BESIDE_EVENTS,
+        "SLOT_MAPS_BEGIN": slots.MAPS_BEGIN,
     }
     checks = "".join(f'_Static_assert({c} == {python}, "{c}");' for c, python in expected.items())
     command = ["cc", "-fsyntax-only", "-include", "slots.h", "-include", "spool.h", "-xc", "-"]
@@ -337,7 +339,7 @@ def test_the_names_of_the_vendors_libraries_and_variables():
 
 
 def test_the_openmp_tools_that_the_tracer_expects(tmp_path):
-    traced = environment.traced({}, [registry.BY_NAME["omp"]], tmp_path, tmp_path, cpu_samples=False)
+    traced = environment.traced({}, [registry.BY_NAME["omp"]], tmp_path, tmp_path)
     setting = traced["OMP_TOOL_LIBRARIES"].replace(f"{environment.library_folder()}/", "")
     watch = source("tracepoints/omp/loader/watch.c")
     assert between(watch, 'strncmp(libraries, "', '"') + between(watch, 'strstr(libraries, "', '"') == setting

@@ -13,6 +13,7 @@ from thapi_py.base.names import short_sites
 from thapi_py.ingest import ReadOptions, read_tables, save_summary
 from thapi_py.ingest.frames import Frame
 from thapi_py.ingest.sites import named, site_of
+from thapi_py.store.manifest import Manifest
 from thapi_py.store.sources import discover
 
 STACKS = """\
@@ -105,8 +106,7 @@ def test_the_tally_is_the_same_from_a_summary_and_beside_a_copy(folder, replay, 
     views = [["--by-site"], ["--by-site", "-j"], ["--by-site", "--csv", "--self-time"], ["-e"], ["--by-rank"]]
     raw = [replay(*view, folder).stdout for view in views]
     assert (
-        "clFinish at app.h:5 |" in raw[0]
-        and "\n    solve at app.h:5 | 600ns |  89.55% |       6 | \n" in raw[0]
+        "clFinish at app.h:5 |" in raw[0] and " solve at app.h:5 | 600ns |  89.55% |       6 | \n" in raw[0]
     )
     assert json.loads(raw[1])["traffic"]["1"]["data"]["hipMemcpy at /home/u/café.py:7"]["site"].endswith(
         ".py:7"
@@ -133,6 +133,13 @@ def test_damage_costs_only_what_it_touches(folder):
     assert trace.calls["site"].to_list() == [None, "/home/u/app.h:5", None]
     assert trace.cpu_samples["time"].to_list() == [50]
     assert ("damaged_bytes", f"{samples} is corrupt or cut short", 47) in diagnostics(trace)
+    assert ("lost_stacks", None, 1) in diagnostics(trace)
+
+
+def test_a_missing_file_is_named(folder, replay):
+    Manifest(hosts=["node"], stacks=True, exit_status=0).save(folder)
+    (folder / "node" / "thapi_stacks.jsonl").unlink()
+    assert "thapi_stacks.jsonl is not there" in replay(folder).stderr
 
 
 def test_a_newer_format_is_refused(folder):

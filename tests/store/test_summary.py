@@ -64,6 +64,6 @@ def test_every_field_is_stored_in_the_first_releases_layout(released, tmp_path):
 
 
 def test_a_diagnostic_of_a_later_release(tmp_path):
-    summary.write(HostSummary(diagnostics=filled(schemas.DIAGNOSTICS, name="lost_stacks")), tmp_path)
-    with pytest.raises(ThapiError, match="'lost_stacks' of a later release; upgrade"):
+    summary.write(HostSummary(diagnostics=filled(schemas.DIAGNOSTICS, name="lost_marbles")), tmp_path)
+    with pytest.raises(ThapiError, match="'lost_marbles' of a later release; upgrade"):
         summary.read([tmp_path / SUMMARY_NAME])

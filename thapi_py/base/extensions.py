@@ -15,7 +15,6 @@ reader/bytecode.py.
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Literal, Protocol, TypedDict
@@ -165,7 +164,7 @@ Counter = Literal["events", "bytes", "unmatched_exits", "lost_events", "lost_pac
 
 
 class Coverage(TypedDict):
-    """The time in which some thread of a rank was inside a call. Processes without a rank count as one."""
+    """The time in which some thread of a rank was inside a call. Without ranks, all processes are one."""
 
     time: int  # added up over the ranks
     ranks: int  # that had any
@@ -261,4 +260,4 @@ class MappedCode(TypedDict):
     start: int
     end: int
     bias: int  # from the addresses in the ELF file to those in the process
-    image: mmap.mmap  # of the whole file
+    descriptor: int  # of the file. It must stay open for good

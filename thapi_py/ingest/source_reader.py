@@ -165,6 +165,9 @@ class SourceReader:
             for name, count in unfinished["name"].value_counts().iter_rows():
                 context.count(Diagnostic.UNFINISHED_CALLS, count, name)
 
+        if self._stacks and self._has_sites:
+            context.count(Diagnostic.LOST_STACKS, self._stacks.count_unknown(calls["stack"]))
+
         result = pl.col("result")
         error = (result != 0) & pl.lit(self._has_status).gather(pl.col("function"))
         for backend, importer in self._importers:

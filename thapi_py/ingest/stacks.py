@@ -32,6 +32,10 @@ class Stacks:
         """The rows' ``stack`` is the id that the tracer wrote."""
         return self._with_sites(rows.with_columns(looked_up("stack", self.contents.calls, pl.Int64)))
 
+    def count_unknown(self, ids: pl.Series) -> int:
+        unknown = [each for each in ids.unique() if each and each not in self.contents.calls]
+        return int(ids.is_in(unknown).sum()) if unknown else 0
+
     def of_samples(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return self._with_sites(rows.with_columns(function=_of_each_stack(self._function)))
 

@@ -39,7 +39,13 @@ def inherited() -> dict[str, str]:
 
 
 def traced(
-    environment: dict[str, str], backends: Sequence[Backend], home: Path, warnings: Path, cpu_samples: bool
+    environment: dict[str, str],
+    backends: Sequence[Backend],
+    home: Path,
+    warnings: Path,
+    *,
+    stacks: bool = False,
+    cpu_samples: bool = False,
 ) -> dict[str, str]:
     folder = library_folder()
     if re.search(r"[\s:$]", str(folder)):  # LD_PRELOAD has no way to quote these
@@ -51,6 +57,8 @@ def traced(
     # The common library is the last of ours: it finds the real functions in the libraries that follow it.
     preload = [*(folder / _library(api) for api in apis), folder / _PRELOAD]
 
+    # gcc 12's LeakSanitizer misjudges the small block of libunwind's thread-local storage, and crashes.
+    asan_options = ["intercept_tls_get_addr=0"] if stacks else []
     ompt_tools = [folder / each.ompt_tool for each in backends if each.ompt_tool]
     return {
         # By default a process gives up on a busy daemon after 3 s, and runs untraced.
@@ -59,7 +67,7 @@ def traced(
         **_without_additions(without_lttng_locations(environment)),
         **_added(environment, "LD_PRELOAD", "AHEAD", preload),
         # A program built with AddressSanitizer would refuse to start behind a preloaded library.
-        **_added(environment, "ASAN_OPTIONS", "AHEAD", ["verify_asan_link_order=0"]),
+        **_added(environment, "ASAN_OPTIONS", "AHEAD", ["verify_asan_link_order=0", *asan_options]),
         # ThreadSanitizer would kill a forked child for starting LTTng's threads.
         **_added(environment, "TSAN_OPTIONS", "AHEAD", ["die_after_fork=0"]),
         # A runtime takes the first tool that accepts. LLVM's would try Archer last in an untraced run, which

@@ -73,6 +73,12 @@ def environment_of(process: int | str) -> dict[str, str]:
     return {name: value for name, equals, value in (each.partition("=") for each in entries) if equals}
 
 
+def has_spare_descriptors() -> bool:
+    """Returns whether this process is well below `ulimit -n`. The kernel gives out the lowest free number."""
+    os.close(lowest := os.dup(0))
+    return lowest + 64 < resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
 def file_size_limit() -> int | None:
     limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     return None if limit == resource.RLIM_INFINITY else limit

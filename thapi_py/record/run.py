@@ -107,7 +107,9 @@ def traced_environment(
     # Without MPI's tracer, the other calls of spawned processes would be missing too.
     only_spawns = launchers.started_by_mpi(inherited) and BY_NAME["mpi"] not in config.backends
     backends = [*config.backends, BY_NAME["mpi"]] if only_spawns else config.backends
-    traced = environment.traced(inherited, backends, home, warnings, config.cpu_samples)
+    traced = environment.traced(
+        inherited, backends, home, warnings, stacks=config.stacks, cpu_samples=config.cpu_samples
+    )
     traced = {name: value for name, value in traced.items() if name not in stacks.SETTINGS}
     traced |= stacks.settings(
         home, pid, config.rank_info.rank if config.rank_info else None, config.command[0]

@@ -47,6 +47,7 @@ class Spawns:
             "profile": config.profile,
             "start_paused": config.start_paused,
             "device_timer": config.device_timer,
+            "stacks": config.stacks,
             "cpu_samples": config.cpu_samples,
         }
         self._settings = self._home / f"{SETTINGS_PREFIX}{token}"

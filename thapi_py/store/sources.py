@@ -261,12 +261,15 @@ def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator
     """Yields the missing parts of a recording. An empty host folder is fine: its program made no call."""
     # A failed recording may never have had streams, and its manifest already reports the failure.
     had_streams = described is not None and not any(each.code.loses_events for each in described.problems)
+    has_stacks = described and (described.stacks or described.cpu_samples) and not described.problems
     for host in (root / name for name in (described.hosts if described else sorted(os.listdir(root)))):
         if host in traces:
             continue
         if host.is_dir():
             if not host.name.endswith(".saving"):
                 yield from _gaps_of_host(folder := _as_read(host, traces), traces, had_streams)
+                if has_stacks and not (folder / STACKS_NAME).exists():
+                    yield folder / STACKS_NAME, "is not there"
                 if had_streams and (origin := staged.origin(folder)):  # the manifest says nothing of it
                     yield host, f"is an unfinished copy of {origin} {_ON_ITS_HOST}"
         elif host.is_symlink() and not host.exists():

@@ -67,6 +67,7 @@ class Diagnostic(StrEnum):
         "CPU sample",
         "lost on a busy node, so functions' times are too low",
     )
+    LOST_STACKS = "lost_stacks", "call", "had a stack that was not saved, and so no site"
     DAMAGED_BYTES = "damaged_bytes", "byte", "left out, so counts may be too low"
     RECORDING_PROBLEMS = "recording_problems"  # its detail is the whole message
 

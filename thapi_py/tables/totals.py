@@ -34,7 +34,7 @@ class HostSummary:
     timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
     has_self_times: bool = False  # self times were computed, even if that gave no rows
     time_in_calls: int = 0  # in which some thread of a rank was inside a call, added up over the ranks
-    ranks_with_calls: int = 0  # a host's processes that have no rank count as one
+    ranks_with_calls: int = 0  # a host that has no ranks counts as one
 
     @classmethod
     def concat(cls, summaries: Sequence[HostSummary]) -> HostSummary:

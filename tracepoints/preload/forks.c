@@ -102,13 +102,13 @@ void await_forks(void) {
   count(&all.working, &own.working, -1);
 }
 
-unsigned thapi_dlcloses;
+unsigned thapi_library_changes;
 
 THAPI_PUBLIC int dlclose(void *handle) {
   forget_dlerror();
   await_forks();
   int result = NEXT(dlclose)(handle);
-  __atomic_fetch_add(&thapi_dlcloses, 1, __ATOMIC_RELEASE);
+  __atomic_fetch_add(&thapi_library_changes, 1, __ATOMIC_RELEASE);
   return result;
 }
 

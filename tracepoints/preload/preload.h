@@ -67,7 +67,6 @@ struct thapi_thread {
   bool silent;                     /* its innermost call began while the recording was paused */
   bool runs_lttng;                 /* it is one of LTTng's threads, or is starting LTTng */
   bool is_forking;                 /* it has the tracers' lock and LTTng's, from our fork handler */
-  bool is_unwinding;               /* for the stack of a call */
   uint8_t busy;                    /* not zero in our own work, which the program's malloc may mark as a region */
   uint8_t calls_until_check;       /* for room in its ring buffer */
   uint64_t region, written_region; /* the path of its open regions, and the last that the trace has */
@@ -165,8 +164,8 @@ extern THAPI_PUBLIC bool thapi_handles_forks;
 /* Called under the loader's lock for each library that is opened from now on. */
 extern THAPI_PUBLIC void (*thapi_on_new_library)(const char *path);
 
-/* How many calls of dlclose have returned. */
-extern THAPI_PUBLIC unsigned thapi_dlcloses;
+/* Rises after each library that is loaded, and after each dlclose. */
+extern THAPI_PUBLIC unsigned thapi_library_changes;
 
 /* Called by _exit, perhaps in a signal handler or after vfork. */
 extern THAPI_PUBLIC void (*thapi_before_exit)(void);

@@ -193,6 +193,7 @@ static void walk(void *data) {
       continue;
     batch.root = batch.root ? batch.root : object;
     state->has_met_any = true;
+    __atomic_fetch_add(&thapi_library_changes, 1, __ATOMIC_RELEASE);
     if (thapi_on_new_library)
       thapi_on_new_library(object->l_name);
     batch.passed_us_over = false;

@@ -1,5 +1,8 @@
-/* Gives each call's stack an id, and describes a stack the first time that this process meets it. */
+/* Gives each call's stack an id, and describes a stack the first time that this process meets it.
+ *
+ * It calls malloc only at a thread's first call, since a later one may come from a signal handler. */
 #include <errno.h>
+#include <sys/mman.h>
 
 #include "mappings.h"
 #include "python.h"
@@ -7,13 +10,12 @@
 #include "spool.h"
 #include "unwinder.h"
 
-enum { MOST_FRAMES = 256, FIRST_CAPACITY = 1024 };
+enum { MOST_FRAMES = 256, FIRST_CAPACITY = 1024, ROOM_NEEDED = 65536 };
 
 /* ---- Ids by hash. Readers take no lock, so a table that is outgrown is never freed. */
 
 static struct table {
   size_t capacity, count;
-  struct table *outgrown;
   struct slot {
     uint64_t hash; /* atomic, and stored last; zero if the slot is free */
     uint32_t id;
@@ -38,10 +40,11 @@ static uint32_t known_id(uint64_t hash) {
 static void remember(uint64_t hash, uint32_t id) {
   if (!ids || ids->count >= ids->capacity / 2) {
     size_t capacity = ids ? 2 * ids->capacity : FIRST_CAPACITY;
-    struct table *larger = calloc(1, sizeof *larger + capacity * sizeof *larger->slots);
-    if (!larger)
+    size_t size = sizeof *ids + capacity * sizeof *ids->slots;
+    struct table *larger = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (larger == MAP_FAILED)
       return;
-    *larger = (struct table){capacity, ids ? ids->count : 0, ids};
+    *larger = (struct table){capacity, ids ? ids->count : 0};
     for (size_t i = 0; ids && i < ids->capacity; i++)
       if (ids->slots[i].hash)
         *slot_for(larger, ids->slots[i].hash) = ids->slots[i];
@@ -56,67 +59,95 @@ static void remember(uint64_t hash, uint32_t id) {
 /* ---- Stacks */
 
 static uint32_t describe(void *const *frames, int count, const char *python, size_t python_size) {
+  uint32_t mappings[MOST_FRAMES];
+  for (int i = 0; i < count; i++)
+    mappings[i] = mapping_at((uintptr_t)frames[i] - 1);
   struct spool_stack *record =
       new_record(SPOOL_STACK, sizeof *record + count * sizeof(struct spool_frame) + python_size);
-  if (!record)
-    return 0;
   *record = (struct spool_stack){record->header, count, count == MOST_FRAMES, python_size};
   struct spool_frame *next = (struct spool_frame *)(record + 1);
   for (int i = 0; i < count; i++)
-    *next++ = (struct spool_frame){mapping_at((uintptr_t)frames[i] - 1), (uintptr_t)frames[i]};
-  if (python_size)
-    memcpy(next, python, python_size);
-  uint32_t id = append_record(record);
-  free(record);
-  return id;
+    *next++ = (struct spool_frame){mappings[i], (uintptr_t)frames[i]};
+  memcpy(next, python, python_size);
+  return append_record(record);
 }
 
 /* How often a library with a frame in some stack has been unloaded. Its addresses may now be another's. */
 static unsigned generation(void) {
-  static unsigned closes_seen, unloads;
-  unsigned closes = __atomic_load_n(&thapi_dlcloses, __ATOMIC_ACQUIRE);
-  if (closes != __atomic_load_n(&closes_seen, __ATOMIC_ACQUIRE)) {
+  static unsigned changes_seen, unloads;
+  unsigned changes = __atomic_load_n(&thapi_library_changes, __ATOMIC_ACQUIRE);
+  if (changes != __atomic_load_n(&changes_seen, __ATOMIC_ACQUIRE)) {
     thapi_lock();
     __atomic_fetch_add(&unloads, forget_unmapped(), __ATOMIC_RELAXED);
-    __atomic_store_n(&closes_seen, closes, __ATOMIC_RELEASE);
+    __atomic_store_n(&changes_seen, changes, __ATOMIC_RELEASE);
     thapi_unlock();
   }
   return __atomic_load_n(&unloads, __ATOMIC_RELAXED);
 }
 
 static uint32_t id_of(void *const *frames, int count, uint64_t seed) {
-  bool is_python = is_python_thread();
-  char *python = is_python ? malloc(PYTHON_FRAMES_SIZE) : NULL;
-  size_t python_size = python ? read_python_frames(python, false) : 0;
+  char python[PYTHON_FRAMES_SIZE];
+  size_t python_size = read_python_frames(python, false);
   uint64_t hash =
       thapi_hash(frames, count * sizeof *frames, python_size ? thapi_hash(python, python_size, seed) : seed);
   uint32_t id = known_id(hash |= 1);
-  if (!id) {
-    thapi_lock();
-    if (!(id = known_id(hash)) && (id = describe(frames, count, python, python_size)))
-      remember(hash, id);
-    thapi_unlock();
-    /* The program may have opened an interpreter since the tracer was loaded. */
-    if (!is_python && __atomic_load_n(&has_met_python, __ATOMIC_RELAXED) && find_python() && is_python_thread())
-      return id_of(frames, count, seed);
-  }
-  free(python);
+  if (id)
+    return id;
+  thapi_lock();
+  if (!(id = known_id(hash)) && (id = describe(frames, count, python, python_size)))
+    remember(hash, id);
+  thapi_unlock();
   return id;
 }
 
-/* The program's malloc, or a signal handler, may make a traced call in the middle of this. */
-static uint32_t capture(void) {
-  if (thapi_thread.is_unwinding)
-    return 0;
-  thapi_thread.is_unwinding = true;
-  thapi_thread.busy++;
-  int saved_errno = errno;
+__attribute__((noinline)) static void identify(void *id) {
   void *frames[MOST_FRAMES];
   unsigned unloads = generation();
-  uint32_t id = id_of(frames, unwind(frames, MOST_FRAMES, unloads), unloads);
-  errno = saved_errno;
+  int count = unwind(frames, MOST_FRAMES, unloads);
+  *(uint32_t *)id = id_of(frames, count, unloads);
+  /* The program may have opened an interpreter since the tracer was loaded. Looking takes the loader's lock. */
+  if (__atomic_load_n(&has_met_python, __ATOMIC_RELAXED) &&
+      __atomic_exchange_n(&has_met_python, false, __ATOMIC_RELAXED) && find_python())
+    *(uint32_t *)id = id_of(frames, count, unloads);
+}
+
+static __thread struct {
+  uintptr_t lowest;
+  size_t size; /* 1 if it is not known */
+} thread_stack;
+
+static void find_thread_stack(void *unused) {
+  (void)unused;
+  pthread_attr_t attributes;
+  void *lowest;
+  thread_stack.size = 1;
+  if (pthread_getattr_np(pthread_self(), &attributes))
+    return;
+  pthread_attr_getstack(&attributes, &lowest, &thread_stack.size);
+  thread_stack.lowest = (uintptr_t)lowest;
+  pthread_attr_destroy(&attributes);
+}
+
+/* Not on a coroutine's or a signal handler's stack, whose size is unknown. */
+static bool has_room(void) {
+  if (!thread_stack.size)
+    thapi_on_own_stack(find_thread_stack, NULL);
+  uintptr_t left = (uintptr_t)__builtin_frame_address(0) - thread_stack.lowest;
+  return left >= ROOM_NEEDED && left < thread_stack.size;
+}
+
+/* The program's malloc, or a signal handler, may make a traced call in the middle of our own work. */
+static uint32_t capture(void) {
+  uint32_t id = 0;
+  if (!thapi_thread.busy++) {
+    int saved_errno = errno;
+    if (has_room())
+      identify(&id);
+    else
+      thapi_on_own_stack(identify, &id);
+    errno = saved_errno;
+  }
   thapi_thread.busy--;
-  thapi_thread.is_unwinding = false;
   return id;
 }
 

@@ -1,5 +1,6 @@
 /* Preloaded under --cpu-samples. A process samples itself if the kernel lets no other do so, or if it runs Python,
- * whose frames are on the heap and must be read at the moment of the sample.
+ * whose frames are on the heap and must be read at the moment of the sample. Otherwise only new threads and processes
+ * do, for a short while: a perf event's first sample comes after a whole period, so it would miss those that are short.
  *
  * Each thread has a timer on its user time. That advances only at a tick which finds the thread in user mode, so the
  * signal is handled before the thread can enter a system call. */
@@ -15,8 +16,10 @@
 #include "timer_signal.h"
 
 enum { OWN_USER_TIME = -3 }; /* the kernel's CPUCLOCK_VIRT, for the calling thread */
+enum { SAMPLES_BESIDE_EVENTS = 16 };
 
-static uint64_t period; /* zero if this process does not sample itself */
+static uint64_t period;              /* zero if this process cannot sample itself */
+static bool is_followed, has_events; /* perf events tell of its mappings; they also sample it */
 static pthread_key_t timer_of_thread;
 
 static void delete_timer(void *successor) { syscall(SYS_timer_delete, (int)((intptr_t)successor - 1)); }
@@ -29,6 +32,8 @@ static void start_timer(void) {
   struct itimerspec times = {.it_interval.tv_nsec = period, .it_value.tv_nsec = first};
   int timer, saved_errno = errno;
   static bool has_said;
+  catch_timer_signal();
+  samples_left = has_events ? SAMPLES_BESIDE_EVENTS : 0;
   pthread_setspecific(timer_of_thread, NULL);
   if (!syscall(SYS_timer_create, OWN_USER_TIME, &event, &timer)) {
     pthread_setspecific(timer_of_thread, (void *)((intptr_t)timer + 1));
@@ -39,12 +44,15 @@ static void start_timer(void) {
   errno = saved_errno;
 }
 
-static void start_in_process(void) {
+static void start_in_process(bool needs_timer) {
   int saved_errno = errno;
-  note_process();
-  start_timer();
+  note_process(has_events ? SLOT_SAMPLE_BESIDE_EVENTS : SLOT_SAMPLE, !is_followed);
+  if (needs_timer)
+    start_timer();
   errno = saved_errno;
 }
+
+static void start_in_child(void) { start_in_process(true); }
 
 /* Another library's constructor may start a thread before ours has run. */
 __attribute__((constructor)) static void start(void) {
@@ -52,12 +60,13 @@ __attribute__((constructor)) static void start(void) {
   if (__atomic_exchange_n(&has_begun, true, __ATOMIC_RELAXED))
     return;
   int saved_errno = errno;
-  const char *path = thapi_setting("THAPI_CPU_SAMPLES");
-  if (path && (find_python() || !thapi_setting("THAPI_CPU_EVENTS")) &&
-      !thapi_create_key(&timer_of_thread, delete_timer) && (period = map_slots(path))) {
-    catch_timer_signal();
-    start_in_process();
-    pthread_atfork(NULL, NULL, start_in_process);
+  const char *path = thapi_setting("THAPI_CPU_SAMPLES"), *events = thapi_setting("THAPI_CPU_EVENTS");
+  int program = events ? atoi(events) : 0; /* the pid of the first process that perf events sample, if they do */
+  is_followed = events;
+  has_events = !find_python() && program;
+  if (path && !thapi_create_key(&timer_of_thread, delete_timer) && (period = map_slots(path))) {
+    start_in_process(!has_events || getpid() != program);
+    pthread_atfork(NULL, NULL, start_in_child);
   }
   errno = saved_errno;
 }

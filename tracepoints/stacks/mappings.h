@@ -7,7 +7,7 @@
 /* The id of the mapping's record in the spool, which is written at its first use. Zero if no file is there. */
 uint32_t mapping_at(uintptr_t address);
 
-/* Whether one of them looks like an interpreter. */
+/* Set when one of them looks like an interpreter. */
 extern bool has_met_python;
 
 /* Forgets those that have been unmapped. Returns whether there were any. */

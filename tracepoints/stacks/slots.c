@@ -17,6 +17,9 @@ static struct slots *shared;
 static struct {
   uint64_t began, pid_namespace;
   int32_t rank;
+  enum slot_kind samples;
+  bool sends_maps;
+  unsigned maps_sent_at; /* atomic: one more than thapi_library_changes then, or zero */
 } process;
 
 static uint64_t now(void) {
@@ -34,13 +37,16 @@ uint64_t map_slots(const char *path) {
   return memory == MAP_FAILED ? 0 : (shared = memory)->period;
 }
 
-void note_process(void) {
+void note_process(enum slot_kind samples, bool sends_maps) {
   struct stat namespace = {0};
   stat("/proc/self/ns/pid", &namespace);
   const char *rank = thapi_rank();
   process.began = now();
   process.pid_namespace = namespace.st_ino;
   process.rank = rank ? atoi(rank) : -1;
+  process.samples = samples;
+  process.sends_maps = sends_maps;
+  process.maps_sent_at = 0;
 }
 
 /* Returns the stack pointer. */
@@ -71,8 +77,8 @@ static size_t copy_stack(char *copy, uintptr_t start) {
   return size;
 }
 
-/* A thread keeps to the same few slots, which then stay in its CPU's cache. */
-void hand_over_sample(const ucontext_t *interrupted, unsigned periods) {
+/* NULL if all are taken. A thread keeps to the same few, which then stay in its CPU's cache. */
+static struct slot *take_slot(enum slot_kind kind) {
   uint64_t tid = syscall(SYS_gettid);
   for (uint64_t tries = 0; tries < shared->count; tries++) {
     uint64_t at = (tid * SLOTS_APART + tries) % shared->count;
@@ -81,17 +87,51 @@ void hand_over_sample(const ucontext_t *interrupted, unsigned periods) {
                                      __ATOMIC_RELAXED))
       continue;
     struct slot *slot = &shared->slots[at];
-    slot->time = now();
-    slot->duration = periods * shared->period;
-    slot->layout = process.began + __atomic_load_n(&thapi_dlcloses, __ATOMIC_RELAXED);
+    slot->began = process.began;
+    slot->kind = kind;
     slot->pid_namespace = process.pid_namespace;
     slot->pid = syscall(SYS_getpid);
     slot->tid = tid;
     slot->rank = process.rank;
-    slot->stack_size = copy_stack(slot->stack, copy_registers(slot->registers, &interrupted->uc_mcontext));
-    slot->python_size = read_python_frames(slot->python, true);
-    __atomic_store_n(&shared->states[at], SLOT_FULL, __ATOMIC_RELEASE);
+    slot->stack_size = slot->python_size = 0;
+    return slot;
+  }
+  return NULL;
+}
+
+static void hand_over(struct slot *slot) {
+  slot->time = now();
+  __atomic_store_n(&shared->states[slot - shared->slots], SLOT_FULL, __ATOMIC_RELEASE);
+}
+
+/* The collector would look too late: the process may have ended by then, or replaced a library. */
+static bool send_maps(void) {
+  int file = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
+  long count = 1;
+  struct slot *slot;
+  for (int kind = SLOT_MAPS_BEGIN; file >= 0 && count > 0 && (slot = take_slot(kind)); kind = SLOT_MAPS_MORE) {
+    while (slot->stack_size < STACK_COPY_SIZE &&
+           (count = syscall(SYS_read, file, slot->stack + slot->stack_size, STACK_COPY_SIZE - slot->stack_size)) > 0)
+      slot->stack_size += count;
+    hand_over(slot);
+  }
+  if (file >= 0)
+    syscall(SYS_close, file);
+  return count <= 0;
+}
+
+void hand_over_sample(const ucontext_t *interrupted, unsigned periods) {
+  unsigned changes = 1 + __atomic_load_n(&thapi_library_changes, __ATOMIC_RELAXED);
+  if (process.sends_maps && __atomic_exchange_n(&process.maps_sent_at, changes, __ATOMIC_RELAXED) != changes &&
+      !send_maps())
+    __atomic_store_n(&process.maps_sent_at, 0, __ATOMIC_RELAXED);
+  struct slot *slot = take_slot(process.samples);
+  if (!slot) {
+    __atomic_fetch_add(&shared->lost, periods, __ATOMIC_RELAXED);
     return;
   }
-  __atomic_fetch_add(&shared->lost, periods, __ATOMIC_RELAXED);
+  slot->duration = periods * shared->period;
+  slot->stack_size = copy_stack(slot->stack, copy_registers(slot->registers, &interrupted->uc_mcontext));
+  slot->python_size = read_python_frames(slot->python, true);
+  hand_over(slot);
 }

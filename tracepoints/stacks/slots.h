@@ -14,9 +14,13 @@ enum { REGISTER_COUNT = 33 };
 enum { STACK_COPY_SIZE = 32768, MOST_SLOTS = 4072 };
 enum slot_state { SLOT_FREE, SLOT_TAKEN, SLOT_FULL };
 
+/* Without perf events, a process sends its /proc/self/maps in parts, in `stack`, ahead of a sample that needs it. */
+enum slot_kind { SLOT_SAMPLE, SLOT_SAMPLE_BESIDE_EVENTS, SLOT_MAPS_BEGIN, SLOT_MAPS_MORE };
+
 struct slot {
   uint64_t time, duration;
-  uint64_t layout; /* changes when the process's code may have moved: at fork, exec and dlclose */
+  uint64_t began; /* the process, at its last fork or exec */
+  uint64_t kind;
   uint64_t pid_namespace;
   int32_t pid, tid, rank; /* the rank is -1 if there is none */
   uint16_t stack_size, python_size;
@@ -36,7 +40,7 @@ struct slots {
 uint64_t map_slots(const char *path);
 
 /* At the start, and in a forked child. */
-void note_process(void);
+void note_process(enum slot_kind samples, bool sends_maps);
 
 /* For the signal handler. Changes errno. */
 void hand_over_sample(const ucontext_t *interrupted, unsigned periods);

@@ -13,10 +13,9 @@ enum { MARGIN = 1 << 20 }; /* for what other processes append meanwhile */
 
 void *new_record(enum spool_kind kind, size_t size) {
   size = (size + SPOOL_ALIGNMENT - 1) / SPOOL_ALIGNMENT * SPOOL_ALIGNMENT;
-  struct spool_header *record = calloc(1, size);
-  if (record)
-    *record = (struct spool_header){size, kind};
-  return record;
+  static uint64_t record[LARGEST_RECORD / sizeof(uint64_t)];
+  memset(record, 0, size);
+  return memcpy(record, &(struct spool_header){size, kind}, sizeof(struct spool_header));
 }
 
 /* A write past `ulimit -f` would kill the program. */

@@ -17,6 +17,7 @@ struct spool_header {
 struct spool_mapping {
   struct spool_header header;
   uint64_t start, end, offset, inode, pid_namespace, pid;
+  uint64_t modified; /* the file's time in nanoseconds, or zero if it is no longer at that path */
 };
 
 struct spool_frame {
@@ -30,7 +31,9 @@ struct spool_stack {
   uint32_t python_size;
 };
 
-/* A zeroed record with its header set, for free. NULL without memory. */
+enum { LARGEST_RECORD = 32768 };
+
+/* A zeroed record with its header set. There is one at a time, so use it under the tracers' lock. */
 void *new_record(enum spool_kind kind, size_t size);
 
 /* Returns its id, or zero with a warning. */

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "slots.h"
@@ -31,6 +32,8 @@ enum { HAS_RESTORER = 0 };
 
 static struct kernel_action previous;
 
+THAPI_THREAD_LOCAL unsigned samples_left;
+
 static void pass_on(int number, siginfo_t *info, ucontext_t *context) {
   if (previous.flags & SA_SIGINFO) {
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &context->uc_sigmask, NULL, sizeof previous.mask);
@@ -43,16 +46,19 @@ static void pass_on(int number, siginfo_t *info, ucontext_t *context) {
 
 static void handle(int number, siginfo_t *info, void *context) {
   int saved_errno = errno;
-  if (info->si_code == SI_TIMER)
-    hand_over_sample(context, 1 + info->si_overrun);
-  else
+  if (info->si_code != SI_TIMER) {
     pass_on(number, info, context);
+  } else {
+    hand_over_sample(context, 1 + info->si_overrun);
+    if (samples_left && !--samples_left)
+      syscall(SYS_timer_settime, info->si_timerid, 0, &(struct itimerspec){0}, NULL);
+  }
   errno = saved_errno;
 }
 
+/* Not SA_ONSTACK: the program's alternate stack may be too small for a signal that it never expected. */
 void catch_timer_signal(void) {
-  struct kernel_action found,
-      ours = {handle, SA_SIGINFO | SA_RESTART | SA_ONSTACK | HAS_RESTORER, return_from_handler, UINT64_MAX};
+  struct kernel_action found, ours = {handle, SA_SIGINFO | SA_RESTART | HAS_RESTORER, return_from_handler, UINT64_MAX};
   if (syscall(SYS_rt_sigaction, TIMER_SIGNAL, NULL, &found, sizeof found.mask) || found.handler == handle)
     return;
   previous = found;

@@ -2,7 +2,13 @@
  * catch, ignore or wait for that. So no mask hides a thread from us, and no sigwait or ppoll ever meets a sample. */
 #pragma once
 
+#include "preload.h"
+
 enum { TIMER_SIGNAL = 32 };
 
-/* Again after each pthread_cancel, of which the first installs glibc's handler. That one gets all but our signals. */
+/* Until the thread's timer is stopped. Zero if it is to run for good. */
+extern THAPI_THREAD_LOCAL unsigned samples_left;
+
+/* Ahead of each timer, and again after each pthread_cancel, of which the first installs glibc's handler. That one gets
+ * all but our signals. */
 void catch_timer_signal(void);

@@ -70,6 +70,7 @@ def test_more_calls_than_the_reader_keeps_apart(tmp_path, whole):
 
 def test_a_job_has_the_mean_of_its_ranks_also_in_its_summary(tmp_path):
     calls = [(100, 100, "mpi:MPI_Recv", 100, 700), (101, 101, "mpi:MPI_Send", 400, 700)]
+    calls.append((1, 1, "opencl:clGetPlatformIDs", 10, 50))  # the launcher's
     raw = run_of(written(tmp_path, calls, 1000, ranks=3))
     assert raw == (1000, 700, 300, 700, 3, True)
     save_summary(tmp_path / "node")
@@ -80,6 +81,10 @@ def test_a_call_that_never_returned_makes_it_a_bound(tmp_path, replay):
     calls = [(1, 1, "opencl:clFinish", 100, None), (1, 2, "opencl:clFlush", 300, 400)]
     text = replay(written(tmp_path, calls, 1000)).stdout
     assert "at least 300ns (30.0%) inside traced calls, at most 700ns (70.0%) outside" in text
+
+
+def test_a_pause_makes_it_a_bound(tmp_path):
+    assert not run_of(written(tmp_path, [(1, 1, "opencl:clFinish", 1, 2)], 10, start_paused=True)).is_whole
 
 
 def test_a_trace_that_lacks_it_has_no_such_line(tmp_path, replay):

@@ -7,7 +7,7 @@ import sys
 
 import polars as pl
 import pytest
-from support import FIXTURES, heavy, messages, sites, unavailable
+from support import FIXTURES, heavy, messages, sites, summed, unavailable
 
 # A function's samples are its time to within a period at each end. Timers count whole ticks, which a busy
 # machine shares out unevenly.
@@ -23,11 +23,13 @@ def sampled(request, record, build):
 
 @pytest.fixture
 def library(build):
-    return lambda name: build("stacks/shares_library.c", "-O2", "-shared", "-fPIC", f"-DNAME={name}")
+    return lambda name, *more: build(
+        "stacks/shares_library.c", "-O2", "-shared", "-fPIC", f"-DNAME={name}", *more
+    )
 
 
 def own_times(output):
-    return {name: int(time) for name, time in map(str.split, output.splitlines())}
+    return summed((name, int(time)) for name, time in map(str.split, output.splitlines()))
 
 
 def sampled_times(samples, names):
@@ -53,6 +55,17 @@ def test_c_through_libraries_threads_and_fork(sampled, build, library):
         assert frames["function"].to_list()[:2] == [name, "main"] and frames["function"][-1] == "_start"
     tallied = {name: row["time"] for name, row in run.tally["cpu_samples"]["data"].items() if name in own}
     assert tallied == sampled_times(samples, own)
+
+
+def test_short_threads_children_and_libraries(sampled, build, library):
+    libraries = library("first", "-DSECONDS=0.04"), library("second", "-DSECONDS=0.01")
+    run = sampled(build("stacks/short_lives.c"), *libraries)
+    own = own_times(run.output)
+    # Each of these has a sample or none, by chance.
+    assert len(own) == 4 and sampled_times(run.trace.cpu_samples, own) == pytest.approx(
+        own, rel=0.6, abs=60e6
+    )
+    assert sampled_times(run.trace.cpu_samples, ["first"]) == pytest.approx({"first": own["first"]}, rel=0.35)
 
 
 def test_fortran(record, build):

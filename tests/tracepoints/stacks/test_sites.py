@@ -126,7 +126,9 @@ def test_fortran_in_a_job_that_keeps_only_its_summary(iprof, replay, build, tmp_
 
 
 def test_python_names_the_scripts_line(record):
-    trace = record(sys.executable, FIXTURES / "stacks/sites.py", options=["--stacks"], env=THREADLESS).trace
+    trace = record(
+        sys.executable, f"{FIXTURES}/stacks/./sites.py", options=["--stacks"], env=THREADLESS
+    ).trace
     at = sites.lines("sites.py")
     found = sites.by_site(trace.calls.filter(LOOPED, pl.col("name") != "clEnqueueWriteBuffer"))
     assert found == sites.calls("sites.py")
@@ -156,6 +158,25 @@ def test_the_unwinder_keeps_no_descriptor_and_loads_no_libgcc(record_unchanged, 
     run = record_unchanged(program, options=["--stacks"], env={"OCL_ICD_VENDORS": "none"})  # PoCL has libgcc
     assert run.output.endswith("\n0\n0\n")
     assert sites.by_site(run.trace.calls) == sites.calls("descriptors.c")
+
+
+def test_a_coroutine_and_a_signal_handler(record_unchanged, build):
+    run = record_unchanged(build("stacks/tight_spots.c", "-lOpenCL"), options=["--stacks"])
+    assert sites.by_site(run.trace.calls) == sites.calls("tight_spots.c")
+
+
+def test_a_program_with_leak_detection(record_unchanged, build):
+    run = record_unchanged(build("stacks/teams.c", "-fopenmp", "-fsanitize=address"), options=["--stacks"])
+    assert sites.by_site(run.trace.calls)[sites.lines("teams.c")["barrier"]] == 12
+
+
+def test_a_library_that_is_overwritten_never_gets_anothers_lines(record, build, plugins, tmp_path):
+    program = build("stacks/overwriter.c", "-lOpenCL")
+    calls = record(
+        program, *plugins, options=["--stacks", "--cpu-samples"], env=THREADLESS, cwd=tmp_path
+    ).trace.calls
+    first, *others = calls.filter(name="clFinish")["site"]
+    assert first.startswith("plugin.so+0x") and others == ["/b/plugin.c:102"] * 2
 
 
 def test_a_trace_without_stacks(record, replay, program):

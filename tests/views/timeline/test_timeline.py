@@ -60,6 +60,7 @@ def test_a_real_program_in_both_modes(iprof, build, tmp_path):
     sizes = [each.own_arguments.get("size") for each in timeline.slices if each.name == "clCreateBuffer"]
     assert sizes == [4_000_000, 4_000_000, None, None]  # -m timing keeps no arguments
     for call, command in timeline.arrows:
+        assert call.arguments.pop("site", None) == command.arguments.pop("site", None)
         if command.name == "saxpy":
             assert call.arguments == {"result": 0}
             assert command.arguments == {"kind": "kernel", "geometry": "{1000000}, {64}"}

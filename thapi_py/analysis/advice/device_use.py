@@ -77,7 +77,8 @@ def api_calls(batch: Batch) -> pl.DataFrame:
     """Returns the calls that keep a thread from the program's own code."""
     calls = whole(batch.calls, schemas.BATCHED_CALLS).filter(~pl.col("backend").is_in(MARKERS))
     rows = calls.select("pid", "tid", "name", "site", "api_depth", "start", END).collect()
-    own_code = rows["name"].unique().filter(rows["name"].unique().str.contains(OWN_CODE))
+    names = rows["name"].unique()
+    own_code = names.filter(names.str.contains(OWN_CODE))
     return rows.filter(~pl.col("name").is_in(own_code.implode()), pl.col("api_depth").fill_null(0) == 0)
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import polars as pl
+
+from thapi_py.store.folders import RAW_NAMES
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables.diagnostics import Diagnostic
 from thapi_py.tables.totals import HostSummary
@@ -32,12 +35,15 @@ def of(files: TraceFiles, whole: HostSummary) -> Run | None:
         return None
     elapsed, ranks = sum(filter(None, times)), max(1, files.rank_count, whole.ranks_with_calls)
     inside = min(elapsed, whole.time_in_calls // ranks) if len(times) == 1 else None
-    lacks_calls = any(each.code.loses_events for each in files.problems)
+    was_paused = whole.starts or any(each.start_paused for each in files.manifests)
+    lacks_calls = was_paused or any(each.code.loses_events for each in files.problems)
+    is_beside_ctf = pl.col("detail").str.contains_any(list(RAW_NAMES)).fill_null(False)
+    hiding = whole.diagnostics.filter(pl.col("name").is_in(_HIDE_CALLS), ~is_beside_ctf)
     return Run(
         elapsed,
         None if None in cpu_times else sum(filter(None, cpu_times)),
         inside,
         None if inside is None else elapsed - inside,
         ranks,
-        is_whole=not lacks_calls and not whole.diagnostics["name"].is_in(_HIDE_CALLS).any(),
+        is_whole=not lacks_calls and hiding.is_empty(),
     )

@@ -11,6 +11,8 @@ enum { DEEPEST = 256 };
 /* Records outside any call would wait for one until the trace ends. From this many on, the pile is thinned. */
 enum { MANY_WAITING = 4000 };
 
+static const uint64_t NO_RANK = UINT64_MAX;
+
 struct frame {
   uint64_t call, path;
   int64_t start;
@@ -155,9 +157,11 @@ static void set_rank(struct core *core, struct thread *thread, uint64_t rank) {
 
 uint64_t core_covered_time(const struct core *core, size_t *ranks) {
   uint64_t sum = *ranks = 0;
+  /* A launcher makes calls too, to find the devices, and is no rank. */
+  const struct coverage *left_out = core->coverage_by_pid.count ? map_get(&core->coverages, NO_RANK) : NULL;
   for (size_t i = 0; i < core->coverages.capacity; i++) {
     const struct coverage *coverage = core->coverages.slots[i].value;
-    if (coverage && coverage->count)
+    if (coverage && coverage->count && coverage != left_out)
       sum += covered_time(coverage), ++*ranks;
   }
   return sum;
@@ -170,7 +174,7 @@ static struct thread *thread_of(struct core *core, int32_t pid, int32_t tid) {
   uint64_t key = (uint64_t)(uint32_t)pid << 32 | (uint32_t)tid;
   if (!(thread = map_get(&core->threads, key))) {
     struct coverage *coverage = map_get(&core->coverage_by_pid, (uint32_t)pid);
-    coverage = coverage ? coverage : coverage_of(core, UINT64_MAX);
+    coverage = coverage ? coverage : coverage_of(core, NO_RANK);
     thread = coverage ? malloc(sizeof *thread) : NULL;
     if (!thread || !map_add(&core->threads, key, thread)) {
       free(thread);

@@ -31,7 +31,7 @@ def settings(home: Path, pid: int, rank: int | None, program: str) -> dict[str, 
         found["THAPI_CPU_SAMPLES"] = str(home / SLOTS_NAME)
         # Python samples itself in any case, and would pay for both ways.
         samples = not re.fullmatch(r"python[\d.]*", os.path.basename(program))
-        found |= {"THAPI_CPU_EVENTS": "1"} if _attach(home, pid, rank, samples) and samples else {}
+        found |= {"THAPI_CPU_EVENTS": str(pid if samples else 0)} if _attach(home, pid, rank, samples) else {}
     return found
 
 

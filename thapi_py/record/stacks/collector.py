@@ -57,6 +57,8 @@ class _Collector:
                     supervisor.send(b".")
         self._collect()
         self._resolve(is_final=True)
+        if self._modules.lacks_descriptors:
+            raise ThapiError("too many files of code were in use; raise `ulimit -Hn`")
 
     def _attach(self) -> None:
         with contextlib.suppress(OSError), self._listener.accept()[0] as connection:
@@ -103,7 +105,7 @@ def main(staged: str, home: str, options: str) -> None:
         _Collector(Path(home), writer, **wanted).run(socket.socket(fileno=0))
     except Exception as error:
         reason = error if isinstance(error, ThapiError | OSError) else repr(error)
-        with contextlib.suppress(OSError), open(Path(home) / recovery.WARNINGS_NAME, "ab") as file:
+        with open(Path(home) / recovery.WARNINGS_NAME, "ab") as file:  # or else our status tells
             file.write(os.fsencode(f"{problems.OF_STACKS}some are missing, or lack symbols: {reason}\n"))
     os._exit(0)  # freeing a large index of DWARF takes a while
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from thapi_py.record.stacks.catalogue import Catalogue
 from thapi_py.record.stacks.client import SLOTS_NAME
-from thapi_py.record.stacks.events import Event, Executed, Forked, Mapped, Origin, Sample
+from thapi_py.record.stacks.events import Event, Executed, Forked, Listed, Mapped, Origin, Sample
 from thapi_py.record.stacks.identities import Identity, outer_pid
 from thapi_py.record.stacks.modules import Modules
 from thapi_py.record.stacks.perf_events import PerfEvents
@@ -78,12 +78,16 @@ class CpuSampler:
     def _handle(self, event: Event) -> None:
         match event:
             case Sample(origin=Origin() as origin):
-                self._add(self._sampling_itself(event.pid, origin), event, event.tid)
+                process = self._of_origin(event.pid, origin)
+                process.samples_itself = not origin.has_events
+                self._add(process, event, event.tid)
             case Sample():
                 if not (process := self._followed(event.pid)).samples_itself:
                     self._add(process, event, process.own_tid(event.tid))
             case Mapped():
                 self._followed(event.pid).mapped(event.mapping)
+            case Listed():
+                self._of_origin(event.pid, event.origin).listed(event.text, event.is_first)
             case Forked():
                 self._processes[event.pid] = self._followed(event.parent).forked(event.pid)
             case Executed():
@@ -94,20 +98,21 @@ class CpuSampler:
             self._processes[pid] = Process(pid, None, self._modules, is_followed=True)
         return self._processes[pid]
 
-    def _sampling_itself(self, inner_pid: int, origin: Origin) -> Process:
+    def _of_origin(self, inner_pid: int, origin: Origin) -> Process:
         if (origin, inner_pid) not in self._outer_pids:
             self._outer_pids[origin, inner_pid] = outer_pid(origin.pid_namespace, inner_pid)
         # One that we cannot see gets a number that /proc does not have.
         pid = self._outer_pids[origin, inner_pid] or 2**30 + hash((origin.pid_namespace, inner_pid)) % 2**30
         process = self._processes.get(pid)
-        if process is None or (not process.is_followed and process.layout != origin.layout):
-            if process is None or Identity.of(pid) not in (None, process.identity):
-                process = self._processes[pid] = Process(pid, origin.rank, self._modules, is_followed=False)
-            process.read_mappings()
-        process.samples_itself, process.layout = True, origin.layout
+        may_be_another = process and not process.is_followed and process.began != origin.began
+        if process is None or (may_be_another and Identity.of(pid) not in (None, process.identity)):
+            process = self._processes[pid] = Process(pid, origin.rank, self._modules, is_followed=False)
+        process.began = origin.began
         return process
 
     def _add(self, process: Process, sample: Sample, tid: int) -> None:
+        if not process.takes(sample, tid):
+            return
         if process not in self._numbers:
             self._numbers[process], self._count = self._count, self._count + 1
             self._name(process)

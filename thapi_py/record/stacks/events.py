@@ -17,6 +17,7 @@ class Mapping(NamedTuple):
     offset: int
     inode: int
     path: str
+    modified: int = 0  # the file's time then, if that is known
 
 
 class Origin(NamedTuple):
@@ -24,7 +25,8 @@ class Origin(NamedTuple):
 
     pid_namespace: int
     rank: int | None
-    layout: int  # changes when its code may have moved
+    began: int  # at its last fork or exec
+    has_events: bool  # perf events sample it too
 
 
 class Sample(NamedTuple):
@@ -44,6 +46,16 @@ class Mapped(NamedTuple):
     mapping: Mapping
 
 
+class Listed(NamedTuple):
+    """A part of /proc/PID/maps, from a process that no perf event follows."""
+
+    time: int
+    pid: int
+    origin: Origin
+    text: bytes
+    is_first: bool
+
+
 class Forked(NamedTuple):
     time: int
     pid: int
@@ -55,4 +67,4 @@ class Executed(NamedTuple):
     pid: int
 
 
-Event = Sample | Mapped | Forked | Executed
+Event = Sample | Mapped | Listed | Forked | Executed

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import mmap
 import os
+import re
 import stat
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from thapi_py.record import linux
 from thapi_py.record.stacks.events import Mapping
 
 VDSO = "[vdso]"
 _ELF_64 = b"\x7fELF\x02\x01"
+_HEADER = struct.Struct("<32xq16xH")  # where the segments are described, and how many
 _SEGMENT = struct.Struct("<IIQQ8xQ16x")
 _LOAD, _EXECUTABLE = 1, 1
+_EXECUTABLE_LINE = re.compile(rb"^([\da-f]+)-([\da-f]+) ..x. ([\da-f]+) \S+ (\d+) +(.+)\n", re.M)
 _PACKAGE_MANAGERS = ("conda-meta", ".spack")
 
 
@@ -33,22 +37,13 @@ class Segment(NamedTuple):
 class Module:
     path: str
     descriptor: int | None = None  # None if it could not be opened
-    image: mmap.mmap | None = None
+    segments: Sequence[Segment] = ()  # those that are loaded, in order of address
     version: tuple[int, int] = (0, 0)
     is_installed: bool = False  # by a package manager, or by another user
 
     def is_intact(self) -> bool:
         """Returns False if it could not be opened, or has since been overwritten in place."""
         return self.descriptor is not None and _version(os.fstat(self.descriptor)) == self.version
-
-    @functools.cached_property
-    def segments(self) -> list[Segment]:
-        """Those that are loaded, in order of address."""
-        with contextlib.suppress(struct.error):
-            first, count = struct.unpack_from("<32xQ16xH", self.image or b"")
-            table = (self.image or b"")[first : first + count * _SEGMENT.size]
-            return [each for each in map(Segment._make, _SEGMENT.iter_unpack(table)) if each.kind == _LOAD]
-        return []
 
     def bias(self, mapping: Mapping) -> int:
         """Returns what the process has added to the file's addresses. Without the file, to its offsets."""
@@ -70,14 +65,21 @@ class Code(NamedTuple):
 class Modules:
     def __init__(self) -> None:
         self._known: dict[tuple[str, int], Module] = {}
+        self.lacks_descriptors = False
 
     def code(self, mapping: Mapping, pid: int | None) -> Code:
         """``pid`` has it mapped, and may be in a container."""
         path = mapping.path.removesuffix(" (deleted)")
         module = self._known.get((path, mapping.inode))
         if not module or not module.is_intact():
-            opened = _vdso() if path == VDSO else _opened(path, mapping.inode, pid)
+            opened = None
+            if linux.has_spare_descriptors():
+                opened = _vdso() if path == VDSO else _opened(path, mapping.inode, pid)
+            else:
+                self.lacks_descriptors = True
             module = self._known[path, mapping.inode] = opened or module or Module(path)
+        if mapping.modified not in (0, module.version[1]):  # it has been overwritten since
+            module = Module(path)
         return Code(mapping.start, mapping.end, module.bias(mapping), module)
 
 
@@ -106,28 +108,30 @@ def _is_prefix_mark(path: Path) -> bool:
 
 
 def _of_file(path: str, descriptor: int) -> Module:
-    if os.pread(descriptor, len(_ELF_64), 0) != _ELF_64:
+    version, header = _version(os.fstat(descriptor)), os.pread(descriptor, _HEADER.size, 0)
+    if len(header) < _HEADER.size or not header.startswith(_ELF_64):
         raise ValueError(f"{path} is not a 64-bit ELF file")
-    image = mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
-    return Module(path, descriptor, image, _version(os.fstat(descriptor)))
+    first, count = _HEADER.unpack(header)
+    table = os.pread(descriptor, count * _SEGMENT.size, first)
+    segments = map(Segment._make, _SEGMENT.iter_unpack(table[: len(table) - len(table) % _SEGMENT.size]))
+    return Module(path, descriptor, [each for each in segments if each.kind == _LOAD], version)
 
 
 def _vdso() -> Module | None:
     """Every 64-bit process has the same one."""
     with contextlib.suppress(OSError, ValueError, StopIteration), open("/proc/self/mem", "rb") as memory:
-        own = next(each for each in executable_mappings("self") if each.path == VDSO)
+        mappings = executable_mappings(Path("/proc/self/maps").read_bytes())
+        own = next(each for each in mappings if each.path == VDSO)
         descriptor = os.memfd_create("vdso")
         os.write(descriptor, os.pread(memory.fileno(), own.end - own.start, own.start))
         return _of_file(VDSO, descriptor)
     return None
 
 
-def executable_mappings(task: int | str) -> list[Mapping]:
-    """Returns those of a process or a thread that are not anonymous. Raises OSError if it has gone."""
-    found = []
-    for line in Path(f"/proc/{task}/maps").read_bytes().split(b"\n"):
-        span, permissions, offset, _, inode, path = [*line.split(maxsplit=5), *[b""] * 6][:6]
-        if b"x" in permissions and path:
-            start, end = (int(each, 16) for each in span.split(b"-"))
-            found.append(Mapping(start, end, int(offset, 16), int(inode), os.fsdecode(path)))
+def executable_mappings(text: bytes) -> list[Mapping]:
+    """Returns those in the whole lines of a /proc/PID/maps that are not anonymous."""
+    found = [
+        Mapping(int(start, 16), int(end, 16), int(offset, 16), int(inode), os.fsdecode(path))
+        for start, end, offset, inode, path in _EXECUTABLE_LINE.findall(text)
+    ]
     return [each for each in found if each.inode or each.path == VDSO]

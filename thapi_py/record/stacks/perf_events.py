@@ -16,6 +16,7 @@ import struct
 import time
 from collections.abc import Iterator
 
+from thapi_py.record import linux
 from thapi_py.record.stacks.events import (
     EVENT_PERIOD,
     STACK_COPY_SIZE,
@@ -91,6 +92,8 @@ class PerfEvents:
         rings = dict(self._rings)
         with contextlib.ExitStack() as undo:
             for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
+                if not linux.has_spare_descriptors():
+                    raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
                 if (event := _open(pid, cpu, period)) is None:
                     continue
                 undo.callback(os.close, event)

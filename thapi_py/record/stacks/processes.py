@@ -6,7 +6,8 @@ import bisect
 import contextlib
 import functools
 import mmap
-import os
+from collections import defaultdict
+from pathlib import Path
 
 from thapi_py.base import extensions
 from thapi_py.record.stacks import _unwind
@@ -23,12 +24,16 @@ class Process:
         self.pid, self.rank = pid, rank
         self.is_followed = is_followed  # perf events tell of each change to its mappings
         self.samples_itself = False
-        self.layout: int | None = None
+        self.began: int | None = None
         self.frame_ids = {0: CUT}  # by what ``unwound`` gives
         self._modules = modules
         self._code: list[Code] = []  # in order of address
         self._space: _unwind.Space | None = None
         self._pages_without_file: set[int] = set()
+        self._listed = b""
+        self._is_listed_anew = False
+        # By thread: the CPU time in the samples of its timer, in those of perf events, and in those taken.
+        self._times: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
         self._tids: dict[int, int] = {}
 
     def forked(self, pid: int) -> Process:
@@ -37,7 +42,8 @@ class Process:
         return child
 
     def executed(self) -> None:
-        self.samples_itself = False
+        self.samples_itself = self._is_listed_anew = False
+        self._times.clear()
         self._replace_code([])
 
     def mapped(self, mapping: Mapping) -> None:
@@ -48,9 +54,21 @@ class Process:
     def read_mappings(self) -> None:
         """Keeps those that it has if the process has gone. Its main thread may have ended first."""
         with contextlib.suppress(OSError):
-            tasks = (f"{self.pid}/task/{tid}" for tid in os.listdir(f"/proc/{self.pid}/task"))
-            if mappings := next(filter(None, map(executable_mappings, tasks)), None):
-                self._replace_code([self._modules.code(each, self.pid) for each in mappings])
+            lists = ((task / "maps").read_bytes() for task in Path(f"/proc/{self.pid}/task").iterdir())
+            if text := next(filter(None, lists), None):
+                self.listed(text, is_first=True)
+
+    def listed(self, text: bytes, is_first: bool) -> None:
+        """Takes a part of /proc/PID/maps."""
+        self._listed, self._is_listed_anew = text if is_first else self._listed + text, True
+
+    def takes(self, sample: Sample, tid: int) -> bool:
+        """Returns False if the other way of sampling has already accounted for this much of the thread."""
+        times, way = self._times[tid], sample.origin is None
+        times[way] += sample.duration
+        is_new = times[way] - times[2] > sample.duration // 2
+        times[2] += sample.duration * is_new
+        return is_new
 
     def _replace_code(self, code: list[Code]) -> None:
         code.sort(key=lambda each: each.start)
@@ -75,11 +93,16 @@ class Process:
         return self._unwound(sample)
 
     def _unwound(self, sample: Sample) -> list[int]:
+        if self._is_listed_anew:
+            self._is_listed_anew = False
+            self._replace_code(
+                [self._modules.code(each, self.pid) for each in executable_mappings(self._listed)]
+            )
         if self._space is None:
             mappings = (
-                extensions.MappedCode(start=start, end=end, bias=bias, image=module.image)
+                extensions.MappedCode(start=start, end=end, bias=bias, descriptor=module.descriptor)
                 for start, end, bias, module in self._code
-                if module.image
+                if module.descriptor is not None
             )
             self._space = _unwind.new_space(mappings=tuple(mappings))
         addresses = _unwind.unwind(space=self._space, registers=sample.registers, stack=sample.stack)

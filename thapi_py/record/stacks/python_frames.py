@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Iterator
 
@@ -22,4 +23,5 @@ def decoded(frame: bytes) -> PythonFrame:
     line, name_size, _, name_width, file_width, is_entry = FRAME.unpack_from(frame)
     function = frame[FRAME.size : FRAME.size + name_size].decode(_ENCODINGS[name_width], "backslashreplace")
     file = frame[FRAME.size + name_size :].decode(_ENCODINGS[file_width], "backslashreplace")
+    file = file if file.startswith("<") else os.path.normpath(file)  # as for ./script.py
     return PythonFrame(function, file, line if line > 0 else None, is_entry)

@@ -9,13 +9,14 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from thapi_py.record.stacks.events import STACK_COPY_SIZE, TIMER_PERIOD, Origin, Sample
+from thapi_py.record.stacks.events import STACK_COPY_SIZE, TIMER_PERIOD, Listed, Origin, Sample
 from thapi_py.record.stacks.perf_events import REGISTERS_SIZE
 
 MOST_SLOTS, PYTHON_FRAMES_SIZE = 4072, 16384
 HEADER = struct.Struct("=QQQ")
-SLOT_HEADER = struct.Struct("=QQQQiiiHH")
+SLOT_HEADER = struct.Struct("=QQQQQiiiHH")
 FREE, FULL = 0, 2
+BESIDE_EVENTS, MAPS_BEGIN = 1, 2  # kinds of slot
 
 _STACK = SLOT_HEADER.size + REGISTERS_SIZE
 SLOT_SIZE = _STACK + STACK_COPY_SIZE + PYTHON_FRAMES_SIZE
@@ -37,21 +38,20 @@ class Slots:
     def lost(self) -> int:
         return int(HEADER.unpack_from(self._memory)[1])
 
-    def take(self) -> Iterator[Sample]:
+    def take(self) -> Iterator[Sample | Listed]:
         memory, state = self._memory, HEADER.size
         while (state := memory.find(bytes([FULL]), state, HEADER.size + self._count)) >= 0:
-            slot = _FIRST_SLOT + (state - HEADER.size) * SLOT_SIZE
-            time, duration, layout, namespace, pid, tid, rank, stack_size, python_size = (
-                SLOT_HEADER.unpack_from(memory, slot)
-            )
-            stack, python = slot + _STACK, slot + _STACK + STACK_COPY_SIZE
-            sample = Sample(
-                *(time, pid, tid, duration),
-                memory[slot + SLOT_HEADER.size : stack],
-                memory[stack : stack + stack_size],
-                memory[python : python + python_size],
-                Origin(namespace, None if rank < 0 else rank, layout),
-            )
+            event = self._read(_FIRST_SLOT + (state - HEADER.size) * SLOT_SIZE)
             memory[state] = FREE
             state += 1
-            yield sample
+            yield event
+
+    def _read(self, slot: int) -> Sample | Listed:
+        memory, python = self._memory, slot + _STACK + STACK_COPY_SIZE
+        time, duration, began, kind, namespace, pid, tid, rank, *sizes = SLOT_HEADER.unpack_from(memory, slot)
+        origin = Origin(namespace, None if rank < 0 else rank, began, kind == BESIDE_EVENTS)
+        stack = memory[slot + _STACK : slot + _STACK + sizes[0]]
+        if kind >= MAPS_BEGIN:
+            return Listed(time, pid, origin, stack, kind == MAPS_BEGIN)
+        registers = memory[slot + SLOT_HEADER.size : slot + _STACK]
+        return Sample(time, pid, tid, duration, registers, stack, memory[python : python + sizes[1]], origin)

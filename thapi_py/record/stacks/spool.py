@@ -15,7 +15,7 @@ from thapi_py.record.stacks.events import Mapping
 
 ALIGNMENT = 8
 MAPPING_KIND, STACK_KIND = 1, 2
-HEADER, MAPPING, STACK, FRAME = map(struct.Struct, ("=II", "=8x6Q", "=8xHHI", "=QQ"))
+HEADER, MAPPING, STACK, FRAME = map(struct.Struct, ("=II", "=8x7Q", "=8xHHI", "=QQ"))
 _LARGEST_RECORD, _CHUNK = 1 << 16, 1 << 20
 
 
@@ -60,9 +60,9 @@ class Spool:
 
 def _parsed(id_: int, kind: int, record: bytes) -> SpooledMapping | SpooledStack:
     if kind == MAPPING_KIND:
-        start, end, offset, inode, namespace, pid = MAPPING.unpack_from(record)
+        start, end, offset, inode, namespace, pid, modified = MAPPING.unpack_from(record)
         path = os.fsdecode(record[MAPPING.size :].rstrip(b"\0"))
-        return SpooledMapping(id_, namespace, pid, Mapping(start, end, offset, inode, path))
+        return SpooledMapping(id_, namespace, pid, Mapping(start, end, offset, inode, path, modified))
     count, is_cut, python_size = STACK.unpack_from(record)
     python = STACK.size + count * FRAME.size
     frames = list(FRAME.iter_unpack(record[STACK.size : python]))

@@ -17,7 +17,7 @@ from thapi_py.tables.demangle import demangled
 
 # What compilers add to the name of a part, or of a specialised copy, and what linkers add for a version.
 _SUFFIXES = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|localalias|llvm)(\.\d+)?)+$|@.*")
-_IN_FORTRAN_MODULE = re.compile(r"^__\w+_MOD_")
+_OF_FORTRAN = re.compile(r"^(?:__\w+_MOD_)?(\w+)(?:\.\d+)?$")  # in a module, or contained in another
 
 
 class Symboliser:
@@ -44,10 +44,8 @@ class Symboliser:
         for address, symbol in symbols.items():
             *inlined, outer = self._sources(address) or [Location(None, None, None)]
             # DWARF's names lack their classes and namespaces, and Fortran's symbols have decorations.
-            name = (
-                plain.get(symbol or "") or outer.function or (symbol and _IN_FORTRAN_MODULE.sub("", symbol))
-            )
-            found[address] = [*inlined, outer._replace(function=name)]
+            name = plain.get(symbol or "") or outer.function or symbol
+            found[address] = [*inlined, outer._replace(function=name and _OF_FORTRAN.sub(r"\1", name))]
         return found
 
     def _symbol(self, address: int) -> str | None:

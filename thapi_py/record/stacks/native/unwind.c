@@ -3,6 +3,7 @@
 
 #include <elf.h>
 #include <string.h>
+#include <unistd.h>
 
 /* libunwind exports this for its own libunwind-ptrace, and perf uses it too. No installed header declares it. */
 #define search_unwind_table UNW_OBJ(dwarf_search_unwind_table)
@@ -19,7 +20,7 @@ enum { FRAME_POINTER = 29, STACK_POINTER = 31, RED_ZONE = 0 };
 #define PLACE_OF(number) (number)
 #endif
 
-enum { CACHED_ADDRESSES = 1024 };
+enum { CACHED_ADDRESSES = 1024, CACHED_BLOCKS = 1021, BLOCK_SIZE = 4096 };
 
 struct walk {
   const struct space *space;
@@ -28,26 +29,39 @@ struct walk {
   bool has_failed_to_read;
 };
 
-/* False past the last, and for a damaged file. */
+/* Bytes past the file's end are zeros. It is not mapped, since cp may cut it short at any time. */
+static void read_bytes(int file, uint64_t offset, char *bytes, size_t size) {
+  static struct block {
+    uint64_t name; /* the descriptor, plus one, and the block's number */
+    char bytes[BLOCK_SIZE];
+  } cache[CACHED_BLOCKS];
+  for (size_t part; size; size -= part, offset += part, bytes += part) {
+    uint64_t name = (uint64_t)(file + 1) << 40 ^ offset / BLOCK_SIZE, within = offset % BLOCK_SIZE;
+    struct block *block = &cache[name % CACHED_BLOCKS];
+    if (block->name != name) {
+      *block = (struct block){.name = name};
+      (void)!pread(file, block->bytes, BLOCK_SIZE, offset - within);
+    }
+    part = size < BLOCK_SIZE - within ? size : BLOCK_SIZE - within;
+    memcpy(bytes, block->bytes + within, part);
+  }
+}
+
+/* False past the last. */
 static bool read_segment(const struct mapping *mapping, size_t index, Elf64_Phdr *segment) {
   Elf64_Ehdr header;
-  if (mapping->size < sizeof header)
-    return false;
-  memcpy(&header, mapping->image, sizeof header);
-  if (index >= header.e_phnum || header.e_phoff > mapping->size ||
-      (index + 1) * sizeof *segment > mapping->size - header.e_phoff)
-    return false;
-  memcpy(segment, mapping->image + header.e_phoff + index * sizeof *segment, sizeof *segment);
-  return true;
+  read_bytes(mapping->file, 0, (char *)&header, sizeof header);
+  if (index < header.e_phnum)
+    read_bytes(mapping->file, header.e_phoff + index * sizeof *segment, (char *)segment, sizeof *segment);
+  return index < header.e_phnum;
 }
 
 static bool read_file(const struct mapping *mapping, uint64_t address, void *bytes, size_t size) {
   Elf64_Phdr segment;
   for (size_t i = 0; read_segment(mapping, i, &segment); i++) {
-    uint64_t within = address - mapping->bias - segment.p_vaddr, offset = segment.p_offset + within;
-    if (segment.p_type == PT_LOAD && within < segment.p_filesz && offset < mapping->size) {
-      memset(bytes, 0, size); /* libunwind reads whole words, and the last may pass the file's end */
-      memcpy(bytes, mapping->image + offset, size < mapping->size - offset ? size : mapping->size - offset);
+    uint64_t within = address - mapping->bias - segment.p_vaddr;
+    if (segment.p_type == PT_LOAD && within < segment.p_filesz) {
+      read_bytes(mapping->file, segment.p_offset + within, bytes, size);
       return true;
     }
   }

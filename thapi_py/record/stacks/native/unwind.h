@@ -11,11 +11,10 @@ enum { REGISTER_COUNT = 17 };
 enum { REGISTER_COUNT = 33 };
 #endif
 
-/* An executable mapping of an ELF file, whose bytes are at `image`. */
+/* An executable mapping of an ELF file. Its descriptor must never be closed, since reads are cached by it. */
 struct mapping {
   uint64_t start, end, bias;
-  const char *image;
-  size_t size;
+  int file;
 };
 
 struct space {
