@@ -23,7 +23,7 @@ from thapi_py.listing import event_formats
 from thapi_py.reader import bytecode, damage, direct, lines, plan
 from thapi_py.record import doctor, environment, launchers, profiling_libraries
 from thapi_py.record.lttng.session import Session
-from thapi_py.record.stacks import identities, python_frames, slots, spool
+from thapi_py.record.stacks import identities, processes, python_frames, slots, spool
 from thapi_py.store import problems, recovery, ring_files
 from thapi_py.tables import naming
 from thapi_py.tables.diagnostics import Diagnostic
@@ -293,6 +293,10 @@ def test_the_layouts_that_the_collector_of_stacks_shares_with_the_tracers():
     command = ["cc", "-fsyntax-only", "-include", "slots.h", "-include", "spool.h", "-xc", "-"]
     subprocess.run(command, input=checks.encode(), cwd=REPOSITORY / "tracepoints/stacks", check=True)
     assert between(source("tracepoints/stacks/python.h"), 'STACKS_WARNING "', '"') == problems.OF_STACKS
+    assert (
+        constant("tracepoints/stacks/cpu_timers.c", "SAMPLES_BESIDE_EVENTS")
+        == processes.SAMPLES_BESIDE_EVENTS
+    )
     assert constant(f"{RUNTIME}/pids.c", "STEP") == identities.PID_STEP
     assert f"uint32_t, {registry.STACK_FIELD}," in between(
         source(f"{RUNTIME}/runtime.h"), "STACK_FIELD", "\n"

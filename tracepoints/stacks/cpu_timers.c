@@ -110,3 +110,10 @@ THAPI_PUBLIC int pthread_cancel(pthread_t thread) {
     catch_timer_signal();
   return error;
 }
+
+THAPI_PUBLIC int sigaltstack(const stack_t *stack, stack_t *old) {
+  static void *cache;
+  if (stack && avoid_if_small(stack) && period)
+    catch_timer_signal();
+  return ((__typeof__(sigaltstack) *)next_function(&cache, "sigaltstack"))(stack, old);
+}

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -56,11 +57,26 @@ static void handle(int number, siginfo_t *info, void *context) {
   errno = saved_errno;
 }
 
-/* Not SA_ONSTACK: the program's alternate stack may be too small for a signal that it never expected. */
+/* A coroutine's stack, as in Go, may have no room for a signal, and then the thread has an alternate stack. */
+static unsigned long on_alternate_stack = SA_ONSTACK;
+
 void catch_timer_signal(void) {
-  struct kernel_action found, ours = {handle, SA_SIGINFO | SA_RESTART | HAS_RESTORER, return_from_handler, UINT64_MAX};
-  if (syscall(SYS_rt_sigaction, TIMER_SIGNAL, NULL, &found, sizeof found.mask) || found.handler == handle)
+  unsigned long flags = SA_SIGINFO | SA_RESTART | HAS_RESTORER | __atomic_load_n(&on_alternate_stack, __ATOMIC_RELAXED);
+  struct kernel_action found, ours = {handle, flags, return_from_handler, UINT64_MAX};
+  if (syscall(SYS_rt_sigaction, TIMER_SIGNAL, NULL, &found, sizeof found.mask))
     return;
-  previous = found;
-  syscall(SYS_rt_sigaction, TIMER_SIGNAL, &ours, NULL, sizeof ours.mask);
+  if (found.handler != handle)
+    previous = found;
+  if (found.handler != handle || found.flags != flags)
+    syscall(SYS_rt_sigaction, TIMER_SIGNAL, &ours, NULL, sizeof ours.mask);
+}
+
+bool avoid_if_small(const stack_t *alternate) {
+  enum { USUAL_FRAME = 4096, HANDLER_NEEDS = 4096, KERNELS_FRAME = 51 /* AT_MINSIGSTKSZ */ };
+  int saved_errno = errno;
+  size_t frame = getauxval(KERNELS_FRAME);
+  errno = saved_errno;
+  if (alternate->ss_flags & SS_DISABLE || alternate->ss_size >= (frame ? frame : USUAL_FRAME) + HANDLER_NEEDS)
+    return false;
+  return __atomic_exchange_n(&on_alternate_stack, 0, __ATOMIC_RELAXED);
 }

@@ -12,3 +12,7 @@ extern THAPI_THREAD_LOCAL unsigned samples_left;
 /* Ahead of each timer, and again after each pthread_cancel, of which the first installs glibc's handler. That one gets
  * all but our signals. */
 void catch_timer_signal(void);
+
+/* An alternate stack may be too small for a signal that the program never expected. Returns true if the handler is no
+ * longer to use any, and so must be installed again. */
+bool avoid_if_small(const stack_t *alternate);

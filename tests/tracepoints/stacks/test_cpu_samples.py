@@ -94,7 +94,7 @@ def test_python_with_a_region_and_a_pause(record, library):
 
 
 def test_sleeps_signals_and_cancellation_are_undisturbed(sampled, build):
-    run = sampled(build("stacks/undisturbed.c"))
+    run = sampled(build("stacks/undisturbed.c", "-Wl,-z,now"))
     first, *rest = run.output.splitlines()
     own = own_times(first)
     assert rest == ["done"]

@@ -40,6 +40,7 @@ class CpuSampler:
         except OSError:
             return False
         self._processes[pid] = Process(pid, rank, self._modules, is_followed=True)
+        self._processes[pid].is_program = True
         return True
 
     def collect(self) -> None:

@@ -6,7 +6,7 @@ import bisect
 import contextlib
 import functools
 import mmap
-from collections import defaultdict
+from collections import Counter
 from pathlib import Path
 
 from thapi_py.base import extensions
@@ -16,6 +16,9 @@ from thapi_py.record.stacks.identities import Identity, inner_id
 from thapi_py.record.stacks.modules import VDSO, Code, Modules, executable_mappings
 from thapi_py.store.stacks import CUT
 
+SAMPLES_BESIDE_EVENTS = 16  # as in tracepoints/stacks/cpu_timers.c
+_BEFORE_TIMER = 2  # samples of perf events that may come before a timer's first
+
 
 class Process:
     """``pid`` is as the collector sees it."""
@@ -23,6 +26,7 @@ class Process:
     def __init__(self, pid: int, rank: int | None, modules: Modules, is_followed: bool) -> None:
         self.pid, self.rank = pid, rank
         self.is_followed = is_followed  # perf events tell of each change to its mappings
+        self.is_program = False  # iprof started it, so its main thread has no timer beside perf events
         self.samples_itself = False
         self.began: int | None = None
         self.frame_ids = {0: CUT}  # by what ``unwound`` gives
@@ -32,8 +36,7 @@ class Process:
         self._pages_without_file: set[int] = set()
         self._listed = b""
         self._is_listed_anew = False
-        # By thread: the CPU time in the samples of its timer, in those of perf events, and in those taken.
-        self._times: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
+        self._of_timer, self._of_events = Counter[int](), Counter[int]()  # samples, by thread
         self._tids: dict[int, int] = {}
 
     def forked(self, pid: int) -> Process:
@@ -43,7 +46,8 @@ class Process:
 
     def executed(self) -> None:
         self.samples_itself = self._is_listed_anew = False
-        self._times.clear()
+        self._of_timer.clear()
+        self._of_events.clear()
         self._replace_code([])
 
     def mapped(self, mapping: Mapping) -> None:
@@ -63,12 +67,19 @@ class Process:
         self._listed, self._is_listed_anew = text if is_first else self._listed + text, True
 
     def takes(self, sample: Sample, tid: int) -> bool:
-        """Returns False if the other way of sampling has already accounted for this much of the thread."""
-        times, way = self._times[tid], sample.origin is None
-        times[way] += sample.duration
-        is_new = times[way] - times[2] > sample.duration // 2
-        times[2] += sample.duration * is_new
-        return is_new
+        """Returns False for a perf event's sample of a thread that its timer is still sampling."""
+        if sample.origin:
+            if (
+                sample.origin.has_events and self._of_timer[tid] >= SAMPLES_BESIDE_EVENTS
+            ):  # it is a new thread
+                self._of_timer[tid] = self._of_events[tid] = 0
+            self._of_timer[tid] += 1
+            return True
+        self._of_events[tid] += 1
+        if self._of_timer[tid] >= SAMPLES_BESIDE_EVENTS or (self.is_program and sample.tid == self.pid):
+            return True
+        # Some threads never get a timer, and a timer's samples may be lost.
+        return self._of_events[tid] > (4 * SAMPLES_BESIDE_EVENTS if self._of_timer[tid] else _BEFORE_TIMER)
 
     def _replace_code(self, code: list[Code]) -> None:
         code.sort(key=lambda each: each.start)
@@ -88,9 +99,10 @@ class Process:
         if self.code_at(last) or last // mmap.PAGESIZE in self._pages_without_file:
             return addresses
         self.read_mappings()
+        addresses = self._unwound(sample)
         if not self.code_at(last):
             self._pages_without_file.add(last // mmap.PAGESIZE)
-        return self._unwound(sample)
+        return addresses
 
     def _unwound(self, sample: Sample) -> list[int]:
         if self._is_listed_anew:

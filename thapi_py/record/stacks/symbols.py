@@ -17,7 +17,7 @@ from thapi_py.tables.demangle import demangled
 
 # What compilers add to the name of a part, or of a specialised copy, and what linkers add for a version.
 _SUFFIXES = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|localalias|llvm)(\.\d+)?)+$|@.*")
-_OF_FORTRAN = re.compile(r"^(?:__\w+_MOD_)?(\w+)(?:\.\d+)?$")  # in a module, or contained in another
+_OF_FORTRAN = re.compile(r"^__\w+_MOD_|(?<!_omp_fn)\.\d+$")  # in a module, or contained in another
 
 
 class Symboliser:
@@ -45,7 +45,7 @@ class Symboliser:
             *inlined, outer = self._sources(address) or [Location(None, None, None)]
             # DWARF's names lack their classes and namespaces, and Fortran's symbols have decorations.
             name = plain.get(symbol or "") or outer.function or symbol
-            found[address] = [*inlined, outer._replace(function=name and _OF_FORTRAN.sub(r"\1", name))]
+            found[address] = [*inlined, outer._replace(function=name and _OF_FORTRAN.sub("", name))]
         return found
 
     def _symbol(self, address: int) -> str | None:
