@@ -5,6 +5,6 @@ file(REAL_PATH ${pkgcfg_lib_LIBUNWIND_unwind} path)
 string(REGEX REPLACE "(\\.so\\.[0-9]+)\\..*" "\\1" path ${path})
 target_compile_definitions(thapi_runtime PRIVATE LIBUNWIND_PATH="${path}")
 
-add_library(thapi_cpu_timers SHARED cpu_timers.c python.c slots.c timer_signal.c)
+add_library(thapi_cpu_timers SHARED cpu_timers.c python.c slots.c ticks.c timer_signal.c)
 target_link_libraries(thapi_cpu_timers PRIVATE thapi_preload ${CMAKE_DL_LIBS} pthread)
 install(TARGETS thapi_cpu_timers DESTINATION thapi_py/lib)

@@ -13,16 +13,21 @@
 
 #include "preload.h"
 #include "slots.h"
+#include "ticks.h"
 #include "timer_signal.h"
 
-enum { OWN_USER_TIME = -3 }; /* the kernel's CPUCLOCK_VIRT, for the calling thread */
 enum { SAMPLES_BESIDE_EVENTS = 16 };
 
 static uint64_t period;              /* zero if this process cannot sample itself */
 static bool is_followed, has_events; /* perf events tell of its mappings; they also sample it */
 static pthread_key_t timer_of_thread;
 
-static void delete_timer(void *successor) { syscall(SYS_timer_delete, (int)((intptr_t)successor - 1)); }
+static void delete_timer(void *successor) {
+  syscall(SYS_timer_delete, (int)((intptr_t)successor - 1));
+  count_last_gap();
+}
+
+__attribute__((destructor)) static void end(void) { count_last_gap(); }
 
 /* The first sample comes at a random time, or short threads would never have one. */
 static void start_timer(void) {
@@ -33,9 +38,10 @@ static void start_timer(void) {
   int timer, saved_errno = errno;
   static bool has_said;
   catch_timer_signal();
+  begin_counting_ticks(period);
   samples_left = has_events ? SAMPLES_BESIDE_EVENTS : 0;
   pthread_setspecific(timer_of_thread, NULL);
-  if (!syscall(SYS_timer_create, OWN_USER_TIME, &event, &timer)) {
+  if (!syscall(SYS_timer_create, OWN_USER_TICKS, &event, &timer)) {
     pthread_setspecific(timer_of_thread, (void *)((intptr_t)timer + 1));
     syscall(SYS_timer_settime, timer, 0, &times, NULL);
   } else if (!__atomic_exchange_n(&has_said, true, __ATOMIC_RELAXED)) {

@@ -10,6 +10,7 @@
 
 #include "peek.h"
 #include "preload.h"
+#include "ticks.h"
 
 enum { SLOTS_APART = 13 };
 
@@ -120,7 +121,21 @@ static bool send_maps(void) {
   return count <= 0;
 }
 
-void hand_over_sample(const ucontext_t *interrupted, unsigned periods) {
+static unsigned true_periods(unsigned counted) {
+  unsigned missed, periods = corrected_periods(counted, &missed);
+  if (process.samples == SLOT_SAMPLE_BESIDE_EVENTS) /* they make up for missed ticks */
+    return periods < counted ? periods : counted;
+  if (missed)
+    __atomic_fetch_add(&shared->lost, missed, __ATOMIC_RELAXED);
+  return periods;
+}
+
+void count_last_gap(void) { true_periods(0); }
+
+bool hand_over_sample(const ucontext_t *interrupted, unsigned counted) {
+  unsigned periods = true_periods(counted);
+  if (!periods)
+    return false;
   unsigned changes = 1 + __atomic_load_n(&thapi_library_changes, __ATOMIC_RELAXED);
   if (process.sends_maps && __atomic_exchange_n(&process.maps_sent_at, changes, __ATOMIC_RELAXED) != changes &&
       !send_maps())
@@ -128,10 +143,11 @@ void hand_over_sample(const ucontext_t *interrupted, unsigned periods) {
   struct slot *slot = take_slot(process.samples);
   if (!slot) {
     __atomic_fetch_add(&shared->lost, periods, __ATOMIC_RELAXED);
-    return;
+    return true;
   }
   slot->duration = periods * shared->period;
   slot->stack_size = copy_stack(slot->stack, copy_registers(slot->registers, &interrupted->uc_mcontext));
   slot->python_size = read_python_frames(slot->python, true);
   hand_over(slot);
+  return true;
 }

@@ -42,5 +42,9 @@ uint64_t map_slots(const char *path);
 /* At the start, and in a forked child. */
 void note_process(enum slot_kind samples, bool sends_maps);
 
-/* For the signal handler. Changes errno. */
-void hand_over_sample(const ucontext_t *interrupted, unsigned periods);
+/* For the signal handler. Returns false if the thread has not run for the periods that its timer counted, and so there
+ * is no sample. Changes errno. */
+bool hand_over_sample(const ucontext_t *interrupted, unsigned counted);
+
+/* At a thread's end. Changes errno. */
+void count_last_gap(void);

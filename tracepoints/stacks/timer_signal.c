@@ -49,10 +49,8 @@ static void handle(int number, siginfo_t *info, void *context) {
   int saved_errno = errno;
   if (info->si_code != SI_TIMER) {
     pass_on(number, info, context);
-  } else {
-    hand_over_sample(context, 1 + info->si_overrun);
-    if (samples_left && !--samples_left)
-      syscall(SYS_timer_settime, info->si_timerid, 0, &(struct itimerspec){0}, NULL);
+  } else if (hand_over_sample(context, 1 + info->si_overrun) && samples_left && !--samples_left) {
+    syscall(SYS_timer_settime, info->si_timerid, 0, &(struct itimerspec){0}, NULL);
   }
   errno = saved_errno;
 }

@@ -54,7 +54,7 @@ def test_python_code_that_leaves_the_device_idle(record, in_process):
     run = record(sys.executable, FIXTURES / "stacks/idle.py", options=["--cpu-samples"])
     finding, line = found(run)["idle-device"], sites.lines("idle.py")["prepare"]
     assert finding.at_stake == pytest.approx(int(run.output), rel=0.2)
-    assert "the host ran prepare (" in finding.evidence and finding.sites[0] == line
+    assert " ran prepare (" in finding.evidence and finding.sites[0] == line
     text = in_process("advise", run.folder).out
     assert f"\n   at {line}\n" in text and "host in prepare for " in text
     in_process("report", run.folder, "-o", "report.html")

@@ -7,7 +7,7 @@ import sys
 
 import polars as pl
 import pytest
-from support import FIXTURES, heavy, messages, sites, summed, unavailable
+from support import FIXTURES, diagnostics, heavy, messages, sites, summed, unavailable
 
 # A function's samples are its time to within a period at each end. Timers count whole ticks, which a busy
 # machine shares out unevenly.
@@ -66,6 +66,15 @@ def test_short_threads_children_and_libraries(sampled, build, library):
         own, rel=0.6, abs=60e6
     )
     assert sampled_times(run.trace.cpu_samples, ["first"]) == pytest.approx({"first": own["first"]}, rel=0.35)
+
+
+def test_a_thread_that_ticks_miss_is_sampled_or_counted_as_lost(sampled, build):
+    run = sampled(build("stacks/yielding.c"))
+    own = own_times(run.output)["yielding"]
+    lost = sum(count for name, _, count in diagnostics(run.trace) if name == "lost_cpu_samples")
+    found = sampled_times(run.trace.cpu_samples, ["yielding"])["yielding"]
+    assert found + lost * 12.71e6 == pytest.approx(own, abs=100e6), (found, lost)
+    assert bool(lost) == ("CPU samples lost" in run.errors)
 
 
 def test_fortran(record, build):

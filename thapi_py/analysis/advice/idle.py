@@ -58,7 +58,8 @@ class Suspect:
         if was_sampled:
             evidence += _what_ran(samples, idle)
         advice = _ADVICE if was_sampled else f"Record with --cpu-samples to see which code ran. {_ADVICE}"
-        sites = rules.commonest_sites(samples["site"]) if 2 * samples["duration"].sum() >= idle else []
+        is_to_blame = int(samples["duration"].sum()) >= _LEAST_FUNCTION_SHARE * idle
+        sites = rules.commonest_sites(samples["site"]) if is_to_blame else []
         yield Finding(
             "idle-device",
             "Host code leaves the device idle",
@@ -82,7 +83,7 @@ def _what_ran(samples: pl.DataFrame, idle: int) -> str:
     )
     if 2 * ran >= idle:
         return f"; the host ran {named}"
-    slept = "; the host mostly slept, or was in system calls such as I/O"
+    slept = "; the host mostly slept, waited for a CPU, or was in system calls such as I/O"
     return f"{slept}, and for {units.time(ran)} ran {named}" if ran else slept
 
 

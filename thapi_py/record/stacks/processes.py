@@ -11,13 +11,13 @@ from pathlib import Path
 
 from thapi_py.base import extensions
 from thapi_py.record.stacks import _unwind
-from thapi_py.record.stacks.events import Mapping, Sample
+from thapi_py.record.stacks.events import TIMER_PERIOD, Mapping, Sample
 from thapi_py.record.stacks.identities import Identity, inner_id
 from thapi_py.record.stacks.modules import VDSO, Code, Modules, executable_mappings
 from thapi_py.store.stacks import CUT
 
 SAMPLES_BESIDE_EVENTS = 16  # as in tracepoints/stacks/cpu_timers.c
-_BEFORE_TIMER = 2  # samples of perf events that may come before a timer's first
+_TIMER_LAG = 2 * TIMER_PERIOD  # a timer that is further behind perf events has missed some time
 
 
 class Process:
@@ -36,7 +36,10 @@ class Process:
         self._pages_without_file: set[int] = set()
         self._listed = b""
         self._is_listed_anew = False
-        self._of_timer, self._of_events = Counter[int](), Counter[int]()  # samples, by thread
+        self._of_timer = Counter[int]()  # samples, by thread
+        self._untaken = Counter[
+            int
+        ]()  # by thread: the time of perf events' samples, less that of those taken
         self._tids: dict[int, int] = {}
 
     def forked(self, pid: int) -> Process:
@@ -47,7 +50,7 @@ class Process:
     def executed(self) -> None:
         self.samples_itself = self._is_listed_anew = False
         self._of_timer.clear()
-        self._of_events.clear()
+        self._untaken.clear()
         self._replace_code([])
 
     def mapped(self, mapping: Mapping) -> None:
@@ -68,18 +71,20 @@ class Process:
 
     def takes(self, sample: Sample, tid: int) -> bool:
         """Returns False for a perf event's sample of a thread that its timer is still sampling."""
+        has_timer_ended = self._of_timer[tid] >= SAMPLES_BESIDE_EVENTS
         if sample.origin:
-            if (
-                sample.origin.has_events and self._of_timer[tid] >= SAMPLES_BESIDE_EVENTS
-            ):  # it is a new thread
-                self._of_timer[tid] = self._of_events[tid] = 0
+            if has_timer_ended and sample.origin.has_events:  # a new thread has that id
+                self._of_timer[tid] = self._untaken[tid] = 0
             self._of_timer[tid] += 1
+        elif has_timer_ended or (self.is_program and sample.tid == self.pid):
             return True
-        self._of_events[tid] += 1
-        if self._of_timer[tid] >= SAMPLES_BESIDE_EVENTS or (self.is_program and sample.tid == self.pid):
-            return True
-        # Some threads never get a timer, and a timer's samples may be lost.
-        return self._of_events[tid] > (4 * SAMPLES_BESIDE_EVENTS if self._of_timer[tid] else _BEFORE_TIMER)
+        else:
+            # Some threads never get a timer, and the kernel's ticks may miss one that has.
+            self._untaken[tid] += sample.duration
+            if self._untaken[tid] <= _TIMER_LAG:
+                return False
+        self._untaken[tid] -= sample.duration
+        return True
 
     def _replace_code(self, code: list[Code]) -> None:
         code.sort(key=lambda each: each.start)
