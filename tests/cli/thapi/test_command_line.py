@@ -148,7 +148,7 @@ def test_completion_in_bash(tmp_path):
     expected = {
         "ro": "roofline",
         "diff --fa": "--fail-over",
-        "export t --format ''": "parquet arrow csv",
+        "export t --format ''": "parquet arrow csv speedscope",
         "metrics -q list p": "profiles",
         "metrics --device MI300X": "MI300X",
         "metrics info memory.l2_hit": "memory.l2_hit_rate",
