@@ -60,12 +60,25 @@ static void start_in_process(bool needs_timer) {
 
 static void start_in_child(void) { start_in_process(true); }
 
+static void *next_pthread_create, *next_pthread_cancel, *next_sigaltstack;
+
+static void *next_function(void **cache, const char *name) {
+  if (!__atomic_load_n(cache, __ATOMIC_RELAXED))
+    __atomic_store_n(cache, dlsym(RTLD_NEXT, name), __ATOMIC_RELAXED);
+  return __atomic_load_n(cache, __ATOMIC_RELAXED);
+}
+
+#define NEXT(name) ((__typeof__(name) *)next_function(&next_##name, #name))
+
 /* Another library's constructor may start a thread before ours has run. */
 __attribute__((constructor)) static void start(void) {
   static bool has_begun;
   if (__atomic_exchange_n(&has_begun, true, __ATOMIC_RELAXED))
     return;
   int saved_errno = errno;
+  (void)NEXT(pthread_create); /* now, since dlsym would clear the program's dlerror */
+  (void)NEXT(pthread_cancel);
+  (void)NEXT(sigaltstack);
   const char *path = thapi_setting("THAPI_CPU_SAMPLES"), *events = thapi_setting("THAPI_CPU_EVENTS");
   int program = events ? atoi(events) : 0; /* the pid of the first process that perf events sample, if they do */
   is_followed = events;
@@ -88,16 +101,9 @@ static void *run_with_timer(void *data) {
   return start.run(start.argument);
 }
 
-static void *next_function(void **cache, const char *name) {
-  if (!__atomic_load_n(cache, __ATOMIC_RELAXED))
-    __atomic_store_n(cache, dlsym(RTLD_NEXT, name), __ATOMIC_RELAXED);
-  return __atomic_load_n(cache, __ATOMIC_RELAXED);
-}
-
 THAPI_PUBLIC int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                                 void *argument) {
-  static void *cache;
-  __typeof__(pthread_create) *create = next_function(&cache, "pthread_create");
+  __typeof__(pthread_create) *create = NEXT(pthread_create);
   start();
   struct start *wrapped = period ? malloc(sizeof *wrapped) : NULL;
   if (!wrapped)
@@ -110,16 +116,14 @@ THAPI_PUBLIC int pthread_create(pthread_t *thread, const pthread_attr_t *attribu
 }
 
 THAPI_PUBLIC int pthread_cancel(pthread_t thread) {
-  static void *cache;
-  int error = ((__typeof__(pthread_cancel) *)next_function(&cache, "pthread_cancel"))(thread);
+  int error = NEXT(pthread_cancel)(thread);
   if (period)
     catch_timer_signal();
   return error;
 }
 
 THAPI_PUBLIC int sigaltstack(const stack_t *stack, stack_t *old) {
-  static void *cache;
-  if (stack && avoid_if_small(stack) && period)
+  if (stack && avoid_if_unsafe(stack) && period)
     catch_timer_signal();
-  return ((__typeof__(sigaltstack) *)next_function(&cache, "sigaltstack"))(stack, old);
+  return NEXT(sigaltstack)(stack, old);
 }

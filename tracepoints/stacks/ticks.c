@@ -1,6 +1,5 @@
 #include "ticks.h"
 
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -9,21 +8,31 @@
 
 enum { LONGEST_GAP = 5 }; /* in periods. Chance alone hardly ever leaves a longer one */
 
+enum { OWN_TICKS = -4 }; /* the kernel's CPUCLOCK_PROF, for the calling thread */
+
 static THAPI_THREAD_LOCAL struct {
   int64_t period, corrected;
+  int64_t time, ticks, user_ticks; /* when counting began */
 } thread;
 
-/* In nanoseconds. The kernel gives the thread's exact CPU time, divided in the proportion of its ticks. */
+static int64_t time_on(clockid_t clock) {
+  struct timespec time = {0};
+  syscall(SYS_clock_gettime, clock, &time); /* a preloaded wrapper need not be safe in a handler */
+  return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+/* The time that ticks missed is divided like that which they saw. Until they have seen some, it is user time. */
 static int64_t user_time_without_ticks(void) {
-  struct rusage usage = {0};
-  struct timespec ticks = {0};
-  syscall(SYS_getrusage, RUSAGE_THREAD, &usage); /* a preloaded wrapper need not be safe in a handler */
-  syscall(SYS_clock_gettime, OWN_USER_TICKS, &ticks);
-  return (usage.ru_utime.tv_sec - ticks.tv_sec) * INT64_C(1000000000) + usage.ru_utime.tv_usec * 1000 - ticks.tv_nsec;
+  int64_t ticks = time_on(OWN_TICKS) - thread.ticks, user_ticks = time_on(OWN_USER_TICKS) - thread.user_ticks;
+  double share = (double)(user_ticks + thread.period) / (ticks + thread.period);
+  return share * (time_on(CLOCK_THREAD_CPUTIME_ID) - thread.time - ticks);
 }
 
 void begin_counting_ticks(int64_t period) {
-  thread.corrected = user_time_without_ticks();
+  thread.time = time_on(CLOCK_THREAD_CPUTIME_ID);
+  thread.ticks = time_on(OWN_TICKS);
+  thread.user_ticks = time_on(OWN_USER_TICKS);
+  thread.corrected = 0;
   thread.period = period;
 }
 

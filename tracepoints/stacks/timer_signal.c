@@ -69,12 +69,14 @@ void catch_timer_signal(void) {
     syscall(SYS_rt_sigaction, TIMER_SIGNAL, &ours, NULL, sizeof ours.mask);
 }
 
-bool avoid_if_small(const stack_t *alternate) {
-  enum { USUAL_FRAME = 4096, HANDLER_NEEDS = 4096, KERNELS_FRAME = 51 /* AT_MINSIGSTKSZ */ };
+bool avoid_if_unsafe(const stack_t *alternate) {
+  enum { USUAL_FRAME = 4096, HANDLER_NEEDS = 4096, CALLERS_FRAMES = 65536, KERNELS_FRAME = 51 /* AT_MINSIGSTKSZ */ };
   int saved_errno = errno;
   size_t frame = getauxval(KERNELS_FRAME);
   errno = saved_errno;
-  if (alternate->ss_flags & SS_DISABLE || alternate->ss_size >= (frame ? frame : USUAL_FRAME) + HANDLER_NEEDS)
+  bool is_small = alternate->ss_size < (frame ? frame : USUAL_FRAME) + HANDLER_NEEDS;
+  bool is_local = (uintptr_t)alternate->ss_sp - (uintptr_t)__builtin_frame_address(0) < CALLERS_FRAMES;
+  if (alternate->ss_flags & SS_DISABLE || !(is_small || is_local))
     return false;
   return __atomic_exchange_n(&on_alternate_stack, 0, __ATOMIC_RELAXED);
 }

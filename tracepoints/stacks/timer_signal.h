@@ -13,6 +13,6 @@ extern THAPI_THREAD_LOCAL unsigned samples_left;
  * all but our signals. */
 void catch_timer_signal(void);
 
-/* An alternate stack may be too small for a signal that the program never expected. Returns true if the handler is no
- * longer to use any, and so must be installed again. */
-bool avoid_if_small(const stack_t *alternate);
+/* An alternate stack may be too small for a signal that the program never expected, or be a variable of a function that
+ * returns. Returns true if the handler is no longer to use any, and so must be installed again. */
+bool avoid_if_unsafe(const stack_t *alternate);
