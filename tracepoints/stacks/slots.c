@@ -23,12 +23,6 @@ static struct {
   unsigned maps_sent_at; /* atomic: one more than thapi_library_changes then, or zero */
 } process;
 
-static uint64_t now(void) {
-  struct timespec time;
-  syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &time); /* a preloaded wrapper need not be safe in a handler */
-  return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
-}
-
 uint64_t map_slots(const char *path) {
   int file = syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
   if (file < 0)
@@ -42,7 +36,7 @@ void note_process(enum slot_kind samples, bool sends_maps) {
   struct stat namespace = {0};
   stat("/proc/self/ns/pid", &namespace);
   const char *rank = thapi_rank();
-  process.began = now();
+  process.began = time_on(CLOCK_MONOTONIC);
   process.pid_namespace = namespace.st_ino;
   process.rank = rank ? atoi(rank) : -1;
   process.samples = samples;
@@ -101,7 +95,7 @@ static struct slot *take_slot(enum slot_kind kind) {
 }
 
 static void hand_over(struct slot *slot) {
-  slot->time = now();
+  slot->time = time_on(CLOCK_MONOTONIC);
   __atomic_store_n(&shared->states[slot - shared->slots], SLOT_FULL, __ATOMIC_RELEASE);
 }
 

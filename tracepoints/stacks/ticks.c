@@ -1,7 +1,6 @@
 #include "ticks.h"
 
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "preload.h"
@@ -15,7 +14,7 @@ static THAPI_THREAD_LOCAL struct {
   int64_t time, ticks, user_ticks; /* when counting began */
 } thread;
 
-static int64_t time_on(clockid_t clock) {
+int64_t time_on(clockid_t clock) {
   struct timespec time = {0};
   syscall(SYS_clock_gettime, clock, &time); /* a preloaded wrapper need not be safe in a handler */
   return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;

@@ -3,8 +3,12 @@
 #pragma once
 
 #include <stdint.h>
+#include <time.h>
 
 enum { OWN_USER_TICKS = -3 }; /* the kernel's CPUCLOCK_VIRT, for the calling thread */
+
+/* In nanoseconds. Safe in a signal handler. */
+int64_t time_on(clockid_t clock);
 
 void begin_counting_ticks(int64_t period);
 
