@@ -1,0 +1,1 @@
+"""Queries on MPI messages and waits: the communication matrix, and which ranks made others wait."""
