@@ -100,7 +100,7 @@ def test_every_damaged_state_has_words():
 
 
 def test_the_source_that_stands_for_an_events_time():
-    assert constant(f"{READER}/core.h", "SOURCE_TIME") == extensions.SOURCE_TIME
+    assert constant(f"{READER}/core.h", "SOURCE_HEADER") == extensions.SOURCE_HEADER
 
 
 def test_the_machines_registers_and_shapes():

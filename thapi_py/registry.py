@@ -21,6 +21,7 @@ class Backend:
     further_apis: tuple[str, ...] = ()  # the folders of its other tracers
     importer: str | None = None  # MODULE:CLASS in backends/, if our tracer writes to its providers
     profiling: tuple[str, ...] = ()  # providers that --no-profile leaves out
+    further_providers: tuple[str, ...] = ()  # of events that are no calls, which every mode records
     chatty: tuple[str, ...] = ()  # functions that only `-m full` records
     chatty_providers: tuple[str, ...] = ()  # providers that only `-m full` records
     essential: tuple[str, ...] = ()  # the only functions that `-m minimal` records; empty: same as default
@@ -32,6 +33,8 @@ class Backend:
 
 MODES = ("timing", "minimal", "default", "full")
 DEVICE_TIMERS = ("auto", "activity", "events")
+
+MESSAGES_PROVIDER = "lttng_ust_mpi_messages"
 
 # Level Zero's extra providers. Only upstream writes the last two.
 _ZE_EXTRAS = tuple(f"lttng_ust_{prefix}" for prefix in ("zes", "zet", "zer", "zex", "zel"))
@@ -108,6 +111,7 @@ BACKENDS = (
         providers=("lttng_ust_mpi",),
         api="mpi",
         importer="mpi:Mpi",
+        further_providers=(MESSAGES_PROVIDER,),
         chatty=("MPI_Wtime*", "MPI_Wtick*", "MPI_Aint_*"),
     ),
     Backend("cxi", "CXI", number=8, level=4),

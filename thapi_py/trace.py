@@ -42,6 +42,16 @@ class Trace:
         return self._table("traffic")
 
     @property
+    def messages(self) -> pl.DataFrame:
+        """A row per MPI point-to-point message, with the calls at both ends."""
+        return self._table("messages")
+
+    @property
+    def waits(self) -> pl.DataFrame:
+        """A row for each time that an MPI call waited for another rank."""
+        return self._table("waits")
+
+    @property
     def samples(self) -> pl.DataFrame:
         """A row per telemetry value."""
         return self._table("samples")
@@ -82,7 +92,11 @@ class Trace:
                 f"upstream iprof kept only this trace's totals, so it has no {name} table; "
                 "`iprof -r` shows them"
             )
-        return self._tables[name]
+        return (self._matched if name in schemas.MATCHED else self._tables)[name]
+
+    @cached_property
+    def _matched(self) -> dict[str, pl.DataFrame]:
+        return read_tables(self._files, ReadOptions(), schemas.MATCHED)
 
     @cached_property
     def _tables(self) -> dict[str, pl.DataFrame]:

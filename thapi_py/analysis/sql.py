@@ -39,7 +39,7 @@ def check(query: str) -> None:
         raise _explained(error, query) from None
 
 
-def run(query: str, tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+def run(query: str, tables: Mapping[str, pl.DataFrame | pl.LazyFrame]) -> pl.DataFrame:
     try:
         rows = _planned(sql_arithmetic.exact(query, _is_valid), tables).collect()
     except _FAULTS as error:
@@ -58,7 +58,7 @@ def _is_valid(query: str) -> bool:
     return True
 
 
-def _planned(query: str, tables: Mapping[str, pl.DataFrame]) -> pl.LazyFrame:
+def _planned(query: str, tables: Mapping[str, pl.DataFrame | pl.LazyFrame]) -> pl.LazyFrame:
     frames = {name: tables.get(name, schema.to_frame()).lazy() for name, schema in SCHEMAS.items()}
     return pl.SQLContext(frames).execute(query, eager=False)
 

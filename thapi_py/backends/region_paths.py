@@ -39,5 +39,5 @@ class RegionPaths:
         """Returns the name of the innermost region of each row's ``path``."""
         return looked_up("path", self._names, pl.String) if self._names else pl.lit(None, pl.String)
 
-    def is_inside_wanted(self) -> pl.Expr:
-        return looked_up("path", self._inside_wanted, pl.Boolean).fill_null(False)
+    def is_inside_wanted(self, column: str = "path") -> pl.Expr:
+        return looked_up(column, self._inside_wanted, pl.Boolean).fill_null(False)

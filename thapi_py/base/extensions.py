@@ -50,7 +50,8 @@ class Selector(TypedDict):
     size: int
 
 
-SOURCE_TIME = -17
+SOURCE_HEADER = -17
+HEADER = ("order", "time", "pid", "tid", "path", "call", "function", "call_start", "stack")  # of each record
 
 
 class Output(TypedDict):
@@ -58,7 +59,8 @@ class Output(TypedDict):
 
     table: int  # an index into the tables
     waits_for_call: bool  # outside any open call, it belongs to the whole call that is written next
-    # For each column: a selector's index, -1 - n for saved value n of the open call, or SOURCE_TIME.
+    # For each column: a selector's index, -1 - n for saved value n of the open call, or SOURCE_HEADER - n
+    # for the row's own HEADER[n].
     sources: tuple[int, ...]
 
 

@@ -2,11 +2,12 @@
 
 ``pipeline`` gives each CTF trace to a ``source_reader``, which feeds the reader's records to the importers
 and yields batches of rows. ``summarise`` adds the batches up for a tally; ``read_tables`` keeps every row.
+``mpi`` matches the ends of messages across hosts.
 """
 
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.summaries import save_summary, summarise, work_units
-from thapi_py.ingest.whole_tables import read_tables, read_timers
+from thapi_py.ingest.whole_tables import read_tables, read_timers, scan_tables
 from thapi_py.ingest.window import first_time, with_filters
 from thapi_py.reader.stream import ReaderName
 
@@ -17,6 +18,7 @@ __all__ = [
     "read_tables",
     "read_timers",
     "save_summary",
+    "scan_tables",
     "summarise",
     "with_filters",
     "work_units",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from thapi_py.base.filters import Window
 from thapi_py.reader.stream import ReaderName, StreamOptions
@@ -20,6 +21,8 @@ class ReadOptions:
     self_time: bool = False  # calls gain a ``self_time`` column
     region: str | None = None  # keep only the rows inside this region
     window: Window = (None, None)  # keep only the rows that start in it, by the trace's clock
+    # By ``Source.host``: what to take off the starts of its rows and the times of its telemetry.
+    clock_offsets: Mapping[object, int] = field(default_factory=dict)
 
     def for_stream(self, has_sites: bool) -> StreamOptions:
         """Returns the reader's options. It may sum calls natively unless something needs each."""

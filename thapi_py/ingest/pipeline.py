@@ -112,8 +112,9 @@ def _holds_upstream(files: TraceFiles, events: frozenset[str]) -> bool:
 
 
 def _sampled(file: Path, context: Context, options: ReadOptions, on_progress: Progress) -> Iterator[Batch]:
+    time = pl.col("time") - options.clock_offsets.get(file.parent, 0)
     for rows in samples.read(file, context, on_progress):
-        yield Batch(samples=[samples.filtered(rows.lazy(), options)])
+        yield Batch(samples=[samples.filtered(rows.lazy(), options).with_columns(time)])
 
 
 def _without_calls(file: Path, number: int, context: Context, options: ReadOptions) -> Iterator[Batch]:

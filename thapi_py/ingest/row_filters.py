@@ -21,3 +21,12 @@ def filtered(frame: pl.LazyFrame, context: Context, options: ReadOptions) -> pl.
     if begin is not None:
         frame = frame.filter(pl.col("start") >= begin)
     return frame if end is None else frame.filter(pl.col("start") < end)
+
+
+def is_selected(path: str, start: str, context: Context, options: ReadOptions) -> pl.Expr:
+    """Returns whether the filters select the call that has these two columns."""
+    (begin, end), conditions = options.window, [pl.lit(True)]
+    conditions += [] if options.region is None else [context.paths.is_inside_wanted(path)]
+    conditions += [] if begin is None else [pl.col(start) >= begin]
+    conditions += [] if end is None else [pl.col(start) < end]
+    return pl.all_horizontal(conditions).fill_null(False)

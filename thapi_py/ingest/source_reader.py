@@ -14,14 +14,14 @@ from thapi_py.base.parallel import Progress
 from thapi_py.ingest import arguments, importers, samples
 from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.ingest.options import ReadOptions
-from thapi_py.ingest.row_filters import filtered
+from thapi_py.ingest.row_filters import filtered, is_selected
 from thapi_py.ingest.self_time import NoSelfTime, SelfTimer, may_nest, self_timer
 from thapi_py.ingest.stacks import Stacks
 from thapi_py.reader.plan import Plan, Request
 from thapi_py.reader.stream import Stream
 from thapi_py.registry import STACK_FIELD, Backend
 from thapi_py.store.sources import Source
-from thapi_py.tables import schemas
+from thapi_py.tables import mpi, schemas
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.demangle import demangled
 from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
@@ -36,7 +36,8 @@ _FROM_RECORDS = 1 << (CALL_BITS - 1)
 
 class SourceReader:
     def __init__(self, source: Source, number: int, options: ReadOptions) -> None:
-        self._first_call = number << CALL_BITS
+        self._number, self._first_call = number, number << CALL_BITS
+        self._clock_offset = options.clock_offsets.get(source.host, 0)
         metadata = source.metadata
         if options.self_time and metadata.event_names & Aggregates.EVENTS:
             raise NoSelfTime(
@@ -206,6 +207,19 @@ class SourceReader:
             batch.traffic.append(self._conform(frame, schemas.TRAFFIC, backend))
         batch.samples += map(self._samples, rows.samples)
         batch.totals += [self._conform(frame, schemas.TOTALS, backend) for frame in rows.totals]
+        for frame in rows.worlds:
+            frame = frame.with_columns(clock=self._number, host=pl.lit(self.context.host))
+            batch.worlds.append(schemas.conform(frame, mpi.WORLDS))
+        batch.operations += map(self._operations, rows.operations)
+
+    def _operations(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        """Keeps those that the filters leave out too, since each has its place in its channel."""
+        if "end_path" in frame.collect_schema():
+            frame = frame.with_columns(
+                is_selected=is_selected("path", "start", self.context, self._options),
+                is_end_selected=is_selected("end_path", "end_start", self.context, self._options),
+            )
+        return schemas.conform(frame.with_columns(clock=self._number), mpi.BATCHED_OPERATIONS)
 
     def _samples(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         if "host" not in frame.collect_schema():
@@ -221,6 +235,8 @@ class SourceReader:
         if "path" in present:
             missing["region"] = self.context.paths.innermost()
         frame = filtered(frame, self.context, self._options).with_columns(**missing)
+        if self._clock_offset and "start" in present:
+            frame = frame.with_columns(pl.col("start") - self._clock_offset)
         if "stack" in present:
             frame = self._stacks.of_calls(frame) if self._stacks and self._has_sites else frame.drop("stack")
         return schemas.conform(frame, schema)

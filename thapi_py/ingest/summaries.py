@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +12,13 @@ import polars as pl
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import Progress
-from thapi_py.ingest import pipeline, totals
+from thapi_py.ingest import mpi, pipeline, totals
+from thapi_py.ingest.mpi.condensing import Condenser
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.self_time import NoSelfTime
-from thapi_py.store import summary
+from thapi_py.store import mpi_summary, summary
 from thapi_py.store.sources import TraceFiles, discover
+from thapi_py.tables.batch import Batch
 from thapi_py.tables.schemas import TELEMETRY, TOTAL_KEYS, TOTALS
 from thapi_py.tables.totals import HostSummary, merge
 
@@ -49,18 +50,28 @@ def summarise(host: TraceFiles, options: ReadOptions, on_progress: Progress = la
 
 def save_summary(folder: Path) -> None:
     """Writes the summary of one host's folder into it."""
-    files = discover([folder])
+    files, condenser = discover([folder]), Condenser()
     try:
-        found = _from_raw(files, ReadOptions(self_time=True))
+        found = _from_raw(files, ReadOptions(self_time=True), condenser=condenser)
     except NoSelfTime:
         found = _from_raw(files, ReadOptions(totals_only=True))
+    if of_mpi := condenser.summary():  # first, since the other file says that the host is summarised
+        mpi_summary.write(of_mpi, folder)
     summary.write(found, folder)
 
 
-def _from_raw(files: TraceFiles, options: ReadOptions, on_progress: Progress = lambda _: None) -> HostSummary:
+def _from_raw(
+    files: TraceFiles,
+    options: ReadOptions,
+    on_progress: Progress = lambda _: None,
+    condenser: Condenser | None = None,
+) -> HostSummary:
     has_stacks = files.stacks_alone or any(each.stacks for each in files.sources)
     options = replace(options, sites=options.sites and bool(has_stacks))  # a key more would slow the grouping
-    consume = functools.partial(totals.with_telemetry, options=options)
+
+    def consume(batches: Iterator[Batch]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        return totals.with_telemetry(mpi.passing(batches, condenser) if condenser else batches, options)
+
     outcome = pipeline.fold(files, consume, options, on_progress)
     return HostSummary(
         merge(pl.concat([TOTALS.to_frame(), *(rows for rows, _ in outcome.results)]), TOTAL_KEYS),

@@ -56,7 +56,7 @@ def _condense(batch: Batch, options: ReadOptions) -> Iterator[pl.LazyFrame]:
         )
     for traffic in batch.traffic:
         moved = traffic.with_columns(name="raw_name", error=False)
-        yield from _grouped(moved, ["name", *detail, *site], {TotalKind.TRAFFIC: "bytes"})
+        yield from _grouped(moved, ["name", "direction", *detail, *site], {TotalKind.TRAFFIC: "bytes"})
     for samples in batch.cpu_samples:
         named = samples.with_columns(name="function", backend=pl.lit(None, pl.String), error=False)
         yield from _grouped(named, ["name", *site], {TotalKind.CPU: "duration"})
@@ -82,4 +82,5 @@ def _grouped(rows: pl.LazyFrame, keys: list[str], columns: dict[TotalKind, str])
         grouped = grouped.collect().lazy()
     for table, column in columns.items():
         figures = {each: f"{column}_{each}" for each in ("total", "min", "max")}
-        yield conform(grouped.with_columns(table=pl.lit(table), **figures), TOTALS)
+        kind = pl.coalesce("direction", pl.lit(table)) if "direction" in keys else pl.lit(table)
+        yield conform(grouped.with_columns(table=kind, **figures), TOTALS)

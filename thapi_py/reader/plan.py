@@ -25,13 +25,14 @@ class Field:
     size: int = 0
     format: Literal["L", "l", "g"] = "L"  # Arrow's letters for u64, i64 and double
     of_entry: bool = False  # a field of the enclosing call's entry, not of the event itself
+    of_header: bool = False  # a column that every record has. An answer can thus give its own to its row
 
     @functools.cached_property
     def selector(self) -> extensions.Selector:
         return extensions.Selector(field=self.name, part=self.part, offset=self.offset, size=self.size)
 
 
-TIME = Field("", format="l")  # the event's time, as a column that an answer can give to its row
+TIME = Field("time", format="l", of_header=True)
 
 
 def argument(name: str) -> Field:
@@ -112,8 +113,8 @@ class _Rule:
     covers: bool = False
 
     def source(self, wanted: Field, saved: list[Field]) -> int:
-        if wanted is TIME:
-            return extensions.SOURCE_TIME
+        if wanted.of_header:
+            return extensions.SOURCE_HEADER - extensions.HEADER.index(wanted.name)
         if wanted.of_entry:
             return -1 - saved.index(wanted)
         if wanted not in self.selected:

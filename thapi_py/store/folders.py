@@ -11,6 +11,7 @@ from pathlib import Path
 from thapi_py.base.errors import ThapiError
 
 SUMMARY_NAME = "thapi_summary.parquet"
+MPI_SUMMARY_NAME = "thapi_mpi_summary.parquet"
 SAMPLES_NAME = "thapi_samples.tsv"
 STACKS_NAME = "thapi_stacks.jsonl"
 CPU_SAMPLES_NAME = "thapi_cpu_samples.bin"

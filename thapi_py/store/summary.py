@@ -45,7 +45,9 @@ _STORED_TELEMETRY = pl.Schema(
     | dict.fromkeys(["weight", "weighted", "min", "peak", "energy"], pl.Float64())
 )
 # The values of ``table`` that mark rows of totals. They are also the values of TotalKind.
-_STORED_TOTALS = [TotalKind(each).value for each in ("host", "self", "device", "traffic", "cpu_samples")]
+_STORED_TOTALS = [
+    TotalKind(each).value for each in ("host", "self", "device", "traffic", "sent", "received", "cpu_samples")
+]
 # A row of totals that has a site has this after its kind, and its detail is JSON of this form.
 _BY_SITE, _WITH_SITE = "_by_site", pl.Struct({"detail": pl.String, "site": pl.String})
 _MOST = 2**63 - 1
@@ -103,15 +105,19 @@ def _in_64_bits(totals: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def read(files: Sequence[Path]) -> tuple[HostSummary, bool]:
-    """Returns the files as one summary, and whether this release wrote them all."""
+def read_parquet(files: Sequence[Path], schema: pl.Schema) -> pl.DataFrame:
     try:
-        rows = pl.scan_parquet([each.read_bytes() for each in files], schema=_STORED).collect()
+        return pl.scan_parquet([each.read_bytes() for each in files], schema=schema).collect()
     except OSError as error:
         raise ThapiError(f"cannot read {error.filename or files[0]}: {error.strerror or error}") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = str(error).partition("\n")[0]
         raise ThapiError(f"{files[0]} is damaged ({reason}); copy it again, or remove it") from None
+
+
+def read(files: Sequence[Path]) -> tuple[HostSummary, bool]:
+    """Returns the files as one summary, and whether this release wrote them all."""
+    rows = read_parquet(files, _STORED)
     is_total = rows["table"].is_in(_STORED_TOTALS)
     rest = rows.filter(~is_total)
     versions, diagnostics = rest.filter(table="version")["detail"], rest.filter(table="diagnostic")

@@ -20,6 +20,8 @@ class Batch:
     cpu_samples: list[pl.LazyFrame] = field(default_factory=list)
     stacks: list[pl.LazyFrame] = field(default_factory=list)
     totals: list[pl.LazyFrame] = field(default_factory=list)
+    worlds: list[pl.LazyFrame] = field(default_factory=list)  # these two are MPI's: see ``tables.mpi``
+    operations: list[pl.LazyFrame] = field(default_factory=list)
 
     def public(self, table: str) -> list[pl.LazyFrame]:
         """Returns the rows of a table in ``schemas.BATCHED``, with only the columns that users see."""

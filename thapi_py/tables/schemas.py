@@ -59,6 +59,35 @@ TRAFFIC = pl.Schema(
         "region": pl.String,
         "command": pl.UInt64,
         **_SITE,
+        "direction": pl.String,
+    }
+)
+
+MESSAGES = pl.Schema(
+    {
+        "source": pl.Int32,
+        "destination": pl.Int32,
+        "tag": pl.Int32,
+        "bytes": pl.Int64,
+        "communicator": pl.UInt64,
+        "start": pl.Int64,
+        "send_call": pl.UInt64,
+        "receive_call": pl.UInt64,
+        "completion_call": pl.UInt64,
+    }
+)
+
+WAITS = pl.Schema(
+    {
+        "host": pl.String,
+        "rank": pl.Int32,
+        "call": pl.UInt64,
+        "kind": pl.String,
+        "start": pl.Int64,
+        "duration": pl.Int64,
+        "culprit": pl.Int32,
+        "culprit_call": pl.UInt64,
+        "clock_error": pl.Int64,
     }
 )
 
@@ -101,10 +130,13 @@ SCHEMAS = {
     "samples": SAMPLES,
     "cpu_samples": CPU_SAMPLES,
     "stacks": STACKS,
+    "messages": MESSAGES,
+    "waits": WAITS,
     "diagnostics": DIAGNOSTICS,
 }
 FILTERED = ("calls", "device", "traffic", "samples", "cpu_samples")  # by --region and --time-range
 BATCHED = (*FILTERED, "stacks")  # the tables that a Batch carries
+MATCHED = ("messages", "waits")  # these need the MPI operations of all hosts
 
 # Which device timer each process chose. It has few rows, so it is not exported or offered to SQL queries.
 TIMERS = pl.Schema(

@@ -18,7 +18,9 @@ class TotalKind(StrEnum):
     HOST = "host"  # the durations of calls
     SELF = "self"  # their self times
     DEVICE = "device"  # the durations of device commands
-    TRAFFIC = "traffic"  # bytes
+    TRAFFIC = "traffic"  # bytes, but for the next two
+    SENT = "sent"  # the bytes of MPI's messages, at each end
+    RECEIVED = "received"
     CPU = "cpu_samples"  # the CPU time that samples stand for
 
 

@@ -39,7 +39,14 @@ static struct abi identify(void *library, const char *path) {
                         .cartesian = 211,
                         .graph = 212,
                         .in_place = (void *)1,
+                        .truncated = 15,
+                        .error_in_status = 19,
+                        .pending = 18,
+                        .status_size = 32,
                         .world = 0x101,
+                        .self = 0x102,
+                        .comm_null = 0x100,
+                        .byte = 0x247,
                         .no_op = 0x3d,
                         .message_no_proc = 0x129};
   if (major > 0 || strstr(basename(path), "mpi_abi")) /* a later standard ABI, or a draft */
@@ -52,7 +59,14 @@ static struct abi identify(void *library, const char *path) {
                         .cartesian = 1,
                         .graph = 2,
                         .in_place = (void *)1,
+                        .truncated = 15,
+                        .error_in_status = 18,
+                        .pending = 19,
+                        .status_size = 24,
                         .world = object_address(library, "ompi_mpi_comm_world"),
+                        .self = object_address(library, "ompi_mpi_comm_self"),
+                        .comm_null = object_address(library, "ompi_mpi_comm_null"),
+                        .byte = object_address(library, "ompi_mpi_byte"),
                         .no_op = object_address(library, "ompi_mpi_op_no_op"),
                         .message_no_proc = object_address(library, "ompi_message_no_proc")};
   if (dlsym(library, "MPIR_Dup_fn")) /* what MPI_DUP_FN stands for, so all of MPICH's family export it */
@@ -63,7 +77,16 @@ static struct abi identify(void *library, const char *path) {
                         .cartesian = 2,
                         .graph = 1,
                         .in_place = (void *)-1,
+                        .truncated = 14,
+                        .error_in_status = 17,
+                        .pending = 18,
+                        .status_size = 20,
+                        .source_in_status = 2,
+                        .status_ignore = (void *)1,
                         .world = 0x44000000,
+                        .self = 0x44000001,
+                        .comm_null = 0x04000000,
+                        .byte = 0x4c00010d,
                         .no_op = 0x5800000e,
                         .message_no_proc = 0x6c000000};
   return (struct abi){0};

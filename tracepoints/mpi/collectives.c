@@ -23,12 +23,6 @@ static int64_t total(const struct blocks *side, int peers, const int *ranks) {
   return side->types ? sum : bytes_of(sum, side->type);
 }
 
-static int answer(real_MPI_Comm_size query, MPI_Comm comm) {
-  int value = 0;
-  query(comm, &value);
-  return value;
-}
-
 static bool is_inter(MPI_Comm comm) { return answer(PMPI(Comm_test_inter), comm); }
 
 static int own_rank(MPI_Comm comm) { return answer(PMPI(Comm_rank), comm); }
@@ -62,13 +56,7 @@ int64_t reduced_and_scattered(const struct blocks *received, MPI_Comm comm) {
   return total(received, answer(PMPI(Comm_size), comm), NULL);
 }
 
-/* The two lists share one allocation, at `sources`. It is NULL if memory ran out. */
-struct neighbours {
-  int in, out;
-  int *sources, *destinations;
-};
-
-static struct neighbours neighbours_of(MPI_Comm comm) {
+struct neighbours neighbours_of(MPI_Comm comm) {
   struct neighbours found = {0};
   int topology = answer(PMPI(Topo_test), comm), weighted;
   if (topology == abi.cartesian) {
@@ -84,12 +72,14 @@ static struct neighbours neighbours_of(MPI_Comm comm) {
     return found;
   found.destinations = found.sources + found.in;
 
-  /* A plain graph cannot have MPI_PROC_NULL for a neighbour, so its lists may stay zero. */
   if (topology == abi.cartesian) {
     for (int axis = 0; 2 * axis < found.in; axis++)
       PMPI(Cart_shift)(comm, axis, 1, &found.sources[2 * axis], &found.sources[2 * axis + 1]);
     found.destinations = found.sources;
-  } else if (topology != abi.graph) {
+  } else if (topology == abi.graph) {
+    PMPI(Graph_neighbors)(comm, own_rank(comm), found.in, found.sources);
+    found.destinations = found.sources;
+  } else {
     int *weights = found.sources + count;
     PMPI(Dist_graph_neighbors)(comm, found.in, found.sources, weights, found.out, found.destinations,
                                weights + found.in);

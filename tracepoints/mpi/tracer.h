@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api.h"
+#include "operations.h"
 #include "runtime.h"
 
 /* abi.c: what differs between libraries. */
@@ -11,8 +12,10 @@ struct abi {
   bool has_int_handles;
   bool aborts_all; /* MPI_Abort ends the whole job, whatever its communicator */
   int proc_null, root, cartesian, graph;
-  const void *in_place;
-  uintptr_t world, no_op, message_no_proc;
+  int truncated, error_in_status, pending; /* error classes */
+  int status_size, source_in_status;       /* in bytes, and in ints. The tag and the error follow the source */
+  const void *in_place, *status_ignore;
+  uintptr_t world, self, comm_null, byte, no_op, message_no_proc;
 };
 extern struct abi abi;
 
@@ -29,6 +32,12 @@ static inline uintptr_t handle_at(const void *handles, size_t position) {
 
 /* By its profiling name, so that the program's own tools do not see the tracer's calls. */
 #define PMPI(name) ((real_MPI_##name)thapi_real_function(this_implementation, index_of_PMPI_##name))
+
+static inline int answer(real_MPI_Comm_size query, MPI_Comm comm) {
+  int value = 0;
+  query(comm, &value);
+  return value;
+}
 
 /* callers.c: which calls are the program's. */
 
@@ -97,10 +106,8 @@ static inline void transferred(int64_t bytes) {
 
 int64_t bytes_of(int64_t count, MPI_Datatype type);
 int64_t with_peer(int64_t count, MPI_Datatype type, int rank);
-int64_t both(int64_t one, int64_t other);
 int64_t fetched(int64_t origin_count, MPI_Datatype origin_type, int64_t result_count, MPI_Datatype result_type,
                 MPI_Op op, int rank);
-bool is_from_no_process(const MPI_Message *message);
 
 /* collectives.c */
 
@@ -123,17 +130,9 @@ int64_t reduced_and_scattered(const struct blocks *received, MPI_Comm);
 int64_t gathered_from_neighbours(const struct blocks *sent, const struct blocks *received, MPI_Comm);
 int64_t exchanged_with_neighbours(const struct blocks *sent, const struct blocks *received, MPI_Comm);
 
-/* requests.c: what each start of a persistent request moves. */
-
-void request_made(const MPI_Request *request, int64_t bytes);
-int64_t request_taken(const MPI_Request *request);
-
-struct starts {
-  int count;
-  struct start {
-    uintptr_t request;
-    int64_t bytes;
-  } *each, few[32];
+/* The two lists share one allocation, at `sources`. It is NULL if memory ran out. */
+struct neighbours {
+  int in, out;
+  int *sources, *destinations;
 };
-void starts_begin(struct starts *, int count, const MPI_Request *requests);
-void starts_end(struct starts *, const MPI_Request *requests, bool succeeded);
+struct neighbours neighbours_of(MPI_Comm);

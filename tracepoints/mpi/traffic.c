@@ -1,4 +1,4 @@
-/* Counts the bytes of point-to-point, one-sided and file calls. */
+/* Counts the bytes that a count and a datatype describe. */
 #include "tracer.h"
 
 bool measurable(bool succeeded) {
@@ -20,14 +20,12 @@ int64_t with_peer(int64_t count, MPI_Datatype type, int rank) {
   return rank == abi.proc_null ? NOTHING : bytes_of(count, type);
 }
 
-int64_t both(int64_t one, int64_t other) { return one == NOTHING ? other : other == NOTHING ? one : one + other; }
+static int64_t both(int64_t one, int64_t other) {
+  return one == NOTHING ? other : other == NOTHING ? one : one + other;
+}
 
 int64_t fetched(int64_t origin_count, MPI_Datatype origin_type, int64_t result_count, MPI_Datatype result_type,
                 MPI_Op op, int rank) {
   int64_t sent = handle(op) == abi.no_op ? NOTHING : with_peer(origin_count, origin_type, rank);
   return both(sent, with_peer(result_count, result_type, rank));
-}
-
-bool is_from_no_process(const MPI_Message *message) {
-  return abi.known && message && handle_at(message, 0) == abi.message_no_proc;
 }

@@ -125,6 +125,7 @@ struct thapi_map {
 THAPI_PUBLIC void *thapi_map_get(const struct thapi_map *map, uintptr_t key);
 THAPI_PUBLIC bool thapi_map_put(struct thapi_map *map, uintptr_t key, void *value);
 THAPI_PUBLIC void thapi_map_remove(struct thapi_map *map, uintptr_t key);
+THAPI_PUBLIC void thapi_map_clear(struct thapi_map *map);
 
 /* The numbers are part of the trace format. */
 enum thapi_memory {

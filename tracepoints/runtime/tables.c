@@ -50,6 +50,11 @@ bool thapi_map_put(struct thapi_map *map, uintptr_t key, void *value) {
 
 void thapi_map_remove(struct thapi_map *map, uintptr_t key) { drop_overlapping(&map->root, key, key); }
 
+void thapi_map_clear(struct thapi_map *map) {
+  tdestroy(map->root, free);
+  map->root = NULL;
+}
+
 /* Whatever the new block overlaps was freed in some way that we did not see. */
 void thapi_allocated_by(struct thapi_allocations *table, const void *start, size_t size, enum thapi_memory kind,
                         const void *owner) {

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from thapi_py.analysis.advice import device_use, idle, imbalance, inputs, rules
+from thapi_py.analysis.advice import device_use, idle, imbalance, inputs, late_ranks, rules
 from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Finding
 from thapi_py.analysis.advice.process import Process
+from thapi_py.analysis.mpi.communication import Examined, examine
 from thapi_py.base.parallel import Progress, parallel_map
 from thapi_py.ingest import ReadOptions, pipeline, work_units
 from thapi_py.store.sources import TraceFiles
@@ -38,8 +39,14 @@ class _Open(NamedTuple):
     cpu_samples: pl.DataFrame
 
 
-def advise(files: TraceFiles, options: ReadOptions, on_progress: Progress) -> tuple[Advice, Diagnostics, int]:
-    """Returns the advice, what was lost, and how often the program resumed the recording."""
+def advise(
+    files: TraceFiles, options: ReadOptions, on_progress: Progress, mpi: Examined | None = None
+) -> tuple[Advice, Diagnostics, int]:
+    """Returns the advice, what was lost, and how often the program resumed the recording.
+
+    ``mpi`` is what ``communication.examine`` gave for these options, if the caller has it already.
+    """
+    mpi = mpi or examine(files, options, lambda _: on_progress(0))
     options = replace(options, totals_only=False, details=True)
     units = work_units(TraceFiles(files.sources))
     started_paused = any(each.start_paused for each in files.manifests)
@@ -51,10 +58,12 @@ def advise(files: TraceFiles, options: ReadOptions, on_progress: Progress) -> tu
         diagnostics.update(host.diagnostics)
 
     findings = _worst([each for host in found for each in host.findings])
-    # Skip imbalance if recording was paused: a rank's pauses would count as its work.
-    was_paused = any(host.starts > max(len(host.loads), 1) for host in found)
-    if not was_paused and (uneven := imbalance.finding([each for host in found for each in host.loads])):
-        findings.append(uneven)
+    loads = [each for host in found for each in host.loads]
+    uneven = late_ranks.finding(mpi, loads, files, options, on_progress) if mpi else None
+    # Totals are of no use if recording was paused: a rank's pauses would count as its work.
+    if not uneven and not any(host.starts > max(len(host.loads), 1) for host in found):
+        uneven = imbalance.finding(loads)
+    findings += filter(None, [uneven])
     advice = Advice(
         sorted(findings, key=lambda each: (-each.at_stake, each.rule)),
         sorted((each for host in found for each in host.devices), key=lambda each: each.host or ""),

@@ -1,4 +1,4 @@
-"""Detects rank imbalance. Only durations are compared, so the hosts' clocks need not agree."""
+"""Detects rank imbalance from each rank's total time in MPI. It needs no waits, and sees polling too."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from thapi_py.analysis.advice.findings import Finding
 from thapi_py.analysis.advice.process import Process
 from thapi_py.base import units
 
+RULE, TITLE = "rank-imbalance", "Rank imbalance"
 _LEAST_SHARE, _LEAST_TIME = 0.1, 50_000_000
 
 
@@ -39,6 +40,11 @@ def load(process: Process) -> Load | None:
     return Load(process.label, working, intervals.length(span) - working)
 
 
+def least(span: int) -> float:
+    """Returns the time that must be at stake."""
+    return max(_LEAST_TIME, _LEAST_SHARE * span)
+
+
 def finding(loads: list[Load]) -> Finding | None:
     if len(loads) < 2:
         return None
@@ -48,13 +54,12 @@ def finding(loads: list[Load]) -> Finding | None:
     # More work costs nothing unless the others wait for it.
     at_stake = min(slowest.working - working, waiting - slowest.waiting)
     span = slowest.working + slowest.waiting
-    least = max(_LEAST_TIME, _LEAST_SHARE * span)
     # Compare with the median too, so that a manager that only waits for its workers is not an imbalance.
-    if min(at_stake, slowest.working - statistics.median(each.working for each in loads)) < least:
+    if min(at_stake, slowest.working - statistics.median(each.working for each in loads)) < least(span):
         return None
     return Finding(
-        "rank-imbalance",
-        "Rank imbalance",
+        RULE,
+        TITLE,
         f"it worked for {units.time(slowest.working)} and waited in MPI for {units.time(slowest.waiting)}; "
         f"the means of {len(loads)} ranks are {units.time(working)} and {units.time(waiting)}",
         "Spread the work more evenly. `iprof --by-rank -r TRACE` shows which calls and kernels differ.",

@@ -13,6 +13,8 @@ import polars as pl
 
 from thapi_py.analysis import telemetry, warnings
 from thapi_py.analysis.emptiness import Emptiness, why_empty
+from thapi_py.analysis.mpi import communication
+from thapi_py.analysis.mpi.results import Blame
 from thapi_py.analysis.tally import elapsed, hosts
 from thapi_py.analysis.tally.options import TallyOptions
 from thapi_py.analysis.tally.sections import Partial, Section, arrange
@@ -34,6 +36,7 @@ class Tally:
     losses: list[str]  # warnings about data lost in recording or reading, and about fallback timers
     emptiness: Emptiness | None
     run: elapsed.Run | None
+    blame: Blame | None = None  # with ``by_rank``, for MPI
 
 
 def compute(
@@ -63,6 +66,8 @@ def compute(
     sections, left_out = arrange(partials(), options, files.rank_count)
     whole = HostSummary.concat(rests)
     problems = dict.fromkeys(each.text for each in files.problems)
+    wants_blame = options.by_rank and any("mpi" in each.backends for each in sections)
+    examined = communication.examine(files, reading, lambda _: on_progress(0)) if wants_blame else None
     return Tally(
         sections,
         left_out,
@@ -72,4 +77,5 @@ def compute(
         [*problems, *warnings.losses(whole.diagnostics), *warnings.fallbacks(whole.timers)],
         why_empty(files, options.filters, bool(sections or left_out), whole.starts, whole.diagnostics),
         elapsed.of(files, whole),
+        examined.communication.blame if examined else None,
     )

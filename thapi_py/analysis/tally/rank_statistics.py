@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
+from thapi_py.tables.totals import TotalKind
+
 
 class RankStatistics(NamedTuple):
     """One row's total across the ranks. A rank that lacks the row counts as zero."""
@@ -29,7 +31,11 @@ def partial(totals: pl.DataFrame, section: list[str]) -> Partial:
         totals = totals.filter(has_rank | calls_mpi.over("host", "pid"))
         totals = totals.with_columns(pid=pl.when(~has_rank).then("pid"))
     member = ["rank", "host", "pid"]
-    sums = [totals.group_by(*section, *name, *member).agg(pl.col("total").sum()) for name in (["name"], [])]
+    counted = totals.filter(pl.col("direction").ne_missing(TotalKind.RECEIVED.value))  # in a section's total
+    sums = [
+        rows.group_by(*section, *name, *member).agg(pl.col("total").sum())
+        for rows, name in ((totals, ["name"]), (counted, []))
+    ]
     rows = pl.concat(sums, how="diagonal").with_columns(ranks=pl.lit(1, pl.Int64), min="total", max="total")
     return Partial(_merge(rows, section), totals.select(member).n_unique())
 

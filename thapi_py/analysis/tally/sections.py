@@ -22,6 +22,7 @@ _WHO = ["host", "pid", "tid", "device", "subdevice"]
 _SECTION = ["table", "level"]
 _PARTS_BETWEEN_MERGES = 32
 _AT = " at "
+_SENDS_AND_RECEIVES = "^MPI_(I?[sS]endrecv|Start)"
 
 
 class Row(NamedTuple):
@@ -33,6 +34,11 @@ class Row(NamedTuple):
     max: int | None
     by_rank: RankStatistics | None = None
     site: str | None = None
+    direction: str | None = None  # "sent" or "received", for MPI's messages
+
+    @property
+    def is_received(self) -> bool:
+        return self.direction == TotalKind.RECEIVED
 
     @property
     def name_alone(self) -> str:
@@ -51,6 +57,9 @@ class Section:
     rows: list[Row]
     by_rank: RankStatistics | None = None  # the section's total across the ranks
     is_self_time: bool = False
+    # The bytes of MPI's point-to-point messages. Both are None if the section has none.
+    sent: int | None = None
+    received: int | None = None
 
     @property
     def unit(self) -> str:
@@ -58,13 +67,15 @@ class Section:
 
     @property
     def total(self) -> Row:
+        """It counts a message once, where it was sent."""
+        rows = [row for row in self.rows if not row.is_received]
         return Row(
             "Total",
-            sum(row.calls for row in self.rows),
-            sum(row.errors for row in self.rows),
-            sum(row.total for row in self.rows),
-            min((row.min for row in self.rows if row.min is not None), default=None),
-            max((row.max for row in self.rows if row.max is not None), default=None),
+            sum(row.calls for row in rows),
+            sum(row.errors for row in rows),
+            sum(row.total for row in rows),
+            min((row.min for row in rows if row.min is not None), default=None),
+            max((row.max for row in rows if row.max is not None), default=None),
             self.by_rank,
         )
 
@@ -76,7 +87,7 @@ class Partial(NamedTuple):
 
 
 def _keys(options: TallyOptions) -> list[str]:
-    return [*_SECTION, "backend", "name", "site", *(_WHO if options.per_thread else ())]
+    return [*_SECTION, "backend", "name", "site", "direction", *(_WHO if options.per_thread else ())]
 
 
 def partial(totals: pl.DataFrame, options: TallyOptions) -> Partial:
@@ -88,6 +99,13 @@ def partial(totals: pl.DataFrame, options: TallyOptions) -> Partial:
         )
     else:
         totals = totals.filter(kind != TotalKind.SELF)
+    direction = pl.when(kind.is_in([TotalKind.SENT, TotalKind.RECEIVED])).then(kind)
+    is_ambiguous = (kind == TotalKind.RECEIVED) & pl.col("name").str.contains(_SENDS_AND_RECEIVES)
+    totals = totals.with_columns(
+        table=pl.when(direction.is_null()).then(kind).otherwise(pl.lit(TotalKind.TRAFFIC)),
+        name=pl.when(is_ambiguous).then(pl.col("name") + " (received)").otherwise("name"),
+        direction=direction,
+    )
     backend, levels = pl.col("backend"), dict(options.selection.levels)
     level = backend.replace_strict(levels, default=None, return_dtype=pl.Int64)
     is_shown = backend.is_null() | level.is_not_null()
@@ -155,13 +173,30 @@ def _sections(
     if options.per_thread:
         for values, part in rows.sort(keys, nulls_last=True).group_by(keys, maintain_order=True):
             scope = dict(zip(keys, values, strict=True))
-            yield Section(table, level, _backends(part), None, scope, _rows(part, {}), None, is_self)
+            yield Section(
+                table, level, _backends(part), None, scope, _rows(part, {}), None, is_self, *_messages(part)
+            )
         return
     who, statistics = whole.who.filter(is_its), rank_statistics.by_name(whole.by_rank, is_its)
     counts = {key: _count(who, key) for key in keys}
     yield Section(
-        table, level, _backends(rows), counts, None, _rows(rows, statistics), statistics.get(None), is_self
+        table,
+        level,
+        _backends(rows),
+        counts,
+        None,
+        _rows(rows, statistics),
+        statistics.get(None),
+        is_self,
+        *_messages(rows),
     )
+
+
+def _messages(rows: pl.DataFrame) -> tuple[int | None, int | None]:
+    if rows["direction"].is_null().all():
+        return None, None
+    sent, received = (rows.filter(direction=each)["total"].sum() for each in ("sent", "received"))
+    return int(sent), int(received)
 
 
 _IDENTITIES = {
@@ -183,6 +218,10 @@ def _backends(rows: pl.DataFrame) -> list[str]:
 
 
 def _rows(rows: pl.DataFrame, statistics: dict[str | None, RankStatistics]) -> list[Row]:
-    merged = merge(rows, ["name", "site"]).sort("total", "name", descending=[True, False])
-    values = merged.select("name", "count", "errors", "total", "min", "max", "site").iter_rows()
-    return [Row._make((*each, statistics.get(each[0]), site)) for *each, site in values]
+    # MPI_Start may also have collectives, and an older trace that is replayed with this one has no directions.
+    directed = rows.with_columns(pl.col("direction").max().over("name"))
+    is_received = pl.col("direction").eq_missing(TotalKind.RECEIVED.value)
+    merged = merge(directed, ["name", "site", "direction"])
+    merged = merged.sort(is_received, "total", "name", descending=[False, True, False])
+    values = merged.select("name", "count", "errors", "total", "min", "max", "site", "direction").iter_rows()
+    return [Row._make((*each, statistics.get(each[0]), site, way)) for *each, site, way in values]

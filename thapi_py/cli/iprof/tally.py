@@ -13,6 +13,7 @@ from thapi_py.cli.iprof.options import Options
 from thapi_py.cli.progress import progress_bar
 from thapi_py.registry import Selection
 from thapi_py.store.sources import TraceFiles
+from thapi_py.views.tally import blame as tally_blame
 from thapi_py.views.tally import csv as tally_csv
 from thapi_py.views.tally import elapsed as tally_elapsed
 from thapi_py.views.tally import json as tally_json
@@ -43,14 +44,14 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
 
     if options.json:
         shown = metadata if options.metadata else None
-        text = tally_json.render(result.sections, shown, sampled, result.timers, result.run)
+        text = tally_json.render(result.sections, shown, sampled, result.timers, result.run, result.blame)
     elif options.csv:
         text = tally_csv.render(
-            result.sections, wanted, os.isatty(1) and not options.analysis_output, sampled
+            result.sections, wanted, os.isatty(1) and not options.analysis_output, sampled, result.blame
         )
     else:
         text = tally_text.render(result.sections, metadata if options.metadata else [], options.max_name_size)
-        text += tally_telemetry.render(sampled)
+        text += tally_blame.as_text(result.blame) + tally_telemetry.render(sampled)
     elapsed = result.run and not options.json and tally_elapsed.sentence(result.run)
     # CSV has no place for it. Nor does it go after the output of a program that gave no table.
     if elapsed and text and not options.csv:
@@ -66,7 +67,7 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
 
     if elapsed:
         console.say(f"THAPI: {elapsed}")
-    for loss in result.losses:
+    for loss in (*result.losses, *(result.blame.notes if result.blame else ())):
         log.warning("%s", loss)
     if result.left_out and (selection.by_level_option or not result.sections):
         option = "--backend-level" if selection.by_level_option else "-b"

@@ -8,12 +8,13 @@ from tempfile import TemporaryFile
 
 from thapi_py.analysis import warnings
 from thapi_py.analysis.emptiness import why_empty
+from thapi_py.base.parallel import Progress
 from thapi_py.cli import console, traces
 from thapi_py.cli.console import log
 from thapi_py.cli.iprof import timeline_file
 from thapi_py.cli.iprof.options import Options
 from thapi_py.cli.progress import progress_bar
-from thapi_py.ingest import pipeline
+from thapi_py.ingest import ReadOptions, mpi, pipeline
 from thapi_py.registry import Selection
 from thapi_py.store import folders
 from thapi_py.store.sources import TraceFiles
@@ -28,21 +29,29 @@ def show(files: TraceFiles, options: Options, selection: Selection, path: Path) 
         # Beside the output, because the usual temporary folder may be memory.
         TemporaryFile(dir=Path(output.name).parent) as commands,
         TemporaryFile(dir=Path(output.name).parent) as transfers,
+        TemporaryFile(dir=Path(output.name).parent) as messages,
         progress_bar(files) as advance,
     ):
         file = perfetto.File(output)
         timeline = Timeline(
             file,
-            (commands, transfers),
+            (commands, transfers, messages),
             selection.levels,
             in_step=bool(files.manifests),
             long_copy_names=options.copy_names == "long",
         )
+        has_messages = "mpi" in selection.levels and mpi.has_operations(files)
+
+        def tell(count: int) -> None:
+            advance(count // (2 + has_messages))
+
+        if has_messages:
+            reading = _with_messages(timeline, files, reading, tell)
         for consume, how in (
             (timeline.gather, replace(reading, totals_only=True, cpu_samples=False)),
             (timeline.write_calls, replace(reading, details=False, arguments=True, cpu_samples=False)),
         ):
-            outcome = pipeline.fold(files, consume, how, lambda count: advance(count // 2))
+            outcome = pipeline.fold(files, consume, how, tell)
         timeline.write_commands()
 
     traces.warn_of_losses(outcome.diagnostics)
@@ -58,3 +67,17 @@ def show(files: TraceFiles, options: Options, selection: Selection, path: Path) 
         console.say(f"THAPI: Perfetto trace location: {folders.absolute(path)}")
     else:
         log.warning("there is nothing to show, so %s was not written", path)
+
+
+def _with_messages(
+    timeline: Timeline, files: TraceFiles, reading: ReadOptions, tell: Progress
+) -> ReadOptions:
+    """Gives the timeline its messages. Returns the options that put all hosts on one clock."""
+    with mpi.Matcher() as matcher:
+        mpi.read(files, reading, tell, matcher)
+        for rows in matcher.messages(both_selected=True):
+            timeline.add_messages(rows)
+        offsets = matcher.clocks.certain_offsets()
+    return replace(
+        reading, clock_offsets={files.sources[clock].host: each for clock, each in offsets.items()}
+    )

@@ -74,15 +74,15 @@ def _export_tables(files: TraceFiles, only: Filters, reading: ReadOptions, folde
 
     from thapi_py.analysis.emptiness import nothing_within
     from thapi_py.cli.progress import progress_bar
-    from thapi_py.ingest import pipeline
+    from thapi_py.ingest import mpi, pipeline
     from thapi_py.tables.batch import Batch
-    from thapi_py.tables.schemas import BATCHED, FILTERED
+    from thapi_py.tables.schemas import BATCHED, FILTERED, MATCHED
     from thapi_py.views import export
 
-    with export.writing(folder, form) as output, progress_bar(files) as advance:
+    with export.writing(folder, form) as output, progress_bar(files) as advance, mpi.Matcher() as matcher:
 
         def write(batches: Iterator[Batch]) -> None:
-            for batch in batches:
+            for batch in mpi.passing(batches, matcher):
                 for table in BATCHED:
                     if frames := batch.public(table):
                         output.add(table, pl.concat(frames).collect())
@@ -90,6 +90,9 @@ def _export_tables(files: TraceFiles, only: Filters, reading: ReadOptions, folde
         diagnostics = pipeline.fold(files, write, reading, advance).diagnostics
         if only and not any(output.counts[table] for table in FILTERED):
             raise ThapiError(nothing_within(only))
+        for table in MATCHED:
+            for rows in matcher.table(table):
+                output.add(table, rows)
         output.add("diagnostics", diagnostics.frame())
     traces.warn_of_losses(diagnostics)
     counts = ", ".join(f"{table} {count:,}" for table, count in output.counts.items())

@@ -25,11 +25,11 @@ def query(
     ] = False,
     as_csv: Csv = False,
 ) -> None:
-    """Run Polars SQL on a trace's tables: calls, device, traffic, samples and diagnostics."""
+    """Run Polars SQL on a trace's tables: calls, device, traffic, messages, waits and others."""
     from thapi_py.analysis import sql, warnings
     from thapi_py.analysis.emptiness import nothing_within
     from thapi_py.cli.progress import progress_bar
-    from thapi_py.ingest import read_tables
+    from thapi_py.ingest import scan_tables
     from thapi_py.store.sources import discover
     from thapi_py.tables.schemas import FILTERED
     from thapi_py.views.text import rows
@@ -41,8 +41,8 @@ def query(
     # Only all the tables together can show that a region's name is wrong.
     wanted = [*sql.named(statement), *(FILTERED if only else ())]
     with progress_bar(files) as advance:
-        tables = read_tables(files, reading, wanted, advance)
-    if only and not any(tables[name].height for name in FILTERED):
+        tables = scan_tables(files, reading, wanted, advance)
+    if only and not any(tables[name].head(1).collect().height for name in FILTERED):
         raise ThapiError(nothing_within(only))
     result = sql.run(statement, tables)
     if as_json:
@@ -51,5 +51,5 @@ def query(
         pieces = rows.as_csv(result, os.isatty(1)) if as_csv else rows.as_text(result)
     for piece in pieces:
         console.write(piece)
-    for loss in warnings.losses(tables["diagnostics"]):
+    for loss in warnings.losses(tables["diagnostics"].collect()):
         log.warning("%s", loss)

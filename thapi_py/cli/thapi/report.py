@@ -15,6 +15,7 @@ from thapi_py.cli import console, traces
 from thapi_py.cli.thapi.options import PATH, Region, TimeRange, Trace
 
 if TYPE_CHECKING:
+    from thapi_py.analysis.mpi.communication import Examined
     from thapi_py.base.parallel import Progress
     from thapi_py.ingest import ReadOptions
     from thapi_py.store.sources import TraceFiles
@@ -39,6 +40,7 @@ def report(
     time_range: TimeRange = None,
 ) -> None:
     """Write one HTML page with findings, tallies and plots."""
+    from thapi_py.analysis.mpi import communication
     from thapi_py.base import atomic_write
     from thapi_py.cli.progress import progress_bar
     from thapi_py.ingest import ReadOptions, pipeline, with_filters
@@ -57,8 +59,10 @@ def report(
                 advance(count // passes)
 
             report = _tallied(files, only, reading, trace, tell)
+            mpi = communication.examine(files, reading, lambda _: advance(0))
+            report = replace(report, communication=mpi.communication if mpi else None)
             if is_raw:
-                report = _completed(report, files, reading, tell)
+                report = _completed(report, files, reading, tell, mpi)
         output.write(page.render(report).encode())
     for loss in report.losses:
         console.log.warning("%s", loss)
@@ -78,7 +82,9 @@ def _tallied(files: TraceFiles, only: Filters, reading: ReadOptions, folder: Pat
     return Report(title, result.sections, result.metadata, losses, _in_words(only), run=result.run)
 
 
-def _completed(report: Report, files: TraceFiles, reading: ReadOptions, tell: Progress) -> Report:
+def _completed(
+    report: Report, files: TraceFiles, reading: ReadOptions, tell: Progress, mpi: Examined | None
+) -> Report:
     """Adds what needs the raw trace."""
     from thapi_py.analysis import call_tree
     from thapi_py.analysis.advice import hosts as advice
@@ -88,7 +94,7 @@ def _completed(report: Report, files: TraceFiles, reading: ReadOptions, tell: Pr
     plain = replace(reading, sites=False, cpu_samples=False)
     return replace(
         report,
-        advice=advice.advise(files, reading, tell)[0],
+        advice=advice.advise(files, reading, tell, mpi)[0],
         curves=curves.merged(pipeline.fold(files, curves.of, plain, tell).results),
         origin=first_time(files),
         call_tree=call_tree.of(files, reading, tell) if report.has_cpu_samples else None,

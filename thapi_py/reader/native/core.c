@@ -351,13 +351,16 @@ static void add_record(struct core *core, const struct thread *thread, const str
     row.cells[RECORD_CALL_START] = frame->start;
     row.cells[RECORD_STACK] = frame->stack;
   }
+  int header_width = frame ? RECORD_HEADER_COLUMNS : RECORD_CALL;
   for (uint64_t element = 0, rows = 1; element < rows; element++) {
     uint64_t present = 0, *cells = row.cells + RECORD_HEADER_COLUMNS;
     for (size_t i = 0; i < output->source_count; i++) {
       int source = output->sources[i];
-      if (source == SOURCE_TIME) {
-        cells[i] = time;
-        present |= UINT64_C(1) << i;
+      if (source <= SOURCE_HEADER) {
+        if (SOURCE_HEADER - source < header_width) {
+          cells[i] = row.cells[SOURCE_HEADER - source];
+          present |= UINT64_C(1) << i;
+        }
       } else if (source < 0) {
         if (frame && frame->present >> (-1 - source) & 1) {
           cells[i] = frame->saved[-1 - source];
@@ -372,7 +375,7 @@ static void add_record(struct core *core, const struct thread *thread, const str
         present |= UINT64_C(1) << i;
       }
     }
-    row.present = present << RECORD_HEADER_COLUMNS | ((1u << (frame ? RECORD_HEADER_COLUMNS : RECORD_CALL)) - 1);
+    row.present = present << RECORD_HEADER_COLUMNS | ((1u << header_width) - 1);
     if (waited && waited->parts && !element)
       add_waiting_parts(output->matcher, waited->parts, &row);
     if (!output->matcher)

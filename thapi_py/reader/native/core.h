@@ -39,7 +39,7 @@ struct value {
 };
 
 /* A row to add. A source is the index of a selector, or -1 - n for the enclosing call's saved value n. */
-enum { SOURCE_TIME = -1 - MOST_SAVED }; /* or the event's own time */
+enum { SOURCE_HEADER = -1 - MOST_SAVED }; /* or SOURCE_HEADER - n, for column n of the row's own header */
 struct output {
   uint32_t table, source_count;
   struct matcher *matcher; /* NULL unless its table asks, answers or holds parts */

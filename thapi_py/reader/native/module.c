@@ -98,7 +98,7 @@ static bool load_output(const struct core *core, const struct rule *rule, struct
   valid = valid && width == core->records[output->table].column_count;
   for (Py_ssize_t i = 0; valid && i < count; i++) {
     long source = PyLong_AsLong(PyTuple_GetItem(sources, i));
-    valid = source >= SOURCE_TIME && source < (long)rule->selector_count;
+    valid = source > SOURCE_HEADER - RECORD_HEADER_COLUMNS && source < (long)rule->selector_count;
     output->sources[i] = source;
   }
   return valid ? !PyErr_Occurred() : fail(PyExc_ValueError, "an output does not fit its table or its rule");

@@ -15,7 +15,7 @@ def rules(config: RecordingConfig) -> Iterator[EventRule]:
     if config.profile:
         yield EventRule(f"{PROFILING_PROVIDER}:*", [])
     for backend in config.backends:
-        for provider in backend.profiling if config.profile else ():
+        for provider in (*backend.further_providers, *(backend.profiling if config.profile else ())):
             yield EventRule(f"{provider}:*", [])
         yield from _call_rules(backend, config.mode)
 

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from thapi_py.analysis.mpi.results import Blame
 from thapi_py.analysis.tally.options import TallyOptions
 from thapi_py.analysis.tally.sections import Row, Section
+from thapi_py.views.tally import blame as tally_blame
 from thapi_py.views.text import csv_text
 
 _SECTION = {"section": pl.String, "level": pl.Int64, "backends": pl.String}
@@ -36,6 +38,7 @@ def render(
     options: TallyOptions,
     for_terminal: bool,
     telemetry: pl.DataFrame | None = None,
+    blame: Blame | None = None,
 ) -> str:
     schema = pl.Schema(
         {
@@ -48,6 +51,8 @@ def render(
     )
     rows = [_row(row, section) for section in sections for row in section.rows]
     table = pl.DataFrame(rows, schema)
+    if blame:
+        table = pl.concat([table, tally_blame.as_rows(blame)], how="diagonal")
     if telemetry is not None and telemetry.height:
         sampled = telemetry.rename(_TELEMETRY).with_columns(section=pl.lit("telemetry"))
         table = pl.concat([table, sampled], how="diagonal")
@@ -57,7 +62,7 @@ def render(
 def _row(row: Row, section: Section) -> dict[str, object]:
     successes = row.calls - row.errors
     values = {
-        "section": section.table,
+        "section": row.direction if row.is_received else section.table,
         "level": section.level,
         "backends": " ".join(section.backends) or None,
         **(section.scope or {}),
@@ -66,7 +71,7 @@ def _row(row: Row, section: Section) -> dict[str, object]:
         "unit": section.unit,
         "average": row.total / successes if successes else None,
     }
-    del values["by_rank"]
+    del values["by_rank"], values["direction"]
     if each := row.by_rank:
         values |= zip(_BY_RANK, (*each[:-1], str(each.slowest)), strict=True)
     return values

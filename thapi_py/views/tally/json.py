@@ -9,8 +9,10 @@ from typing import Any
 
 import polars as pl
 
+from thapi_py.analysis.mpi.results import Blame
 from thapi_py.analysis.tally.elapsed import Run
 from thapi_py.analysis.tally.sections import Row, Section
+from thapi_py.views.tally import blame as tally_blame
 from thapi_py.views.tally.text import SCOPE_LABELS
 
 _NO_MINIMUM = 2**64 - 1  # upstream's, for a row in which every call failed
@@ -24,12 +26,15 @@ def render(
     telemetry: pl.DataFrame | None = None,
     timers: pl.DataFrame | None = None,
     run: Run | None = None,
+    blame: Blame | None = None,
 ) -> str:
     document: dict[str, Any] = {"units": {"size": "bytes", "time": "ns"}}
     if metadata is not None:
         document["metadata"] = list(metadata)
     if run:
         document["run"] = run._asdict()
+    if blame:
+        document["blame"] = tally_blame.as_json(blame)
     if any(section.is_self_time for section in sections):
         document["self_time"] = True
     if telemetry is not None and telemetry.height:
@@ -44,6 +49,8 @@ def render(
         else:
             parent, key = document.setdefault(section.table, {}), str(section.level)
         block: dict[str, Any] = {"data": _data(section)}
+        if section.sent is not None:
+            block |= {"sent": section.sent, "received": section.received}
         if section.scope is None:
             parent[key] = block
         else:
@@ -62,6 +69,8 @@ def _row(row: Row) -> dict[str, Any]:
     values: dict[str, Any] = {"call": row.calls, "max": row.max or 0, "min": minimum, "time": row.total}
     if row.site:
         values |= {"name": row.name_alone, "site": row.site}
+    if row.direction:
+        values["direction"] = row.direction
     if row.by_rank:
         values["by_rank"] = row.by_rank._asdict()
     return values | {"error": row.errors} if row.errors else values

@@ -34,6 +34,9 @@ def render(sections: Sequence[Section], metadata: Sequence[str], max_name_size: 
     lines = ["Metadata", "", *map(printable, metadata), ""] if metadata else []
     for section in sections:
         lines += [_heading(section), "", *_table(section, max_name_size), ""]
+        if section.sent is not None and section.received is not None:
+            sent, received = units.size(section.sent), units.size(section.received)
+            lines += [f"Messages: {sent} sent, {received} received. The total counts each once, as sent.", ""]
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -60,7 +63,9 @@ def _table(section: Section, max_name_size: int) -> list[str]:
     quantity = "Byte" if section.table == TotalKind.TRAFFIC else "Self" if section.is_self_time else "Time"
     heads = ["Name", quantity, f"{quantity}(%)", "Calls", "Average", "Min", "Max", "Error"]
     if section.by_rank:
-        slowest = "Most" if section.table == TotalKind.TRAFFIC else "Slowest"
+        # The rank that spends the longest in MPI is usually one that waits.
+        is_mpi = section.table == TotalKind.HOST and "mpi" in section.backends
+        slowest = "Most" if is_mpi or section.table == TotalKind.TRAFFIC else "Slowest"
         heads[_AVERAGE:_ERROR] = ["Ranks", "Rank min", "Rank mean", "Rank max", slowest]
     rows = section.rows
     if section.table == TotalKind.CPU:
@@ -92,7 +97,7 @@ def _hottest(section: Section) -> list[Row]:
 
 def _cells(row: Row, total: Row, section: Section) -> list[str]:
     show = units.size if section.table == TotalKind.TRAFFIC else units.time
-    if row.min is None or row.max is None:  # every call failed
+    if row.min is None or row.max is None:  # every call failed, or nothing was sent
         return ["", "", str(row.calls), *[""] * (5 if section.by_rank else 3), str(row.errors)]
     if each := row.by_rank:
         middle = [str(each.ranks), *map(show, (each.min, each.mean, each.max)), printable(str(each.slowest))]
@@ -101,4 +106,10 @@ def _cells(row: Row, total: Row, section: Section) -> list[str]:
     else:
         middle = [show(row.total / (row.calls - row.errors)), show(row.min), show(row.max)]
     share = f"{100 * (row.total / total.total):.2f}%" if total.total else ""
-    return [show(row.total), share, str(row.calls), *middle, str(row.errors)]
+    return [
+        show(row.total),
+        "received" if row.is_received else share,
+        str(row.calls),
+        *middle,
+        str(row.errors),
+    ]

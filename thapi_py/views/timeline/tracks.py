@@ -7,7 +7,7 @@ twice: ``gather`` puts commands and transfers aside, and ``write_calls`` gives e
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
@@ -18,9 +18,11 @@ from thapi_py.registry import BACKENDS, MARKERS
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.naming import command_names
-from thapi_py.views.timeline.by_call import CALLS_PER_BUCKET, ByCall
+from thapi_py.tables.spill import Buckets, hashed
 from thapi_py.views.timeline.perfetto import File, Sequence, TrackPath
 
+CALLS_PER_BUCKET = 1 << 17
+_MESSAGES = pl.Schema({"call": pl.UInt64, "messages": pl.UInt64})
 _THREAD_TRACKS = ("", " regions", " unfinished")
 _TRANSFERS = pl.Schema({"call": pl.UInt64, "raw_name": pl.String, "bytes": pl.Int64, "direction": pl.String})
 _COMMANDS = pl.Schema(
@@ -41,17 +43,30 @@ class Timeline:
     def __init__(
         self,
         file: File,
-        scratch: tuple[IO[bytes], IO[bytes]],
+        scratch: Iterable[IO[bytes]],
         backends: Collection[str],
         *,
         in_step: bool = True,
         long_copy_names: bool = False,
     ) -> None:
         self._file, self._shared = file, Sequence(file)
-        self._commands, self._transfers = ByCall(scratch[0], _COMMANDS), ByCall(scratch[1], _TRANSFERS)
+        by_call = functools.partial(Buckets, bucket=pl.col("call") // CALLS_PER_BUCKET)
+        self._commands, self._transfers, self._messages = map(
+            by_call, scratch, (_COMMANDS, _TRANSFERS, _MESSAGES)
+        )
+        self._arrows = 0
         self._hidden = [each.name for each in BACKENDS if each.name not in backends]
         self._in_step, self._long_copy_names = in_step, long_copy_names
         self.left_out: set[str] = set()
+
+    def add_messages(self, messages: pl.DataFrame) -> None:
+        """Call this before write_calls. An arrow goes from the send to the call that completed the receive."""
+        rows = messages.filter(pl.col("send_call") != pl.col("completion_call"))
+        # The first bit keeps these ids apart from the commands', and the last tells the two ends apart.
+        flow = pl.lit(2**63, pl.UInt64) + 2 * (pl.int_range(pl.len(), dtype=pl.UInt64) + self._arrows)
+        self._messages.add(rows.select(call="send_call", messages=flow))
+        self._messages.add(rows.select(call="completion_call", messages=flow + 1))
+        self._arrows += rows.height
 
     def gather(self, batches: Iterator[Batch]) -> None:
         for batch in batches:
@@ -64,7 +79,7 @@ class Timeline:
                 self._transfers.add(frame.with_columns(direction=_DIRECTION).select(*_TRANSFERS).collect())
             for frame in batch.samples:
                 samples = frame.drop_nulls(["time", "value"]).with_columns(
-                    start="time", track=_key("host", "device", "metric")
+                    start="time", track=hashed("host", "device", "metric")
                 )
                 self._shared.write(samples.collect(), Layout.COUNTER, _counter_path)
 
@@ -75,10 +90,9 @@ class Timeline:
             written = writer.submit(lambda: None)
             for rows in self._calls(batches):
                 own = tuple(schemas.ARGUMENTS) if "signature" in rows.columns else ()
+                arguments = (*(["messages"] if self._arrows else []), *_CALL_ARGUMENTS, *own)
                 written.result()
-                written = writer.submit(
-                    sequence.write, rows, Layout.NESTED, _thread_path, _CALL_ARGUMENTS + own
-                )
+                written = writer.submit(sequence.write, rows, Layout.NESTED, _thread_path, arguments)
             written.result()
 
     def _calls(self, batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
@@ -101,7 +115,7 @@ class Timeline:
                 calls = calls.sort(pl.col("start") + pl.col("duration"), maintain_order=True)
             rows = self._shown(
                 calls.with_columns(part=part, error=pl.when("error").then(True))
-                .with_columns(track=_key("host", "pid", "tid", "part"))
+                .with_columns(track=hashed("host", "pid", "tid", "part"))
                 .collect()
             )
             if rows.height:
@@ -132,7 +146,11 @@ class Timeline:
             .agg(pl.col("bytes").sum(), direction.first(), directions=direction.n_unique())
             .select("call", "bytes", pl.when(pl.col("directions") == 1).then(direction))
         )
-        return arrows.join(moved, on="call", how="full", coalesce=True).collect()
+        links = arrows.join(moved, on="call", how="full", coalesce=True)
+        if self._arrows:
+            messages = self._messages.read(bucket).lazy().group_by("call").agg("messages")
+            links = links.join(messages, on="call", how="full", coalesce=True)
+        return links.collect()
 
     def _write_commands(self, commands: pl.DataFrame, transfers: pl.DataFrame) -> None:
         # Where only the call and the name link a transfer to its command, equal names match in order.
@@ -156,7 +174,7 @@ class Timeline:
         timed = (
             rows.drop_nulls(["start", "duration"])
             .with_columns(
-                track=_key("host", "pid", "device", "subdevice", "queue"),
+                track=hashed("host", "pid", "device", "subdevice", "queue"),
                 flow=pl.when(pl.col("call").is_not_null()).then(_FIRST_FLOW + nth),
                 flows=pl.lit(1, pl.UInt64),
                 bytes=pl.when("knows_size").then("bytes").otherwise("moved"),
@@ -168,12 +186,6 @@ class Timeline:
         if self._long_copy_names:
             timed = timed.with_columns(name=command_names(timed["raw_name"], long_copy_names=True))
         self._shared.write(timed, Layout.FLAT, _queue_path, _COMMAND_ARGUMENTS)
-
-
-def _key(*columns: str) -> pl.Expr:
-    """Faster than the hash of a struct. The odd factors keep equal values from cancelling out."""
-    hashes = (pl.col(name).hash() * pl.lit(2 * at + 1, pl.UInt64) for at, name in enumerate(columns))
-    return functools.reduce(pl.Expr.xor, hashes)
 
 
 def _host(row: Row) -> str:

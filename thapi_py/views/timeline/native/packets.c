@@ -9,7 +9,8 @@
 /* Field numbers, from perfetto_trace.proto. */
 enum { TRACE_PACKET = 1 };
 enum { PACKET_TIMESTAMP = 8, PACKET_SEQUENCE = 10, PACKET_EVENT = 11, PACKET_INTERNED = 12 };
-enum { EVENT_ARGUMENT = 4, EVENT_TYPE = 9, EVENT_NAME = 10, EVENT_TRACK = 11, EVENT_VALUE = 44, EVENT_FLOW = 47 };
+enum { EVENT_ARGUMENT = 4, EVENT_TYPE = 9, EVENT_NAME = 10, EVENT_TRACK = 11, EVENT_VALUE = 44 };
+enum { EVENT_FLOW = 47, EVENT_LAST_FLOW = 48 };
 enum { ARGUMENT_NAME = 1, ARGUMENT_BOOL = 2, ARGUMENT_UINT = 3, ARGUMENT_INT = 4, ARGUMENT_REAL = 5 };
 enum { ARGUMENT_POINTER = 7, ARGUMENT_MEMBER = 11, ARGUMENT_TEXT = 17 };
 enum { INTERNED_EVENT_NAME = 2, INTERNED_ARGUMENT_NAME = 3, INTERNED_ARGUMENT_TEXT = 29 };
@@ -218,6 +219,29 @@ static uint8_t *own_arguments(uint8_t *at, const struct signature *signature, in
   return at == first ? start : end(group, at);
 }
 
+struct messages {
+  const uint64_t *ids;
+  int64_t count;
+};
+
+static struct messages messages_of(const struct column *columns, int64_t count, int64_t row) {
+  const struct column *column = &columns[FIRST_ARGUMENT];
+  if (count == FIRST_ARGUMENT || column->format != '+' || !has(column, row))
+    return (struct messages){0};
+  const int64_t *bounds = (const int64_t *)column->array->buffers[1] + column->offset + row;
+  const struct ArrowArray *ids = column->array->children[0];
+  return (struct messages){(const uint64_t *)ids->buffers[1] + ids->offset + bounds[0], bounds[1] - bounds[0]};
+}
+
+/* Perfetto draws an arrow from the earlier event with its id, and a receive may begin before its send. So a message
+ * leaves at the beginning of a slice, and arrives at the end of one. */
+static uint8_t *message_flows(uint8_t *at, struct messages messages, bool arriving) {
+  for (int64_t i = 0; i < messages.count; i++)
+    if ((messages.ids[i] & 1) == arriving)
+      at = fixed(at, arriving ? EVENT_LAST_FLOW : EVENT_FLOW, messages.ids[i] | 1);
+  return at;
+}
+
 static void add_slice(struct sequence *self, struct column *columns, int64_t count, struct signature *signature,
                       int64_t row, bool nests) {
   /* Texts come first, because a new one is a packet of its own. */
@@ -235,15 +259,17 @@ static void add_slice(struct sequence *self, struct column *columns, int64_t cou
   slice.end = slice.end < slice.start ? slice.start : slice.end;
   uint64_t lane = lane_of(self, bits(&columns[COLUMN_TRACK], row), ends ? &slice : NULL, nests);
   uint64_t flows = has(&columns[COLUMN_FLOW], row) ? bits(&columns[COLUMN_FLOWS], row) : 0;
-  if (!reserve(self, &self->packets, ROW_SIZE + flows * FLOW_SIZE))
+  struct messages messages = messages_of(columns, count, row);
+  if (!reserve(self, &self->packets, ROW_SIZE + (flows + messages.count) * FLOW_SIZE))
     return;
 
   struct event event = begin_event(self, start, TYPE_BEGIN, lane);
   uint8_t *at = number(event.at, EVENT_NAME, name);
   for (uint64_t i = 0; i < flows; i++)
     at = fixed(at, EVENT_FLOW, bits(&columns[COLUMN_FLOW], row) + i);
+  at = message_flows(at, messages, false);
   for (const struct column *column = columns + FIRST_ARGUMENT; column < columns + count; column++) {
-    if (!has(column, row))
+    if (column->format == '+' || !has(column, row))
       continue;
     uint8_t *argument = begin(at, EVENT_ARGUMENT);
     at = number(argument, ARGUMENT_NAME, column->name);
@@ -257,8 +283,11 @@ static void add_slice(struct sequence *self, struct column *columns, int64_t cou
   }
   event.at = has_signature ? own_arguments(at, signature, row) : at;
   end_event(self, event);
-  if (ends)
-    end_event(self, begin_event(self, slice.end, TYPE_END, lane));
+  if (ends) {
+    event = begin_event(self, slice.end, TYPE_END, lane);
+    event.at = message_flows(event.at, messages, true);
+    end_event(self, event);
+  }
 }
 
 /* The number of columns ahead of the signature, or of all if there is none. */
@@ -277,6 +306,8 @@ bool columns_suit(const struct ArrowSchema *schema, enum layout layout) {
     return false;
   for (int64_t i = 0; i < plain_columns(schema); i++) {
     const char *format = schema->children[i]->format;
+    if (i == FIRST_ARGUMENT && !strcmp(format, "+L") && !strcmp(schema->children[i]->children[0]->format, "L"))
+      continue;
     if (i < fixed_count ? strcmp(format, layout == LAYOUT_COUNTER ? sample[i] : slice[i])
                         : strcmp(format, "l") && strcmp(format, "b") && strcmp(format, "vu"))
       return false;
