@@ -6,12 +6,11 @@ import shutil
 
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
-from support import unavailable
 from support.ctf_writer import TraceWriter
 
 from thapi_py.analysis.advice.findings import Advice, DeviceUse, Finding, Gap
 from thapi_py.analysis.call_tree import CallTree
+from thapi_py.analysis.mpi.results import Blame, Communication, Matrix, RankBlame
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.analysis.timeseries import curves
 from thapi_py.ingest import save_summary
@@ -21,32 +20,6 @@ from thapi_py.tables.batch import Batch
 from thapi_py.views.report.page import Report, render
 
 MARKUP = "</script><!--<b>a</b>&lt;<a href='x'>%{y}{{1}}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    paths = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    if not (path := next(paths, None)):
-        unavailable("no Chromium; run scripts/setup --dev")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a file, which must ask for nothing else and cause no error."""
-    page, heard = browser.new_page(offline=True), []
-    page.on("request", lambda request: heard.append(request.url))
-    page.on("console", lambda message: message.type == "error" and heard.append(message.text))
-    page.on("pageerror", heard.append)
-
-    def open_(file):
-        page.goto(file.as_uri())
-        return page
-
-    yield open_
-    assert heard == [page.url]
-    page.close()
 
 
 @pytest.fixture
@@ -135,7 +108,7 @@ def test_names_stay_text(visit, tmp_path):
         assert MARKUP in page.text_content(f"#{plot} .hovertext")
 
 
-def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
+def test_the_largest_page_is_under_11_mb_and_says_what_it_left_out():
     def long(column):  # of the character that escaping widens the most
         return pl.format("{}" + "'" * 300, column)
 
@@ -163,6 +136,10 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
     tree = CallTree()
     for n in range(1100):
         tree.add([f"{n}{text}"], huge)
+    cell = pl.int_range(128 * 128)
+    cells = pl.select(source=cell // 128 * 128, destination=cell % 128 * 128, messages=huge, bytes=huge)
+    sizes = pl.select(size_class=pl.int_range(64), messages=huge, bytes=huge)
+    blame = Blame([RankBlame(n, *[huge] * 4) for n in range(10_000)], True, huge, [text] * 1000)
     made = Report(
         text,
         [Section("device", None, [], {}, None, tally), Section("host", 1, [], {}, None, by_site)],
@@ -175,10 +152,11 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
         ),
         curves.of([Batch(*frames, [schemas.conform(samples, schemas.SAMPLES)])]),
         call_tree=tree,
+        communication=Communication(Matrix(128 * 128, 128, cells, sizes), blame),
     )
     page = render(made)
     assert "largest boxes are drawn" in page
-    assert len(page.encode()) < 10_000_000
+    assert len(page.encode()) < 11_000_000
     assert {*re.findall(r"Left out: [\d,]+ of ([\d,]+ \w+)", page)} == {
         *(
             "100,000 names",
@@ -191,6 +169,7 @@ def test_the_largest_page_is_under_10_mb_and_says_what_it_left_out():
             "13 metrics",
         ),
         *("1,000 findings", "1,000 lines", "1,000 losses", "500 names", "500 sites"),
+        *("16,384 cells", "10,000 ranks", "1,000 notes"),
     }
 
 

@@ -1,1 +1,1 @@
-"""The HTML report. Each part has a limit, and together they keep the page under 10 MB."""
+"""The HTML report. Each part has a limit, and together they keep the page under 11 MB."""

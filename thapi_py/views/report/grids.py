@@ -28,20 +28,27 @@ class Cell(NamedTuple):
     is_share: bool = False
 
 
+_RECEIVED = Cell("received", -1)  # sorts below every share
+
+
 @dataclass(frozen=True)
 class Grid:
     title: str
     scope: str
     heads: list[str]
-    rows: list[list[Cell]]  # in falling order of the second column
+    rows: list[list[Cell]]
     total: list[Cell]
     note: str
+    sorted_by: int | None = 1  # the column in whose falling order the rows are
+    caption: str = ""
 
 
 def tallies(sections: Sequence[Section]) -> Iterator[Grid]:
-    for section in map(_by_name, sections):
+    for whole in sections:
+        section = _by_name(whole)
         shown = section.rows[: _MOST_ROWS // len(sections)]
-        yield _grid(section, shown, [text.name(row.name) for row in shown], "names")
+        grid = _grid(section, shown, [text.name(row.name) for row in shown], "names")
+        yield replace(grid, caption=_sent_and_received(whole))
 
 
 def sites(sections: Sequence[Section]) -> Iterator[Grid]:
@@ -58,11 +65,16 @@ def sites(sections: Sequence[Section]) -> Iterator[Grid]:
 def _by_name(section: Section) -> Section:
     """Joins the rows that differ only in their site, so that one reading of the trace serves both tables."""
     if not any(row.site for row in section.rows):
-        return section
+        return replace(section, rows=sorted(section.rows, key=lambda row: -row.total))
     same = defaultdict(list)
     for row in section.rows:
-        same[row.name_alone].append(row)
-    rows = (replace(section, rows=own).total._replace(name=name) for name, own in same.items())
+        same[row.name_alone, row.direction].append(
+            row._replace(direction=None)
+        )  # a total skips received rows
+    rows = (
+        replace(section, rows=own).total._replace(name=name, direction=direction)
+        for (name, direction), own in same.items()
+    )
     return replace(section, rows=sorted(rows, key=lambda row: (-row.total, row.name)))
 
 
@@ -70,10 +82,10 @@ def _grid(section: Section, shown: list[Row], names: list[str], what: str) -> Gr
     total, is_traffic = section.total, section.table == TotalKind.TRAFFIC
     show = units.size if is_traffic else units.time
     heads = ["Name", "Bytes" if is_traffic else "Time", "Share", "Calls", "Average", "Min", "Max"]
-    heads += ["Errors"] if total.errors else []
+    heads += ["Errors"] if any(row.errors for row in section.rows) else []
     if section.table == TotalKind.CPU:  # all samples are about equally long
         heads = ["Function", "CPU time", "Share", "Samples"]
-    rest = show(total.total - sum(row.total for row in shown))
+    rest = show(total.total - sum(row.total for row in shown if not row.is_received))
     last = _cells(total.name, total, total, show)
     last[4:7] = [Cell("")] * 3
     return Grid(
@@ -119,12 +131,22 @@ def _title(section: Section) -> str:
     return titles[section.table] + (f": {backends}" if backends else "")
 
 
+def _sent_and_received(section: Section) -> str:
+    if section.sent is None and section.received is None:
+        return ""
+    sent, received = (units.size(each or 0) for each in (section.sent, section.received))
+    return (
+        f"Point-to-point messages: {sent} sent, {received} received. "
+        "The total counts a message once, so it leaves out the rows marked received."
+    )
+
+
 def _cells(name: str, row: Row, total: Row, show: Callable[[float], str]) -> list[Cell]:
     succeeded = row.calls - row.errors
     return [
         Cell(name),
         _cell(row.total if succeeded else None, show),
-        _share(row.total, total.total if succeeded else 0),
+        _RECEIVED if row.is_received else _share(row.total, total.total if succeeded else 0),
         _cell(row.calls, "{:,}".format),
         _cell(round(row.total / succeeded, 2) if succeeded else None, show),
         _cell(row.min, show),
