@@ -15,7 +15,9 @@ from support import REPOSITORY
 from thapi_py import registry
 from thapi_py.analysis import warnings
 from thapi_py.backends import commands, omp, omp_rows, opencl, regions, shared
+from thapi_py.backends import mpi
 from thapi_py.base import extensions
+from thapi_py.tables.mpi import Kind
 from thapi_py.ingest import arguments
 from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.listing import commands as listed_commands
@@ -99,8 +101,17 @@ def test_every_damaged_state_has_words():
     assert set(damage._STATES) == set(extensions.FileState) - {extensions.FileState.WHOLE}
 
 
-def test_the_source_that_stands_for_an_events_time():
+def test_the_sources_that_stand_for_a_records_header():
     assert constant(f"{READER}/core.h", "SOURCE_HEADER") == extensions.SOURCE_HEADER
+    columns = numbered("RECORD_", [*extensions.HEADER, "header_columns"])
+    assert enum(f"{READER}/rows.h", "RECORD_ORDER") == columns
+
+
+def test_the_kinds_and_outcomes_of_mpi_operations():
+    header = "tracepoints/mpi/operations.h"
+    assert enum(header, "KIND_SEND") == {f"KIND_{each.name}": each.value for each in Kind}
+    outcomes = ("DONE", "CANCELLED", "ABANDONED", "UNMEASURED")
+    assert enum(header, "OUTCOME_DONE") == {f"OUTCOME_{name}": getattr(mpi, name) for name in outcomes}
 
 
 def test_the_machines_registers_and_shapes():

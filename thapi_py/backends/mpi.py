@@ -17,7 +17,7 @@ from thapi_py.tables.mpi import IS_COLLECTIVE, IS_SEND, Kind
 _RETURNS_A_VALUE = re.compile(r"P?MPI_(Wtime|Wtick|Aint_add|Aint_diff|(?!Status_)\w+_(c2f|f2c))")
 
 # As in tracepoints/mpi/operations.h.
-DONE, CANCELLED, ABANDONED = range(3)
+DONE, CANCELLED, ABANDONED, UNMEASURED = range(4)
 UNKNOWN_COMMUNICATOR = 2**64 - 1
 
 
@@ -75,12 +75,12 @@ class Mpi(Importer):
             ends = {"end": "time", "end_call": "call", "end_start": "call_start", "end_path": "path"}
             self._add(batch, records[BLOCKING], records[BLOCKING].lazy().with_columns(**ends))
         if records[POSTED].height:
-            self._count_abandoned(records[POSTED])
+            self._count_unmeasured(records[POSTED])
             self._add(batch, records[POSTED], _completed(records[POSTED].lazy()))
         return batch
 
     def _add(self, batch: Batch, recorded: pl.DataFrame, rows: pl.LazyFrame) -> None:
-        # One whose call's entry was lost cannot be attributed to a function, but keeps its place in the order.
+        # One whose call's entry was lost has no function, but keeps its place in the order.
         self.context.count(Diagnostic.UNMATCHED_RECORDS, recorded["call"].null_count())
         kind = pl.col("kind")
         rows = _known(rows).with_columns(_unless_negative("bytes"), start=pl.coalesce("call_start", "time"))
@@ -89,10 +89,10 @@ class Mpi(Importer):
         moved = rows.filter(~IS_COLLECTIVE, kind != Kind.PROBE).drop_nulls(["call", "bytes"])
         batch.traffic.append(moved.with_columns(name=self.context.function_name(), direction=direction))
 
-    def _count_abandoned(self, posted: pl.DataFrame) -> None:
-        """Counts the receives and reads whose requests were freed before their size was known."""
-        if (posted["outcome"] == ABANDONED).any():
-            lost = posted.filter(pl.col("outcome") == ABANDONED, pl.col("bytes") < 0, ~IS_COLLECTIVE)
+    def _count_unmeasured(self, posted: pl.DataFrame) -> None:
+        """Counts the receives and reads whose size no status gave."""
+        if (posted["outcome"] >= ABANDONED).any():
+            lost = posted.filter(pl.col("outcome") >= ABANDONED, pl.col("bytes") < 0, ~IS_COLLECTIVE)
             for name, count in lost.group_by(self.context.function_name()).len().iter_rows():
                 self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, count, name)
 
@@ -102,7 +102,7 @@ def _completed(posted: pl.LazyFrame) -> pl.LazyFrame:
     has_no_message = outcome.is_null() & (pl.col("kind") == Kind.RECEIVE)  # it was pending at the end
     return posted.filter(outcome.ne_missing(CANCELLED), ~has_no_message).with_columns(
         *(pl.coalesce(f"end_{name}", name).alias(name) for name in ("peer", "tag", "bytes")),
-        pl.when(outcome == DONE).then(pl.col("end", "end_call", "end_start")).name.keep(),
+        pl.when(outcome != ABANDONED).then(pl.col("end", "end_call", "end_start")).name.keep(),
     )
 
 

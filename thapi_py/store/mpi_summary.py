@@ -1,7 +1,7 @@
 """Reads and writes the file in which a host's summary keeps MPI's messages and a sample of its operations.
 
-As in ``summary``, every name and type of the file is spelled out here. docs/internals/trace-format.md describes
-its rows.
+As in ``summary``, every name and type of the file is spelled out here. docs/internals/trace-format.md
+describes its rows.
 """
 
 from __future__ import annotations

@@ -53,7 +53,7 @@ static struct abi identify(void *library, const char *path) {
     return (struct abi){0};
   if (dlsym(library, "ompi_mpi_comm_world"))
     return (struct abi){.known = true,
-                        .aborts_all = true,
+                        .is_open_mpi = true,
                         .proc_null = -2,
                         .root = -4,
                         .cartesian = 1,

@@ -59,11 +59,12 @@ static void tell_of_abort(bool is_of_all) {
   errno = saved_errno;
 }
 
-/* MPICH may end only the communicator's processes. If it does ask the launcher to end all, that is caught below. */
+/* Open MPI ends the whole job, and MPICH may end only the communicator's processes. If it does ask the launcher to end
+ * all, that is caught below. */
 void announce_abort(const void *comm, int code) {
   abort_code = code;
   has_abort_code = true;
-  tell_of_abort(abi.aborts_all || handle(comm) == abi.world);
+  tell_of_abort(abi.is_open_mpi || handle(comm) == abi.world);
 }
 
 /* ---- Aborts that do not pass through MPI_Abort */

@@ -10,17 +10,14 @@
 
 #include "operations.h"
 
-#define CHANNEL_FIELDS                                                 \
-  lttng_ust_field_integer(uint8_t, kind, o->kind)                      \
-  lttng_ust_field_integer_hex(uint64_t, communicator, o->communicator) \
-  lttng_ust_field_integer(int32_t, peer, o->peer)                      \
-  lttng_ust_field_integer(int64_t, tag, o->tag)
+#define CHANNEL_FIELDS                                                                                                 \
+  lttng_ust_field_integer(uint8_t, kind, o->kind) lttng_ust_field_integer_hex(uint64_t, communicator, o->communicator) \
+      lttng_ust_field_integer(int32_t, peer, o->peer) lttng_ust_field_integer(int64_t, tag, o->tag)
 
-#define COLLECTIVE_FIELDS                                 \
-  CHANNEL_FIELDS                                          \
-  lttng_ust_field_integer(int64_t, bytes, o->bytes)       \
-  lttng_ust_field_integer(int64_t, number, o->number)     \
-  lttng_ust_field_integer(int32_t, position, o->position)
+#define COLLECTIVE_FIELDS                                                                               \
+  CHANNEL_FIELDS                                                                                        \
+  lttng_ust_field_integer(int64_t, bytes, o->bytes) lttng_ust_field_integer(int64_t, number, o->number) \
+      lttng_ust_field_integer(int32_t, position, o->position)
 
 LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_mpi_messages, world,
   LTTNG_UST_TP_ARGS(int32_t, rank, int32_t, size, uint64_t, launch),

@@ -45,6 +45,11 @@ void add_partitions(struct operations *all, enum operation_kind kind, int64_t co
   }
 }
 
+void distrust_status(struct operations *all) {
+  for (int i = 0; i < all->count; i++)
+    all->each[i].lacks_status = !abi.is_open_mpi && all->each[i].kind == KIND_RECEIVE;
+}
+
 void add_file_read(struct operations *all) { add(all, KIND_FILE_READ, NULL); }
 
 void add_collective(struct operations *all, enum operation_kind kind, const void *object, int64_t bytes) {

@@ -23,7 +23,8 @@ enum operation_kind {
 enum operation_outcome {
   OUTCOME_DONE = 0,
   OUTCOME_CANCELLED = 1,
-  OUTCOME_ABANDONED = 2, /* its request was freed, so its end was not seen */
+  OUTCOME_ABANDONED = 2,  /* its request was freed, so its end was not seen */
+  OUTCOME_UNMEASURED = 3, /* it is done, but its status says nothing of it */
 };
 
 enum { NOBODY = -1, ANY_TAG = -1 };
@@ -42,7 +43,7 @@ struct operation {
   int64_t bytes, number;
   int peer, position; /* a world rank; and this process's rank in a collective's communicator */
   enum operation_kind kind;
-  bool is_silent;
+  bool is_silent, lacks_status;
   struct sources sources;
 };
 
@@ -68,6 +69,8 @@ bool took_effect(bool succeeded, int result);
 void add_send(struct operations *, enum operation_kind, int64_t count, MPI_Datatype, int rank, int tag, MPI_Comm);
 void add_receive(struct operations *, enum operation_kind, int rank, int tag, MPI_Comm);
 void add_partitions(struct operations *, enum operation_kind, int64_t count, MPI_Datatype, int rank, int tag, MPI_Comm);
+/* After add_receive. MPICH 4.0 to 5.0 leave the status of MPI_Isendrecv unset, or give another request's. */
+void distrust_status(struct operations *);
 void add_file_read(struct operations *);
 /* `object` is a communicator or a window. */
 void add_collective(struct operations *, enum operation_kind, const void *object, int64_t bytes);

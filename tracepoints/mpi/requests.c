@@ -109,9 +109,13 @@ static void conclude(struct request *request, const MPI_Status *status, bool suc
     PMPI(Test_cancelled)(status, &is_cancelled);
   for (int i = 0; i < request->count; i++) {
     struct operation one = request->operations[i]; /* a copy, since a persistent request keeps its wildcards */
-    if (status && !is_cancelled && is_described_by_status(&one))
+    enum operation_outcome outcome = !status            ? OUTCOME_ABANDONED
+                                     : is_cancelled     ? OUTCOME_CANCELLED
+                                     : one.lacks_status ? OUTCOME_UNMEASURED
+                                                        : OUTCOME_DONE;
+    if (outcome == OUTCOME_DONE && is_described_by_status(&one))
       read_status(&one, status, succeeded);
-    write_completed(&one, !status ? OUTCOME_ABANDONED : is_cancelled ? OUTCOME_CANCELLED : OUTCOME_DONE, together);
+    write_completed(&one, outcome, together);
   }
   request->is_active = false;
 }

@@ -10,7 +10,7 @@
 struct abi {
   bool known; /* if not, nothing below is set, and the tracer calls no function of the library */
   bool has_int_handles;
-  bool aborts_all; /* MPI_Abort ends the whole job, whatever its communicator */
+  bool is_open_mpi;
   int proc_null, root, cartesian, graph;
   int truncated, error_in_status, pending; /* error classes */
   int status_size, source_in_status;       /* in bytes, and in ints. The tag and the error follow the source */

@@ -1,7 +1,9 @@
 """The one MPI model, against the headers of each ABI that it has to serve."""
 
+import re
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -13,6 +15,7 @@ from support import REPOSITORY
 
 FOLDER = REPOSITORY / "tracepoints" / "mpi"
 ANNOTATIONS = Annotations.load(FOLDER / "annotations.toml")
+SIZED = ("MOVED", "add_send", "add_receive", "add_partitions", "add_matched_receive", "add_file_read")
 MODEL = Model.load(FOLDER / "model.json")
 
 
@@ -45,7 +48,13 @@ def test_every_call_with_a_buffer_and_a_peer_has_one_traffic_rule():
         names = {each.name for each in wrapper.signature.parameters}
         has_data = names & {"buf", "buffer", "sendbuf", "origin_addr"}
         moves = has_data and names & {"datatype", "sendtype", "sendtypes", "origin_datatype"}
-        assert sum("MOVED(" in each for each in wrapper.after) == bool(moves), wrapper.name
+        rules = Counter(re.findall(r"MOVED|add_\w+", " ".join(wrapper.before + wrapper.after)))
+        sized = [rules[name] for name in SIZED if rules[name]]
+        assert sized == [1] * (bool(moves) + ("endrecv" in wrapper.name)) or "robe" in wrapper.name, wrapper.name
+        # A rank that counted a collective twice, or not at all, would pair the later ones wrongly.
+        counted = sum(rules[name] for name in ("add_collective", "add_from_root", "add_neighbourhood"))
+        is_collective = moves and "comm" in names and not names & {"dest", "source"}
+        assert counted == 1 if is_collective else counted <= 1, wrapper.name
 
 
 def test_two_functions_cannot_share_a_symbol():

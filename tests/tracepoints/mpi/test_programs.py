@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support import FIXTURES, messages, processes_with, wait_until
+from support import FIXTURES, losses, messages, processes_with, wait_until
 
 LEVEL = 3
 EVERY_LIBRARY = pytest.mark.parametrize("library", ["mpich", "openmpi", "standard"])
@@ -51,15 +51,15 @@ def test_messages_windows_and_files(job, compiled, tmp_path, library, mode):
     # MPICH 5 returns success from the call whose error went to the program's handler.
     assert errors(run) == {"MPI_Ssend": 4 if library == "standard" else 8}
     assert transfers(run) == {
-        "Irecv": [3 * 48] * 4,
+        "Irecv": [2 * 48] * 4,
         "Send": [2 * 48] * 4,
-        "Startall": [48] * 12 + [56] * 12,
-        "Sendrecv": [4, 40, 44, 44],
-        "Sendrecv_replace": [20] * 4,
+        "Startall": [48] * 24,
+        "Sendrecv": [4] * 6,
+        "Sendrecv_replace": [10] * 8,
         "Isend": [0] * 4,
-        "Mrecv": [12] * 4,
+        "Mrecv": [0] * 4,
         "Issend": [0] * 4,
-        "Recv": [6 << 30] * 4,
+        "Recv": [0] * 4,
         "Put": [20] * 4,
         "Get": [24] * 4,
         "Accumulate": [28] * 4,
@@ -69,7 +69,8 @@ def test_messages_windows_and_files(job, compiled, tmp_path, library, mode):
         "File_write_at_all": [80] * 4,
         "File_iread_at": [32] * 4,
     }
-    assert run.traffic(LEVEL)["MPI_Recv"] == 24 << 30
+    assert run.traffic(LEVEL).items() >= {"MPI_Sendrecv": 12, "MPI_Sendrecv (received)": 12}.items()
+    assert run.trace.messages["receive_call"].count() == run.trace.messages.height == 4 * 7 + 3
 
 
 @pytest.mark.quick
@@ -114,8 +115,8 @@ def test_collectives_and_callbacks(job, compiled, library):
 
 
 @EVERY_LIBRARY
-def test_persistent_collectives_partitions_and_large_counts(job, compiled, library):
-    run = job(library, compiled(library, "version4.c"))
+def test_persistent_collectives_partitions_and_large_counts(record, launcher, compiled, library):
+    run = record(*launcher(library), compiled(library, "version4.c"), options=["-b", "mpi"])
     expected = {"Start": [8 + 32] * 12}
     calls = on_each_rank(
         "Init Comm_rank Finalize Allgather_init Barrier_init", Start=4, Wait=4, Request_free=2
@@ -125,11 +126,16 @@ def test_persistent_collectives_partitions_and_large_counts(job, compiled, libra
             "Startall": [80] * 8,
             "Allgatherv_c": [44, 48, 52, 56],
             "Send_c": [10] * 2,
-            "Recv_c": [5_000_000_000] * 2,
+            "Recv_c": [10] * 2,
+            "Isendrecv": [4, 8, 12, 16],
         }
-        calls |= on_each_rank("Allgatherv_c", Startall=2, Wait=6, Request_free=3)
+        calls |= on_each_rank("Allgatherv_c Isendrecv", Startall=2, Wait=7, Request_free=3)
         calls |= {f"MPI_{name}": 2 for name in ("Psend_init", "Precv_init", "Send_c", "Recv_c")}
         calls["MPI_Pready_range"] = 4
+        # MPICH gives no status for it. The message has the sender's size.
+        assert losses(run) == {("transfers_without_size", "MPI_Isendrecv"): 4}
+        matched = run.trace.messages.drop_nulls()["tag", "bytes"].rows()
+        assert sorted(matched) == [(0, 80)] * 4 + [(1, size) for size in (4, 8, 10, 10, 12, 16)]
     assert transfers(run) == expected
     assert run.calls(LEVEL) == calls
 
@@ -158,6 +164,8 @@ def test_fortran(job, compiled, library, binding, mode):
         "Gatherv": [8, 12, 16, 4 + 40],
         "Allgather": [8 + 32] * 4,
     }
+    matched = run.trace.messages.drop_nulls()["source", "destination", "tag"].rows()
+    assert sorted(matched) == [(rank, (rank + 1) % 4, tag) for rank in range(4) for tag in (0, 1, 1)]
 
 
 @pytest.mark.parametrize(("library", "form"), [("mpich", "_c"), ("openmpi", "")])

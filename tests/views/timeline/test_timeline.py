@@ -13,7 +13,7 @@ from thapi_py.ingest import ReadOptions, pipeline
 from thapi_py.store.sources import discover
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
-from thapi_py.views.timeline import by_call, perfetto
+from thapi_py.views.timeline import perfetto, tracks
 from thapi_py.views.timeline.tracks import Timeline
 
 

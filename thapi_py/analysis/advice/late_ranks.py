@@ -1,4 +1,4 @@
-"""Detects rank imbalance from MPI's waits, which show it even where the late rank changes from step to step."""
+"""Detects rank imbalance from MPI's waits, which show it even if the late rank changes at each step."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def finding(
     options: ReadOptions,
     on_progress: Progress,
 ) -> Finding | None:
-    """With equal work no rank would wait, and each would have the mean of it. So balance wins the mean wait."""
+    """With equal work each rank would have the mean of it, and none would wait. That wins the mean wait."""
     ranks, longest = examined.worlds["rank"].n_unique(), examined.totals.longest
     if longest is None or longest.is_empty() or not loads:
         return None
@@ -51,8 +51,9 @@ def finding(
     theirs = longest.filter(pl.col("culprit").is_in([each.rank for each in late]))
     places = whereabouts.of(theirs, files, options, on_progress)
     host = examined.worlds.filter(rank=late[0].rank)["host"][0]
+    caused, own = units.time(late[0].caused), units.time(late[0].waited)
     sentences = [
-        f"it made others wait for {units.time(late[0].caused)} in all, and waited for {units.time(late[0].waited)}",
+        f"it made others wait for {caused} in all, and itself waited for {own}",
         f"the {ranks} ranks waited for {units.time(at_stake)} on average, which balance would win",
         *_others(late, total, takes_turns=not origins),
         *_places(places),
@@ -61,7 +62,7 @@ def finding(
         imbalance.RULE,
         imbalance.TITLE,
         "; ".join(sentences),
-        "Spread the work of each step more evenly. `iprof --by-rank -r TRACE` shows what each rank cost the others.",
+        "Spread each step's work more evenly. `iprof --by-rank -r TRACE` shows what each rank cost others.",
         at_stake,
         f"rank {late[0].rank}" + (f" on {host}" if host else ""),
         span,

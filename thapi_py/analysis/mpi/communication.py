@@ -114,7 +114,7 @@ def _gaps(matcher: mpi.Matcher, cells: _Cells) -> Iterator[str]:
         ranks = "1 rank is" if missing == 1 else f"{missing:,} ranks are"
         yield f"{ranks} not in the trace, so no wait for them is counted"
     if not all(map(matcher.clocks.are_linked, worlds["clock"].to_list())):
-        yield "too little passed between some hosts to compare their clocks, so no wait between those is counted"
+        yield "some hosts' clocks could not be compared, so no wait between those hosts is counted"
     if unknown := int(cells.pairs.filter(pl.col("destination").is_null())["messages"].sum()):
         messages = "1 message was" if unknown == 1 else f"{unknown:,} messages were"
         yield f"{messages} not matched, being on the communicators of spawns, connections or sessions"

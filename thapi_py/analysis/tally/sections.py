@@ -218,7 +218,7 @@ def _backends(rows: pl.DataFrame) -> list[str]:
 
 
 def _rows(rows: pl.DataFrame, statistics: dict[str | None, RankStatistics]) -> list[Row]:
-    # MPI_Start may also have collectives, and an older trace that is replayed with this one has no directions.
+    # MPI_Start may also have collectives, and an older trace replayed with this one has no directions.
     directed = rows.with_columns(pl.col("direction").max().over("name"))
     is_received = pl.col("direction").eq_missing(TotalKind.RECEIVED.value)
     merged = merge(directed, ["name", "site", "direction"])

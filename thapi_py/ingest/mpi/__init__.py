@@ -1,7 +1,7 @@
 """Matches the MPI operations of all hosts into the tables ``messages`` and ``waits``.
 
 ``channels`` numbers each host's operations by MPI's ordering rule. ``matching`` joins equal numbers,
-``clock_bounds`` and ``clocks`` estimate the hosts' offsets from the pairs, and ``waits`` compares their times.
+``clock_bounds`` and ``clocks`` estimate the hosts' offsets from the pairs, and ``waits`` compares times.
 ``condensing`` makes a host's summary. Rows wait on disk between the steps, so memory is bounded.
 """
 

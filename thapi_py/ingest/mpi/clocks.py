@@ -41,7 +41,7 @@ class Clocks:
         return self._at(self._offsets, clock, self._grid.window(pl.col(clock), pl.col(time)))
 
     def with_errors(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Adds the ``error`` between ``clock`` and ``other_clock`` at ``end``. It is null if nothing links them."""
+        """Adds the ``error`` between ``clock`` and ``other_clock`` at ``end``, or null without a link."""
         if len(self._parents) == 1:
             return rows.with_columns(error=pl.lit(0, pl.Int64))
         pairs = rows.select("clock", "other_clock").unique()
@@ -142,7 +142,7 @@ def _estimates(tree: pl.DataFrame, bounds: pl.DataFrame, grid: Grid) -> pl.DataF
 
 
 def _with_limits(rows: pl.DataFrame, grid: Grid) -> pl.DataFrame:
-    """Adds ``low`` and ``high``. A bound holds in other windows too, loosened by a ``step`` of drift for each."""
+    """Adds ``low`` and ``high``. A bound holds in other windows, loosened by a ``step`` of drift each."""
 
     def least(bound: pl.Expr) -> pl.Expr:
         step = pl.col("step")

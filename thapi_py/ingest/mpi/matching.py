@@ -59,7 +59,7 @@ def read(
 
 
 class Matcher(contextlib.ExitStack):
-    """Takes the operations of all hosts, as a ``channels.Consumer``, and then gives what follows from them."""
+    """A ``channels.Consumer``. Once it has the operations of all hosts, it gives what follows from them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -87,7 +87,7 @@ class Matcher(contextlib.ExitStack):
 
     @functools.cached_property
     def worlds(self) -> pl.DataFrame:
-        """WORLDS, with ``world``. Where one launch has a rank several times, as in a script, they take turns."""
+        """WORLDS, with ``world``. Where a launch has a rank several times, each is of the next world."""
         rows = pl.concat(self._worlds).sort("began", "clock", "pid")
         turn = pl.int_range(pl.len()).over("launch", "size", "rank")
         return rows.with_columns(world=hashed("launch", "size", turn))
@@ -165,7 +165,7 @@ def _messages(rows: pl.LazyFrame) -> pl.LazyFrame:
         destination=_RECEIVER,
         tag=pl.col("tag") % 2**32,
         send_call=pl.when(IS_SEND).then("call"),
-        receive_call=pl.when(IS_SEND).then("other_call").otherwise("call"),
-        completion_call=pl.when(IS_SEND).then("other_end_call").otherwise("end_call"),
+        receive_call=pl.when(~IS_SEND).then("call").when(waits.SIZES_AGREE).then("other_call"),
+        completion_call=pl.when(~IS_SEND).then("end_call").when(waits.SIZES_AGREE).then("other_end_call"),
     )
     return schemas.conform(rows, schemas.MESSAGES)

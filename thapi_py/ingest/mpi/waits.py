@@ -18,13 +18,15 @@ SCHEMA = pl.Schema(
     | {"kind": _WAIT_KIND, "other_start": pl.Int64()}
     | {f"{side}{name}": OPERATIONS[name] for side in ("", "other_") for name in ("clock", "pid")}
 )
+# Otherwise two ends with one number are not one message: an earlier one is missing from the trace.
+SIZES_AGREE = (pl.col("bytes") == pl.col("other_bytes")).fill_null(True)
 _KIND = pl.col("kind")
 _LATE = ("clock", "pid", "rank", "call", "start")
 _WAITER = ("clock", "pid", "rank", "kind", "end_call", "end_start", "end", "together")
 
 
 def found(joined: Iterable[pl.DataFrame], clocks: Clocks) -> Iterator[pl.DataFrame]:
-    """``joined`` is from ``Matcher.joined``. A call that ended several operations is in several of its parts."""
+    """``joined`` is from ``Matcher.joined``. One call's operations may be in several of its parts."""
     with Partitions(spread_by("clock", pl.col("call") // 4096)) as by_call:
         for part in joined:
             rows = _claims(part, clocks)
@@ -38,10 +40,8 @@ def found(joined: Iterable[pl.DataFrame], clocks: Clocks) -> Iterator[pl.DataFra
 def _claims(part: pl.DataFrame, clocks: Clocks) -> pl.DataFrame:
     """Returns the operations whose call was under way at ``until``, when the late one was posted."""
     rows = part.lazy().with_columns(posted=pl.col("start") - clocks.offset("clock", "start"))
-    # Unequal sizes show that events were lost, and so that these two are not one message.
-    is_message = ~IS_COLLECTIVE & (pl.col("bytes") == pl.col("other_bytes")).fill_null(True)
     columns = (*_WAITER, *(f"other_{name}" for name in _LATE), "instance", "is_end_selected")
-    direct = _timed(rows.filter(is_message | IS_COLLECTIVE).select(columns), clocks)
+    direct = _timed(rows.filter(SIZES_AGREE | IS_COLLECTIVE).select(columns), clocks)
     by_order = _timed(_last_to_enter(rows).select(columns), clocks)
     # A member that waited for its root is not also said to wait for the last member.
     by_order = by_order.join(direct.filter(IS_COLLECTIVE), on=["instance", "clock", "pid"], how="anti")

@@ -12,7 +12,7 @@ from thapi_py.tables.mpi import WAIT_KINDS
 from thapi_py.views.text import tables
 
 _MOST_RANKS = 16
-_HEADS = ["Rank", "Cost to others", "Cost(%)", "Late sender", "Late receiver", "Collective", "Own waits"]
+_HEADS = ["Rank", "Cost to others", "Cost(%)", "Late sender", "Late receiver", "Collective", "Own waits", "Net cost"]
 
 
 def as_text(blame: Blame | None) -> str:
@@ -21,19 +21,20 @@ def as_text(blame: Blame | None) -> str:
     whole, rest = _summed(blame.ranks), blame.ranks[_MOST_RANKS:]
 
     def cells(name: object, row: RankBlame) -> list[str]:
-        times = map(units.time, (row.late_sender, row.late_receiver, row.collective, row.waited))
+        times = (row.late_sender, row.late_receiver, row.collective, row.waited, max(0, row.caused - row.waited))
         share = f"{100 * row.caused / whole.caused:.2f}%" if whole.caused else ""
-        return [str(name), units.time(row.caused), share, *times]
+        return [str(name), units.time(row.caused), share, *map(units.time, times)]
 
     rows = [_HEADS, *(cells(each.rank, each) for each in blame.ranks[:_MOST_RANKS])]
     rows += [cells(f"({len(rest):,} others)", _summed(rest))] if rest else []
+    table = tables.upstream([*rows, cells("Total", whole)], hidden_in_last=[len(_HEADS) - 1])
     items = ["Ranks that made others wait in MPI"]
     items += ["Estimated from a sample"] if blame.is_estimate else []
     items += [f"Clock error {units.time(blame.clock_error)}"] if blame.clock_error else []
     lines = [
         "".join(f"{item} | " for item in items),
         "",
-        *tables.upstream([*rows, cells("Total", whole)]),
+        *table,
         "",
     ]
     return "".join(f"{line}\n" for line in lines)

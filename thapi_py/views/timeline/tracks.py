@@ -60,7 +60,7 @@ class Timeline:
         self.left_out: set[str] = set()
 
     def add_messages(self, messages: pl.DataFrame) -> None:
-        """Call this before write_calls. An arrow goes from the send to the call that completed the receive."""
+        """Call this before write_calls. An arrow goes from a send to the call that ended its receive."""
         rows = messages.filter(pl.col("send_call") != pl.col("completion_call"))
         # The first bit keeps these ids apart from the commands', and the last tells the two ends apart.
         flow = pl.lit(2**63, pl.UInt64) + 2 * (pl.int_range(pl.len(), dtype=pl.UInt64) + self._arrows)

@@ -1,0 +1,186 @@
+"""Messages and waits of simulated jobs, whose true times the tests state."""
+
+import random
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from support.mpi_writer import (
+    COLLECTIVE,
+    FROM_ROOT,
+    MS,
+    NEIGHBOURHOOD,
+    PROBE,
+    RECEIVE,
+    SCAN,
+    SEND,
+    SYNCHRONOUS_SEND,
+    Job,
+)
+
+import thapi_py
+from thapi_py.tables import spill
+
+US, HOUR = 1000, 3_600_000 * MS
+SKEWED = {"b": (HOUR, 40e-6), "c": (-3000 * MS, -900e-6), "d": (7 * MS, 0)}
+
+
+def waits(job, folder):
+    return thapi_py.open(job.save(folder)).waits["rank", "kind", "culprit", "duration"].rows()
+
+
+def test_each_kind_of_wait_on_one_host(tmp_path):
+    job = Job("aaaa")
+    job.blocking(0, RECEIVE, 1, 1 * MS, 6 * MS)
+    job.blocking(1, SEND, 0, 5 * MS, 5 * MS + US)
+    job.blocking(0, SEND, 1, 10 * MS, 10 * MS + US)  # eager, so the late receiver costs it nothing
+    job.blocking(1, RECEIVE, 0, 15 * MS, 15 * MS + US)
+    job.blocking(2, SYNCHRONOUS_SEND, 3, 20 * MS, 28 * MS)
+    job.blocking(3, RECEIVE, 2, 27 * MS, 28 * MS)
+    job.blocking(0, PROBE, 1, 30 * MS, 33 * MS + US)
+    job.blocking(0, RECEIVE, 1, 34 * MS, 35 * MS)
+    job.blocking(1, SEND, 0, 33 * MS, 34 * MS)
+    # One call waits for the later of two senders, and then for a receiver.
+    requests = [job.post(0, kind, peer, 39 * MS + peer * US) for kind, peer in ((2, 1), (2, 2), (SEND, 3))]
+    job.wait(0, requests, 40 * MS, 50 * MS)
+    job.blocking(1, SEND, 0, 46 * MS, 46 * MS + US)
+    job.blocking(2, SEND, 0, 42 * MS, 42 * MS + US)
+    job.blocking(3, RECEIVE, 0, 49 * MS, 50 * MS)
+    assert waits(job, tmp_path) == [
+        (0, "late_sender", 1, 4 * MS),
+        (2, "late_receiver", 3, 7 * MS),
+        (0, "late_sender", 1, 3 * MS),
+        (0, "late_sender", 1, 6 * MS),
+        (0, "late_receiver", 3, 3 * MS),
+    ]
+
+
+def test_a_collective_waits_for_those_that_it_needs(tmp_path):
+    job = Job("aaaa")
+
+    def step(base, function, spans, **each_rank):
+        for rank, (start, end) in enumerate(spans):
+            own = {name: values[rank] for name, values in each_rank.items()}
+            job.collective(rank, function, start=(base + start) * MS, end=(base + end) * MS, **own)
+
+    # Rank 3 comes after all have left, and rank 2 just after the root.
+    kinds = [FROM_ROOT, COLLECTIVE, FROM_ROOT, FROM_ROOT]
+    step(0, "Bcast", [(1, 8), (5, 6), (7, 8), (20, 21)], kind=kinds, root=[1, -1, 1, 1])
+    step(100, "Reduce", [(1, 11), (2, 3), (10, 11), (4, 5)], kind=[COLLECTIVE] * 4)
+    step(200, "Scan", [(1, 2), (6, 7), (3, 10), (9, 10)], kind=[SCAN] * 4)
+    line = [(1,), (0, 2), (1, 3), (2,)]
+    step(300, "Neighbor_alltoall", [(1, 10), (3, 10), (4, 10), (9, 10)], kind=[NEIGHBOURHOOD] * 4, sources=line)
+    expected = [(0, 1, 4), (0, 2, 9), (2, 1, 3), (0, 1, 2), (1, 2, 1), (2, 3, 5)]
+    assert waits(job, tmp_path) == [(rank, "collective", culprit, ms * MS) for rank, culprit, ms in expected]
+
+
+def seeded(seed, steps=60):
+    """A ring and a reduction with random delays. Returns the job and its true waits of over 1 ms."""
+    draw, job, now, true = random.Random(seed), Job("abcd", SKEWED), MS, []
+    for step in range(steps):
+        ready = [now + draw.randrange(50 * US) for _ in range(4)]
+        ready[late := draw.randrange(4)] += draw.randrange(5, 30) * MS
+        if step % 2:
+            now = job.allreduce(ready)
+            true += [(rank, "collective", late, ready[late] - ready[rank]) for rank in range(4) if rank != late]
+            continue
+        for rank in range(4):
+            source, tag = (rank - 1) % 4, draw.randrange(3)
+            job.blocking(source, SEND, rank, ready[source], ready[source] + US, tag)
+            job.blocking(rank, RECEIVE, source, ready[rank] + US, max(ready[rank], ready[source]) + 4 * US, tag)
+            true += [(rank, "late_sender", late, ready[late] - ready[rank] - US)] if source == late else []
+        now = job.allreduce([ready[late] + 10 * US] * 4)
+    return job, true
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_planted_delays_with_skewed_and_drifting_clocks(tmp_path, seed):
+    job, true = seeded(seed)
+    found = thapi_py.open(job.save(tmp_path)).waits
+    assert (found["duration"] > found["clock_error"]).all()
+    assert 0 < found["clock_error"].max() < 500 * US
+    for rank in range(4):
+        rows = found.filter(pl.col("duration") > MS, rank=rank)
+        own = [each for each in true if each[0] == rank]
+        assert rows["kind", "culprit"].rows() == [each[1:3] for each in own]
+        misses = (rows["duration"] - pl.Series([each[3] for each in own])).abs()
+        assert (misses <= rows["clock_error"]).all()
+
+
+@pytest.mark.parametrize("pattern", ["one way", "synchronous", "reduction"])
+def test_a_rank_that_is_always_late(tmp_path, pattern):
+    """Causality alone would leave the offset open by the whole delay, or without any bound."""
+    job = Job("ab", SKEWED)
+    for now in range(MS, 1000 * MS, 200 * MS):
+        late = now + 100 * MS
+        if pattern == "reduction":
+            job.allreduce([now, late])
+        else:
+            own, other = (RECEIVE, SEND) if pattern == "one way" else (SYNCHRONOUS_SEND, RECEIVE)
+            job.blocking(0, own, 1, now, late + 5 * US)
+            job.blocking(1, other, 0, late, late + US)
+    found = waits(job, tmp_path)
+    assert [(rank, culprit) for rank, _, culprit, _ in found] == [(0, 1)] * 5
+    assert [each[3] for each in found] == pytest.approx([100 * MS] * 5, abs=100 * US)
+
+
+def test_neither_a_slow_network_nor_a_long_transfer_is_a_wait(tmp_path):
+    job = Job("ab", SKEWED)
+    for now in range(MS, 100 * MS, 10 * MS):
+        for rank in (0, 1):  # each posts 10 us before the other sends, which is under the 60 us of a message
+            start = now + rank * MS
+            job.blocking(rank, RECEIVE, 1 - rank, start, start + 70 * US)
+            job.blocking(1 - rank, SEND, rank, start + 10 * US, start + 11 * US)
+    job.blocking(0, SEND, 1, 200 * MS, 300 * MS, size=10**9)
+    job.blocking(1, RECEIVE, 0, 200 * MS, 300 * MS, size=10**9)
+    trace = thapi_py.open(job.save(tmp_path))
+    assert trace.messages["receive_call"].count() == 21
+    assert trace.waits.is_empty()
+
+
+def test_hosts_whose_clocks_cannot_be_compared(tmp_path, replay):
+    job = Job("ab", SKEWED)
+    job.blocking(0, SEND, 1, MS, MS + US)
+    job.blocking(1, RECEIVE, 0, 9 * MS, 9 * MS + 50 * US)
+    assert waits(job, tmp_path) == []
+    assert "clocks could not be compared" in replay("--by-rank", tmp_path).stderr
+
+
+def test_jobs_that_follow_or_overlap_one_another_stay_apart(tmp_path):
+    jobs = [Job("aa", launch=1), Job("aa", launch=2), Job("aa", launch=1, began=50 * MS)]
+    for job, (posted, sent) in zip(jobs, [(1, 30), (2, 10), (51, 54)], strict=True):
+        job.blocking(0, RECEIVE, 1, posted * MS, sent * MS + US)
+        job.blocking(1, SEND, 0, sent * MS, sent * MS + US)
+    for other in jobs[1:]:
+        jobs[0].merge(other)
+    assert [each[3] for each in waits(jobs[0], tmp_path)] == [29 * MS, 8 * MS, 3 * MS]
+
+
+def test_an_end_that_is_missing_pairs_no_strangers(tmp_path):
+    job = Job("aa")
+    job.blocking(0, RECEIVE, 1, MS, 10 * MS, size=2)  # the receive of the first message was lost
+    job.blocking(1, SEND, 0, 2 * MS, 3 * MS, size=1)
+    job.blocking(1, SEND, 0, 9 * MS, 10 * MS, size=2)
+    trace = thapi_py.open(job.save(tmp_path))
+    assert trace.messages["bytes", "receive_call"].rows() == [(1, None), (2, None)]
+    assert trace.waits.is_empty()
+
+
+def test_the_tables_do_not_depend_on_how_rows_are_put_on_disk(tmp_path, monkeypatch):
+    job, _ = seeded(3, steps=8)
+    for now in range(10**9, 10**9 + 30 * MS, MS):  # ids that pass a multiple of 2**18, in one channel
+        job._ids.update({0: 20_000, 1: 20_000})
+        first, second = (job.post(0, RECEIVE, 1, now + at * US, size=now + at) for at in (0, 1))
+        job.wait(0, [second, first], now + 5 * US, now + 900 * US)
+        for at in (0, 1):
+            job.blocking(1, SEND, 0, now + (800 + at) * US, now + (801 + at) * US, size=now + at)
+    whole = thapi_py.open(job.save(tmp_path))
+    assert whole.messages["receive_call"].count() == 4 * 4 + 60
+    monkeypatch.setattr(spill, "_PART_ROWS", 20)
+    parted = thapi_py.open(tmp_path)
+    assert_frame_equal(parted.messages, whole.messages)
+    assert_frame_equal(parted.waits, whole.waits)
+
+    monkeypatch.setenv("THAPI_TMPDIR", str(tmp_path / "absent"))
+    with pytest.raises(thapi_py.ThapiError, match="set THAPI_TMPDIR"):
+        thapi_py.open(tmp_path).to_arrow("messages")
