@@ -14,10 +14,8 @@ from support import REPOSITORY
 
 from thapi_py import registry
 from thapi_py.analysis import warnings
-from thapi_py.backends import commands, omp, omp_rows, opencl, regions, shared
-from thapi_py.backends import mpi
+from thapi_py.backends import commands, mpi, omp, omp_rows, opencl, regions, shared
 from thapi_py.base import extensions
-from thapi_py.tables.mpi import Kind
 from thapi_py.ingest import arguments
 from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.listing import commands as listed_commands
@@ -29,6 +27,7 @@ from thapi_py.record.stacks import identities, processes, python_frames, slots, 
 from thapi_py.store import problems, recovery, ring_files
 from thapi_py.tables import naming
 from thapi_py.tables.diagnostics import Diagnostic
+from thapi_py.tables.mpi import Kind
 
 READER = "thapi_py/reader/native"
 TIMELINE = "thapi_py/views/timeline/native"

@@ -30,6 +30,8 @@ class Kind(IntEnum):
 
 IS_SEND = pl.col("kind") <= Kind.SYNCHRONOUS_SEND
 IS_COLLECTIVE = pl.col("kind") >= Kind.COLLECTIVE
+# An operation's share of the call in which it ended.
+BLOCKED_TIME = (pl.col("end") - pl.col("end_start")) // pl.col("together")
 WAIT_KINDS = ("late_sender", "collective", "late_receiver")  # a call's time goes to the first that claims it
 
 # A row for each process that initialised MPI. ``clock`` is the number of its CTF trace, whose times are all
@@ -63,6 +65,7 @@ OPERATIONS = pl.Schema(
         "end_start": pl.Int64,
         "end": pl.Int64,
         "together": pl.UInt32,  # how many operations ended in that call
+        "idle": pl.Int64,  # for a collective: the process's BLOCKED_TIME since its channel's previous one
         "is_selected": pl.Boolean,  # by the filters: the first call, and the second
         "is_end_selected": pl.Boolean,
     }

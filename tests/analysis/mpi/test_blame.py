@@ -31,7 +31,7 @@ def stepping(delays, clocks=SKEWED):
             # The send is eager, and so is complete at once.
             job.wait(rank, [sent], start + 400, start + 500)
             job.wait(rank, [received], start + 600, ends[rank])
-        now = job.allreduce([end + (US if rank == late else 0) for rank, end in enumerate(ends)])
+        now = job.allreduce([end + (US if rank == late else 2 * US) for rank, end in enumerate(ends)])
     return job
 
 
@@ -61,7 +61,9 @@ def test_by_rank_names_the_rank_that_is_late_and_not_those_that_wait(tmp_path, r
 
 
 def test_the_tally_counts_a_message_once(tmp_path, replay):
-    [block] = json.loads(replay("-j", "--by-rank", stepping([(0, 0)]).save(tmp_path)).stdout)["traffic"].values()
+    [block] = json.loads(replay("-j", "--by-rank", stepping([(0, 0)]).save(tmp_path)).stdout)[
+        "traffic"
+    ].values()
     rows = {name: (row["time"], row.get("direction")) for name, row in block["data"].items()}
     assert rows == {"MPI_Isend": (406, "sent"), "MPI_Irecv": (406, "received"), "Total": (406, None)}
     assert (block["sent"], block["received"], block["data"]["Total"]["by_rank"]["max"]) == (406, 406, 103)
@@ -72,7 +74,9 @@ def advised(in_process, folder):
 
 
 def test_advice_finds_an_imbalance_that_moves(tmp_path, in_process):
-    [found] = advised(in_process, stepping([(step % 4, 100 * MS) for step in range(8)]).save(tmp_path / "trace"))
+    [found] = advised(
+        in_process, stepping([(step % 4, 100 * MS) for step in range(8)]).save(tmp_path / "trace")
+    )
     assert found["rule"] == "rank-imbalance"
     # Each step would take a quarter of its delay, if all four ranks shared that.
     assert found["at_stake"] == pytest.approx(8 * 75 * MS, abs=MS)
@@ -83,7 +87,9 @@ def test_a_manager_and_a_ping_pong_are_no_imbalance(tmp_path, in_process):
     manager, pair = Job("aaaa"), Job("aa")
     for worker in (1, 2, 3):
         manager.blocking(worker, SEND, 0, 900 * MS, 900 * MS + US)
-        manager.blocking(0, RECEIVE, worker, MS if worker == 1 else (900 + worker) * MS, (900 + worker) * MS + US)
+        manager.blocking(
+            0, RECEIVE, worker, MS if worker == 1 else (900 + worker) * MS, (900 + worker) * MS + US
+        )
     for step in range(4000):
         now, rank = MS + step * 18 * US, step % 2
         pair.blocking(rank, SEND, 1 - rank, now, now + US)
@@ -171,7 +177,9 @@ def test_queries_exports_and_filters(tmp_path, in_process):
     # The first step's messages are left out, and still keep their places in their channels.
     assert query(late, "--time-range", "101.02ms:") == [{"culprit": 3, "n": 3}]
     in_process("export", folder, "-o", "tables")
-    messages, calls = (pl.read_parquet(tmp_path / "tables" / f"{each}.parquet") for each in ("messages", "calls"))
+    messages, calls = (
+        pl.read_parquet(tmp_path / "tables" / f"{each}.parquet") for each in ("messages", "calls")
+    )
     ends = messages.join(calls, left_on="receive_call", right_on="id")
     assert ends.height == 8 and (ends["rank"] == ends["destination"]).all()
     assert pl.read_parquet(tmp_path / "tables" / "waits.parquet").filter(pl.col("duration") > MS).height == 6
@@ -180,6 +188,8 @@ def test_queries_exports_and_filters(tmp_path, in_process):
 def test_the_timeline_has_an_arrow_for_each_message_on_one_clock(tmp_path, replay):
     replay("-l", tmp_path / "out", stepping([(1, 100 * MS)] * 2).save(tmp_path / "trace"))
     arrows = load(tmp_path / "out").arrows
-    ranks = sorted((int(a.track[1].split()[1]), int(b.track[1].split()[1]), a.name, b.name) for a, b in arrows)
+    ranks = sorted(
+        (int(a.track[1].split()[1]), int(b.track[1].split()[1]), a.name, b.parent.name) for a, b in arrows
+    )
     assert ranks == [(rank, (rank + 1) % 4, "MPI_Isend", "MPI_Waitall") for rank in (0, 0, 1, 1, 2, 2, 3, 3)]
-    assert all(0 < b.start + b.duration - a.start < 101 * MS for a, b in arrows)
+    assert all(0 < b.start - a.start < 101 * MS for a, b in arrows)

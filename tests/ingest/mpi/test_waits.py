@@ -39,7 +39,7 @@ def test_each_kind_of_wait_on_one_host(tmp_path):
     job.blocking(3, RECEIVE, 2, 27 * MS, 28 * MS)
     job.blocking(0, PROBE, 1, 30 * MS, 33 * MS + US)
     job.blocking(0, RECEIVE, 1, 34 * MS, 35 * MS)
-    job.blocking(1, SEND, 0, 33 * MS, 34 * MS)
+    job.blocking(1, SEND, 0, 33 * MS, 33 * MS + US)
     # One call waits for the later of two senders, and then for a receiver.
     requests = [job.post(0, kind, peer, 39 * MS + peer * US) for kind, peer in ((2, 1), (2, 2), (SEND, 3))]
     job.wait(0, requests, 40 * MS, 50 * MS)
@@ -69,9 +69,24 @@ def test_a_collective_waits_for_those_that_it_needs(tmp_path):
     step(100, "Reduce", [(1, 11), (2, 3), (10, 11), (4, 5)], kind=[COLLECTIVE] * 4)
     step(200, "Scan", [(1, 2), (6, 7), (3, 10), (9, 10)], kind=[SCAN] * 4)
     line = [(1,), (0, 2), (1, 3), (2,)]
-    step(300, "Neighbor_alltoall", [(1, 10), (3, 10), (4, 10), (9, 10)], kind=[NEIGHBOURHOOD] * 4, sources=line)
+    step(
+        300, "Neighbor_alltoall", [(1, 10), (3, 10), (4, 10), (9, 10)], kind=[NEIGHBOURHOOD] * 4, sources=line
+    )
     expected = [(0, 1, 4), (0, 2, 9), (2, 1, 3), (0, 1, 2), (1, 2, 1), (2, 3, 5)]
     assert waits(job, tmp_path) == [(rank, "collective", culprit, ms * MS) for rank, culprit, ms in expected]
+
+
+@pytest.mark.parametrize(("work", "culprit"), [(0, 1), (2 * MS, 1), (60 * MS, 2)])
+def test_a_member_that_is_last_because_it_waited(tmp_path, work, culprit):
+    """Rank 1 holds up rank 2, which then has more work than the others, and so is last to the reduction."""
+    job, now = Job("aaaa"), MS
+    for _ in range(3):
+        job.blocking(2, RECEIVE, 1, now + US, now + 100 * MS + 5 * US)
+        job.blocking(1, SEND, 2, now + 100 * MS, now + 100 * MS + US)
+        now = job.allreduce([now + each for each in (30 * MS, 130 * MS, 130 * MS + 10 * US + work, 30 * MS)])
+    found = {each for each in waits(job, tmp_path) if each[1] == "collective"}
+    expected = [(0, culprit, 100 * MS), (3, culprit, 100 * MS), (1, 2, 0)]
+    assert found == {(rank, "collective", late, time + 10 * US + work) for rank, late, time in expected}
 
 
 def seeded(seed, steps=60):
@@ -82,13 +97,19 @@ def seeded(seed, steps=60):
         ready[late := draw.randrange(4)] += draw.randrange(5, 30) * MS
         if step % 2:
             now = job.allreduce(ready)
-            true += [(rank, "collective", late, ready[late] - ready[rank]) for rank in range(4) if rank != late]
+            true += [
+                (rank, "collective", late, ready[late] - ready[rank]) for rank in range(4) if rank != late
+            ]
             continue
         for rank in range(4):
             source, tag = (rank - 1) % 4, draw.randrange(3)
             job.blocking(source, SEND, rank, ready[source], ready[source] + US, tag)
-            job.blocking(rank, RECEIVE, source, ready[rank] + US, max(ready[rank], ready[source]) + 4 * US, tag)
-            true += [(rank, "late_sender", late, ready[late] - ready[rank] - US)] if source == late else []
+            job.blocking(
+                rank, RECEIVE, source, ready[rank] + 2 * US, max(ready[rank], ready[source]) + 4 * US, tag
+            )
+            true += (
+                [(rank, "late_sender", late, ready[late] - ready[rank] - 2 * US)] if source == late else []
+            )
         now = job.allreduce([ready[late] + 10 * US] * 4)
     return job, true
 
@@ -108,10 +129,11 @@ def test_planted_delays_with_skewed_and_drifting_clocks(tmp_path, seed):
 
 
 @pytest.mark.parametrize("pattern", ["one way", "synchronous", "reduction"])
-def test_a_rank_that_is_always_late(tmp_path, pattern):
+@pytest.mark.parametrize(("drift", "steps"), [(40e-6, 5), (-200e-6, 300), (200e-6, 300)])
+def test_a_rank_that_is_always_late(tmp_path, pattern, drift, steps):
     """Causality alone would leave the offset open by the whole delay, or without any bound."""
-    job = Job("ab", SKEWED)
-    for now in range(MS, 1000 * MS, 200 * MS):
+    job = Job("ab", {"b": (HOUR, drift)})
+    for now in range(MS, steps * 200 * MS, 200 * MS):
         late = now + 100 * MS
         if pattern == "reduction":
             job.allreduce([now, late])
@@ -119,9 +141,10 @@ def test_a_rank_that_is_always_late(tmp_path, pattern):
             own, other = (RECEIVE, SEND) if pattern == "one way" else (SYNCHRONOUS_SEND, RECEIVE)
             job.blocking(0, own, 1, now, late + 5 * US)
             job.blocking(1, other, 0, late, late + US)
-    found = waits(job, tmp_path)
-    assert [(rank, culprit) for rank, _, culprit, _ in found] == [(0, 1)] * 5
-    assert [each[3] for each in found] == pytest.approx([100 * MS] * 5, abs=100 * US)
+    found = thapi_py.open(job.save(tmp_path)).waits
+    assert found["rank", "culprit"].rows() == [(0, 1)] * steps
+    assert ((found["duration"] - 100 * MS).abs() <= found["clock_error"]).all()
+    assert found["clock_error"].max() < 500 * US
 
 
 def test_neither_a_slow_network_nor_a_long_transfer_is_a_wait(tmp_path):

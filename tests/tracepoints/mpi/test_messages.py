@@ -41,7 +41,9 @@ def test_every_receive_on_every_communicator(job, compiled, library, mode, seed)
     rows = with_calls(run.trace)
     found = rows["source", "destination", "tag", "bytes", "send_name", "receive_name"].rows()
     assert sorted(found) == sorted((*each[:4], *each[5:]) for each in said)
-    assert (rows["send_rank"] == rows["source"]).all() and (rows["completion_rank"] == rows["destination"]).all()
+    assert (rows["send_rank"] == rows["source"]).all() and (
+        rows["completion_rank"] == rows["destination"]
+    ).all()
 
     # No two sizes are equal, so each message is on the call that got it.
     received = run.trace.traffic.filter(direction="received")
@@ -93,7 +95,11 @@ def test_planted_delays_on_two_nodes_with_skewed_clocks(job, compiled, replay, i
 
     posted = {(step, int(rank)): int(time) for step, rank, time in map(str.split, run.output.splitlines())}
     planted = [
-        *[("sender", 2, "late_sender", 1), ("receiver", 0, "late_receiver", 3), ("halo", 0, "late_sender", 2)],
+        *[
+            ("sender", 2, "late_sender", 1),
+            ("receiver", 0, "late_receiver", 3),
+            ("halo", 0, "late_sender", 2),
+        ],
         *[("pair", 1, "collective", 3), *(("root", rank, "collective", 1) for rank in (0, 2, 3))],
     ]
     true = {each: posted[each[0], each[3]] - posted[each[:2]] for each in planted}
@@ -116,7 +122,9 @@ def test_the_matrix_of_lammps_is_that_of_open_mpis_monitoring(record, launcher, 
     if not shutil.which("lmp"):
         unavailable("LAMMPS is not installed; run `apt-get install lammps`")
     monitoring = {"enable": "2", "enable_output": "3", "filename": str(tmp_path / "monitored")}
-    options = [word for name, value in monitoring.items() for word in ("--mca", f"pml_monitoring_{name}", value)]
+    options = [
+        word for name, value in monitoring.items() for word in ("--mca", f"pml_monitoring_{name}", value)
+    ]
     mpirun = [each.replace("ob1", "ob1,monitoring") for each in launcher("openmpi")]
     command = ["lmp", "-log", "none", "-screen", "none", "-in", FIXTURES / "mpi" / "melt.lammps"]
     run = record(*mpirun, *options, *command, options=["-b", "mpi"])

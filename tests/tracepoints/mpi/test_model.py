@@ -50,7 +50,9 @@ def test_every_call_with_a_buffer_and_a_peer_has_one_traffic_rule():
         moves = has_data and names & {"datatype", "sendtype", "sendtypes", "origin_datatype"}
         rules = Counter(re.findall(r"MOVED|add_\w+", " ".join(wrapper.before + wrapper.after)))
         sized = [rules[name] for name in SIZED if rules[name]]
-        assert sized == [1] * (bool(moves) + ("endrecv" in wrapper.name)) or "robe" in wrapper.name, wrapper.name
+        assert sized == [1] * (bool(moves) + ("endrecv" in wrapper.name)) or "robe" in wrapper.name, (
+            wrapper.name
+        )
         # A rank that counted a collective twice, or not at all, would pair the later ones wrongly.
         counted = sum(rules[name] for name in ("add_collective", "add_from_root", "add_neighbourhood"))
         is_collective = moves and "comm" in names and not names & {"dest", "source"}

@@ -167,7 +167,7 @@ def frame(schema, rows):
 
 def written(tmp_path, batches):
     with (tmp_path / "own").open("wb") as output:
-        timeline = Timeline(perfetto.File(output), (io.BytesIO(), io.BytesIO()), ["cl"])
+        timeline = Timeline(perfetto.File(output), [io.BytesIO() for _ in range(3)], ["cl"])
         timeline.gather(iter(batches))
         timeline.write_calls(iter(batches))
         timeline.write_commands()
@@ -197,7 +197,7 @@ def test_overlaps_and_ties_keep_their_times_and_calls_nest(tmp_path):
 
 
 def test_a_call_with_many_commands_that_come_late_and_counters(tmp_path):
-    call, sizes = 3 * by_call.CALLS_PER_BUCKET, range(1, 41)
+    call, sizes = 3 * tracks.CALLS_PER_BUCKET, range(1, 41)
     copy = {"call": call, "name": "copy", "raw_name": "copy"}
     copies = [copy | {"start": 100 * n, "duration": 5, "device": 10, "queue": n % 2} for n in sizes]
     samples = [

@@ -28,7 +28,7 @@ class WaitTotals:
         self._caused = pl.concat([self._caused, caused]).group_by("rank", "kind").sum()
         waited = waits.select("rank", duration, long=pl.when(duration > _LATENCY).then(duration))
         self._waited = pl.concat([self._waited, waited]).group_by("rank").sum()
-        errors = waits.filter(pl.col("clock") != pl.col("other_clock"))["clock_error"]
+        errors = waits["clock_error"].filter(waits["clock_error"] > 0)
         self._errors += int(errors.sum())
         self._between_hosts += len(errors)
         held = [] if self.longest is None else [self.longest]

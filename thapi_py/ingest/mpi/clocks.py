@@ -15,7 +15,8 @@ from thapi_py.ingest.mpi.clock_bounds import Bounds, Grid
 
 # Clocks are taken to drift apart at the first of these rates that their bounds allow.
 _DRIFTS = [1e-5 * 4**step for step in range(7)]
-_SEGMENT = 10_000_000_000  # the guesses of this many nanoseconds give one estimate
+_MOST_GUESSED_DRIFT = 2e-3  # guesses alone raise it no further
+_DRIFT_IN_SEGMENT = 100_000  # the guesses of a time in which clocks drift by so much give one estimate
 _EDGE, _WINDOW = ["a", "b"], pl.col("window")
 
 
@@ -82,7 +83,9 @@ class Clocks:
 
 def _spanning_forest(bounds: pl.DataFrame, grid: Grid) -> pl.DataFrame:
     """Chooses the pairs with the least errors, by Kruskal's method."""
-    half_width = (pl.min("upper") - pl.max("lower")).abs() / 2
+    # Drift distorts the width of a whole run, and hardly that of one window.
+    widths = (pl.col("upper") - pl.col("lower")).abs()
+    half_width = pl.min_horizontal((pl.min("upper") - pl.max("lower")).abs(), widths.median()) / 2
     unseen_drift = _DRIFTS[0] * grid.width * grid.count / pl.len()
     error = pl.min_horizontal(half_width, pl.col("allowance").median()) + unseen_drift
     pairs = bounds.group_by(_EDGE).agg(error=error).drop_nulls("error").sort("error", *_EDGE).select(_EDGE)
@@ -124,7 +127,8 @@ def _estimates(tree: pl.DataFrame, bounds: pl.DataFrame, grid: Grid) -> pl.DataF
     """Returns each edge's ``offset`` and ``error`` in every window, from its bounds or from its guesses."""
     windows = tree.join(pl.select(window=pl.int_range(grid.count)), how="cross")
     rows = windows.join(bounds, on=[*_EDGE, "window"], how="left").sort(*_EDGE, "window")
-    rows = _with_limits(rows, grid).with_columns(segment=_WINDOW // max(1, _SEGMENT // grid.width))
+    rows = _with_limits(rows, grid)
+    rows = rows.with_columns(segment=_WINDOW // (_DRIFT_IN_SEGMENT // pl.col("step")).clip(1))
     rows = rows.with_columns(guess=_within_limits(pl.col("guess")))
     rows = rows.join(_median_guesses(rows), on=[*_EDGE, "segment"], how="left", maintain_order="left")
     rows = rows.with_columns(
@@ -150,11 +154,17 @@ def _with_limits(rows: pl.DataFrame, grid: Grid) -> pl.DataFrame:
         later = (bound + step * _WINDOW).cum_min(reverse=True).backward_fill() - step * _WINDOW
         return pl.min_horizontal(earlier.over(_EDGE), later.over(_EDGE)) + step
 
+    # Bounds that are loose, or on one side, never conflict. Then drift shows in guesses that pass them.
+    guess, allowance, weight = pl.col("guess"), pl.col("allowance"), pl.col("weight")
+    is_loose = (pl.col("high") - pl.col("low") > 2 * allowance).fill_null(True)
+    is_off = is_loose & ((guess - _within_limits(guess)).abs() > allowance)
+    guesses_conflict = (2 * weight.filter(is_off).sum() > weight.sum()).over(_EDGE)
     settled = []
     for drift in _DRIFTS:
         rows = rows.with_columns(step=pl.lit(round(drift * grid.width), pl.Int64))
         rows = rows.with_columns(low=-least(-pl.col("lower")), high=least(pl.col("upper")))
         conflicts = (pl.col("low") > pl.col("high")).any().over(_EDGE)
+        conflicts |= guesses_conflict & (drift < _MOST_GUESSED_DRIFT)
         settled.append(rows.filter(~conflicts))
         if (rows := rows.filter(conflicts)).is_empty():
             break

@@ -75,9 +75,8 @@ class Condenser:
             is_collective=IS_COLLECTIVE,
             priority=pl.col("period") / ((pl.col("number") + 1) * _GOLDEN_RATIO % 1),
         )
-        blocked = ((pl.col("end") - pl.col("end_start")) / pl.col("together")).sum().round().cast(pl.Int64)
         with self._lock:
-            self._blocked.append(rows.group_by("rank", "is_collective").agg(blocked=blocked))
+            self._blocked.append(rows.group_by("rank", "is_collective").agg(blocked=mpi.BLOCKED_TIME.sum()))
             rows = pl.concat([*self._best, rows])
             self._best = [rows.filter(_place() <= KEPT + 1)]
 

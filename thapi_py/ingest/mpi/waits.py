@@ -12,7 +12,7 @@ from thapi_py.tables.schemas import WAITS
 from thapi_py.tables.spill import Partitions, spread_by
 
 _WAIT_KIND = pl.Enum(WAIT_KINDS)
-# With the two processes, and when the wait ended by the culprit's clock.
+# With the two processes, and when the culprit came by its own clock.
 SCHEMA = pl.Schema(
     {name: dtype for name, dtype in WAITS.items() if name != "host"}
     | {"kind": _WAIT_KIND, "other_start": pl.Int64()}
@@ -21,6 +21,8 @@ SCHEMA = pl.Schema(
 # Otherwise two ends with one number are not one message: an earlier one is missing from the trace.
 SIZES_AGREE = (pl.col("bytes") == pl.col("other_bytes")).fill_null(True)
 _KIND = pl.col("kind")
+_IS_MEMBER = IS_COLLECTIVE & (_KIND < Kind.NEIGHBOURHOOD)
+_NEARLY_LAST = 0.2  # is a member that entered in this last share of a wait
 _LATE = ("clock", "pid", "rank", "call", "start")
 _WAITER = ("clock", "pid", "rank", "kind", "end_call", "end_start", "end", "together")
 
@@ -42,7 +44,7 @@ def _claims(part: pl.DataFrame, clocks: Clocks) -> pl.DataFrame:
     rows = part.lazy().with_columns(posted=pl.col("start") - clocks.offset("clock", "start"))
     columns = (*_WAITER, *(f"other_{name}" for name in _LATE), "instance", "is_end_selected")
     direct = _timed(rows.filter(SIZES_AGREE | IS_COLLECTIVE).select(columns), clocks)
-    by_order = _timed(_last_to_enter(rows).select(columns), clocks)
+    by_order = _with_origins(_timed(_last_to_enter(rows).select(columns), clocks), rows)
     # A member that waited for its root is not also said to wait for the last member.
     by_order = by_order.join(direct.filter(IS_COLLECTIVE), on=["instance", "clock", "pid"], how="anti")
     kind = pl.when(IS_COLLECTIVE).then(1).when(IS_SEND).then(2).otherwise(0)
@@ -56,13 +58,39 @@ def _claims(part: pl.DataFrame, clocks: Clocks) -> pl.DataFrame:
 
 def _last_to_enter(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Gives each member of a collective the one that entered last; for a scan, of the ranks up to its own."""
-    members = rows.filter(IS_COLLECTIVE, _KIND < Kind.NEIGHBOURHOOD).drop(pl.selectors.starts_with("other_"))
+    members = rows.filter(_IS_MEMBER).drop(pl.selectors.starts_with("other_"))
     is_scan, posted = _KIND == Kind.SCAN, pl.col("posted")
     ranked = members.filter(is_scan).sort("position").with_columns(last=posted.cum_max().over("instance"))
     members = pl.concat([ranked, members.filter(~is_scan).with_columns(last=posted.max().over("instance"))])
     lasts = members.filter(posted == pl.col("last")).sort("rank").unique(["instance", "last"], keep="first")
     late = lasts.select("instance", "last", pl.col(*_LATE).name.prefix("other_"))
     return members.join(late, on=["instance", "last"])
+
+
+def _with_origins(claims: pl.DataFrame, rows: pl.LazyFrame) -> pl.DataFrame:
+    """Of the members that came nearly last, blames the one that would have been last if none had waited.
+
+    A late rank delays its neighbours in an exchange, and one of those is often last to the next collective.
+    """
+    if claims.is_empty():
+        return claims
+    posted = pl.col("posted")
+    origins = (
+        rows.filter(_IS_MEMBER, _KIND != Kind.SCAN)
+        .with_columns(lead=posted.max().over("instance") - posted)
+        .filter(pl.col("lead") <= _NEARLY_LAST * pl.max("lead").over("instance"))
+        .sort(pl.col("lead") + pl.col("idle").fill_null(0), "rank")
+        .unique("instance", keep="first")
+        .select("instance", "lead", pl.col(*_LATE).name.prefix("origin_"))
+    )
+    is_origins = pl.col("lead") <= _NEARLY_LAST * (pl.col("until") - pl.col("end_start"))
+    is_origins &= pl.col("origin_rank") != pl.col("rank")
+    late = {
+        f"other_{name}": pl.when(is_origins).then(f"origin_{name}").otherwise(f"other_{name}")
+        for name in _LATE
+    }
+    joined = claims.lazy().join(origins, on="instance", how="left").with_columns(**late)
+    return joined.select(claims.columns).collect(engine="in-memory")
 
 
 def _timed(rows: pl.LazyFrame, clocks: Clocks) -> pl.DataFrame:

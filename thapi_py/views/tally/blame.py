@@ -12,7 +12,16 @@ from thapi_py.tables.mpi import WAIT_KINDS
 from thapi_py.views.text import tables
 
 _MOST_RANKS = 16
-_HEADS = ["Rank", "Cost to others", "Cost(%)", "Late sender", "Late receiver", "Collective", "Own waits", "Net cost"]
+_HEADS = [
+    "Rank",
+    "Cost to others",
+    "Cost(%)",
+    "Late sender",
+    "Late receiver",
+    "Collective",
+    "Own waits",
+    "Net cost",
+]
 
 
 def as_text(blame: Blame | None) -> str:
@@ -21,7 +30,13 @@ def as_text(blame: Blame | None) -> str:
     whole, rest = _summed(blame.ranks), blame.ranks[_MOST_RANKS:]
 
     def cells(name: object, row: RankBlame) -> list[str]:
-        times = (row.late_sender, row.late_receiver, row.collective, row.waited, max(0, row.caused - row.waited))
+        times = (
+            row.late_sender,
+            row.late_receiver,
+            row.collective,
+            row.waited,
+            max(0, row.caused - row.waited),
+        )
         share = f"{100 * row.caused / whole.caused:.2f}%" if whole.caused else ""
         return [str(name), units.time(row.caused), share, *map(units.time, times)]
 

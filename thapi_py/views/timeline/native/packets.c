@@ -16,11 +16,11 @@ enum { ARGUMENT_POINTER = 7, ARGUMENT_MEMBER = 11, ARGUMENT_TEXT = 17 };
 enum { INTERNED_EVENT_NAME = 2, INTERNED_ARGUMENT_NAME = 3, INTERNED_ARGUMENT_TEXT = 29 };
 enum { INTERNED_ID = 1, INTERNED_TEXT = 2 };
 
-enum { TYPE_BEGIN = 1, TYPE_END = 2, TYPE_COUNTER = 4 };
+enum { TYPE_BEGIN = 1, TYPE_END = 2, TYPE_INSTANT = 3, TYPE_COUNTER = 4 };
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2 };
 
 /* More than a row's packets take, apart from flows and texts. */
-enum { ROW_SIZE = 128 + 32 * MOST_COLUMNS, FLOW_SIZE = 10 };
+enum { ROW_SIZE = 192 + 32 * MOST_COLUMNS, FLOW_SIZE = 10 };
 
 static uint8_t *reserve(struct sequence *self, struct buffer *buffer, size_t more) {
   if (buffer->size + more > buffer->capacity) {
@@ -219,6 +219,7 @@ static uint8_t *own_arguments(uint8_t *at, const struct signature *signature, in
   return at == first ? start : end(group, at);
 }
 
+/* The last bit of an id is set where the message arrives. */
 struct messages {
   const uint64_t *ids;
   int64_t count;
@@ -233,8 +234,13 @@ static struct messages messages_of(const struct column *columns, int64_t count, 
   return (struct messages){(const uint64_t *)ids->buffers[1] + ids->offset + bounds[0], bounds[1] - bounds[0]};
 }
 
-/* Perfetto draws an arrow from the earlier event with its id, and a receive may begin before its send. So a message
- * leaves at the beginning of a slice, and arrives at the end of one. */
+static bool any_arrives(struct messages messages) {
+  for (int64_t i = 0; i < messages.count; i++)
+    if (messages.ids[i] & 1)
+      return true;
+  return false;
+}
+
 static uint8_t *message_flows(uint8_t *at, struct messages messages, bool arriving) {
   for (int64_t i = 0; i < messages.count; i++)
     if ((messages.ids[i] & 1) == arriving)
@@ -260,6 +266,7 @@ static void add_slice(struct sequence *self, struct column *columns, int64_t cou
   uint64_t lane = lane_of(self, bits(&columns[COLUMN_TRACK], row), ends ? &slice : NULL, nests);
   uint64_t flows = has(&columns[COLUMN_FLOW], row) ? bits(&columns[COLUMN_FLOWS], row) : 0;
   struct messages messages = messages_of(columns, count, row);
+  uint64_t arrival = ends && any_arrives(messages) ? intern(self, "received", strlen("received")) : 0;
   if (!reserve(self, &self->packets, ROW_SIZE + (flows + messages.count) * FLOW_SIZE))
     return;
 
@@ -283,11 +290,15 @@ static void add_slice(struct sequence *self, struct column *columns, int64_t cou
   }
   event.at = has_signature ? own_arguments(at, signature, row) : at;
   end_event(self, event);
-  if (ends) {
-    event = begin_event(self, slice.end, TYPE_END, lane);
-    event.at = message_flows(event.at, messages, true);
+  /* Perfetto draws an arrow from the slice that begins first, and a receive may begin before its send. So a message
+   * arrives at an instant of its own, where the receive ends. */
+  if (arrival) {
+    event = begin_event(self, slice.end, TYPE_INSTANT, lane);
+    event.at = message_flows(number(event.at, EVENT_NAME, arrival), messages, true);
     end_event(self, event);
   }
+  if (ends)
+    end_event(self, begin_event(self, slice.end, TYPE_END, lane));
 }
 
 /* The number of columns ahead of the signature, or of all if there is none. */
