@@ -1,4 +1,4 @@
-"""Writes the trace of a simulated MPI job. Times are true nanoseconds, which each host reads by its own clock."""
+"""Writes the trace of a simulated MPI job. Times are true nanoseconds, which each host's clock distorts."""
 
 from collections import Counter, defaultdict
 
