@@ -67,7 +67,7 @@ def report(
     for loss in report.losses:
         console.log.warning("%s", loss)
     if not is_raw:
-        console.log.warning("this trace keeps only totals; the findings and the plots need the raw trace")
+        console.log.warning("this trace keeps only totals; the findings and most plots need the raw trace")
     console.say(f"thapi: wrote {path}")
 
 
