@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import nullcontext
 
 import pytest
-from support import diagnostics
+from support import diagnostics, heavy
 from support.activity_writer import (
     COPY,
     DEVICE,
@@ -178,7 +178,7 @@ def test_rows_do_not_wait_for_the_end_of_the_trace(tmp_path, whole_calls):
 
 
 @both_modes
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, heavy(1)])
 def test_interleaved_launches_of_several_processes(read, whole_calls, seed):
     chance, trace = random.Random(seed), ActivityWriter(whole_calls=whole_calls)
     pending, expected, numbers = [], Counter(), Counter()

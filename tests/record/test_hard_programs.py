@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import THREADLESS, losses, messages
+from support import THREADLESS, heavy, losses, messages
 
 from thapi_py.record import untraceable
 
@@ -17,7 +17,9 @@ def closer(build):
     return build("launcher/closer.c", "-lOpenCL")
 
 
-@pytest.mark.parametrize(("kind", "count", "step"), [("threads", 64, 200), ("children", 200, 1)])
+@pytest.mark.parametrize(
+    ("kind", "count", "step"), [("threads", 64, 200), ("children", 48, 1), heavy("children", 200, 1)]
+)
 def test_a_crowd(record, build, kind, count, step):
     """On one core, the threads fill its ring several times while some are preempted inside an event."""
     pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if kind == "threads" else []

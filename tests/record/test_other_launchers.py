@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from support import IPROF, TIMEOUT, messages, wait_until
+from support import IPROF, TIMEOUT, heavy, messages, wait_until
 from support.jobs import Ranks, calls_by_rank, only_report, patched, the_report
 
 from thapi_py.record.job import presence
@@ -45,8 +45,7 @@ def test_overlapping_flux_jobs(queries, mark, tmp_path):
     assert [calls_by_rank(each) for each in traces] == [{0: 1, 1: 1}, {0: 100, 1: 100}]
 
 
-@pytest.mark.parametrize("early", [0, 1])
-@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize(("early", "nodes"), [heavy(0, 1), (1, 1), (0, 2), (1, 2)])
 def test_no_rank_starts_fluxs_exit_timeout_before_the_report(early, nodes, program, mark):
     job = FluxRanks(program, size=2)
     if nodes == 2:

@@ -84,6 +84,7 @@ def until_stuck(process):
 @pytest.mark.parametrize(
     "before", [["-N1"], ["-N2"], heavy(["-N2", "--distribution=cyclic"]), "salloc"], ids=str
 )
+@openmpi_first
 def test_a_job_that_ends_well(before, cluster, mpi, check):
     srun = ["salloc", "-N2", "-n4", *mpi.srun] if before == "salloc" else [*mpi.srun, *before]
     done = cluster.run(*srun, "-n4", *TRACED, mpi.program, "late0")
@@ -92,12 +93,14 @@ def test_a_job_that_ends_well(before, cluster, mpi, check):
 
 
 @pytest.mark.parametrize("late", ["late0", "late1"])
+@mpich_first
 def test_either_node_ends_10_s_after_the_other(late, cluster, mpi, check):
     done = cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, late, 10)
     check(done)
     assert (done.returncode, messages(done.stderr)) == (0, [])
 
 
+@openmpi_first
 def test_scancel(cluster, mpi, check):
     job = until_stuck(cluster.start(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "hang"))
     cluster.run("scancel", "--user=root")
@@ -106,6 +109,7 @@ def test_scancel(cluster, mpi, check):
     assert "ranks 0-3 were killed by signal 15" in done.stderr
 
 
+@mpich_first
 def test_a_rank_exits_with_1_under_kill_on_bad_exit(cluster, mpi, check):
     done = cluster.run(*mpi.srun, "-K", "-N2", "-n4", *TRACED, mpi.program, "exit")
     check(done)
@@ -240,6 +244,7 @@ def test_mpis_own_launcher_inside_an_allocation(how, cluster, mpi, saved):
     assert saved() == ALL_CALLS, done
 
 
+@openmpi_first
 def test_one_nodes_ranks_fail_before_the_others_start(cluster, mpi, check, tmp_path):
     """Each rank is an MPI world of its own here, or it would wait for the others in MPI_Init."""
     gone = tmp_path / "gone"

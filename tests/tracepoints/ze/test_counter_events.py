@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from support import heavy
 
 RELEASES = ["25.05", "25.09", "25.27", "25.35", "26.22", "26.27"]
 FOR_IMMEDIATE, FOR_REGULAR, TIMESTAMPS = 1, 2, 16  # as in stand_in.h
@@ -96,7 +97,7 @@ def test_the_program_reads_the_timestamps_of_its_own_command(traced, untraced, s
     run.ground_truth.assert_agrees(run.trace)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, heavy(1), heavy(2)])
 def test_events_that_are_recycled_unfinished(traced, untraced, script, seed):
     """As SYCL's v2 adapter does. The program also reads timestamps, on the host and on the device."""
     choice = random.Random(seed).choice
