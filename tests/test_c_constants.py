@@ -20,7 +20,7 @@ from thapi_py.ingest import arguments
 from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.listing import commands as listed_commands
 from thapi_py.listing import event_formats
-from thapi_py.reader import bytecode, damage, direct, lines, plan
+from thapi_py.reader import bytecode, damage, direct, lines
 from thapi_py.record import doctor, environment, launchers, profiling_libraries
 from thapi_py.record.lttng.session import Session
 from thapi_py.record.stacks import identities, processes, python_frames, slots, spool
@@ -227,24 +227,31 @@ def events():
         source("tracepoints/*/lttng_ust_*.h"),
         re.DOTALL,
     )
-    return {
-        f"{provider}:{name}": set(re.findall(r"lttng_ust_field_\w+\(\w+, (\w+),", body))
-        for provider, name, body in declarations
-    }
+    macros = dict(
+        re.findall(r"#define (\w+_FIELDS)(.*?)\n\n", source("tracepoints/*/lttng_ust_*.h"), re.DOTALL)
+    )
+
+    def fields(body):
+        used = (fields(macros[each]) for each in re.findall(r"\w+_FIELDS", body) if each in macros)
+        return set(re.findall(r"lttng_ust_field_\w+\(\w+, (\w+),", body)).union(*used)
+
+    return {f"{provider}:{name}": fields(body) for provider, name, body in declarations}
 
 
 def test_importers_read_the_fields_that_the_tracers_write(events):
-    importers = (commands.Commands, omp.OpenMP, opencl.OpenCL, regions.Regions, shared.SharedRecords)
+    importers = (commands.Commands, mpi.Mpi, omp.OpenMP, opencl.OpenCL, regions.Regions, shared.SharedRecords)
     records = [each for importer in importers for each in importer.records if each is not shared.LABELS]
     region_event, region_field = regions.Regions.region_event
     read = {region_event: {region_field}}
     for record in records:
-        [event] = record.events
-        read[event] = {
-            each.name for each in (record.columns | record.details).values() if each is not plan.TIME
-        }
+        for event in record.events:
+            read[event] = {
+                each.name for each in (record.columns | record.details).values() if not each.of_header
+            }
     read |= {event: set(CpuSamples.SWITCHES.columns) for event in CpuSamples.SWITCHES.events}
     read[f"{registry.PROFILING_PROVIDER}:activity"] -= {"simd", "engine"}  # only commands have these
+    for event in ("message", "message_posted"):
+        read[f"{registry.MESSAGES_PROVIDER}:{event}"] -= {"number", "position"}  # only collectives have these
     assert set(read) == set(events)
     assert {event: fields - events[event] for event, fields in read.items() if fields - events[event]} == {}
 

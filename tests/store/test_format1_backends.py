@@ -39,7 +39,7 @@ ZE_TRANSFERS = 4 * [
     *[("zeMemoryFill(D)", 64), ("zeMemoryCopyRegion(MD)", 3 * 2), ("zeMemoryCopyRegion(MD)", 2 * 2 * 2)],
     *[("zeMemoryCopy(DM)", 63), ("zeMemoryCopy(DS)", 5), ("zeCommandListAppendMemoryPrefetch", 8)],
 ]
-# These recordings are frozen, so their rules are kept apart from support.ze_ground_truth, which may change.
+# These recordings are frozen, so their rules are kept apart from support.ze.ground_truth, which may change.
 ZE_COMMANDS = {
     "kernel": ("{name}", "kernel"),
     "copy": ("zeMemoryCopy({source}{destination})", "copy"),

@@ -10,7 +10,7 @@ import pytest
 from support import counts, messages
 from support import reference_tally as reference
 from support import upstream_differences as differ
-from support.ze_upstream_writer import ZeWriter
+from support.ze.upstream_writer import ZeWriter
 
 import thapi_py
 from thapi_py.reader.metadata import Metadata

@@ -19,6 +19,11 @@ class Change(NamedTuple):
     b: Row | None
 
     @property
+    def is_received(self) -> bool:
+        """Whether it is a row of MPI's receives, which the total leaves out."""
+        return any(row.is_received for row in (self.a, self.b) if row)
+
+    @property
     def amount(self) -> int:
         return (self.b.total if self.b else 0) - (self.a.total if self.a else 0)
 

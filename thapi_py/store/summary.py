@@ -105,14 +105,18 @@ def _in_64_bits(totals: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+class Unreadable(ThapiError):
+    """A summary's file cannot be read, or is damaged."""
+
+
 def read_parquet(files: Sequence[Path], schema: pl.Schema) -> pl.DataFrame:
     try:
         return pl.scan_parquet([each.read_bytes() for each in files], schema=schema).collect()
     except OSError as error:
-        raise ThapiError(f"cannot read {error.filename or files[0]}: {error.strerror or error}") from None
+        raise Unreadable(f"cannot read {error.filename or files[0]}: {error.strerror or error}") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = str(error).partition("\n")[0]
-        raise ThapiError(f"{files[0]} is damaged ({reason}); copy it again, or remove it") from None
+        raise Unreadable(f"{files[0]} is damaged ({reason}); copy it again, or remove it") from None
 
 
 def read(files: Sequence[Path]) -> tuple[HostSummary, bool]:

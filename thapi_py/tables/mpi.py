@@ -30,6 +30,8 @@ class Kind(IntEnum):
 
 IS_SEND = pl.col("kind") <= Kind.SYNCHRONOUS_SEND
 IS_COLLECTIVE = pl.col("kind") >= Kind.COLLECTIVE
+# A smaller message is sent eagerly. One of this size may not move until both ends are inside MPI.
+IS_LARGE = pl.col("bytes") >= 4096
 # An operation's share of the call in which it ended.
 BLOCKED_TIME = (pl.col("end") - pl.col("end_start")) // pl.col("together")
 WAIT_KINDS = ("late_sender", "collective", "late_receiver")  # a call's time goes to the first that claims it

@@ -43,6 +43,8 @@ def _lines(section: Comparison, max_name_size: int) -> Iterator[str]:
     yield from (title(section.table, section.backends), "")
     yield from (line.removesuffix(" ") for line in tables.upstream(table))
     yield ""
+    if received := [printable(row.name) for row in section.rows if row.is_received]:
+        yield from (f"The total counts each message once, and so leaves out {', '.join(received)}.", "")
 
 
 def _cells(change: Change, section: Comparison) -> list[str]:
@@ -78,7 +80,9 @@ def as_json(sections: Sequence[Comparison]) -> str:
             "backends": each.backends,
             "unit": each.unit,
             "self_time": each.is_self_time,
-            "rows": [_values(row) for row in each.rows],
+            "rows": [
+                _values(row) | ({"direction": "received"} if row.is_received else {}) for row in each.rows
+            ],
             "total": _values(each.total),
         }
         for each in sections
@@ -90,6 +94,7 @@ def as_csv(sections: Sequence[Comparison], for_terminal: bool) -> str:
     rows = [
         {"section": each.table, "level": each.level, "backends": " ".join(each.backends) or None}
         | {"unit": each.unit, **_values(row)}
+        | ({"section": TotalKind.RECEIVED} if row.is_received else {})
         for each in sections
         for row in each.rows
     ]

@@ -11,9 +11,12 @@ static void *functions[SLOTS];
 static bool handles_errors[SLOTS];
 
 __thread unsigned errors_handled;
+__thread bool mutes_errors;
 
 /* An error handler that throws or jumps out leaves the thread outside of MPI, which is where it then is. */
 __attribute__((noinline)) static intptr_t run(PARAMETERS, int slot) {
+  if (mutes_errors && handles_errors[slot])
+    return 0;
   struct fortran_call *fortran = in_fortran;
   in_fortran = NULL;
   errors_handled += handles_errors[slot];

@@ -94,6 +94,7 @@ struct status {
 MPI_Status *wanted_status(MPI_Status *, struct status *own);
 const MPI_Status *status_at(const MPI_Status *statuses, int position);
 int error_in(const MPI_Status *);
+void set_error_in(MPI_Status *, int error);
 int error_class(int result);
 /* Fills in the peer, the tag and the bytes. */
 void read_status(struct operation *, const MPI_Status *, bool succeeded);
@@ -155,6 +156,7 @@ void write_skipped(void);
 void post_operations(struct operations *, const MPI_Request *);
 /* For a persistent request. `bytes` is the traffic of each start, beyond that of its messages. */
 void prepare_operations(struct operations *, const MPI_Request *, int64_t bytes);
+bool is_persistent_request(uintptr_t handle);
 void note_cancel(const MPI_Request *);
 struct request *begin_request_free(const MPI_Request *);
 void end_request_free(struct request *, bool succeeded);
@@ -163,6 +165,7 @@ void end_request_free(struct request *, bool succeeded);
 struct given {
   int count;
   uint64_t made; /* how many requests had been made by then */
+  bool has_own_statuses;
   void *handles, *allocated;
   uintptr_t few_handles[16];
   struct status few_statuses[16];
@@ -178,6 +181,7 @@ MPI_Status *begin_completion(struct given *, int count, const MPI_Request *, MPI
 struct completed {
   const MPI_Request *requests;
   const MPI_Status *statuses;
+  bool only_looks; /* as MPI_Request_get_status, which frees nothing */
   bool succeeded;
   int result;
   const int *flag;    /* NULL for a Wait */
@@ -185,3 +189,6 @@ struct completed {
   const int *count;   /* of the indices; NULL for one */
 };
 void end_completion(struct given *, const struct completed *);
+
+/* wait_all.c: calls `real`. It follows begin_completion. */
+int wait_all(real_MPI_Waitall real, const struct given *, int count, MPI_Request *, MPI_Status *);

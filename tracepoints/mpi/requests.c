@@ -122,6 +122,14 @@ static void conclude(struct request *request, const MPI_Status *status, bool suc
 
 static bool may_be_known(const MPI_Request *handles) { return handles && __atomic_load_n(&live, __ATOMIC_RELAXED); }
 
+bool is_persistent_request(uintptr_t handle) {
+  thapi_lock();
+  const struct request *request = find(handle, UINT64_MAX);
+  bool found = request && request->is_persistent;
+  thapi_unlock();
+  return found;
+}
+
 void note_cancel(const MPI_Request *handle) {
   if (!may_be_known(handle))
     return;
@@ -175,7 +183,7 @@ static void *note_given(struct given *given, int count, const MPI_Request *handl
       return NULL;
     statuses = (uintptr_t *)given->handles + count;
   }
-  memcpy(given->handles, handles, count * (abi.has_int_handles ? sizeof(int) : sizeof(void *)));
+  memcpy(given->handles, handles, count * handle_size());
   given->count = count;
   given->made = __atomic_load_n(&made, __ATOMIC_RELAXED);
   return statuses;
@@ -212,7 +220,8 @@ MPI_Status *begin_completion(struct given *given, int count, const MPI_Request *
   bool is_ignored = (const void *)statuses == abi.status_ignore;
   int wanted = !is_ignored ? 0 : completion == COMPLETES_ONE ? 1 : count;
   void *own = note_given(given, count, handles, wanted);
-  return own && is_ignored ? own : statuses;
+  given->has_own_statuses = own && is_ignored;
+  return given->has_own_statuses ? own : statuses;
 }
 
 static bool has_changed(const struct given *given, const struct completed *call, int index) {
@@ -245,15 +254,15 @@ void end_completion(struct given *given, const struct completed *call) {
     struct request *request = find(handle_at(given->handles, index), given->made);
     if (request && !request->is_active && !has_changed(given, call, index))
       request = NULL;
-    if (request && (!request->is_persistent || has_changed(given, call, index))) {
+    if (request && !call->only_looks && (!request->is_persistent || has_changed(given, call, index))) {
       unlink_request(request);
       request->is_persistent = false; /* Open MPI frees a persistent request that has failed */
     }
     thapi_unlock();
     if (request) {
       request->status = request->is_active ? status : NULL;
+      together += request->is_active ? request->count : 0;
       request->is_active = false;
-      together += request->count;
       *last = request;
       *(last = &request->next_completed) = NULL;
     }
@@ -262,7 +271,7 @@ void end_completion(struct given *given, const struct completed *call) {
     next = request->next_completed;
     if (request->status)
       conclude(request, request->status, call->succeeded || (has_errors && !error_in(request->status)), together);
-    if (!request->is_persistent)
+    if (!request->is_persistent && !call->only_looks)
       destroy(request);
   }
   free(given->allocated);

@@ -18,6 +18,8 @@ const MPI_Status *status_at(const MPI_Status *statuses, int position) {
 
 int error_in(const MPI_Status *status) { return field(status, ERROR); }
 
+void set_error_in(MPI_Status *status, int error) { ((int *)status)[abi.source_in_status + ERROR] = error; }
+
 int error_class(int result) {
   int class = 0;
   if (result && abi.known)

@@ -26,6 +26,8 @@ static inline uintptr_t handle(const void *passed) {
   return abi.has_int_handles ? (uint32_t)(uintptr_t)passed : (uintptr_t)passed;
 }
 
+static inline size_t handle_size(void) { return abi.has_int_handles ? sizeof(int) : sizeof(void *); }
+
 static inline uintptr_t handle_at(const void *handles, size_t position) {
   return abi.has_int_handles ? ((const uint32_t *)handles)[position] : ((const uintptr_t *)handles)[position];
 }
@@ -60,6 +62,7 @@ extern bool records_mpi;
 void *as_callback(void *function);
 void *as_error_handler(void *function);
 extern __thread unsigned errors_handled; /* how often this thread has run one */
+extern __thread bool mutes_errors;       /* in a call of the tracer's own, so that none runs */
 
 /* fortran.c: serves every Fortran symbol. All arguments are addresses or lengths, and there are at most these. */
 #define FORTRAN_PARAMETERS                                                                                             \

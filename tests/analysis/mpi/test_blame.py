@@ -69,6 +69,17 @@ def test_the_tally_counts_a_message_once(tmp_path, replay):
     assert (block["sent"], block["received"], block["data"]["Total"]["by_rank"]["max"]) == (406, 406, 103)
 
 
+def test_a_rank_that_only_receives(tmp_path, replay, in_process):
+    job = Job("aa")
+    job.blocking(1, RECEIVE, 0, MS, 2 * MS, size=77)
+    folder = job.save(tmp_path)
+    assert "Messages: 0B sent, 77B received." in replay("--by-rank", folder).stdout
+    total = json.loads(replay("-j", folder).stdout)["traffic"]["3"]["data"]["Total"]
+    assert total == {"call": 0, "time": 0, "min": 0, "max": 0}
+    assert "leaves out MPI_Recv." in in_process("diff", folder, folder).out
+    assert "received,3,mpi,MPI_Recv" in in_process("diff", "--csv", folder, folder).out
+
+
 def advised(in_process, folder):
     return json.loads(in_process("advise", "--json", folder).out)["findings"]
 
@@ -142,6 +153,12 @@ def test_a_long_jobs_summaries_are_bounded_and_estimate_the_blame(tmp_path, repl
     assert sum(caused.values()) == pytest.approx(sum(true.values()), rel=0.01)
     assert "Estimated from a sample" in replay("--by-rank", folder).stdout
     assert examined(folder).matrix.cells["messages"].to_list() == [400] * 4
+
+
+def test_the_raw_trace_stands_in_for_a_damaged_summary(tmp_path, replay):
+    folder = summarised(stepping([(1, 100 * MS)]), tmp_path / "trace", keeps_raw="ab")
+    (folder / "b" / "thapi_mpi_summary.parquet").write_bytes(b"PAR1")
+    assert blame(replay, folder)[1][1] == pytest.approx(300 * MS, abs=MS)
 
 
 def test_a_host_that_is_missing_or_damaged_is_named(tmp_path, replay):

@@ -128,7 +128,7 @@ def test_many_hosts_merge_in_stages(tmp_path, monkeypatch):
     monkeypatch.setattr(summaries, "_SUMMARIES_AT_ONCE", 1)
     [section] = compute(discover([root]), TallyOptions(by_rank=True)).sections
     assert section.counts == {"host": 40, "pid": 80, "tid": 80}
-    assert section.rows[0] == ("clFinish", 3160, 0, 316_000, 100, 100, (79, 0, 3950, 7900, 79), None)
+    assert section.rows[0] == ("clFinish", 3160, 0, 316_000, 100, 100, (79, 0, 3950, 7900, 79), None, None)
 
 
 def test_a_summary_gives_every_tally_of_its_trace(record, build, replay, tmp_path):

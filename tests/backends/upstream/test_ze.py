@@ -6,7 +6,7 @@ import struct
 import polars as pl
 import pytest
 from support import diagnostics
-from support.ze_upstream_writer import DEVICE, DEVICE_LOST, NOT_READY, ZeWriter, packed
+from support.ze.upstream_writer import DEVICE, DEVICE_LOST, NOT_READY, ZeWriter, packed
 
 import thapi_py
 from thapi_py.backends.upstream.joins import Ranges

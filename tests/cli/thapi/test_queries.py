@@ -22,7 +22,17 @@ from thapi_py.views.text import csv_text
 pytestmark = pytest.mark.quick
 
 FORMULA = '=HYPERLINK("x")\x1b[2J\x9b'
-TABLES = ["calls", "cpu_samples", "device", "diagnostics", "samples", "stacks", "traffic"]
+TABLES = [
+    "calls",
+    "cpu_samples",
+    "device",
+    "diagnostics",
+    "messages",
+    "samples",
+    "stacks",
+    "traffic",
+    "waits",
+]
 
 
 def write(folder, calls, kernels=(), copied=None):

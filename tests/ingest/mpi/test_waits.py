@@ -41,7 +41,8 @@ def test_each_kind_of_wait_on_one_host(tmp_path):
     job.blocking(0, RECEIVE, 1, 34 * MS, 35 * MS)
     job.blocking(1, SEND, 0, 33 * MS, 33 * MS + US)
     # One call waits for the later of two senders, and then for a receiver.
-    requests = [job.post(0, kind, peer, 39 * MS + peer * US) for kind, peer in ((2, 1), (2, 2), (SEND, 3))]
+    ends = ((RECEIVE, 1), (RECEIVE, 2), (SYNCHRONOUS_SEND, 3))
+    requests = [job.post(0, kind, peer, 39 * MS + peer * US) for kind, peer in ends]
     job.wait(0, requests, 40 * MS, 50 * MS)
     job.blocking(1, SEND, 0, 46 * MS, 46 * MS + US)
     job.blocking(2, SEND, 0, 42 * MS, 42 * MS + US)
@@ -66,13 +67,25 @@ def test_a_collective_waits_for_those_that_it_needs(tmp_path):
     # Rank 3 comes after all have left, and rank 2 just after the root.
     kinds = [FROM_ROOT, COLLECTIVE, FROM_ROOT, FROM_ROOT]
     step(0, "Bcast", [(1, 8), (5, 6), (7, 8), (20, 21)], kind=kinds, root=[1, -1, 1, 1])
+    # Rank 2 passes the data on to rank 3. It also comes while rank 0 is still busy with them.
+    step(50, "Bcast", [(1, 30), (5, 6), (15, 16), (1, 16)], kind=kinds, root=[1, -1, 1, 1])
     step(100, "Reduce", [(1, 11), (2, 3), (10, 11), (4, 5)], kind=[COLLECTIVE] * 4)
     step(200, "Scan", [(1, 2), (6, 7), (3, 10), (9, 10)], kind=[SCAN] * 4)
     line = [(1,), (0, 2), (1, 3), (2,)]
     step(
         300, "Neighbor_alltoall", [(1, 10), (3, 10), (4, 10), (9, 10)], kind=[NEIGHBOURHOOD] * 4, sources=line
     )
-    expected = [(0, 1, 4), (0, 2, 9), (2, 1, 3), (0, 1, 2), (1, 2, 1), (2, 3, 5)]
+    expected = [
+        (0, 1, 4),
+        (0, 1, 4),
+        (3, 1, 4),
+        (3, 2, 10),
+        (0, 2, 9),
+        (2, 1, 3),
+        (0, 1, 2),
+        (1, 2, 1),
+        (2, 3, 5),
+    ]
     assert waits(job, tmp_path) == [(rank, "collective", culprit, ms * MS) for rank, culprit, ms in expected]
 
 
@@ -87,6 +100,31 @@ def test_a_member_that_is_last_because_it_waited(tmp_path, work, culprit):
     found = {each for each in waits(job, tmp_path) if each[1] == "collective"}
     expected = [(0, culprit, 100 * MS), (3, culprit, 100 * MS), (1, 2, 0)]
     assert found == {(rank, "collective", late, time + 10 * US + work) for rank, late, time in expected}
+
+
+def test_a_large_message_waits_for_its_other_end_to_call_mpi_again(tmp_path):
+    job, large = Job("aaa"), 10**6
+    for now, back, end in ((MS, 100, 101), (1000 * MS, 3, 10)):  # in the second step, the transfer is slow
+        small, sent = job.post(0, SEND, 2, now), job.post(0, SEND, 1, now + US, size=large)
+        job.wait(0, [small, sent], now + 2 * US, now + end * MS)
+        job.wait(1, [job.post(1, RECEIVE, 0, now, size=large)], now + back * MS, now + end * MS)
+        job.blocking(2, RECEIVE, 0, now + (end - 2) * MS, now + (end - 2) * MS + US)
+    sent = job.post(1, SEND, 0, 2020 * MS, size=large)
+    job.wait(1, [sent], 2070 * MS, 2071 * MS)
+    job.blocking(0, RECEIVE, 1, 2000 * MS, 2071 * MS, size=large)
+    late = [(0, "late_sender", 1, each * MS) for each in (20, 50)]
+    assert waits(job, tmp_path) == [(0, "late_receiver", 1, 100 * MS - 2 * US), *late]
+
+
+def test_a_broadcast_that_a_late_member_passes_on_does_not_set_the_clocks(tmp_path):
+    job, now = Job("aabb", SKEWED), MS
+    for _ in range(10):
+        for rank, (start, end) in enumerate([(0, 0), (0, 0), (100, 100), (0, 100)]):
+            kind, root = (FROM_ROOT, 0) if rank else (COLLECTIVE, -1)
+            job.collective(rank, "Bcast", kind, now + start * MS + US, now + end * MS + 5 * US, root)
+        now = job.allreduce([now + each * MS + 9 * US for each in (0, 0, 100, 100)])
+    found = [each[2:] for each in waits(job, tmp_path) if each[3] > MS]
+    assert found == [(2, pytest.approx(100 * MS, abs=200 * US))] * 30
 
 
 def seeded(seed, steps=60):

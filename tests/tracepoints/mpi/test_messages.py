@@ -64,7 +64,7 @@ def test_failed_and_freed_receives_keep_their_places_and_look_as_untraced(
     command = [*launcher(library)[:-1], "2", compiled(library, "statuses.c", *LAX), tmp_path / "file"]
     untraced = subprocess.check_output(command, text=True, timeout=TIMEOUT)
     run = record(*command, options=["-b", "mpi"])
-    assert run.output == untraced and len(untraced.splitlines()) == 8
+    assert run.output == untraced and len(untraced.splitlines()) == 9
 
     messages = run.trace.messages.filter(tag=7)
     assert messages["bytes"].to_list() == [4 * count for count in range(10, 19)]
@@ -72,9 +72,18 @@ def test_failed_and_freed_receives_keep_their_places_and_look_as_untraced(
     traffic = run.trace.traffic.filter(pl.col("bytes") > 0, rank=1)
     assert traffic["name", "bytes"].rows() == [
         *[("MPI_Recv", 44), ("MPI_Irecv", 48), ("MPI_Irecv", 56), ("MPI_Recv", 72)],
+        *[("MPI_Irecv", 12), ("MPI_Send", 12)],
         *[("MPI_File_write_at", 24), ("MPI_File_read_at", 20), ("MPI_File_iread_at", 16)],
     ]
     assert losses(run) == {("transfers_without_size", "MPI_Irecv"): 1}
+
+
+@pytest.mark.parametrize("library", [heavy("mpich"), "openmpi", "standard"])
+def test_requests_that_fail_end_as_they_do_without_statuses(record, compiled, launcher, library):
+    command = [*launcher(library)[:-1], "2", compiled(library, "failed_requests.c", *LAX)]
+    untraced = subprocess.check_output(command, text=True, timeout=TIMEOUT).splitlines()
+    assert len(untraced) == 96
+    assert record(*command, options=["-b", "mpi"]).output.splitlines() == untraced
 
 
 def skew(host):

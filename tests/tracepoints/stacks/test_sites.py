@@ -116,7 +116,8 @@ def test_fortran_in_a_job_that_keeps_only_its_summary(iprof, replay, build, tmp_
     options = ["--stacks", "--keep", "summary", "--no-analysis", "--trace-output", tmp_path / "trace"]
     iprof(*options, "-b", "mpi", program, prefix=["mpiexec.mpich", "-n", "2"])
 
-    assert [each.name for each in (tmp_path / "trace").glob("*/*")] == ["thapi_summary.parquet"]
+    kept = {each.name for each in (tmp_path / "trace").glob("*/*")}
+    assert kept == {"thapi_summary.parquet", "thapi_mpi_summary.parquet"}
     rows = pl.read_csv(replay("--by-site", "--csv", tmp_path / "trace").stdout.encode())
     looped = rows.filter(pl.col("name").is_in(["MPI_Bcast", "MPI_Barrier"]), section="host")
     assert dict(looped["site", "calls"].rows()) == {

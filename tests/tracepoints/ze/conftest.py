@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from support import REPOSITORY, TIMEOUT
-from support.ze_ground_truth import GroundTruth
+from support.ze.ground_truth import GroundTruth
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support.ze_ground_truth import assert_losses_counted
+from support.ze.ground_truth import assert_losses_counted
 
 SYNCHRONISED = {
     "immediate list": "immediate l; {work}; sync l",

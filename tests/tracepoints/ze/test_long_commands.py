@@ -6,7 +6,7 @@ The timer has 24 bits here, so its period is 0.84 s, and it does not jump: the t
 import random
 
 import pytest
-from support.ze_sequences import sequence
+from support.ze.sequences import sequence
 
 TICK = 50
 TIMER = {"bits": 24, "hz": 10**9 // TICK, "jumps": 0, "jitter": 0}

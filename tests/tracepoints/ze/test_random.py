@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support.ze_sequences import sequence
+from support.ze.sequences import sequence
 
 SEEDS = range(int(os.environ.get("THAPI_TEST_SEEDS", "4")))
 STEPS = 4000

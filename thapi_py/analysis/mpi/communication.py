@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from thapi_py.base.parallel import Progress
 from thapi_py.ingest import ReadOptions, mpi
 from thapi_py.ingest.mpi import condensing
 from thapi_py.store.sources import TraceFiles, discover
+from thapi_py.store.summary import Unreadable
 from thapi_py.tables.mpi import IS_COLLECTIVE, MpiSummary, block_for, counted
 
 _MOST_BLOCKS = 128
@@ -38,7 +40,12 @@ class _Cells(condensing.Counts):
 def examine(files: TraceFiles, options: ReadOptions, on_progress: Progress) -> Examined | None:
     """Returns None for a trace without MPI operations, as upstream's and those of format 1 are."""
     if files.summaries:
-        return _from_summaries(files, options, on_progress)
+        try:
+            return _from_summaries(files, options, on_progress)
+        except Unreadable:  # beside a raw trace, a summary is only a cache
+            if not (raw := _raw(files, math.inf)):
+                raise
+            return examine(raw, options, lambda _: on_progress(0))
     if not mpi.has_operations(files):
         return None
     cells, totals = _Cells(), WaitTotals()
@@ -64,7 +71,8 @@ def _from_summaries(files: TraceFiles, options: ReadOptions, on_progress: Progre
             members.append(_members(summary))
             is_thinned |= condensing.is_thinned(summary)
             on_progress(0)
-        if is_thinned and (raw := _affordable_raw(files)):
+        has_few_hosts = len(files.summaries) <= _AFFORDABLE_HOSTS
+        if is_thinned and has_few_hosts and (raw := _raw(files, _AFFORDABLE_BYTES)):
             return examine(raw, options, lambda _: on_progress(0))
         notes = []
         if is_thinned:
@@ -83,15 +91,13 @@ def _members(summary: MpiSummary) -> pl.DataFrame:
     return summary.sample.filter(IS_COLLECTIVE).select("clock", "pid", "communicator").unique()
 
 
-def _affordable_raw(files: TraceFiles) -> TraceFiles | None:
-    if len(files.summaries) > _AFFORDABLE_HOSTS:
-        return None
+def _raw(files: TraceFiles, most_bytes: float) -> TraceFiles | None:
     sources, size = list(files.sources), TraceFiles(files.sources).size()
     for summary in files.summaries:
         host = discover([summary.parent])
         sources += host.sources
         size += host.size()
-        if host.summaries or size > _AFFORDABLE_BYTES:
+        if host.summaries or size > most_bytes:
             return None
     return replace(files, sources=sources, summaries=[])
 

@@ -31,10 +31,10 @@ def partial(totals: pl.DataFrame, section: list[str]) -> Partial:
         totals = totals.filter(has_rank | calls_mpi.over("host", "pid"))
         totals = totals.with_columns(pid=pl.when(~has_rank).then("pid"))
     member = ["rank", "host", "pid"]
-    counted = totals.filter(pl.col("direction").ne_missing(TotalKind.RECEIVED.value))  # in a section's total
+    is_in_total = pl.col("direction").ne_missing(TotalKind.RECEIVED.value)
     sums = [
-        rows.group_by(*section, *name, *member).agg(pl.col("total").sum())
-        for rows, name in ((totals, ["name"]), (counted, []))
+        totals.group_by(*section, *name, *member).agg(total.sum())
+        for total, name in ((pl.col("total"), ["name"]), (pl.col("total") * is_in_total, []))
     ]
     rows = pl.concat(sums, how="diagonal").with_columns(ranks=pl.lit(1, pl.Int64), min="total", max="total")
     return Partial(_merge(rows, section), totals.select(member).n_unique())

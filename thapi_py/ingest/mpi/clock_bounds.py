@@ -11,11 +11,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from thapi_py.tables.mpi import IS_SEND, Kind
+from thapi_py.tables.mpi import IS_LARGE, IS_SEND, Kind
 
 # How far a guess may be off, in nanoseconds: a slow network's latency, and its time for each byte.
 _LATENCY, _TIME_PER_BYTE = 100_000, 10
-_EAGER_BYTES = 4096  # a larger message may not move until its other end calls MPI again
 _SHORTEST_WINDOW = 10_000_000
 _PARTS_BETWEEN_MERGES = 8
 
@@ -83,12 +82,13 @@ def _tightest(rows: pl.LazyFrame) -> pl.DataFrame:
 def _of_messages(rows: pl.LazyFrame) -> pl.LazyFrame:
     size, clock, other = pl.col("bytes").fill_null(0), pl.col("clock"), pl.col("other_clock")
     is_caused = _KIND.is_in([Kind.RECEIVE, Kind.PROBE, Kind.SYNCHRONOUS_SEND])
-    is_caused |= (_KIND == Kind.FROM_ROOT) & (size > 0)
     allowance = _LATENCY + _TIME_PER_BYTE * size
     other_blocks = pl.col("other_call") == pl.col("other_end_call")
     if_large, if_small = other_blocks & (is_caused | IS_SEND), is_caused & (other_blocks | ~IS_SEND)
-    is_prompt = pl.when(size > _EAGER_BYTES).then(if_large).otherwise(if_small)
+    is_prompt = pl.when(IS_LARGE).then(if_large).otherwise(if_small)
     is_guess = is_prompt & (pl.col("together") == 1) & (pl.col("tag") < 2**32) & (allowance < _BLOCKED)
+    # This gives no guess: another member, which may be late, can pass the root's data on.
+    is_caused |= (_KIND == Kind.FROM_ROOT) & (size > 0)
     is_b, gap = clock > other, pl.col("end") - pl.col("other_start")
     return rows.filter(clock != other, is_caused | is_guess).select(
         a=pl.min_horizontal(clock, other),

@@ -35,6 +35,7 @@ _OTHER = (
     "call",
     "start",
     "end_call",
+    "end_start",
     "bytes",
     "is_selected",
     "is_end_selected",

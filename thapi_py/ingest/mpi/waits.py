@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from thapi_py.ingest.mpi.clocks import Clocks
-from thapi_py.tables.mpi import IS_COLLECTIVE, IS_SEND, OPERATIONS, WAIT_KINDS, Kind
+from thapi_py.tables.mpi import IS_COLLECTIVE, IS_LARGE, IS_SEND, OPERATIONS, WAIT_KINDS, Kind
 from thapi_py.tables.schemas import WAITS
 from thapi_py.tables.spill import Partitions, spread_by
 
@@ -22,9 +22,10 @@ SCHEMA = pl.Schema(
 SIZES_AGREE = (pl.col("bytes") == pl.col("other_bytes")).fill_null(True)
 _KIND = pl.col("kind")
 _IS_MEMBER = IS_COLLECTIVE & (_KIND < Kind.NEIGHBOURHOOD)
+_SLOW_TIME_PER_BYTE = 2
 _NEARLY_LAST = 0.2  # is a member that entered in this last share of a wait
 _LATE = ("clock", "pid", "rank", "call", "start")
-_WAITER = ("clock", "pid", "rank", "kind", "end_call", "end_start", "end", "together")
+_WAITER = ("clock", "pid", "rank", "kind", "end_call", "end_start", "end", "together", "bytes")
 
 
 def found(joined: Iterable[pl.DataFrame], clocks: Clocks) -> Iterator[pl.DataFrame]:
@@ -32,7 +33,8 @@ def found(joined: Iterable[pl.DataFrame], clocks: Clocks) -> Iterator[pl.DataFra
     with Partitions(spread_by("clock", pl.col("call") // 4096)) as by_call:
         for part in joined:
             rows = _claims(part, clocks)
-            is_alone = pl.col("together") == 1
+            has_doubts = pl.col("instance").is_in(rows.filter("is_doubtful")["instance"].implode())
+            is_alone = (pl.col("together") == 1) & ~has_doubts
             by_call.add(rows.filter(~is_alone))
             yield _claimed(rows.filter(is_alone), pl.col("end_start"))
         for part in by_call:
@@ -40,19 +42,40 @@ def found(joined: Iterable[pl.DataFrame], clocks: Clocks) -> Iterator[pl.DataFra
 
 
 def _claims(part: pl.DataFrame, clocks: Clocks) -> pl.DataFrame:
-    """Returns the operations whose call was under way at ``until``, when the late one was posted."""
+    """Returns the operations whose call was under way at ``until``, when the late rank came.
+
+    A claim ``is_doubtful`` if the call may only have been transferring data meanwhile.
+    """
     rows = part.lazy().with_columns(posted=pl.col("start") - clocks.offset("clock", "start"))
     columns = (*_WAITER, *(f"other_{name}" for name in _LATE), "instance", "is_end_selected")
-    direct = _timed(rows.filter(SIZES_AGREE | IS_COLLECTIVE).select(columns), clocks)
+    is_eager = (_KIND == Kind.SEND) & ~IS_LARGE & (pl.col("together") > 1)  # another held the call up
+    direct = _timed(
+        rows.filter(SIZES_AGREE | IS_COLLECTIVE, ~is_eager.fill_null(False)).select(columns), clocks
+    )
     by_order = _with_origins(_timed(_last_to_enter(rows).select(columns), clocks), rows)
-    # A member that waited for its root is not also said to wait for the last member.
-    by_order = by_order.join(direct.filter(IS_COLLECTIVE), on=["instance", "clock", "pid"], how="anti")
+    progress = _timed(_needing_progress(rows).select(columns), clocks)
+    # After a wait for the root, one for the last member is doubtful.
+    rooted = direct.filter(IS_COLLECTIVE).select("instance", "clock", "pid", is_doubtful=True)
+    claims = [
+        direct.with_columns(is_doubtful=False),
+        by_order.join(rooted.unique(), on=["instance", "clock", "pid"], how="left"),
+        progress.with_columns(is_doubtful=True),
+    ]
     kind = pl.when(IS_COLLECTIVE).then(1).when(IS_SEND).then(2).otherwise(0)
-    return pl.concat([direct, by_order]).with_columns(
+    return pl.concat(claims).with_columns(
+        pl.col("is_doubtful").fill_null(False),
         kind=pl.lit(pl.Series(WAIT_KINDS, dtype=_WAIT_KIND)).gather(kind),
         call="end_call",
         culprit="other_rank",
         culprit_call="other_call",
+    )
+
+
+def _needing_progress(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Gives each end of a large message, as the late call, the one that completed the other end's request."""
+    has_request = pl.col("other_call") != pl.col("other_end_call")
+    return rows.filter(_KIND <= Kind.RECEIVE, IS_LARGE, SIZES_AGREE, has_request).with_columns(
+        other_call="other_end_call", other_start="other_end_start"
     )
 
 
@@ -109,18 +132,25 @@ def _timed(rows: pl.LazyFrame, clocks: Clocks) -> pl.DataFrame:
 
 
 def _shared_out(rows: pl.DataFrame) -> pl.DataFrame:
-    """Keeps each call's latest claim of each kind. A later kind gets only the time that is left."""
-    call, kind, until = pl.col("call"), _KIND, pl.col("until")
-    continues = (call == call.shift()) & (pl.col("clock") == pl.col("clock").shift())
+    """Keeps each call's latest claim of each kind, and its latest doubtful one. Each gets the time left."""
+    turn, until = pl.when("is_doubtful").then(len(WAIT_KINDS)).otherwise(_KIND.to_physical()), pl.col("until")
     rows = rows.sort(
-        "clock", "call", "kind", "until", "culprit", descending=[False, False, False, True, False]
+        "clock", "call", turn, until, "kind", "culprit", descending=[False, False, False, True, False, False]
     )
-    rows = rows.filter(~(continues & (kind == kind.shift())).fill_null(False))
-    previous = pl.when(continues).then(until.shift())
-    first = pl.when(continues, continues.shift()).then(until.shift(2))
-    return _claimed(rows, pl.max_horizontal("end_start", previous, first))
+
+    def same_call(back: int) -> pl.Expr:
+        return pl.all_horizontal(pl.col("clock", "call") == pl.col("clock", "call").shift(back))
+
+    rows = rows.filter(~(same_call(1) & (turn == turn.shift())).fill_null(False))
+    earlier = [pl.when(same_call(back)).then(until.shift(back)) for back in range(1, len(WAIT_KINDS) + 1)]
+    return _claimed(rows, pl.max_horizontal("end_start", *earlier))
 
 
 def _claimed(rows: pl.DataFrame, start: pl.Expr) -> pl.DataFrame:
-    rows = rows.with_columns(start=start, duration=pl.col("until") - start, clock_error="error")
-    return rows.filter(pl.col("duration") > pl.col("error")).select(*SCHEMA)
+    """A doubtful claim must be longer than the rest of its call, and than a slow transfer."""
+    duration, until = pl.col("duration"), pl.col("until")
+    least = pl.max_horizontal(pl.col("end") - until, _SLOW_TIME_PER_BYTE * pl.col("bytes"))
+    rows = rows.with_columns(start=start, duration=until - start, clock_error="error")
+    return rows.filter(duration > pl.col("error"), ~pl.col("is_doubtful") | (duration > least)).select(
+        *SCHEMA
+    )

@@ -65,7 +65,7 @@ def _data(section: Section) -> dict[str, dict[str, Any]]:
 
 
 def _row(row: Row) -> dict[str, Any]:
-    minimum = _NO_MINIMUM if row.min is None else row.min
+    minimum = _NO_MINIMUM if row.min is None and row.calls else row.min or 0
     values: dict[str, Any] = {"call": row.calls, "max": row.max or 0, "min": minimum, "time": row.total}
     if row.site:
         values |= {"name": row.name_alone, "site": row.site}
