@@ -1,6 +1,7 @@
-"""Traces in format 2, timed by activity records. Every release must open them, so they are never made again.
+"""Traces of what format 2 added. Every release must open them, so they are never made again.
 
-Expected values come from fixtures/format2/cuda.c, fixtures/format1/hip.c, and their stand-ins' ground truth.
+Expected values come from fixtures/format2/cuda.c, fixtures/format1/hip.c, and their stand-ins' ground truth;
+and from fixtures/mpi/delays.c and the times that it printed.
 """
 
 import json
@@ -45,7 +46,8 @@ LOSSES = {
 @pytest.fixture(scope="module")
 def traces(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format2")
-    extract(FIXTURES / "format2" / "traces.tar.xz", folder)
+    for name in ("traces", "mpi"):
+        extract(FIXTURES / "format2" / f"{name}.tar.xz", folder)
     return folder
 
 
@@ -99,3 +101,20 @@ def test_tally_and_timer(traces, replay, api, form):
     assert messages(done.stderr) == LOSSES[api]
     [(backend, timer, library)] = thapi_py.open(trace).timers["backend", "timer", "detail"].rows()
     assert (backend, timer) == (api, "activity") and library.endswith(LIBRARY[api])
+
+
+def test_mpi_messages(traces, read):
+    messages = read(traces / "mpi-default").messages.drop_nulls()
+    pairs = [(0, 1), (0, 3), (1, 0), (1, 2), (2, 0)]
+    assert sorted(messages["source", "destination", "bytes"].rows()) == [(*each, 4) for each in pairs]
+
+
+@pytest.mark.parametrize("form", ["default", "summary"])
+def test_mpi_bytes_and_blame(traces, replay, form):
+    tally = json.loads(replay("-j", "--by-rank", traces / f"mpi-{form}").stdout)
+    assert (tally["traffic"]["3"]["sent"], tally["traffic"]["3"]["received"]) == (20, 20)
+    lines = map(str.split, (traces / f"mpi-{form}.txt").read_text().splitlines())
+    posted = {(step, int(rank)): int(time) for step, rank, time in lines}
+    blamed = {each["rank"]: each for each in tally["blame"]["ranks"]}
+    for step, late, waiting, kind in (("halo", 2, 0, "late_sender"), ("receiver", 3, 0, "late_receiver")):
+        assert blamed[late][kind] == pytest.approx(posted[step, late] - posted[step, waiting], abs=2_000_000)
