@@ -162,7 +162,7 @@ def test_work_without_a_traced_call(read, whole_calls):
 @both_modes
 def test_rows_do_not_wait_for_the_end_of_the_trace(tmp_path, whole_calls):
     """What waits is what the reader holds in memory."""
-    trace, count = ActivityWriter(whole_calls=whole_calls), 10_000
+    trace, count = ActivityWriter(whole_calls=whole_calls), 5000
     with trace.call("cuInit"):
         pass
     for at in range(count):

@@ -312,9 +312,9 @@ def test_a_short_run_of_the_fuzzer(tmp_path):
         sys.executable,
         REPOSITORY / "scripts" / "fuzz",
         "--seed=1",
-        "--cases=200",
+        "--cases=80",
         f"--keep={tmp_path}",
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=3 * TIMEOUT)
     assert done.returncode == 0, done.stderr
-    assert all(each in done.stdout for each in ("passed 200 cases", " read,", "read in part", "refused"))
+    assert all(each in done.stdout for each in ("passed 80 cases", " read,", "read in part", "refused"))

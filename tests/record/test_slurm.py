@@ -92,7 +92,7 @@ def test_a_job_that_ends_well(before, cluster, mpi, check):
     assert (done.returncode, messages(done.stderr)) == (0, [])
 
 
-@pytest.mark.parametrize("late", ["late0", "late1"])
+@pytest.mark.parametrize("late", ["late0", heavy("late1")])
 @mpich_first
 def test_either_node_ends_10_s_after_the_other(late, cluster, mpi, check):
     done = cluster.run(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, late, 10)

@@ -103,8 +103,8 @@ def test_tally_and_timer(traces, replay, api, form):
     assert (backend, timer) == (api, "activity") and library.endswith(LIBRARY[api])
 
 
-def test_mpi_messages(traces, read):
-    messages = read(traces / "mpi-default").messages.drop_nulls()
+def test_mpi_messages(traces):
+    messages = thapi_py.open(traces / "mpi-default").messages.drop_nulls()
     pairs = [(0, 1), (0, 3), (1, 0), (1, 2), (2, 0)]
     assert sorted(messages["source", "destination", "bytes"].rows()) == [(*each, 4) for each in pairs]
 

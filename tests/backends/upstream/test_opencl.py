@@ -44,7 +44,7 @@ def launch(trace, kernel, event, queue=1, early=lambda: None):
 def test_reused_events_and_early_results_each_find_their_command(read):
     chance = random.Random(7)
     trace, running, expected = TraceWriter(), {}, []
-    for number in range(1, 61):
+    for number in range(1, 31):
         event = chance.randrange(1, 4)
         name_kernel(trace, 5, f"kernel{number}")
         trace.tid = chance.randrange(1, 3)

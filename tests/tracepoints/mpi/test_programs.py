@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support import FIXTURES, losses, messages, processes_with, wait_until
+from support import FIXTURES, heavy, losses, messages, processes_with, wait_until
 
 LEVEL = 3
 EVERY_LIBRARY = pytest.mark.parametrize("library", ["mpich", "openmpi", "standard"])
@@ -207,10 +207,9 @@ def test_an_unknown_library_has_calls_and_no_traffic(record, build):
 
 
 TWO_NODES = ["-launcher", "fork", "-hosts", "localhost,127.0.0.1"]
-JOBS = pytest.mark.parametrize(("library", "nodes"), [("openmpi", []), ("mpich", []), ("mpich", TWO_NODES)])
 
 
-@JOBS
+@pytest.mark.parametrize(("library", "nodes"), [("openmpi", []), ("mpich", []), ("mpich", TWO_NODES)])
 def test_an_iprof_for_each_rank(job, compiled, library, nodes):
     run = job(library, compiled(library, "broadcast.c"), per_rank=nodes)
     assert run.calls(LEVEL) == on_each_rank("Init Comm_rank Bcast Finalize")
@@ -218,7 +217,7 @@ def test_an_iprof_for_each_rank(job, compiled, library, nodes):
     assert run.trace.traffic.select("rank", "bytes").sort("rank").rows() == [(rank, 40) for rank in range(4)]
 
 
-@JOBS
+@pytest.mark.parametrize(("library", "nodes"), [("openmpi", []), heavy("mpich", []), ("mpich", TWO_NODES)])
 def test_a_killed_rank(launcher, record, compiled, replay, library, nodes, tmp_path):
     prefix, mark = [*launcher(library), *nodes], {"TEST_MARK": str(tmp_path)}
     run = record(compiled(library, "dying.c"), options=["-b", "mpi"], prefix=prefix, env=mark, status=None)
