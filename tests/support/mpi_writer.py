@@ -69,6 +69,15 @@ class Job:
             self.collective(rank, "Allreduce", BARRIER, start, end)
         return end
 
+    def region(self, rank, name, start, end):
+        self._ids[name, rank] += 1
+        number = 2 + list(self._ids).index((name, rank))
+        self.event(rank, start, "lttng_ust_thapi:name", name_id=number, text=name)
+        self.event(
+            rank, start, "lttng_ust_thapi_regions:begin", id=start, backend=12, name_id=number, nests=1
+        )
+        self.event(rank, end, "lttng_ust_thapi_regions:end", id=start)
+
     def merge(self, other):
         for host, events in other._events.items():
             self._events[host] += events

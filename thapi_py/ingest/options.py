@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from thapi_py.base.filters import Window
 from thapi_py.reader.stream import ReaderName, StreamOptions
+from thapi_py.tables.mpi import Shift
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class ReadOptions:
     self_time: bool = False  # calls gain a ``self_time`` column
     region: str | None = None  # keep only the rows inside this region
     window: Window = (None, None)  # keep only the rows that start in it, by the trace's clock
-    # By ``Source.host``: what to take off the starts of its rows and the times of its telemetry.
-    clock_offsets: Mapping[object, int] = field(default_factory=dict)
+    # By ``Source.host``: the correction of its rows' times, and of its telemetry's.
+    shifts: Mapping[object, Shift] = field(default_factory=dict)
 
     def for_stream(self, has_sites: bool) -> StreamOptions:
         """Returns the reader's options. It may sum calls natively unless something needs each."""

@@ -25,6 +25,7 @@ from thapi_py.store.folders import STACKS_NAME
 from thapi_py.store.sources import Source, TraceFiles
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
+from thapi_py.tables.mpi import Shift, shifted
 from thapi_py.tables.schemas import TIMERS
 
 Result = TypeVar("Result")
@@ -112,7 +113,7 @@ def _holds_upstream(files: TraceFiles, events: frozenset[str]) -> bool:
 
 
 def _sampled(file: Path, context: Context, options: ReadOptions, on_progress: Progress) -> Iterator[Batch]:
-    time = pl.col("time") - options.clock_offsets.get(file.parent, 0)
+    time = shifted(pl.col("time"), *options.shifts.get(file.parent, Shift()))
     for rows in samples.read(file, context, on_progress):
         yield Batch(samples=[samples.filtered(rows.lazy(), options).with_columns(time)])
 

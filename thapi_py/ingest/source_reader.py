@@ -37,7 +37,7 @@ _FROM_RECORDS = 1 << (CALL_BITS - 1)
 class SourceReader:
     def __init__(self, source: Source, number: int, options: ReadOptions) -> None:
         self._number, self._first_call = number, number << CALL_BITS
-        self._clock_offset = options.clock_offsets.get(source.host, 0)
+        self._shift = options.shifts.get(source.host)
         metadata = source.metadata
         if options.self_time and metadata.event_names & Aggregates.EVENTS:
             raise NoSelfTime(
@@ -235,8 +235,10 @@ class SourceReader:
         if "path" in present:
             missing["region"] = self.context.paths.innermost()
         frame = filtered(frame, self.context, self._options).with_columns(**missing)
-        if self._clock_offset and "start" in present:
-            frame = frame.with_columns(pl.col("start") - self._clock_offset)
+        if self._shift and "start" in present:
+            start = mpi.shifted(pl.col("start"), *self._shift)
+            duration = mpi.shifted(pl.col("start") + pl.col("duration"), *self._shift) - start
+            frame = frame.with_columns(start, *[duration.alias("duration")] * ("duration" in present))
         if "stack" in present:
             frame = self._stacks.of_calls(frame) if self._stacks and self._has_sites else frame.drop("stack")
         return schemas.conform(frame, schema)

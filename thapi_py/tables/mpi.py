@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import NamedTuple
 
 import polars as pl
 
@@ -96,6 +97,19 @@ class MpiSummary:
     sizes: pl.DataFrame = field(default_factory=SIZES.to_frame)
     blocked: pl.DataFrame = field(default_factory=BLOCKED.to_frame)
     sample: pl.DataFrame = field(default_factory=SAMPLED_OPERATIONS.to_frame)
+
+
+class Shift(NamedTuple):
+    """A clock was ``offset`` ahead at its own time ``origin``, and gained ``drift`` in each nanosecond."""
+
+    origin: int = 0
+    offset: int = 0
+    drift: float = 0.0
+
+
+def shifted(time: pl.Expr, origin: pl.Expr | int, offset: pl.Expr | int, drift: pl.Expr | float) -> pl.Expr:
+    """Corrects a time by the values of a Shift."""
+    return time - offset - ((time - origin) * drift).cast(pl.Int64)
 
 
 def block_for(ranks: int, most_blocks: int) -> int:

@@ -94,6 +94,20 @@ def test_advice_finds_an_imbalance_that_moves(tmp_path, in_process):
     assert "the late rank changes" in found["evidence"]
 
 
+@pytest.mark.parametrize("moves", [False, True])
+def test_advice_names_the_region_in_which_a_rank_fell_behind(tmp_path, in_process, moves):
+    """While the others wait, the late rank is in a region that takes all ranks equally long."""
+    job, now = Job("aabb", SKEWED), MS
+    for step in range(8):
+        ends = [now + (51 if rank == (step % 4 if moves else 3) else 1) * MS for rank in range(4)]
+        for rank, end in enumerate(ends):
+            job.region(rank, "uneven", now + US, end)
+            job.region(rank, "even", end + US, end + 60 * MS)
+        now = job.allreduce([end + 61 * MS for end in ends])
+    [found] = advised(in_process, job.save(tmp_path / "trace"))
+    assert "in the region uneven (100%);" in found["evidence"]
+
+
 def test_a_manager_and_a_ping_pong_are_no_imbalance(tmp_path, in_process):
     manager, pair = Job("aaaa"), Job("aa")
     for worker in (1, 2, 3):
@@ -202,11 +216,17 @@ def test_queries_exports_and_filters(tmp_path, in_process):
     assert pl.read_parquet(tmp_path / "tables" / "waits.parquet").filter(pl.col("duration") > MS).height == 6
 
 
-def test_the_timeline_has_an_arrow_for_each_message_on_one_clock(tmp_path, replay):
-    replay("-l", tmp_path / "out", stepping([(1, 100 * MS)] * 2).save(tmp_path / "trace"))
-    arrows = load(tmp_path / "out").arrows
-    ranks = sorted(
-        (int(a.track[1].split()[1]), int(b.track[1].split()[1]), a.name, b.parent.name) for a, b in arrows
-    )
-    assert ranks == [(rank, (rank + 1) % 4, "MPI_Isend", "MPI_Waitall") for rank in (0, 0, 1, 1, 2, 2, 3, 3)]
-    assert all(0 < b.start - a.start < 101 * MS for a, b in arrows)
+@pytest.mark.parametrize("clocks", [SKEWED, {"b": (MS, -300e-6)}])
+def test_the_timeline_has_an_arrow_for_each_message_on_one_clock(tmp_path, replay, clocks):
+    replay("-l", tmp_path / "out", stepping([(1, 100 * MS)] * 20, clocks).save(tmp_path / "trace"))
+    timeline = load(tmp_path / "out")
+    ends = [
+        (int(a.track[1].split()[1]), int(b.track[1].split()[1]), a.name, b.name) for a, b in timeline.arrows
+    ]
+    assert sorted(ends) == [
+        (rank, (rank + 1) % 4, "MPI_Isend", "received") for rank in range(4) for _ in range(20)
+    ]
+    assert all(b.parent.name == "MPI_Waitall" for a, b in timeline.arrows if a.track[0] == b.track[0])
+    # All ranks leave each reduction at once.
+    left = sorted(each.start + each.duration for each in timeline.slices if each.name == "MPI_Allreduce")
+    assert max(last - first for first, last in zip(left[::4], left[3::4], strict=True)) < 100 * US

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from support.mpi_writer import (
+    BARRIER,
     COLLECTIVE,
     FROM_ROOT,
     MS,
@@ -100,6 +101,41 @@ def test_a_member_that_is_last_because_it_waited(tmp_path, work, culprit):
     found = {each for each in waits(job, tmp_path) if each[1] == "collective"}
     expected = [(0, culprit, 100 * MS), (3, culprit, 100 * MS), (1, 2, 0)]
     assert found == {(rank, "collective", late, time + 10 * US + work) for rank, late, time in expected}
+
+
+def test_a_wait_that_all_had_makes_nobody_an_origin(tmp_path):
+    job = Job("aaa")
+    for rank, start in enumerate([MS, MS, 100 * MS]):
+        job.collective(
+            rank, "Bcast", FROM_ROOT if rank < 2 else COLLECTIVE, start, 100 * MS + US, 2 if rank < 2 else -1
+        )
+    job.allreduce([101 * MS, 600 * MS, 520 * MS])
+    assert waits(job, tmp_path)[2:] == [(0, "collective", 1, 499 * MS), (2, "collective", 1, 80 * MS)]
+
+
+def test_small_sends_that_were_not_eager(tmp_path):
+    job = Job("aa")
+    job.wait(0, [job.post(0, SEND, 1, MS + at * US, size=1000) for at in (0, 1)], 2 * MS, 100 * MS + 9 * US)
+    for at in (0, 5):
+        job.blocking(1, RECEIVE, 0, 100 * MS + at * US, 100 * MS + (at + 1) * US, size=1000)
+    assert waits(job, tmp_path) == [(0, "late_receiver", 1, 98 * MS + 5 * US)]
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_members_that_leave_at_scattered_times_lose_no_wait(tmp_path, seed):
+    """As they do where ranks share cores."""
+    draw, job, now, true = random.Random(seed), Job("abcd", {"b": (HOUR, 0), "d": (-MS, 0)}), MS, []
+    for _ in range(20):
+        late, delay = draw.randrange(4), draw.randrange(30, 90) * MS
+        for rank in range(4):
+            end = now + delay + 20 * US + draw.choice([0, draw.randrange(4 * MS)])
+            job.collective(rank, "Allreduce", BARRIER, now + delay * (rank == late), end)
+        true += [(late, delay)] * 3
+        now += delay + 5 * MS
+    found = thapi_py.open(job.save(tmp_path)).waits.filter(pl.col("duration") > 10 * MS)
+    found = found.sort(pl.col("call") % 2**32, "rank")
+    assert found["culprit"].to_list() == [late for late, _ in true]
+    assert found["duration"].to_list() == pytest.approx([delay for _, delay in true], abs=MS)
 
 
 def test_a_large_message_waits_for_its_other_end_to_call_mpi_again(tmp_path):

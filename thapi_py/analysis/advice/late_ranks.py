@@ -48,7 +48,9 @@ def finding(
     if 2 * sum(each.caused - each.waited for each in origins) < at_stake:
         origins = []
     late = origins or sorted(blamed, key=lambda each: -each.caused)
-    theirs = longest.filter(pl.col("culprit").is_in([each.rank for each in late]))
+    theirs = whereabouts.with_leads(longest, examined.worlds).filter(
+        pl.col("culprit").is_in([each.rank for each in late])
+    )
     places = whereabouts.of(theirs, files, options, on_progress)
     host = examined.worlds.filter(rank=late[0].rank)["host"][0]
     caused, own = units.time(late[0].caused), units.time(late[0].waited)
@@ -80,8 +82,8 @@ def _others(late: list[RankBlame], total: int, takes_turns: bool) -> Iterator[st
 
 def _places(places: whereabouts.Whereabouts) -> Iterator[str]:
     for lead, counter in (
-        ("meanwhile the late rank was in the region", places.regions),
-        ("it was running", places.functions),
+        ("the late rank spent longer than the others in the region", places.regions),
+        ("it spent longer in the function", places.functions),
         ("it came late to", places.calls),
     ):
         if named := [f"{name} ({share:.0%})" for name, share in _commonest(counter, places.total)]:
@@ -89,5 +91,5 @@ def _places(places: whereabouts.Whereabouts) -> Iterator[str]:
 
 
 def _commonest(counter: Counter[str], total: float) -> list[tuple[str, float]]:
-    found = counter.most_common(_MOST_NAMED)
+    found, total = counter.most_common(_MOST_NAMED), max(total, (+counter).total())
     return [(name, time / total) for name, time in found if time >= _LEAST_SHARE * total]

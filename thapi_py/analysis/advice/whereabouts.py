@@ -1,4 +1,8 @@
-"""Finds where late ranks were while others waited for them: their regions, functions and sites."""
+"""Finds in which regions, functions and sites late ranks spent longer than the ranks that waited for them.
+
+The excess need not come last: a rank may fall behind early in a step, and be in code that all ranks share
+while the others wait. So both ranks are looked at, at even moments since they were last level.
+"""
 
 from __future__ import annotations
 
@@ -17,14 +21,14 @@ from thapi_py.store.sources import TraceFiles
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
 
-_MOST_HOSTS = 8
-_MOMENTS = 8  # at which each wait is looked at
+_MOST_HOSTS = 4  # of the late ranks, and as many of those that waited
+_MOMENTS = 100_000
 _IN_SOURCE = 1 << CALL_BITS
 
 
 @dataclass
 class Whereabouts:
-    """Each counts the time of the waits, which is ``total`` in all."""
+    """Each counts the late ranks' excess of time. The waits are ``total`` in all."""
 
     total: float = 0
     regions: Counter[str] = field(default_factory=Counter)  # the innermost
@@ -33,33 +37,59 @@ class Whereabouts:
     sites: Counter[str] = field(default_factory=Counter)  # of the samples, and of those calls
 
 
+def with_leads(waits: pl.DataFrame, worlds: pl.DataFrame) -> pl.DataFrame:
+    """Adds ``lead``: the time since the waiting process last ended a wait, its own or another's."""
+    process = ["clock", "pid"]
+    levels = pl.concat(
+        [
+            worlds.select(*process, level="began"),
+            waits.select(*process, level=pl.col("start") + pl.col("duration")),
+            waits.select(clock="other_clock", pid="other_pid", level="other_start"),
+        ]
+    )
+    rows = waits.sort("start").join_asof(
+        levels.sort("level"), left_on="start", right_on="level", by=process, check_sortedness=False
+    )
+    return rows.with_columns(lead=(pl.col("start") - pl.col("level")).fill_null(0))
+
+
 def of(waits: pl.DataFrame, files: TraceFiles, options: ReadOptions, on_progress: Progress) -> Whereabouts:
-    """Reads again the hosts that caused the most of these waits."""
-    found = Whereabouts()
+    """Reads again the hosts that had the most of these waits, which are from ``with_leads``."""
+    for side in ("other_clock", "clock"):
+        hosts = waits.group_by(side).agg(pl.sum("duration")).top_k(_MOST_HOSTS, by=["duration", side])
+        waits = waits.join(hosts, on=side, how="semi", maintain_order="left")
+    found, moments = Whereabouts(int(waits["duration"].sum())), _moments(waits)
     everything = replace(options, region=None, window=(None, None), details=False, totals_only=False)
-    for clock, _ in (
-        waits.group_by("other_clock").agg(pl.sum("duration")).top_k(_MOST_HOSTS, by="duration").rows()
-    ):
-        host = _Host(waits.filter(other_clock=clock), found)
+    for clock in moments["clock"].unique().sort():
+        host = _Host(waits.filter(other_clock=clock), moments.filter(clock=clock), found)
         pipeline.fold(TraceFiles([files.sources[clock]]), host.read, everything, lambda _: on_progress(0))
     return found
 
 
+def _moments(waits: pl.DataFrame) -> pl.DataFrame:
+    """Each stands for a ``weight`` of time, which is negative for a rank that waited."""
+    late = waits.select(
+        clock="other_clock",
+        pid="other_pid",
+        end="other_start",
+        length=pl.col("lead") + pl.col("duration"),
+        sign=1,
+    )
+    spans = pl.concat([late, waits.select("clock", "pid", end="start", length="lead", sign=-1)])
+    # The spans are laid end to end, and the moments spread over that line.
+    spans = spans.with_columns(reach=pl.col("length").cum_sum())
+    step = int(spans["length"].sum()) / _MOMENTS
+    places = ((pl.int_range(_MOMENTS, eager=True) + 0.5) * step).cast(pl.Int64)
+    return spans[spans["reach"].search_sorted(places)].select(
+        "clock", "pid", time=pl.col("end") - (pl.col("reach") - places), weight=pl.col("sign") * step
+    )
+
+
 class _Host:
-    def __init__(self, waits: pl.DataFrame, found: Whereabouts) -> None:
+    def __init__(self, caused: pl.DataFrame, moments: pl.DataFrame, found: Whereabouts) -> None:
         self._found = found
-        found.total += int(waits["duration"].sum())
-        self._calls = waits.group_by(id=pl.col("culprit_call") % _IN_SOURCE).agg(weight=pl.sum("duration"))
-        fractions = pl.select(fraction=(pl.int_range(_MOMENTS) + 0.5) / _MOMENTS)
-        before = (pl.col("duration") * pl.col("fraction")).cast(pl.Int64)
-        self._moments = (
-            waits.join(fractions, how="cross")
-            .select(
-                pid="other_pid", time=pl.col("other_start") - before, weight=pl.col("duration") / _MOMENTS
-            )
-            .sort("time")
-            .with_row_index("moment")
-        )
+        self._calls = caused.group_by(id=pl.col("culprit_call") % _IN_SOURCE).agg(weight=pl.sum("duration"))
+        self._moments = moments.drop("clock").sort("time").with_row_index("moment")
 
     def read(self, batches: Iterator[Batch]) -> None:
         found, regions = self._found, list[pl.DataFrame]()

@@ -75,9 +75,7 @@ def _with_messages(
     """Gives the timeline its messages. Returns the options that put all hosts on one clock."""
     with mpi.Matcher() as matcher:
         mpi.read(files, reading, tell, matcher)
-        for rows in matcher.messages(both_selected=True):
+        shifts = matcher.clocks.shifts()
+        for rows in matcher.arrows(shifts):
             timeline.add_messages(rows)
-        offsets = matcher.clocks.certain_offsets()
-    return replace(
-        reading, clock_offsets={files.sources[clock].host: each for clock, each in offsets.items()}
-    )
+    return replace(reading, shifts={files.sources[clock].host: each for clock, each in shifts.items()})

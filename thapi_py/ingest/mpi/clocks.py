@@ -12,11 +12,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from thapi_py.ingest.mpi.clock_bounds import Bounds, Grid
+from thapi_py.tables.mpi import Shift
 
-# Clocks are taken to drift apart at the first of these rates that their bounds allow.
+# Clocks are taken to drift apart at the first of these rates that their bounds and guesses allow.
 _DRIFTS = [1e-5 * 4**step for step in range(7)]
-_MOST_GUESSED_DRIFT = 2e-3  # guesses alone raise it no further
 _DRIFT_IN_SEGMENT = 100_000  # the guesses of a time in which clocks drift by so much give one estimate
+_FEWEST_FOR_TREND = 16
 _EDGE, _WINDOW = ["a", "b"], pl.col("window")
 
 
@@ -59,13 +60,16 @@ class Clocks:
             self._common_ancestor(*pair) is not None for pair in itertools.pairwise(sorted(set(clocks)))
         )
 
-    def certain_offsets(self) -> dict[int, int]:
-        """Returns the mean offset of each clock that disagrees with its root's by more than the error."""
-        count, found = self._grid.count, {}
+    def shifts(self) -> dict[int, Shift]:
+        """Fits a line to the offsets of each clock that disagrees with its root's by more than the error."""
+        count, width, found = self._grid.count, self._grid.width, {}
         for clock in range(len(self._parents)):
             offsets, errors = (each.slice(clock * count, count) for each in (self._offsets, self._errors))
             if (offsets.abs() > errors).any():
-                found[clock] = int(offsets.cast(pl.Int128).sum()) // count
+                mean = int(offsets.cast(pl.Int128).sum()) // count
+                times = (pl.int_range(count, eager=True) - (count - 1) / 2) * width
+                drift = float(((offsets - mean) * times).sum()) / (float((times * times).sum()) or 1)
+                found[clock] = Shift(self._grid.origins[clock] + count * width // 2, mean, drift)
         return found
 
     def _at(self, values: pl.Series, clock: str, window: pl.Expr) -> pl.Expr:
@@ -154,21 +158,34 @@ def _with_limits(rows: pl.DataFrame, grid: Grid) -> pl.DataFrame:
         later = (bound + step * _WINDOW).cum_min(reverse=True).backward_fill() - step * _WINDOW
         return pl.min_horizontal(earlier.over(_EDGE), later.over(_EDGE)) + step
 
-    # Bounds that are loose, or on one side, never conflict. Then drift shows in guesses that pass them.
-    guess, allowance, weight = pl.col("guess"), pl.col("allowance"), pl.col("weight")
-    is_loose = (pl.col("high") - pl.col("low") > 2 * allowance).fill_null(True)
-    is_off = is_loose & ((guess - _within_limits(guess)).abs() > allowance)
-    guesses_conflict = (2 * weight.filter(is_off).sum() > weight.sum()).over(_EDGE)
+    rows = rows.join(_trends(rows), on=_EDGE, how="left", maintain_order="left")
     settled = []
     for drift in _DRIFTS:
         rows = rows.with_columns(step=pl.lit(round(drift * grid.width), pl.Int64))
         rows = rows.with_columns(low=-least(-pl.col("lower")), high=least(pl.col("upper")))
         conflicts = (pl.col("low") > pl.col("high")).any().over(_EDGE)
-        conflicts |= guesses_conflict & (drift < _MOST_GUESSED_DRIFT)
+        conflicts |= pl.col("trend").fill_null(0) > pl.col("step")
         settled.append(rows.filter(~conflicts))
         if (rows := rows.filter(conflicts)).is_empty():
             break
     return pl.concat([*settled, rows])
+
+
+def _trends(rows: pl.DataFrame) -> pl.DataFrame:
+    """Returns the drift in one window that an edge's guesses show, if it stands out from their scatter.
+
+    Bounds that are loose, or on one side, would show none.
+    """
+    is_later, guess = 2 * pl.int_range(pl.len()) >= pl.len(), pl.col("guess")
+
+    def rise(values: pl.Expr) -> pl.Expr:
+        return (values.filter(is_later).median() - values.filter(~is_later).median()).abs()
+
+    is_clear = (pl.len() >= _FEWEST_FOR_TREND) & (
+        rise(guess - guess.first()) > pl.col("allowance").median() + 3 * guess.diff().abs().median()
+    )
+    trend = pl.when(is_clear).then(rise(guess - guess.first()) / rise(_WINDOW))
+    return rows.drop_nulls("guess").group_by(_EDGE).agg(trend=trend)
 
 
 def _within_limits(value: pl.Expr) -> pl.Expr:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -21,7 +21,7 @@ from thapi_py.registry import MESSAGES_PROVIDER
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
-from thapi_py.tables.mpi import IS_COLLECTIVE, IS_SEND, OPERATIONS, WORLDS, Kind
+from thapi_py.tables.mpi import IS_COLLECTIVE, IS_SEND, OPERATIONS, WORLDS, Kind, Shift, shifted
 from thapi_py.tables.spill import Partitions, digits_of, hashed, spread_by
 
 _KIND = pl.col("kind")
@@ -124,17 +124,27 @@ class Matcher(contextlib.ExitStack):
                 .collect(engine="in-memory")
             )
 
-    def messages(self, both_selected: bool = False) -> Iterator[pl.DataFrame]:
-        """Yields rows of ``schemas.MESSAGES``, in no order: those of which the filters select either end.
-
-        With ``both_selected``, they must select the send, and the call that completed the receive.
-        """
-        own = pl.col("is_selected")
-        is_wanted = (
-            own & pl.col("other_is_end_selected") if both_selected else own | pl.col("other_is_selected")
-        )
+    def messages(self) -> Iterator[pl.DataFrame]:
+        """Yields rows of ``schemas.MESSAGES``, in no order: those of which the filters select either end."""
         for part in self.joined():
-            yield _messages(part.lazy().filter(is_wanted)).collect(engine="in-memory")
+            selected = part.lazy().filter(pl.col("is_selected") | pl.col("other_is_selected"))
+            yield _messages(selected).collect(engine="in-memory")
+
+    def arrows(self, shifts: Mapping[int, Shift]) -> Iterator[pl.DataFrame]:
+        """Yields the messages whose ``send_call`` and ``completion_call`` the filters both select.
+
+        ``sent`` is the start of the first, as ``shifts`` correct it.
+        """
+        clock = pl.col("clock")
+        values = (
+            clock.replace_strict({each: shift[at] for each, shift in shifts.items()}, default=zero)
+            for at, zero in enumerate(Shift())
+        )
+        sent = shifted(pl.col("start"), *values) if shifts else pl.col("start")
+        for part in self.joined():
+            yield part.filter(IS_SEND, "is_selected", "other_is_end_selected", waits.SIZES_AGREE).select(
+                send_call="call", completion_call="other_end_call", sent=sent
+            )
 
     def waits(self) -> Iterator[pl.DataFrame]:
         """Yields rows of ``waits.SCHEMA``, in no order."""

@@ -22,10 +22,12 @@ SCHEMA = pl.Schema(
 SIZES_AGREE = (pl.col("bytes") == pl.col("other_bytes")).fill_null(True)
 _KIND = pl.col("kind")
 _IS_MEMBER = IS_COLLECTIVE & (_KIND < Kind.NEIGHBOURHOOD)
+_NEEDS_THE_OTHER = _KIND.is_in([Kind.SYNCHRONOUS_SEND, Kind.RECEIVE, Kind.PROBE, Kind.BARRIER])
+_MAY_BE_EAGER = (_KIND == Kind.SEND) & ~IS_LARGE & (pl.col("together") > 1)
 _SLOW_TIME_PER_BYTE = 2
 _NEARLY_LAST = 0.2  # is a member that entered in this last share of a wait
 _LATE = ("clock", "pid", "rank", "call", "start")
-_WAITER = ("clock", "pid", "rank", "kind", "end_call", "end_start", "end", "together", "bytes")
+_WAITER = ("clock", "pid", "rank", "kind", "end_call", "end_start", "end", "together", "bytes", "idle")
 
 
 def found(joined: Iterable[pl.DataFrame], clocks: Clocks) -> Iterator[pl.DataFrame]:
@@ -44,26 +46,24 @@ def found(joined: Iterable[pl.DataFrame], clocks: Clocks) -> Iterator[pl.DataFra
 def _claims(part: pl.DataFrame, clocks: Clocks) -> pl.DataFrame:
     """Returns the operations whose call was under way at ``until``, when the late rank came.
 
-    A claim ``is_doubtful`` if the call may only have been transferring data meanwhile.
+    A claim ``is_doubtful`` if a transfer, or another of its operations, may have held the call up instead.
     """
     rows = part.lazy().with_columns(posted=pl.col("start") - clocks.offset("clock", "start"))
     columns = (*_WAITER, *(f"other_{name}" for name in _LATE), "instance", "is_end_selected")
-    is_eager = (_KIND == Kind.SEND) & ~IS_LARGE & (pl.col("together") > 1)  # another held the call up
-    direct = _timed(
-        rows.filter(SIZES_AGREE | IS_COLLECTIVE, ~is_eager.fill_null(False)).select(columns), clocks
-    )
-    by_order = _with_origins(_timed(_last_to_enter(rows).select(columns), clocks), rows)
-    progress = _timed(_needing_progress(rows).select(columns), clocks)
+    direct = _timed(rows.filter(SIZES_AGREE | IS_COLLECTIVE).select(columns), clocks, _NEEDS_THE_OTHER)
+    by_order = _with_origins(_timed(_last_to_enter(rows).select(columns), clocks, _NEEDS_THE_OTHER), rows)
+    progress = _timed(_needing_progress(rows).select(columns), clocks, pl.lit(False))
     # After a wait for the root, one for the last member is doubtful.
     rooted = direct.filter(IS_COLLECTIVE).select("instance", "clock", "pid", is_doubtful=True)
     claims = [
-        direct.with_columns(is_doubtful=False),
+        direct.with_columns(is_doubtful=_MAY_BE_EAGER),
         by_order.join(rooted.unique(), on=["instance", "clock", "pid"], how="left"),
         progress.with_columns(is_doubtful=True),
     ]
     kind = pl.when(IS_COLLECTIVE).then(1).when(IS_SEND).then(2).otherwise(0)
     return pl.concat(claims).with_columns(
         pl.col("is_doubtful").fill_null(False),
+        may_be_eager=_MAY_BE_EAGER,
         kind=pl.lit(pl.Series(WAIT_KINDS, dtype=_WAIT_KIND)).gather(kind),
         call="end_call",
         culprit="other_rank",
@@ -100,14 +100,18 @@ def _with_origins(claims: pl.DataFrame, rows: pl.LazyFrame) -> pl.DataFrame:
     posted = pl.col("posted")
     origins = (
         rows.filter(_IS_MEMBER, _KIND != Kind.SCAN)
-        .with_columns(lead=posted.max().over("instance") - posted)
+        .with_columns(
+            lead=posted.max().over("instance") - posted,
+            idle_of_last=pl.col("idle").get(posted.arg_max()).over("instance"),
+        )
         .filter(pl.col("lead") <= _NEARLY_LAST * pl.max("lead").over("instance"))
         .sort(pl.col("lead") + pl.col("idle").fill_null(0), "rank")
         .unique("instance", keep="first")
-        .select("instance", "lead", pl.col(*_LATE).name.prefix("origin_"))
+        .select("instance", "lead", "idle_of_last", pl.col(*_LATE).name.prefix("origin_"))
     )
-    is_origins = pl.col("lead") <= _NEARLY_LAST * (pl.col("until") - pl.col("end_start"))
-    is_origins &= pl.col("origin_rank") != pl.col("rank")
+    wait = pl.col("until") - pl.col("end_start")
+    is_origins = (pl.col("lead") <= _NEARLY_LAST * wait) & (pl.col("origin_rank") != pl.col("rank"))
+    is_origins &= 2 * (pl.col("idle_of_last") - pl.col("idle")) >= wait  # or it was late by its own work
     late = {
         f"other_{name}": pl.when(is_origins).then(f"origin_{name}").otherwise(f"other_{name}")
         for name in _LATE
@@ -116,7 +120,8 @@ def _with_origins(claims: pl.DataFrame, rows: pl.LazyFrame) -> pl.DataFrame:
     return joined.select(claims.columns).collect(engine="in-memory")
 
 
-def _timed(rows: pl.LazyFrame, clocks: Clocks) -> pl.DataFrame:
+def _timed(rows: pl.LazyFrame, clocks: Clocks, is_needed: pl.Expr) -> pl.DataFrame:
+    """A call that ended before the other began did not need it, or else shows how far the clocks are off."""
     rows = rows.filter("is_end_selected").drop_nulls(["end_call", "other_start"])
     shift = clocks.offset("clock", "end") - clocks.offset("other_clock", "other_start")
     # Within a host the offsets must cancel, though the two times may be in different windows.
@@ -125,8 +130,10 @@ def _timed(rows: pl.LazyFrame, clocks: Clocks) -> pl.DataFrame:
     end, error = pl.col("end"), pl.col("error")
     return (
         clocks.with_errors(later.collect(engine="in-memory"))
-        .filter(pl.col("until") <= end + error)  # or else the call did not need it, as an eager send does not
-        .with_columns(pl.col("until").clip(upper_bound=end))
+        .filter((pl.col("until") <= end + error) | (is_needed & (error > 0)))
+        .with_columns(
+            pl.col("until").clip(upper_bound=end), error=pl.max_horizontal(error, pl.col("until") - end)
+        )
         .filter(pl.col("until") - pl.col("end_start") > error)
     )
 
@@ -149,7 +156,10 @@ def _shared_out(rows: pl.DataFrame) -> pl.DataFrame:
 def _claimed(rows: pl.DataFrame, start: pl.Expr) -> pl.DataFrame:
     """A doubtful claim must be longer than the rest of its call, and than a slow transfer."""
     duration, until = pl.col("duration"), pl.col("until")
-    least = pl.max_horizontal(pl.col("end") - until, _SLOW_TIME_PER_BYTE * pl.col("bytes"))
+    rest = (pl.col("end") - until) * pl.when("may_be_eager").then(10).otherwise(
+        1
+    )  # little is left of a small send
+    least = pl.max_horizontal(rest, _SLOW_TIME_PER_BYTE * pl.col("bytes"))
     rows = rows.with_columns(start=start, duration=until - start, clock_error="error")
     return rows.filter(duration > pl.col("error"), ~pl.col("is_doubtful") | (duration > least)).select(
         *SCHEMA

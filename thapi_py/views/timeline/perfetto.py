@@ -93,7 +93,8 @@ class Sequence:
         A slice is one end of ``flows`` arrows, numbered from ``flow``. One with no ``duration`` never
         ends, and must not share a track with those that do. Null arguments are left out.
         The arguments may begin with a list of the ids of its messages, even for those that leave it and one
-        more for those that arrive. They may end with the columns of schemas.ARGUMENTS.
+        more for those that arrive, and the time at which the last of those was sent.
+        They may end with the columns of schemas.ARGUMENTS.
         """
         if rows.is_empty():
             return

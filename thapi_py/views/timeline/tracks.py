@@ -22,7 +22,7 @@ from thapi_py.tables.spill import Buckets, hashed
 from thapi_py.views.timeline.perfetto import File, Sequence, TrackPath
 
 CALLS_PER_BUCKET = 1 << 17
-_MESSAGES = pl.Schema({"call": pl.UInt64, "messages": pl.UInt64})
+_MESSAGES = pl.Schema({"call": pl.UInt64, "messages": pl.UInt64, "sent": pl.Int64})
 _THREAD_TRACKS = ("", " regions", " unfinished")
 _TRANSFERS = pl.Schema({"call": pl.UInt64, "raw_name": pl.String, "bytes": pl.Int64, "direction": pl.String})
 _COMMANDS = pl.Schema(
@@ -64,8 +64,8 @@ class Timeline:
         rows = messages.filter(pl.col("send_call") != pl.col("completion_call"))
         # The first bit keeps these ids apart from the commands', and the last tells the two ends apart.
         flow = pl.lit(2**63, pl.UInt64) + 2 * (pl.int_range(pl.len(), dtype=pl.UInt64) + self._arrows)
-        self._messages.add(rows.select(call="send_call", messages=flow))
-        self._messages.add(rows.select(call="completion_call", messages=flow + 1))
+        self._messages.add(rows.select(call="send_call", messages=flow, sent=pl.lit(None, pl.Int64)))
+        self._messages.add(rows.select(call="completion_call", messages=flow + 1, sent="sent"))
         self._arrows += rows.height
 
     def gather(self, batches: Iterator[Batch]) -> None:
@@ -90,7 +90,7 @@ class Timeline:
             written = writer.submit(lambda: None)
             for rows in self._calls(batches):
                 own = tuple(schemas.ARGUMENTS) if "signature" in rows.columns else ()
-                arguments = (*(["messages"] if self._arrows else []), *_CALL_ARGUMENTS, *own)
+                arguments = (*(["messages", "sent"] if self._arrows else []), *_CALL_ARGUMENTS, *own)
                 written.result()
                 written = writer.submit(sequence.write, rows, Layout.NESTED, _thread_path, arguments)
             written.result()
@@ -148,7 +148,7 @@ class Timeline:
         )
         links = arrows.join(moved, on="call", how="full", coalesce=True)
         if self._arrows:
-            messages = self._messages.read(bucket).lazy().group_by("call").agg("messages")
+            messages = self._messages.read(bucket).lazy().group_by("call").agg("messages", pl.max("sent"))
             links = links.join(messages, on="call", how="full", coalesce=True)
         return links.collect()
 

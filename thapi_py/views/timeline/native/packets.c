@@ -223,22 +223,21 @@ static uint8_t *own_arguments(uint8_t *at, const struct signature *signature, in
 struct messages {
   const uint64_t *ids;
   int64_t count;
+  int64_t last_sent; /* zero if none arrives */
 };
 
+static bool has_messages(const struct column *columns, int64_t count) {
+  return count > FIRST_ARGUMENT + 1 && columns[FIRST_ARGUMENT].format == '+';
+}
+
 static struct messages messages_of(const struct column *columns, int64_t count, int64_t row) {
-  const struct column *column = &columns[FIRST_ARGUMENT];
-  if (count == FIRST_ARGUMENT || column->format != '+' || !has(column, row))
+  const struct column *column = &columns[FIRST_ARGUMENT], *sent = column + 1;
+  if (!has_messages(columns, count) || !has(column, row))
     return (struct messages){0};
   const int64_t *bounds = (const int64_t *)column->array->buffers[1] + column->offset + row;
   const struct ArrowArray *ids = column->array->children[0];
-  return (struct messages){(const uint64_t *)ids->buffers[1] + ids->offset + bounds[0], bounds[1] - bounds[0]};
-}
-
-static bool any_arrives(struct messages messages) {
-  for (int64_t i = 0; i < messages.count; i++)
-    if (messages.ids[i] & 1)
-      return true;
-  return false;
+  return (struct messages){(const uint64_t *)ids->buffers[1] + ids->offset + bounds[0], bounds[1] - bounds[0],
+                           has(sent, row) ? bits(sent, row) : 0};
 }
 
 static uint8_t *message_flows(uint8_t *at, struct messages messages, bool arriving) {
@@ -266,7 +265,7 @@ static void add_slice(struct sequence *self, struct column *columns, int64_t cou
   uint64_t lane = lane_of(self, bits(&columns[COLUMN_TRACK], row), ends ? &slice : NULL, nests);
   uint64_t flows = has(&columns[COLUMN_FLOW], row) ? bits(&columns[COLUMN_FLOWS], row) : 0;
   struct messages messages = messages_of(columns, count, row);
-  uint64_t arrival = ends && any_arrives(messages) ? intern(self, "received", strlen("received")) : 0;
+  uint64_t arrival = ends && messages.last_sent ? intern(self, "received", strlen("received")) : 0;
   if (!reserve(self, &self->packets, ROW_SIZE + (flows + messages.count) * FLOW_SIZE))
     return;
 
@@ -275,8 +274,9 @@ static void add_slice(struct sequence *self, struct column *columns, int64_t cou
   for (uint64_t i = 0; i < flows; i++)
     at = fixed(at, EVENT_FLOW, bits(&columns[COLUMN_FLOW], row) + i);
   at = message_flows(at, messages, false);
-  for (const struct column *column = columns + FIRST_ARGUMENT; column < columns + count; column++) {
-    if (column->format == '+' || !has(column, row))
+  const struct column *first = columns + FIRST_ARGUMENT + 2 * has_messages(columns, count);
+  for (const struct column *column = first; column < columns + count; column++) {
+    if (!has(column, row))
       continue;
     uint8_t *argument = begin(at, EVENT_ARGUMENT);
     at = number(argument, ARGUMENT_NAME, column->name);
@@ -291,9 +291,9 @@ static void add_slice(struct sequence *self, struct column *columns, int64_t cou
   event.at = has_signature ? own_arguments(at, signature, row) : at;
   end_event(self, event);
   /* Perfetto draws an arrow from the slice that begins first, and a receive may begin before its send. So a message
-   * arrives at an instant of its own, where the receive ends. */
+   * arrives at an instant of its own, where the receive ends. Clock errors may put that before the send too. */
   if (arrival) {
-    event = begin_event(self, slice.end, TYPE_INSTANT, lane);
+    event = begin_event(self, slice.end > messages.last_sent ? slice.end : messages.last_sent + 1, TYPE_INSTANT, lane);
     event.at = message_flows(number(event.at, EVENT_NAME, arrival), messages, true);
     end_event(self, event);
   }
@@ -317,7 +317,8 @@ bool columns_suit(const struct ArrowSchema *schema, enum layout layout) {
     return false;
   for (int64_t i = 0; i < plain_columns(schema); i++) {
     const char *format = schema->children[i]->format;
-    if (i == FIRST_ARGUMENT && !strcmp(format, "+L") && !strcmp(schema->children[i]->children[0]->format, "L"))
+    if (i == FIRST_ARGUMENT && !strcmp(format, "+L") && !strcmp(schema->children[i]->children[0]->format, "L") &&
+        i + 1 < schema->n_children && !strcmp(schema->children[i + 1]->format, "l"))
       continue;
     if (i < fixed_count ? strcmp(format, layout == LAYOUT_COUNTER ? sample[i] : slice[i])
                         : strcmp(format, "l") && strcmp(format, "b") && strcmp(format, "vu"))

@@ -7,7 +7,7 @@
 enum layout { LAYOUT_NESTED, LAYOUT_FLAT, LAYOUT_COUNTER }; /* as Layout in thapi_py/base/extensions.py */
 
 /* A counter has only three columns, and its value is the third. A slice's arguments may begin with a list of its
- * messages. */
+ * messages, and the time at which the last that it receives was sent. */
 enum { COLUMN_TRACK, COLUMN_START, COLUMN_DURATION, COLUMN_NAME, COLUMN_FLOW, COLUMN_FLOWS, FIRST_ARGUMENT };
 enum { COLUMN_VALUE = COLUMN_DURATION, MOST_COLUMNS = 64 };
 
