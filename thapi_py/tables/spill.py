@@ -8,7 +8,8 @@ import os
 import tempfile
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 import polars as pl
@@ -91,6 +92,18 @@ class Partitions(contextlib.ExitStack):
             ) from None
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        """Each part is read from the file, without the GIL, while the caller works on the one before."""
+        parts = self._parts()
+        if not self._buckets:
+            yield from parts
+            return
+        with contextlib.closing(parts), ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, parts, None)
+            while (part := coming.result()) is not None:
+                coming = reader.submit(next, parts, None)
+                yield part
+
+    def _parts(self) -> Generator[pl.DataFrame]:
         if self._buckets and self._held:
             self._flush()
         if not self._buckets:
@@ -107,7 +120,7 @@ class Partitions(contextlib.ExitStack):
             with Partitions(self._keys[1:]) as finer:
                 for piece in self._buckets.pieces(bucket):
                     finer.add(piece)
-                yield from finer
+                yield from finer._parts()
         if gathered:
             yield _taken(gathered)
 
