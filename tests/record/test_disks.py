@@ -77,7 +77,7 @@ def test_a_copy_that_outgrows_the_home(iprof, mounted, disk, queries, tmp_path):
     then = f"""
         "$@" >&2
         "$1" -j -r {disk}/t
-        head -c 1000000 /dev/zero >{disk}/output || echo no room was left
+        head -c 4096 /dev/zero >{disk}/output || echo no room was left
         mount -t tmpfs tmpfs {tmp_path}/stage && "$1" -j -r {disk}/t
     """
     done = iprof(

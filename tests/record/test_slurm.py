@@ -279,6 +279,7 @@ def test_a_program_that_ignores_the_sigterm_of_a_time_limit(cluster, mpi, saved,
 def test_replay_on_each_node_recovers_a_job_that_was_killed_outright(cluster, mpi, saved, tmp_path):
     before = cluster.left_on_nodes()
     job = until_stuck(cluster.start(*mpi.srun, "-N2", "-n4", *TRACED, mpi.program, "hang"))
+    cluster.signal_steps("STOP")  # or a supervisor that is killed last may have time to copy its trace
     cluster.signal_steps("KILL")
     finished(job)
     assert "`iprof -r` on that host reads it" in cluster.run(IPROF, "-r").stderr
