@@ -237,8 +237,10 @@ class SourceReader:
         frame = filtered(frame, self.context, self._options).with_columns(**missing)
         if self._shift and "start" in present:
             start = mpi.shifted(pl.col("start"), *self._shift)
-            duration = mpi.shifted(pl.col("start") + pl.col("duration"), *self._shift) - start
-            frame = frame.with_columns(start, *[duration.alias("duration")] * ("duration" in present))
+            if "duration" in present:
+                end = mpi.shifted(pl.col("start") + pl.col("duration"), *self._shift)
+                frame = frame.with_columns(duration=end - start)
+            frame = frame.with_columns(start=start)
         if "stack" in present:
             frame = self._stacks.of_calls(frame) if self._stacks and self._has_sites else frame.drop("stack")
         return schemas.conform(frame, schema)

@@ -31,7 +31,8 @@ class Kind(IntEnum):
 
 IS_SEND = pl.col("kind") <= Kind.SYNCHRONOUS_SEND
 IS_COLLECTIVE = pl.col("kind") >= Kind.COLLECTIVE
-# A smaller message is sent eagerly. One of this size may not move until both ends are inside MPI.
+IS_MEMBER = IS_COLLECTIVE & (pl.col("kind") < Kind.NEIGHBOURHOOD)  # of a collective that is not by neighbours
+# A smaller message is usually eager. One of this size may not move until both ends are inside MPI.
 IS_LARGE = pl.col("bytes") >= 4096
 # An operation's share of the call in which it ended.
 BLOCKED_TIME = (pl.col("end") - pl.col("end_start")) // pl.col("together")

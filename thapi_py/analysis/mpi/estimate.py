@@ -11,7 +11,7 @@ import polars as pl
 
 from thapi_py.analysis.mpi.blame import WaitTotals
 from thapi_py.ingest.mpi import Matcher, waits
-from thapi_py.tables.mpi import IS_COLLECTIVE, Kind
+from thapi_py.tables.mpi import IS_COLLECTIVE, IS_MEMBER
 from thapi_py.tables.spill import Partitions, spread_by
 
 _CALL, _GROUP = ["clock", "call"], ["rank", "is_collective"]
@@ -52,7 +52,6 @@ def _as_one(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _operations(joined: pl.DataFrame, sizes: pl.DataFrame, traced: pl.Series) -> pl.DataFrame:
-    is_member = IS_COLLECTIVE & (pl.col("kind") < Kind.NEIGHBOURHOOD)
     has_peer = pl.col("other_start").is_not_null() | ~pl.col("peer").is_in(traced.implode()).fill_null(False)
     return (
         joined.join(sizes, on=["world", "communicator"], how="left")
@@ -63,10 +62,10 @@ def _operations(joined: pl.DataFrame, sizes: pl.DataFrame, traced: pl.Series) ->
             call="end_call",
             blocked=pl.col("end") - pl.col("end_start"),
             is_collective=IS_COLLECTIVE,
-            is_matched=pl.when(is_member)
+            is_matched=pl.when(IS_MEMBER)
             .then(pl.len().over("instance") == pl.col("members"))
             .otherwise(has_peer),
-            share=pl.when(is_member)
+            share=pl.when(IS_MEMBER)
             .then(pl.min("share").over("instance"))
             .otherwise(pl.min_horizontal("share", "other_share")),
         )

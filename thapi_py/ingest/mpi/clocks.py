@@ -181,10 +181,9 @@ def _trends(rows: pl.DataFrame) -> pl.DataFrame:
     def rise(values: pl.Expr) -> pl.Expr:
         return (values.filter(is_later).median() - values.filter(~is_later).median()).abs()
 
-    is_clear = (pl.len() >= _FEWEST_FOR_TREND) & (
-        rise(guess - guess.first()) > pl.col("allowance").median() + 3 * guess.diff().abs().median()
-    )
-    trend = pl.when(is_clear).then(rise(guess - guess.first()) / rise(_WINDOW))
+    change = rise(guess - guess.first())
+    scatter = pl.col("allowance").median() + 3 * guess.diff().abs().median()
+    trend = pl.when(pl.len() >= _FEWEST_FOR_TREND, change > scatter).then(change / rise(_WINDOW))
     return rows.drop_nulls("guess").group_by(_EDGE).agg(trend=trend)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from thapi_py.ingest.mpi.clocks import Clocks
-from thapi_py.tables.mpi import IS_COLLECTIVE, IS_LARGE, IS_SEND, OPERATIONS, WAIT_KINDS, Kind
+from thapi_py.tables.mpi import IS_COLLECTIVE, IS_LARGE, IS_MEMBER, IS_SEND, OPERATIONS, WAIT_KINDS, Kind
 from thapi_py.tables.schemas import WAITS
 from thapi_py.tables.spill import Partitions, spread_by
 
@@ -21,7 +21,6 @@ SCHEMA = pl.Schema(
 # Otherwise two ends with one number are not one message: an earlier one is missing from the trace.
 SIZES_AGREE = (pl.col("bytes") == pl.col("other_bytes")).fill_null(True)
 _KIND = pl.col("kind")
-_IS_MEMBER = IS_COLLECTIVE & (_KIND < Kind.NEIGHBOURHOOD)
 _NEEDS_THE_OTHER = _KIND.is_in([Kind.SYNCHRONOUS_SEND, Kind.RECEIVE, Kind.PROBE, Kind.BARRIER])
 _MAY_BE_EAGER = (_KIND == Kind.SEND) & ~IS_LARGE & (pl.col("together") > 1)
 _SLOW_TIME_PER_BYTE = 2
@@ -81,7 +80,7 @@ def _needing_progress(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 def _last_to_enter(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Gives each member of a collective the one that entered last; for a scan, of the ranks up to its own."""
-    members = rows.filter(_IS_MEMBER).drop(pl.selectors.starts_with("other_"))
+    members = rows.filter(IS_MEMBER).drop(pl.selectors.starts_with("other_"))
     is_scan, posted = _KIND == Kind.SCAN, pl.col("posted")
     ranked = members.filter(is_scan).sort("position").with_columns(last=posted.cum_max().over("instance"))
     members = pl.concat([ranked, members.filter(~is_scan).with_columns(last=posted.max().over("instance"))])
@@ -99,7 +98,7 @@ def _with_origins(claims: pl.DataFrame, rows: pl.LazyFrame) -> pl.DataFrame:
         return claims
     posted = pl.col("posted")
     origins = (
-        rows.filter(_IS_MEMBER, _KIND != Kind.SCAN)
+        rows.filter(IS_MEMBER, _KIND != Kind.SCAN)
         .with_columns(
             lead=posted.max().over("instance") - posted,
             idle_of_last=pl.col("idle").get(posted.arg_max()).over("instance"),
@@ -156,9 +155,8 @@ def _shared_out(rows: pl.DataFrame) -> pl.DataFrame:
 def _claimed(rows: pl.DataFrame, start: pl.Expr) -> pl.DataFrame:
     """A doubtful claim must be longer than the rest of its call, and than a slow transfer."""
     duration, until = pl.col("duration"), pl.col("until")
-    rest = (pl.col("end") - until) * pl.when("may_be_eager").then(10).otherwise(
-        1
-    )  # little is left of a small send
+    # A small send that did block ends at once when its receiver comes.
+    rest = (pl.col("end") - until) * pl.when("may_be_eager").then(10).otherwise(1)
     least = pl.max_horizontal(rest, _SLOW_TIME_PER_BYTE * pl.col("bytes"))
     rows = rows.with_columns(start=start, duration=until - start, clock_error="error")
     return rows.filter(duration > pl.col("error"), ~pl.col("is_doubtful") | (duration > least)).select(
