@@ -61,13 +61,14 @@ class Rendezvous:
         self._launch_fact = f"launch-{digest(rank_info.launch, rank_info.job, manifest.traced_ranks)}"
         self._files: list[JobFile] = []
         self._accepted: Path | None = None
+        self._offered: list[_Offer] | None = None  # at the last poll
         self._first_seen: dict[Path, float] = {}
         self._patience = presence.timeout
         self._began = time.monotonic()
         self._polls = presence.backoff()
         self._census: dict[str, NodeState] = {}
         # Without a size, nobody can tell that the last node has come.
-        self._may_be_late = self._may_reopen = rank_info.is_unique and not rank_info.size
+        self._may_reopen = rank_info.is_unique and not rank_info.size
         self._settled_at = presence.doubt
         self._all_joined = self._has_explained = self._is_ending = False
 
@@ -78,9 +79,14 @@ class Rendezvous:
         if rank == job_outcome.expected(self.manifest, [rank]).first:
             self._offer_folder(rank)
             return True
-        if self._join_reported(rank) or self._accept_offer(rank):
+        # A trace counts as reported before its offer goes. So in this order, one of the two is seen.
+        offered = sorted(self._open_offers())
+        is_overdue = self._waited() >= self._own.timeout
+        # A whole run may pass between two polls, but looking into the traces at each would cost too much.
+        is_due, self._offered = is_overdue or offered != self._offered, offered
+        if (is_due and self._join_reported(rank)) or self._accept_offer(offered, rank):
             return True
-        if self._waited() < self._own.timeout:
+        if not is_overdue:
             return False
         # The first rank is not coming. Of the nodes that give up on it, one creates the folder in its place.
         if not self._output:
@@ -110,18 +116,18 @@ class Rendezvous:
         offer = json.dumps([shared.root.name, self._rank_info.launch])
         self._files.append(JobFile(self._offers / f"{self._offer_prefix}{uuid.uuid4().hex[:12]}", offer))
 
-    def _accept_offer(self, rank: int) -> bool:
+    def _accept_offer(self, offered: list[_Offer], rank: int) -> bool:
         """Tries the oldest offer first, since in a script the first rank may already be in its second run."""
         found = []
-        for offer in sorted(self._open_offers()):
+        for offer in offered:
             shared = JobState(offer.root)
             lead = shared.lead()
             if lead.number >= 0 and (self._may_reopen or not (lead.step or _ALL_JOINED in shared.facts())):
                 found.append((offer, shared, self._delay(offer, shared.state(lead.node))))
-        is_one_sure = any(delay == 0 for *_, delay in found)
+        is_one_sure, now = any(delay == 0 for *_, delay in found), self._waited()
         for offer, shared, delay in found:
             is_own = offer.launch == self._rank_info.launch
-            seen = self._waited() - self._first_seen.setdefault(offer.file, self._waited())
+            seen = now - self._first_seen.setdefault(offer.file, now)
             if is_own and seen < delay <= SETTLE_SECONDS:
                 return False
             suits = delay == 0 or (seen >= delay and not (is_own and is_one_sure))
@@ -150,9 +156,8 @@ class Rendezvous:
 
     def _join_reported(self, rank: int) -> bool:
         """Joins a trace of this launch that has stopped waiting for this node. Its offer may be gone."""
-        if not self._may_be_late:
+        if not self._may_reopen:
             return False
-        self._may_be_late = False
         newest = [self._output] if self._output else sorted(self._offers.glob("thapi--*"))[-_MOST_REOPENED:]
         for shared in map(JobState, newest):
             with contextlib.suppress(OSError):
