@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from support import IPROF, TIMEOUT, heavy, messages, wait_until
+from support import IPROF, TIMEOUT, heavy, messages, processes_with, wait_until
 from support.jobs import Ranks, calls_by_rank, only_report, patched, the_report
 
 from thapi_py.record.job import presence
@@ -57,6 +57,25 @@ def test_no_rank_starts_fluxs_exit_timeout_before_the_report(early, nodes, progr
     assert only_report(job.finish()) == (0, 21, [])
 
 
+SLOW_EXIT = """
+import os, time
+from thapi_py.record.job.node import Node
+def run_and_linger(node, run=Node.run):
+    run(node)
+    os.closerange(0, 1024)
+    time.sleep(1)
+Node.run = run_and_linger
+"""
+
+
+def test_the_supervisor_is_gone_when_its_ranks_exit(program, mark):
+    """An exiting process closes its files first, and on a busy node may then wait for a CPU."""
+    job = Ranks(program, size=2)
+    job.prefix = lambda _: patched(SLOW_EXIT)
+    assert only_report(job.start([0, 1]).finish()) == (0, 21, [])
+    assert not processes_with("TEST_MARK", mark)
+
+
 def test_a_pals_node_that_is_4_s_late(program, mark, tmp_path):
     job = Ranks(["sh", "-c", '"$@" </dev/null', "sh", *program])
     # A busy machine could make the node later than the 10 s for which it is awaited.
@@ -88,6 +107,55 @@ def test_two_late_pals_nodes_in_reverse_order(program, mark, tmp_path):
     late.start([1], THAPI_TIMEOUT=1, **alone(1)).finish()
     assert list(trace.parent.iterdir()) == [trace]
     assert calls_by_rank(shutil.copytree(trace, tmp_path / "copy")) == {0: 10, 1: 11, 2: 12}
+
+
+def test_a_node_whose_daemon_starts_after_the_timeout_joins_the_others(program, mark, tmp_path):
+    job = Ranks(program, size=2).start([0], PALS_LOCAL_SIZE=1)
+    job.await_programs()
+    slowly = "Daemon.start = lambda *all, start=Daemon.start: time.sleep(1) or start(*all)"
+    job.prefix = lambda _: patched(f"import time; from thapi_py.record.lttng.daemon import Daemon; {slowly}")
+    job.start([1], THAPI_TIMEOUT=1, PALS_LOCAL_SIZE=1, PALS_NODEID=1)
+    assert job.processes[1].stdout.readline() == "ready\n"
+    assert len(list((tmp_path / "thapi-traces").glob("thapi*"))) == 1
+    job.finish()
+
+
+STALL = """
+import os, time
+from thapi_py.record.job import presence
+from thapi_py.record.job.rendezvous import Rendezvous
+presence.DOUBT_SECONDS = 1
+def stalling(*arguments, look=Rendezvous.{step}):
+    if not (has_joined := look(*arguments)):
+        open("{folder}/stalled", "w").close()
+        while not os.path.exists("{folder}/resumed"):
+            time.sleep(0.01)
+    return has_joined
+Rendezvous.{step} = stalling
+"""
+
+
+@pytest.mark.parametrize(
+    ("step", "runs_again"), [("_join_reported", True), ("try_to_join", True), ("try_to_join", False)]
+)
+def test_a_pals_node_that_stalls_while_its_run_ends(step, runs_again, program, mark, tmp_path):
+    """As on a busy file system: in the middle of its first poll for the trace, or between two polls."""
+    first, late, second = Ranks(program), Ranks(program), Ranks(program)
+    late.prefix = lambda _: patched(STALL.format(step=step, folder=tmp_path))
+    if step == "_join_reported":
+        first.start([0], THAPI_TIMEOUT=1, **alone(0)).await_programs()
+    late.start([1], THAPI_TIMEOUT=60 if runs_again else 0.5, **alone(1))
+    wait_until((tmp_path / "stalled").exists, "rank 1 has polled")
+    if step == "try_to_join":
+        first.start([0], THAPI_TIMEOUT=1, **alone(0))
+    first.finish()
+    second.start([0] if runs_again else [], THAPI_TIMEOUT=1, **alone(0)).await_programs()
+    (tmp_path / "resumed").touch()
+    late.await_programs()
+    second.finish()
+    late.finish()
+    traces = sorted((tmp_path / "thapi-traces").iterdir())
+    assert list(map(calls_by_rank, traces)) == [{0: 10, 1: 11}] + [{0: 10}] * runs_again
 
 
 def test_runs_of_a_pals_script_stay_apart(program, mark, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import resource
@@ -60,6 +61,13 @@ class Process(NamedTuple):
         dying = flags & (_PF_EXITING | _PF_SIGNALED) or pending >> (signal.SIGKILL - 1) & 1
         has_ended = fields[0] in b"ZX" and int(fields[17]) <= 1
         return cls(session, started, bool(dying), has_ended, has_terminal=fields[4] != b"0")
+
+
+def has_ended(process: int | str) -> bool:
+    """``process`` is the path of its folder, from /proc."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError, IndexError):
+        return Process.read(str(process)).has_ended
+    return True
 
 
 def boot_id() -> str:

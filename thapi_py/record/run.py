@@ -215,10 +215,8 @@ class _Link:
         return self._last
 
     def close(self) -> None:
-        # Slurm sleeps a second if a node's tasks leave a process behind. In that time, its PMIx server would
-        # kill the job for a rank that has ended without MPI_Finalize.
         if self._last and self._last.get("is_exiting"):
-            self.supervisor.wait(seconds=5)
+            members.await_exit(self.supervisor)
         if hasattr(self, "supervisor"):
             self.supervisor.socket.close()
         if self._own_supervisor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import itertools
 import os
@@ -11,11 +12,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from thapi_py.record import linux
 from thapi_py.record.config import RecordingConfig
 from thapi_py.record.job.rendezvous import digest
 from thapi_py.record.launchers import RankInfo
 from thapi_py.record.supervisor import ipc, process
 from thapi_py.record.supervisor.ipc import Connection
+
+_EXIT_SECONDS = 5.0
 
 
 def supervisors(
@@ -43,6 +47,20 @@ def supervisors(
             connection.send([each for each in (1, 2) if _is_open(each)], rank=rank_info.rank)
             yield connection
         connection.socket.close()
+
+
+def await_exit(supervisor: Connection) -> None:
+    """Waits for a supervisor that has released all ranks. It outlives its connection, on a busy node by much.
+
+    Slurm sleeps a second if a node's tasks leave a process behind. In that time, its PMIx server would kill
+    the job for a rank that has ended without MPI_Finalize.
+    """
+    deadline = time.monotonic() + _EXIT_SECONDS
+    supervisor.wait(_EXIT_SECONDS)
+    for folder in supervisor.descriptors:
+        with contextlib.suppress(OSError):
+            while not linux.has_ended(f"self/fd/{folder}") and time.monotonic() < deadline:
+                time.sleep(0.001)
 
 
 def _connect(address: str) -> Connection | None:
@@ -126,14 +144,17 @@ class Members:
         member.connection.socket.close()
 
     def release_all(self, outcome: dict[str, object]) -> None:
-        """Lets every rank go once this process has ended, which closes their connections.
+        """Lets every rank go once this process has ended, which they learn with ``await_exit``.
 
         An error is sent to the lowest rank, and to all that have not started.
         """
         members = list(self)
         if "error" in outcome and (not members or (members[0].admitted and not members[0].ended_at)):
             os.write(2, f"iprof: {outcome['error']}\n".encode(errors="backslashreplace"))
+        folder = []  # not a pid, since each rank may be in a container
+        with contextlib.suppress(OSError):
+            folder.append(os.open("/proc/self", os.O_RDONLY))
         for member in members:
             own = outcome if member is members[0] or not member.admitted else {}
-            member.connection.send(**own, done=True, is_exiting=True)
+            member.connection.send(folder, **own, done=True, is_exiting=True)
             member.connection.socket.detach()

@@ -6,7 +6,6 @@ another after MPI_Finalize; and one before an abort, which waits until its conne
 
 from __future__ import annotations
 
-import contextlib
 import os
 import socket
 import time
@@ -56,7 +55,7 @@ class MpiProcesses:
 
     def poll(self) -> list[Failure]:
         """Returns the failures since the last call."""
-        ended = list(filter(_has_ended, self._running))  # first, so that its last message is not missed
+        ended = list(filter(linux.has_ended, self._running))  # first, so that its last message is not missed
         failures: list[Failure] = []
         while ready := ipc.readable(self.sockets(), 0):
             for each in ready:
@@ -88,12 +87,6 @@ class MpiProcesses:
         for each in self.sockets():
             each.close()
         self._listener, self._unread = None, {}
-
-
-def _has_ended(pid: int) -> bool:
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError, IndexError):
-        return linux.Process.read(str(pid)).has_ended
-    return True
 
 
 def _words(code: int | None) -> str:
