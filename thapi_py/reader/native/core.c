@@ -4,14 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "coverage.h"
-
 /* Real calls nest a few deep. Only lost exits pile up further, and each exit searches the pile. */
 enum { DEEPEST = 256 };
 /* Records outside any call would wait for one until the trace ends. From this many on, the pile is thinned. */
 enum { MANY_WAITING = 4000 };
-
-static const uint64_t NO_RANK = UINT64_MAX;
 
 struct frame {
   uint64_t call, path;
@@ -89,8 +85,6 @@ static void free_thread(void *pointer) {
   free(thread);
 }
 
-static void keep(void *value) { (void)value; }
-
 void core_free(struct core *core) {
   for (struct rule *rule = core->rules; rule < core->rules + core->rule_count; rule++) {
     for (size_t i = 0; i < rule->selector_count; i++)
@@ -111,8 +105,7 @@ void core_free(struct core *core) {
   map_free(&core->sums, free);
   texts_free(&core->texts);
   map_free(&core->threads, free_thread);
-  map_free(&core->coverages, coverage_free);
-  map_free(&core->coverage_by_pid, keep);
+  coverages_free(&core->coverages);
 }
 
 bool core_failed(const struct core *core) {
@@ -136,35 +129,15 @@ struct value core_text(struct core *core, const char *bytes, size_t length) {
   return (struct value){.bits = text ? text->id : 0, .present = text};
 }
 
-/* NULL without memory. */
-static struct coverage *coverage_of(struct core *core, uint64_t rank) {
-  struct coverage *coverage = map_get(&core->coverages, rank);
-  if (!coverage && (coverage = calloc(1, sizeof *coverage)) && !map_add(&core->coverages, rank, coverage))
-    return free(coverage), NULL;
-  return coverage;
-}
-
 /* A process says its rank before its first call. */
 static void set_rank(struct core *core, struct thread *thread, uint64_t rank) {
-  if (thread->depth || map_get(&core->coverage_by_pid, (uint32_t)thread->pid))
+  if (thread->depth)
     return;
-  struct coverage *coverage = coverage_of(core, rank);
-  if (coverage && map_add(&core->coverage_by_pid, (uint32_t)thread->pid, coverage))
+  struct coverage *coverage = coverage_set_rank(&core->coverages, thread->pid, rank);
+  if (coverage)
     thread->coverage = coverage;
   else
     core->out_of_memory = true;
-}
-
-uint64_t core_covered_time(const struct core *core, size_t *ranks) {
-  uint64_t sum = *ranks = 0;
-  /* A launcher makes calls too, to find the devices, and is no rank. */
-  const struct coverage *left_out = core->coverage_by_pid.count ? map_get(&core->coverages, NO_RANK) : NULL;
-  for (size_t i = 0; i < core->coverages.capacity; i++) {
-    const struct coverage *coverage = core->coverages.slots[i].value;
-    if (coverage && coverage->count && coverage != left_out)
-      sum += covered_time(coverage), ++*ranks;
-  }
-  return sum;
 }
 
 static struct thread *thread_of(struct core *core, int32_t pid, int32_t tid) {
@@ -173,8 +146,7 @@ static struct thread *thread_of(struct core *core, int32_t pid, int32_t tid) {
     return thread;
   uint64_t key = (uint64_t)(uint32_t)pid << 32 | (uint32_t)tid;
   if (!(thread = map_get(&core->threads, key))) {
-    struct coverage *coverage = map_get(&core->coverage_by_pid, (uint32_t)pid);
-    coverage = coverage ? coverage : coverage_of(core, NO_RANK);
+    struct coverage *coverage = coverage_of_process(&core->coverages, pid);
     thread = coverage ? malloc(sizeof *thread) : NULL;
     if (!thread || !map_add(&core->threads, key, thread)) {
       free(thread);

@@ -2,6 +2,7 @@
  * Python gives it one rule per event name (plan.py), and a front end feeds it events in time order. */
 #pragma once
 
+#include "coverage.h"
 #include "hash.h"
 #include "rows.h"
 #include "table.h"
@@ -80,8 +81,7 @@ struct core {
   struct texts texts;
   struct counters counters;
   struct map threads;
-  struct map coverages;       /* by rank. Processes that have none share one */
-  struct map coverage_by_pid; /* of those that have a rank */
+  struct coverages coverages;
   struct thread *last_thread;
   size_t waiting_count; /* of all threads' records that wait for their call */
   uint64_t next_call;
@@ -105,8 +105,5 @@ void core_event(struct core *, const struct rule *, int64_t time, int32_t pid, i
 
 /* Calls that are still open become rows with no duration. */
 void core_finish(struct core *);
-
-/* The time inside calls, added up over the ranks that had any, and how many those are. */
-uint64_t core_covered_time(const struct core *, size_t *ranks);
 
 bool core_failed(const struct core *);

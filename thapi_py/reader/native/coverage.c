@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum { MOST_SPANS = 8192 };
+static const uint64_t NO_RANK = UINT64_MAX;
 
 struct span {
   int64_t start, end;
@@ -52,14 +53,48 @@ bool cover(struct coverage *self, int64_t start, int64_t end) {
   return true;
 }
 
-uint64_t covered_time(const struct coverage *self) {
-  uint64_t sum = 0;
-  for (size_t i = 0; i < self->count; i++)
-    sum += self->spans[i].covered;
+static struct coverage *coverage_of_rank(struct coverages *all, uint64_t rank) {
+  struct coverage *coverage = map_get(&all->by_rank, rank);
+  if (!coverage && (coverage = calloc(1, sizeof *coverage)) && !map_add(&all->by_rank, rank, coverage))
+    return free(coverage), NULL;
+  return coverage;
+}
+
+struct coverage *coverage_of_process(struct coverages *all, uint32_t pid) {
+  struct coverage *coverage = map_get(&all->by_pid, pid);
+  return coverage ? coverage : coverage_of_rank(all, NO_RANK);
+}
+
+struct coverage *coverage_set_rank(struct coverages *all, uint32_t pid, uint64_t rank) {
+  struct coverage *coverage = map_get(&all->by_pid, pid);
+  if (!coverage && (coverage = coverage_of_rank(all, rank)) && !map_add(&all->by_pid, pid, coverage))
+    return NULL;
+  return coverage;
+}
+
+uint64_t covered_time(const struct coverages *all, size_t *ranks) {
+  uint64_t sum = *ranks = 0;
+  /* A launcher makes calls too, to find the devices, and is no rank. */
+  const struct coverage *left_out = all->by_pid.count ? map_get(&all->by_rank, NO_RANK) : NULL;
+  for (size_t i = 0; i < all->by_rank.capacity; i++) {
+    const struct coverage *coverage = all->by_rank.slots[i].value;
+    if (!coverage || !coverage->count || coverage == left_out)
+      continue;
+    for (size_t span = 0; span < coverage->count; span++)
+      sum += coverage->spans[span].covered;
+    ++*ranks;
+  }
   return sum;
 }
 
-void coverage_free(void *self) {
+static void free_coverage(void *self) {
   free(((struct coverage *)self)->spans);
   free(self);
+}
+
+static void keep(void *value) { (void)value; }
+
+void coverages_free(struct coverages *all) {
+  map_free(&all->by_rank, free_coverage);
+  map_free(&all->by_pid, keep);
 }

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "hash.h"
+
 struct coverage {
   uint32_t open_calls;
   int64_t open_since, latest;
@@ -24,5 +26,16 @@ static inline bool coverage_leave(struct coverage *self) {
   return --self->open_calls || cover(self, self->open_since, self->latest);
 }
 
-uint64_t covered_time(const struct coverage *);
-void coverage_free(void *);
+/* Zero-initialise. */
+struct coverages {
+  struct map by_rank; /* processes that have no rank share one */
+  struct map by_pid;  /* of those that have a rank */
+};
+
+/* Both return the process's coverage, or NULL without memory. A process keeps the first rank that it is given. */
+struct coverage *coverage_of_process(struct coverages *, uint32_t pid);
+struct coverage *coverage_set_rank(struct coverages *, uint32_t pid, uint64_t rank);
+
+/* The time inside calls, added up over the ranks that had any, and how many those are. */
+uint64_t covered_time(const struct coverages *, size_t *ranks);
+void coverages_free(struct coverages *);

@@ -282,7 +282,7 @@ static PyObject *reader_counters(PyObject *object, PyObject *unused) {
 static PyObject *reader_coverage(PyObject *object, PyObject *unused) {
   (void)unused;
   size_t ranks;
-  unsigned long long time = core_covered_time(&((Reader *)object)->core, &ranks);
+  unsigned long long time = covered_time(&((Reader *)object)->core.coverages, &ranks);
   return Py_BuildValue("{sKsn}", "time", time, "ranks", (Py_ssize_t)ranks);
 }
 
