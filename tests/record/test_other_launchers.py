@@ -130,6 +130,7 @@ def stalling(*arguments, look=Rendezvous.{step}):
         open("{folder}/stalled", "w").close()
         while not os.path.exists("{folder}/resumed"):
             time.sleep(0.01)
+        arguments[0]._began -= {seconds}
     return has_joined
 Rendezvous.{step} = stalling
 """
@@ -141,10 +142,10 @@ Rendezvous.{step} = stalling
 def test_a_pals_node_that_stalls_while_its_run_ends(step, runs_again, program, mark, tmp_path):
     """As on a busy file system: in the middle of its first poll for the trace, or between two polls."""
     first, late, second = Ranks(program), Ranks(program), Ranks(program)
-    late.prefix = lambda _: patched(STALL.format(step=step, folder=tmp_path))
+    late.prefix = lambda _: patched(STALL.format(step=step, folder=tmp_path, seconds=0 if runs_again else 60))
     if step == "_join_reported":
         first.start([0], THAPI_TIMEOUT=1, **alone(0)).await_programs()
-    late.start([1], THAPI_TIMEOUT=60 if runs_again else 0.5, **alone(1))
+    late.start([1], **alone(1))
     wait_until((tmp_path / "stalled").exists, "rank 1 has polled")
     if step == "try_to_join":
         first.start([0], THAPI_TIMEOUT=1, **alone(0))
@@ -166,6 +167,25 @@ def test_runs_of_a_pals_script_stay_apart(program, mark, tmp_path):
         job.start([1], *options, THAPI_TIMEOUT=1, **alone(1)).finish()
     traces = sorted((tmp_path / "thapi-traces").iterdir())
     assert list(map(calls_by_rank, traces)) == [{0: 10}, {0: 10, 1: 11}, {0: 10, 1: 11}]
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_rank_that_one_run_leaves_out_comes_early_to_the_next(nodes, program, mark, tmp_path):
+    def place(rank):
+        return alone(rank) if nodes == 2 else NO_SIZE
+
+    first, second = Ranks(program), Ranks(program)
+    first.prefix = second.prefix = lambda _: patched(
+        "from thapi_py.record.job import presence; presence.DOUBT_SECONDS = 1"
+    )
+    first.start([0], "--traced-ranks", "0", **place(0)).await_programs()
+    second.start([1], **place(1))
+    wait_until(lambda: len(list((tmp_path / "stage").iterdir())) == 2, "rank 1 has a supervisor of its own")
+    time.sleep(1)  # for its first poll
+    first.finish()
+    second.start([0], **place(0)).finish()
+    traces = sorted((tmp_path / "thapi-traces").iterdir())
+    assert list(map(calls_by_rank, traces)) == [{0: 10}, {0: 10, 1: 11}]
 
 
 def test_mpi_gives_the_size_that_pals_lacks(build, mark, tmp_path):

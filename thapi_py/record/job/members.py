@@ -26,9 +26,8 @@ def supervisors(
     config: RecordingConfig, rank_info: RankInfo, supervise: Callable[[socket.socket], object]
 ) -> Iterator[Connection]:
     """Yields connections to try until one is accepted. A supervisor refuses a rank of another run."""
-    name = digest(
-        os.geteuid(), socket.gethostname(), rank_info.job, rank_info.launch, rank_info.node, config.output
-    )
+    run = rank_info.job, rank_info.launch, config.output, str(config.traced_ranks)
+    name = digest(os.geteuid(), socket.gethostname(), rank_info.node, run)
     for attempt in itertools.count():
         address = f"\0thapi-{name}-{attempt}"  # an abstract socket, which is never left stale
         while not (connection := _connect(address)):

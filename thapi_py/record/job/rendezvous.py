@@ -57,11 +57,14 @@ class Rendezvous:
         self.taken: set[int] = set()  # the ranks that earlier supervisors of this node have in the trace
         self._own, self._rank_info, self._output = presence, rank_info, output
         self._offers = offers.folder(output)
-        self._offer_prefix = f"{offers.PREFIX}{digest(rank_info.job, output and output.name)}-"
+        # A rank that one run of a script leaves out is in the next while that one still runs.
+        self._offer_prefix = (
+            f"{offers.PREFIX}{digest(rank_info.job, output and output.name, manifest.traced_ranks)}-"
+        )
         self._launch_fact = f"launch-{digest(rank_info.launch, rank_info.job, manifest.traced_ranks)}"
         self._files: list[JobFile] = []
         self._accepted: Path | None = None
-        self._offered: list[_Offer] | None = None  # at the last poll
+        self._last_poll: tuple[list[_Offer], float] | None = None
         self._first_seen: dict[Path, float] = {}
         self._patience = presence.timeout
         self._began = time.monotonic()
@@ -81,12 +84,12 @@ class Rendezvous:
             return True
         # A trace counts as reported before its offer goes. So in this order, one of the two is seen.
         offered = sorted(self._open_offers())
-        is_overdue = self._waited() >= self._own.timeout
+        timeouts = self._waited() // self._own.timeout
         # A whole run may pass between two polls, but looking into the traces at each would cost too much.
-        is_due, self._offered = is_overdue or offered != self._offered, offered
+        is_due, self._last_poll = (offered, timeouts) != self._last_poll, (offered, timeouts)
         if (is_due and self._join_reported(rank)) or self._accept_offer(offered, rank):
             return True
-        if not is_overdue:
+        if not timeouts:
             return False
         # The first rank is not coming. Of the nodes that give up on it, one creates the folder in its place.
         if not self._output:
@@ -95,7 +98,7 @@ class Rendezvous:
             self._offers.mkdir(parents=True, exist_ok=True)
             self._files.append(JobFile(self._offers / f"{self._offer_prefix}stand-in"))
         except FileExistsError:
-            if self._waited() < 2 * self._own.timeout:
+            if timeouts < 2:
                 return False
         self._offer_folder(rank)
         return True
