@@ -62,6 +62,14 @@ class Job:
         channels = [self._channel(rank, each, peer, 0, 8) for each, peer in parts]
         self.call(rank, function, start, end, *(("collective", {"id": n, **c, **place}) for n, c in channels))
 
+    def post_allreduce(self, rank, time):
+        """Returns a request for ``wait``."""
+        number, fields = self._channel(rank, BARRIER, -1, 0, 8)
+        fields |= {"request": number, "number": self._numbers[rank], "position": rank}
+        self._numbers[rank] += 1
+        self.call(rank, "Iallreduce", time, time + 100, ("collective_posted", fields))
+        return {"request": number, "outcome": 0, "peer": -1, "tag": 0, "bytes": 8}
+
     def allreduce(self, starts):
         """Returns when it ends: 5 us after the last rank has entered."""
         end = max(starts) + 5000

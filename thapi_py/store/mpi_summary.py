@@ -24,9 +24,10 @@ _STORED = pl.Schema(
     | dict.fromkeys(["kind", "size_class"], pl.UInt8())
     | dict.fromkeys(["clock", "together"], pl.UInt32())
     | dict.fromkeys(["pid", "rank", "size", "source", "destination", "peer", "position"], pl.Int32())
-    | dict.fromkeys(["launch", "communicator", "call", "end_call"], pl.UInt64())
+    | dict.fromkeys(["launch", "communicator", "call", "end_call", "return_call"], pl.UInt64())
     | dict.fromkeys(["began", "messages", "bytes", "blocked", "tag", "number"], pl.Int64())
     | dict.fromkeys(["start", "end_start", "end", "idle"], pl.Int64())
+    | dict.fromkeys(["absence", "return_start", "return_absence"], pl.Int64())
     | {"is_collective": pl.Boolean()}
 )
 # The values of ``table``. They are also the fields of MpiSummary.

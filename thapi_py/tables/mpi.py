@@ -70,6 +70,10 @@ OPERATIONS = pl.Schema(
         "end": pl.Int64,
         "together": pl.UInt32,  # how many operations ended in that call
         "idle": pl.Int64,  # for a collective: the process's BLOCKED_TIME since its channel's previous one
+        "absence": pl.Int64,  # for a request: how long it was pending outside MPI just before ``end_call``
+        "return_call": pl.UInt64,  # if its longest absence was an earlier one: the call that ended that,
+        "return_start": pl.Int64,  # that call's start,
+        "return_absence": pl.Int64,  # and the absence's length
         "is_selected": pl.Boolean,  # by the filters: the first call, and the second
         "is_end_selected": pl.Boolean,
     }

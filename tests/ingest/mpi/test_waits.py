@@ -152,6 +152,57 @@ def test_a_large_message_waits_for_its_other_end_to_call_mpi_again(tmp_path):
     assert waits(job, tmp_path) == [(0, "late_receiver", 1, 100 * MS - 2 * US), *late]
 
 
+def test_a_rank_that_comes_back_to_mpi_through_another_call(tmp_path):
+    """It posts, sends, works, reduces and unpacks, and only then completes its receive."""
+    job, now = Job("aa"), MS
+    for kind, size in ((SEND, 10**6), (SYNCHRONOUS_SEND, 8)):
+        now += 900 * MS  # work before the posting, which holds nothing up
+        request = job.post(1, RECEIVE, 0, now, size=size)
+        job.blocking(1, SEND, 0, now + US, now + 2 * US, tag=1)
+        job.blocking(0, RECEIVE, 1, now + MS, now + MS + US, tag=1)
+        job.blocking(0, kind, 1, now + 100 * MS, now + 301 * MS, size=size)
+        now = job.allreduce([now + 301 * MS + US, now + 300 * MS])
+        job.wait(1, [request], now + 5 * MS, now + 5 * MS + US)
+    assert [each for each in waits(job, tmp_path) if each[3] > 2 * MS] == [
+        (0, "late_receiver", 1, 200 * MS)
+    ] * 2
+
+
+def test_a_rank_that_was_only_held_up_in_mpi_is_not_absent(tmp_path):
+    """Rank 2 waits for rank 1 too, and comes to its next call just before rank 0's ends."""
+    job, large = Job("aaa"), 10**6
+    late = [job.post(1, SEND, peer, MS + peer * US, size=large) for peer in (0, 2)]
+    received = [job.post(0, RECEIVE, peer, MS + peer * US, size=large) for peer in (1, 2)]
+    first, second = job.post(2, RECEIVE, 1, MS, size=large), job.post(2, SEND, 0, MS + US, size=large)
+    job.wait(0, received, 100 * MS, 302 * MS)
+    job.wait(1, late, 300 * MS, 302 * MS)
+    job.wait(2, [first], 100 * MS, 301 * MS)
+    job.wait(2, [second], 301 * MS + 500 * US, 301 * MS + 501 * US)
+    assert sorted(waits(job, tmp_path)) == [(rank, "late_sender", 1, 200 * MS) for rank in (0, 2)]
+
+
+@pytest.mark.parametrize("hosts", ["aaaa", "abcd"])
+@pytest.mark.parametrize("comes_back", ["to complete it", "to send"])
+def test_a_non_blocking_collective_waits_for_a_member_that_is_outside_mpi(tmp_path, hosts, comes_back):
+    """All post at once. Rank 0 needs rank 2 to call MPI again, and rank 3 needs rank 1."""
+    job, now = Job(hosts, SKEWED), MS
+    for _ in range(3):
+        now = job.allreduce([now] * 4) + US
+        requests = [job.post_allreduce(rank, now) for rank in range(4)]
+        late = 300
+        if comes_back == "to send":
+            job.blocking(1, SEND, 0, now + 300 * MS, now + 300 * MS + US)
+            job.blocking(0, RECEIVE, 1, now + 310 * MS, now + 310 * MS + US)
+            late = 320
+        for rank, (start, end) in enumerate([(100, 150), (late, late), (150, 150), (100, 300)]):
+            job.wait(rank, [requests[rank]], now + start * MS, now + end * MS + 5 * US)
+        now += 330 * MS
+    job.allreduce([now] * 4)
+    found = sorted(each for each in waits(job, tmp_path) if each[3] > MS)
+    expected = [(0, 2, 50 * MS)] * 3 + [(3, 1, 200 * MS)] * 3
+    assert found == [(rank, "collective", late, pytest.approx(time, abs=MS)) for rank, late, time in expected]
+
+
 def test_a_broadcast_that_a_late_member_passes_on_does_not_set_the_clocks(tmp_path):
     job, now = Job("aabb", SKEWED), MS
     for _ in range(10):
@@ -219,6 +270,18 @@ def test_a_rank_that_is_always_late(tmp_path, pattern, drift, steps):
     assert found["rank", "culprit"].rows() == [(0, 1)] * steps
     assert ((found["duration"] - 100 * MS).abs() <= found["clock_error"]).all()
     assert found["clock_error"].max() < 500 * US
+
+
+@pytest.mark.parametrize("drift", [-800e-6, 3000e-6])
+def test_the_error_covers_a_receiver_that_wakes_late_under_fast_drift(tmp_path, drift):
+    job = Job("ab", {"b": (HOUR, drift)})
+    for step in range(30):
+        now = MS + step * 200 * MS
+        job.blocking(0, RECEIVE, 1, now, now + 100 * MS + (2 * MS if step % 5 == 2 else 5 * US))
+        job.blocking(1, SEND, 0, now + 100 * MS, now + 100 * MS + US)
+    found = thapi_py.open(job.save(tmp_path)).waits
+    assert found.height == 30 and found["clock_error"].max() < 3 * MS
+    assert ((found["duration"] - 100 * MS).abs() <= found["clock_error"]).all()
 
 
 def test_neither_a_slow_network_nor_a_long_transfer_is_a_wait(tmp_path):

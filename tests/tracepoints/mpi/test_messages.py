@@ -127,6 +127,15 @@ def test_planted_delays_on_two_nodes_with_skewed_clocks(job, compiled, replay, i
     assert {each["rank"]: each["caused"] for each in blamed if each["caused"]} == dict(caused.rows())
 
 
+@pytest.mark.parametrize("library", ["mpich", heavy("openmpi")])
+def test_a_rank_that_has_posted_and_stays_outside_mpi(job, compiled, library):
+    trace = job(library, compiled(library, "overlap.c", INCLUDE)).trace
+    waits = trace.waits.join(trace.calls.select("id", "region"), left_on="call", right_on="id")
+    long = waits.filter(pl.col("duration") > 100 * MS, culprit=1)
+    steps = {("reduction", "collective"), ("synchronous", "late_receiver"), ("large", "late_receiver")}
+    assert steps <= set(long["region", "kind"].rows())
+
+
 def test_the_matrix_of_lammps_is_that_of_open_mpis_monitoring(record, launcher, tmp_path):
     if not shutil.which("lmp"):
         unavailable("LAMMPS is not installed; run `apt-get install lammps`")

@@ -12,6 +12,7 @@ from typing import Protocol
 
 import polars as pl
 
+from thapi_py.ingest.mpi.absences import Absences
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.mpi import BLOCKED_TIME, IS_COLLECTIVE, IS_SEND, OPERATIONS, WORLDS, Kind
 from thapi_py.tables.spill import FAN_OUT, Partitions, hashed
@@ -34,13 +35,14 @@ class Consumer(Protocol):
 def passing(batches: Iterable[Batch], *consumers: Consumer) -> Iterator[Batch]:
     """Yields the batches of one CTF trace. After the last, it gives their operations to the consumers."""
     found, blocked = [WORLDS.to_frame()], pl.DataFrame(schema={"pid": pl.Int32, "blocked": pl.Int64})
+    absences = Absences()
     with Partitions([_GROUP, pl.col("id") // 2**18]) as partitions:
         for batch in batches:
             found += pl.collect_all(batch.worlds)
             if batch.operations:
                 rows = pl.concat(batch.operations).with_columns(channel=_channel())
                 timed, blocked = _with_time_blocked(rows.collect(engine="in-memory"), blocked)
-                partitions.add(timed)
+                partitions.add(absences.added(timed))
             yield batch
         worlds = pl.concat(found).unique("pid", keep="first", maintain_order=True)
         for consumer in consumers:

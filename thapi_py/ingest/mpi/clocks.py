@@ -133,11 +133,13 @@ def _estimates(tree: pl.DataFrame, bounds: pl.DataFrame, grid: Grid) -> pl.DataF
     rows = windows.join(bounds, on=[*_EDGE, "window"], how="left").sort(*_EDGE, "window")
     rows = _with_limits(rows, grid)
     rows = rows.with_columns(segment=_WINDOW // (_DRIFT_IN_SEGMENT // pl.col("step")).clip(1))
-    rows = rows.with_columns(guess=_within_limits(pl.col("guess")))
+    rows = rows.with_columns(guess=_within_limits(pl.col("guess")), first_guess="guess")
     rows = rows.join(_median_guesses(rows), on=[*_EDGE, "segment"], how="left", maintain_order="left")
-    rows = rows.with_columns(
-        pl.col("median", "spread", "guessed_in").forward_fill().backward_fill().over(_EDGE)
-    )
+    found, guessed_in = pl.col("median", "spread", "guessed_in"), pl.col("guessed_in")
+    since, until = _WINDOW - guessed_in.forward_fill(), guessed_in.backward_fill() - _WINDOW
+    is_earlier = (since <= until).fill_null(until.is_null())
+    nearest = pl.when(is_earlier).then(found.forward_fill()).otherwise(found.backward_fill())
+    rows = rows.with_columns(nearest.over(_EDGE))
     half_width = (pl.col("high") - pl.col("low")) // 2
     spread = pl.col("spread") + pl.col("step") * ((_WINDOW - pl.col("guessed_in")).abs() + 1)
     prefers_guess = (spread < half_width.abs()).fill_null(half_width.is_null())
@@ -193,16 +195,30 @@ def _within_limits(value: pl.Expr) -> pl.Expr:
     )
 
 
+def _bend() -> pl.Expr:
+    """Returns how far each guess was, before the limits moved it, from the line through its two nearest."""
+
+    def off(one: int, other: int) -> pl.Expr:
+        guess = pl.col("first_guess")
+        slope = (guess.shift(other) - guess.shift(one)) / (_WINDOW.shift(other) - _WINDOW.shift(one))
+        return guess - guess.shift(one) - slope * (_WINDOW - _WINDOW.shift(one))
+
+    return pl.coalesce(off(1, -1), off(1, 2), off(-1, -2)).abs().cast(pl.Int64)
+
+
 def _median_guesses(rows: pl.DataFrame) -> pl.DataFrame:
     """Returns each segment's weighted ``median``, the window that gave it, and how far off it may be."""
     keys = [*_EDGE, "segment"]
-    guesses = rows.drop_nulls("guess")
+    guesses = rows.drop_nulls("guess").sort(*_EDGE, "window")
+    # Under fast drift a segment has too few guesses to show their scatter.
+    is_few = pl.len().over(keys) <= 2
+    guesses = guesses.with_columns(bend=pl.when(is_few).then(_bend().over(_EDGE)).fill_null(0))
 
     def median_row(rows: pl.DataFrame, column: str) -> pl.DataFrame:
         is_past_half = (2 * pl.col("weight").cum_sum() >= pl.col("weight").sum()).over(keys)
         return rows.sort(column, "window").filter(is_past_half).unique(keys, keep="first")
 
     medians = median_row(guesses, "guess").select(*keys, median="guess", guessed_in="window")
-    spread = (pl.col("guess") - pl.col("median")).abs() + pl.col("allowance")
+    spread = pl.max_horizontal((pl.col("guess") - pl.col("median")).abs(), "bend") + pl.col("allowance")
     spreads = median_row(guesses.join(medians, on=keys).with_columns(spread=spread), "spread")
     return spreads.select(*keys, "median", "guessed_in", "spread")

@@ -25,6 +25,7 @@ _NEEDS_THE_OTHER = _KIND.is_in([Kind.SYNCHRONOUS_SEND, Kind.RECEIVE, Kind.PROBE,
 _MAY_BE_EAGER = (_KIND == Kind.SEND) & ~IS_LARGE & (pl.col("together") > 1)
 _SLOW_TIME_PER_BYTE = 2
 _NEARLY_LAST = 0.2  # is a member that entered in this last share of a wait
+_LEAST_ABSENCE = 0.25  # of a collective's longest wait, for a member to be blamed for being outside MPI
 _LATE = ("clock", "pid", "rank", "call", "start")
 _WAITER = ("clock", "pid", "rank", "kind", "end_call", "end_start", "end", "together", "bytes", "idle")
 
@@ -51,7 +52,10 @@ def _claims(part: pl.DataFrame, clocks: Clocks) -> pl.DataFrame:
     columns = (*_WAITER, *(f"other_{name}" for name in _LATE), "instance", "is_end_selected")
     direct = _timed(rows.filter(SIZES_AGREE | IS_COLLECTIVE).select(columns), clocks, _NEEDS_THE_OTHER)
     by_order = _with_origins(_timed(_last_to_enter(rows).select(columns), clocks, _NEEDS_THE_OTHER), rows)
-    progress = _timed(_needing_progress(rows).select(columns), clocks, pl.lit(False))
+    absent = [_absent_peers(rows), _absent_members(rows, clocks)]
+    progress = _timed(
+        pl.concat(each.select(*columns, "other_absence") for each in absent), clocks, pl.lit(False)
+    )
     # After a wait for the root, one for the last member is doubtful.
     rooted = direct.filter(IS_COLLECTIVE).select("instance", "clock", "pid", is_doubtful=True)
     claims = [
@@ -60,7 +64,7 @@ def _claims(part: pl.DataFrame, clocks: Clocks) -> pl.DataFrame:
         progress.with_columns(is_doubtful=True),
     ]
     kind = pl.when(IS_COLLECTIVE).then(1).when(IS_SEND).then(2).otherwise(0)
-    return pl.concat(claims).with_columns(
+    return pl.concat(claims, how="diagonal").with_columns(
         pl.col("is_doubtful").fill_null(False),
         may_be_eager=_MAY_BE_EAGER,
         kind=pl.lit(pl.Series(WAIT_KINDS, dtype=_WAIT_KIND)).gather(kind),
@@ -70,11 +74,47 @@ def _claims(part: pl.DataFrame, clocks: Clocks) -> pl.DataFrame:
     )
 
 
-def _needing_progress(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Gives each end of a large message, as the late call, the one that completed the other end's request."""
-    has_request = pl.col("other_call") != pl.col("other_end_call")
-    return rows.filter(_KIND <= Kind.RECEIVE, IS_LARGE, SIZES_AGREE, has_request).with_columns(
-        other_call="other_end_call", other_start="other_end_start"
+def _returns(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Gives two late calls: the one that completed the other's request, and one after a longer absence."""
+    completions = rows.with_columns(other_call="other_end_call", other_start="other_end_start")
+    earlier = rows.with_columns(
+        other_call="other_return_call", other_start="other_return_start", other_absence="other_return_absence"
+    )
+    return pl.concat([completions, earlier]).drop_nulls("other_absence")
+
+
+def _absent_peers(rows: pl.LazyFrame) -> pl.LazyFrame:
+    is_message = (_KIND <= Kind.RECEIVE) & SIZES_AGREE & (IS_LARGE | (_KIND == Kind.SYNCHRONOUS_SEND))
+    return _returns(rows.filter(is_message | (_KIND == Kind.FROM_NEIGHBOUR)))
+
+
+def _absent_members(rows: pl.LazyFrame, clocks: Clocks) -> pl.LazyFrame:
+    """Gives each member of a non-blocking collective the two that came back to MPI nearest to its end.
+
+    One that came after the end is blamed only if the clocks may be off by that much.
+    """
+    members = rows.filter(IS_MEMBER, pl.col("absence").is_not_null()).drop(pl.selectors.starts_with("other_"))
+    members = members.with_columns(time=pl.col("end") - clocks.offset("clock", "end"))
+    since_all_posted = pl.col("time") - pl.max("posted").over("instance")
+    unexplained = pl.min_horizontal(pl.col("end") - pl.col("end_start"), since_all_posted)
+    members = members.with_columns(unexplained=unexplained).sort("time")
+    others = members.select(
+        "instance", pl.max("unexplained").over("instance"), pl.all().name.prefix("other_")
+    )
+    returns = (
+        _returns(others)
+        # Or it was only held up in another call, and has come to this one meanwhile.
+        .filter(pl.col("other_absence") >= _LEAST_ABSENCE * pl.col("unexplained"))
+        .select(
+            "instance",
+            *(f"other_{name}" for name in (*_LATE, "absence")),
+            time=pl.col("other_start") - clocks.offset("other_clock", "other_start"),
+        )
+        .sort("time")
+    )
+    return pl.concat(
+        members.join_asof(returns, on="time", by="instance", strategy=each, check_sortedness=False)
+        for each in ("backward", "forward")
     )
 
 
@@ -138,10 +178,18 @@ def _timed(rows: pl.LazyFrame, clocks: Clocks, is_needed: pl.Expr) -> pl.DataFra
 
 
 def _shared_out(rows: pl.DataFrame) -> pl.DataFrame:
-    """Keeps each call's latest claim of each kind, and its latest doubtful one. Each gets the time left."""
+    """Keeps each call's latest claim of each kind, and the doubtful one that explains most of the rest."""
     turn, until = pl.when("is_doubtful").then(len(WAIT_KINDS)).otherwise(_KIND.to_physical()), pl.col("until")
+    claimed = pl.when(~pl.col("is_doubtful")).then(until).max().over("clock", "call")
+    explained = pl.min_horizontal(until - pl.max_horizontal("end_start", claimed), "other_absence")
     rows = rows.sort(
-        "clock", "call", turn, until, "kind", "culprit", descending=[False, False, False, True, False, False]
+        "clock",
+        "call",
+        turn,
+        explained,
+        "kind",
+        "culprit",
+        descending=[False, False, False, True, False, False],
     )
 
     def same_call(back: int) -> pl.Expr:
