@@ -60,6 +60,7 @@ class Importer:
     records: Sequence[Record] = ()
     region_event: tuple[str, str] | None = None
     rank_event: tuple[str, str] | None = None
+    attending = ""
 
     def __init__(self, context: Context) -> None:
         self.context = context

@@ -60,6 +60,16 @@ SKIPPED = Record(_events("skipped"), {"id": Field("id"), **_CHANNEL, "skipped": 
 class Mpi(Importer):
     result_field = "mpiResult"
     records: Sequence[Record] = (WORLDS, BLOCKING, COMPLETED, POSTED, SKIPPED)
+    # The functions in which a library moves pending requests on: those that may block for others, and polls.
+    attending = (
+        r"(?i)P?MPI_((Wait|Test)(all|any|some)?|I?m?probe|Request_get_status\w*|Parrived"
+        r"|[BRS]?send|M?recv|Sendrecv(_replace)?|Barrier|Bcast|(Ex)?scan|(All)?reduce(_scatter(_block)?)?"
+        r"|(Neighbor_)?(All)?(gather|scatter|toall)[vw]?|Finalize"
+        r"|Comm_(dup|split|create)(_with_info|_type|_group)?"
+        r"|(Cart|Graph|Dist_graph|Intercomm)_(create\w*|sub|merge)"
+        r"|Win_(fence|flush\w*|unlock\w*|complete|wait|test|create|allocate\w*|free)"
+        r"|File_(open|close|(read|write)\w*_all))(_c)?"
+    )
 
     def has_status(self, function: str) -> bool:
         return not _RETURNS_A_VALUE.fullmatch(function)

@@ -73,6 +73,7 @@ class Rule(TypedDict):
     kept: int  # how many of the first selectors the role uses
     stack: int | None  # the index of the selector that has the id of a call's stack
     covers: bool  # the function's time counts in the coverage
+    attends: bool  # a call of it ends its process's absence
     selectors: tuple[Selector, ...]
     outputs: tuple[Output, ...]
 
@@ -158,6 +159,7 @@ ArrowCapsules = tuple[object, object]  # a schema and an array, typed as Arrow's
 class Tables(TypedDict):
     calls: ArrowCapsules
     totals: ArrowCapsules
+    returns: ArrowCapsules
     records: list[ArrowCapsules]  # one for each table of the settings
 
 

@@ -63,6 +63,7 @@ class SourceReader:
                 importer.rank_event,
                 STACK_FIELD if has_sites else None,
                 OWN_CODE,
+                importer.attending,
             )
             for backend, importer in self._importers
         ]
@@ -115,7 +116,7 @@ class SourceReader:
     def _batches(self, on_progress: Progress) -> Iterator[Batch]:
         context, reported, is_first = self.context, 0, True
         for raw in self._stream.batches():
-            batch = Batch()
+            batch = Batch(returns=[raw.returns] if raw.returns.height else [])
             # Feed every importer before adding any rows, since rows need the ranks and regions that others
             # find.
             fed = [

@@ -95,6 +95,7 @@ class Request:
     rank_event: tuple[str, str] | None = None  # likewise, for the rank of a process
     stack_field: str | None = None  # of a call's first event: a list that has the id of its stack, if any
     uncovered: str = ""  # a regular expression for the functions whose time is left out of the coverage
+    attending: str = ""  # and one for those that end a process's absence, which gives a row of ``returns``
 
 
 class Function(NamedTuple):
@@ -111,6 +112,7 @@ class _Rule:
     outputs: list[extensions.Output] = field(default_factory=list)
     stack: int | None = None
     covers: bool = False
+    attends: bool = False
 
     def source(self, wanted: Field, saved: list[Field]) -> int:
         if wanted.of_header:
@@ -129,6 +131,7 @@ class _Rule:
             kept=self.kept,
             stack=self.stack,
             covers=self.covers,
+            attends=self.attends,
             selectors=tuple([each.selector for each in self.selected]),
             outputs=tuple(self.outputs),
         )
@@ -155,7 +158,7 @@ class Plan:
         for role, named in ((Role.PATH, request.region_event), (Role.RANK, request.rank_event)):
             if named:
                 self._rules[named[0]] = _Rule(role, 0, 1, [Field(named[1])])
-        uncovered = re.compile(request.uncovered)
+        uncovered, attending = re.compile(request.uncovered), re.compile(request.attending)
         numbers: dict[str, int] = {}
         start, result = Field("start"), [signed(request.result_field)] if request.result_field else []
         for event in names:
@@ -174,6 +177,7 @@ class Plan:
                 role, kept, self._has_whole_calls = Role.CALL, [start, *kept], True
             rule = self._rules[event] = _Rule(role, numbers[function], len(kept), kept)
             rule.covers = not uncovered.fullmatch(function)
+            rule.attends = bool(attending.fullmatch(function))
             if request.stack_field and role != Role.EXIT:
                 rule.stack = rule.source(Field(request.stack_field, Part.ELEMENT), saved)
 

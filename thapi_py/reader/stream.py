@@ -38,6 +38,7 @@ class RawBatch:
     # id, pid, tid, function, start, duration, depth, api_depth, path, stack and result, in order of exit
     calls: pl.DataFrame
     totals: pl.DataFrame  # pid, tid, function, count, total, min and max of the calls that were summed
+    returns: pl.DataFrame  # pid, return_call, return_start and return_absence: see ``Request.attending``
     records: Mapping[Record, pl.DataFrame]
 
 
@@ -109,13 +110,16 @@ class Stream:
                     self._texts.extend(
                         pl.Series([each.decode(errors="backslashreplace") for each in new_texts])
                     )
-                calls, totals, *frames = (
+                calls, totals, returns, *frames = (
                     pl.DataFrame(_Exported(each))
-                    for each in (tables["calls"], tables["totals"], *tables["records"])
+                    for each in (tables["calls"], tables["totals"], tables["returns"], *tables["records"])
                 )
                 records = zip(self._plan.records, frames, strict=True)
                 yield RawBatch(
-                    calls, totals, {record: self._completed(record, rows) for record, rows in records}
+                    calls,
+                    totals,
+                    returns,
+                    {record: self._completed(record, rows) for record, rows in records},
                 )
 
     def _decode(self, known_texts: int = 0) -> tuple[extensions.Tables | None, list[bytes]]:

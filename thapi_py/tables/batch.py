@@ -20,8 +20,9 @@ class Batch:
     cpu_samples: list[pl.LazyFrame] = field(default_factory=list)
     stacks: list[pl.LazyFrame] = field(default_factory=list)
     totals: list[pl.LazyFrame] = field(default_factory=list)
-    worlds: list[pl.LazyFrame] = field(default_factory=list)  # these two are MPI's: see ``tables.mpi``
+    worlds: list[pl.LazyFrame] = field(default_factory=list)  # these three are MPI's: see ``tables.mpi``
     operations: list[pl.LazyFrame] = field(default_factory=list)
+    returns: list[pl.DataFrame] = field(default_factory=list)
 
     def public(self, table: str) -> list[pl.LazyFrame]:
         """Returns the rows of a table in ``schemas.BATCHED``, with only the columns that users see."""

@@ -52,6 +52,11 @@ WORLDS = pl.Schema(
     }
 )
 
+# A row for each call with which a process came back to MPI: the call, its start, and the time outside before.
+RETURNS = pl.Schema(
+    {"pid": pl.Int32, "return_call": pl.UInt64, "return_start": pl.Int64, "return_absence": pl.Int64}
+)
+
 OPERATIONS = pl.Schema(
     {
         "clock": pl.UInt32,
@@ -71,9 +76,9 @@ OPERATIONS = pl.Schema(
         "together": pl.UInt32,  # how many operations ended in that call
         "idle": pl.Int64,  # for a collective: the process's BLOCKED_TIME since its channel's previous one
         "absence": pl.Int64,  # for a request: how long it was pending outside MPI just before ``end_call``
-        "return_call": pl.UInt64,  # if its longest absence was an earlier one: the call that ended that,
-        "return_start": pl.Int64,  # that call's start,
-        "return_absence": pl.Int64,  # and the absence's length
+        "return_call": pl.UInt64,  # these three are as in RETURNS, for its longest earlier absence
+        "return_start": pl.Int64,
+        "return_absence": pl.Int64,
         "is_selected": pl.Boolean,  # by the filters: the first call, and the second
         "is_end_selected": pl.Boolean,
     }

@@ -4,44 +4,48 @@ import random
 
 import polars as pl
 import pytest
+from support.mpi_writer import SEND, Job
 
-from thapi_py.ingest.mpi.absences import Absences
-from thapi_py.tables import mpi, schemas
+from thapi_py.ingest import ReadOptions, mpi
+from thapi_py.store.sources import discover
 
 US = 1000
 
 
-def process(pid, draw):
-    """Returns its operations, and the start of each call that ended some with the absence before it."""
-    now, pending, rows, returns = 10**15, [], [], []
-    for call in range(100 * pid, 100 * pid + 60):
-        pending += [{"pid": pid, "call": 10**6 + call, "start": now + at} for at in range(draw.randrange(4))]
-        returns.append((now + (absence := int(10 ** draw.uniform(1, 6)) * US), absence))
-        now += absence
-        draw.shuffle(pending)
-        ended = [
-            {"pid": pid, "call": call, "start": now},
-            *(pending.pop() for _ in pending[:: draw.randint(2, 5)]),
-        ]
-        rows += [
-            each | {"end_call": call, "end_start": now, "end": now + US + at} for at, each in enumerate(ended)
-        ]
-        now = rows[-1]["end"]
-    return rows, returns
+def polling(job, rank, draw):
+    """Returns by tag the absences of each request: the last, and the earlier ones."""
+    now, left, pending, true = US, 0, {}, {}
+    for step in range(40):
+        for tag in range(10 * step, 10 * step + draw.randrange(3)):
+            pending[tag] = job.post(rank, SEND, 0, now := now + US, tag), now, []
+        now += int(10 ** draw.uniform(1.6, 6)) * US
+        for _, posted, absences in pending.values():
+            absences.append(now - max(posted, left))
+        ended = [tag for tag in pending if step == 39 or draw.random() < 0.3]
+        if ended:
+            job.wait(rank, [pending[tag][0] for tag in ended], now, now + US)
+        else:
+            job.call(rank, "Test", now, now + US)
+        true |= {(rank, tag): pending.pop(tag)[2] for tag in ended}
+        left = now = now + US
+    return true
 
 
-@pytest.mark.parametrize("batch", [7, 1000])
-def test_a_requests_longest_absence_is_found_within_a_factor_of_4(batch):
-    draw, absences = random.Random(1), Absences()
-    made = {pid: process(pid, draw) for pid in (1, 2)}
-    given = pl.DataFrame([each for rows, _ in made.values() for each in rows]).sort("end")
-    given = schemas.conform(given.lazy(), mpi.BATCHED_OPERATIONS).collect()
-    found = pl.concat(absences.added(each.reverse()) for each in given.iter_slices(batch))
-    assert found.height == given.height and found["return_call"].count() > 20
-    for row in found.iter_rows(named=True):
-        start, end = row["start"], row["end_start"]
-        true = {at: min(length, at - start) for at, length in made[row["pid"]][1] if start < at <= end}
-        assert row["absence"] == true.get(end)
-        assert row["return_absence"] == true.get(row["return_start"])
-        if max(true.values(), default=0) >= 30 * US:
-            assert 4 * (row["return_absence"] or row["absence"]) >= max(true.values())
+class Kept(list):
+    add = list.append
+
+    def add_worlds(self, worlds):
+        pass
+
+
+@pytest.mark.parametrize("batch_size", [5, 1000])
+def test_a_requests_longest_absence_is_found_within_a_factor_of_4(tmp_path, batch_size):
+    draw, job, kept = random.Random(1), Job("aa"), Kept()
+    true = polling(job, 0, draw) | polling(job, 1, draw)
+    mpi.read(discover([job.save(tmp_path)]), ReadOptions(batch_size=batch_size), lambda _: None, kept)
+    found = pl.concat(kept)["rank", "tag", "absence", "return_absence"]
+    assert found.height == len(true) and found["return_absence"].count() > 20
+    for rank, tag, last, longest in found.rows():
+        *earlier, true_last = true[rank, tag]
+        assert last == true_last
+        assert (longest in earlier and 4 * longest >= max(earlier)) if earlier else longest is None

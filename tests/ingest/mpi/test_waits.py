@@ -203,6 +203,27 @@ def test_a_non_blocking_collective_waits_for_a_member_that_is_outside_mpi(tmp_pa
     assert found == [(rank, "collective", late, pytest.approx(time, abs=MS)) for rank, late, time in expected]
 
 
+@pytest.mark.parametrize(("away", "expected"), [(1, []), (200, [(0, "collective", 1, 199 * MS)])])
+def test_a_rank_that_polls_is_not_absent(tmp_path, away, expected):
+    """Rank 2 sees the end of a slow reduction just before rank 0 does. Reading the time is no poll."""
+    job = Job("aaa")
+    requests = [job.post_allreduce(rank, US) for rank in range(3)]
+    job.wait(0, requests[:1], MS, 202 * MS)
+    job.wait(1, requests[1:2], away * MS, 202 * MS)
+    for at in range(1, 201):
+        job.call(2, "Test", at * MS, at * MS + US)
+        job.call(1, "Wtime", at * MS - 2 * US, at * MS - US)
+    job.wait(2, requests[2:], 201 * MS, 201 * MS + US)
+    assert waits(job, tmp_path) == expected
+
+
+def test_a_host_that_lost_the_event_of_mpi_init(tmp_path):
+    job = Job("aab")
+    job._events["b"] = [each for each in job._events["b"] if not each[2].endswith(":world")]
+    job.allreduce([MS, 5 * MS, MS])
+    assert waits(job, tmp_path) == [(0, "collective", 1, 4 * MS)]
+
+
 def test_a_broadcast_that_a_late_member_passes_on_does_not_set_the_clocks(tmp_path):
     job, now = Job("aabb", SKEWED), MS
     for _ in range(10):
@@ -282,6 +303,15 @@ def test_the_error_covers_a_receiver_that_wakes_late_under_fast_drift(tmp_path, 
     found = thapi_py.open(job.save(tmp_path)).waits
     assert found.height == 30 and found["clock_error"].max() < 3 * MS
     assert ((found["duration"] - 100 * MS).abs() <= found["clock_error"]).all()
+
+
+def test_one_late_waking_costs_the_other_waits_nothing(tmp_path):
+    job = Job("ab", {"b": (HOUR, 200e-6)})
+    for step in range(30):
+        now = MS + step * 400 * MS
+        job.blocking(0, RECEIVE, 1, now, now + 100 * MS + (200 * MS if step == 12 else 5 * US))
+        job.blocking(1, SEND, 0, now + 100 * MS, now + 100 * MS + US)
+    assert (thapi_py.open(job.save(tmp_path)).waits["clock_error"] < MS).sum() >= 29
 
 
 def test_neither_a_slow_network_nor_a_long_transfer_is_a_wait(tmp_path):

@@ -39,6 +39,8 @@ def passing(batches: Iterable[Batch], *consumers: Consumer) -> Iterator[Batch]:
     with Partitions([_GROUP, pl.col("id") // 2**18]) as partitions:
         for batch in batches:
             found += pl.collect_all(batch.worlds)
+            if batch.returns:
+                absences.add_returns(batch.returns)
             if batch.operations:
                 rows = pl.concat(batch.operations).with_columns(channel=_channel())
                 timed, blocked = _with_time_blocked(rows.collect(engine="in-memory"), blocked)

@@ -38,9 +38,10 @@ class Grid:
 
     @classmethod
     def of(cls, worlds: pl.DataFrame, spans: pl.DataFrame) -> Grid:
-        began = dict(worlds.group_by("clock").agg(pl.min("began")).iter_rows())
+        began = dict(spans.group_by("clock").agg(pl.min("first")).iter_rows())  # if MPI_Init was lost
+        began |= dict(worlds.group_by("clock").agg(pl.min("began")).iter_rows())
         origins = [began.get(clock) for clock in range(max(began, default=0) + 1)]
-        lengths = (last - began[clock] for clock, _, last in spans.iter_rows() if clock in began)
+        lengths = (last - began[clock] for clock, _, last in spans.iter_rows())
         length = max(0, max(lengths, default=0))
         width = max(_SHORTEST_WINDOW, length // min(2**14, max(16, 2**16 // len(origins))) + 1)
         return cls(pl.Series(origins, dtype=pl.Int64), width, length // width + 1)

@@ -196,14 +196,17 @@ def _within_limits(value: pl.Expr) -> pl.Expr:
 
 
 def _bend() -> pl.Expr:
-    """Returns how far each guess was, before the limits moved it, from the line through its two nearest."""
+    """Returns how far each guess was, before the limits moved it, from a line through two near ones.
+
+    It takes the nearest of three lines, so that one bad guess does not make its neighbours look bad.
+    """
 
     def off(one: int, other: int) -> pl.Expr:
         guess = pl.col("first_guess")
         slope = (guess.shift(other) - guess.shift(one)) / (_WINDOW.shift(other) - _WINDOW.shift(one))
         return guess - guess.shift(one) - slope * (_WINDOW - _WINDOW.shift(one))
 
-    return pl.coalesce(off(1, -1), off(1, 2), off(-1, -2)).abs().cast(pl.Int64)
+    return pl.min_horizontal(off(*pair).abs() for pair in ((1, -1), (1, 2), (-1, -2))).cast(pl.Int64)
 
 
 def _median_guesses(rows: pl.DataFrame) -> pl.DataFrame:

@@ -25,7 +25,7 @@ _NEEDS_THE_OTHER = _KIND.is_in([Kind.SYNCHRONOUS_SEND, Kind.RECEIVE, Kind.PROBE,
 _MAY_BE_EAGER = (_KIND == Kind.SEND) & ~IS_LARGE & (pl.col("together") > 1)
 _SLOW_TIME_PER_BYTE = 2
 _NEARLY_LAST = 0.2  # is a member that entered in this last share of a wait
-_LEAST_ABSENCE = 0.25  # of a collective's longest wait, for a member to be blamed for being outside MPI
+_LEAST_ABSENCE = 0.25  # of a wait, for a rank to be blamed for being outside MPI
 _LATE = ("clock", "pid", "rank", "call", "start")
 _WAITER = ("clock", "pid", "rank", "kind", "end_call", "end_start", "end", "together", "bytes", "idle")
 
@@ -75,7 +75,7 @@ def _claims(part: pl.DataFrame, clocks: Clocks) -> pl.DataFrame:
 
 
 def _returns(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Gives two late calls: the one that completed the other's request, and one after a longer absence."""
+    """Gives two late calls: the one that completed the other's request, and one after an earlier absence."""
     completions = rows.with_columns(other_call="other_end_call", other_start="other_end_start")
     earlier = rows.with_columns(
         other_call="other_return_call", other_start="other_return_start", other_absence="other_return_absence"
@@ -93,7 +93,9 @@ def _absent_members(rows: pl.LazyFrame, clocks: Clocks) -> pl.LazyFrame:
 
     One that came after the end is blamed only if the clocks may be off by that much.
     """
-    members = rows.filter(IS_MEMBER, pl.col("absence").is_not_null()).drop(pl.selectors.starts_with("other_"))
+    members = rows.filter(IS_MEMBER, pl.col("call") != pl.col("end_call")).drop(
+        pl.selectors.starts_with("other_")
+    )
     members = members.with_columns(time=pl.col("end") - clocks.offset("clock", "end"))
     since_all_posted = pl.col("time") - pl.max("posted").over("instance")
     unexplained = pl.min_horizontal(pl.col("end") - pl.col("end_start"), since_all_posted)
@@ -207,6 +209,7 @@ def _claimed(rows: pl.DataFrame, start: pl.Expr) -> pl.DataFrame:
     rest = (pl.col("end") - until) * pl.when("may_be_eager").then(10).otherwise(1)
     least = pl.max_horizontal(rest, _SLOW_TIME_PER_BYTE * pl.col("bytes"))
     rows = rows.with_columns(start=start, duration=until - start, clock_error="error")
+    rows = rows.filter((pl.col("other_absence") >= _LEAST_ABSENCE * duration).fill_null(True))
     return rows.filter(duration > pl.col("error"), ~pl.col("is_doubtful") | (duration > least)).select(
         *SCHEMA
     )

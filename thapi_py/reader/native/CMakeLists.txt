@@ -3,7 +3,7 @@ check_ipo_supported(RESULT has_lto LANGUAGES C)
 find_package(Threads REQUIRED)
 
 function(add_reader name)
-  Python_add_library(${name} MODULE USE_SABI 3.11 WITH_SOABI core.c coverage.c hash.c rows.c table.c ${ARGN})
+  Python_add_library(${name} MODULE USE_SABI 3.11 WITH_SOABI core.c coverage.c hash.c presence.c rows.c table.c ${ARGN})
   target_compile_definitions(${name} PRIVATE MODULE_NAME="${name}" MODULE_INIT=PyInit_${name})
   target_link_libraries(${name} PRIVATE Threads::Threads)
   set_target_properties(${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${has_lto})

@@ -14,7 +14,7 @@ struct frame {
   int64_t start;
   uint32_t function, stack;
   uint32_t present; /* a bit per saved value */
-  bool covers;
+  bool covers, attends;
   uint64_t saved[MOST_SAVED];
 };
 
@@ -32,6 +32,7 @@ struct thread {
   uint32_t number;
   uint64_t path;
   struct coverage *coverage;
+  struct presence *presence;
   uint32_t depth, capacity;
   uint32_t api_depth; /* its open calls that cover */
   struct frame *frames;
@@ -61,6 +62,7 @@ enum {
 
 void core_init(struct core *core, uint64_t first_call, uint64_t clock_offset, bool totals_only) {
   *core = (struct core){.next_call = first_call, .clock_offset = clock_offset, .totals_only = totals_only};
+  presences_init(&core->presences);
   static const char *const summed[] = {"pid", "tid", "function", "count", "total", "min", "max"};
   for (size_t i = 0; i < sizeof summed / sizeof *summed; i++)
     table_add_column(&core->totals, summed[i], "iiIllll"[i]);
@@ -106,10 +108,11 @@ void core_free(struct core *core) {
   texts_free(&core->texts);
   map_free(&core->threads, free_thread);
   coverages_free(&core->coverages);
+  presences_free(&core->presences);
 }
 
 bool core_failed(const struct core *core) {
-  bool failed = core->out_of_memory || core->calls.failed || core->totals.failed;
+  bool failed = core->out_of_memory || core->calls.failed || core->totals.failed || core->presences.returns.failed;
   for (size_t i = 0; i < core->record_count; i++)
     failed |= core->records[i].failed;
   return failed;
@@ -147,13 +150,14 @@ static struct thread *thread_of(struct core *core, int32_t pid, int32_t tid) {
   uint64_t key = (uint64_t)(uint32_t)pid << 32 | (uint32_t)tid;
   if (!(thread = map_get(&core->threads, key))) {
     struct coverage *coverage = coverage_of_process(&core->coverages, pid);
-    thread = coverage ? malloc(sizeof *thread) : NULL;
+    struct presence *presence = presence_of(&core->presences, pid);
+    thread = coverage && presence ? malloc(sizeof *thread) : NULL;
     if (!thread || !map_add(&core->threads, key, thread)) {
       free(thread);
       core->out_of_memory = true;
       return NULL;
     }
-    *thread = (struct thread){.pid = pid, .tid = tid, .number = core->threads.count, .coverage = coverage};
+    *thread = (struct thread){pid, tid, core->threads.count, .coverage = coverage, .presence = presence};
   }
   return core->last_thread = thread;
 }
@@ -210,6 +214,8 @@ static void close_call(struct core *core, struct thread *thread, const int64_t *
   thread->api_depth -= frame->covers;
   if (frame->covers && !coverage_leave(thread->coverage))
     core->out_of_memory = true;
+  if (frame->attends)
+    presence_leave(thread->presence, thread->coverage->latest);
   add_call(core, thread, frame, end, result, true);
 }
 
@@ -244,6 +250,8 @@ static void open_call(struct core *core, struct thread *thread, const struct rul
   thread->api_depth += frame->covers = rule->covers;
   if (rule->covers)
     coverage_enter(thread->coverage, time);
+  if ((frame->attends = rule->attends))
+    presence_enter(&core->presences, thread->presence, frame->call, time);
   frame->present = 0;
   for (uint32_t i = 0; i < rule->kept; i++) {
     frame->saved[i] = values[i].bits;
@@ -417,6 +425,10 @@ static void add_whole_call(struct core *core, struct thread *thread, const struc
   frame.present = 0;
   if (rule->covers && !cover(thread->coverage, frame.start, end))
     core->out_of_memory = true;
+  if (rule->attends) {
+    presence_enter(&core->presences, thread->presence, frame.call, frame.start);
+    presence_leave(thread->presence, end);
+  }
   size_t first = thread->waiting_count;
   while (first && thread->waiting[first - 1].time >= frame.start)
     first--;

@@ -4,6 +4,7 @@
 
 #include "coverage.h"
 #include "hash.h"
+#include "presence.h"
 #include "rows.h"
 #include "table.h"
 
@@ -54,8 +55,9 @@ struct rule {
   char *event;
   enum role role;
   uint32_t function, kept;
-  int stack;   /* the selector that has the id of a call's stack, or -1 */
-  bool covers; /* the function's time counts as inside a call */
+  int stack;    /* the selector that has the id of a call's stack, or -1 */
+  bool covers;  /* the function's time counts as inside a call */
+  bool attends; /* see presence.h */
   struct selector *selectors;
   size_t selector_count;
   struct output *outputs;
@@ -82,6 +84,7 @@ struct core {
   struct counters counters;
   struct map threads;
   struct coverages coverages;
+  struct presences presences;
   struct thread *last_thread;
   size_t waiting_count; /* of all threads' records that wait for their call */
   uint64_t next_call;

@@ -111,6 +111,7 @@ static bool load_rule(const struct core *core, struct rule *rule, PyObject *item
   rule->kept = get_integer(item, "kept");
   rule->stack = get_index(item, "stack");
   rule->covers = get_bool(item, "covers");
+  rule->attends = get_bool(item, "attends");
   PyObject *selectors = get_tuple(item, "selectors"), *outputs = get_tuple(item, "outputs");
   if (PyErr_Occurred())
     return false;
@@ -181,7 +182,8 @@ static PyObject *export_batch(struct core *core) {
   }
   if (!records)
     return NULL;
-  return Py_BuildValue("{sNsNsN}", "calls", export(&core->calls), "totals", export(&core->totals), "records", records);
+  return Py_BuildValue("{sNsNsNsN}", "calls", export(&core->calls), "totals", export(&core->totals), "returns",
+                       export(&core->presences.returns), "records", records);
 }
 
 /* ---- The Reader type */
@@ -214,7 +216,7 @@ static void reader_dealloc(PyObject *object) {
 }
 
 static size_t row_count(const struct core *core) {
-  size_t rows = core->calls.length;
+  size_t rows = core->calls.length + core->presences.returns.length;
   for (size_t i = 0; i < core->record_count; i++)
     rows += core->records[i].length;
   return rows;

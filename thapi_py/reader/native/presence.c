@@ -1,0 +1,37 @@
+#include "presence.h"
+
+#include <stdlib.h>
+
+/* In nanoseconds. It keeps a loop that polls from giving a row for each call. */
+enum { SHORTEST_ABSENCE = 30000 };
+
+void presences_init(struct presences *all) {
+  static const char *const names[] = {"pid", "return_call", "return_start", "return_absence"};
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+    table_add_column(&all->returns, names[i], "iLll"[i]);
+}
+
+void presences_free(struct presences *all) {
+  map_free(&all->by_pid, free);
+  table_free(&all->returns);
+}
+
+struct presence *presence_of(struct presences *all, int32_t pid) {
+  struct presence *presence = map_get(&all->by_pid, (uint32_t)pid);
+  if (presence || !(presence = malloc(sizeof *presence)))
+    return presence;
+  *presence = (struct presence){.pid = pid};
+  if (!map_add(&all->by_pid, (uint32_t)pid, presence))
+    return free(presence), NULL;
+  return presence;
+}
+
+void presence_enter(struct presences *all, struct presence *self, uint64_t call, int64_t time) {
+  int64_t absence = (uint64_t)time - (uint64_t)self->left;
+  if (self->open_calls++ || absence < SHORTEST_ABSENCE || !table_reserve(&all->returns))
+    return;
+  const uint64_t cells[] = {self->pid, call, time, absence};
+  for (size_t column = 0; column < sizeof cells / sizeof *cells; column++)
+    table_set(&all->returns, column, cells[column]);
+  all->returns.length++;
+}
