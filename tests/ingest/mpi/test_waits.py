@@ -311,7 +311,8 @@ def test_one_late_waking_costs_the_other_waits_nothing(tmp_path):
         now = MS + step * 400 * MS
         job.blocking(0, RECEIVE, 1, now, now + 100 * MS + (200 * MS if step == 12 else 5 * US))
         job.blocking(1, SEND, 0, now + 100 * MS, now + 100 * MS + US)
-    assert (thapi_py.open(job.save(tmp_path)).waits["clock_error"] < MS).sum() >= 29
+    errors = thapi_py.open(job.save(tmp_path)).waits["clock_error"]
+    assert len(errors) == 30 and (errors > MS).sum() <= 1
 
 
 def test_neither_a_slow_network_nor_a_long_transfer_is_a_wait(tmp_path):

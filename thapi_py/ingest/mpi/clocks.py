@@ -133,7 +133,7 @@ def _estimates(tree: pl.DataFrame, bounds: pl.DataFrame, grid: Grid) -> pl.DataF
     rows = windows.join(bounds, on=[*_EDGE, "window"], how="left").sort(*_EDGE, "window")
     rows = _with_limits(rows, grid)
     rows = rows.with_columns(segment=_WINDOW // (_DRIFT_IN_SEGMENT // pl.col("step")).clip(1))
-    rows = rows.with_columns(guess=_within_limits(pl.col("guess")), first_guess="guess")
+    rows = rows.with_columns(guess=_within_limits(pl.col("guess")))
     rows = rows.join(_median_guesses(rows), on=[*_EDGE, "segment"], how="left", maintain_order="left")
     found, guessed_in = pl.col("median", "spread", "guessed_in"), pl.col("guessed_in")
     since, until = _WINDOW - guessed_in.forward_fill(), guessed_in.backward_fill() - _WINDOW
@@ -196,13 +196,13 @@ def _within_limits(value: pl.Expr) -> pl.Expr:
 
 
 def _bend() -> pl.Expr:
-    """Returns how far each guess was, before the limits moved it, from a line through two near ones.
+    """Returns how far each guess is from a line through two near ones.
 
     It takes the nearest of three lines, so that one bad guess does not make its neighbours look bad.
     """
 
     def off(one: int, other: int) -> pl.Expr:
-        guess = pl.col("first_guess")
+        guess = pl.col("guess")
         slope = (guess.shift(other) - guess.shift(one)) / (_WINDOW.shift(other) - _WINDOW.shift(one))
         return guess - guess.shift(one) - slope * (_WINDOW - _WINDOW.shift(one))
 
