@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TypeVar
 
 from thapi_py.base import interrupts, limits
@@ -63,3 +63,12 @@ def parallel_map(
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(items: Generator[Item]) -> Generator[Item]:
+    """Makes each item on another thread, while the caller uses the one before. No item may be None."""
+    with closing(items), ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,6 +13,7 @@ import polars as pl
 
 from thapi_py.base import extensions
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.parallel import read_ahead
 from thapi_py.reader import _direct, damage
 from thapi_py.reader.bytecode import Unsupported
 from thapi_py.reader.direct import Description, stream_files
@@ -98,14 +98,8 @@ class Stream:
 
     def batches(self) -> Generator[RawBatch, None, None]:
         """Yields at least one batch. The next is decoded on another thread while the caller uses this one."""
-        with ThreadPoolExecutor(1) as decoder:
-            coming = decoder.submit(self._decode)
-            while True:
-                with self._explained():
-                    tables, new_texts = coming.result()
-                if tables is None:
-                    return
-                coming = decoder.submit(self._decode, len(self._texts) + len(new_texts))
+        with closing(read_ahead(self._decoded())) as decoded:
+            for tables, new_texts in decoded:
                 if new_texts:
                     self._texts.extend(
                         pl.Series([each.decode(errors="backslashreplace") for each in new_texts])
@@ -122,8 +116,14 @@ class Stream:
                     {record: self._completed(record, rows) for record, rows in records},
                 )
 
-    def _decode(self, known_texts: int = 0) -> tuple[extensions.Tables | None, list[bytes]]:
-        return self._reader.read(rows=self._batch_size), self._reader.texts(first=known_texts)
+    def _decoded(self) -> Generator[tuple[extensions.Tables, list[bytes]]]:
+        """Yields each batch's tables, with the texts that are new in it."""
+        known_texts = 0
+        with self._explained():
+            while (tables := self._reader.read(rows=self._batch_size)) is not None:
+                new_texts = self._reader.texts(first=known_texts)
+                known_texts += len(new_texts)
+                yield tables, new_texts
 
     def counters(self) -> dict[str, int]:
         """Events and bytes read, unmatched exits, and losses, so far."""

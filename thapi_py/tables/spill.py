@@ -9,12 +9,12 @@ import tempfile
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 import polars as pl
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.base.parallel import read_ahead
 
 FAN_OUT = 64
 _PART_ROWS = 300_000
@@ -93,15 +93,7 @@ class Partitions(contextlib.ExitStack):
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         """Each part is read from the file, without the GIL, while the caller works on the one before."""
-        parts = self._parts()
-        if not self._buckets:
-            yield from parts
-            return
-        with contextlib.closing(parts), ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(next, parts, None)
-            while (part := coming.result()) is not None:
-                coming = reader.submit(next, parts, None)
-                yield part
+        return read_ahead(self._parts()) if self._buckets else self._parts()
 
     def _parts(self) -> Generator[pl.DataFrame]:
         if self._buckets and self._held:

@@ -11,6 +11,7 @@ import polars as pl
 from thapi_py.tables.mpi import RETURNS
 
 # Absences within a factor of 4 count as equal, so few of a process's need to be kept from batch to batch.
+# The first length is SHORTEST_ABSENCE of reader/native/presence.c.
 _LENGTHS = [4**power * 30_000 for power in range(13)]
 _ABSENCE = pl.col("return_absence")
 

@@ -212,7 +212,7 @@ def _bend() -> pl.Expr:
 def _median_guesses(rows: pl.DataFrame) -> pl.DataFrame:
     """Returns each segment's weighted ``median``, the window that gave it, and how far off it may be."""
     keys = [*_EDGE, "segment"]
-    guesses = rows.drop_nulls("guess").sort(*_EDGE, "window")
+    guesses = rows.drop_nulls("guess")
     # Under fast drift a segment has too few guesses to show their scatter.
     is_few = pl.len().over(keys) <= 2
     guesses = guesses.with_columns(bend=pl.when(is_few).then(_bend().over(_EDGE)).fill_null(0))

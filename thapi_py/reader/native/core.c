@@ -478,12 +478,8 @@ void core_finish(struct core *core) {
       matcher_finish(&core->matchers[i]);
   for (size_t i = 0; i < core->sums.capacity; i++) {
     const struct sum *sum = core->sums.slots[i].value;
-    if (sum && table_reserve(&core->totals)) {
-      const int64_t cells[] = {sum->thread->pid, sum->thread->tid, sum->function, sum->count,
-                               sum->total,       sum->min,         sum->max};
-      for (size_t column = 0; column < sizeof cells / sizeof *cells; column++)
-        table_set(&core->totals, column, cells[column]);
-      core->totals.length++;
-    }
+    if (sum)
+      table_add_row(&core->totals, (uint64_t[]){sum->thread->pid, sum->thread->tid, sum->function, sum->count,
+                                                sum->total, sum->min, sum->max});
   }
 }

@@ -28,10 +28,6 @@ struct presence *presence_of(struct presences *all, int32_t pid) {
 
 void presence_enter(struct presences *all, struct presence *self, uint64_t call, int64_t time) {
   int64_t absence = (uint64_t)time - (uint64_t)self->left;
-  if (self->open_calls++ || absence < SHORTEST_ABSENCE || !table_reserve(&all->returns))
-    return;
-  const uint64_t cells[] = {self->pid, call, time, absence};
-  for (size_t column = 0; column < sizeof cells / sizeof *cells; column++)
-    table_set(&all->returns, column, cells[column]);
-  all->returns.length++;
+  if (!self->open_calls++ && absence >= SHORTEST_ABSENCE)
+    table_add_row(&all->returns, (uint64_t[]){self->pid, call, time, absence});
 }

@@ -51,5 +51,14 @@ static inline void table_set_null(struct table *table, size_t column) {
   }
 }
 
+/* Adds a row without nulls. `cells` has a value for each column. */
+static inline void table_add_row(struct table *table, const uint64_t *cells) {
+  if (!table_reserve(table))
+    return;
+  for (size_t column = 0; column < table->column_count; column++)
+    table_set(table, column, cells[column]);
+  table->length++;
+}
+
 /* Moves the rows out, as a struct array, and leaves the table empty. */
 bool table_export(struct table *, struct ArrowSchema *, struct ArrowArray *);
