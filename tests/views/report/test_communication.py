@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 
 from thapi_py.analysis.mpi.results import Blame, Communication, Matrix, RankBlame
+from thapi_py.analysis.report import Report
 from thapi_py.analysis.tally.sections import Row, Section
-from thapi_py.views.report.page import Report, render
+from thapi_py.views.report.page import render
 
 MARKUP = "</script><!--<b>a</b>&lt;{{1}}"
 WHITE, ORANGE = [255, 255, 255], [240, 140, 30]

@@ -11,13 +11,14 @@ from support.ctf_writer import TraceWriter
 from thapi_py.analysis.advice.findings import Advice, DeviceUse, Finding, Gap
 from thapi_py.analysis.call_tree import CallTree
 from thapi_py.analysis.mpi.results import Blame, Communication, Matrix, RankBlame
+from thapi_py.analysis.report import Report
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.analysis.timeseries import curves
 from thapi_py.ingest import save_summary
 from thapi_py.store.manifest import Manifest
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
-from thapi_py.views.report.page import Report, render
+from thapi_py.views.report.page import render
 
 MARKUP = "</script><!--<b>a</b>&lt;<a href='x'>%{y}{{1}}"
 

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from pathlib import Path
 
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from thapi_py.analysis.advice.findings import Advice
-from thapi_py.analysis.call_tree import CallTree
-from thapi_py.analysis.mpi.results import Communication
-from thapi_py.analysis.tally.elapsed import Run
-from thapi_py.analysis.tally.sections import Section
-from thapi_py.analysis.timeseries.curves import Curves
+from thapi_py.analysis.report import Report
 from thapi_py.base import units
 from thapi_py.base.version import __version__
 from thapi_py.tables.totals import TotalKind
@@ -24,29 +18,17 @@ from thapi_py.views.tally import elapsed
 SIGNATURE = "<!DOCTYPE html>\n<!-- thapi report -->\n"
 _HERE = Path(__file__).parent
 _MOST_LINES = 30  # of findings, of losses and of metadata
+SECTIONS = (
+    *("findings", "tallies", "communication", "flame-graph", "sites"),
+    *("utilisation", "durations", "bandwidth", "telemetry", "run"),
+)
 
 
-@dataclass(frozen=True)
-class Report:
-    title: str
-    sections: Sequence[Section] = ()  # their rows may be split by site
-    metadata: Sequence[str] = ()
-    losses: Sequence[str] = ()
-    filtered: str = ""  # as in "region solve"
-    run: Run | None = field(default=None, kw_only=True)
-    communication: Communication | None = field(default=None, kw_only=True)
-    # These need the raw trace.
-    advice: Advice | None = None
-    curves: Curves | None = None
-    origin: int = 0  # the time of its first event
-    call_tree: CallTree | None = None
-
-    @property
-    def has_cpu_samples(self) -> bool:
-        return any(each.table == TotalKind.CPU for each in self.sections)
-
-
-def render(report: Report) -> str:
+def render(report: Report, only: Collection[str] | None = None) -> str:
+    """With ``only``, the page has just those of ``SECTIONS``, and no header. It is then for an iframe."""
+    if unknown := sorted(set(only or ()) - set(SECTIONS)):
+        raise ValueError(f"the report has no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
+    wanted = SECTIONS if only is None else only
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -54,11 +36,14 @@ def render(report: Report) -> str:
     environment.filters.update(name=text.name, sentence=text.sentence, time=units.time)
     advice = report.advice
     mpi = communication.parts(report.communication) if report.communication else None
-    drawers = ["plots.js"] if report.curves else []
-    drawers += ["communication.js"] if mpi and mpi.plots else []
+    has_plots = {*wanted} & {"flame-graph", "utilisation", "durations", "bandwidth", "telemetry"}
+    drawers = ["plots.js"] if report.curves and has_plots else []
+    drawers += ["communication.js"] if mpi and mpi.plots and "communication" in wanted else []
     plotting = [get_plotlyjs(), *map(_read, ["drawing.js", *drawers])] if drawers else []
     return SIGNATURE + environment.from_string(_read("page.html")).render(
         report=report,
+        wanted=wanted,
+        is_whole=only is None,
         elapsed=report.run and elapsed.sentence(report.run),
         tallies=list(grids.tallies(report.sections)),
         sites=list(grids.sites(report.sections)),

@@ -137,9 +137,9 @@
     addEventListener("resize", redraw);
   }
 
-  if (byId("boxes")) flame(byId("flame"), JSON.parse(byId("boxes").textContent));
-  timeline(data.timeline);
-  data.histograms.forEach(histograms);
-  bandwidth(data.bandwidth);
-  samples(data.samples);
+  if (byId("flame")) flame(byId("flame"), JSON.parse(byId("boxes").textContent));
+  if (byId("utilisation")) timeline(data.timeline);
+  if (byId("durations")) data.histograms.forEach(histograms);
+  if (byId("bandwidth")) bandwidth(data.bandwidth);
+  if (byId("telemetry")) samples(data.samples);
 })();

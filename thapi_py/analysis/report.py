@@ -1,0 +1,98 @@
+"""Gathers all that the HTML report shows."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from thapi_py.analysis import call_tree, tally
+from thapi_py.analysis.advice import hosts
+from thapi_py.analysis.advice.findings import Advice
+from thapi_py.analysis.call_tree import CallTree
+from thapi_py.analysis.emptiness import Reason
+from thapi_py.analysis.mpi import communication
+from thapi_py.analysis.mpi.results import Communication
+from thapi_py.analysis.tally.elapsed import Run
+from thapi_py.analysis.tally.sections import Section
+from thapi_py.analysis.timeseries import curves
+from thapi_py.analysis.timeseries.curves import Curves
+from thapi_py.base import units
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.filters import Filters
+from thapi_py.base.parallel import Progress
+from thapi_py.ingest import ReadOptions, first_time, pipeline, with_filters
+from thapi_py.store.sources import TraceFiles
+from thapi_py.tables.totals import TotalKind
+
+_RAW_PASSES = 3  # the tally, the advice and the curves. CPU samples add one, for the call tree
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    sections: Sequence[Section] = ()  # their rows may be split by site
+    metadata: Sequence[str] = ()
+    losses: Sequence[str] = ()
+    filtered: str = ""  # as in "inside the region solve"
+    run: Run | None = field(default=None, kw_only=True)
+    communication: Communication | None = field(default=None, kw_only=True)
+    # These need the raw trace.
+    advice: Advice | None = None
+    curves: Curves | None = None
+    origin: int = 0  # the time of its first event
+    call_tree: CallTree | None = None
+
+    @property
+    def has_cpu_samples(self) -> bool:
+        return any(each.table == TotalKind.CPU for each in self.sections)
+
+
+def gather(
+    files: TraceFiles, filters: Filters, on_progress: Progress = lambda _: None, name: str = "trace"
+) -> Report:
+    """``name`` is the title of a trace that does not have one command. Raises if the filters select nothing.
+
+    The trace is read several times, and ``on_progress`` is told its size once in all.
+    """
+    reading = with_filters(files, filters, ReadOptions())
+    is_raw = not (files.summaries or pipeline.holds_only_totals(files))
+    passes = _RAW_PASSES + any(each.cpu_samples for each in files.manifests) if is_raw else 1
+
+    def tell(count: int) -> None:
+        on_progress(count // passes)
+
+    totals = tally.compute(files, tally.TallyOptions(by_site=True, filters=filters), tell, reading)
+    losses, emptiness = list(totals.losses), totals.emptiness
+    if emptiness and emptiness.reason == Reason.FILTERED_OUT:
+        raise ThapiError(emptiness.message)
+    losses += [emptiness.message] if emptiness and emptiness.reason != Reason.LOST else []
+    mpi = communication.examine(files, reading, lambda _: on_progress(0))
+    command = shlex.join(files.manifests[0].command) if len(files.manifests) == 1 else ""
+    report = Report(
+        command or name,
+        totals.sections,
+        totals.metadata,
+        losses,
+        _in_words(filters),
+        run=totals.run,
+        communication=mpi.communication if mpi else None,
+    )
+    if not is_raw:
+        return report
+    plain = replace(reading, sites=False, cpu_samples=False)
+    return replace(
+        report,
+        advice=hosts.advise(files, reading, tell, mpi)[0],
+        curves=curves.merged(pipeline.fold(files, curves.of, plain, tell).results),
+        origin=first_time(files),
+        call_tree=call_tree.of(files, reading, tell) if report.has_cpu_samples else None,
+    )
+
+
+def _in_words(only: Filters) -> str:
+    parts = [] if only.region is None else [f"inside the region {only.region}"]
+    if only.time_range:
+        begin, end = only.time_range
+        parts.append(f"from {units.time(begin or 0)} to {'the end' if end is None else units.time(end)}")
+    return ", ".join(parts)
