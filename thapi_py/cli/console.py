@@ -36,6 +36,16 @@ def set_verbosity(level: int) -> None:
     log.setLevel(_LEVELS[level])
 
 
+def width() -> int | None:
+    """Returns the columns of the terminal on stdout, or COLUMNS if that is set. None for a pipe or a file.
+
+    A terminal that has no size gives None too. A launcher puts such a one between a rank and any file.
+    """
+    import shutil
+
+    return shutil.get_terminal_size((0, 0)).columns or None if os.isatty(1) else None
+
+
 def write(text: str) -> None:
     """Writes to stdout, as UTF-8 in any locale."""
     try:

@@ -1,4 +1,4 @@
-"""Steps that the commands share: preparing to read a trace's rows, and warning of what it lacks."""
+"""Steps that the commands share: choosing a trace, preparing to read it, and warning of what it lacks."""
 
 from __future__ import annotations
 
@@ -6,13 +6,24 @@ from typing import TYPE_CHECKING
 
 from thapi_py.base.errors import ThapiError
 from thapi_py.cli.console import log
+from thapi_py.store import folders
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from thapi_py.analysis.emptiness import Emptiness
     from thapi_py.base.filters import Filters
     from thapi_py.ingest import ReaderName, ReadOptions
     from thapi_py.store.sources import TraceFiles
     from thapi_py.tables.diagnostics import Diagnostics
+
+
+def chosen(path: Path | None) -> Path:
+    """Returns ``path``, or else the newest trace, which it names on stderr."""
+    if path is None:
+        path = folders.newest()
+        log.warning("reading the newest trace, %s", path)
+    return path
 
 
 def reading(files: TraceFiles, only: Filters, purpose: str, reader: ReaderName = "auto") -> ReadOptions:

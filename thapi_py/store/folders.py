@@ -73,5 +73,5 @@ def newest() -> Path:
     candidates = [*trace_home().glob("thapi*"), *(_home("LTTNG_HOME") / "lttng-traces").glob("iprof-*")]
     folders = [each for each in candidates if each.is_dir()]
     if not folders:
-        raise ThapiError(f"there is no trace in {trace_home()}; record one, or name one: iprof -r DIR")
+        raise ThapiError(f"there is no trace in {trace_home()}; record one with iprof, or name its folder")
     return max(folders, key=lambda each: each.stat().st_mtime_ns)

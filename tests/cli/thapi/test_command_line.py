@@ -46,7 +46,7 @@ ACCEPTED = {
     "report t --region=--json": {"region": "--json"},
     "report t --region '-a b'": {"region": "-a b"},
     "report '\udcff[red]' --region \udcff": {"trace": Path("\udcff[red]"), "region": "\udcff"},
-    "query t '-- why\nSELECT 1' -j": {"statement": "-- why\nSELECT 1", "as_json": True},
+    "query t '-- why\nSELECT 1' -j": {"words": ["t", "-- why\nSELECT 1"], "as_json": True},
     "diff -1 -kjb cl -2": {"a": Path("-1"), "b": Path("-2"), "backends": "cl", "kernel_verbose": True},
     "diff a b --max-name-size -1 --fail-over 5%": {"max_name_size": -1, "fail_over": 5},
     "smi -sc3 dmon a -d.5 b -i -1": {

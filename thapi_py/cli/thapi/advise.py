@@ -11,7 +11,7 @@ from thapi_py.cli.thapi.options import Region, TimeRange, Trace
 
 
 def advise(
-    trace: Trace,
+    trace: Trace = None,
     region: Region = None,
     time_range: TimeRange = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with times in nanoseconds.")] = False,
@@ -26,7 +26,7 @@ def advise(
     from thapi_py.store.sources import discover
     from thapi_py.views import advice_text
 
-    files, only = discover([trace]), Filters(region, time_range)
+    files, only = discover([traces.chosen(trace)]), Filters(region, time_range)
     reading = traces.reading(files, only, "advice")
     with progress_bar(files) as advance:
         advice, diagnostics, starts = hosts.advise(files, reading, advance)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 
 def export(
-    trace: Trace,
     folder: Annotated[
         Path,
         typer.Option(
@@ -30,6 +29,7 @@ def export(
             help="The folder to write to. No file in it is replaced.",
         ),
     ],
+    trace: Trace = None,
     form: Annotated[
         Literal["parquet", "arrow", "csv", "speedscope"],
         typer.Option("--format", help="The format of the files. speedscope's has only the CPU samples."),
@@ -40,6 +40,7 @@ def export(
     """Write a trace's tables as Parquet, Arrow or CSV files, or its CPU samples for speedscope."""
     from thapi_py.store.sources import discover
 
+    trace = traces.chosen(trace)
     files, only = discover([trace]), Filters(region, time_range)
     reading = traces.reading(files, only, "an export")
     if form == "speedscope":

@@ -42,7 +42,10 @@ PATH = parser(values.path)
 COUNT = parser(values.count)
 VERSION = typer.Option("-v", "--version", callback=_show_version, is_eager=True, help="Show the version.")
 
-Trace = Annotated[Path, typer.Argument(parser=PATH, metavar="TRACE", help="A folder that iprof wrote.")]
+Trace = Annotated[
+    Path | None,
+    typer.Argument(parser=PATH, metavar="TRACE", help="A folder that iprof wrote (default: the newest)."),
+]
 Region = Annotated[str | None, typer.Option(metavar="NAME", help="Only what is inside regions of this name.")]
 TimeRange = Annotated[
     values.TimeRange | None,

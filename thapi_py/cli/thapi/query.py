@@ -1,6 +1,8 @@
 """``thapi query``."""
 
 import os
+import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,15 +11,20 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.cli import console, traces
 from thapi_py.cli.console import log
-from thapi_py.cli.thapi.options import Csv, Region, TimeRange, Trace, at_most_one
+from thapi_py.cli.thapi.options import PATH, Csv, Region, TimeRange, at_most_one
+
+_EXAMPLE = '"SELECT name, duration FROM device"'
 
 
 def query(
     ctx: typer.Context,
-    trace: Trace,
-    statement: Annotated[
-        str, typer.Argument(metavar="SQL", help='As in "SELECT name, duration FROM device".')
-    ],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TRACE] SQL",
+            help=f"A folder that iprof wrote (default: the newest), and a query, as in {_EXAMPLE}.",
+        ),
+    ] = None,
     region: Region = None,
     time_range: TimeRange = None,
     as_json: Annotated[
@@ -35,7 +42,8 @@ def query(
     from thapi_py.views.text import rows
 
     at_most_one(ctx, {"--json": as_json, "--csv": as_csv})
-    files, only = discover([trace]), Filters(region, time_range)
+    trace, statement = _trace_and_sql(ctx, words or [])
+    files, only = discover([traces.chosen(trace)]), Filters(region, time_range)
     sql.check(statement)
     reading = traces.reading(files, only, "a query")
     # Only all the tables together can show that a region's name is wrong.
@@ -53,3 +61,14 @@ def query(
         console.write(piece)
     for loss in warnings.losses(tables["diagnostics"].collect()):
         log.warning("%s", loss)
+
+
+def _trace_and_sql(ctx: typer.Context, words: list[str]) -> tuple[Path | None, str]:
+    if len(words) > 2:
+        ctx.fail(f"got {len(words)} arguments; put the SQL in quotes, as in {_EXAMPLE}")
+    if len(words) == 2:
+        return PATH(words[0]), words[1]
+    # No query is a single word, so that is a trace even if it is mistyped.
+    if not words or os.path.isdir(words[0]) or re.fullmatch(r"[^\s(*]+", words[0]):
+        ctx.fail(f"the SQL is missing; add it as the last argument, as in {_EXAMPLE}")
+    return None, words[0]

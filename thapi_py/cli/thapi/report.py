@@ -25,7 +25,7 @@ _RAW_PASSES = 3  # the tally, the advice and the curves. CPU samples add one, fo
 
 
 def report(
-    trace: Trace,
+    trace: Trace = None,
     path: Annotated[
         Path,
         typer.Option(
@@ -47,6 +47,7 @@ def report(
     from thapi_py.store.sources import discover
     from thapi_py.views.report import page
 
+    trace = traces.chosen(trace)
     files, only = discover([trace]), Filters(region, time_range)
     reading = with_filters(files, only, ReadOptions())
     is_raw = not (files.summaries or pipeline.holds_only_totals(files))
