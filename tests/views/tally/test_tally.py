@@ -23,7 +23,7 @@ def sections(*rows, **options):
 
 
 def text(*rows, **options):
-    return tally_text.render(sections(*rows, **options), [], 80)
+    return "".join(f"{line}\n" for line in tally_text.render(sections(*rows, **options), [], 80).lines)
 
 
 FAILED = {"name": "hipFree", "total": 0, "errors": 1, "min": None, "max": None}

@@ -60,7 +60,7 @@ class Options:
     by_rank: bool
     by_site: bool
     kernel_verbose: bool
-    max_name_size: int
+    max_name_size: int | None
     copy_names: Literal["short", "long"]
     reader: ReaderName
     scheduler: str | None
@@ -190,9 +190,8 @@ def _parser() -> _Parser:
     add(
         "--max-name-size",
         type=_type(values.name_size),
-        default=80,
         metavar="N",
-        help="shorten longer names (default: 80; -1 for no limit)",
+        help="shorten longer names (default: 80, or what fits a terminal; -1 for no limit)",
     )
     add(
         "--copy-names",

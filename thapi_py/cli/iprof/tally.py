@@ -6,6 +6,7 @@ import os
 
 from thapi_py.analysis import tally, warnings
 from thapi_py.analysis.emptiness import Reason
+from thapi_py.base import children
 from thapi_py.base.errors import ThapiError
 from thapi_py.cli import console, traces
 from thapi_py.cli.console import log
@@ -19,6 +20,8 @@ from thapi_py.views.tally import elapsed as tally_elapsed
 from thapi_py.views.tally import json as tally_json
 from thapi_py.views.tally import telemetry as tally_telemetry
 from thapi_py.views.tally import text as tally_text
+from thapi_py.views.text import fitting
+from thapi_py.views.text.screen import wrapped
 
 
 def show(files: TraceFiles, options: Options, selection: Selection, failed: bool) -> None:
@@ -41,6 +44,7 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
     with progress_bar(files) as advance:
         result = tally.compute(files, wanted, advance)
     metadata, sampled = result.metadata, result.telemetry
+    width = None if options.analysis_output else console.width()
 
     if options.json:
         shown = metadata if options.metadata else None
@@ -50,12 +54,20 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
             result.sections, wanted, os.isatty(1) and not options.analysis_output, sampled, result.blame
         )
     else:
-        text = tally_text.render(result.sections, metadata if options.metadata else [], options.max_name_size)
-        text += tally_blame.as_text(result.blame) + tally_telemetry.render(sampled)
+        parts = (
+            tally_text.render(
+                result.sections, metadata if options.metadata else [], options.max_name_size, width
+            ),
+            tally_blame.as_text(result.blame, width),
+            tally_telemetry.render(sampled, width),
+        )
+        dropped = (each for part in parts for each in part.dropped)
+        note = fitting.note(dropped, width, "pipe a replay through cat")
+        text = _ended([*(line for part in parts for line in part.lines), *note])
     elapsed = result.run and not options.json and tally_elapsed.sentence(result.run)
     # CSV has no place for it. Nor does it go after the output of a program that gave no table.
     if elapsed and text and not options.csv:
-        text, elapsed = f"{text}{elapsed}\n", None
+        text, elapsed = text + _ended(wrapped(elapsed, width)), None
     if options.analysis_output:
         try:
             console.write_file(options.analysis_output, text)
@@ -66,7 +78,8 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
         console.write(text)
 
     if elapsed:
-        console.say(f"THAPI: {elapsed}")
+        for line in wrapped(f"THAPI: {elapsed}", width if os.isatty(children.stderr) else None):
+            console.say(line)
     for loss in (*result.losses, *(result.blame.notes if result.blame else ())):
         log.warning("%s", loss)
     if result.left_out and (selection.by_level_option or not result.sections):
@@ -79,3 +92,7 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
     if not shows_only_telemetry and not (failed and reason == Reason.NO_CALLS):
         for warning in traces.warnings_of(result.emptiness):
             log.warning("%s", warning)
+
+
+def _ended(lines: list[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)

@@ -9,7 +9,8 @@ import polars as pl
 from thapi_py.analysis.mpi.results import Blame, RankBlame
 from thapi_py.base import units
 from thapi_py.tables.mpi import WAIT_KINDS
-from thapi_py.views.text import tables
+from thapi_py.views.tally.text import heading
+from thapi_py.views.text.fitting import Fitted, fitted
 
 _MOST_RANKS = 16
 _HEADS = [
@@ -22,11 +23,14 @@ _HEADS = [
     "Own waits",
     "Net cost",
 ]
+_DROPPABLE = [
+    _HEADS.index(each) for each in ("Cost(%)", "Own waits", "Late receiver", "Late sender", "Collective")
+]
 
 
-def as_text(blame: Blame | None) -> str:
+def as_text(blame: Blame | None, width: int | None = None) -> Fitted:
     if not blame or not blame.ranks:
-        return ""
+        return Fitted([], [])
     whole, rest = _summed(blame.ranks), blame.ranks[_MOST_RANKS:]
 
     def cells(name: object, row: RankBlame) -> list[str]:
@@ -42,17 +46,11 @@ def as_text(blame: Blame | None) -> str:
 
     rows = [_HEADS, *(cells(each.rank, each) for each in blame.ranks[:_MOST_RANKS])]
     rows += [cells(f"({len(rest):,} others)", _summed(rest))] if rest else []
-    table = tables.upstream([*rows, cells("Total", whole)], hidden_in_last=[len(_HEADS) - 1])
+    table = fitted([*rows, cells("Total", whole)], width, None, _DROPPABLE, hidden_in_last=[len(_HEADS) - 1])
     items = ["Ranks that made others wait in MPI"]
     items += ["Estimated from a sample"] if blame.is_estimate else []
     items += [f"Clock error {units.time(blame.clock_error)}"] if blame.clock_error else []
-    lines = [
-        "".join(f"{item} | " for item in items),
-        "",
-        *table,
-        "",
-    ]
-    return "".join(f"{line}\n" for line in lines)
+    return Fitted([*heading(items, width), "", *table.lines, ""], table.dropped)
 
 
 def _summed(rows: list[RankBlame]) -> RankBlame:

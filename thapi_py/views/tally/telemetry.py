@@ -8,16 +8,22 @@ import polars as pl
 
 from thapi_py.base import units
 from thapi_py.base.names import printable
-from thapi_py.views.text import tables
+from thapi_py.views.text.abbreviation import abbreviated_column
+from thapi_py.views.text.fitting import Fitted, fitted
+
+_DEVICE, _METRIC, _SAMPLES, _MEAN, _MIN, _PEAK = range(1, 7)
 
 
-def render(summary: pl.DataFrame) -> str:
+def render(summary: pl.DataFrame, width: int | None = None) -> Fitted:
     if summary.is_empty():
-        return ""
+        return Fitted([], [])
     first = "host" if "host" in summary.columns else "hosts"
     heads = [first.title(), "Device", "Metric", "Samples", "Mean", "Min", "Peak", "Energy"]
     table = [heads, *(_cells(row, first) for row in summary.iter_rows(named=True))]
-    return "".join(f"{line}\n" for line in ("Telemetry | ", "", *tables.upstream(table), ""))
+    if width:
+        table = abbreviated_column(abbreviated_column(table, 0, width // 6), _DEVICE, width // 5)
+    lines, dropped = fitted(table, width, _METRIC, (_SAMPLES, _MIN, _PEAK))
+    return Fitted(["Telemetry | ", "", *lines, ""], dropped)
 
 
 def _cells(row: dict[str, Any], first: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The tally as text, in upstream's layout."""
+"""The tally as text: in upstream's layout, or fitted to a terminal's width."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from thapi_py.base import units
 from thapi_py.base.names import printable, short_sites, shortened
 from thapi_py.registry import BY_NAME
 from thapi_py.tables.totals import TotalKind
-from thapi_py.views.text import tables
+from thapi_py.views.text.abbreviation import abbreviated_column
+from thapi_py.views.text.fitting import Fitted, fitted
+from thapi_py.views.text.screen import cells_of, wrapped
 
 SCOPE_LABELS = {
     "host": "Hostname",
@@ -26,18 +28,37 @@ _COUNT_LABELS = {
     "device": "Devices",
     "subdevice": "Subdevices",
 }
-_CALLS, _AVERAGE, _MIN, _MAX, _ERROR = 3, 4, 5, 6, 7
+_SHARE, _CALLS, _AVERAGE, _MIN, _MAX, _ERROR = range(2, 8)
+_RANKS, _RANK_MIN, _RANK_MEAN = range(4, 7)
+# The least useful go first.
+_DROPPABLE = (_MIN, _MAX, _AVERAGE)
+_DROPPABLE_BY_RANK = (_CALLS, _RANKS, _SHARE, _RANK_MIN, _RANK_MEAN)
 _MOST_FUNCTIONS = 20
+_NAME_SIZE = 80
 
 
-def render(sections: Sequence[Section], metadata: Sequence[str], max_name_size: int) -> str:
-    lines = ["Metadata", "", *map(printable, metadata), ""] if metadata else []
+def render(
+    sections: Sequence[Section], metadata: Sequence[str], max_name_size: int | None, width: int | None = None
+) -> Fitted:
+    """Without ``max_name_size``, names are shortened to fit ``width``, or else as upstream does."""
+    described = [line for each in metadata for line in wrapped(printable(each), width)]
+    lines, dropped = ["Metadata", "", *described, ""] if metadata else [], []
     for section in sections:
-        lines += [_heading(section), "", *_table(section, max_name_size), ""]
+        table = _table(section, max_name_size, width)
+        lines += [*heading(_heading(section), width), "", *table.lines, ""]
+        dropped += table.dropped
         if section.sent is not None and section.received is not None:
             sent, received = units.size(section.sent), units.size(section.received)
-            lines += [f"Messages: {sent} sent, {received} received. The total counts each once, as sent.", ""]
-    return "".join(f"{line}\n" for line in lines)
+            said = f"Messages: {sent} sent, {received} received. The total counts each once, as sent."
+            lines += [*wrapped(said, width), ""]
+    return Fitted(lines, dropped)
+
+
+def heading(items: Sequence[str], width: int | None) -> list[str]:
+    line = "".join(f"{printable(item)} | " for item in items)
+    if width is None or cells_of(line) <= width:
+        return [line]
+    return wrapped(line.removesuffix(" | "), width, separator=" | ")
 
 
 def title(table: TotalKind, names: Sequence[str]) -> str:
@@ -51,14 +72,14 @@ def title(table: TotalKind, names: Sequence[str]) -> str:
     return titles[table]
 
 
-def _heading(section: Section) -> str:
+def _heading(section: Section) -> list[str]:
     items = [title(section.table, section.backends)]
     items += [f"{count} {_COUNT_LABELS[key]}" for key, count in (section.counts or {}).items()]
     items += [f"{SCOPE_LABELS[key]}: {value}" for key, value in (section.scope or {}).items() if value]
-    return "".join(f"{printable(item)} | " for item in items)
+    return items
 
 
-def _table(section: Section, max_name_size: int) -> list[str]:
+def _table(section: Section, max_name_size: int | None, width: int | None) -> Fitted:
     total = section.total
     quantity = "Byte" if section.table == TotalKind.TRAFFIC else "Self" if section.is_self_time else "Time"
     heads = ["Name", quantity, f"{quantity}(%)", "Calls", "Average", "Min", "Max", "Error"]
@@ -71,18 +92,27 @@ def _table(section: Section, max_name_size: int) -> list[str]:
     if section.table == TotalKind.CPU:
         rows, heads[_CALLS] = _hottest(section), "Samples"
     sites = short_sites(row.site for row in rows if row.site)
+    limit = max_name_size if max_name_size is not None else -1 if width else _NAME_SIZE
 
     def name(row: Row) -> str:
-        shown = shortened(printable(row.name_alone), max_name_size)
-        return f"{shown} at {shortened(printable(sites[row.site]), max_name_size)}" if row.site else shown
+        shown = shortened(printable(row.name_alone), limit)
+        return f"{shown} at {shortened(printable(sites[row.site]), limit)}" if row.site else shown
 
     body = [[name(row), *_cells(row, total, section)] for row in rows]
     last = [total.name, *_cells(total, total, section)]
+    table, hidden = [heads, *body, last], [] if total.errors else [len(heads) - 1]
+    if width and section.by_rank:  # outside a job, the slowest is a host and a process
+        table = abbreviated_column(table, len(heads) - 2, width // 4)
     if section.table == TotalKind.CPU:  # a sample cannot fail, and all are about equally long
-        return tables.upstream([each[: -1 if section.by_rank else _AVERAGE] for each in (heads, *body, last)])
-    return tables.upstream(
-        [heads, *body, last],
-        hidden=() if total.errors else [len(heads) - 1],
+        table, hidden = [each[: -1 if section.by_rank else _AVERAGE] for each in table], []
+    droppable = _DROPPABLE_BY_RANK if section.by_rank else _DROPPABLE
+    return fitted(
+        table,
+        width,
+        0 if max_name_size is None else None,
+        # The share is also what marks a row as received, and so as no part of the total.
+        [each for each in droppable if each != _SHARE or section.received is None],
+        hidden=hidden,
         hidden_in_last=() if section.by_rank else [_AVERAGE, _MIN, _MAX],
     )
 
