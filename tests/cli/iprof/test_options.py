@@ -19,7 +19,7 @@ pytestmark = pytest.mark.quick
         ("--debug app", {"debug": 1}, "app"),
         ("--d --device-timer events app", {"debug": 1, "device_timer": "events"}, "app"),
         ("--debug 0 app", {"debug": 0}, "app"),
-        ("app", {"debug": 3, "max_name_size": 80, "tracing_mode": "default", "profile": True}, "app"),
+        ("app", {"debug": 3, "max_name_size": None, "tracing_mode": "default", "profile": True}, "app"),
         ("-r", {"replay": True}, ""),
         ("-r a -j b", {"replay": True, "json": True}, "a b"),
         ("--replay=a -- -b", {"replay": True, "backends": None}, "a -b"),
