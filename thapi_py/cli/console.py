@@ -11,7 +11,7 @@ import resource
 import select
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NoReturn
 
 from thapi_py.base import children, cleanup, interrupts, limits
@@ -48,12 +48,18 @@ def width() -> int | None:
 
 def write(text: str) -> None:
     """Writes to stdout, as UTF-8 in any locale."""
+    write_each([text])
+
+
+def write_each(texts: Iterable[str]) -> None:
+    """Like ``write``. It asks for no more texts once the reader of a pipe has gone."""
     try:
-        write_all(1, text.encode())
+        for text in texts:
+            write_all(1, text.encode())
     except BrokenPipeError:
         pass  # as under `| head`
     except OSError as error:
-        raise ThapiError(f"cannot write the report: {error.strerror}; use --analysis-output") from None
+        raise ThapiError(f"cannot write to stdout: {error.strerror}; send it elsewhere") from None
 
 
 def write_file(path: Path, text: str) -> None:

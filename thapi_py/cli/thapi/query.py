@@ -57,8 +57,7 @@ def query(
         pieces = rows.as_json(result)
     else:
         pieces = rows.as_csv(result, os.isatty(1)) if as_csv else rows.as_text(result)
-    for piece in pieces:
-        console.write(piece)
+    console.write_each(pieces)
     for loss in warnings.losses(tables["diagnostics"].collect()):
         log.warning("%s", loss)
 

@@ -14,28 +14,29 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 def as_text(rows: pl.DataFrame) -> Iterator[str]:
-    def texts(part: pl.DataFrame) -> list[pl.Series]:
-        return [cells.escaped(cells.flat(each).cast(pl.String)).fill_null("null") for each in part]
-
+    """A column widens where a later chunk needs that, so that the first line does not wait for the last."""
     heads = [printable(name) for name in rows.columns]
     widths = [len(head) for head in heads]
-    for part in rows.iter_slices(_ROWS_AT_ONCE):
-        longest = (each.str.len_chars().top_k(1).item() for each in texts(part))
-        widths = [max(pair) for pair in zip(widths, longest, strict=True)]
     is_right = [dtype.is_numeric() for dtype in rows.dtypes]
-    pads = widths if is_right[-1] else [*widths[:-1], 0]
 
     def lines(columns: list[pl.Series]) -> str:
+        pads = widths if is_right[-1] else [*widths[:-1], 0]
         padded = [
             pl.lit(each.str.pad_start(pad) if right else each.str.pad_end(pad))
             for each, pad, right in zip(columns, pads, is_right, strict=True)
         ]
         return f"{pl.select(pl.concat_str(padded, separator=' | ').str.join(chr(10))).item()}\n"
 
-    yield lines([pl.Series([head]) for head in heads])
-    yield "-+-".join("-" * width for width in widths) + "\n"
-    for part in rows.iter_slices(_ROWS_AT_ONCE):
-        yield lines(texts(part))
+    def heading() -> str:
+        return lines([pl.Series([head]) for head in heads]) + "-+-".join("-" * each for each in widths) + "\n"
+
+    if rows.is_empty():
+        yield heading()
+    for number, part in enumerate(rows.iter_slices(_ROWS_AT_ONCE)):
+        texts = [cells.escaped(cells.flat(each).cast(pl.String)).fill_null("null") for each in part]
+        longest = (each.str.len_chars().top_k(1).item() for each in texts)
+        widths = [max(pair) for pair in zip(widths, longest, strict=True)]
+        yield ("" if number else heading()) + lines(texts)
 
 
 def as_csv(rows: pl.DataFrame, for_terminal: bool) -> Iterator[str]:
