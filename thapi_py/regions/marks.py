@@ -1,19 +1,21 @@
-"""``region``, ``start`` and ``stop``. They reach the tracer through tracepoints/preload/user.c."""
+"""``region``, ``start`` and ``stop``. They reach the tracer through tracepoints/preload/user.c.
 
-from __future__ import annotations
+This module also runs in the program's own Python, which may be as old as 3.6.
+"""
 
 import functools
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+import sys
+from typing import TYPE_CHECKING, Any, Callable, Optional, TypeVar, cast
 
 if TYPE_CHECKING:
     from thapi_py.regions.meter import Meter
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_NEEDED_TO_MEASURE = (3, 8)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _tracer() -> Any:
     """Returns the preloaded tracer library, or None when the program is not traced."""
     try:
@@ -28,17 +30,20 @@ def _tracer() -> Any:
     return library
 
 
-@functools.cache
-def _meter() -> Meter | None:
+@functools.lru_cache(maxsize=None)
+def _meter() -> Optional["Meter"]:
     """Returns the region meter, or None unless ``thapi metrics --cpu`` runs the program."""
     if "THAPI_REGION_TOTALS" not in os.environ:
+        return None
+    if sys.version_info < _NEEDED_TO_MEASURE:
+        print("thapi: regions are not measured, because that needs Python 3.8 or later", file=sys.stderr)
         return None
     from thapi_py.regions.meter import METER
 
     return METER
 
 
-def _amount(what: str, value: float | None) -> float | None:
+def _amount(what: str, value: Optional[float]) -> Optional[float]:
     if value is None:
         return None
     if isinstance(value, bool) or not hasattr(value, "__float__"):
@@ -50,13 +55,15 @@ def _amount(what: str, value: float | None) -> float | None:
 
 def start() -> None:
     """Resume the recording of this process, as after ``iprof --start-paused``."""
-    if tracer := _tracer():
+    tracer = _tracer()
+    if tracer:
         tracer.thapi_user_switch(1)
 
 
 def stop() -> None:
     """Pause the recording of this process."""
-    if tracer := _tracer():
+    tracer = _tracer()
+    if tracer:
         tracer.thapi_user_switch(0)
 
 
@@ -66,7 +73,7 @@ class region:
     ``flops`` and ``bytes`` declare the work of one call, for a roofline where there are no counters.
     """
 
-    def __init__(self, name: str, /, *, flops: float | None = None, bytes: float | None = None) -> None:
+    def __init__(self, name: str, *, flops: Optional[float] = None, bytes: Optional[float] = None) -> None:
         if not isinstance(name, str):
             raise TypeError(f'a region needs a name, as in region("solve"), not {name!r}')
         self._name = name
@@ -74,15 +81,17 @@ class region:
         self._encoded = name.replace("\0", "\\0").encode(errors="backslashreplace")
 
     def __enter__(self) -> None:
-        if tracer := _tracer():
+        tracer, meter = _tracer(), _meter()
+        if tracer:
             tracer.thapi_user_push(id(self), self._encoded)
-        if meter := _meter():
+        if meter:
             meter.enter(id(self), self._name)
 
     def __exit__(self, *exception: object) -> None:
-        if meter := _meter():
+        tracer, meter = _tracer(), _meter()
+        if meter:
             meter.leave(id(self), self._flops, self._bytes)
-        if tracer := _tracer():
+        if tracer:
             tracer.thapi_user_pop(id(self))
 
     def __call__(self, function: Function) -> Function:
@@ -111,5 +120,5 @@ class region:
         wrapper = awaited if is_coroutine else iterated if is_generator else called
         return cast(Function, functools.wraps(function)(wrapper))
 
-    def _again(self) -> region:
+    def _again(self) -> "region":
         return region(self._name, flops=self._flops, bytes=self._bytes)

@@ -58,7 +58,7 @@ class TotalsFile:
         place = self._places[name]
         totals = list(_TOTALS.unpack_from(self._map, place))
         totals[1] += shared
-        for at, value in zip(range(2, len(totals), 4), values, strict=True):
+        for at, value in zip(range(2, len(totals), 4), values):
             if value is not None:
                 number, total, least, greatest = totals[at : at + 4]
                 totals[at : at + 4] = number + 1, total + value, min(least, value), max(greatest, value)
