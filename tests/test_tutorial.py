@@ -69,6 +69,7 @@ def check_advice(advice):
 
 
 def check_diff(diff):
+    assert diff.startswith("Elapsed in steps: ")
     for run, writes in (("A", STEPS * PARTICLES), ("B", STEPS)):
         copies = {WRITE: writes, READ: STEPS}
         assert calls(diff, "BACKEND_REGION", f"Calls {run}") == {"steps": 1}

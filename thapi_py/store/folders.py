@@ -69,9 +69,13 @@ def claim(wanted: Path | None) -> Path:
 
 
 def newest() -> Path:
-    """Returns the newest trace folder: ours, or upstream's in its current or its 2023 layout."""
+    return oldest_first()[-1]
+
+
+def oldest_first() -> list[Path]:
+    """Returns the trace folders, of which there must be one: ours, and upstream's in both its layouts."""
     candidates = [*trace_home().glob("thapi*"), *(_home("LTTNG_HOME") / "lttng-traces").glob("iprof-*")]
     folders = [each for each in candidates if each.is_dir()]
     if not folders:
         raise ThapiError(f"there is no trace in {trace_home()}; record one with iprof, or name its folder")
-    return max(folders, key=lambda each: each.stat().st_mtime_ns)
+    return sorted(folders, key=lambda each: each.stat().st_mtime_ns)

@@ -49,6 +49,11 @@ class Manifest:
     def is_incomplete(self) -> bool:
         return any(problem.code.is_incomplete for problem in self.problems)
 
+    @property
+    def endings(self) -> list[str]:
+        told = [problem.text for problem in self.problems if problem.code.is_incomplete]
+        return told or ([f"the program ended with status {self.exit_status}"] if self.exit_status else [])
+
     def save(self, root: Path) -> None:
         members = asdict(self) | problems.to_json(self.problems)
         atomic_write.write(root / FILE_NAME, (json.dumps(members, indent=2) + "\n").encode())

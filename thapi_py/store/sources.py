@@ -61,6 +61,11 @@ class TraceFiles:
         return [*recorded, *other(self.missing)]
 
     @property
+    def endings(self) -> list[str]:
+        """A sentence for each way in which a program or its recording did not end well."""
+        return [sentence for each in self.manifests for sentence in each.endings]
+
+    @property
     def rank_count(self) -> int:
         """The number of traced ranks, including those without calls. 0 unless this is one complete job."""
         if len(self.manifests) != 1 or self.missing:
@@ -78,14 +83,16 @@ class TraceFiles:
         if self.summaries:
             raise ThapiError(
                 f"{purpose} needs the raw trace, and only a summary of {self.summaries[0].parent} was kept; "
-                "record again without `--keep summary`"
+                "record again without `iprof --keep summary`"
             )
 
     def require_stacks(self, purpose: str) -> None:
         was_asked = any(each.stacks or each.cpu_samples for each in self.manifests)
         may_have = self.stacks_alone or (self.summaries and not self.manifests)
         if not (was_asked or may_have or any(each.stacks for each in self.sources)):
-            raise ThapiError(f"{purpose} needs stacks, and this trace has none; record again with --stacks")
+            raise ThapiError(
+                f"{purpose} needs stacks, and this trace has none; record again with `iprof --stacks`"
+            )
 
 
 def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFiles:

@@ -208,16 +208,14 @@ def test_diff(a, b, thapi):
     assert [total[key] for key in ("total_a", "total_b", "percent", "calls_b")] == [1000, 1100, 10, 3]
     text = thapi("diff", a, b)
     assert "\x1b" not in text
-    cells = [[cell.strip() for cell in line.split("|")[:-1]] for line in text.splitlines()]
+    cells = [[cell.strip() for cell in line.split("|")[:-1]] for line in text.splitlines()[3:]]
     assert cells[4] == ["clGone", "300ns", "", "-300ns", "vanished", "1", ""]
     assert cells[7] == ["Total", "1.00us", "1.10us", "+100ns", "+10.00%", "4", "3"]
 
 
-@pytest.mark.parametrize(
-    ("options", "status"), [(["10"], 0), (["9.99"], 3), (["50%", "--each-row"], 0), (["49", "--each-row"], 3)]
-)
-def test_fail_over(a, b, thapi, options, status):
-    assert "clNew" in thapi("diff", a, b, "--fail-over", *options, status=status)
+@pytest.mark.parametrize(("limit", "status"), [("50%", 0), ("49.99", 3)])
+def test_each_row_that_both_runs_have(a, b, thapi, limit, status):
+    assert "clNew" in thapi("diff", a, b, "--fail-over", limit, "--each-row", status=status)
 
 
 def test_a_row_named_total_is_not_taken_for_the_total(thapi, tmp_path, caplog):
@@ -228,7 +226,9 @@ def test_a_row_named_total_is_not_taken_for_the_total(thapi, tmp_path, caplog):
 
 
 def test_a_new_section_is_over_any_limit_and_an_empty_run_is_an_error(a, thapi, tmp_path):
-    thapi("diff", write(tmp_path / "c", [("clFinish", 999)]), a, "--fail-over", "1000", status=3)
+    thapi(
+        "diff", write(tmp_path / "c", [("clFinish", 999)]), a, "--fail-over", "1000", "--each-row", status=3
+    )
     with pytest.raises(ThapiError, match="B: no traced call"):
         thapi("diff", a, write(tmp_path / "empty", []), "--fail-over", "5")
     with pytest.raises(ThapiError, match="not a percentage"):

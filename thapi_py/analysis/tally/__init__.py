@@ -32,6 +32,7 @@ class Tally:
     left_out: dict[str, int]  # the device time of each backend that has data but is not shown
     telemetry: pl.DataFrame  # as ``analysis.telemetry.summary`` returns it
     timers: pl.DataFrame
+    diagnostics: pl.DataFrame
     metadata: list[str]  # how the trace was recorded, a line each
     losses: list[str]  # warnings about data lost in recording or reading, and about fallback timers
     emptiness: Emptiness | None
@@ -73,6 +74,7 @@ def compute(
         left_out,
         telemetry.summary(whole.telemetry, per_host=options.per_thread),
         whole.timers,
+        whole.diagnostics,
         [*warnings.metadata(files.manifests), *whole.labels],
         [*problems, *warnings.losses(whole.diagnostics), *warnings.fallbacks(whole.timers)],
         why_empty(files, options.filters, bool(sections or left_out), whole.starts, whole.diagnostics),

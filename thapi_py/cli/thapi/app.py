@@ -17,6 +17,7 @@ from thapi_py.cli.thapi import (
     options,
     parsing,
     peaks,
+    python_dir,
     query,
     report,
     roofline,
@@ -32,12 +33,13 @@ app = typer.Typer(
 # Help and completion load all of these modules, so each imports what is slow only when its command runs.
 app.command(cls=parsing.Command)(export.export)
 app.command(cls=parsing.Command)(query.query)
-app.command(cls=parsing.Command)(diff.diff)
+app.command(cls=diff.Command)(diff.diff)
 app.command(cls=parsing.Command)(advise.advise)
 app.command(cls=parsing.Command)(peaks.peaks)
 app.command(cls=roofline.Command)(roofline.roofline)
 app.command(cls=parsing.Command)(doctor.doctor)
 app.command(cls=parsing.Command)(include_dir.include_dir)
+app.command(cls=parsing.Command)(python_dir.python_dir)
 app.command(cls=parsing.Command)(report.report)
 app.command(cls=smi.Command)(smi.smi)
 app.command(cls=parsing.ProgramCommand)(metrics.metrics)

@@ -14,13 +14,18 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.cli import console, values
 from thapi_py.cli.console import log
+from thapi_py.cli.thapi import parsing
 from thapi_py.cli.thapi.options import PATH, Csv, Region, TimeRange, at_most_one, parser
+from thapi_py.store import folders
 
 if TYPE_CHECKING:
-    from thapi_py.analysis.tally import TallyOptions
-    from thapi_py.analysis.tally.sections import Section
+    from thapi_py.analysis.diff import Diff, Verdict
 
 _OVER = 3  # the status for --fail-over; 1 means an error, and by convention 2 does too
+
+
+class Command(parsing.Command):
+    variadic = ("--before", "--after")
 
 
 def _percent(text: str) -> Fraction:
@@ -31,19 +36,44 @@ def _percent(text: str) -> Fraction:
 
 def diff(
     ctx: typer.Context,
-    a: Annotated[Path, typer.Argument(parser=PATH, metavar="A", help="The trace to compare with.")],
-    b: Annotated[Path, typer.Argument(parser=PATH, metavar="B", help="The new trace.")],
+    a: Annotated[
+        Path | None,
+        typer.Argument(
+            parser=PATH, metavar="[A]", help="The trace to compare with.", show_default="the second newest"
+        ),
+    ] = None,
+    b: Annotated[
+        Path | None,
+        typer.Argument(parser=PATH, metavar="[B]", help="The new trace.", show_default="the newest"),
+    ] = None,
+    before: Annotated[
+        list[Path] | None,
+        typer.Option(
+            parser=PATH, metavar="PATH...", help="Repeated runs in place of A, to measure the noise."
+        ),
+    ] = None,
+    after: Annotated[
+        list[Path] | None, typer.Option(parser=PATH, metavar="PATH...", help="Repeated runs in place of B.")
+    ] = None,
     fail_over: Annotated[
         Fraction | None,
         typer.Option(
             parser=parser(_percent),
             metavar="PERCENT",
-            help=f"Exit with {_OVER} if a section's Total (host time of a level, device time, or bytes of a "
-            "level) is more than this much larger in B than in A, or is above zero only in B.",
+            help=f"Exit with {_OVER} if the elapsed time, or a row that matters to it, grew by more than "
+            "this and than the noise, or if a run crashed, failed or lost data.",
         ),
     ] = None,
     each_row: Annotated[
-        bool, typer.Option("--each-row", help="--fail-over also judges each row that both runs have.")
+        bool,
+        typer.Option("--each-row", help="--fail-over judges each total, and each row that both sides have."),
+    ] = False,
+    gate_bytes: Annotated[bool, typer.Option("--gate-bytes", help="--fail-over also judges bytes.")] = False,
+    gate_calls: Annotated[
+        bool, typer.Option("--gate-calls", help="--fail-over also judges the counts of calls and commands.")
+    ] = False,
+    allow_losses: Annotated[
+        bool, typer.Option("--allow-losses", help="--fail-over judges a run that lost data as it stands.")
     ] = False,
     region: Region = None,
     time_range: TimeRange = None,
@@ -57,65 +87,86 @@ def diff(
         bool, typer.Option("-k", "--kernel-verbose", help="One row per kernel and work size.")
     ] = False,
     max_name_size: Annotated[
-        int,
+        int | None,
         typer.Option(
             parser=parser(values.name_size),
             metavar="N",
             help="Shorten longer names in the text; -1 for no limit.",
+            show_default="what fits a terminal, else 80",
         ),
-    ] = 80,
+    ] = None,
     as_json: Annotated[bool, typer.Option("-j", "--json", help="Print JSON.")] = False,
     as_csv: Csv = False,
 ) -> None:
-    """Compare the tallies of two runs row by row, the largest change first."""
-    from thapi_py.analysis.diff import compare, over
+    """Compare runs: the elapsed time, then the tallies row by row."""
+    from thapi_py.analysis.diff import Gate, compare
     from thapi_py.analysis.tally import TallyOptions
+    from thapi_py.cli.progress import progress_bar
     from thapi_py.registry import Selection
-    from thapi_py.views import diff
+    from thapi_py.views.diff import data, text
+    from thapi_py.views.text import csv_text
 
     at_most_one(ctx, {"--json": as_json, "--csv": as_csv})
-    if each_row and fail_over is None:
-        raise ThapiError("--each-row is for --fail-over; add that, with a percentage")
-    selection = Selection.parse(backends)
+    switches = {
+        "each-row": each_row,
+        "gate-bytes": gate_bytes,
+        "gate-calls": gate_calls,
+        "allow-losses": allow_losses,
+    }
+    if fail_over is None and any(switches.values()):
+        raise ThapiError(
+            f"--{max(switches, key=switches.__getitem__)} is for --fail-over; add that, with a percentage"
+        )
+    if a and (before or after):
+        ctx.fail(f"{a} is on neither side; put it after --before or --after")
+    gate = None if fail_over is None else Gate(fail_over, each_row, gate_bytes, gate_calls, allow_losses)
     wanted = TallyOptions(
-        selection,
+        Selection.parse(backends),
         details=kernel_verbose,
         self_time=self_time,
         filters=Filters(region, time_range),
     )
-    sections = compare(_sections("A", a, wanted), _sections("B", b, wanted))
+    olds, news = _with_defaults([a] if a else before or [], [b] if b else after or [])
+    result = compare([[each] for each in olds], [[each] for each in news], wanted, gate, progress_bar)
+    for warning in result.warnings:
+        log.warning("%s", warning)
     if as_json:
-        console.write(diff.as_json(sections))
+        console.write(data.as_json(result))
     elif as_csv:
-        console.write(diff.as_csv(sections, os.isatty(1)))
+        console.write(csv_text.render(data.frame(result), for_terminal=os.isatty(1)))
     else:
-        console.write(diff.as_text(sections, max_name_size))
-    excesses = [] if fail_over is None else list(over(sections, fail_over, each_row))
-    for section, change in excesses:
-        log.warning("over --fail-over: %s", diff.growth(section, change))
-    if excesses:
+        console.write(text.render(result, max_name_size, console.width()))
+    if result.verdict:
+        _announce(result, result.verdict)
+
+
+def _with_defaults(before: list[Path], after: list[Path]) -> tuple[list[Path], list[Path]]:
+    if before and after:
+        return before, after
+    if after:
+        raise ThapiError("--after needs --before, with the runs to compare with")
+    *older, newest = folders.oldest_first()
+    if not before:
+        if not older:
+            raise ThapiError(f"{newest} is the only trace there; record another, or name two")
+        before = older[-1:]
+        log.warning("A is the second newest trace, %s", before[0])
+    if any(each.resolve() == newest.resolve() for each in before):
+        raise ThapiError(f"the newest trace, {newest}, is on side A already; name the new run too")
+    log.warning("B is the newest trace, %s", newest)
+    return before, [newest]
+
+
+def _announce(result: Diff, verdict: Verdict) -> None:
+    from thapi_py.views.diff import text
+
+    for each in verdict.within_noise:
+        log.warning("within the noise, which more runs would narrow: %s", text.growth(result, each))
+    for fault in verdict.faults:
+        log.warning("fails --fail-over: %s", fault)
+    for each in verdict.over:
+        log.warning("over --fail-over: %s", text.growth(result, each))
+    if verdict.over and not result.is_repeated:
+        log.warning("the noise is unknown; to measure it, give several runs to --before and --after")
+    if not verdict.passed:
         raise typer.Exit(_OVER)
-
-
-def _sections(label: str, path: Path, wanted: TallyOptions) -> list[Section]:
-    from thapi_py.analysis import tally, warnings
-    from thapi_py.cli.progress import progress_bar
-    from thapi_py.store.problems import Code
-    from thapi_py.store.sources import discover
-
-    try:
-        files = discover([path], prefer_summaries=not wanted.filters)
-        with progress_bar(files) as advance:
-            result = tally.compute(files, wanted, advance)
-    except ThapiError as error:
-        raise ThapiError(f"{label}: {error}") from None
-    for loss in result.losses:
-        log.warning("%s: %s", label, loss)
-    for each in files.manifests:
-        if each.exit_status and not any(problem.code == Code.CUT_SHORT for problem in each.problems):
-            log.warning("%s: the program ended with status %d", label, each.exit_status)
-    if result.sections:
-        return result.sections
-    # A run that recorded nothing must not pass for a faster one.
-    why = result.emptiness.message if result.emptiness else warnings.left_out(result.left_out, "-b")
-    raise ThapiError(f"{label}: {why}")

@@ -61,6 +61,11 @@ def heading(items: Sequence[str], width: int | None) -> list[str]:
     return wrapped(line.removesuffix(" | "), width, separator=" | ")
 
 
+def name_limit(max_name_size: int | None, width: int | None) -> int:
+    """Returns the bytes that a name is cut to before its table is fitted, or -1 for no limit."""
+    return max_name_size if max_name_size is not None else -1 if width else _NAME_SIZE
+
+
 def title(table: TotalKind, names: Sequence[str]) -> str:
     backends = ",".join(sorted(f"BACKEND_{BY_NAME[name].title}" for name in names))
     titles = {
@@ -92,7 +97,7 @@ def _table(section: Section, max_name_size: int | None, width: int | None) -> Fi
     if section.table == TotalKind.CPU:
         rows, heads[_CALLS] = _hottest(section), "Samples"
     sites = short_sites(row.site for row in rows if row.site)
-    limit = max_name_size if max_name_size is not None else -1 if width else _NAME_SIZE
+    limit = name_limit(max_name_size, width)
 
     def name(row: Row) -> str:
         shown = shortened(printable(row.name_alone), limit)
