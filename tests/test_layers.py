@@ -16,8 +16,7 @@ pytestmark = pytest.mark.quick
 LAYERS = [
     *({name} for name in ("base", "registry", "tables", "regions", "telemetry", "reader", "store")),
     *({name} for name in ("backends", "ingest", "listing", "record", "analysis")),
-    {"trace", "sampler"},
-    *({name} for name in ("counters", "modelling", "views", "cli")),
+    *({name} for name in ("sampler", "counters", "modelling", "views", "api", "cli")),
 ]
 ROOT = "thapi_py"
 

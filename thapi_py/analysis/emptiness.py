@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import polars as pl
 
+from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables.diagnostics import Diagnostic
 
 _NEVER_STARTED = (
-    "recording was paused by --start-paused, and start was never called; call thapi_py.start(), "
+    "recording was paused by `iprof --start-paused`, and start was never called; call thapi_py.start(), "
     "thapi_start() or your vendor's profiler start in the program"
 )
 
@@ -50,11 +51,22 @@ def why_empty(
     )
 
 
+def warnings_of(emptiness: Emptiness | None) -> list[str]:
+    """Returns the warnings for an empty result. Raises ThapiError if a filter selected nothing."""
+    if emptiness is None or emptiness.reason == Reason.LOST:
+        return []
+    if emptiness.reason == Reason.FILTERED_OUT:
+        raise ThapiError(emptiness.message)
+    return [emptiness.message]
+
+
 def nothing_within(filters: Filters) -> str:
     if filters.region is None:
-        return "nothing starts within --time-range, whose times count from the trace's first event"
-    where = " within --time-range" if filters.time_range else ""
-    return f"there is no region named {filters.region!r}{where}; the tally without --region lists their names"
+        return "nothing starts within the time range, whose times count from the trace's first event"
+    where = " within the time range" if filters.time_range else ""
+    return (
+        f"there is no region named {filters.region!r}{where}; the tally of the whole trace lists their names"
+    )
 
 
 def _no_calls(files: TraceFiles) -> str:

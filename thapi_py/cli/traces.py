@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from thapi_py.base.errors import ThapiError
 from thapi_py.cli.console import log
 from thapi_py.store import folders
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from thapi_py.analysis.emptiness import Emptiness
     from thapi_py.base.filters import Filters
     from thapi_py.ingest import ReaderName, ReadOptions
     from thapi_py.store.sources import TraceFiles
@@ -32,17 +30,6 @@ def reading(files: TraceFiles, only: Filters, purpose: str, reader: ReaderName =
 
     pipeline.require_rows(files, purpose)
     return with_filters(files, only, ReadOptions(reader))
-
-
-def warnings_of(emptiness: Emptiness | None) -> list[str]:
-    """Returns the warnings for an empty result. Raises ThapiError if a filter selected nothing."""
-    from thapi_py.analysis.emptiness import Reason
-
-    if emptiness is None or emptiness.reason == Reason.LOST:
-        return []
-    if emptiness.reason == Reason.FILTERED_OUT:
-        raise ThapiError(emptiness.message)
-    return [emptiness.message]
 
 
 def warn_of_losses(diagnostics: Diagnostics) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 
 from thapi_py.analysis import tally, warnings
-from thapi_py.analysis.emptiness import Reason
+from thapi_py.analysis.emptiness import Reason, warnings_of
 from thapi_py.base import children
 from thapi_py.base.errors import ThapiError
-from thapi_py.cli import console, traces
+from thapi_py.cli import console
 from thapi_py.cli.console import log
 from thapi_py.cli.iprof.options import Options
 from thapi_py.cli.progress import progress_bar
@@ -21,7 +21,7 @@ from thapi_py.views.tally import json as tally_json
 from thapi_py.views.tally import telemetry as tally_telemetry
 from thapi_py.views.tally import text as tally_text
 from thapi_py.views.text import fitting
-from thapi_py.views.text.screen import wrapped
+from thapi_py.views.text.screen import filled, wrapped
 
 
 def show(files: TraceFiles, options: Options, selection: Selection, failed: bool) -> None:
@@ -63,11 +63,11 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
         )
         dropped = (each for part in parts for each in part.dropped)
         note = fitting.note(dropped, width, "pipe a replay through cat")
-        text = _ended([*(line for part in parts for line in part.lines), *note])
+        text = filled([*(line for part in parts for line in part.lines), *note], None)
     elapsed = result.run and not options.json and tally_elapsed.sentence(result.run)
     # CSV has no place for it. Nor does it go after the output of a program that gave no table.
     if elapsed and text and not options.csv:
-        text, elapsed = text + _ended(wrapped(elapsed, width)), None
+        text, elapsed = text + filled([elapsed], width), None
     if options.analysis_output:
         try:
             console.write_file(options.analysis_output, text)
@@ -90,9 +90,5 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
     reason = result.emptiness and result.emptiness.reason
     shows_only_telemetry = reason == Reason.FILTERED_OUT and not sampled.is_empty()
     if not shows_only_telemetry and not (failed and reason == Reason.NO_CALLS):
-        for warning in traces.warnings_of(result.emptiness):
+        for warning in warnings_of(result.emptiness):
             log.warning("%s", warning)
-
-
-def _ended(lines: list[str]) -> str:
-    return "".join(f"{line}\n" for line in lines)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from thapi_py.analysis import warnings
-from thapi_py.analysis.emptiness import why_empty
+from thapi_py.analysis.emptiness import warnings_of, why_empty
 from thapi_py.base.parallel import Progress
 from thapi_py.cli import console, traces
 from thapi_py.cli.console import log
@@ -60,7 +60,7 @@ def show(files: TraceFiles, options: Options, selection: Selection, path: Path) 
         log.warning("%s", warnings.left_out(dict.fromkeys(sorted(timeline.left_out), 0), option))
     has_rows = bool(file.rows or timeline.left_out)
     emptiness = why_empty(files, options.filters, has_rows, outcome.starts, outcome.diagnostics.frame())
-    for warning in traces.warnings_of(emptiness):
+    for warning in warnings_of(emptiness):
         log.warning("%s", warning)
     if file.rows:
         # In upstream's words, which scripts look for.

@@ -40,6 +40,12 @@ def render(
     telemetry: pl.DataFrame | None = None,
     blame: Blame | None = None,
 ) -> str:
+    return csv_text.render(frame(sections, options, telemetry, blame), for_terminal=for_terminal)
+
+
+def frame(
+    sections: Sequence[Section], options: TallyOptions, telemetry: pl.DataFrame | None, blame: Blame | None
+) -> pl.DataFrame:
     schema = pl.Schema(
         {
             **_SECTION,
@@ -56,7 +62,7 @@ def render(
     if telemetry is not None and telemetry.height:
         sampled = telemetry.rename(_TELEMETRY).with_columns(section=pl.lit("telemetry"))
         table = pl.concat([table, sampled], how="diagonal")
-    return csv_text.render(table, for_terminal=for_terminal)
+    return table
 
 
 def _row(row: Row, section: Section) -> dict[str, object]:

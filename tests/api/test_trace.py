@@ -54,6 +54,6 @@ def test_open_refuses_a_folder_without_a_trace(tmp_path):
     ],
 )
 def test_public_paths_in_a_new_interpreter(code):
-    names = "open Trace region start stop Sampler ThapiError __version__ counters"
+    names = "open Trace diff Diff region start stop Sampler ThapiError __version__ counters"
     done = subprocess.run([sys.executable, "-c", f"PUBLIC = {names.split()}; {code}"], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")

@@ -1,0 +1,37 @@
+"""Turns the arguments that the API's functions share into options, and their losses into warnings."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+
+from thapi_py.base.errors import ThapiError
+from thapi_py.base.filters import Filters
+from thapi_py.base.names import printable
+
+TimeRange = tuple[float | None, float | None]  # in seconds from the first event; None leaves that end open
+
+_LONGEST = 1e9
+
+
+def filters(region: str | None, time_range: TimeRange | None) -> Filters:
+    if time_range is None:
+        return Filters(region)
+    try:
+        begin, end = (None if each is None else float(each) for each in time_range)
+        is_range = 0 <= (begin or 0) < (_LONGEST if end is None else end) <= _LONGEST
+    except (TypeError, ValueError):
+        is_range = False
+    if not is_range or isinstance(time_range, str):
+        raise ThapiError(f"{time_range!r} is not a time range; give seconds, as in (1.5, 2) or (0.2, None)")
+    return Filters(region, (_nanoseconds(begin), _nanoseconds(end)))
+
+
+def _nanoseconds(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * 1e9)
+
+
+def warn(sentences: Iterable[str], depth: int = 1) -> None:
+    """``depth`` counts our own frames between this one and the user's line."""
+    for each in sentences:
+        warnings.warn(printable(each), RuntimeWarning, stacklevel=2 + depth)
