@@ -37,13 +37,17 @@ def set_verbosity(level: int) -> None:
 
 
 def width() -> int | None:
-    """Returns the columns of the terminal on stdout, or COLUMNS if that is set. None for a pipe or a file.
-
-    A terminal that has no size gives None too. A launcher puts such a one between a rank and any file.
-    """
+    """Returns the columns of the terminal on stdout, or COLUMNS if that is set. None for a pipe or a file."""
     import shutil
 
-    return shutil.get_terminal_size((0, 0)).columns or None if os.isatty(1) else None
+    try:
+        own = os.get_terminal_size(1).columns
+    except OSError:
+        return None
+    # Open MPI gives a rank a terminal even if the job's output goes to a file, but then one with no size.
+    if not own and "OMPI_COMM_WORLD_RANK" in os.environ:
+        return None
+    return shutil.get_terminal_size((own, 0)).columns or None
 
 
 def write(text: str) -> None:

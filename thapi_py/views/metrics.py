@@ -7,23 +7,35 @@ from collections.abc import Iterator
 
 from thapi_py.base.names import printable, shortened
 from thapi_py.counters.results import Kernel, Results, Value
-from thapi_py.views.text import tables
+from thapi_py.views.text import fitting, tables
+from thapi_py.views.text.screen import filled
 
 _DURATION = "duration"
 _LONGEST_NAME = 400  # PyTorch has kernels with names of 10,000 characters
 
 
 def as_text(results: Results) -> str:
+    return "".join(blocks(results, None))
+
+
+def blocks(results: Results, width: int | None) -> Iterator[str]:
+    """Yields the text a kernel at a time, since a run may have a great many launches."""
     about = [results.device, results.architecture, results.threads and f"CPUs: {results.threads}"]
     heading = printable(", ".join(dict.fromkeys(each for each in about if each)))
-    blocks = [heading + "\n"] if heading else []
-    return "\n".join(blocks + ["".join(_block(kernel, results)) for kernel in results.kernels])
+    if heading:
+        yield filled([heading], width)
+    dropped: set[str] = set()
+    for number, kernel in enumerate(results.kernels):
+        block = _block(kernel, results, width)
+        dropped.update(block.dropped)
+        yield ("\n" if number or heading else "") + filled(block.lines, width, indent=4)
+    if dropped:
+        yield filled(["", *fitting.note(sorted(dropped), width, "write a file with -o")], None)
 
 
-def _block(kernel: Kernel, results: Results) -> Iterator[str]:
+def _block(kernel: Kernel, results: Results, width: int | None) -> fitting.Fitted:
     noun = ("launch", "launches") if results.kind == "gpu" else ("call", "calls")
     title = shortened(printable(kernel.name), _LONGEST_NAME)
-    yield f"{title} ({kernel.calls} {noun[kernel.calls != 1]})\n"
     values = [(name, value, unit) for _, name, value, unit, _ in _entries(kernel, results) if value]
     has_range = any(value.min != value.max for _, value, _ in values)
     rows = [["", "Min", "Average", "Max", ""]] if has_range else []
@@ -31,13 +43,19 @@ def _block(kernel: Kernel, results: Results) -> Iterator[str]:
         rows.append(
             [printable(name), *map(_number, value if has_range else [value.avg]), printable(unit or "")]
         )
-    yield from (f"  {line}\n" for line in tables.aligned(rows, right=range(1, 4 if has_range else 2)))
+    last = 4 if has_range else 2
+    if width and rows:
+        table = fitting.fitted(rows, width - 2, 0, (1, 3) if has_range else (), left=(0, last), bars=False)
+    else:
+        table = fitting.Fitted(tables.aligned(rows, right=range(1, last)), [])
+    lines = [f"{title} ({kernel.calls} {noun[kernel.calls != 1]})", *(f"  {line}" for line in table.lines)]
     by_reason: dict[str, list[str]] = {}
     for _, name, _, _, reason in _entries(kernel, results):
         if reason is not None:
             by_reason.setdefault(reason, []).append(name)
     for reason, names in by_reason.items():
-        yield printable(f"  No value for {', '.join(names)}: {reason}") + "\n"
+        lines.append(printable(f"  No value for {', '.join(names)}: {reason}"))
+    return table._replace(lines=lines)
 
 
 def _number(value: float) -> str:

@@ -3,38 +3,48 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Callable
 
 from thapi_py.counters.gpu import catalogue
 from thapi_py.counters.gpu.catalogue import METRICS, PROFILES
 from thapi_py.counters.gpu.devices import DEVICES
 from thapi_py.counters.gpu.expressions import NoValue, resolve
 from thapi_py.counters.gpu.formulas import FORMULAS
-from thapi_py.views.text import tables
+from thapi_py.views.text import fitting, tables
+from thapi_py.views.text.screen import filled
 
 
-def _metrics(names: list[str] | None = None) -> str:
+def _metrics(width: int | None, names: list[str] | None = None) -> str:
     rows = [[name, METRICS[name].unit, METRICS[name].explanation] for name in names or METRICS]
-    return "\n".join(tables.aligned([["Metric", "Unit", "Meaning"], *rows])) + "\n"
+    lines = tables.aligned([["Metric", "Unit", "Meaning"], *rows])
+    return filled(lines, width, indent=lines[0].index("Meaning"))
 
 
-def _profiles() -> str:
+def _profiles(_: int | None) -> str:
     return "\n".join(f"{name}\n" + "".join(f"  {each}\n" for each in PROFILES[name]) for name in PROFILES)
 
 
-def _devices() -> str:
+def _devices(width: int | None) -> str:
     rows = [["Device", "Architecture", "CUs or SMs", "MHz", "GB/s", "Vector GFLOP/s"]]
     for name, each in DEVICES.items():
         numbers = (each.compute_units, each.mhz, each.peak_gbytes_per_s, each.peak_gflops)
         rows.append([name, each.architecture or "-", *(f"{n:g}" if n else "-" for n in numbers)])
-    return "\n".join(tables.aligned(rows, right=range(2, 6))) + "\n"
+    if width is None:
+        return filled(tables.aligned(rows, right=range(2, 6)), None)
+    lines, dropped = fitting.fitted(rows, width, None, (3, 2), left=(0, 1), bars=False)
+    return filled(lines + fitting.note(dropped, width), None)
 
 
-LISTS = {"metrics": _metrics, "profiles": _profiles, "devices": _devices}
+LISTS: dict[str, Callable[[int | None], str]] = {
+    "metrics": _metrics,
+    "profiles": _profiles,
+    "devices": _devices,
+}
 
 
-def info(name: str) -> str:
+def info(name: str, width: int | None) -> str:
     if name in PROFILES:
-        return _metrics(PROFILES[name])
+        return _metrics(width, PROFILES[name])
     if name not in METRICS:
         raise catalogue.unknown("metric or profile", name, [*METRICS, *PROFILES])
     lines = [f"{name} ({METRICS[name].unit})", METRICS[name].explanation]
@@ -46,10 +56,11 @@ def info(name: str) -> str:
             alike.setdefault(_formulas(name, architecture), []).append(architecture)
     for formulas, architectures in alike.items():
         lines += ["", ", ".join(architectures)]
-        lines += [
-            textwrap.fill(each, 110, initial_indent="  ", subsequent_indent="      ") for each in formulas
-        ]
-    return "\n".join(lines) + "\n"
+        for each in formulas:
+            lines += textwrap.wrap(
+                each, min(width or 110, 110), initial_indent="  ", subsequent_indent=" " * 6
+            )
+    return filled(lines, width)
 
 
 def _formulas(name: str, architecture: str) -> tuple[str, ...]:

@@ -58,7 +58,7 @@ def test_no_trace_at_all(in_process, tmp_path):
     assert f"there is no trace in {tmp_path}/thapi-traces" in in_process("advise", status=1).err
 
 
-@pytest.mark.parametrize("words", [[], ["thapi-traces/thapi--a"], ["my trace"], ["./mistyped"]])
+@pytest.mark.parametrize("words", [["thapi-traces/thapi--a"], ["my trace"], ["./mistyped"]])
 def test_forgotten_sql(saved, in_process, tmp_path, words):
     (tmp_path / "my trace").mkdir()
     assert "the SQL is missing" in in_process("query", *words, status=1).err

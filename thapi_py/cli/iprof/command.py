@@ -164,8 +164,6 @@ class _Hooks:
         guarded(save)
 
     def report(self, root: Path) -> None:
-        # Open MPI gives a rank a terminal even if the job's output goes to a file, but then one with no size.
-        os.environ.pop("COLUMNS", None)
         _conclude(root, self.options, self.selection)
 
 

@@ -9,11 +9,16 @@ def doctor() -> None:
     """List each component and runtime as found or missing, with the cure."""
     from thapi_py.record import doctor
     from thapi_py.views.text import tables
+    from thapi_py.views.text.screen import wrapped
 
     components, runtimes = doctor.components(), doctor.runtimes()
     # One table, so that the columns of both lists line up.
     rows = [[each.name, "found" if each.found else "missing", each.detail] for each in components + runtimes]
-    lines = [f"  {line}" for line in tables.aligned(rows)]
+    width = console.width()
+    lines = [
+        "\n".join(wrapped(f"  {line}", width, indent=2 + len(line) - len(detail)))
+        for line, (*_, detail) in zip(tables.aligned(rows), rows, strict=True)
+    ]
     lines = ["Components", *lines[: len(components)], "Runtimes", *lines[len(components) :]]
     console.write("".join(f"{line}\n" for line in lines))
     if not all(each.found for each in components):  # a missing runtime is no failure: nobody has them all

@@ -248,9 +248,9 @@ def _look_up(words: list[str], options: Options) -> None:
         raise ThapiError(f"-o and --from do not go with `{words[0]}`, which only prints")
     match words:
         case ["list", what] if what in catalogue.LISTS:
-            console.write(catalogue.LISTS[what]())
+            console.write(catalogue.LISTS[what](console.width()))
         case ["info", name] | ["info", "metric" | "profile", name]:
-            console.write(catalogue.info(name))
+            console.write(catalogue.info(name, console.width()))
         case _:
             raise ThapiError("write `list metrics`, `list profiles`, `list devices` or `info NAME`")
 
@@ -336,10 +336,10 @@ def _show(results: Results, options: Options) -> None:
     if not results.kernels and not results.notes:
         log.warning("no %s was recorded", "kernel" if results.kind == "gpu" else "region")
     if not options.output:
-        console.write(metrics.as_text(results))
+        console.write_each(metrics.blocks(results, console.width()))
         return
     try:
         metrics_file.write(Path(options.output), options.source, results)
     except ThapiError:
-        console.write(metrics.as_text(results))  # the runs may have taken hours
+        console.write_each(metrics.blocks(results, console.width()))  # the runs may have taken hours
         raise

@@ -64,6 +64,7 @@ def peaks(
     from dataclasses import asdict
 
     from thapi_py.base import units
+    from thapi_py.views.text.screen import filled
 
     peaks = obtain(cpus or os.sched_getaffinity(0), refresh)
     if as_json:
@@ -76,4 +77,4 @@ def peaks(
         ("Memory", peaks.memory, "GB/s"),
     ):
         lines.append(f"{name:<16} {peak.rate:9.1f} {unit:<7}  {peak.benchmark} on {units.size(peak.size)}")
-    console.write("\n".join(lines) + "\n")
+    console.write(filled(lines, console.width()))

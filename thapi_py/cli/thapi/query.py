@@ -19,12 +19,12 @@ _EXAMPLE = '"SELECT name, duration FROM device"'
 def query(
     ctx: typer.Context,
     words: Annotated[
-        list[str] | None,
+        list[str],
         typer.Argument(
             metavar="[TRACE] SQL",
             help=f"A folder that iprof wrote (default: the newest), and a query, as in {_EXAMPLE}.",
         ),
-    ] = None,
+    ],
     region: Region = None,
     time_range: TimeRange = None,
     as_json: Annotated[
@@ -42,7 +42,7 @@ def query(
     from thapi_py.views.text import rows
 
     at_most_one(ctx, {"--json": as_json, "--csv": as_csv})
-    trace, statement = _trace_and_sql(ctx, words or [])
+    trace, statement = _trace_and_sql(ctx, words)
     files, only = discover([traces.chosen(trace)]), Filters(region, time_range)
     sql.check(statement)
     reading = traces.reading(files, only, "a query")
@@ -68,6 +68,6 @@ def _trace_and_sql(ctx: typer.Context, words: list[str]) -> tuple[Path | None, s
     if len(words) == 2:
         return PATH(words[0]), words[1]
     # No query is a single word, so that is a trace even if it is mistyped.
-    if not words or os.path.isdir(words[0]) or re.fullmatch(r"[^\s(*]+", words[0]):
+    if os.path.isdir(words[0]) or re.fullmatch(r"[^\s(*]+", words[0]):
         ctx.fail(f"the SQL is missing; add it as the last argument, as in {_EXAMPLE}")
     return None, words[0]

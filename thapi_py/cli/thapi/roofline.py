@@ -160,18 +160,18 @@ def _show(results: Results, options: Options) -> None:
         console.log.warning("%s", note)
     work, left_out = roofline.work_of(results, bool(options.peak_gflops))
     if not work:
-        console.write(roofline_text.omissions(left_out))
+        console.write(roofline_text.omissions(left_out, console.width()))
         raise ThapiError(_nothing_to_place(results))
     roof = _roof(results, options)
     if not options.peak_gflops:
         peaks_used = {kind: results.peak_matrix_gflops[kind] for each in work for kind in each.matrix}
         roof = roof._replace(matrix=peaks_used)
     points = [roofline.place(each, roof) for each in work]
-    verdicts = roofline_text.render(roof, points, left_out)
-    console.write(verdicts)
+    console.write(roofline_text.render(roof, points, left_out, console.width()))
     if not options.no_plot:
         from thapi_py.views.roofline.plot import render
 
+        verdicts = roofline_text.render(roof, points, left_out)
         roofline_file.save(options.output, render(roof, points, verdicts, options.output.suffix.lower()))
         console.say(f"thapi: wrote {options.output}")
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+
+_LEAST_ROOM = 20
 
 
 def cells_of(text: str) -> int:
@@ -17,11 +20,11 @@ def wrapped(text: str, width: int | None, indent: int = 2, separator: str = " ")
     """Returns a printable line as lines of at most ``width`` cells, or as it is if that is None.
 
     It is broken where ``separator`` stands, and inside a part only if that is longer than a line.
-    The lines after the first are indented.
+    The lines after the first are indented, by less if that would leave little room.
     """
     if width is None or cells_of(text) <= width:
         return [text]
-    indent = min(indent, width // 2)
+    indent = indent if width - indent >= _LEAST_ROOM else 2
     first, *parts = _parts(text.rstrip(), separator, width - indent)
     lines = [first[1]]
     for joint, part in parts:
@@ -30,6 +33,11 @@ def wrapped(text: str, width: int | None, indent: int = 2, separator: str = " ")
         elif part:
             lines.append(" " * indent + part)
     return [line.rstrip() for line in lines]
+
+
+def filled(lines: Iterable[str], width: int | None, indent: int = 2) -> str:
+    """Returns the lines as one text, each ``wrapped``."""
+    return "".join(f"{each}\n" for line in lines for each in wrapped(line, width, indent))
 
 
 def _parts(text: str, separator: str, room: int) -> Iterator[tuple[str, str]]:
@@ -42,6 +50,7 @@ def _parts(text: str, separator: str, room: int) -> Iterator[tuple[str, str]]:
         else:
             from rich.cells import chop_cells
 
-            pieces = [("", each) for each in chop_cells(part, max(room, 2))]
+            steps = filter(None, re.split("(?<=[/,<])", part))  # of a path, a list or a template
+            pieces = [("", each) for step in steps for each in chop_cells(step, max(room, 2))]
         yield separator, pieces[0][1]
         yield from pieces[1:]
