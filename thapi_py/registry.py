@@ -159,16 +159,16 @@ class Selection:
     def parse(cls, backends: str | None = None, backend_level: str | None = None) -> Selection:
         levels = {each.name: each.level for each in BACKENDS}
         if backends is not None:
-            levels = _apply(backends, "--backends", levels)
+            levels = _apply(backends, levels)
         recorded = tuple(BY_NAME[name] for name in levels)
-        named = frozenset(dict(_items(backends, "--backends")) if backends else ())
+        named = frozenset(dict(_items(backends)) if backends else ())
         if backend_level is not None:
-            levels = _apply(backend_level, "--backend-level", levels)
+            levels = _apply(backend_level, levels)
         return cls(recorded, levels, backend_level is not None, named)
 
 
-def _apply(text: str, option: str, defaults: dict[str, int]) -> dict[str, int]:
-    items = dict(_items(text, option))
+def _apply(text: str, defaults: dict[str, int]) -> dict[str, int]:
+    items = dict(_items(text))
     levels = {}
     for name, default in defaults.items():
         if name in items or "all" in items:
@@ -177,14 +177,14 @@ def _apply(text: str, option: str, defaults: dict[str, int]) -> dict[str, int]:
     return levels
 
 
-def _items(text: str, option: str) -> Iterator[tuple[str, int | None]]:
+def _items(text: str) -> Iterator[tuple[str, int | None]]:
     for item in text.split(","):
         spelling, colon, level = (part.strip() for part in item.partition(":"))
         name = "all" if spelling.lower() == "all" else _SPELLINGS.get(spelling.lower())
         if name is None:
             close = closest(spelling.lower(), _SPELLINGS, cutoff=0.5)
             cure = f"did you mean {_SPELLINGS[close]}?" if close else f"choose from {', '.join(BY_NAME)}"
-            raise ThapiError(f"{option}: unknown backend {spelling!r}; {cure}")
+            raise ThapiError(f"unknown backend {spelling!r}; {cure}")
         if colon and not (level.isascii() and level.isdigit() and len(level) < 10):
-            raise ThapiError(f"{option}: bad level {level!r} for {name}; use a whole number, as in {name}:1")
+            raise ThapiError(f"bad level {level!r} for {name}; use a whole number, as in {name}:1")
         yield name, int(level) if colon else None

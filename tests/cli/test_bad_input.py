@@ -31,12 +31,12 @@ def refused(iprof, replay, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["-b", "opnecl"], "--backends: unknown backend 'opnecl'; did you mean cl?"),
-        (["--backend", "cdua"], "--backends: unknown backend 'cdua'; did you mean cuda?"),
-        (["-b", ""], "--backends: unknown backend ''; choose from cl, "),
-        (["-b", "cl:x"], "--backends: bad level 'x' for cl; use a whole number"),
-        (["--backend-level", "cl:-1"], "--backend-level: bad level '-1' for cl"),
-        (["--backend-level", "cl:"], "--backend-level: bad level '' for cl"),
+        (["-b", "opnecl"], "unknown backend 'opnecl'; did you mean cl?"),
+        (["--backend", "cdua"], "unknown backend 'cdua'; did you mean cuda?"),
+        (["-b", ""], "unknown backend ''; choose from cl, "),
+        (["-b", "cl:x"], "bad level 'x' for cl; use a whole number"),
+        (["--backend-level", "cl:-1"], "bad level '-1' for cl"),
+        (["--backend-level", "cl:"], "bad level '' for cl"),
         (["-b", "cxi"], "cxi can only be replayed, from upstream's traces; to record, choose from cl"),
         (["-m", "most"], "invalid choice: 'most'"),
         (["--max-name-size", "big"], "'big' is not a length"),

@@ -49,7 +49,7 @@ def test_upstream_traces(upstream, replay):
     first = json.loads(replay("-j", folder, "--time-range", ":1ns").stdout)
     assert first["host"]["1"]["data"]["Total"]["call"] == 1
     refused = replay(upstream("saved_aggreg"), "--region", "a", status=1)
-    assert "--region needs more than the totals" in refused.stderr
+    assert "a filter by region needs more than the totals" in refused.stderr
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_auto_leaves_to_babeltrace2_an_event_that_the_direct_reader_cannot_decod
     [source] = discover([trace.save(tmp_path)]).sources
     record = Record(["p:e"], {"number": Field("number")})
     assert scan(source, "auto", record)[1][0]["number"].to_list() == [7]
-    with pytest.raises(ThapiError, match="too many arrays and strings; use --reader babeltrace2"):
+    with pytest.raises(ThapiError, match="too many arrays and strings; use `iprof --reader babeltrace2`"):
         scan(source, "direct", record)
 
 

@@ -124,14 +124,16 @@ def test_the_warning_names_the_file_and_the_loss(replay, folder):
         f"{folder}/channel_0 is cut short: at least 100 bytes of it are left out, so counts may be too low"
     ]
     [message] = messages(replay("--reader", "babeltrace2", folder, status=1).stderr)
-    assert message.startswith(f"babeltrace2 cannot read {folder}") and message.endswith("try --reader direct")
+    assert message.startswith(f"babeltrace2 cannot read {folder}") and message.endswith(
+        "try `iprof --reader direct`"
+    )
 
 
 @pytest.mark.parametrize("at", [PACKET_SIZE, LAST_EVENT + 4], ids=["size", "time"])
 def test_babeltrace2_is_kept_from_damage_that_would_abort_it(iprof, folder, at):
     overwrite(folder / "channel_0", PACKET + at, u64(2**63))
     assert messages(iprof("--reader", "babeltrace2", "-r", folder, status=1).stderr) == [
-        f"babeltrace2 cannot read {folder} ({folder}/channel_0 is corrupt); try --reader direct"
+        f"babeltrace2 cannot read {folder} ({folder}/channel_0 is corrupt); try `iprof --reader direct`"
     ]
 
 
@@ -223,7 +225,7 @@ def test_babeltrace2_is_not_shown_the_cut_metadata_of_a_killed_recording(replay,
         metadata.write("event { name")
     Manifest(hosts=["node"], problems=[Problem(Code.UNFINISHED, KILLED)]).save(tmp_path)
     refusal = replay("--reader", "babeltrace2", tmp_path, status=1).stderr
-    assert "(its metadata is cut short); try --reader direct" in refusal
+    assert "(its metadata is cut short); try `iprof --reader direct`" in refusal
 
 
 def event(fields, number=99):

@@ -85,5 +85,5 @@ def test_a_trace_without_samples_is_refused(export, tmp_path):
     writer.event("lttng_ust_opencl:clFinish_entry")
     writer.event("lttng_ust_opencl:clFinish_exit")
     writer.save(tmp_path / "trace" / "node" / "ust")
-    assert "record again with --cpu-samples" in export(status=1)
+    assert "record again with `iprof --cpu-samples`" in export(status=1)
     assert not (tmp_path / "out").exists()

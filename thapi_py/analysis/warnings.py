@@ -26,7 +26,11 @@ def fallbacks(timers: pl.DataFrame) -> Iterator[str]:
     # is not checked.
     for reason in timers.filter(backend="omp", timer="none")["detail"].drop_nulls().unique().sort():
         advice = f"; {CURES['hip']}" if "not found" in reason else ""
-        advice = "; it has no events, so leave that option out" if reason == _BY_REQUEST else advice
+        if reason == _BY_REQUEST:
+            reason, advice = (
+                "of `iprof --device-timer events`",
+                "; it has no events, so leave that option out",
+            )
         yield f"OpenMP's work on AMD GPUs was not timed, because {reason}{advice}"
     used = timers.filter("used").select("backend", "timer", "detail").unique()
     for backend, timer, reason in used.sort(pl.all()).iter_rows():
@@ -34,7 +38,9 @@ def fallbacks(timers: pl.DataFrame) -> Iterator[str]:
             continue
         some = "some " if used.filter(backend=backend)["timer"].n_unique() > 1 else ""
         cure = CURES[backend] if reason and "not found" in reason else None
-        cure = cure or ("leave out `--device-timer activity` to use events" if timer == "none" else None)
+        cure = cure or (
+            "to use events, record without `iprof --device-timer activity`" if timer == "none" else None
+        )
         sentence = f"{some}{BY_NAME[backend].title} commands were {_FATES[timer]}"
         yield sentence + (f", because {reason}" if reason else "") + (f"; {cure}" if cure else "")
 

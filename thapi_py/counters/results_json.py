@@ -37,13 +37,15 @@ def read(path: inputs.Source) -> Results:
     try:
         data = json.loads(inputs.data_of(path))
     except (ValueError, RecursionError) as error:
-        raise ThapiError(f"{path} is not valid JSON ({error}); write it again with `-o`") from None
+        raise ThapiError(
+            f"{path} is not valid JSON ({error}); write it again with `thapi metrics -o`"
+        ) from None
     if not isinstance(data, dict) or data.pop("format", None) != _FORMAT:
         raise ThapiError(f"{path} is not in the format {_FORMAT!r}, which this release reads")
     try:
         return _results(data)
     except (TypeError, OverflowError) as error:
-        raise ThapiError(f"{path} is damaged ({error}); write it again with `-o`") from None
+        raise ThapiError(f"{path} is damaged ({error}); write it again with `thapi metrics -o`") from None
 
 
 def _results(data: dict[str, Any]) -> Results:

@@ -67,8 +67,8 @@ class SelfTimer:
         )
         if error == errno.EDOM:
             raise NoSelfTime(
-                "--self-time cannot tell which calls nest, because a thread's times go backwards in this "
-                "trace; leave it out, or record again"
+                "self times cannot tell which calls nest, because a thread's times go backwards in this "
+                "trace; do without them, or record again"
             )
         if error:
             raise _no_room(os.strerror(error))
@@ -90,4 +90,4 @@ def _spans(calls: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _no_room(reason: str | None) -> NoSelfTime:
-    return NoSelfTime(f"--self-time cannot write its temporary file: {reason}; set THAPI_TMPDIR elsewhere")
+    return NoSelfTime(f"cannot write the self times' temporary file: {reason}; set THAPI_TMPDIR elsewhere")

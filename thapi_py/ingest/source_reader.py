@@ -41,7 +41,7 @@ class SourceReader:
         metadata = source.metadata
         if options.self_time and metadata.event_names & Aggregates.EVENTS:
             raise NoSelfTime(
-                "--self-time needs each call, and upstream iprof kept only this trace's totals; record again"
+                "self times need each call, and upstream iprof kept only this trace's totals; record again"
             )
         self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
         self._options, context.paths = options, RegionPaths(options.region)

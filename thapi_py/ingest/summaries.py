@@ -102,7 +102,6 @@ def _from_stored(paths: Sequence[Path], options: ReadOptions) -> HostSummary:
         stored, _ = summary.read(paths)  # raises the error that was suppressed
     if options.self_time and not stored.has_self_times:
         raise NoSelfTime(
-            f"{paths[0]} has no self times, and its raw trace was not kept; leave out --self-time, "
-            "or record again"
+            f"{paths[0]} has no self times, and its raw trace was not kept; do without them, or record again"
         )
     return stored

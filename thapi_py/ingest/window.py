@@ -35,7 +35,7 @@ def with_filters(files: TraceFiles, filters: Filters, options: ReadOptions) -> R
     """Returns options that keep only what the filters select. Refuses a trace that has only totals."""
     if not filters:
         return options
-    pipeline.require_rows(files, "--time-range" if filters.region is None else "--region")
+    pipeline.require_rows(files, "a time range" if filters.region is None else "a filter by region")
     if filters.time_range:
         origin = first_time(files, options.reader)
         begin, end = (None if each is None else origin + each for each in filters.time_range)

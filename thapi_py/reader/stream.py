@@ -154,7 +154,8 @@ class Stream:
             raise damaged(self._folder / "metadata", error) from None
         except Unsupported as error:
             raise ThapiError(
-                f"the direct reader cannot read {self._folder}, because {error}; use --reader babeltrace2"
+                f"the direct reader cannot read {self._folder}, because {error}; "
+                "use `iprof --reader babeltrace2`"
             ) from None
         except NotImplementedError as version:
             raise ThapiError(
@@ -164,7 +165,7 @@ class Stream:
         except RuntimeError as error:
             reason = self._shadows.with_real_paths(" ".join(str(error).split()))
             raise ThapiError(
-                f"babeltrace2 cannot read {self._folder} ({reason}); try --reader direct"
+                f"babeltrace2 cannot read {self._folder} ({reason}); try `iprof --reader direct`"
             ) from None
         except OSError as error:
             raise ThapiError(

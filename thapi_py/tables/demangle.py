@@ -51,7 +51,8 @@ def _demangle_some(symbols: list[str]) -> list[str | None]:
         )
     except OSError as error:
         raise ThapiError(
-            f"cannot start {sys.executable} to demangle names: {error.strerror}; check `ulimit -u` and `-n`"
+            f"cannot start {sys.executable} to demangle names: {error.strerror}; "
+            "check `ulimit -u` and `ulimit -n`"
         ) from None
     if done.returncode and done.returncode not in _ENDED_BY_A_SYMBOL:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

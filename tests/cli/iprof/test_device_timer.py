@@ -59,7 +59,7 @@ def written(*steps, backend=CUDA, host="node", pids=(100,)):
             CUDA,
             [(NO_TIMER, RIVAL), None],
             f"CUDA commands were not timed, because {RIVAL}; "
-            "leave out `--device-timer activity` to use events",
+            "to use events, record without `iprof --device-timer activity`",
         ),
         (
             HIP,

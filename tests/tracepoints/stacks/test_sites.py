@@ -185,4 +185,4 @@ def test_a_trace_without_stacks(record, replay, program):
     trace = thapi_py.open(run.folder)
     assert trace.calls.height and trace.calls["site"].null_count() == trace.calls.height
     assert trace.stacks.is_empty() and trace.cpu_samples.is_empty()
-    assert "record again with --stacks" in replay("--by-site", run.folder, status=1).stderr
+    assert "record again with `iprof --stacks`" in replay("--by-site", run.folder, status=1).stderr

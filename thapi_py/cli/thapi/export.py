@@ -59,9 +59,11 @@ def _export_samples(files: TraceFiles, only: Filters, reading: ReadOptions, fold
         diagnostics = sampled_stacks.read(files, reading, hosts.append, advance)
         if not hosts:
             raise ThapiError(
-                "the filters select no CPU sample; widen them, or check that the run had --cpu-samples"
+                "the filters select no CPU sample; widen them, "
+                "or check that the run had `iprof --cpu-samples`"
                 if only
-                else "speedscope needs CPU samples, and this trace has none; record again with --cpu-samples"
+                else "speedscope needs CPU samples, and this trace has none; "
+                "record again with `iprof --cpu-samples`"
             )
         with draft.open("x", encoding="utf-8") as file:
             threads = speedscope.write(file, name, hosts)

@@ -22,6 +22,8 @@ from thapi_py.regions.likwid_markers import CLAIM, tag_of
 _WORK = {FLOPS["cpu"]: "flops", BYTES["cpu"]: "bytes"}
 _TIMED_OUT = 124
 
+_CPUS = "-C (in Python, cpus=)"
+
 
 def measure(
     command: Sequence[str | os.PathLike[str]],
@@ -63,7 +65,9 @@ def measure(
                 own = launch.status()
                 status = status if own is None else own
                 if len(pinned) < len(usable):
-                    results.notes.append(f"the program was pinned to CPU {pinned[0]}; give others with -C")
+                    results.notes.append(
+                        f"the program was pinned to CPU {pinned[0]}; give others with {_CPUS}"
+                    )
                 usable = pinned
                 lost = _load(launch.tables, results, blocks)
         if closed:
@@ -149,7 +153,7 @@ def _distrust(totals: region_totals.Totals, blocks: list[Block], threads: int | 
             "processes, on threads that are not pinned, and inside a region of the same name"
         )
     if totals.shared:
-        return "another thread's region ran on the same CPU; give each thread a CPU with -C"
+        return f"another thread's region ran on the same CPU; give each thread a CPU with {_CPUS}"
     if len(blocks[0].columns) != threads and totals.calls("cpu.thread_time"):
         own, everyone = (
             _per_call(totals, "cpu.thread_time").avg,
@@ -157,7 +161,10 @@ def _distrust(totals: region_totals.Totals, blocks: list[Block], threads: int | 
         )
         # The margin allows for the time taken to read the clocks.
         if everyone > 1.1 * own * len(blocks[0].columns) + 100:
-            return "other threads worked meanwhile, and LIKWID counts only the caller's CPU; give -C one CPU"
+            return (
+                "other threads worked meanwhile, and LIKWID counts only the caller's CPU; "
+                f"give one CPU with {_CPUS}"
+            )
     return ""
 
 

@@ -48,7 +48,9 @@ def blocks_of(path: inputs.Source) -> tuple[str | None, list[Block]]:
 def read(path: inputs.Source) -> Results:
     device, blocks = blocks_of(path)
     if not blocks:
-        raise ThapiError(f"{path} holds no table of likwid-perfctr; record one with -g GROUP")
+        raise ThapiError(
+            f"{path} holds no table of likwid-perfctr; record one with `likwid-perfctr -g GROUP`"
+        )
     results = Results("cpu", device=device)
     add(results, blocks)
     return results

@@ -76,9 +76,7 @@ def profile(
     if architecture.startswith(("nvidia", "sm")):
         tool, planned = "ncu", [list(dict.fromkeys(sum(groups, ["gpu__time_duration.sum"])))]
     elif clock_control not in (None, "none"):
-        raise ThapiError(
-            f"only ncu locks clocks, and this GPU is a {architecture}; leave out --clock-control"
-        )
+        raise ThapiError(f"only ncu locks clocks, and this GPU is a {architecture}; do without clock control")
     else:
         # With no counter to collect, a pass still gives the kernels and their times.
         tool, planned = "rocprofv3", passes.plan(groups or [["GRBM_COUNT"]], architecture)

@@ -21,13 +21,13 @@ def detect() -> tuple[str, str | None]:
     found = _amd(root) | _nvidia(root)
     if not found:
         raise ThapiError(
-            "found no AMD or NVIDIA GPU; name its architecture with --arch, or use --time-only, "
-            "--cpu or --from"
+            "found no AMD or NVIDIA GPU; name its architecture with `thapi metrics --arch`, or use "
+            "`thapi metrics --time-only`, `thapi metrics --cpu` or `thapi metrics --from`"
         )
     if len(found) > 1:
         raise ThapiError(
             f"this machine has GPUs of several architectures ({', '.join(sorted(found))}); "
-            "name the one that the program uses with --arch"
+            "name the one that the program uses with `thapi metrics --arch`"
         )
     return _nvidia_model() if _NVIDIA in found else (found.pop(), None)
 

@@ -37,7 +37,9 @@ _OLD_FETCH_SIZE = (
     f"{_FETCH_SIZE} # bytes read come from FETCH_SIZE: older ROCm halves it on gfx950 and gfx1151,"
     " and gives about 0 on gfx12"
 )
-_WHICH = Unavailable("the formula depends on the GPU, which the recording does not name; give --arch")
+_WHICH = Unavailable(
+    "the formula depends on the GPU, which the recording does not name; give `thapi metrics --arch`"
+)
 
 _AMD: Terms = _ANY | {
     # Capped at 100, since the two counters may come from different passes.

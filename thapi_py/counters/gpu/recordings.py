@@ -19,7 +19,7 @@ _FORMATS = (
     "or likwid-perfctr's tables"
 )
 _NCU_REPORTS = (".ncu-rep", ".ncu-repz", ".nsight-cuprof-report")
-_EXPORT = "export it first: ncu --import {} --csv --page raw --print-units base"
+_EXPORT = "export it first: `ncu --import {} --csv --page raw --print-units base`"
 _ROCPD, _ROCM_JSON, _TABLE = b"SQLite format 3", r'\s*\{\s*"rocprofiler-sdk-tool"', b"kernelname"
 _TABLES = (".csv", ".tsv")
 # The names that recordings have, in the order of reading. Other files are read only if these give nothing.

@@ -27,7 +27,7 @@ def run(arguments: Sequence[str], output: Path, timeout: float | None) -> int:
         except OSError as error:
             raise ThapiError(f"cannot run {arguments[0]}: {error.strerror}; check its installation") from None
         except subprocess.TimeoutExpired:
-            raise ThapiError(f"the program ran for more than {timeout:g} s; raise --timeout") from None
+            raise ThapiError(f"the program ran for more than {timeout:g} s; give a longer timeout") from None
         finally:
             _log_output(output)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from thapi_py.base.errors import ThapiError
 from thapi_py.counters.gpu import matrix, runs
 
+_TIMES = "`thapi metrics --time-only`"
 _HOMES = {
     "rocprofv3": ("ROCM_PATH", "/opt/rocm", "ROCm 6.3 or newer"),
     "ncu": ("CUDA_HOME", "/usr/local/cuda", "Nsight Compute"),
@@ -26,7 +27,7 @@ def find(name: str) -> str:
     folder = os.path.join(os.environ.get(variable) or usual, "bin")
     if found := shutil.which(name) or shutil.which(name, path=folder):
         return found
-    raise ThapiError(f"{name} is neither on PATH nor in {folder}; install {package}, or use --time-only")
+    raise ThapiError(f"{name} is neither on PATH nor in {folder}; install {package}, or use {_TIMES}")
 
 
 def collect(
@@ -53,15 +54,15 @@ def collect(
     if any("ERR_NVGPUCTRPERM" in line for line in said):
         raise ThapiError(
             "the NVIDIA driver keeps counters for administrators (ERR_NVGPUCTRPERM); run as root, have the "
-            "nvidia module loaded with NVreg_RestrictProfilingToAdminUsers=0, or use --time-only"
+            f"nvidia module loaded with NVreg_RestrictProfilingToAdminUsers=0, or use {_TIMES}"
         )
     if status and any(line.startswith("rocprofv3: error: unrecognized arguments: --pmc") for line in said):
-        raise ThapiError(f"{tool} has no --pmc; install {_HOMES['rocprofv3'][2]}, or use --time-only")
+        raise ThapiError(f"{tool} has no --pmc; install {_HOMES['rocprofv3'][2]}, or use {_TIMES}")
     if status or errors:
         raise runs.failure(status or 1, f"{command[0]} under {name}", said)
     if not any(map(_has_rows, folder.rglob(_NCU_FILE if name == "ncu" else "*counter_collection.csv"))):
         cure = f"no kernel matches {pattern!r}" if pattern else "the program launches none"
-        raise ThapiError(f"{name} recorded no kernel; likely {cure}; --time-only lists the kernels")
+        raise ThapiError(f"{name} recorded no kernel; likely {cure}; {_TIMES} lists the kernels")
 
 
 def _has_rows(path: Path) -> bool:

@@ -118,7 +118,7 @@ class Session:
         limited = self._file_limit is not None
         cure = f"raise `ulimit -f`, which limits files to {self._file_limit:,} bytes" if limited else None
         if self._daemon.lacks_rings():
-            cure = cure or f"check the room in {self._home.parent}, and `ulimit -n` and `-v`"
+            cure = cure or f"check the room in {self._home.parent}, and `ulimit -n` and `ulimit -v`"
             return f"LTTng could not create its buffers; {cure}"
         if not self._daemon.is_alive():
             return "the LTTng daemon died" + (f"; {cure}" if cure else "")

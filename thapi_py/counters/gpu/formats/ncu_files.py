@@ -61,7 +61,7 @@ def _scale(unit: str, where: str) -> float:
         return _SECONDS[match[1]]
     if match := re.fullmatch("([kmgtp]?)(?:(?:byte|cycle|inst|thread|sector|op)s?|hz)|%|", top):
         return _PREFIXES[match[1] or ""]
-    raise ThapiError(f"{where}: unknown unit {unit!r}; export with --print-units base")
+    raise ThapiError(f"{where}: unknown unit {unit!r}; export with `ncu --print-units base`")
 
 
 @cache

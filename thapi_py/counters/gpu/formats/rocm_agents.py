@@ -51,7 +51,7 @@ def device_beside(source: inputs.Source, agents: set[tuple[str, str]], notes: li
         if any(set(each) != set(readings[0]) for each in readings):
             notes.append(
                 f"the agents of {source} are taken as rocprofv3 numbers them by default; "
-                "with --agent-index absolute they would be GPUs of another kind"
+                "with `rocprofv3 --agent-index absolute` they would be GPUs of another kind"
             )
         used += readings[0] if readings else [device for _, device in machine]
     return one_device(used)
