@@ -27,6 +27,7 @@ class Context:
     functions: pl.Series = field(default_factory=pl.Series)  # indexed by a record's ``function``
     backends: pl.Series = field(default_factory=pl.Series)  # the backend of each of those functions
     names: dict[int, str] = field(default_factory=dict)  # the text of each name id that our tracers wrote
+    devices: set[tuple[int, str]] = field(default_factory=set)  # the ids and names of those that have one
     ranks: dict[int, int] = field(default_factory=dict)  # by pid
     paths: RegionPaths = field(default_factory=RegionPaths)
     starts: int = 0  # how often the program resumed the recording
@@ -42,6 +43,12 @@ class Context:
 
     def name_of_id(self) -> pl.Expr:
         return looked_up("name_id", self.names, pl.String)
+
+    def name_devices(self, rows: pl.DataFrame) -> None:
+        """Takes the columns ``device`` and ``text``."""
+        if rows.height:
+            named = rows.select("device", pl.col("text").str.strip_chars().replace("", None))
+            self.devices.update(named.drop_nulls().unique().iter_rows())
 
     def count(self, name: Diagnostic, count: int, detail: str | None = None) -> None:
         self.diagnostics.add(self.host, name, count, detail)

@@ -1,4 +1,4 @@
-"""Imports the records that belong to no single API: names, ranks, transfers and labels."""
+"""Imports the records that belong to no single API: names, devices, ranks, transfers and labels."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ TRANSFERS = Record(
     {name: Field(name) for name in ("bytes", "source", "destination")},
     needs_call=True,
 )
+DEVICES = Record([f"{SHARED_PROVIDER}:device"], {"device": Field("device"), "text": text("text")})
 RANKS = Record([f"{SHARED_PROVIDER}:rank"], {"rank": Field("rank")})
 LABELS = Record([f"{SHARED_PROVIDER}:metadata"], {"value": text("value")})  # from upstream's 2023 traces
 
@@ -29,11 +30,12 @@ def memory_kind(column: str) -> pl.Expr:
 class SharedRecords(Importer):
     """Runs before the other importers, which need the names that it collects."""
 
-    records = (NAMES, RANKS, TRANSFERS, LABELS)
+    records = (NAMES, DEVICES, RANKS, TRANSFERS, LABELS)
     rank_event = (RANKS.events[0], "rank")
 
     def feed(self, records: Records) -> Batch:
         self.context.names.update(records[NAMES].select("id", "text").iter_rows())
+        self.context.name_devices(records[DEVICES])
         self.context.ranks.update(records[RANKS].select("pid", "rank").iter_rows())
         self.context.labels.extend(records[LABELS]["value"].drop_nulls())
         if records[TRANSFERS].is_empty():

@@ -44,6 +44,8 @@ class Outcome(Generic[Result]):
     time_in_calls: int = 0  # these two are as in HostSummary
     ranks_with_calls: int = 0
     timers: pl.DataFrame = field(default_factory=TIMERS.to_frame)
+    # By host and id. Upstream's ids are each process's own, so one may have several names.
+    device_names: dict[tuple[str | None, int], set[str]] = field(default_factory=dict)
 
 
 def fold(
@@ -76,6 +78,8 @@ def fold(
         outcome.time_in_calls += context.coverage["time"]
         outcome.ranks_with_calls += context.coverage["ranks"]
         outcome.timers.vstack(context.timers, in_place=True)
+        for device, name in context.devices:
+            outcome.device_names.setdefault((context.host, device), set()).add(name)
     return outcome
 
 

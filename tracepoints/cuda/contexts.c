@@ -91,11 +91,19 @@ static void give_up(int index, uint64_t life, bool ended) {
 
 /* Ordinals differ between processes that are shown different devices. Only the second version of the
  * call tells MIG instances apart. */
-static uint64_t identify(CUdevice device) {
+static uint64_t hash_of(CUdevice device) {
   CUuuid uuid;
   if (REAL(cuDeviceGetUuid_v2)(&uuid, device) != CUDA_SUCCESS && REAL(cuDeviceGetUuid)(&uuid, device) != CUDA_SUCCESS)
     return device + 1;
   return thapi_hash(&uuid, sizeof uuid, 0) >> 16 | 1; /* not zero, and exact as a JSON number */
+}
+
+static uint64_t identify(CUdevice device) {
+  uint64_t id = hash_of(device);
+  char name[256] = {0};
+  REAL(cuDeviceGetName)(name, sizeof name, device);
+  thapi_device_named(id, name, sizeof name);
+  return id;
 }
 
 static uint64_t device_ids[THAPI_MOST_DEVICES];

@@ -75,7 +75,11 @@ uint64_t hip_device_id(int device) {
   if (device < 0 || device >= THAPI_MOST_DEVICES)
     return 0;
   uint64_t id = __atomic_load_n(&ids[device], __ATOMIC_RELAXED);
-  if (!id)
+  if (!id) {
     __atomic_store_n(&ids[device], id = identify(device), __ATOMIC_RELAXED);
+    char name[256] = {0};
+    REAL(hipDeviceGetName)(name, sizeof name, device);
+    thapi_device_named(id, name, sizeof name);
+  }
   return id;
 }

@@ -35,5 +35,8 @@ static uint64_t hash_of(cl_device_id device) {
 struct opencl_device opencl_identify(cl_device_id device) {
   cl_device_id root = root_of(device);
   uint64_t id = hash_of(root) >> 16 | 1; /* not zero, and exact as a JSON number */
+  char name[256] = {0};
+  REAL(clGetDeviceInfo)(root, CL_DEVICE_NAME, sizeof name, name, NULL);
+  thapi_device_named(id, name, sizeof name);
   return (struct opencl_device){id, root == device ? id : (uintptr_t)device};
 }

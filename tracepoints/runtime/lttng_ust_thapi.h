@@ -20,6 +20,12 @@ LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi, rank,
   LTTNG_UST_TP_ARGS(uint32_t, rank),
   LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint32_t, rank, rank)))
 
+LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi, device,
+  LTTNG_UST_TP_ARGS(uint64_t, device, const char *, text, uint32_t, length),
+  LTTNG_UST_TP_FIELDS(
+    lttng_ust_field_integer_hex(uint64_t, device, device)
+    lttng_ust_field_sequence_text(char, text, text, uint32_t, length)))
+
 LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi, transfer,
   LTTNG_UST_TP_ARGS(uint64_t, bytes, uint8_t, source, uint8_t, destination),
   LTTNG_UST_TP_FIELDS(

@@ -32,6 +32,11 @@ void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory 
     lttng_ust_tracepoint(lttng_ust_thapi, transfer, bytes, source, destination);
 }
 
+void thapi_device_named(uint64_t device, const char *name, size_t room) {
+  if (*name)
+    lttng_ust_tracepoint(lttng_ust_thapi, device, device, name, strnlen(name, room));
+}
+
 bool thapi_is_timing(void) { return lttng_ust_tracepoint_enabled(lttng_ust_thapi_profiling, timing); }
 
 void thapi_command_issued(const struct thapi_command *command, uint64_t id) {

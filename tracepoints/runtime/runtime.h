@@ -118,6 +118,9 @@ static inline uint64_t thapi_unwritten_name_id(const char *text) { return thapi_
 /* Stands for `text` in events. The first use of a text writes it to the trace. Takes the lock. */
 THAPI_PUBLIC uint64_t thapi_name_id(const char *text);
 
+/* Writes a device's name, unless it is empty. The name need not be terminated within its `room`. */
+THAPI_PUBLIC void thapi_device_named(uint64_t device, const char *name, size_t room);
+
 /* From a handle to the tracer's record of it. Zero-initialise; use under a lock. */
 struct thapi_map {
   void *root;

@@ -23,7 +23,7 @@ static uint64_t compute_groups_of(ze_device_handle_t handle) {
   return bits;
 }
 
-static void describe(struct l0_device *device) {
+static void describe(struct l0_device *device, bool is_root) {
   ze_device_properties_t old = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
   ze_device_properties_t new = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2};
   REAL(zeDeviceGetProperties)(device->handle, &old);
@@ -39,6 +39,8 @@ static void describe(struct l0_device *device) {
   uint64_t halves[2];
   memcpy(halves, old.uuid.id, sizeof halves);
   device->id = halves[0] + halves[1];
+  if (is_root)
+    thapi_device_named(device->id, old.name, sizeof old.name);
 }
 
 struct l0_device *l0_device_of(ze_device_handle_t handle) {
@@ -47,8 +49,8 @@ struct l0_device *l0_device_of(ze_device_handle_t handle) {
     return device;
   device->handle = handle;
   thapi_map_put(&devices, (uintptr_t)handle, device);
-  describe(device);
   ze_device_handle_t parent = thapi_map_get(&parents, (uintptr_t)handle);
+  describe(device, !parent);
   const struct l0_device *root = parent ? l0_device_of(parent) : NULL;
   if (root) {
     device->subdevice = device->id;

@@ -89,6 +89,7 @@ class UpstreamCuda(Cuda):
         of_library=Field("pKernel_val"),
         kernel_name=text("name_val", of_entry=True),
     )
+    NAMES = _exits("cuDeviceGetName", device=argument("dev"), text=text("name_val"))
     FUNCTIONS = _exits("cuKernelGetFunction", kernel=Field("pFunc_val"), parent=argument("kernel"))
     COMMANDS = Record(
         [_COMMAND_EVENT], {"handle": Field("hStart"), "queue": argument("hStream"), "kernel": argument("f")}
@@ -99,7 +100,7 @@ class UpstreamCuda(Cuda):
         count=argument("ByteCount"),
         **{name: field for layout in _EXTENTS.values() for name, field in _extents(*layout).items()},
     )
-    records = (_Devices.CHANGES, KERNELS, FUNCTIONS, COMMANDS, RESULTS, COPIES)
+    records = (_Devices.CHANGES, NAMES, KERNELS, FUNCTIONS, COMMANDS, RESULTS, COPIES)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -111,6 +112,7 @@ class UpstreamCuda(Cuda):
         def succeeded(record: Record) -> pl.DataFrame:
             return records[record].filter(result=0).with_columns(name=self.context.function_name())
 
+        self.context.name_devices(succeeded(self.NAMES))
         self._devices.update(succeeded(_Devices.CHANGES))
         kernels = succeeded(self.KERNELS).with_columns(kernel=pl.coalesce("of_module", "of_library"))
         self._kernels.define(kernels, "kernel")

@@ -19,6 +19,9 @@ def _exit(function: str) -> list[str]:
 class UpstreamOpenCL(ProfiledCommands):
     """Upstream writes only handles, so kernels and devices are found from the calls that created them."""
 
+    NAMES = Record(
+        ["lttng_ust_opencl_devices:device_name"], {"device": Field("device"), "text": text("name")}
+    )
     QUEUES = Record(
         _exit("clCreate*CommandQueue*"), {"queue": Field("command_queue"), "subdevice": argument("device")}
     )
@@ -43,7 +46,7 @@ class UpstreamOpenCL(ProfiledCommands):
         {"status": signed("errcode_ret_val"), "size": argument("size")}
         | elements("region", "region_vals", 3, of_entry=True),
     )
-    records = (QUEUES, SUBDEVICES, KERNELS, CLONES, COMMANDS, RESULTS, ENQUEUES)
+    records = (NAMES, QUEUES, SUBDEVICES, KERNELS, CLONES, COMMANDS, RESULTS, ENQUEUES)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -53,6 +56,7 @@ class UpstreamOpenCL(ProfiledCommands):
         self._kernels = Latest("kernel_name", pl.String)
 
     def feed(self, records: Records) -> Batch:
+        self.context.name_devices(records[self.NAMES])
         self._queues.define(records[self.QUEUES], "queue")
         self._kernels.define(records[self.KERNELS], "kernel")
         self._kernels.inherit(records[self.CLONES], "kernel", "parent")

@@ -73,7 +73,7 @@ class UpstreamLevelZero(LevelZero):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._devices, self._kernels, self._lists = Devices(), Kernels(), Lists()
+        self._devices, self._kernels, self._lists = Devices(context), Kernels(), Lists()
         self._memory = Memory(context)
         self._bindings = EventBindings()
 

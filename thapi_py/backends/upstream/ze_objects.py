@@ -12,6 +12,7 @@ from thapi_py.backends.upstream.joins import EntryJoin, Latest, Ranges
 from thapi_py.reader.plan import Field, Part, Record, argument, signed, text
 
 _PROPERTIES = "lttng_ust_ze_properties:"
+_NAME = [f"name{at}" for at in range(10)]  # the start of a device's name, eight bytes in each
 
 
 def entries(*functions: str, **columns: Field) -> Record:
@@ -42,6 +43,10 @@ def succeeded(records: Records, record: Record) -> pl.DataFrame:
     return frame.filter(status=0) if frame.height else frame
 
 
+def _text(words: tuple[int, ...]) -> str:
+    return b"".join(each.to_bytes(8, "little") for each in words).partition(b"\0")[0].decode(errors="replace")
+
+
 class _Handles(Latest):
     def update(self, *sources: tuple[pl.DataFrame, pl.Expr | str | None]) -> None:
         """Defines handles. Each source is (rows with a ``handle``, the new value); None ends the handle."""
@@ -70,6 +75,7 @@ class Devices:
             "valid_bits": member("pDeviceProperties_val", 92, 4),
             "uuid_low": member("pDeviceProperties_val", 96, 8),
             "uuid_high": member("pDeviceProperties_val", 104, 8),
+            **{word: member("pDeviceProperties_val", 112 + 8 * at, 8) for at, word in enumerate(_NAME)},
         },
     )
     TIMERS = Record(
@@ -77,7 +83,8 @@ class Devices:
     )
     records = (PROPERTIES, TIMERS)
 
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._roots = _Handles("root", pl.UInt64)
         fields = dict.fromkeys(["device", "subdevice", "ns_per_tick", "valid_bits"], pl.UInt64)
         self._properties = _Handles("properties", pl.Struct(fields))
@@ -91,7 +98,10 @@ class Devices:
         rows = records[self.PROPERTIES].with_columns(
             handle=pl.coalesce("child", "parent"), id=pl.col("uuid_low") + pl.col("uuid_high")
         )
-        self._roots.update((rows.filter(is_root), "id"))
+        roots = rows.filter(is_root)
+        self._roots.update((roots, "id"))
+        names = pl.Series(map(_text, roots.select(_NAME).fill_null(0).iter_rows()), dtype=pl.String)
+        self._context.name_devices(roots.select("id").with_columns(device="id", text=names))
         rows = self._roots.look_up(rows, "parent").with_columns(
             device=pl.when(is_root).then("id").otherwise("root"), subdevice=pl.when(~is_root).then("id")
         )
