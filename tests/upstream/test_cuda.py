@@ -63,6 +63,16 @@ def test_commands_keep_their_device_and_thread(read):
     ]
 
 
+def test_a_device_has_the_name_that_the_program_asked_for(in_process, tmp_path):
+    trace = Writer("node")
+    for ordinal in (1, 2):
+        trace.call("cuDeviceGetName", {"dev": ordinal}, name_val=f"Card {ordinal}")
+    trace.call("cuCtxCreate_v2", {"dev": 1}, pctx_val=100)
+    trace.launch(1, stream=0)
+    trace.result(1)
+    assert "\nCard 1 on node: busy 500.00us" in in_process("advise", trace.save(tmp_path / "trace")).out
+
+
 def test_traffic_of_structs_and_failures(read):
     trace = Writer()
     trace.call("cuMemcpy2DAsync_v2", {"pCopy_val": struct.pack("<112x2Q", 3, 5)})

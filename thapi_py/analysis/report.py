@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import shlex
-from collections.abc import Sequence
+import signal
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+
+import polars as pl
 
 from thapi_py.analysis import call_tree, tally
 from thapi_py.analysis.advice import hosts
 from thapi_py.analysis.advice.findings import Advice
 from thapi_py.analysis.call_tree import CallTree
-from thapi_py.analysis.emptiness import Reason
+from thapi_py.analysis.emptiness import warnings_of
 from thapi_py.analysis.mpi import communication
 from thapi_py.analysis.mpi.results import Communication
 from thapi_py.analysis.tally.elapsed import Run
@@ -18,7 +22,6 @@ from thapi_py.analysis.tally.sections import Section
 from thapi_py.analysis.timeseries import curves
 from thapi_py.analysis.timeseries.curves import Curves
 from thapi_py.base import units
-from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import ReadOptions, first_time, pipeline, with_filters
@@ -37,6 +40,8 @@ class Report:
     filtered: str = ""  # as in "inside the region solve"
     run: Run | None = field(default=None, kw_only=True)
     communication: Communication | None = field(default=None, kw_only=True)
+    endings: Sequence[str] = field(default=(), kw_only=True)  # why it is not of a whole run that succeeded
+    telemetry: pl.DataFrame | None = field(default=None, kw_only=True)  # as in the tally
     # These need the raw trace.
     advice: Advice | None = None
     curves: Curves | None = None
@@ -63,10 +68,7 @@ def gather(
         on_progress(count // passes)
 
     totals = tally.compute(files, tally.TallyOptions(by_site=True, filters=filters), tell, reading)
-    losses, emptiness = list(totals.losses), totals.emptiness
-    if emptiness and emptiness.reason == Reason.FILTERED_OUT:
-        raise ThapiError(emptiness.message)
-    losses += [emptiness.message] if emptiness and emptiness.reason != Reason.LOST else []
+    losses = [*totals.losses, *warnings_of(totals.emptiness)]
     mpi = communication.examine(files, reading, lambda _: on_progress(0))
     command = shlex.join(files.manifests[0].command) if len(files.manifests) == 1 else ""
     report = Report(
@@ -77,6 +79,8 @@ def gather(
         _in_words(filters),
         run=totals.run,
         communication=mpi.communication if mpi else None,
+        endings=[*dict.fromkeys(map(_with_signal_names, _endings(files)))],
+        telemetry=totals.telemetry,
     )
     if not is_raw:
         return report
@@ -90,9 +94,25 @@ def gather(
     )
 
 
+def _endings(files: TraceFiles) -> Iterator[str]:
+    for manifest in files.manifests:
+        problems = [each.text for each in manifest.problems if each.code.is_incomplete]
+        yield from problems
+        if manifest.exit_status and not any(re.search(r"\b(signal|status) \d", each) for each in problems):
+            yield f"the program ended with status {manifest.exit_status}"
+    yield from files.missing
+
+
+def _with_signal_names(text: str) -> str:
+    """A trace stores "signal 11 (Segmentation fault)", and people know that as SIGSEGV."""
+    for each in signal.Signals:
+        text = text.replace(f"signal {each.value} (", f"{each.name} (signal {each.value}, ")
+    return text
+
+
 def _in_words(only: Filters) -> str:
     parts = [] if only.region is None else [f"inside the region {only.region}"]
     if only.time_range:
         begin, end = only.time_range
-        parts.append(f"from {units.time(begin or 0)} to {'the end' if end is None else units.time(end)}")
+        parts.append(f"from {units.moment(begin or 0)} to {'the end' if end is None else units.moment(end)}")
     return ", ".join(parts)

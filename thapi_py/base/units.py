@@ -10,6 +10,18 @@ def time(nanoseconds: float) -> str:
     return _scaled(nanoseconds, _TIME, "ns")
 
 
+def moment(nanoseconds: int, within: int = 1) -> str:
+    """Formats a point in time with the decimals, at least two, that place it to ``within`` nanoseconds."""
+    unit, digits = next(
+        ((u, n) for u, n in (("s", 9), ("ms", 6), ("us", 3)) if abs(nanoseconds) >= 10**n), ("", 0)
+    )
+    if not digits:
+        return f"{nanoseconds}ns"
+    decimals = max(2, digits + 1 - len(str(max(within, 1))))
+    whole, _, fraction = f"{nanoseconds / 10**digits:.{decimals}f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0').ljust(2, '0')}{unit}"
+
+
 def size(count: float) -> str:
     return _scaled(count, _SIZE, "B")
 

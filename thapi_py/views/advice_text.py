@@ -5,60 +5,76 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
+from rich.cells import cell_len, chop_cells
+
 from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Finding
 from thapi_py.base import units
 from thapi_py.base.names import printable
+from thapi_py.views import advice_wording as wording
 from thapi_py.views.text import tables
 
-_WIDTH = 100
+_WIDTH = 100  # of a finding's sentences, at most
 _MOST_DEVICES = 16
+_INDENT = "   "
 
 
-def render(advice: Advice) -> str:
-    blocks = [list(_finding(number, each)) for number, each in enumerate(advice.findings, 1)]
-    blocks = blocks or [["No rule found anything to fix."]]
-    devices = advice.devices
+def render(advice: Advice, width: int | None = None) -> str:
+    """No line is wider than ``width``. Without one, only a finding's sentences are wrapped."""
+    prose = min(width or _WIDTH, _WIDTH)
+    blocks = [list(_finding(number, each, prose)) for number, each in enumerate(advice.findings, 1)]
+    blocks = blocks or [[wording.NOTHING]]
+    devices, names = advice.devices, wording.devices(advice.devices)
     if len(devices) > _MOST_DEVICES:
         blocks.append([f"The {_MOST_DEVICES} idlest of {len(devices)} devices follow; --json has them all."])
         devices = sorted(devices, key=lambda each: -each.idle)[:_MOST_DEVICES]
-    blocks += [list(_device(each)) for each in devices]
+    blocks += [list(_device(each, names[each.host, each.device], advice.origin)) for each in devices]
     if advice.bandwidths:
-        blocks.append(_bandwidths(advice.bandwidths))
-    return "\n".join("".join(f"{printable(line)}\n" for line in block) for block in blocks)
+        blocks.append(_bandwidths(advice.bandwidths, width))
+    return "\n".join(
+        "".join(f"{part}\n" for line in block for part in _fitted(printable(line), width)) for block in blocks
+    )
 
 
-def _share(part: int, whole: int) -> str:
-    return f"{units.time(part)} ({part / whole:.0%})" if whole else units.time(part)
+def _wrapped(text: str, width: int, first: str, later: str) -> list[str]:
+    return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=later, break_long_words=False)
 
 
-def _finding(number: int, finding: Finding) -> Iterator[str]:
-    yield f"{number}. {finding.title} [{finding.rule}]: {_share(finding.at_stake, finding.span)} at stake"
-    others = f", the worst of {finding.processes} processes" if finding.processes > 1 else ""
-    for text in (f"In {finding.where}{others}: {finding.evidence}.", finding.advice):
-        yield from textwrap.wrap(
-            printable(text), _WIDTH, initial_indent="   ", subsequent_indent="   ", break_long_words=False
-        )
-    yield from (f"   at {site}" for site in finding.sites)
+def _fitted(line: str, width: int | None) -> Iterator[str]:
+    """Breaks a line between words, and a word that is too wide anywhere. No text is left out."""
+    if width is None or cell_len(line) <= width:
+        yield line
+        return
+    indent = 2 * _INDENT
+    for part in _wrapped(line, width, "", indent):
+        first = chop_cells(part, width)[0]
+        yield first
+        if rest := part[len(first) :]:
+            yield from (indent + each for each in chop_cells(rest, max(width - len(indent), 2)))
 
 
-def _device(use: DeviceUse) -> Iterator[str]:
+def _finding(number: int, finding: Finding, width: int) -> Iterator[str]:
+    stake = wording.share(finding.at_stake, finding.span)
+    yield f"{number}. {finding.title} [{finding.rule}]: {stake} at stake"
+    for text in (wording.evidence(finding), finding.advice):
+        yield from _wrapped(printable(text), width, _INDENT, _INDENT)
+    yield from (f"{_INDENT}at {site}" for site in finding.sites)
+
+
+def _device(use: DeviceUse, name: str, origin: int) -> Iterator[str]:
     span = use.busy + use.idle
-    name = "Unknown device" if use.device is None else f"Device {use.device:#x}"
-    name += f" on {use.host}" if use.host else ""
-    yield f"{name}: busy {_share(use.busy, span)}, idle {_share(use.idle, span)}"
+    yield f"{name}: busy {wording.share(use.busy, span)}, idle {wording.share(use.idle, span)}"
     yield (
-        f"   computing {units.time(use.computing)}, copying {units.time(use.copying)}, "
+        f"{_INDENT}computing {units.time(use.computing)}, copying {units.time(use.copying)}, "
         f"both at once {units.time(use.overlap)}"
     )
     if use.untimed:
-        yield f"   {use.untimed} command(s) have no timing, and count as idle time"
+        yield f"{_INDENT}{use.untimed} command(s) have no timing, and count as idle time"
     for gap in use.gaps:
-        behind = f"{gap.behind} for {units.time(gap.covered)}" if gap.behind else "no one traced function"
-        behind += f", at {gap.site}" if gap.site else ""
-        yield f"   gap of {units.time(gap.duration):>8}, host in {behind}"
+        length = units.time(gap.duration)
+        yield f"{_INDENT}gap of {length:>8} at {wording.when(gap, origin)}, {wording.meanwhile(gap)}"
 
 
-def _bandwidths(bandwidths: list[Bandwidth]) -> list[str]:
+def _bandwidths(bandwidths: list[Bandwidth], width: int | None) -> list[str]:
     rows = [("Direction", "Copies", "Bytes", "Time", "Bandwidth")] + [
         (
             each.direction,
@@ -69,4 +85,7 @@ def _bandwidths(bandwidths: list[Bandwidth]) -> list[str]:
         )
         for each in bandwidths
     ]
-    return tables.aligned(rows, right=range(1, 5), bars=True)
+    lines = tables.aligned(rows, right=range(1, 5), bars=True)
+    if width is None or max(map(len, lines)) <= width:
+        return lines
+    return ["{}: {} copies moved {} in {}, at {}".format(*row) for row in rows[1:]]

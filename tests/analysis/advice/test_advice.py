@@ -9,6 +9,7 @@ import pytest
 from support.ctf_writer import TraceWriter
 
 from thapi_py.analysis import intervals
+from thapi_py.analysis.advice.device_use import calls_in_gaps
 from thapi_py.analysis.advice.findings import Bandwidth, DeviceUse, Gap
 from thapi_py.analysis.advice.hosts import advise
 from thapi_py.analysis.advice.roles import role_of
@@ -134,7 +135,10 @@ def test_device_use_gaps_and_bandwidth(advised):
     p.tid = 1
     p.copy(1000, 10, 0, 20, (DEVICE, HOST))  # 600 to 620
     advice = advised(p, batch_sizes=[1])
-    gaps = [Gap(100 * US, 300 * US, "cuModuleLoad", 280 * US), Gap(450 * US, 150 * US, None)]
+    gaps = [
+        Gap(100 * US, 300 * US, "cuModuleLoad", 280 * US, in_calls=300 * US),
+        Gap(450 * US, 150 * US, None),
+    ]
     assert advice.devices == [DeviceUse("node", 7, 170 * US, 450 * US, 60 * US, 120 * US, 10 * US, gaps, 1)]
     assert advice.bandwidths == [
         Bandwidth("pageable to device", 1, 4000, 40 * US),
@@ -421,3 +425,40 @@ def test_an_openmp_region_hides_neither_host_code_nor_failures(advised):
     advice = advised(alternating(in_region))
     assert stakes(advice) == {"idle-device": 90_000, "failed-calls": 10}
     assert {gap.behind for gap in advice.devices[0].gaps} == {None}
+
+
+def test_a_gap_counts_its_calls_together_and_those_inside_another_once(advised):
+    def several(p):
+        for function in ("cuEventCreate", "cuStreamCreate", "cuFuncSetAttribute"):
+            with p.inside(function):
+                p.call("zeEventCreate", 2000)
+        p.now += 4000
+
+    gaps = advised(alternating(several), batch_sizes=[3]).devices[0].gaps
+    assert {(gap.behind, gap.duration, gap.in_calls) for gap in gaps} == {(None, 10_000 * US, 6000 * US)}
+
+
+def test_calls_whose_nesting_is_unknown_cover_a_gap_once():
+    spans = {"start": [0, 20, 25, 90], "end": [40, 30, 50, 120]}
+    calls = pl.DataFrame({"pid": 1, "tid": 1, "name": list("abcd"), "site": "", **spans})
+    gaps = pl.DataFrame({"pid": 1, "tid": 1, "device": 7, "start": 10, "end": 100})
+    assert calls_in_gaps(calls.reverse(), gaps)["new"].sum() == (50 - 10) + (100 - 90)
+
+
+def test_a_gap_says_when_it_was(in_process, tmp_path):
+    p = Program()
+    p.now = 7_000_000
+    p.call("cuInit", 4_000_120)
+    for _ in range(2):
+        p.launch(10, 0, 10)
+        p.now += 200
+    text = in_process("advise", p.save(tmp_path / "trace")).out
+    assert "\n   gap of 200.00us at 4.00013s, issuing thread in no traced call\n" in text
+
+
+@pytest.mark.parametrize(
+    ("trace", "name"),
+    [("cl_basic", "pthread-skylake-avx512-Intel(R) Xeon(R) Processor @ 2.60GHz"), ("ze_mock", "Mock GPU")],
+)
+def test_upstreams_devices_have_their_names(upstream, in_process, trace, name):
+    assert f"\n{name} on node0: busy " in in_process("advise", upstream(trace) / "trace").out

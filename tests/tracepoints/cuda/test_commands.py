@@ -176,9 +176,10 @@ def test_a_prefetch_is_timed_by_events_beside_cupti(case):
     assert (run.events, losses(run), messages(run.errors)) == (2, {}, [])
 
 
-def test_a_copy_between_devices_counts_once_though_it_goes_through_the_host(case):
+def test_a_copy_between_devices_counts_once_though_it_goes_through_the_host(case, in_process):
     run = case("copies_between_devices", timer="cupti12")
     assert_traffic_is_true(run)
     durations = timed_rows(run).group_by("call", maintain_order=True).agg(pl.sum("duration"))["duration"]
     assert durations.to_list() == [command["duration"] for (command,) in by_call(run.executed)]
     assert losses(run) == {}
+    assert "\nStand-in CUDA device 0 on " in in_process("advise", run.folder).out

@@ -1,5 +1,6 @@
 """Timing by events, and traffic, against the stand-in runtime's ground truth and the programs' text."""
 
+import json
 import signal
 
 import polars as pl
@@ -142,11 +143,14 @@ def test_a_command_lies_between_its_launch_and_the_next_one_after_a_wait(case):
     assert ((commands["start"] + commands["duration"])[:-1] <= launches[1:]).all()
 
 
-def test_processes_agree_on_a_device_whatever_its_ordinal(traced, workload):
+def test_processes_agree_on_a_device_whatever_its_ordinal(traced, workload, in_process):
     program = f"{workload('cases')} starts_with_a_copy"
     run = traced("sh", "-c", f"{program}; {program}; HIP_STAND_IN_SWAP=1 {program}")
     first, second, swapped = run.trace.device.filter(name="quick").sort("start")["device"]
     assert first == second != swapped
+    devices = json.loads(in_process("advise", run.folder, "--json").out)["devices"]
+    names = {each["device"]: each["name"] for each in devices}
+    assert names == {first: "Stand-in HIP device 0", swapped: "Stand-in HIP device 1"}
 
 
 def test_a_lookup_traces_the_variant_that_the_runtime_chose(case):

@@ -1,6 +1,7 @@
 """Each kind of command gets its row: name, device, duration and bytes."""
 
 import itertools
+import json
 import shlex
 
 import pytest
@@ -170,11 +171,14 @@ def test_kernels_keep_the_name_and_geometry_they_had_when_appended(traced, scrip
     ]
 
 
-def test_sub_devices_and_contexts(traced, script):
+def test_sub_devices_and_contexts(traced, script, in_process):
     devices = ["1.1", "0", "0.0", "0.1", "1", "1.0"]
     work = "immediate i; barrier i; queue q; regular l; barrier l; close l; execute q l; sync q; sync i"
+    work += "; function k; kernel i k; sync i"
     run = traced(*script(*(f"device {each}; context; {work}" for each in devices), "clean_up"))
     assert {each["device"] for each in run.ground_truth.commands} == set(devices)
+    used = json.loads(in_process("advise", run.folder, "--json").out)["devices"]
+    assert sorted(each["name"] for each in used) == ["Stand-in GPU 0", "Stand-in GPU 1"]
     run.ground_truth.assert_agrees(run.trace)
 
 

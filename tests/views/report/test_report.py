@@ -3,6 +3,8 @@ import json
 import os
 import re
 import shutil
+import socket
+import subprocess
 
 import polars as pl
 import pytest
@@ -55,6 +57,9 @@ def test_a_real_run(record, build, report, visit, tmp_path):
         ["pageable to device", [4_000_000]],
         ["device to pageable", [4_000_000]],
     ]
+    [device] = re.findall(r"Device #0: (.*)", subprocess.check_output(["clinfo", "-l"], text=True))[:1]
+    assert page.inner_text("#devices tbody td") == f"{device} on {socket.gethostname()}"
+    assert page.locator("#ending").count() == 0
     assert plotted(page, "#means", "name") == [["Device busy"], ["Host in traced calls"]]
     for name, count in (("saxpy", 100), ("clEnqueueWriteBuffer", 2)):
         page.locator("#durations-device select").first.select_option(label=name)
@@ -78,6 +83,11 @@ def test_clicks_sort_by_value_and_losses_are_shown(trace, report, visit, tmp_pat
         assert names.all_inner_texts() == [*expected, "Total"]
 
 
+def readings(name, count):
+    numbers = dict.fromkeys(["mean", "min", "peak", "energy"], 1e18) | {"samples": 10**18, "hosts": 10**6}
+    return pl.DataFrame([{"device": name, "metric": name, **numbers}] * count)
+
+
 def test_names_stay_text(visit, tmp_path):
     same = dict.fromkeys(["host", "name", "raw_name", "metric"], MARKUP)
     numbers = {"device": [1, 2], "call": [1, 2], "start": 0, "duration": 50, "bytes": 8, "time": 7}
@@ -89,17 +99,26 @@ def test_names_stay_text(visit, tmp_path):
         [MARKUP],
         [MARKUP],
         MARKUP,
-        Advice([Finding("rule", MARKUP, MARKUP, MARKUP, 1500)], [DeviceUse(MARKUP, 1, 1, 1, 1, 0, 0, [])]),
+        Advice(
+            [Finding("rule", MARKUP, MARKUP, MARKUP, 1500)],
+            [DeviceUse(MARKUP, 1, 1, 1, 1, 0, 0, [Gap(0, 1, MARKUP)], name=MARKUP)],
+        ),
         curves.of([Batch(*([schemas.conform(rows, each)] for each in layouts))]),
+        endings=[MARKUP],
+        telemetry=readings(MARKUP, 1),
     )
     (tmp_path / "page.html").write_text(render(made), encoding="utf-8")
     page = visit(tmp_path / "page.html")
-    places = ["h1", ".banner", ".finding h3", ".advice", "#tallies td", "#utilisation td", "option"]
-    places += ["#metadata", "#losses", "#telemetry h3", "#lanes .ytick text", "#rates .legendtext"]
+    places = ["h1", "#filters", ".finding h3", ".advice", "#tallies td", "#utilisation td", "option"]
+    places += ["#metadata", "#losses", "h3:has(+ #metric-0)", "#lanes .annotation-text", "#rates .legendtext"]
+    places += ["#ending", ".evidence", "#gaps td:last-child", "#readings td"]
     assert [each for each in places if MARKUP not in page.text_content(each)] == []
     assert page.locator("#metric-0 .legendtext").all_text_contents() == [f"{MARKUP} 1", f"{MARKUP} 2"]
     assert plotted(page, "#metric-0", "x", "y") == [[[7.5], [3]], [[7.5], [4]]]
     assert page.inner_text(".stake b") == "1.50us"
+    for plot in ("lanes", "rates", "metric-0"):
+        page.click(f"#{plot} + details summary")
+        assert MARKUP in page.text_content(f"#{plot} + details table")
 
     for plot, points in (
         ("lanes", [{"xval": 10, "yval": 0}]),
@@ -148,10 +167,12 @@ def test_the_largest_page_is_under_11_mb_and_says_what_it_left_out():
         [text] * 1000,
         text,
         Advice(
-            [Finding("rule", text, text, text, 1)] * 1000,
-            [DeviceUse(text, 1, *[huge] * 5, [Gap(0, 1, text)])] * 2000,
+            [Finding("rule", text, text, text, 1, text, sites=[text] * 3)] * 1000,
+            [DeviceUse(text, 1, *[huge] * 5, [Gap(0, 1, text)], huge, text)] * 2000,
         ),
         curves.of([Batch(*frames, [schemas.conform(samples, schemas.SAMPLES)])]),
+        endings=[text] * 1000,
+        telemetry=readings(text, 1000),
         call_tree=tree,
         communication=Communication(Matrix(128 * 128, 128, cells, sizes), blame),
     )
@@ -170,7 +191,7 @@ def test_the_largest_page_is_under_11_mb_and_says_what_it_left_out():
             "13 metrics",
         ),
         *("1,000 findings", "1,000 lines", "1,000 losses", "500 names", "500 sites"),
-        *("16,384 cells", "10,000 ranks", "1,000 notes"),
+        *("16,384 cells", "10,000 ranks", "1,000 notes", "1,000 reasons", "1,000 rows", "2,000 gaps"),
     }
 
 
@@ -180,8 +201,8 @@ def test_time_range_filters_the_tallies_and_the_plots(trace, report, tmp_path):
     page = (tmp_path / "report.html").read_text()
     plots = json.loads(re.search(r'id="plots">(.*?)</script>', page)[1])
     assert re.findall(r"<tr><td>(\w+)", page) == ["brief", "Total"]
-    assert [each["name"] for each in plots["histograms"][1]["names"]] == ["brief"]
-    assert plots["timeline"]["first"] == pytest.approx(10**9, abs=4)
+    assert [each["name"] for each in plots["durations"]["groups"][1]["names"]] == ["brief"]
+    assert plots["utilisation"]["first"] == pytest.approx(10**9, abs=4)
     assert "only what starts from 500.00ms to 1.50s" in page
     assert "no region named 'solve'" in report(trace, "--region", "solve", status=1)
 
@@ -207,7 +228,7 @@ def rows_of(page, section):
 def paths_of(page):
     """Returns the time of each box of the flame graph, by the names that lead to it."""
     paths = []
-    for box in (boxes := json.loads(re.search(r'id="boxes">(.*?)</script>', page)[1])):
+    for box in (boxes := json.loads(re.search(r'id="plots">(.*?)</script>', page)[1])["flame-graph"]):
         paths.append(() if box["caller"] is None else (*paths[box["caller"]], box["name"]))
     return {path: box["time"] for path, box in zip(paths, boxes, strict=True)}
 

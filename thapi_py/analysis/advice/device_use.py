@@ -83,17 +83,23 @@ def api_calls(batch: Batch) -> pl.DataFrame:
 
 
 def calls_in_gaps(calls: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
-    """Returns how long each function ran at each site during each gap, on the thread that ended it."""
+    """Returns how long each function ran at each site during each gap, on the thread that ended it.
+
+    ``new`` leaves out what earlier calls cover, so that it adds up even where the trace lacks the nesting.
+    """
     gaps = gaps.rename({"start": "gap", "end": "until", "tid": "ender"})
     shared = pl.min_horizontal(_END, "until") - pl.max_horizontal(_START, "gap")
     first, last = calls["start"].min(), calls["end"].max()
     near = gaps.clear() if last is None else gaps.filter(pl.col("until") > first, pl.col("gap") < last)
+    reached = _END.cum_max().shift().over("device", "gap", "tid", order_by="start")
+    new = pl.min_horizontal(_END, "until") - pl.max_horizontal(_START, "gap", reached)
     return (
         calls.lazy()
         .join(near.lazy(), on="pid")
         .filter(shared > 0, (pl.col("tid") == pl.col("ender")).fill_null(True))
+        .with_columns(new=new.clip(0))
         .group_by("device", "gap", "tid", "name", "site")
-        .agg(covered=shared.sum())
+        .agg(pl.sum("new"), covered=shared.sum())
         .collect()
     )
 
@@ -107,11 +113,12 @@ def samples_in_gaps(samples: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
 
 
 def explained(use: DeviceUse, calls: pl.DataFrame, samples: pl.DataFrame) -> DeviceUse:
-    by_calls, by_samples = (
-        _longest(each.filter(pl.col("device").eq_missing(use.device))) for each in (calls, samples)
-    )
+    calls, samples = (each.filter(pl.col("device").eq_missing(use.device)) for each in (calls, samples))
+    by_calls, by_samples = _longest(calls), _longest(samples)
+    together = dict(calls.group_by("gap", "tid").agg(pl.sum("new")).group_by("gap").agg(pl.max("new")).rows())
 
     def named(gap: Gap) -> Gap:
+        gap = replace(gap, in_calls=min(together.get(gap.start, 0), gap.duration))
         # Blame a function only if it covers at least a quarter of the gap.
         for behind in (by_calls, by_samples):
             name, covered, site = behind.get(gap.start, (None, 0, None))

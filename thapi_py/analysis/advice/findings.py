@@ -26,6 +26,7 @@ class Gap:
     covered: int = 0  # the time that this function's calls cover
     is_sampled: bool = False  # it is no traced call but a function of the program, known from CPU samples
     site: str | None = None  # where most of that time was
+    in_calls: int = 0  # the time that all traced calls of the issuing thread cover together
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class DeviceUse:
     overlap: int  # the time spent copying and computing at once
     gaps: list[Gap]  # the largest first
     untimed: int = 0  # the number of commands without a timing; their time counts as idle
+    name: str | None = None  # as its driver gives it, if the trace has that
 
 
 @dataclass(frozen=True)
@@ -55,3 +57,4 @@ class Advice:
     devices: list[DeviceUse] = field(default_factory=list)
     bandwidths: list[Bandwidth] = field(default_factory=list)
     is_empty: bool = False  # there was no call or command to look at
+    origin: int = 0  # the time of the trace's first event, from which --time-range counts

@@ -14,7 +14,7 @@ from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Find
 from thapi_py.analysis.advice.process import Process
 from thapi_py.analysis.mpi.communication import Examined, examine
 from thapi_py.base.parallel import Progress, parallel_map
-from thapi_py.ingest import ReadOptions, pipeline, work_units
+from thapi_py.ingest import ReadOptions, first_time, pipeline, work_units
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostics
@@ -69,6 +69,7 @@ def advise(
         sorted((each for host in found for each in host.devices), key=lambda each: each.host or ""),
         _summed([each for host in found for each in host.bandwidths]),
         is_empty=all(host.is_empty for host in found),
+        origin=first_time(files, options.reader),
     )
     return advice, diagnostics, sum(host.starts for host in found)
 
@@ -125,7 +126,10 @@ def _examined(
         host.bandwidths += [Bandwidth(f"{row[0]} to {row[1]}", *row[2:]) for row in totals.rows()]
         del process
     measured = list(device_use.measured(name, kept))
-    host.devices = [use for use, _ in measured]
+    names = {device: " or ".join(sorted(own)) for (_, device), own in read.device_names.items()}
+    host.devices = [
+        use if use.device is None else replace(use, name=names.get(use.device)) for use, _ in measured
+    ]
     return host, _Open([gaps for _, gaps in measured], suspects, kept.cpu_samples)
 
 

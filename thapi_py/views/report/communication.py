@@ -132,5 +132,5 @@ def _remarks(blame: Blame) -> list[str]:
     if blame.clock_error:
         error = units.time(blame.clock_error)
         remarks.append(f"The hosts' clocks differ, so a wait between hosts has a mean error of {error}.")
-    remarks += map(text.sentence, blame.notes[:_MOST_NOTES])
+    remarks += blame.notes[:_MOST_NOTES]
     return [*filter(None, [*remarks, text.left_out(_MOST_NOTES, len(blame.notes), "notes")])]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from thapi_py.analysis.advice.findings import DeviceUse
 from thapi_py.analysis.tally.sections import Row, Section
 from thapi_py.base import units
 from thapi_py.base.names import short_sites
@@ -17,7 +16,6 @@ from thapi_py.views.report import text
 
 _MOST_ROWS = 800  # of all tallies together
 _MOST_SITES = 100  # likewise
-_MOST_DEVICES = 64
 _NOUNS = {"host": ("host", "hosts"), "pid": ("process", "processes"), "tid": ("thread", "threads")}
 _NOUNS["device"] = ("device", "devices")
 
@@ -41,6 +39,7 @@ class Grid:
     note: str
     sorted_by: int | None = 1  # the column in whose falling order the rows are
     caption: str = ""
+    ends_in_words: bool = False  # its last column is text, which may wrap
 
 
 def tallies(sections: Sequence[Section]) -> Iterator[Grid]:
@@ -100,29 +99,6 @@ def _grid(section: Section, shown: list[Row], names: list[str], what: str) -> Gr
     )
 
 
-def devices(uses: Sequence[DeviceUse]) -> Grid:
-    shown = sorted(uses, key=lambda each: -each.idle)[:_MOST_DEVICES]
-    rows = [
-        [
-            Cell(text.device(each.host, each.device)),
-            *(_cell(time, units.time) for time in (each.idle, each.busy)),
-            _share(each.busy, each.busy + each.idle),
-            *(_cell(time, units.time) for time in (each.computing, each.copying, each.overlap)),
-            _cell(each.gaps[0].duration if each.gaps else None, units.time),
-            Cell(text.label(each.gaps[0].behind or "no traced call") if each.gaps else ""),
-        ]
-        for each in shown
-    ]
-    return Grid(
-        "Devices",
-        "from each one's first command to its last",
-        ["Device", "Idle", "Busy", "Busy share", "Computing", "Copying", "Both", "Largest gap", "Spent in"],
-        rows,
-        [],
-        text.left_out(len(shown), len(uses), "devices, the least idle"),
-    )
-
-
 def _title(section: Section) -> str:
     backends = ", ".join(BY_NAME[name].title for name in section.backends)
     titles = {TotalKind.HOST: "Host calls", TotalKind.TRAFFIC: "Memory traffic", TotalKind.CPU: "CPU samples"}
@@ -145,19 +121,19 @@ def _cells(name: str, row: Row, total: Row, show: Callable[[float], str]) -> lis
     succeeded = row.calls - row.errors
     return [
         Cell(name),
-        _cell(row.total if succeeded else None, show),
-        _RECEIVED if row.is_received else _share(row.total, total.total if succeeded else 0),
-        _cell(row.calls, "{:,}".format),
-        _cell(round(row.total / succeeded, 2) if succeeded else None, show),
-        _cell(row.min, show),
-        _cell(row.max, show),
-        _cell(row.errors, "{:,}".format),
+        cell(row.total if succeeded else None, show),
+        _RECEIVED if row.is_received else share(row.total, total.total if succeeded else 0),
+        cell(row.calls, "{:,}".format),
+        cell(round(row.total / succeeded, 2) if succeeded else None, show),
+        cell(row.min, show),
+        cell(row.max, show),
+        cell(row.errors, "{:,}".format),
     ]
 
 
-def _cell(value: float | None, show: Callable[[float], str]) -> Cell:
+def cell(value: float | None, show: Callable[[float], str]) -> Cell:
     return Cell("") if value is None else Cell(show(value), value)
 
 
-def _share(part: int, whole: int) -> Cell:
+def share(part: int, whole: int) -> Cell:
     return Cell(f"{part / whole:.2%}", round(100 * part / whole, 6), True) if whole else Cell("")

@@ -1,13 +1,16 @@
-"""The numbers that plots.js draws. Times count from ``origin``."""
+"""The numbers that plots.js and timelines.js draw. Times count from ``origin``."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 
 from thapi_py.analysis.timeseries.bins import Bins
 from thapi_py.analysis.timeseries.curves import BINS_PER_DECADE, Curves
+from thapi_py.views import advice_wording
+from thapi_py.views.advice_wording import Device
 from thapi_py.views.report import text
 
 Plot = dict[str, Any]
@@ -15,32 +18,32 @@ Plot = dict[str, Any]
 _MOST_LANES = 32  # of hosts, and of devices
 _MOST_HISTOGRAMS = 60  # likewise
 _MOST_DIRECTIONS = 20
-_MOST_METRICS = 12
-_MOST_SERIES = 12
 
 
-def plots(curves: Curves, origin: int) -> Plot:
+def plots(curves: Curves, origin: int, names: Mapping[Device, str]) -> dict[str, Plot]:
+    """By section. Each says whether it ``isEmpty``."""
+    groups = [_histograms(curves.durations.filter(table=table), table) for table in ("device", "host")]
     return {
-        "timeline": _timeline(curves.busy, origin),
-        "histograms": [
-            _histograms(curves.durations.filter(table=table), table) for table in ("device", "host")
-        ],
-        "binsPerDecade": BINS_PER_DECADE,
+        "utilisation": _timeline(curves.busy, origin, names),
+        "durations": {
+            "groups": groups,
+            "binsPerDecade": BINS_PER_DECADE,
+            "isEmpty": curves.durations.is_empty(),
+        },
         "bandwidth": _bandwidth(curves.rates, curves.copies),
-        "samples": _samples(curves.samples, origin),
     }
 
 
-def _axis(bins: Bins, origin: int) -> Plot:
+def time_axis(bins: Bins, origin: int) -> Plot:
     return {"first": bins.numbers.start * bins.width - origin, "width": bins.width, "bins": len(bins.numbers)}
 
 
-def _dense(rows: pl.DataFrame, bins: Bins, column: str, gap: float | None) -> list[float | None]:
+def dense(rows: pl.DataFrame, bins: Bins, column: str, gap: float | None) -> list[float | None]:
     values = dict(rows.select("bin", column).iter_rows())
     return [values.get(number, gap) for number in bins.numbers]
 
 
-def _timeline(bins: Bins, origin: int) -> Plot:
+def _timeline(bins: Bins, origin: int, names: Mapping[Device, str]) -> Plot:
     # Sources that share a device are summed, and may pass the whole.
     rows = bins.rows.with_columns(share=(pl.col("busy") / bins.width * 100).clip(0, 100))
     share = pl.col("share")
@@ -51,7 +54,7 @@ def _timeline(bins: Bins, origin: int) -> Plot:
         if totals.is_empty():
             continue
         mean = own.group_by("bin").agg((share.sum() / totals.height).round(2))
-        means.append({"table": table, "count": totals.height, "shares": _dense(mean, bins, "share", 0)})
+        means.append({"table": table, "count": totals.height, "shares": dense(mean, bins, "share", 0)})
         # An idle device says as much as a busy one.
         shown = totals.sort("busy", "host", "device")
         if shown.height > _MOST_LANES:
@@ -59,13 +62,18 @@ def _timeline(bins: Bins, origin: int) -> Plot:
             notes.append(text.left_out(shown.height, totals.height, f"{table}s"))
         own = own.join(shown, on=["host", "device"], how="semi", nulls_equal=True).sort("host", "device")
         for (host, device), lane in own.group_by("host", "device", maintain_order=True):
-            name = text.device(host, device) if table == "device" else f"{text.label(host)} calls"
-            lanes.append(
-                {"name": name, "shares": _dense(lane.with_columns(share.round(1)), bins, "share", 0)}
-            )
+            name = names.get((host, device)) or advice_wording.device(host, device)
+            name = text.name(name) if table == "device" else f"Calls on {text.label(host)}"
+            lanes.append({"name": name, "shares": dense(lane.with_columns(share.round(1)), bins, "share", 0)})
     if notes:
         notes.append("The rows are the busiest and the idlest; the means above cover all.")
-    return {**_axis(bins, origin), "means": means, "lanes": lanes, "note": " ".join(notes)}
+    return {
+        **time_axis(bins, origin),
+        "means": means,
+        "lanes": lanes,
+        "note": " ".join(notes),
+        "isEmpty": not means,
+    }
 
 
 def _histograms(rows: pl.DataFrame, table: str) -> Plot:
@@ -103,24 +111,5 @@ def _bandwidth(rates: pl.DataFrame, copies: int) -> Plot:
     return {
         "directions": [each | {"direction": text.label(each["direction"])} for each in shown],
         "note": " ".join(filter(None, notes)),
+        "isEmpty": rates.is_empty(),
     }
-
-
-def _samples(bins: Bins, origin: int) -> Plot:
-    rows = bins.rows.with_columns(mean=pl.col("sum") / pl.col("count"))
-    rows = rows.with_columns(pl.col("mean", "min", "max").round_sig_figs(5))
-    names = rows["metric"].unique().sort()
-    metrics = []
-    for metric in names.head(_MOST_METRICS):
-        own = rows.filter(pl.col("metric").eq_missing(metric))
-        places = own.select("host", "device").unique().sort("host", "device")
-        own = own.join(places.head(_MOST_SERIES), on=places.columns, nulls_equal=True).sort(places.columns)
-        series = [
-            {"name": " ".join(text.label(each) for each in place if each is not None)}
-            | {column: _dense(part, bins, column, None) for column in ("mean", "min", "max")}
-            for place, part in own.group_by(places.columns, maintain_order=True)
-        ]
-        note = text.left_out(len(series), places.height, "devices, the last by name")
-        metrics.append({"name": text.name(metric), "series": series, "note": note})
-    note = text.left_out(len(metrics), len(names), "metrics, the last by name")
-    return {**_axis(bins, origin), "metrics": metrics, "note": note}

@@ -1,6 +1,10 @@
-"""Limits the length of text that comes from a trace."""
+"""Fits text that comes from a trace for the page."""
 
 from __future__ import annotations
+
+import re
+
+from markupsafe import Markup, escape
 
 from thapi_py.base.names import printable, shortened
 
@@ -22,9 +26,9 @@ def sentence(text: str) -> str:
     return shortened(printable(text), _LONGEST_SENTENCE)
 
 
-def device(host: str | None, number: int | None) -> str:
-    known = "" if number is None else f" {number:#x}" if number > 0xFFFF else f" {number}"
-    return f"{label(host)} device{known}"
+def message(text: str) -> Markup:
+    """Returns a sentence of ours as HTML, with code for what it has in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence(text)))))
 
 
 def left_out(shown: int, count: int, what: str) -> str:
