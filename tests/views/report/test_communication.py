@@ -112,7 +112,8 @@ def test_ten_thousand_ranks_fit_a_narrow_screen(show):
     assert texts(page, "#heaviest tfoot td") == ["Total", "", "81.00GB", "10,035"]
 
     page.set_viewport_size({"width": 390, "height": 800})
-    page.wait_for_function("() => document.documentElement.scrollWidth === 390", timeout=20_000)
+    page.wait_for_function("() => document.querySelector('#matrix svg').clientWidth < 390")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
     assert ticks(page, "#matrix .ytick", "top")[:1] == spans("0-127")
     for part, begin, end in (
         (".xtick", "left", "right"),

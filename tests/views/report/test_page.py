@@ -217,6 +217,7 @@ def test_a_narrow_screen_keeps_the_plots_the_headings_and_the_names(job_page, vi
     assert len(drifts) >= 8 and set(drifts) == {0}
     for width in (390, 800, 1100):
         page.set_viewport_size({"width": width, "height": 720})
+        page.wait_for_function("() => means.layout.width === means.clientWidth")
         for section in ("tallies", "utilisation"):
             page.dispatch_event(f"nav a[href='#{section}']", "click")
             header, heading = (page.locator(each).bounding_box() for each in ("header", f"#{section} h2"))

@@ -168,7 +168,7 @@ def test_the_largest_page_is_under_11_mb_and_says_what_it_left_out():
         text,
         Advice(
             [Finding("rule", text, text, text, 1, text, sites=[text] * 3)] * 1000,
-            [DeviceUse(text, 1, *[huge] * 5, [Gap(0, 1, text)], huge, text)] * 2000,
+            [DeviceUse(text, 1, *[huge] * 5, [Gap(0, 1, text, site=text)], huge, text)] * 2000,
         ),
         curves.of([Batch(*frames, [schemas.conform(samples, schemas.SAMPLES)])]),
         endings=[text] * 1000,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-from thapi_py.analysis.advice.findings import Advice
+from thapi_py.analysis.advice.findings import Advice, Gap
 from thapi_py.base import units
 from thapi_py.views import advice_wording as wording
 from thapi_py.views.report import text
@@ -49,6 +50,10 @@ def _uses(advice: Advice, names: Mapping[wording.Device, str]) -> Grid:
     )
 
 
+def _shortened(gap: Gap) -> Gap:
+    return replace(gap, behind=gap.behind and text.name(gap.behind), site=gap.site and text.name(gap.site))
+
+
 def _gaps(advice: Advice, names: Mapping[wording.Device, str]) -> Grid:
     gaps = [(use, gap) for use in advice.devices for gap in use.gaps]
     shown = sorted(gaps, key=lambda each: -each[1].duration)[:_MOST_GAPS]
@@ -57,7 +62,7 @@ def _gaps(advice: Advice, names: Mapping[wording.Device, str]) -> Grid:
             Cell(text.name(names[use.host, use.device])),
             cell(gap.duration, units.time),
             Cell(wording.when(gap, advice.origin), gap.start - advice.origin),
-            Cell(text.name(wording.meanwhile(gap))),
+            Cell(wording.meanwhile(_shortened(gap))),
         ]
         for use, gap in shown
     ]

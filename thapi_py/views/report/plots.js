@@ -52,7 +52,7 @@
   function rates({ directions }) {
     const sizes = directions.flatMap((each) => each.size);
     plot(byId("rates"), "Bandwidth", (width) => [directions.map(({ direction, size, rate, slowest, fastest, copies }) => ({
-      name: wrapped(direction, width - 60), x: size, y: rate, mode: "lines+markers", marker: { size: 8 }, hoverinfo: "text",
+      name: wrapped(direction, width - 60), x: size, y: rate, mode: "lines+markers", marker: { size: 8 }, cliponaxis: false, hoverinfo: "text",
       error_y: { array: rate.map((each, at) => fastest[at] - each), arrayminus: rate.map((each, at) => each - slowest[at]), thickness: 0.6, width: 3 },
       hovertext: rate.map((each, at) => `${wrapped(direction, width / 2)}<br>${count(copies[at])} × ${scaled(size[at], SIZES)} at ${speed(each)}`),
     })), {

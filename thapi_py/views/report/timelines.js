@@ -55,7 +55,7 @@
         colorbar: { orientation: "h", x: 1, xanchor: "right", y: 1 + (8 + gap / 2) / tall, yanchor: "bottom", ypad: 0, lenmode: "pixels", len: 180, thickness: 8, outlinewidth: 0, dtick: 50, ticksuffix: "%" },
         hovertext: rows.map(({ name, shares }) => shares.map((share, bin) => `${wrapped(name, width / 2)}<br>${time.span(bin)}: ${percent(share)}`)),
       }], {
-        height: margin.t + tall + margin.b, margin, xaxis: { ...time.xaxis(), showgrid: false },
+        height: margin.t + tall + margin.b, margin, xaxis: { ...time.xaxis(), showgrid: false, ticks: "" },
         yaxis: { range: [rows.length - 0.5, -0.5], visible: false, fixedrange: true },
         annotations: names.map((text, y) => ({
           text, y, yshift: THICKNESS / 2, yanchor: "bottom", xref: "paper", x: 0, xanchor: "left", align: "left", borderpad: 0, showarrow: false,
