@@ -35,5 +35,5 @@ def test_a_region_filters_export_query_diff_and_report(record, in_process, tmp_p
     }
     filtered("report", folder)
     plots = json.loads(re.search(r'id="plots">(.*?)</script>', (tmp_path / "report.html").read_text())[1])
-    (device,) = (each["names"] for each in plots["histograms"] if each["table"] == "device")
+    (device,) = (each["names"] for each in plots["durations"]["groups"] if each["table"] == "device")
     assert {each["name"]: sum(each["counts"]) for each in device} == expected
