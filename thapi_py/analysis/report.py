@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -79,7 +78,7 @@ def gather(
         _in_words(filters),
         run=totals.run,
         communication=mpi.communication if mpi else None,
-        endings=[*dict.fromkeys(map(_with_signal_names, _endings(files)))],
+        endings=[*dict.fromkeys(map(_with_signal_names, [*files.endings, *files.missing]))],
         telemetry=totals.telemetry,
     )
     if not is_raw:
@@ -92,15 +91,6 @@ def gather(
         origin=first_time(files),
         call_tree=call_tree.of(files, reading, tell) if report.has_cpu_samples else None,
     )
-
-
-def _endings(files: TraceFiles) -> Iterator[str]:
-    for manifest in files.manifests:
-        problems = [each.text for each in manifest.problems if each.code.is_incomplete]
-        yield from problems
-        if manifest.exit_status and not any(re.search(r"\b(signal|status) \d", each) for each in problems):
-            yield f"the program ended with status {manifest.exit_status}"
-    yield from files.missing
 
 
 def _with_signal_names(text: str) -> str:

@@ -57,7 +57,8 @@ class Suspect:
         samples = samples if 2 * samples["duration"].sum() >= idle else self.samples
         if was_sampled:
             evidence += _what_ran(samples, idle)
-        advice = _ADVICE if was_sampled else f"Record with --cpu-samples to see which code ran. {_ADVICE}"
+        hint = "" if was_sampled else "Record with `iprof --cpu-samples` to see which code ran. "
+        advice = hint + _ADVICE
         is_to_blame = int(samples["duration"].sum()) >= _LEAST_FUNCTION_SHARE * idle
         sites = rules.commonest_sites(samples["site"]) if is_to_blame else []
         yield Finding(
