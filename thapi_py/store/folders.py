@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
+from thapi_py.store import manifest
 
 SUMMARY_NAME = "thapi_summary.parquet"
 MPI_SUMMARY_NAME = "thapi_mpi_summary.parquet"
@@ -16,6 +17,7 @@ SAMPLES_NAME = "thapi_samples.tsv"
 STACKS_NAME = "thapi_stacks.jsonl"
 CPU_SAMPLES_NAME = "thapi_cpu_samples.bin"
 RAW_NAMES = (SAMPLES_NAME, STACKS_NAME, CPU_SAMPLES_NAME)  # what a host's raw trace has beside its CTF
+_UPSTREAM_MARK = "thapi_metadata.yaml"
 
 
 def trace_home() -> Path:
@@ -61,7 +63,7 @@ def claim(wanted: Path | None) -> Path:
             raise ThapiError(f"cannot create {root}: {error.strerror}; {cure}") from None
     # Upstream's tools look for this file.
     try:
-        (root / "thapi_metadata.yaml").write_text("---\n:type: lttng\n")
+        (root / _UPSTREAM_MARK).write_text("---\n:type: lttng\n")
     except OSError:
         shutil.rmtree(root, ignore_errors=True)
         raise
@@ -78,4 +80,10 @@ def oldest_first() -> list[Path]:
     folders = [each for each in candidates if each.is_dir()]
     if not folders:
         raise ThapiError(f"there is no trace in {trace_home()}; record one with iprof, or name its folder")
-    return sorted(folders, key=lambda each: each.stat().st_mtime_ns)
+    return sorted(folders, key=_recorded_at)
+
+
+def _recorded_at(folder: Path) -> int:
+    """A folder's own time changes whenever a report is saved in it."""
+    marks = (folder / manifest.FILE_NAME, folder / _UPSTREAM_MARK)
+    return next(filter(os.path.exists, marks), folder).stat().st_mtime_ns

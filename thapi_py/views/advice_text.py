@@ -5,13 +5,12 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
-from rich.cells import cell_len, chop_cells
-
 from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Finding
 from thapi_py.base import units
 from thapi_py.base.names import printable
 from thapi_py.views import advice_wording as wording
 from thapi_py.views.text import tables
+from thapi_py.views.text.screen import filled
 
 _WIDTH = 100  # of a finding's sentences, at most
 _MOST_DEVICES = 16
@@ -30,33 +29,16 @@ def render(advice: Advice, width: int | None = None) -> str:
     blocks += [list(_device(each, names[each.host, each.device], advice.origin)) for each in devices]
     if advice.bandwidths:
         blocks.append(_bandwidths(advice.bandwidths, width))
-    return "\n".join(
-        "".join(f"{part}\n" for line in block for part in _fitted(printable(line), width)) for block in blocks
-    )
-
-
-def _wrapped(text: str, width: int, first: str, later: str) -> list[str]:
-    return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=later, break_long_words=False)
-
-
-def _fitted(line: str, width: int | None) -> Iterator[str]:
-    """Breaks a line between words, and a word that is too wide anywhere. No text is left out."""
-    if width is None or cell_len(line) <= width:
-        yield line
-        return
-    indent = 2 * _INDENT
-    for part in _wrapped(line, width, "", indent):
-        first = chop_cells(part, width)[0]
-        yield first
-        if rest := part[len(first) :]:
-            yield from (indent + each for each in chop_cells(rest, max(width - len(indent), 2)))
+    return "\n".join(filled(map(printable, block), width, 2 * len(_INDENT)) for block in blocks)
 
 
 def _finding(number: int, finding: Finding, width: int) -> Iterator[str]:
     stake = wording.share(finding.at_stake, finding.span)
     yield f"{number}. {finding.title} [{finding.rule}]: {stake} at stake"
     for text in (wording.evidence(finding), finding.advice):
-        yield from _wrapped(printable(text), width, _INDENT, _INDENT)
+        yield from textwrap.wrap(
+            printable(text), width, initial_indent=_INDENT, subsequent_indent=_INDENT, break_long_words=False
+        )
     yield from (f"{_INDENT}at {site}" for site in finding.sites)
 
 

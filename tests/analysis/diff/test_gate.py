@@ -261,12 +261,13 @@ def test_without_elapsed_time_rows_are_weighed_against_the_largest_total(run, ga
 def test_the_newest_traces_are_the_default(run, in_process, tmp_path):
     def recorded(number, elapsed):
         folder = run(elapsed, folder=tmp_path / "thapi-traces" / f"thapi--{number}")
-        os.utime(folder, (number, number))
+        os.utime(folder / "thapi_manifest.json", (number, number))
         return folder
 
     first = recorded(1, 1000)
     assert "is the only trace" in in_process("diff", status=1).err
     second, third = recorded(2, 2000), recorded(3, 3000)
+    (first / "report.html").touch()
     done = in_process("diff")
     assert done.out.startswith("Elapsed: 2.00s in A, 3.00s in B")
     assert f"A is the second newest trace, {second}\nB is the newest trace, {third}" in done.err

@@ -91,8 +91,10 @@ def test_samples_keep_their_extremes_and_drop_what_is_not_a_number():
     def batch(time, value):
         return Batch(samples=rows(schemas.SAMPLES, host="a", device="0", metric="W", time=time, value=value))
 
-    found = curves.of([batch([0, 1, 2], [1.0, 9.0, float("nan")]), batch([3, 1000], [2.0, 5.0])]).samples
-    assert found.width == 4
+    found = curves.of(
+        [batch([0, 1, 2], [1.0, 9.0, float("nan")]), batch([3, 1000 << 20], [2.0, 5.0])]
+    ).samples
+    assert found.width == 4 << 20
     assert found.rows.sort("bin")["bin", "count", "sum", "min", "max"].rows() == [
         (0, 3, 12.0, 1.0, 9.0),
         (250, 1, 5.0, 5.0, 5.0),

@@ -10,6 +10,9 @@ from support import FIXTURES, IPROF, TIMEOUT, extract
 from support.ctf_writer import TraceWriter
 from support.terminal import cells, fitting, shown_on_terminal
 
+from thapi_py.analysis.tally.sections import Row, Section
+from thapi_py.views.tally import text
+
 KOKKOS = (
     "Kokkos::Impl::cuda_parallel_launch_local_memory<Kokkos::Impl::ParallelFor<LAMMPS_NS::{}<Kokkos::Cuda>, "
     "Kokkos::RangePolicy<Kokkos::Cuda, Kokkos::IndexType<int>, Kokkos::LaunchBounds<0u, 0u>>, Kokkos::Cuda>>"
@@ -104,6 +107,20 @@ def test_names_keep_what_tells_them_apart(replay, traces, columns):
     # These times and names are in upstream's own output for this trace.
     assert "{200,2,1}" in names["1.60ms"] and "{150,2,1}" in names["1.20ms"]
     assert "(D2H)" in names["172.64us"] and "(H2D)" in names["3.36us"]
+
+
+@pytest.mark.parametrize("columns", [60, 80])
+def test_a_long_site_does_not_crowd_out_its_call(columns):
+    calls, places = (
+        ("MPI_Allreduce", "MPI_Barrier", "MPI_Bcast"),
+        ("Atom::tag_check", "Thermo::compute_epair"),
+    )
+    cases = [(call, f"LAMMPS_NS::Some::Long::Scope::{place}") for call in calls for place in places]
+    rows = [Row(f"{call} at {site}", 9, 0, 10**6, 10**4, 10**5, site=site) for call, site in cases]
+    [shown] = tables(text.render([Section("host", 3, ["mpi"], {}, None, rows)], [], None, columns).lines)
+    for row, (call, site) in zip(shown, cases, strict=False):
+        assert row["Name"].startswith(f"{call} at ") and site.split("::")[-2] in row["Name"]
+    assert len(shown) == 7
 
 
 def test_a_tally_that_fits_is_as_in_a_pipe(replay, traces):

@@ -11,6 +11,7 @@ from support import FIXTURES, extract
 
 from thapi_py.analysis.report import Report, gather
 from thapi_py.analysis.tally.sections import Row, Section
+from thapi_py.analysis.timeseries import curves
 from thapi_py.base.filters import Filters
 from thapi_py.ingest import save_summary
 from thapi_py.store.sources import discover
@@ -117,7 +118,7 @@ def test_the_page_and_the_terminal_give_the_same_advice(job, job_page, visit, in
     assert gaps[0][3] == "issuing thread in traced calls for 260.00ms (87%) in all"
     assert gaps[5][3] == "host in cuCtxSetLimit for 200.00ms"
 
-    assert texts(page, ".advice code") == ["iprof --by-rank -r TRACE"]
+    assert texts(page, ".advice code") == ["iprof --cpu-samples", "iprof --by-rank -r TRACE"]
     assert "`" not in page.inner_text("main")
     assert page.locator("main > *").first.locator("li").all_text_contents() == [
         "The run was cut short: ./app was killed by SIGSEGV (signal 11, Segmentation fault)."
@@ -141,9 +142,9 @@ def test_a_run_that_went_wrong_has_a_banner(show, tmp_path):
 
 
 def test_backticks_are_code_in_our_messages_and_stay_in_the_users_text(show):
-    lines = ["command: sh -c '`date`'", "incomplete: see `<b>`"]
+    lines = ["command: sh -c '`date`'", "incomplete: ./a`b`c: see `<b>`"]
     page = show(render(Report("title", metadata=lines, losses=["raise `ulimit -f` or `-v`"] * 31), ["run"]))
-    assert texts(page, "#metadata li") == ["command: sh -c '`date`'", "incomplete: see <b>"]
+    assert texts(page, "#metadata li") == ["command: sh -c '`date`'", "incomplete: ./a`b`c: see <b>"]
     assert texts(page, "#losses li:first-child code, .note code") == ["ulimit -f", "-v", "iprof -r"]
 
 
@@ -215,6 +216,12 @@ def test_a_narrow_screen_keeps_the_plots_the_headings_and_the_names(job_page, vi
         })""",
     )
     assert len(drifts) >= 8 and set(drifts) == {0}
+    hidden = page.eval_on_selector_all(
+        ".wordy tbody tr:first-child",
+        """all => all.map(({ cells }) =>
+          cells[0].getBoundingClientRect().right - [...cells].at(-1).getBoundingClientRect().left)""",
+    )
+    assert len(hidden) == 2 and max(hidden) <= 0  # of the last column, by the first
     for width in (390, 800, 1100):
         page.set_viewport_size({"width": width, "height": 720})
         page.wait_for_function("() => means.layout.width === means.clientWidth")
@@ -305,6 +312,14 @@ def test_the_ends_of_a_short_range_differ(job, show):
     assert len(spans) > 100 and all(3.6119 < begin < end < 3.6121 for begin, end in spans)
     ticks = texts(page, "#means .xtick")
     assert len(set(ticks)) == len(ticks) > 2
+
+
+def test_a_lone_sample_and_an_empty_section_have_no_bins_of_a_nanosecond(job, show):
+    report = gather(discover([job[0]]), Filters(time_range=(3_595_000_000, 3_605_000_000)))
+    page = show(render(report, ["telemetry"]))
+    assert re.fullmatch(r"3\.\d{4}s to 3\.\d{4}s", hovered(page, "#metric-0", 0.5)[1])
+    empty = render(Report("title", curves=curves.merged([])), ["utilisation"])
+    assert "Nothing was timed" in empty and "1ns" not in empty
 
 
 def test_both_themes_are_readable_and_a_change_is_followed(job_page, visit):

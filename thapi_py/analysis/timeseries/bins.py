@@ -13,10 +13,10 @@ MOST_BINS = 256
 
 
 class Bins:
-    def __init__(self, keys: pl.Schema, values: pl.Schema, merges: Sequence[pl.Expr]) -> None:
+    def __init__(self, keys: pl.Schema, values: pl.Schema, merges: Sequence[pl.Expr], shift: int = 0) -> None:
         self._keys, self._merges = [*keys, "bin"], merges
         self.rows = pl.DataFrame(schema={**keys, "bin": pl.Int64, **values})
-        self.shift = 0
+        self.shift = shift
         self.span: tuple[int, int] | None = None  # the first nanosecond and the last
 
     @property

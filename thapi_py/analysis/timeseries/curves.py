@@ -72,6 +72,7 @@ def _no_samples() -> Bins:
         pl.Schema(dict.fromkeys(["metric", "host", "device"], pl.String())),
         pl.Schema({"count": pl.Int64(), **dict.fromkeys(["sum", "min", "max"], pl.Float64())}),
         [pl.col("count", "sum").sum(), pl.col("min").min(), pl.col("max").max()],
+        shift=20,  # a millisecond, or a lone sample would have an axis of 1 ns
     )
 
 

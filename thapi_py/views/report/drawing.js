@@ -67,7 +67,7 @@ const drawing = (() => {
       });
     }
     element.classList.add("plot");
-    Object.assign(element, { role: "img", ariaLabel: `${title}: a plot. Its values follow as a table.` });
+    Object.assign(element, { role: "figure", ariaLabel: `${title}: a plot. Its values follow as a table.` });
     redraw();
     view.redraws.push(redraw);
     element.on("plotly_doubleclick", view.reset);

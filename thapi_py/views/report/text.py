@@ -27,8 +27,11 @@ def sentence(text: str) -> str:
 
 
 def message(text: str) -> Markup:
-    """Returns a sentence of ours as HTML, with code for what it has in backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence(text)))))
+    """Returns a sentence of ours as HTML, with code for what it has in backticks.
+
+    Ours stand around whole words, and those within a word are part of a program's name.
+    """
+    return Markup(re.sub(r"(?<![^\s(])`([^`]+)`(?!\w)", r"<code>\1</code>", str(escape(sentence(text)))))
 
 
 def left_out(shown: int, count: int, what: str) -> str:

@@ -10,7 +10,7 @@ from thapi_py.base import units
 from thapi_py.base.names import printable, short_sites, shortened
 from thapi_py.registry import BY_NAME
 from thapi_py.tables.totals import TotalKind
-from thapi_py.views.text.abbreviation import abbreviated_column
+from thapi_py.views.text.abbreviation import abbreviated, abbreviated_column
 from thapi_py.views.text.fitting import Fitted, fitted
 from thapi_py.views.text.screen import cells_of, wrapped
 
@@ -35,6 +35,7 @@ _DROPPABLE = (_MIN, _MAX, _AVERAGE)
 _DROPPABLE_BY_RANK = (_CALLS, _RANKS, _SHARE, _RANK_MIN, _RANK_MEAN)
 _MOST_FUNCTIONS = 20
 _NAME_SIZE = 80
+_AT = " at "
 
 
 def render(
@@ -99,11 +100,14 @@ def _table(section: Section, max_name_size: int | None, width: int | None) -> Fi
     sites = short_sites(row.site for row in rows if row.site)
     limit = name_limit(max_name_size, width)
 
-    def name(row: Row) -> str:
-        shown = shortened(printable(row.name_alone), limit)
-        return f"{shown} at {shortened(printable(sites[row.site]), limit)}" if row.site else shown
-
-    body = [[name(row), *_cells(row, total, section)] for row in rows]
+    labels = [
+        [
+            shortened(printable(each), limit)
+            for each in (row.name_alone, *([sites[row.site]] if row.site else []))
+        ]
+        for row in rows
+    ]
+    body = [[_AT.join(label), *_cells(row, total, section)] for label, row in zip(labels, rows, strict=True)]
     last = [total.name, *_cells(total, total, section)]
     table, hidden = [heads, *body, last], [] if total.errors else [len(heads) - 1]
     if width and section.by_rank:  # outside a job, the slowest is a host and a process
@@ -119,7 +123,20 @@ def _table(section: Section, max_name_size: int | None, width: int | None) -> Fi
         [each for each in droppable if each != _SHARE or section.received is None],
         hidden=hidden,
         hidden_in_last=() if section.by_rank else [_AVERAGE, _MIN, _MAX],
+        name_share=2 / 3 if sites else 1 / 2,
+        shorten=lambda names, room: [names[0], *_abbreviated(labels, room), names[-1]],
     )
+
+
+def _abbreviated(labels: Sequence[Sequence[str]], room: int) -> list[str]:
+    """Each label is a name, and a site if the row has one. Those are shortened apart, so that both show."""
+    alone = iter(abbreviated([each[0] for each in labels if len(each) == 1], room))
+    names, sites = ([each[at] for each in labels if len(each) == 2] for at in (0, 1))
+    room -= len(_AT)
+    names = abbreviated(names, max(room // 2, room - max(map(cells_of, sites), default=0)))
+    sites = abbreviated(sites, room - max(map(cells_of, names), default=0))
+    placed = map(_AT.join, zip(names, sites, strict=True))
+    return [next(alone if len(each) == 1 else placed) for each in labels]
 
 
 def _hottest(section: Section) -> list[Row]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from thapi_py.views.text import tables
@@ -11,7 +11,6 @@ from thapi_py.views.text.screen import cells_of, wrapped
 
 _BAR, _BLANKS = " | ", "  "
 _AMPLE_NAME = 80  # bars are not given up for more than this
-_NAME_SHARE = 3 / 8  # of the width. Columns are not given up for more than this
 _LEAST_NAME = 10
 
 
@@ -30,13 +29,15 @@ def fitted(
     hidden_in_last: Collection[int] = (),
     left: Collection[int] = (),
     bars: bool = True,
+    name_share: float = 1 / 2,
+    shorten: Callable[[Sequence[str], int], list[str]] = abbreviated,
 ) -> Fitted:
     """Returns a table of printable cells, headings first, in lines of at most ``width`` cells.
 
     With no width, that is ``tables.upstream``. To fit, it gives up the bars, then the columns in
-    ``droppable`` in that order, and shortens the names in the column ``name``. If ``name`` is None, no cell
-    is shortened, and a table that cannot fit keeps all its columns. The columns in ``left`` are aligned to
-    the left; that and ``bars`` apply only with a width.
+    ``droppable`` in that order until the column ``name`` has ``name_share`` of the width, and then calls
+    ``shorten`` on that. If ``name`` is None, no cell is shortened, and a table that cannot fit keeps all its
+    columns. The columns in ``left`` are aligned to the left; that and ``bars`` apply only with a width.
     """
     if width is None:
         return Fitted(tables.upstream(rows, hidden, hidden_in_last), [])
@@ -51,11 +52,11 @@ def fitted(
     gap = _BAR if bars and room(_BAR) >= min(longest, _AMPLE_NAME) else _BLANKS
     spare = [at for at in droppable if at in columns]
     choices = (spare[:count] for count in range(len(spare) + 1))
-    wanted = min(longest, int(width * _NAME_SHARE))
+    wanted = min(longest, int(width * name_share))
     dropped = next((each for each in choices if room(gap, each) >= wanted), [] if name is None else spare)
     is_closed = gap == _BAR and room(gap) - len(" |") >= longest
     if name is not None:
-        columns[name] = abbreviated(columns[name], max(room(gap, dropped), _LEAST_NAME))
+        columns[name] = shorten(columns[name], max(room(gap, dropped), _LEAST_NAME))
         sizes[name] = max(map(cells_of, columns[name]))
 
     def padded(at: int) -> list[str]:
