@@ -46,3 +46,7 @@ def __getattr__(name: str) -> object:
     if name == "counters":
         return importlib.import_module("thapi_py.counters")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

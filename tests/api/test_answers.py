@@ -110,7 +110,8 @@ def test_a_summary_has_a_tally_and_no_findings(tmp_path, monkeypatch):
         ("tally", {"region": "absent"}, "no region named 'absent'"),
         ("findings", {"region": "absent"}, "no region named 'absent'"),
         ("tally", {"by_site": True}, "needs stacks"),
-        ("tally", {"backends": "cdua"}, "did you mean cuda"),
+        ("tally", {"backends": ["mpi", "cdua"]}, "did you mean cuda"),
+        ("tally", {"extended": True, "by_rank": True}, "either"),
         *(("tally", {"time_range": each}, "not a time range") for each in ("12", (2, 1), (-1, None), 3)),
     ],
 )

@@ -44,6 +44,7 @@ def test_open_refuses_a_folder_without_a_trace(tmp_path):
     "code",
     [
         "import thapi_py; [getattr(thapi_py, name) for name in PUBLIC]",
+        "import thapi_py; assert set(PUBLIC) <= set(dir(thapi_py))",
         "from thapi_py import *; [globals()[name] for name in PUBLIC]",
         "from thapi_py.counters import Results, Unfinished, profile; assert callable(profile)",
         "import thapi_py; assert callable(thapi_py.counters.cpu.measure)",

@@ -8,10 +8,16 @@ from collections.abc import Iterable
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.base.names import printable
+from thapi_py.registry import Selection
 
+Backends = str | Iterable[str] | None  # as "mpi,cuda:2" or ["mpi", "cuda:2"]
 TimeRange = tuple[float | None, float | None]  # in seconds from the first event; None leaves that end open
 
 _LONGEST = 1e9
+
+
+def selection(backends: Backends) -> Selection:
+    return Selection.parse(backends if backends is None or isinstance(backends, str) else ",".join(backends))
 
 
 def filters(region: str | None, time_range: TimeRange | None) -> Filters:

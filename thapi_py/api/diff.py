@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 import os
 from collections.abc import Iterable
 from fractions import Fraction
@@ -17,7 +18,6 @@ from thapi_py.api import arguments
 from thapi_py.api.trace import Trace
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.names import printable
-from thapi_py.registry import Selection
 from thapi_py.views import notebook
 from thapi_py.views.diff import data, text
 
@@ -47,6 +47,9 @@ class Diff:
             raise ThapiError("a verdict needs a threshold, as in diff(before, after, fail_over=10)")
         return text.reasons(self._result, self._result.verdict)
 
+    def __bool__(self) -> bool:
+        return self._result.verdict is None or self.passed
+
     def __str__(self) -> str:
         return text.render(self._result)
 
@@ -62,6 +65,7 @@ class Diff:
             lines += [
                 f"The gate of {verdict.limit:g}% {'passed.' if self.passed else 'failed:'}",
                 *self.reasons,
+                *text.doubts(self._result, verdict),
             ]
         return lines
 
@@ -77,24 +81,30 @@ def diff(
     allow_losses: bool = False,
     region: str | None = None,
     time_range: arguments.TimeRange | None = None,
-    backends: str | None = None,
+    backends: arguments.Backends = None,
     self_time: bool = False,
     kernel_verbose: bool = False,
 ) -> Diff:
     """Compare runs as ``thapi diff`` does. Each side is a trace or its path, or a list of repeated runs."""
     gate = None
     if fail_over is not None:
-        if not 0 <= fail_over < math.inf:
+        if isinstance(fail_over, bool) or not (
+            isinstance(fail_over, numbers.Real) and 0 <= fail_over < math.inf
+        ):
             raise ThapiError(f"fail_over is a percentage, as in 5 or 0.5, and not {fail_over!r}")
         gate = analysis.Gate(Fraction(str(fail_over)), each_row, gate_bytes, gate_calls, allow_losses)
+    elif each_row or gate_bytes or gate_calls or allow_losses:
+        raise ThapiError("the gate's options need a threshold, as in diff(before, after, fail_over=10)")
     options = TallyOptions(
-        Selection.parse(backends),
+        arguments.selection(backends),
         details=kernel_verbose,
         self_time=self_time,
         filters=arguments.filters(region, time_range),
     )
     result = analysis.compare(_folders(before, "before"), _folders(after, "after"), options, gate)
-    arguments.warn([*result.warnings, *(result.verdict.faults if result.verdict else ())])
+    arguments.warn(result.warnings)
+    if result.verdict:
+        arguments.warn([*result.verdict.faults, *text.doubts(result, result.verdict)])
     return Diff(result)
 
 

@@ -20,7 +20,6 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.base.names import printable, shortened
 from thapi_py.ingest import ReadOptions, pipeline, read_tables, read_timers
-from thapi_py.registry import Selection
 from thapi_py.store.sources import TraceFiles, discover
 from thapi_py.tables import schemas
 from thapi_py.views import advice_frames, notebook
@@ -79,7 +78,7 @@ class Trace:
         *,
         region: str | None = None,
         time_range: TimeRange | None = None,
-        backends: str | None = None,
+        backends: arguments.Backends = None,
         extended: bool = False,
         by_rank: bool = False,
         by_site: bool = False,
@@ -89,10 +88,12 @@ class Trace:
         """The rows of ``iprof -r --csv``, with that command's options. It does not load the tables."""
         only = arguments.filters(region, time_range)
         files = self._files if only else self._totals_files
+        if extended and by_rank:
+            raise ThapiError("a tally is either extended or by rank")
         if by_site:
             files.require_stacks("a tally by site")
         options = tally.TallyOptions(
-            Selection.parse(backends),
+            arguments.selection(backends),
             per_thread=extended,
             by_rank=by_rank,
             by_site=by_site,

@@ -39,7 +39,7 @@ def run(tmp_path):
         trace = ActivityWriter()
         for trace.pid in range(100, 100 + pids):
             trace.tid = trace.pid
-            for name, took in (calls or {LOAD: 1}).items():
+            for name, took in ({LOAD: 1} if calls is None else calls).items():
                 with trace.call(name, round(took * MS)):
                     pass
             for name, took in (kernels or {}).items():
@@ -95,6 +95,7 @@ def test_elapsed_time_leads_and_fails_a_run_whose_calls_got_faster(run, gate):
     assert data["gate"] == {
         "passed": False,
         "reasons": ["Elapsed grew from 2.00s to 4.00s (+2.00s, +100.00%)"],
+        "doubts": [],
     }
     first = next(csv.DictReader(io.StringIO(gate(a, b, "--csv", status=3).out)))
     assert (first["section"], first["name"], first["change"]) == ("elapsed", "wall", str(2000 * MS))
@@ -112,6 +113,7 @@ ROWS = {
     "there is another": ((1060, BASE[1], BASE[2] | {"extra": 60}), "extra of Device profiling"),
     "a call is slower": ((1060, {WAIT: 300, LOAD: 70}, BASE[2]), f"{LOAD} of BACKEND_CUDA"),
     "faster host code waits longer": ((1000, {WAIT: 600, LOAD: 10}, BASE[2]), None),
+    "old time gets a row": ((1040, BASE[1] | {"cuMemAlloc": 500}, BASE[2]), None),
     "the wait moves": ((1030, {WAIT: 10, LOAD: 300}, BASE[2]), None),
 }
 
@@ -216,7 +218,24 @@ def test_with_repeats_a_change_must_pass_both_threshold_and_noise(run, gate):
     assert "unknown" not in done.out + done.err
     gate(steady, runs(1049, 1050, 1051), status=0)
     assert "within the noise" in gate(steady, runs(900, 1200, 1500), status=0).err
+    assert (
+        "within the noise"
+        in json.loads(gate(steady, runs(900, 1600), "-j", status=0).out)["gate"]["doubts"][0]
+    )
     assert "B is one run, taken to vary as the 3 of A" in gate(steady, runs(1200), status=3).out
+
+
+def test_one_very_slow_run_does_not_hide_that_all_are_slower(run, gate):
+    before, after = ([run(each) for each in side] for side in (range(300, 305), (400, 401, 402, 403, 1000)))
+    assert "the runs' order shows it" in gate(before, after, status=3).err
+    assert f"{before[0]} is on both sides" in gate(before, [before[0], *after[1:]], status=0).err
+
+
+def test_a_crash_before_any_call_fails_the_gate(run, gate):
+    crashed = run(10, {}, then=lambda trace: trace.name("none"), exit_status=128 + signal.SIGSEGV)
+    data = json.loads(gate(run(1000), crashed, "-j", status=3).out)
+    assert data["sections"][0]["total"]["state"] == "vanished"
+    assert "Segmentation fault" in data["gate"]["reasons"][0]
 
 
 def test_options_may_be_repeated_and_a_missing_row_counts_as_zero(run, in_process):
@@ -252,10 +271,44 @@ def test_a_region_is_judged_without_the_rest_of_the_run(run, gate):
     assert "unknown for this part" in gate(a, slow_start, "--time-range", "0:1", status=0).out
 
 
+@pytest.mark.parametrize(
+    ("entries", "expected"),
+    [
+        ([(1, 1, 0, 100), (1, 2, 100, 200), (1, 3, 300, 400)], 300),  # threads in turn
+        ([(1, 1, 0, 100), (1, 2, 50, 150)], 150),  # and at once
+        ([(1, 1, 0, 100), (1, 1, 10, 90)], 100),  # within itself
+        ([(1, 1, 0, 900), (2, 2, 900, 1000)], 900),  # the slower rank
+    ],
+)
+def test_a_regions_elapsed_time_is_wall_time(run, entries, expected):
+    def then(trace):
+        name, edges = trace.name("solve"), []
+        for number, (pid, tid, start, end) in enumerate(entries, 1):
+            edges.append((start, pid, tid, "begin", {"id": number, "backend": 12, "name_id": name}))
+            edges.append((end, pid, tid, "end", {"id": number}))
+        for at, trace.pid, trace.tid, edge, fields in sorted(edges, key=lambda each: each[0]):
+            trace.write(f"thapi_regions:{edge}", at=(10 + at) * MS, **fields)
+
+    folder = run(2000, then=then)
+    rows = thapi_py.diff(folder, folder, region="solve", self_time=True).rows
+    assert rows.filter(section="elapsed")["total_a"].to_list() == [expected * MS]
+
+
+def test_a_long_pause_does_not_hide_that_the_recorded_part_doubled(run, gate):
+    def resuming(trace):
+        trace.write("thapi_regions:switched", on=1)
+
+    a, b = (run(3000 + each, {WAIT: each}, then=resuming, start_paused=True) for each in (50, 100))
+    said = gate(a, b, status=3).err
+    assert f"{WAIT} of BACKEND_CUDA grew" in said and "includes the recording's pauses" in said
+
+
 def test_without_elapsed_time_rows_are_weighed_against_the_largest_total(run, gate):
     old = run(None, *BASE[1:])
     assert "Elapsed: not in every trace" in gate(old, run(5000, {WAIT: 300, LOAD: 15}, BASE[2]), status=0).out
-    gate(old, run(1000, {WAIT: 400, LOAD: 10}, BASE[2]), status=3)
+    assert (
+        "elapsed time is unknown" in gate(old, run(1000, {WAIT: 400, LOAD: 10}, BASE[2]), "-j", status=3).err
+    )
 
 
 def test_the_newest_traces_are_the_default(run, in_process, tmp_path):
@@ -293,7 +346,12 @@ def test_python_gives_the_same(run, gate):
     result = thapi_py.diff([thapi_py.open(before[0]), str(before[1])], after, fail_over=10)
     assert str(result) == gate(before, after, status=3).out
     assert result.reasons == json.loads(gate(before, after, "-j", status=3).out)["gate"]["reasons"]
-    assert not result.passed and thapi_py.diff(before, after, fail_over=50).passed
+    assert not result.passed and not result and thapi_py.diff(before, after, fail_over=50).passed
+    for wrong in ({"fail_over": "10"}, {"fail_over": -1}, {"gate_bytes": True}):
+        with pytest.raises(thapi_py.ThapiError, match="fail_over"):
+            thapi_py.diff(before, after, **wrong)
+    with pytest.warns(RuntimeWarning, match="within the noise"):
+        assert "within the noise" in repr(thapi_py.diff(before, [run(900), run(1600)], fail_over=10))
     rows = result.rows.filter(section="device").to_arrow().to_pylist()
     assert [(each["name"], each["total_a"], each["percent"]) for each in rows] == [(name, 500 * MS, 50)]
     assert repr(result).startswith("Elapsed: 1.00s in A, 1.50s in B") and "10% failed" in repr(result)

@@ -55,35 +55,53 @@ def compare(
     watch: Watcher = lambda _: nullcontext(lambda _: None),
 ) -> Diff:
     """Each run is a list of folders, which are read as one. ``watch`` surrounds the reading of each."""
-    a, b = list(_read("A", before, options, watch)), list(_read("B", after, options, watch))
-    tallies = [run.tally for run in a], [run.tally for run in b]
-    elapsed, sections = changes.elapsed(*tallies, options), changes.sections(*tallies)
+    a, b = (
+        list(_read(side, folders, options, gate is not None, watch))
+        for side, folders in (("A", before), ("B", after))
+    )
+    elapsed = changes.elapsed(a, b, options.filters)
+    sections = changes.sections([run.tally for run in a], [run.tally for run in b])
     faults, verdict = list(runs.faults(a, b)), None
-    warnings = dict.fromkeys([*(each for run in (*a, *b) for each in run.warnings), *faults])
+    warnings = [*(each for run in (*a, *b) for each in run.warnings), *faults, *_overlaps(a, b)]
     if gate:
         faults += [] if gate.allow_losses else runs.losses(a, b, gate.limit)
         grown = list(growths(elapsed, sections, gate))
         over, noise = ([each for each in grown if each.is_beyond_noise == it] for it in (True, False))
         verdict = Verdict(float(gate.limit), list(dict.fromkeys(faults)), over, noise)
-    rest = [each for each in warnings if not (gate and each in faults)]
-    return Diff((len(a), len(b)), options.filters, elapsed, sections, rest, verdict)
+        warnings = [*(each for each in warnings if each not in faults), *_blind_spots(elapsed)]
+    return Diff((len(a), len(b)), options.filters, elapsed, sections, [*dict.fromkeys(warnings)], verdict)
 
 
 def _read(
-    side: str, folders: Sequence[Sequence[Path]], options: TallyOptions, watch: Watcher
+    side: str, folders: Sequence[Sequence[Path]], options: TallyOptions, is_gated: bool, watch: Watcher
 ) -> Iterator[runs.Run]:
-    seen: dict[object, Path] = {}
+    seen: dict[object, runs.Run] = {}
     for paths in folders:
         label = side if len(folders) == 1 else f"{side} ({paths[0]})"
         try:
             files = discover(paths, prefer_summaries=not options.filters)
-            # A run that is counted twice would make the noise look smaller than it is.
-            identity = frozenset(each.id for each in files.manifests if each.id) or paths[0].resolve()
-            if identity in seen:
-                raise ThapiError(f"it is the same run as {seen[identity]}; name each run once")
-            seen[identity] = paths[0]
             with watch(files) as advance:
-                run = runs.read(label, files, options, advance)
+                run = runs.read(label, paths[0], files, options, advance)
+            if not (is_gated and files.endings):  # an early crash fails the gate as any other does
+                runs.require_rows(run)
+            # A run that is counted twice would make the noise look smaller than it is.
+            if (first := seen.setdefault(run.identity, run)) is not run:
+                raise ThapiError(f"it is the same run as {first.folder}; name each run once")
         except ThapiError as error:
             raise ThapiError(f"{label}: {error}") from None
         yield run
+
+
+def _overlaps(a: Sequence[runs.Run], b: Sequence[runs.Run]) -> Iterator[str]:
+    """Says nothing of a side that is compared with itself, which is how a gate is tried out."""
+    before = {run.identity for run in a}
+    if before != {run.identity for run in b}:
+        shared = (run for run in b if run.identity in before)
+        yield from (f"{run.folder} is on both sides, which hides a part of any change" for run in shared)
+
+
+def _blind_spots(elapsed: Elapsed | None) -> Iterator[str]:
+    if elapsed is None:
+        yield "the elapsed time is unknown, so the gate misses a slowdown outside traced calls and regions"
+    elif elapsed.has_pauses:
+        yield "the elapsed time includes the recording's pauses; to judge only a part, select it as a region"

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from thapi_py.analysis.diff.measure import Measure
-from thapi_py.analysis.tally import Tally, TallyOptions
+from thapi_py.analysis.diff.runs import Run
+from thapi_py.analysis.tally import Tally
 from thapi_py.analysis.tally.sections import Row, Section
-from thapi_py.registry import MARKERS
+from thapi_py.base.filters import Filters
 from thapi_py.tables.totals import TotalKind
 
 _TABLES = (TotalKind.HOST, TotalKind.DEVICE, TotalKind.TRAFFIC)
@@ -46,12 +47,13 @@ class Comparison:
 
 
 class Elapsed(NamedTuple):
-    """In nanoseconds. With ``region``, the wall time is a thread's mean time in it, and there is no other."""
+    """In nanoseconds. With ``region``, the wall time is the region's, and there is no other."""
 
     wall: Measure
     cpu: Measure | None = None
     outside_calls: Measure | None = None
     region: str | None = None
+    has_pauses: bool = False  # it covers more of the run than the rows do
 
 
 def sections(before: Sequence[Tally], after: Sequence[Tally]) -> list[Comparison]:
@@ -101,7 +103,7 @@ def _change(name: str, rows: Sequence[Row | None], count_a: int) -> Change:
     )
 
 
-def elapsed(before: Sequence[Tally], after: Sequence[Tally], options: TallyOptions) -> Elapsed | None:
+def elapsed(before: Sequence[Run], after: Sequence[Run], filters: Filters) -> Elapsed | None:
     """Returns None if a run lacks the time: an older trace does, and so does a range of time."""
 
     def measure(values: Sequence[int | None]) -> Measure | None:
@@ -109,20 +111,12 @@ def elapsed(before: Sequence[Tally], after: Sequence[Tally], options: TallyOptio
         return Measure(known[: len(before)], known[len(before) :]) if len(known) == len(values) else None
 
     runs = [*before, *after]
-    if (region := options.filters.region) is not None:
-        wall = measure([_time_in(region, run) for run in runs])
-        return Elapsed(wall, region=region) if wall else None
+    if filters.region is not None:
+        wall = measure([each.in_region for each in runs])
+        return Elapsed(wall, region=filters.region) if wall else None
     wall, cpu, outside = (
-        measure([getattr(each.run, field, None) for each in runs])
+        measure([getattr(each.tally.run, field, None) for each in runs])
         for field in ("elapsed", "cpu", "outside_calls")
     )
-    return Elapsed(wall, cpu, outside) if wall and not options.filters else None
-
-
-def _time_in(region: str, run: Tally) -> int | None:
-    for section in run.sections:
-        if section.table == TotalKind.HOST and not section.is_self_time and {*section.backends} & {*MARKERS}:
-            for row in section.rows:
-                if row.name == region:
-                    return row.total // (section.counts or {})["tid"]
-    return None
+    has_pauses = any(each.tally.starts for each in runs)
+    return Elapsed(wall, cpu, outside, has_pauses=has_pauses) if wall and not filters else None

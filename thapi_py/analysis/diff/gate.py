@@ -39,6 +39,7 @@ class Growth(NamedTuple):
 def growths(elapsed: Elapsed | None, sections: Sequence[Comparison], gate: Gate) -> Iterator[Growth]:
     if elapsed and elapsed.wall.exceeds(gate.limit):
         yield Growth(elapsed.wall, CONFIDENCE)
+    elapsed = None if elapsed and elapsed.has_pauses else elapsed
     times = [each for each in sections if each.table != TotalKind.TRAFFIC]
     whole = (
         elapsed.wall.a if elapsed else max((each.total.total.a / each.workers for each in times), default=0)
@@ -72,5 +73,9 @@ def _matters(change: Change, section: Comparison, elapsed: Elapsed | None, least
     """Returns whether the run lost at least ``least`` nanoseconds to this row."""
     if min(change.total.amount, section.total.total.amount) <= least * section.workers:
         return False
-    # A call that waits for a device or a rank grows when the code before it gets faster.
-    return not elapsed or elapsed.wall.amount > (least if section.table == TotalKind.HOST else -least)
+    if not elapsed:
+        return True
+    if section.table == TotalKind.DEVICE:
+        return elapsed.wall.amount > -least
+    # A call that waits grows when the code before it gets faster, and a new region only names old time.
+    return elapsed.wall.amount > max(least, change.total.amount / section.workers / 2)

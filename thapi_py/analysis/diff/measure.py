@@ -49,8 +49,24 @@ class Measure:
     def is_beyond_noise(self, confidence: float = CONFIDENCE) -> bool:
         """Returns whether it grew by more than the runs' differences explain. It did if they are unknown."""
         if interval := self.interval(confidence):
-            return interval[0] > 0
+            return interval[0] > 0 or (self.amount > 0 and self._chance_of_order() <= (1 - confidence) / 2)
         return self.amount > 0 and (self._margin(confidence) or 0) < 1
+
+    def _chance_of_order(self) -> float:
+        """Returns the chance that runs which are alike have B's this far above A's (Mann and Whitney's test).
+
+        One slow run can widen the interval past zero, though it only adds to the evidence here.
+        """
+        inversions = sum(b <= a for a in self.before for b in self.after)
+        n, m = len(self.before), len(self.after)
+        # The orders with each number of inversions are the coefficients of a Gaussian binomial.
+        orders = [1, *[0] * inversions]
+        for step in range(1, n + 1):
+            for at in reversed(range(m + step, inversions + 1)):
+                orders[at] -= orders[at - m - step]
+            for at in range(step, inversions + 1):
+                orders[at] += orders[at - step]
+        return sum(orders) / math.comb(n + m, n)
 
     def _margin(self, confidence: float) -> float | None:
         """Returns half the width of Welch's interval for log(b / a), since noise grows with the time.
@@ -69,7 +85,10 @@ class Measure:
         freedom = 1 / sum((part / variance) ** 2 / count for part, count in parts)
         if len(sides) == 1:
             variance *= len(sides[0]) + 1
-        return students_t(confidence, math.floor(round(freedom, 6))) * math.sqrt(variance)
+        # Between whole degrees of freedom, log(t) is nearly linear in their inverse.
+        whole = math.floor(round(freedom, 6))
+        low, high = (students_t(confidence, each) for each in (whole, whole + 1))
+        return low * math.pow(high / low, (whole + 1) * (1 - whole / freedom)) * math.sqrt(variance)
 
 
 @functools.cache

@@ -7,10 +7,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 
 import polars as pl
 
 from thapi_py.analysis import tally, warnings
+from thapi_py.analysis.diff import region_time
 from thapi_py.analysis.diff.measure import Measure
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import Progress
@@ -29,8 +31,15 @@ _NOT_COMPARED = (Diagnostic.LOST_CPU_SAMPLES, Diagnostic.LOST_STACKS)
 @dataclass(frozen=True)
 class Run:
     label: str  # its side, "A" or "B", and its folder if the side has several
+    folder: Path
     files: TraceFiles
     tally: tally.Tally
+    in_region: int | None  # the elapsed time of the region that was selected
+
+    @property
+    def identity(self) -> object:
+        """The same only for copies of a recording. Format 1 has no id."""
+        return frozenset(each.id for each in self.files.manifests if each.id) or self.folder.resolve()
 
     @property
     def warnings(self) -> list[str]:
@@ -40,14 +49,21 @@ class Run:
         return [f"{self.label}: {each}" for each in dict.fromkeys(sentences)]
 
 
-def read(label: str, files: TraceFiles, options: tally.TallyOptions, on_progress: Progress) -> Run:
-    """Raises ThapiError for a run that has no rows, which must not pass for a faster one."""
-    run = Run(label, files, tally.compute(files, options, on_progress))
-    if run.tally.sections:
-        return run
-    emptiness, left_out = run.tally.emptiness, run.tally.left_out
-    why = emptiness.message if emptiness else warnings.left_out(left_out, "the choice of backends")
-    raise ThapiError("; ".join(dict.fromkeys([why, *run.files.endings, *run.tally.losses])))
+def read(
+    label: str, folder: Path, files: TraceFiles, options: tally.TallyOptions, on_progress: Progress
+) -> Run:
+    totals = tally.compute(files, options, on_progress)
+    has_region = options.filters.region is not None
+    in_region = region_time.of(files, options.filters, lambda _: on_progress(0)) if has_region else None
+    return Run(label, folder, files, totals, in_region)
+
+
+def require_rows(run: Run) -> None:
+    """A run that has no rows must not pass for a faster one."""
+    if not run.tally.sections:
+        emptiness, left_out = run.tally.emptiness, run.tally.left_out
+        why = emptiness.message if emptiness else warnings.left_out(left_out, "the choice of backends")
+        raise ThapiError("; ".join(dict.fromkeys([*run.files.endings, *run.tally.losses, why])))
 
 
 def faults(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:

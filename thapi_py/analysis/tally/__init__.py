@@ -37,6 +37,7 @@ class Tally:
     losses: list[str]  # warnings about data lost in recording or reading, and about fallback timers
     emptiness: Emptiness | None
     run: elapsed.Run | None
+    starts: int  # how often the program resumed the recording
     blame: Blame | None = None  # with ``by_rank``, for MPI
 
 
@@ -79,5 +80,6 @@ def compute(
         [*problems, *warnings.losses(whole.diagnostics), *warnings.fallbacks(whole.timers)],
         why_empty(files, options.filters, bool(sections or left_out), whole.starts, whole.diagnostics),
         elapsed.of(files, whole),
+        whole.starts,
         examined.communication.blame if examined else None,
     )

@@ -160,8 +160,8 @@ def _with_defaults(before: list[Path], after: list[Path]) -> tuple[list[Path], l
 def _announce(result: Diff, verdict: Verdict) -> None:
     from thapi_py.views.diff import text
 
-    for each in verdict.within_noise:
-        log.warning("within the noise, which more runs would narrow: %s", text.growth(result, each))
+    for doubt in text.doubts(result, verdict):
+        log.warning("%s", doubt)
     for fault in verdict.faults:
         log.warning("fails --fail-over: %s", fault)
     for each in verdict.over:

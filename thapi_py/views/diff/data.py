@@ -31,7 +31,13 @@ def as_json(diff: Diff) -> str:
         "elapsed": _elapsed(diff) or None,
         "runs_a": diff.counts[0],
         "runs_b": diff.counts[1],
-        "gate": verdict and {"passed": verdict.passed, "reasons": text.reasons(diff, verdict)},
+        "gate": verdict
+        and {
+            "passed": verdict.passed,
+            "reasons": text.reasons(diff, verdict),
+            "doubts": text.doubts(diff, verdict),
+        },
+        "warnings": diff.warnings,
         "sections": blocks,
     }
     return json.dumps(whole, separators=(",", ":")) + "\n"

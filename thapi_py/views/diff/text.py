@@ -44,7 +44,7 @@ def render(diff: Diff, max_name_size: int | None = None, width: int | None = Non
 def summary(diff: Diff) -> Iterator[str]:
     """Yields the lines that come first. They have no bar, by which scripts know a line of a table."""
     if diff.elapsed:
-        wall, cpu, outside, _ = diff.elapsed
+        wall, cpu, outside, *_ = diff.elapsed
         for name, measure in ((_lead(diff), wall), ("CPU time", cpu), ("Outside traced calls", outside)):
             if measure:
                 a, b = (units.time(number(each)) for each in (measure.a, measure.b))
@@ -109,7 +109,21 @@ def reasons(diff: Diff, verdict: Verdict) -> list[str]:
     return [*verdict.faults, *(growth(diff, each) for each in verdict.over)]
 
 
+def doubts(diff: Diff, verdict: Verdict) -> list[str]:
+    return [
+        f"within the noise, which more runs would narrow: {_grew(diff, it)}" for it in verdict.within_noise
+    ]
+
+
 def growth(diff: Diff, grown: Growth) -> str:
+    interval = grown.measure.interval(grown.confidence)
+    is_by_order = interval and interval[0] <= 0
+    return _grew(diff, grown) + (
+        "; the runs' order shows it, though the interval does not" if is_by_order else ""
+    )
+
+
+def _grew(diff: Diff, grown: Growth) -> str:
     measure, confidence, section, change = grown
     if section is None or change is None:
         return f"{_lead(diff)} grew from {_from_to(measure, units.time, confidence)}"

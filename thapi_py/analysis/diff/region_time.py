@@ -1,0 +1,30 @@
+"""The elapsed time of a region, which its row in the tally is not: that adds up threads and nested calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from thapi_py.analysis import intervals
+from thapi_py.base.filters import Filters
+from thapi_py.base.parallel import Progress
+from thapi_py.ingest import ReadOptions, pipeline, with_filters
+from thapi_py.registry import MARKERS
+from thapi_py.store.sources import TraceFiles
+from thapi_py.tables.batch import Batch
+
+
+def of(files: TraceFiles, filters: Filters, on_progress: Progress) -> int | None:
+    """Returns the time in which any thread was in the region, for the process where that is longest."""
+    is_entry = (pl.col("name") == filters.region) & pl.col("backend").is_in(MARKERS)
+    end = pl.col("start") + pl.col("duration")
+
+    def entries(batches: Iterator[Batch]) -> list[pl.DataFrame]:
+        calls = (each.filter(is_entry) for batch in batches for each in batch.calls)
+        return [each.select("host", "pid", "start", end=end).drop_nulls("end").collect() for each in calls]
+
+    reading = with_filters(files, filters, ReadOptions(details=False, sites=False, cpu_samples=False))
+    found = [each for part in pipeline.fold(files, entries, reading, on_progress).results for each in part]
+    processes = pl.concat(found).partition_by("host", "pid") if found else []
+    return max(map(intervals.length, processes), default=None)
