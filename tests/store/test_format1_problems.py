@@ -62,6 +62,7 @@ def expected_messages(trace, released):
         return [f"{said[0]}; when it was recorded, {cause}"]
     hint = "(`iprof -r` on that host reads it, if it is still there)"
     said = [each.replace("on this machine;", f"on this machine {hint};") for each in said]
+    said = [each.replace("by --start-paused", "by `iprof --start-paused`") for each in said]
     return [KILL, *said] if trace.name.startswith("killed") else said
 
 

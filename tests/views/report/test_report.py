@@ -114,7 +114,8 @@ def test_names_stay_text(visit, tmp_path):
     places += ["#ending", ".evidence", "#gaps td:last-child", "#readings td"]
     assert [each for each in places if MARKUP not in page.text_content(each)] == []
     assert page.locator("#metric-0 .legendtext").all_text_contents() == [f"{MARKUP} 1", f"{MARKUP} 2"]
-    assert plotted(page, "#metric-0", "x", "y") == [[[7.5], [3]], [[7.5], [4]]]
+    middle = [2**20 / 2 / 1e6]  # of the first bin, in ms
+    assert plotted(page, "#metric-0", "x", "y") == [[middle, [3]], [middle, [4]]]
     assert page.inner_text(".stake b") == "1.50us"
     for plot in ("lanes", "rates", "metric-0"):
         page.click(f"#{plot} + details summary")
