@@ -109,6 +109,7 @@ def test_a_summary_has_a_tally_and_no_findings(tmp_path, monkeypatch):
     [
         ("tally", {"region": "absent"}, "no region named 'absent'"),
         ("findings", {"region": "absent"}, "no region named 'absent'"),
+        ("tally", {"region": 5}, "not the name of a region"),
         ("tally", {"by_site": True}, "needs stacks"),
         ("tally", {"backends": ["mpi", "cdua"]}, "did you mean cuda"),
         ("tally", {"extended": True, "by_rank": True}, "either"),

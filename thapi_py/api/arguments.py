@@ -21,6 +21,8 @@ def selection(backends: Backends) -> Selection:
 
 
 def filters(region: str | None, time_range: TimeRange | None) -> Filters:
+    if not isinstance(region, str | None):
+        raise ThapiError(f"{region!r} is not the name of a region")
     if time_range is None:
         return Filters(region)
     try:

@@ -9,7 +9,6 @@ from datetime import datetime
 from pathlib import Path
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.store import manifest
 
 SUMMARY_NAME = "thapi_summary.parquet"
 MPI_SUMMARY_NAME = "thapi_mpi_summary.parquet"
@@ -17,7 +16,7 @@ SAMPLES_NAME = "thapi_samples.tsv"
 STACKS_NAME = "thapi_stacks.jsonl"
 CPU_SAMPLES_NAME = "thapi_cpu_samples.bin"
 RAW_NAMES = (SAMPLES_NAME, STACKS_NAME, CPU_SAMPLES_NAME)  # what a host's raw trace has beside its CTF
-_UPSTREAM_MARK = "thapi_metadata.yaml"
+MARK_NAME = "thapi_metadata.yaml"  # upstream's tools look for it. It is written once, as a recording starts
 
 
 def trace_home() -> Path:
@@ -61,9 +60,8 @@ def claim(wanted: Path | None) -> Path:
         except OSError as error:
             cure = "give another --trace-output" if wanted else "set THAPI_HOME or give --trace-output"
             raise ThapiError(f"cannot create {root}: {error.strerror}; {cure}") from None
-    # Upstream's tools look for this file.
     try:
-        (root / _UPSTREAM_MARK).write_text("---\n:type: lttng\n")
+        (root / MARK_NAME).write_text("---\n:type: lttng\n")
     except OSError:
         shutil.rmtree(root, ignore_errors=True)
         raise
@@ -76,7 +74,10 @@ def newest() -> Path:
 
 def oldest_first() -> list[Path]:
     """Returns the trace folders, of which there must be one: ours, and upstream's in both its layouts."""
-    candidates = [*trace_home().glob("thapi*"), *(_home("LTTNG_HOME") / "lttng-traces").glob("iprof-*")]
+    named = (
+        each for each in trace_home().glob("thapi*") if "--" in each.name or os.path.exists(each / MARK_NAME)
+    )
+    candidates = [*named, *(_home("LTTNG_HOME") / "lttng-traces").glob("iprof-*")]
     folders = [each for each in candidates if each.is_dir()]
     if not folders:
         raise ThapiError(f"there is no trace in {trace_home()}; record one with iprof, or name its folder")
@@ -84,6 +85,5 @@ def oldest_first() -> list[Path]:
 
 
 def _recorded_at(folder: Path) -> int:
-    """A folder's own time changes whenever a report is saved in it."""
-    marks = (folder / manifest.FILE_NAME, folder / _UPSTREAM_MARK)
-    return next(filter(os.path.exists, marks), folder).stat().st_mtime_ns
+    """A folder's own time changes when a report is saved in it, and its manifest's when it is recovered."""
+    return (mark if os.path.exists(mark := folder / MARK_NAME) else folder).stat().st_mtime_ns

@@ -19,7 +19,7 @@ from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.problems import Code, Problem, other
 
-_ROOT_FILES = (manifest.FILE_NAME, "thapi_metadata.yaml")
+_ROOT_FILES = (manifest.FILE_NAME, folders.MARK_NAME)
 _ON_ITS_HOST = "(`iprof -r` on that host reads it, if it is still there)"
 _PACKET_MAGIC = (bytes.fromhex("c11ffcc1"), bytes.fromhex("c1fc1fc1"))
 

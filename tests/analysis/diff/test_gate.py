@@ -227,7 +227,7 @@ def test_with_repeats_a_change_must_pass_both_threshold_and_noise(run, gate):
 
 def test_one_very_slow_run_does_not_hide_that_all_are_slower(run, gate):
     before, after = ([run(each) for each in side] for side in (range(300, 305), (400, 401, 402, 403, 1000)))
-    assert "the runs' order shows it" in gate(before, after, status=3).err
+    assert "each run of B is over the limit" in gate(before, after, status=3).err
     assert f"{before[0]} is on both sides" in gate(before, [before[0], *after[1:]], status=0).err
 
 
@@ -277,7 +277,8 @@ def test_a_region_is_judged_without_the_rest_of_the_run(run, gate):
         ([(1, 1, 0, 100), (1, 2, 100, 200), (1, 3, 300, 400)], 300),  # threads in turn
         ([(1, 1, 0, 100), (1, 2, 50, 150)], 150),  # and at once
         ([(1, 1, 0, 100), (1, 1, 10, 90)], 100),  # within itself
-        ([(1, 1, 0, 900), (2, 2, 900, 1000)], 900),  # the slower rank
+        ([(1, 1, 0, 900), (2, 2, 900, 1000)], 1000),  # processes in turn
+        ([(10, 10, 0, 900), (11, 11, 900, 1000)], 900),  # these pids are ranks, and the slower one counts
     ],
 )
 def test_a_regions_elapsed_time_is_wall_time(run, entries, expected):
@@ -286,6 +287,8 @@ def test_a_regions_elapsed_time_is_wall_time(run, entries, expected):
         for number, (pid, tid, start, end) in enumerate(entries, 1):
             edges.append((start, pid, tid, "begin", {"id": number, "backend": 12, "name_id": name}))
             edges.append((end, pid, tid, "end", {"id": number}))
+        for trace.pid in (10, 11):
+            trace.write("thapi:rank", rank=trace.pid - 10)
         for at, trace.pid, trace.tid, edge, fields in sorted(edges, key=lambda each: each[0]):
             trace.write(f"thapi_regions:{edge}", at=(10 + at) * MS, **fields)
 
@@ -301,6 +304,39 @@ def test_a_long_pause_does_not_hide_that_the_recorded_part_doubled(run, gate):
     a, b = (run(3000 + each, {WAIT: each}, then=resuming, start_paused=True) for each in (50, 100))
     said = gate(a, b, status=3).err
     assert f"{WAIT} of BACKEND_CUDA grew" in said and "includes the recording's pauses" in said
+    gate(a, run(2000, {WAIT: 100}, then=resuming, start_paused=True), status=0)
+
+
+def test_a_region_that_only_launches_is_judged_by_its_kernels(run, gate):
+    def launching(lasts, runs):
+        def then(trace):
+            with trace.region("solve"), trace.call("cuLaunchKernel", lasts * MS // 10):
+                trace.close(trace.command("stencil", KERNEL), TIMED, trace.now, runs * MS)
+
+        return run(1000, then=then)
+
+    assert "stencil of Device" in gate(launching(10, 60), launching(8, 120), "--region=solve", status=3).err
+
+
+def test_a_region_that_never_ended_cannot_be_judged(run, gate):
+    def then(trace):
+        with trace.region("solve"):
+            pass
+        trace.write("thapi_regions:begin", id=99, backend=12, name_id=trace.name("solve"))
+
+    folder = run(1000, then=then)
+    done = gate(folder, folder, "--region=solve", status=3)
+    assert "region 'solve' is unknown" in done.err and done.out.startswith("Elapsed: unknown")
+
+
+def test_a_side_that_is_much_noisier_raises_few_false_alarms():
+    chance = random.Random(21)
+
+    def side(noise):  # whose mean is 1 s
+        return [round(1000 * MS * chance.lognormvariate(-(noise**2) / 2, noise)) for _ in range(5)]
+
+    trials = (growths(Elapsed(Measure(side(0.3), side(0.02))), [], Gate(Fraction(10))) for _ in range(2000))
+    assert sum(each.is_beyond_noise for trial in trials for each in trial) <= 100
 
 
 def test_without_elapsed_time_rows_are_weighed_against_the_largest_total(run, gate):
@@ -314,13 +350,16 @@ def test_without_elapsed_time_rows_are_weighed_against_the_largest_total(run, ga
 def test_the_newest_traces_are_the_default(run, in_process, tmp_path):
     def recorded(number, elapsed):
         folder = run(elapsed, folder=tmp_path / "thapi-traces" / f"thapi--{number}")
-        os.utime(folder / "thapi_manifest.json", (number, number))
+        (folder / "thapi_metadata.yaml").touch()
+        os.utime(folder / "thapi_metadata.yaml", (number, number))
         return folder
 
     first = recorded(1, 1000)
     assert "is the only trace" in in_process("diff", status=1).err
     second, third = recorded(2, 2000), recorded(3, 3000)
-    (first / "report.html").touch()
+    for changed in ("report.html", "thapi_manifest.json"):  # as by a report, and by a recovery
+        (first / changed).touch()
+    (first.parent / "thapi-reports").mkdir()
     done = in_process("diff")
     assert done.out.startswith("Elapsed: 2.00s in A, 3.00s in B")
     assert f"A is the second newest trace, {second}\nB is the newest trace, {third}" in done.err

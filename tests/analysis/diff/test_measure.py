@@ -1,6 +1,5 @@
 """The confidence interval of a change."""
 
-import itertools
 import math
 import random
 
@@ -34,17 +33,6 @@ def test_degrees_of_freedom_need_not_be_whole():
     error = math.hypot(0.01, 0.005176)
     _, high = Measure([990_000, 1_010_000], [994_824, 1_005_176]).interval()
     assert 6.017 < math.log(1 + high / 100) / error < 6.2
-
-
-def test_the_chance_of_an_order_against_counting_them_all():
-    def inversions(after):
-        return sum(b < a for b in after for a in set(range(9)) - set(after))
-
-    orders = list(itertools.combinations(range(9), 4))
-    counts = [inversions(each) for each in orders]
-    for after, count in zip(orders, counts, strict=True):
-        chance = Measure(sorted(set(range(9)) - set(after)), after)._chance_of_order()
-        assert chance == sum(each <= count for each in counts) / len(orders)
 
 
 @pytest.mark.parametrize("counts", [(5, 5), (3, 8), (1, 5), (5, 1)])

@@ -122,7 +122,7 @@ def test_names_stay_text(visit, tmp_path):
         assert MARKUP in page.text_content(f"#{plot} + details table")
 
     for plot, points in (
-        ("lanes", [{"xval": 10, "yval": 0}]),
+        ("lanes", [{"xval": 10e-6, "yval": 0}]),
         ("rates", [{"curveNumber": 0, "pointNumber": 0}]),
     ):
         page.evaluate("([id, at]) => Plotly.Fx.hover(id, 'xval' in at[0] ? at[0] : at)", [plot, points])

@@ -82,7 +82,7 @@ def _read(
             files = discover(paths, prefer_summaries=not options.filters)
             with watch(files) as advance:
                 run = runs.read(label, paths[0], files, options, advance)
-            if not (is_gated and files.endings):  # an early crash fails the gate as any other does
+            if not (is_gated and run.endings):  # an early crash fails the gate as any other does
                 runs.require_rows(run)
             # A run that is counted twice would make the noise look smaller than it is.
             if (first := seen.setdefault(run.identity, run)) is not run:
@@ -103,5 +103,5 @@ def _overlaps(a: Sequence[runs.Run], b: Sequence[runs.Run]) -> Iterator[str]:
 def _blind_spots(elapsed: Elapsed | None) -> Iterator[str]:
     if elapsed is None:
         yield "the elapsed time is unknown, so the gate misses a slowdown outside traced calls and regions"
-    elif elapsed.has_pauses:
+    elif elapsed.has_pauses and elapsed.region is None:
         yield "the elapsed time includes the recording's pauses; to judge only a part, select it as a region"

@@ -111,12 +111,12 @@ def elapsed(before: Sequence[Run], after: Sequence[Run], filters: Filters) -> El
         return Measure(known[: len(before)], known[len(before) :]) if len(known) == len(values) else None
 
     runs = [*before, *after]
+    has_pauses = any(each.tally.starts for each in runs)
     if filters.region is not None:
         wall = measure([each.in_region for each in runs])
-        return Elapsed(wall, region=filters.region) if wall else None
+        return Elapsed(wall, region=filters.region, has_pauses=has_pauses) if wall else None
     wall, cpu, outside = (
         measure([getattr(each.tally.run, field, None) for each in runs])
         for field in ("elapsed", "cpu", "outside_calls")
     )
-    has_pauses = any(each.tally.starts for each in runs)
     return Elapsed(wall, cpu, outside, has_pauses=has_pauses) if wall and not filters else None

@@ -28,45 +28,49 @@ class Growth(NamedTuple):
 
     measure: Measure
     confidence: float  # of the interval that tells it from noise
-    section: Comparison | None = None  # None for the elapsed time
-    change: Change | None = None
-
-    @property
-    def is_beyond_noise(self) -> bool:
-        return self.measure.is_beyond_noise(self.confidence)
+    is_beyond_noise: bool
+    section: Comparison | None  # None for the elapsed time
+    change: Change | None
 
 
 def growths(elapsed: Elapsed | None, sections: Sequence[Comparison], gate: Gate) -> Iterator[Growth]:
-    if elapsed and elapsed.wall.exceeds(gate.limit):
-        yield Growth(elapsed.wall, CONFIDENCE)
-    elapsed = None if elapsed and elapsed.has_pauses else elapsed
-    times = [each for each in sections if each.table != TotalKind.TRAFFIC]
-    whole = (
-        elapsed.wall.a if elapsed else max((each.total.total.a / each.workers for each in times), default=0)
-    )
-    least = whole * gate.limit / 100 * _LEAST_PART
-
-    judged: list[tuple[Measure, Comparison, Change]] = []
-    large = 0
+    least = _whole(elapsed, sections) * gate.limit / 100 * _LEAST_PART
+    judged: list[tuple[Measure, Comparison | None, Change | None]] = []
+    excused = 0  # rows that are large enough to fail, and so count among the chances of a false alarm
     for section in sections:
-        is_time = section.table != TotalKind.TRAFFIC
-        shared = [row for row in section.rows if gate.each_row and row.in_a and row.in_b]
-        asked = [section.total, *shared]
-        if gate.calls and is_time:
-            judged += [(each.calls, section, each) for each in asked]
-        if gate.each_row if is_time else gate.bytes:
-            judged += [(each.total, section, each) for each in asked]
-        elif is_time:
-            rows = [each for each in (section.total, *section.rows) if each.total.b > least * section.workers]
-            mattering = [each for each in rows if _matters(each, section, elapsed, least)]
-            judged += [(each.total, section, each) for each in mattering]
-            large += len(rows) - len(mattering)
+        asked = [section.total, *(row for row in section.rows if gate.each_row and row.in_a and row.in_b)]
+        if section.table == TotalKind.TRAFFIC:
+            judged += [(each.total, section, each) for each in asked if gate.bytes]
+            continue
+        judged += [(each.calls, section, each) for each in asked if gate.calls]
+        if not gate.each_row:
+            large = [
+                each for each in (section.total, *section.rows) if each.total.b > least * section.workers
+            ]
+            asked = [each for each in large if _matters(each, section, elapsed, least)]
+            excused += len(large) - len(asked)
+        judged += [(each.total, section, each) for each in asked]
 
     # The rows share the chance of a false alarm that the elapsed time has alone (Bonferroni's correction).
-    confidence = 1 - (1 - CONFIDENCE) / max(1, len(judged) + large)
-    for measure, section, change in judged:
+    of_rows = 1 - (1 - CONFIDENCE) / max(1, len(judged) + excused)
+    for measure, place, change in [(elapsed.wall, None, None), *judged] if elapsed else judged:
         if measure.exceeds(gate.limit):
-            yield Growth(measure, confidence, section, change)
+            confidence = of_rows if place else CONFIDENCE
+            is_beyond_noise = measure.is_beyond_noise(confidence) or measure.is_apart(gate.limit)
+            yield Growth(measure, confidence, is_beyond_noise, place, change)
+
+
+def _whole(elapsed: Elapsed | None, sections: Sequence[Comparison]) -> Fraction:
+    """Returns the time of A that a row's growth is weighed against."""
+
+    def largest(table: TotalKind) -> Fraction:
+        totals = (each.total.total.a / each.workers for each in sections if each.table == table)
+        return max(totals, default=Fraction(0))
+
+    on_host = elapsed.wall.a if elapsed and not elapsed.has_pauses else largest(TotalKind.HOST)
+    return max(
+        on_host, largest(TotalKind.DEVICE)
+    )  # a region may end long before the kernels that it launched
 
 
 def _matters(change: Change, section: Comparison, elapsed: Elapsed | None, least: Fraction) -> bool:

@@ -49,24 +49,17 @@ class Measure:
     def is_beyond_noise(self, confidence: float = CONFIDENCE) -> bool:
         """Returns whether it grew by more than the runs' differences explain. It did if they are unknown."""
         if interval := self.interval(confidence):
-            return interval[0] > 0 or (self.amount > 0 and self._chance_of_order() <= (1 - confidence) / 2)
+            return interval[0] > 0
         return self.amount > 0 and (self._margin(confidence) or 0) < 1
 
-    def _chance_of_order(self) -> float:
-        """Returns the chance that runs which are alike have B's this far above A's (Mann and Whitney's test).
+    def is_apart(self, limit: Fraction) -> bool:
+        """Returns whether each of B's runs exceeds each of A's by ``limit`` percent.
 
-        One slow run can widen the interval past zero, though it only adds to the evidence here.
+        One very slow run can widen the interval past zero. This needs five runs a side, which if they are
+        alike fall in that order only 1 time in 252.
         """
-        inversions = sum(b <= a for a in self.before for b in self.after)
-        n, m = len(self.before), len(self.after)
-        # The orders with each number of inversions are the coefficients of a Gaussian binomial.
-        orders = [1, *[0] * inversions]
-        for step in range(1, n + 1):
-            for at in reversed(range(m + step, inversions + 1)):
-                orders[at] -= orders[at - m - step]
-            for at in range(step, inversions + 1):
-                orders[at] += orders[at - step]
-        return sum(orders) / math.comb(n + m, n)
+        has_enough = min(len(self.before), len(self.after)) >= 5
+        return has_enough and Measure([max(self.before)], [min(self.after)]).exceeds(limit)
 
     def _margin(self, confidence: float) -> float | None:
         """Returns half the width of Welch's interval for log(b / a), since noise grows with the time.

@@ -16,15 +16,15 @@ from thapi_py.tables.batch import Batch
 
 
 def of(files: TraceFiles, filters: Filters, on_progress: Progress) -> int | None:
-    """Returns the time in which any thread was in the region, for the process where that is longest."""
+    """Returns the time in which any thread was in the region, for the rank or host where that is longest."""
     is_entry = (pl.col("name") == filters.region) & pl.col("backend").is_in(MARKERS)
     end = pl.col("start") + pl.col("duration")
 
     def entries(batches: Iterator[Batch]) -> list[pl.DataFrame]:
         calls = (each.filter(is_entry) for batch in batches for each in batch.calls)
-        return [each.select("host", "pid", "start", end=end).drop_nulls("end").collect() for each in calls]
+        return [each.select("host", "rank", "start", end=end).drop_nulls("end").collect() for each in calls]
 
     reading = with_filters(files, filters, ReadOptions(details=False, sites=False, cpu_samples=False))
     found = [each for part in pipeline.fold(files, entries, reading, on_progress).results for each in part]
-    processes = pl.concat(found).partition_by("host", "pid") if found else []
-    return max(map(intervals.length, processes), default=None)
+    ranks = pl.concat(found).partition_by("host", "rank") if found else []
+    return max(map(intervals.length, ranks), default=None)

@@ -35,6 +35,7 @@ class Run:
     files: TraceFiles
     tally: tally.Tally
     in_region: int | None  # the elapsed time of the region that was selected
+    endings: list[str]  # why it is not a whole run that ended well
 
     @property
     def identity(self) -> object:
@@ -45,7 +46,7 @@ class Run:
     def warnings(self) -> list[str]:
         count = len(self.files.manifests)
         added = [f"its {count} recordings are added up as one run; name each to have them as repeats"]
-        sentences = [*self.tally.losses, *self.files.endings, *(added if count > 1 else [])]
+        sentences = [*self.tally.losses, *self.endings, *(added if count > 1 else [])]
         return [f"{self.label}: {each}" for each in dict.fromkeys(sentences)]
 
 
@@ -53,9 +54,13 @@ def read(
     label: str, folder: Path, files: TraceFiles, options: tally.TallyOptions, on_progress: Progress
 ) -> Run:
     totals = tally.compute(files, options, on_progress)
-    has_region = options.filters.region is not None
-    in_region = region_time.of(files, options.filters, lambda _: on_progress(0)) if has_region else None
-    return Run(label, folder, files, totals, in_region)
+    in_region, endings = None, files.endings
+    if (region := options.filters.region) is not None:
+        if totals.diagnostics.filter(name=Diagnostic.UNFINISHED_REGIONS, detail=region).is_empty():
+            in_region = region_time.of(files, options.filters, lambda _: on_progress(0))
+        else:
+            endings.append(f"the time in the region {region!r} is unknown, because it did not always end")
+    return Run(label, folder, files, totals, in_region, endings)
 
 
 def require_rows(run: Run) -> None:
@@ -63,13 +68,14 @@ def require_rows(run: Run) -> None:
     if not run.tally.sections:
         emptiness, left_out = run.tally.emptiness, run.tally.left_out
         why = emptiness.message if emptiness else warnings.left_out(left_out, "the choice of backends")
-        raise ThapiError("; ".join(dict.fromkeys([*run.files.endings, *run.tally.losses, why])))
+        said = ["it has no rows", *run.endings] if run.endings else [why]
+        raise ThapiError("; ".join(dict.fromkeys([*said, *run.tally.losses])))
 
 
 def faults(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:
     """Yields a sentence for each run that ended badly, and for each way in which the runs are not alike."""
     runs = [*before, *after]
-    yield from (f"{run.label}: {each}" for run in runs for each in run.files.endings)
+    yield from (f"{run.label}: {each}" for run in runs for each in run.endings)
     if len(counts := {max(1, len(run.files.manifests)) for run in runs}) > 1:
         yield f"one run adds up {max(counts)} recordings, and another {min(counts)}"
     timed = [run.tally.timers.filter("used").select("backend", "timer").unique() for run in runs]

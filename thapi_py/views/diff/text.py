@@ -52,7 +52,7 @@ def summary(diff: Diff) -> Iterator[str]:
     elif diff.filters:
         yield "Elapsed: unknown for this part of the runs, so only traced time is compared."
     else:
-        yield "Elapsed: not in every trace, so only traced time is compared. Record the older one again."
+        yield "Elapsed: not in every trace, so only traced time is compared."
     yield _noise(diff)
 
 
@@ -116,15 +116,12 @@ def doubts(diff: Diff, verdict: Verdict) -> list[str]:
 
 
 def growth(diff: Diff, grown: Growth) -> str:
-    interval = grown.measure.interval(grown.confidence)
-    is_by_order = interval and interval[0] <= 0
-    return _grew(diff, grown) + (
-        "; the runs' order shows it, though the interval does not" if is_by_order else ""
-    )
+    is_shown = grown.measure.is_beyond_noise(grown.confidence)
+    return _grew(diff, grown) + ("" if is_shown else "; each run of B is over the limit against each of A")
 
 
 def _grew(diff: Diff, grown: Growth) -> str:
-    measure, confidence, section, change = grown
+    measure, confidence, _, section, change = grown
     if section is None or change is None:
         return f"{_lead(diff)} grew from {_from_to(measure, units.time, confidence)}"
     name = shortened(printable(change.name), 80)
