@@ -105,9 +105,9 @@ class Trace:
         said = [*totals.losses, *(totals.blame.notes if totals.blame else ())]
         if totals.left_out and not totals.sections:
             said.append(warnings.left_out(totals.left_out, "the choice of backends"))
-        arguments.warn(
-            [*said, *emptiness.warnings_of(totals.emptiness if totals.telemetry.is_empty() else None)]
-        )
+        if not only or totals.telemetry.is_empty():  # a filter may select samples alone
+            said += emptiness.warnings_of(totals.emptiness)
+        arguments.warn(said)
         return notebook.narrowed(csv.frame(totals.sections, options, totals.telemetry, totals.blame))
 
     def findings(self, *, region: str | None = None, time_range: TimeRange | None = None) -> pl.DataFrame:

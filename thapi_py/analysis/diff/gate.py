@@ -68,9 +68,8 @@ def _whole(elapsed: Elapsed | None, sections: Sequence[Comparison]) -> Fraction:
         return max(totals, default=Fraction(0))
 
     on_host = elapsed.wall.a if elapsed and not elapsed.has_pauses else largest(TotalKind.HOST)
-    return max(
-        on_host, largest(TotalKind.DEVICE)
-    )  # a region may end long before the kernels that it launched
+    # A region may end long before the kernels that it launched.
+    return max(on_host, largest(TotalKind.DEVICE))
 
 
 def _matters(change: Change, section: Comparison, elapsed: Elapsed | None, least: Fraction) -> bool:
