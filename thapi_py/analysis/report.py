@@ -23,7 +23,7 @@ from thapi_py.analysis.timeseries.curves import Curves
 from thapi_py.base import units
 from thapi_py.base.filters import Filters
 from thapi_py.base.parallel import Progress
-from thapi_py.ingest import ReadOptions, first_time, pipeline, with_filters
+from thapi_py.ingest import ReadOptions, pipeline, with_filters
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables.totals import TotalKind
 
@@ -44,7 +44,6 @@ class Report:
     # These need the raw trace.
     advice: Advice | None = None
     curves: Curves | None = None
-    origin: int = 0  # the time of its first event
     call_tree: CallTree | None = None
 
     @property
@@ -88,7 +87,6 @@ def gather(
         report,
         advice=hosts.advise(files, reading, tell, mpi)[0],
         curves=curves.merged(pipeline.fold(files, curves.of, plain, tell).results),
-        origin=first_time(files),
         call_tree=call_tree.of(files, reading, tell) if report.has_cpu_samples else None,
     )
 

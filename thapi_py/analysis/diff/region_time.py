@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
 from thapi_py.analysis import intervals
-from thapi_py.base.filters import Filters
 from thapi_py.base.parallel import Progress
-from thapi_py.ingest import ReadOptions, pipeline, with_filters
+from thapi_py.ingest import ReadOptions, pipeline
 from thapi_py.registry import MARKERS
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables.batch import Batch
 
 
-def of(files: TraceFiles, filters: Filters, on_progress: Progress) -> int | None:
+def of(files: TraceFiles, reading: ReadOptions, on_progress: Progress) -> int | None:
     """Returns the time in which any thread was in the region, for the rank or host where that is longest."""
-    is_entry = (pl.col("name") == filters.region) & pl.col("backend").is_in(MARKERS)
+    is_entry = (pl.col("name") == reading.region) & pl.col("backend").is_in(MARKERS)
     end = pl.col("start") + pl.col("duration")
 
     def entries(batches: Iterator[Batch]) -> list[pl.DataFrame]:
         calls = (each.filter(is_entry) for batch in batches for each in batch.calls)
         return [each.select("host", "rank", "start", end=end).drop_nulls("end").collect() for each in calls]
 
-    reading = with_filters(files, filters, ReadOptions(details=False, sites=False, cpu_samples=False))
-    found = [each for part in pipeline.fold(files, entries, reading, on_progress).results for each in part]
+    plain = replace(reading, details=False, sites=False, cpu_samples=False)
+    found = [each for part in pipeline.fold(files, entries, plain, on_progress).results for each in part]
     ranks = pl.concat(found).partition_by("host", "rank") if found else []
     return max(map(intervals.length, ranks), default=None)

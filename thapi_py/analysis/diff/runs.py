@@ -16,6 +16,7 @@ from thapi_py.analysis.diff import region_time
 from thapi_py.analysis.diff.measure import Measure
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import Progress
+from thapi_py.ingest import ReadOptions, with_filters
 from thapi_py.store.problems import Code
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables.diagnostics import Diagnostic
@@ -53,11 +54,12 @@ class Run:
 def read(
     label: str, folder: Path, files: TraceFiles, options: tally.TallyOptions, on_progress: Progress
 ) -> Run:
-    totals = tally.compute(files, options, on_progress)
+    reading = with_filters(files, options.filters, ReadOptions(options.reader))
+    totals = tally.compute(files, options, on_progress, reading)
     in_region, endings = None, files.endings
     if (region := options.filters.region) is not None:
         if totals.diagnostics.filter(name=Diagnostic.UNFINISHED_REGIONS, detail=region).is_empty():
-            in_region = region_time.of(files, options.filters, lambda _: on_progress(0))
+            in_region = region_time.of(files, reading, lambda _: on_progress(0))
         else:
             endings.append(f"the time in the region {region!r} is unknown, because it did not always end")
     return Run(label, folder, files, totals, in_region, endings)

@@ -13,7 +13,6 @@ from typing import IO
 from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
 from thapi_py.store import folders
-from thapi_py.store.folders import MARK_NAME
 
 _SUFFIXES = (".pftrace", ".perfetto-trace", ".perfetto", ".pb")
 # A trace starts with a packet, and a timeline soon describes a track (field 60) that begins with its uuid.
@@ -37,7 +36,7 @@ def is_named_by(words: Sequence[str], replays: bool) -> bool:
 
 
 def _is_trace(word: str) -> bool:
-    return os.path.isfile(os.path.join(word, MARK_NAME))
+    return os.path.isfile(os.path.join(word, folders.MARK_NAME))
 
 
 def _is_timeline(path: Path) -> bool:

@@ -113,10 +113,9 @@ def diff(
         "gate-calls": gate_calls,
         "allow-losses": allow_losses,
     }
-    if fail_over is None and any(switches.values()):
-        raise ThapiError(
-            f"--{max(switches, key=switches.__getitem__)} is for --fail-over; add that, with a percentage"
-        )
+    given = [name for name, is_set in switches.items() if is_set]
+    if given and fail_over is None:
+        raise ThapiError(f"--{given[0]} is for --fail-over; add that, with a percentage")
     if a and (before or after):
         ctx.fail(f"{a} is on neither side; put it after --before or --after")
     gate = None if fail_over is None else Gate(fail_over, each_row, gate_bytes, gate_calls, allow_losses)

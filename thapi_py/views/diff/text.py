@@ -14,7 +14,7 @@ from thapi_py.base.names import printable, shortened
 from thapi_py.tables.totals import TotalKind
 from thapi_py.views.tally.text import name_limit, title
 from thapi_py.views.text import fitting
-from thapi_py.views.text.screen import wrapped
+from thapi_py.views.text.screen import filled, wrapped
 
 Show = Callable[[float], str]
 
@@ -38,7 +38,7 @@ def render(diff: Diff, max_name_size: int | None = None, width: int | None = Non
         lines += [*wrapped(title(section.table, section.backends), width), ""]
         lines += [*(line.removesuffix(" ") for line in fit.lines), ""]
         lines += [*wrapped(note, width), ""] if (note := _left_out(section)) else []
-    return "".join(f"{line}\n" for line in (*lines, *fitting.note(dropped, width)))
+    return filled([*lines, *fitting.note(dropped, width)], None)
 
 
 def summary(diff: Diff) -> Iterator[str]:

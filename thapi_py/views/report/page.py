@@ -47,8 +47,8 @@ def render(report: Report, only: Collection[str] | None = None) -> str:
     sites, readings = list(grids.sites(report.sections)), telemetry.grid(report.telemetry)
     has_only_samples = {each.table for each in report.sections} == {TotalKind.CPU}
     names = advice_wording.devices(advice.devices)
-    curved = plots.plots(curves, report.origin, names) if curves and not has_only_samples else {}
-    sampled = telemetry.plots(curves.samples, report.origin) if curves else None
+    curved = plots.plots(curves, advice.origin, names) if curves and not has_only_samples else {}
+    sampled = telemetry.plots(curves.samples, advice.origin) if curves else None
     # For each section that may be absent: what it has to show, and what its script would draw.
     parts: dict[str, tuple[object, object]] = {
         "communication": (mpi, mpi and mpi.plots),
