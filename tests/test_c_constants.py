@@ -241,7 +241,7 @@ def events():
 def test_importers_read_the_fields_that_the_tracers_write(events):
     importers = (commands.Commands, mpi.Mpi, omp.OpenMP, opencl.OpenCL, regions.Regions, shared.SharedRecords)
     records = [each for importer in importers for each in importer.records if each is not shared.LABELS]
-    region_event, region_field = regions.Regions.region_event
+    [(region_event, (_, region_field))] = regions.Regions.roles.items()
     read = {region_event: {region_field}}
     for record in records:
         for event in record.events:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from thapi_py.backends.region_paths import RegionPaths, looked_up
-from thapi_py.base.extensions import Coverage
+from thapi_py.base.extensions import Coverage, Role
 from thapi_py.reader.plan import Record
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
@@ -65,8 +65,7 @@ class Importer:
     result_field: str | None = None
     successes: Sequence[int] = (0,)  # results that are not errors
     records: Sequence[Record] = ()
-    region_event: tuple[str, str] | None = None
-    rank_event: tuple[str, str] | None = None
+    roles: Mapping[str, tuple[Role, str]] = {}
     attending = ""
 
     def __init__(self, context: Context) -> None:

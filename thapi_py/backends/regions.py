@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from types import MappingProxyType
+
 import polars as pl
 
 from thapi_py.backends.base import Importer, Records
+from thapi_py.base.extensions import Role
 from thapi_py.reader.plan import TIME, Field, Record
 from thapi_py.registry import NAME_BY_NUMBER, REGIONS_PROVIDER
 from thapi_py.tables.batch import Batch
@@ -25,7 +28,7 @@ class Regions(Importer):
     PATHS = _record("path", "path_id", "parent_id", "name_id", "ended_id")
     SWITCHES = _record("switched", "on")
     records = (BEGINNINGS, ENDS, PATHS, SWITCHES)
-    region_event = (f"{REGIONS_PROVIDER}:in_region", "path_id")
+    roles = MappingProxyType({f"{REGIONS_PROVIDER}:in_region": (Role.PATH, "path_id")})
 
     def feed(self, records: Records) -> Batch:
         context = self.context

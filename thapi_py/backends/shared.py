@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from types import MappingProxyType
+
 import polars as pl
 
 from thapi_py.backends.base import Importer, Records
+from thapi_py.base.extensions import Role
 from thapi_py.reader.plan import Field, Record, text
 from thapi_py.registry import MEMORY_KINDS, SHARED_PROVIDER
 from thapi_py.tables.batch import Batch
@@ -31,7 +34,13 @@ class SharedRecords(Importer):
     """Runs before the other importers, which need the names that it collects."""
 
     records = (NAMES, DEVICES, RANKS, TRANSFERS, LABELS)
-    rank_event = (RANKS.events[0], "rank")
+    roles = MappingProxyType(
+        {
+            f"{SHARED_PROVIDER}:rank": (Role.RANK, "rank"),
+            f"{SHARED_PROVIDER}:polling": (Role.POLLING, "(none)"),
+            f"{SHARED_PROVIDER}:began": (Role.BEGAN, "start"),
+        }
+    )
 
     def feed(self, records: Records) -> Batch:
         self.context.names.update(records[NAMES].select("id", "text").iter_rows())

@@ -31,6 +31,9 @@ class Role(IntEnum):
     CALL = 3  # a whole call, written at its end
     PATH = 4  # sets the region path of the thread's later calls and records
     RANK = 5  # gives the rank of its process
+    POLLS = 6  # fruitless polls of one function, folded into one event
+    POLLING = 7  # its thread has begun such a run
+    BEGAN = 8  # gives the start of its thread's next entry, which was written late
 
 
 class Part(IntEnum):
@@ -158,6 +161,7 @@ ArrowCapsules = tuple[object, object]  # a schema and an array, typed as Arrow's
 
 class Tables(TypedDict):
     calls: ArrowCapsules
+    polls: ArrowCapsules
     totals: ArrowCapsules
     returns: ArrowCapsules
     records: list[ArrowCapsules]  # one for each table of the settings

@@ -59,8 +59,7 @@ class SourceReader:
                 backend.providers if backend else (),
                 importer.result_field,
                 importer.records,
-                importer.region_event,
-                importer.rank_event,
+                importer.roles,
                 STACK_FIELD if has_sites else None,
                 OWN_CODE,
                 importer.attending,
@@ -129,6 +128,8 @@ class SourceReader:
             calls = self._arguments.attach(raw.calls, raw.records) if self._arguments else raw.calls
             if calls.height:
                 batch.calls.append(self._calls(calls))
+            if raw.polls.height:
+                batch.calls.append(self._calls(raw.polls))
             if self._cpu_samples:
                 self._cpu_samples.note_records(raw.records)
             self._link_samples(raw.calls.lazy())
@@ -168,7 +169,7 @@ class SourceReader:
                 context.count(Diagnostic.UNFINISHED_CALLS, count, name)
 
         if self._stacks and self._has_sites:
-            context.count(Diagnostic.LOST_STACKS, self._stacks.count_unknown(calls["stack"]))
+            context.count(Diagnostic.LOST_STACKS, self._stacks.count_unknown(calls))
 
         result = pl.col("result")
         error = (result != 0) & pl.lit(self._has_status).gather(pl.col("function"))
@@ -179,7 +180,7 @@ class SourceReader:
         if self._options.self_time:
             nests = pl.select(may_nest(pl.lit(context.functions))).to_series()
             return rows.with_columns(nests=pl.lit(nests).gather(pl.col("function")))
-        if self._arguments:
+        if self._arguments and "count" not in calls.columns:
             rows = rows.with_columns(signature=pl.lit(self._signatures).gather(pl.col("function")))
         return rows
 
@@ -242,6 +243,8 @@ class SourceReader:
                 end = mpi.shifted(pl.col("start") + pl.col("duration"), *self._shift)
                 frame = frame.with_columns(duration=end - start)
             frame = frame.with_columns(start=start)
+        if "max_duration" in schema and "count" not in present:
+            frame = frame.with_columns(count=1, min_duration="duration", max_duration="duration")
         if "stack" in present:
             frame = self._stacks.of_calls(frame) if self._stacks and self._has_sites else frame.drop("stack")
         return schemas.conform(frame, schema)

@@ -32,9 +32,10 @@ class Stacks:
         """The rows' ``stack`` is the id that the tracer wrote."""
         return self._with_sites(rows.with_columns(looked_up("stack", self.contents.calls, pl.Int64)))
 
-    def count_unknown(self, ids: pl.Series) -> int:
-        unknown = [each for each in ids.unique() if each and each not in self.contents.calls]
-        return int(ids.is_in(unknown).sum()) if unknown else 0
+    def count_unknown(self, calls: pl.DataFrame) -> int:
+        unknown = [each for each in calls["stack"].unique() if each and each not in self.contents.calls]
+        lost = calls.filter(pl.col("stack").is_in(unknown)) if unknown else calls.clear()
+        return int(lost["count"].sum()) if "count" in lost.columns else lost.height
 
     def of_samples(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return self._with_sites(rows.with_columns(function=_of_each_stack(self._function)))

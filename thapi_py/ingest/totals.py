@@ -67,14 +67,21 @@ def _condense(batch: Batch, options: ReadOptions) -> Iterator[pl.LazyFrame]:
 def _grouped(rows: pl.LazyFrame, keys: list[str], columns: dict[TotalKind, str]) -> Iterator[pl.LazyFrame]:
     """Yields the totals of each column. Finding the groups is most of the work, and is done once."""
     values = pl.col(*columns.values())
+    count, least, most = pl.len(), [values], [values]
+    if TotalKind.HOST in columns:  # a row of folded polls stands for several calls, with nothing inside them
+        count, is_one = pl.col("count").sum(), pl.col("count") == 1
+        least, most = (
+            [pl.when(is_one).then(each).otherwise(extreme) for each in columns.values()]
+            for extreme in ("min_duration", "max_duration")
+        )
     grouped = (
         rows.with_columns(pl.when(~pl.col("error")).then(values))
         .group_by(*_THREAD, *keys)
         .agg(
             values.cast(pl.Int128).sum().name.suffix("_total"),
-            values.min().name.suffix("_min"),
-            values.max().name.suffix("_max"),
-            count=pl.len(),
+            *(each.min().name.suffix("_min") for each in least),
+            *(each.max().name.suffix("_max") for each in most),
+            count=count,
             errors=pl.col("error").sum(),
         )
     )

@@ -33,6 +33,7 @@ class Field:
 
 
 TIME = Field("time", format="l", of_header=True)
+POLLS_FIELDS = ("start", "end", "count", "total", "min", "max", "gap", "gap_end")  # of a ``_polls`` event
 
 
 def argument(name: str) -> Field:
@@ -85,14 +86,15 @@ class Record:
 
 @dataclass(frozen=True)
 class Request:
-    """The ``_entry`` and ``_exit`` events of ``providers`` pair into calls. A ``_call`` event is one."""
+    """The ``_entry`` and ``_exit`` events of ``providers`` pair into calls.
+
+    A ``_call`` event is one call, and a ``_polls`` event several.
+    """
 
     providers: Sequence[str] = ()
     result_field: str | None = None
     records: Sequence[Record] = ()
-    # An event and its field, whose latest value on a thread is the ``path`` of its calls and records.
-    region_event: tuple[str, str] | None = None
-    rank_event: tuple[str, str] | None = None  # likewise, for the rank of a process
+    roles: Mapping[str, tuple[Role, str]] = field(default_factory=dict)  # other events', with their field
     stack_field: str | None = None  # of a call's first event: a list that has the id of its stack, if any
     uncovered: str = ""  # a regular expression for the functions whose time is left out of the coverage
     attending: str = ""  # and one for those that end a process's absence, which gives a row of ``returns``
@@ -155,16 +157,15 @@ class Plan:
                 self._collect(record, saved[position], names)
 
     def _pair(self, position: int, request: Request, saved: list[Field], names: list[str]) -> None:
-        for role, named in ((Role.PATH, request.region_event), (Role.RANK, request.rank_event)):
-            if named:
-                self._rules[named[0]] = _Rule(role, 0, 1, [Field(named[1])])
+        for event, (role, name) in request.roles.items():
+            self._rules[event] = _Rule(role, 0, 1, [Field(name)])
         uncovered, attending = re.compile(request.uncovered), re.compile(request.attending)
         numbers: dict[str, int] = {}
         start, result = Field("start"), [signed(request.result_field)] if request.result_field else []
         for event in names:
             provider, _, rest = event.partition(":")
             function, _, suffix = rest.rpartition("_")
-            if provider not in request.providers or suffix not in ("entry", "exit", "call"):
+            if provider not in request.providers or suffix not in ("entry", "exit", "call", "polls"):
                 continue
             if function not in numbers:
                 numbers[function] = len(self.functions)
@@ -175,6 +176,8 @@ class Plan:
                 role, kept = Role.EXIT, list(result)
             if suffix == "call":
                 role, kept, self._has_whole_calls = Role.CALL, [start, *kept], True
+            elif suffix == "polls":
+                role, kept = Role.POLLS, [*map(Field, POLLS_FIELDS), *kept]
             rule = self._rules[event] = _Rule(role, numbers[function], len(kept), kept)
             rule.covers = not uncovered.fullmatch(function)
             rule.attends = bool(attending.fullmatch(function))

@@ -37,6 +37,7 @@ class StreamOptions:
 class RawBatch:
     # id, pid, tid, function, start, duration, depth, api_depth, path, stack and result, in order of exit
     calls: pl.DataFrame
+    polls: pl.DataFrame  # folded ones: those columns, and count, min_duration and max_duration
     totals: pl.DataFrame  # pid, tid, function, count, total, min and max of the calls that were summed
     returns: pl.DataFrame  # pid, return_call, return_start and return_absence: see ``Request.attending``
     records: Mapping[Record, pl.DataFrame]
@@ -104,13 +105,14 @@ class Stream:
                     self._texts.extend(
                         pl.Series([each.decode(errors="backslashreplace") for each in new_texts])
                     )
-                calls, totals, returns, *frames = (
-                    pl.DataFrame(_Exported(each))
-                    for each in (tables["calls"], tables["totals"], tables["returns"], *tables["records"])
+                own = (tables["calls"], tables["polls"], tables["totals"], tables["returns"])
+                calls, polls, totals, returns, *frames = (
+                    pl.DataFrame(_Exported(each)) for each in (*own, *tables["records"])
                 )
                 records = zip(self._plan.records, frames, strict=True)
                 yield RawBatch(
                     calls,
+                    polls,
                     totals,
                     returns,
                     {record: self._completed(record, rows) for record, rows in records},

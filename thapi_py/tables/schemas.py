@@ -22,6 +22,9 @@ CALLS = pl.Schema(
         "error": pl.Boolean,
         "region": pl.String,
         **_SITE,
+        "count": pl.Int64,
+        "min_duration": pl.Int64,
+        "max_duration": pl.Int64,
     }
 )
 

@@ -31,6 +31,10 @@ struct thread {
   int32_t pid, tid;
   uint32_t number;
   uint64_t path;
+  int64_t began;     /* of its next entry, or 0 */
+  int64_t polls_end; /* of its last row of folded polls */
+  bool attended;     /* its last call did */
+  bool is_polling;   /* it is in a run of polls that attend, which has not been written yet */
   struct coverage *coverage;
   struct presence *presence;
   uint32_t depth, capacity;
@@ -57,8 +61,13 @@ enum {
   CALL_API_DEPTH,
   CALL_PATH,
   CALL_STACK,
-  CALL_RESULT
+  CALL_RESULT,
+  CALL_COUNT, /* only folded polls have these */
+  CALL_MIN,
+  CALL_MAX
 };
+
+enum { POLLS_START, POLLS_END, POLLS_COUNT, POLLS_TOTAL, POLLS_MIN, POLLS_MAX, POLLS_GAP, POLLS_GAP_END, POLLS_RESULT };
 
 void core_init(struct core *core, uint64_t first_call, uint64_t clock_offset, bool totals_only) {
   *core = (struct core){.next_call = first_call, .clock_offset = clock_offset, .totals_only = totals_only};
@@ -66,10 +75,15 @@ void core_init(struct core *core, uint64_t first_call, uint64_t clock_offset, bo
   static const char *const summed[] = {"pid", "tid", "function", "count", "total", "min", "max"};
   for (size_t i = 0; i < sizeof summed / sizeof *summed; i++)
     table_add_column(&core->totals, summed[i], "iiIllll"[i]);
-  static const char *const names[] = {"id",    "pid",       "tid",  "function", "start", "duration",
-                                      "depth", "api_depth", "path", "stack",    "result"};
-  for (int i = CALL_ID; i <= CALL_RESULT; i++)
-    table_add_column(&core->calls, names[i], "LiiIllIILIl"[i]);
+  static const char *const names[] = {"id",       "pid",   "tid",          "function",    "start",
+                                      "duration", "depth", "api_depth",    "path",        "stack",
+                                      "result",   "count", "min_duration", "max_duration"};
+  for (int i = CALL_ID; i <= CALL_MAX; i++) {
+    char format = "LiiIllIILIllll"[i];
+    if (i <= CALL_RESULT)
+      table_add_column(&core->calls, names[i], format);
+    table_add_column(&core->polls, names[i], format);
+  }
 }
 
 void core_start_record_table(struct table *table) {
@@ -103,6 +117,7 @@ void core_free(struct core *core) {
   free(core->matchers);
   free(core->records);
   table_free(&core->calls);
+  table_free(&core->polls);
   table_free(&core->totals);
   map_free(&core->sums, free);
   texts_free(&core->texts);
@@ -112,7 +127,8 @@ void core_free(struct core *core) {
 }
 
 bool core_failed(const struct core *core) {
-  bool failed = core->out_of_memory || core->calls.failed || core->totals.failed || core->presences.returns.failed;
+  bool failed = core->out_of_memory || core->calls.failed || core->polls.failed || core->totals.failed ||
+                core->presences.returns.failed;
   for (size_t i = 0; i < core->record_count; i++)
     failed |= core->records[i].failed;
   return failed;
@@ -186,6 +202,21 @@ static void add_to_sum(struct core *core, const struct thread *thread, uint32_t 
   sum->max = duration > sum->max ? duration : sum->max;
 }
 
+static inline void set_call(struct table *calls, const struct thread *thread, const struct frame *frame,
+                            const uint64_t *duration, const struct value *result, bool has_depth) {
+  table_set(calls, CALL_ID, frame->call);
+  table_set(calls, CALL_PID, thread->pid);
+  table_set(calls, CALL_TID, thread->tid);
+  table_set(calls, CALL_FUNCTION, frame->function);
+  table_set(calls, CALL_PATH, frame->path);
+  table_set(calls, CALL_STACK, frame->stack);
+  table_set(calls, CALL_START, frame->start);
+  set_or_null(calls, CALL_DURATION, duration ? *duration : 0, duration);
+  set_or_null(calls, CALL_DEPTH, thread->depth, has_depth);
+  table_set(calls, CALL_API_DEPTH, thread->api_depth);
+  set_or_null(calls, CALL_RESULT, result ? result->bits : 0, result && result->present);
+}
+
 /* `end` is NULL for a call that never returned. */
 static inline void add_call(struct core *core, const struct thread *thread, const struct frame *frame,
                             const int64_t *end, const struct value *result, bool has_depth) {
@@ -194,17 +225,7 @@ static inline void add_call(struct core *core, const struct thread *thread, cons
   if (core->totals_only && end && !(result && result->bits)) {
     add_to_sum(core, thread, frame->function, duration);
   } else if (table_reserve(calls)) {
-    table_set(calls, CALL_ID, frame->call);
-    table_set(calls, CALL_PID, thread->pid);
-    table_set(calls, CALL_TID, thread->tid);
-    table_set(calls, CALL_FUNCTION, frame->function);
-    table_set(calls, CALL_PATH, frame->path);
-    table_set(calls, CALL_STACK, frame->stack);
-    table_set(calls, CALL_START, frame->start);
-    set_or_null(calls, CALL_DURATION, duration, end);
-    set_or_null(calls, CALL_DEPTH, thread->depth, has_depth);
-    table_set(calls, CALL_API_DEPTH, thread->api_depth);
-    set_or_null(calls, CALL_RESULT, result ? result->bits : 0, result && result->present);
+    set_call(calls, thread, frame, end ? &duration : NULL, result, has_depth);
     calls->length++;
   }
 }
@@ -214,7 +235,7 @@ static void close_call(struct core *core, struct thread *thread, const int64_t *
   thread->api_depth -= frame->covers;
   if (frame->covers && !coverage_leave(thread->coverage))
     core->out_of_memory = true;
-  if (frame->attends)
+  if ((thread->attended = frame->attends))
     presence_leave(thread->presence, thread->coverage->latest);
   add_call(core, thread, frame, end, result, true);
 }
@@ -425,7 +446,7 @@ static void add_whole_call(struct core *core, struct thread *thread, const struc
   frame.present = 0;
   if (rule->covers && !cover(thread->coverage, frame.start, end))
     core->out_of_memory = true;
-  if (rule->attends) {
+  if ((thread->attended = rule->attends)) {
     presence_enter(&core->presences, thread->presence, frame.call, frame.start);
     presence_leave(thread->presence, end);
   }
@@ -436,6 +457,38 @@ static void add_whole_call(struct core *core, struct thread *thread, const struc
   add_call(core, thread, &frame, &end, rule->kept > 1 ? &values[1] : NULL, false);
 }
 
+/* Until the run is written, the process's other threads must not take it to be absent. */
+static void set_polling(struct thread *thread, bool is_polling) {
+  thread->presence->open_calls += is_polling - thread->is_polling;
+  thread->is_polling = is_polling;
+}
+
+/* A run may alternate between functions. Their rows are laid end to end, so that none seems to enclose another. */
+static void add_polls(struct core *core, struct thread *thread, const struct rule *rule, const struct value *values) {
+  struct frame frame = {.call = core->next_call++,
+                        .path = thread->path,
+                        .start = values[POLLS_START].bits + core->clock_offset,
+                        .function = rule->function,
+                        .stack = stack_of(rule, values)};
+  uint64_t total = values[POLLS_TOTAL].bits;
+  frame.start = frame.start > thread->polls_end ? frame.start : thread->polls_end;
+  thread->polls_end = frame.start + total;
+  if (rule->covers && !cover_late(thread->coverage, frame.start, thread->polls_end))
+    core->out_of_memory = true;
+  set_polling(thread, false);
+  if ((thread->attended = rule->attends))
+    presence_poll(&core->presences, thread->presence, frame.call, values[POLLS_GAP].bits,
+                  values[POLLS_GAP_END].bits + core->clock_offset, values[POLLS_END].bits + core->clock_offset);
+  struct table *polls = &core->polls;
+  if (table_reserve(polls)) {
+    set_call(polls, thread, &frame, &total, rule->kept > POLLS_RESULT ? &values[POLLS_RESULT] : NULL, true);
+    table_set(polls, CALL_COUNT, values[POLLS_COUNT].bits);
+    table_set(polls, CALL_MIN, values[POLLS_MIN].bits);
+    table_set(polls, CALL_MAX, values[POLLS_MAX].bits);
+    polls->length++;
+  }
+}
+
 void core_event(struct core *core, const struct rule *rule, int64_t time, int32_t pid, int32_t tid,
                 const struct value *values) {
   struct thread *thread = thread_of(core, pid, tid);
@@ -443,16 +496,25 @@ void core_event(struct core *core, const struct rule *rule, int64_t time, int32_
     return;
   thread->coverage->latest = time;
   if (rule->role == ROLE_ENTRY) {
-    open_call(core, thread, rule, time, values);
+    open_call(core, thread, rule, thread->began ? thread->began : time, values);
+    thread->began = 0;
+  } else if (rule->role == ROLE_EXIT) {
+    if (!unwind_to(core, thread, rule->function)) {
+      core->counters.unmatched_exits++;
+      return;
+    }
   } else if (rule->role == ROLE_CALL && rule->kept) {
     add_whole_call(core, thread, rule, time, values);
   } else if (rule->role == ROLE_PATH && rule->kept) {
     thread->path = values[0].bits;
   } else if (rule->role == ROLE_RANK && rule->kept) {
     set_rank(core, thread, values[0].bits);
-  } else if (rule->role == ROLE_EXIT && !unwind_to(core, thread, rule->function)) {
-    core->counters.unmatched_exits++;
-    return;
+  } else if (rule->role == ROLE_POLLS && rule->kept >= POLLS_RESULT) {
+    add_polls(core, thread, rule, values);
+  } else if (rule->role == ROLE_POLLING) {
+    set_polling(thread, thread->attended);
+  } else if (rule->role == ROLE_BEGAN && rule->kept) {
+    thread->began = values[0].bits + core->clock_offset;
   }
   for (const struct output *output = rule->outputs; output < rule->outputs + rule->output_count; output++) {
     const struct frame *frame = thread->depth ? &thread->frames[thread->depth - 1] : NULL;

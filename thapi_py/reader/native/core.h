@@ -15,9 +15,12 @@ enum role {
   ROLE_OTHER,
   ROLE_ENTRY,
   ROLE_EXIT,
-  ROLE_CALL, /* a whole call, written at its end */
-  ROLE_PATH, /* its first selector is stamped on the thread's later calls and records */
-  ROLE_RANK, /* its first selector is the process's rank */
+  ROLE_CALL,    /* a whole call, written at its end */
+  ROLE_PATH,    /* its first selector is stamped on the thread's later calls and records */
+  ROLE_RANK,    /* its first selector is the process's rank */
+  ROLE_POLLS,   /* fruitless polls of one function, folded into one event */
+  ROLE_POLLING, /* the thread has begun such a run */
+  ROLE_BEGAN,   /* its first selector is the start of the thread's next entry, which was written late */
 };
 enum part {
   PART_NUMBER,  /* an integer, or the bits of a double */
@@ -50,7 +53,8 @@ struct output {
 };
 
 /* An entry's first `kept` selectors are saved for the length of the call. An exit's `kept` is 1 when
- * its first selector is the result. A whole call's selectors are its start and its result. */
+ * its first selector is the result. A whole call's selectors are its start and its result. Those of folded polls are
+ * POLLS_FIELDS of plan.py, and their result. */
 struct rule {
   char *event;
   enum role role;
@@ -72,7 +76,7 @@ struct counters {
 struct core {
   struct rule *rules; /* sorted by event name */
   size_t rule_count;
-  struct table calls;
+  struct table calls, polls;
   /* With totals_only, calls that returned zero or nothing are summed, and reach `totals` at the end. */
   bool totals_only;
   struct map sums;

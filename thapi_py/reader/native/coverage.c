@@ -53,6 +53,21 @@ bool cover(struct coverage *self, int64_t start, int64_t end) {
   return true;
 }
 
+bool cover_late(struct coverage *self, int64_t start, int64_t end) {
+  if (end <= start || !self->count || end >= self->spans[self->count - 1].end)
+    return cover(self, start, end);
+  struct span joined = {start, self->spans[self->count - 1].end, 0};
+  while (self->count && self->spans[self->count - 1].end > start) {
+    const struct span *last = &self->spans[--self->count];
+    joined.start = last->start < start ? last->start : start;
+    joined.covered += last->covered;
+  }
+  uint64_t whole = length(joined.start, joined.end);
+  joined.covered += (__uint128_t)length(start, end) * (whole - joined.covered) / whole;
+  self->spans[self->count++] = joined;
+  return true;
+}
+
 static struct coverage *coverage_of_rank(struct coverages *all, uint64_t rank) {
   struct coverage *coverage = map_get(&all->by_rank, rank);
   if (!coverage && (coverage = calloc(1, sizeof *coverage)) && !map_add(&all->by_rank, rank, coverage))

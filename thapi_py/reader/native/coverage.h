@@ -17,6 +17,9 @@ struct coverage {
 /* In order of `end`. Returns false without memory. */
 bool cover(struct coverage *, int64_t start, int64_t end);
 
+/* For a span that other threads' later ones may have overtaken. Their overlap is then estimated. */
+bool cover_late(struct coverage *, int64_t start, int64_t end);
+
 static inline void coverage_enter(struct coverage *self, int64_t time) {
   if (!self->open_calls++)
     self->open_since = time;

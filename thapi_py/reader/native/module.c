@@ -182,8 +182,8 @@ static PyObject *export_batch(struct core *core) {
   }
   if (!records)
     return NULL;
-  return Py_BuildValue("{sNsNsNsN}", "calls", export(&core->calls), "totals", export(&core->totals), "returns",
-                       export(&core->presences.returns), "records", records);
+  return Py_BuildValue("{sNsNsNsNsN}", "calls", export(&core->calls), "polls", export(&core->polls), "totals",
+                       export(&core->totals), "returns", export(&core->presences.returns), "records", records);
 }
 
 /* ---- The Reader type */
@@ -216,7 +216,7 @@ static void reader_dealloc(PyObject *object) {
 }
 
 static size_t row_count(const struct core *core) {
-  size_t rows = core->calls.length + core->presences.returns.length;
+  size_t rows = core->calls.length + core->polls.length + core->presences.returns.length;
   for (size_t i = 0; i < core->record_count; i++)
     rows += core->records[i].length;
   return rows;

@@ -27,7 +27,16 @@ struct presence *presence_of(struct presences *all, int32_t pid) {
 }
 
 void presence_enter(struct presences *all, struct presence *self, uint64_t call, int64_t time) {
-  int64_t absence = (uint64_t)time - (uint64_t)self->left;
+  int64_t absence = (uint64_t)time - (uint64_t)(self->left > self->polled ? self->left : self->polled);
   if (!self->open_calls++ && absence >= SHORTEST_ABSENCE)
     table_add_row(&all->returns, (uint64_t[]){self->pid, call, time, absence});
+}
+
+void presence_poll(struct presences *all, struct presence *self, uint64_t call, uint64_t gap, int64_t gap_end,
+                   int64_t end) {
+  int64_t absence = (uint64_t)gap_end - (uint64_t)self->left;
+  absence = absence < (int64_t)gap ? absence : (int64_t)gap;
+  if (!self->open_calls && absence >= SHORTEST_ABSENCE)
+    table_add_row(&all->returns, (uint64_t[]){self->pid, call, gap_end, absence});
+  self->polled = end > self->polled ? end : self->polled;
 }

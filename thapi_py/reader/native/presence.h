@@ -8,7 +8,7 @@
 struct presence {
   int32_t pid;
   uint32_t open_calls;
-  int64_t left; /* when it was last inside */
+  int64_t left, polled; /* when it was last inside a call, and inside one of some folded polls */
 };
 
 struct presences {
@@ -23,6 +23,9 @@ void presences_free(struct presences *);
 struct presence *presence_of(struct presences *, int32_t pid);
 
 void presence_enter(struct presences *, struct presence *, uint64_t call, int64_t time);
+
+/* Folded polls that lasted until `end`. The longest gap before one of them ended at `gap_end`. */
+void presence_poll(struct presences *, struct presence *, uint64_t call, uint64_t gap, int64_t gap_end, int64_t end);
 
 static inline void presence_leave(struct presence *self, int64_t time) {
   self->open_calls--;

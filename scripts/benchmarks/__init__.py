@@ -1,0 +1,1 @@
+"""The benchmarks of scripts/bench. Each is a function that yields its figures."""
