@@ -26,6 +26,8 @@ _MODELLED = ("opencl", "ze", "cuda", "hip", "mpi", "omp")
 _ROLES: dict[str, tuple[FilterRole, tuple[str, ...]]] = {
     f"{SHARED_PROVIDER}:name": (FilterRole.NAME, ("name_id", "text")),
     f"{SHARED_PROVIDER}:transfer": (FilterRole.OF_CALL, ()),
+    f"{SHARED_PROVIDER}:polling": (FilterRole.OF_CALL, ()),
+    f"{SHARED_PROVIDER}:began": (FilterRole.OF_CALL, ()),
     f"{SHARED_PROVIDER}:command": (FilterRole.OPENING, ("command_id", "backend")),
     f"{PROFILING_PROVIDER}:timing": (FilterRole.CLOSING, ("command_id",)),
     f"{PROFILING_PROVIDER}:activity": (FilterRole.PART, ("parent_id", "backend")),
@@ -96,8 +98,10 @@ class _ApiFormat(EventFormat):
 
     def format(self, field: str, declared: Type) -> Format | None:
         model = _model(self.api)
-        function = re.sub("_(entry|exit|call)$", "", self.event.partition(":")[2])
+        function = re.sub("_(entry|exit|call|polls)$", "", self.event.partition(":")[2])
         returns, parameters = model.signature(function) or model.signature(f"{function}_t") or (None, {})
+        if self.event.endswith("_polls"):  # whose fields are no parameters, though `count` may be one too
+            parameters = {}
         if self.is_terse and field == "param_value_vals" and "param_name" in parameters:
             return opencl.answer(model, parameters["param_name"])
         type_ = self._listed_type(field) or (returns if field in _RESULTS else None)

@@ -64,6 +64,8 @@ class Rule:
     slots: str | None = None
     admit: str | None = None
     stem: str | None = None
+    fruitless: str | None = None
+    polls_if: str | None = None
     # Later rules add to these.
     parameters: dict[str, str] = field(default_factory=dict)
     supply: dict[str, str] = field(default_factory=dict)

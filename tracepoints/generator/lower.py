@@ -11,6 +11,7 @@ from .annotations import Annotations, Rule
 from .model import Model, Parameter, Signature, pointee, unqualified
 
 _DIRECTION = re.compile(r"(in|out|inout|status|text|none)(?:\[(.+)\])?")
+POLL_ARGUMENTS, POLL_NAME_SIZE = 6, 48
 
 
 class AnnotationError(Exception):
@@ -45,6 +46,14 @@ class Supplied:
 
 
 @dataclass(frozen=True)
+class Poll:
+    """C conditions: before the call, whether it is a poll; and after it, whether it found nothing."""
+
+    condition: str
+    fruitless: str
+
+
+@dataclass(frozen=True)
 class Wrapper:
     name: str
     signature: Signature
@@ -61,6 +70,7 @@ class Wrapper:
     callback: Callback | None
     admit: str | None
     aliases: dict[str, str]  # other symbols of the function, and the C function that serves each
+    poll: Poll | None
 
 
 @dataclass(frozen=True)
@@ -146,16 +156,22 @@ def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
         parameter = next(each for each in signature.parameters if each.type in model.callbacks)
         callback = Callback(parameter.name, lifetime == "once", _wrapper(model, annotations, parameter.type))
 
-    status = _last(rules, "status_field")
+    status = next(
+        (each for each in exit_ if each.name == _last(rules, "status_field") and each.form == "integer"), None
+    )
     provider = _last(rules, "provider")
     if provider is None:
         raise AnnotationError(f"no rule gives {name} a provider")
+    poll = None
+    if fruitless := _last(rules, "fruitless"):
+        _check_poll(f"{provider}:{name}", entry, status)
+        poll = Poll(_last(rules, "polls_if") or "true", fruitless)
     return Wrapper(
         name=name,
         signature=signature,
         entry=Event(provider, f"{name}_entry", entry),
         exit=Event(provider, f"{name}_exit", exit_),
-        status=next((each for each in exit_ if each.name == status and each.form == "integer"), None),
+        status=status,
         succeeded=_last(rules, "succeeded") or "true",
         absent=_last(rules, "absent") or "0",
         call=_last(rules, "call"),
@@ -166,7 +182,16 @@ def _wrapper(model: Model, annotations: Annotations, name: str) -> Wrapper:
         callback=callback,
         admit=_last(rules, "admit"),
         aliases=_aliases(name, rules),
+        poll=poll,
     )
+
+
+def _check_poll(name: str, entry: list[Field], status: Field | None) -> None:
+    """A held poll must fit its slot: see runtime/polls.h."""
+    if len(entry) > POLL_ARGUMENTS or any(not each.form.startswith("integer") for each in entry):
+        raise AnnotationError(f"{name} cannot be folded: its entry must be {POLL_ARGUMENTS} integers at most")
+    if not status or len(name) >= POLL_NAME_SIZE:
+        raise AnnotationError(f"{name} cannot be folded: it has no status, or too long a name")
 
 
 def _aliases(name: str, rules: list[Rule]) -> dict[str, str]:

@@ -23,7 +23,7 @@ static void *open_region(void **body, void **data) {
     struct region *region = &regions[depth - 1];
     bool was_silent = thapi_begin_recording();
     region->stack = thapi_stack();
-    region->start = thapi_now();
+    region->start = thapi_begin_whole_call();
     region->function = binding->index;
     begin_team(&region->team, body, data);
     thapi_thread.silent = was_silent;
@@ -53,7 +53,7 @@ void start_runtime_loop(void *fn, void *data, unsigned num_threads, long start, 
 
 static void write_call(const struct region *region) {
 #define WRITE_CALL(name) \
-  case index_of_##name: lttng_ust_tracepoint(lttng_ust_gomp_teams, name##_call, region->start, region->stack); break;
+  case index_of_##name: THAPI_WRITE(lttng_ust_gomp_teams, name##_call, region->start, region->stack); break;
   thapi_update_region();
   switch (region->function) { SPLIT_REGIONS(WRITE_CALL) }
 }

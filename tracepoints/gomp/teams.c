@@ -14,7 +14,7 @@ void reach_barrier(const struct team *team) {
     return;
   bool was_silent = thapi_begin_recording();
   if (!thapi_thread.silent)
-    lttng_ust_tracepoint(lttng_ust_gomp_teams, barrier_reached, team->id);
+    THAPI_WRITE(lttng_ust_gomp_teams, barrier_reached, team->id);
   thapi_thread.silent = was_silent;
 }
 
@@ -32,5 +32,5 @@ void begin_team(struct team *team, void **body, void **data) {
 
 void end_team(const struct team *team) {
   if (team->id)
-    lttng_ust_tracepoint(lttng_ust_gomp_teams, barrier_passed, team->id);
+    THAPI_WRITE(lttng_ust_gomp_teams, barrier_passed, team->id);
 }

@@ -13,7 +13,7 @@ static int skipped_count;
 static void empty_skipped(void) {
   for (struct operation *each = skipped; skipped_count; each++)
     if (each->number) {
-      lttng_ust_tracepoint(lttng_ust_mpi_messages, skipped, each);
+      THAPI_WRITE(lttng_ust_mpi_messages, skipped, each);
       each->number = 0;
       __atomic_store_n(&skipped_count, skipped_count - 1, __ATOMIC_RELAXED);
     }
@@ -67,30 +67,30 @@ void identify_operations(struct operation *all, int count, uint64_t first_id) {
 }
 
 void write_world(int rank, int size, uint64_t launch) {
-  lttng_ust_tracepoint(lttng_ust_mpi_messages, world, rank, size, launch);
+  THAPI_WRITE(lttng_ust_mpi_messages, world, rank, size, launch);
 }
 
 void write_finished(const struct operation *one, int together) {
   if (one->is_silent)
     skip(one);
   else if (is_collective(one))
-    lttng_ust_tracepoint(lttng_ust_mpi_messages, collective, one, together);
+    THAPI_WRITE(lttng_ust_mpi_messages, collective, one, together);
   else
-    lttng_ust_tracepoint(lttng_ust_mpi_messages, message, one, together);
+    THAPI_WRITE(lttng_ust_mpi_messages, message, one, together);
 }
 
 void write_posted(const struct operation *one) {
   if (one->is_silent)
     return;
   if (is_collective(one))
-    lttng_ust_tracepoint(lttng_ust_mpi_messages, collective_posted, one);
+    THAPI_WRITE(lttng_ust_mpi_messages, collective_posted, one);
   else
-    lttng_ust_tracepoint(lttng_ust_mpi_messages, message_posted, one);
+    THAPI_WRITE(lttng_ust_mpi_messages, message_posted, one);
 }
 
 void write_completed(const struct operation *one, enum operation_outcome outcome, int together) {
   if (!one->is_silent)
-    lttng_ust_tracepoint(lttng_ust_mpi_messages, completed, one, outcome, together);
+    THAPI_WRITE(lttng_ust_mpi_messages, completed, one, outcome, together);
   else if (outcome != OUTCOME_CANCELLED)
     skip(one);
 }

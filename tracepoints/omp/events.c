@@ -27,20 +27,20 @@ bool records_call(enum row row) {
 
 void write_entry(enum row row, const struct arguments *arguments) {
 #define WRITE_ENTRY(kind, name, class) \
-  case name: lttng_ust_tracepoint(lttng_ust_ompt, name##_entry, arguments); break;
+  case name: THAPI_WRITE(lttng_ust_ompt, name##_entry, arguments); break;
   FOR_ROW(WRITE_ENTRY)
 }
 
 void write_exit(enum row row) {
 #define WRITE_EXIT(kind, name, class) \
-  case name: lttng_ust_tracepoint(lttng_ust_ompt, name##_exit); break;
+  case name: THAPI_WRITE(lttng_ust_ompt, name##_exit); break;
   FOR_ROW(WRITE_EXIT)
 }
 
 void write_call(enum row row, uint64_t start, uint32_t stack) {
 #define WRITE_CALL(kind, name, class) \
-  case name: lttng_ust_tracepoint(lttng_ust_ompt, name##_call, start, stack); break;
+  case name: THAPI_WRITE(lttng_ust_ompt, name##_call, start, stack); break;
   FOR_ROW(WRITE_CALL)
 }
 
-void write_transfer(const struct transfer *transfer) { lttng_ust_tracepoint(lttng_ust_ompt, transfer, transfer); }
+void write_transfer(const struct transfer *transfer) { THAPI_WRITE(lttng_ust_ompt, transfer, transfer); }

@@ -72,7 +72,7 @@ static bool make_room(void) {
 static struct scope new_scope(enum row row) {
   bool was_silent = thapi_begin_recording();
   struct scope scope = {.row = row, .silent = thapi_thread.silent, .stack = thapi_stack()};
-  scope.start = thapi_now();
+  scope.start = thapi_thread.polling.is_on && records_call(row) ? thapi_begin_whole_call() : thapi_now();
   thapi_thread.silent = was_silent;
   return scope;
 }

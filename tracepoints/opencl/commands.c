@@ -62,7 +62,7 @@ static void write_timing_and_lock(struct opencl_command *command, cl_int status)
     statuses[i] = REAL(clGetEventProfilingInfo)(command->event, moments[i], sizeof *times, &times[i], NULL);
   thapi_lock();
   if (!command->written && !thapi_is_silent_id(command->id))
-    lttng_ust_tracepoint(lttng_ust_opencl_profiling, event_profiling_results, command->event, status, statuses, times,
+    THAPI_WRITE(lttng_ust_opencl_profiling, event_profiling_results, command->event, status, statuses, times,
                          command->id);
   command->written = true;
 }
@@ -204,7 +204,7 @@ cl_event *opencl_enqueued(struct opencl_enqueue *enqueue, cl_event *argument, bo
     REAL(clReleaseEvent)(event);
   struct opencl_device device = queue ? queue->device : (struct opencl_device){0};
   if (!thapi_thread.silent)
-    lttng_ust_tracepoint(lttng_ust_opencl_profiling, event_profiling, status, event, id, name_id, &device, enqueue);
+    THAPI_WRITE(lttng_ust_opencl_profiling, event_profiling, status, event, id, name_id, &device, enqueue);
   return lent ? NULL : argument;
 }
 

@@ -59,8 +59,11 @@ void postpone_destructors(const struct link_map *object) {
   thapi_overwrite((void **)&size->d_un, NULL);
 }
 
+bool thapi_is_ending;
+
 static void run_postponed(int status, void *unused) {
   (void)status, (void)unused;
+  __atomic_store_n(&thapi_is_ending, true, __ATOMIC_SEQ_CST);
   for (unsigned rank = RANKS_OF_LTTNG; rank; rank--)
     for (struct destructors *each = postponed; each < postponed + postponed_count; each++)
       while (each->rank == rank && each->count)

@@ -61,6 +61,16 @@ struct thapi_binding {
  * its tid: that of the program before an exec, or of a thread that has ended. */
 enum { THAPI_REGION_UNWRITTEN = 2 };
 
+/* A thread's state in runtime/polls.c. */
+enum { THAPI_MOST_APIS = 8 };
+struct thapi_polling {
+  bool is_on; /* the last thing that it recorded was a fruitless poll */
+  bool is_busy;
+  uint32_t forks, tid;
+  struct thapi_run *run;               /* the polls that it holds back, or NULL */
+  uint64_t polled_at[THAPI_MOST_APIS]; /* the end of its last fruitless poll of each API */
+};
+
 struct thapi_thread {
   struct thapi_binding *binding;   /* of the call that is entering a wrapper; first, for the assembly */
   uint32_t inside;                 /* bits of the APIs whose runtime or tracer this thread is running */
@@ -70,6 +80,7 @@ struct thapi_thread {
   uint8_t busy;                    /* not zero in our own work, which the program's malloc may mark as a region */
   uint8_t calls_until_check;       /* for room in its ring buffer */
   uint64_t region, written_region; /* the path of its open regions, and the last that the trace has */
+  struct thapi_polling polling;
 };
 
 extern THAPI_PUBLIC THAPI_THREAD_LOCAL struct thapi_thread thapi_thread;
@@ -166,6 +177,9 @@ extern THAPI_PUBLIC void (*thapi_on_new_library)(const char *path);
 
 /* Rises after each library that is loaded, and after each dlclose. */
 extern THAPI_PUBLIC unsigned thapi_library_changes;
+
+/* Set as the process exits, before LTTng stops taking its events. */
+extern THAPI_PUBLIC bool thapi_is_ending;
 
 /* Called by _exit, perhaps in a signal handler or after vfork. */
 extern THAPI_PUBLIC void (*thapi_before_exit)(void);

@@ -51,5 +51,13 @@ LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi, command,
     lttng_ust_field_sequence(uint32_t, block, c->block, uint8_t, c->block[0] ? 3 : 0)
     lttng_ust_field_sequence(uint32_t, engine, c->engine, uint8_t, c->has_engine ? 2 : 0)))
 
+/* The thread holds polls back, until its next `_polls` events. */
+LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi, polling, LTTNG_UST_TP_ARGS(), LTTNG_UST_TP_FIELDS())
+
+/* The true start of the thread's next entry, which was held back. */
+LTTNG_UST_TRACEPOINT_EVENT(lttng_ust_thapi, began,
+  LTTNG_UST_TP_ARGS(uint64_t, start),
+  LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint64_t, start, start)))
+
 #endif
 #include <lttng/tracepoint-event.h>

@@ -19,7 +19,7 @@ enum { STEP = 10000000, STEPS = 100, FIRST_HASHED = STEP * STEPS, TEXT_SIZE = 96
 
 static pid_t claimed;
 
-static pid_t claimed_pid(void) { return claimed; }
+pid_t claimed_pid(void) { return claimed; }
 
 /* Empty if there is no such link. */
 static void read_link(const char *path, char text[TEXT_SIZE]) {

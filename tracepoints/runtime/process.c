@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
+#include "polls.h"
 #include "regions.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -86,6 +87,7 @@ static void after_fork_in_child(void) {
   if (!thapi_thread.is_forking) /* an earlier handler has made a call */
     return;
   int saved_errno = errno;
+  forget_polls_in_child();
   *thapi_knows_process = true;
   end_fork();
   restart_command_ids();

@@ -9,6 +9,7 @@
 
 #include "activity_state.h"
 #include "pids.h"
+#include "polls.h"
 
 bool is_connected(void) { return lttng_ust_tracepoint_enabled(lttng_ust_thapi, name); }
 
@@ -19,7 +20,7 @@ __attribute__((constructor)) static void introduce(void) {
                thapi_shortage ? thapi_shortage : "check that `ulimit -Hn` leaves room for three descriptors per CPU");
   const char *rank = thapi_rank();
   if (rank)
-    lttng_ust_tracepoint(lttng_ust_thapi, rank, atoi(rank));
+    THAPI_WRITE(lttng_ust_thapi, rank, atoi(rank));
 }
 
 void announce_process(void) {
@@ -27,43 +28,48 @@ void announce_process(void) {
   introduce();
 }
 
+/* These two are part of a run of polls, and so do not end it. */
+void write_polling(void) { lttng_ust_tracepoint(lttng_ust_thapi, polling); }
+
+void thapi_write_began(uint64_t start) { lttng_ust_tracepoint(lttng_ust_thapi, began, start); }
+
 void thapi_transfer(uint64_t bytes, enum thapi_memory source, enum thapi_memory destination) {
   if (!thapi_thread.silent)
-    lttng_ust_tracepoint(lttng_ust_thapi, transfer, bytes, source, destination);
+    THAPI_WRITE(lttng_ust_thapi, transfer, bytes, source, destination);
 }
 
 void thapi_device_named(uint64_t device, const char *name, size_t room) {
   if (*name)
-    lttng_ust_tracepoint(lttng_ust_thapi, device, device, name, strnlen(name, room));
+    THAPI_WRITE(lttng_ust_thapi, device, device, name, strnlen(name, room));
 }
 
 bool thapi_is_timing(void) { return lttng_ust_tracepoint_enabled(lttng_ust_thapi_profiling, timing); }
 
 void thapi_command_issued(const struct thapi_command *command, uint64_t id) {
   if (!thapi_thread.silent)
-    lttng_ust_tracepoint(lttng_ust_thapi, command, command, id);
+    THAPI_WRITE(lttng_ust_thapi, command, command, id);
 }
 
 void thapi_command_timed(uint64_t id, uint64_t start, uint64_t duration) {
   if (!thapi_is_silent_id(id))
-    lttng_ust_tracepoint(lttng_ust_thapi_profiling, timing, id, THAPI_TIMED, start, duration);
+    THAPI_WRITE(lttng_ust_thapi_profiling, timing, id, THAPI_TIMED, start, duration);
 }
 
 void thapi_command_ended(uint64_t id, enum thapi_outcome outcome) {
   if (!thapi_is_silent_id(id))
-    lttng_ust_tracepoint(lttng_ust_thapi_profiling, timing, id, outcome, 0, 0);
+    THAPI_WRITE(lttng_ust_thapi_profiling, timing, id, outcome, 0, 0);
 }
 
 void write_activity(const struct thapi_activity *record, uint64_t parent_id, enum thapi_outcome outcome) {
-  lttng_ust_tracepoint(lttng_ust_thapi_profiling, activity, record, parent_id, outcome);
+  THAPI_WRITE(lttng_ust_thapi_profiling, activity, record, parent_id, outcome);
 }
 
 void write_dropped(enum thapi_backend backend, uint64_t count) {
-  lttng_ust_tracepoint(lttng_ust_thapi_profiling, dropped, backend, count);
+  THAPI_WRITE(lttng_ust_thapi_profiling, dropped, backend, count);
 }
 
 void thapi_timer_chosen(enum thapi_backend backend, enum thapi_timer timer, const char *detail) {
-  lttng_ust_tracepoint(lttng_ust_thapi_profiling, timer, backend, timer, thapi_name_id(detail));
+  THAPI_WRITE(lttng_ust_thapi_profiling, timer, backend, timer, thapi_name_id(detail));
 }
 
 void thapi_describe_transfer(struct thapi_command *command, const char *function, uint64_t bytes,
@@ -105,7 +111,7 @@ uint64_t thapi_name_id(const char *text) {
   uint64_t id = thapi_unwritten_name_id(text);
   thapi_lock();
   if (!thapi_map_get(&written, id)) {
-    lttng_ust_tracepoint(lttng_ust_thapi, name, id, text, thapi_text_length(text));
+    THAPI_WRITE(lttng_ust_thapi, name, id, text, thapi_text_length(text));
     thapi_map_put(&written, id, &written);
   }
   thapi_unlock();

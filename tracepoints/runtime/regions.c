@@ -105,7 +105,7 @@ void forget_regions_in_child(void) {
   for (struct entry *each = this_thread.regions.oldest; each; each = each->newer)
     ((struct region *)each)->id = 0;
   if (is_sampled && thapi_paused != started_paused)
-    lttng_ust_tracepoint(lttng_ust_thapi_regions, inherited, !thapi_paused);
+    THAPI_WRITE(lttng_ust_thapi_regions, inherited, !thapi_paused);
   show_region_to_samples();
 }
 
@@ -140,7 +140,7 @@ static void describe(uint64_t path, uint64_t parent, struct name *name, uint64_t
   }
   thapi_lock();
   if (!thapi_map_get(&described, path)) {
-    lttng_ust_tracepoint(lttng_ust_thapi_regions, path, path, parent, name->entry.key, ended_id);
+    THAPI_WRITE(lttng_ust_thapi_regions, path, path, parent, name->entry.key, ended_id);
     thapi_map_put(&described, path, &described);
   }
   thapi_unlock();
@@ -177,7 +177,7 @@ void thapi_write_region(void) {
   int saved_errno = errno;
   if (thapi_thread.region && !is_described(thapi_thread.region))
     describe(thapi_thread.region, describe_names(&this_thread), (struct name *)innermost_name(&this_thread), 0);
-  lttng_ust_tracepoint(lttng_ust_thapi_regions, in_region, thapi_thread.written_region = thapi_thread.region);
+  THAPI_WRITE(lttng_ust_thapi_regions, in_region, thapi_thread.written_region = thapi_thread.region);
   errno = saved_errno;
 }
 
@@ -192,7 +192,7 @@ static uint64_t begin(enum thapi_backend backend, const char *name, enum shape s
     uint64_t name_id = thapi_unwritten_name_id(or_unnamed(name));
     if (!is_recent(name_id))
       note_recent(thapi_name_id(or_unnamed(name)));
-    lttng_ust_tracepoint(lttng_ust_thapi_regions, begin, shape == MARK ? 0 : id, backend, name_id, shape == REGION);
+    THAPI_WRITE(lttng_ust_thapi_regions, begin, shape == MARK ? 0 : id, backend, name_id, shape == REGION);
   }
   thapi_thread.silent = was_silent;
   return id;
@@ -207,7 +207,7 @@ uint64_t thapi_range_begin(enum thapi_backend backend, const char *name) {
 
 void thapi_range_end(uint64_t id) {
   if (id && !thapi_is_silent_id(id))
-    lttng_ust_tracepoint(lttng_ust_thapi_regions, end, id);
+    THAPI_WRITE(lttng_ust_thapi_regions, end, id);
 }
 
 void thapi_mark(enum thapi_backend backend, const char *name) {
@@ -276,12 +276,12 @@ bool thapi_paused;
 __attribute__((constructor)) static void read_settings(void) {
   is_sampled = thapi_setting("THAPI_CPU_SAMPLES");
   if ((thapi_paused = started_paused = thapi_setting("THAPI_START_PAUSED")))
-    lttng_ust_tracepoint(lttng_ust_thapi_regions, switched, false);
+    THAPI_WRITE(lttng_ust_thapi_regions, switched, false);
 }
 
 void thapi_switch(bool on) {
   if (__atomic_exchange_n(&thapi_paused, !on, __ATOMIC_RELAXED) == on)
-    lttng_ust_tracepoint(lttng_ust_thapi_regions, switched, on);
+    THAPI_WRITE(lttng_ust_thapi_regions, switched, on);
   show_region_to_samples();
 }
 

@@ -49,6 +49,22 @@ THAPI_PUBLIC void thapi_switch(bool on);
 /* Programs call their vendor's start and stop for other tools too, so those count only under --start-paused. */
 THAPI_PUBLIC void thapi_vendor_switch(bool on);
 
+THAPI_PUBLIC void thapi_write_held_polls(void);
+
+static inline void thapi_end_polling(void) {
+  if (__builtin_expect(thapi_thread.polling.is_on, false))
+    thapi_write_held_polls();
+}
+
+/* Every event is written with this, so that it follows the polls that its thread has held back (polls.h). */
+#define THAPI_WRITE(provider, name, ...)                    \
+  do {                                                      \
+    if (lttng_ust_tracepoint_enabled(provider, name)) {     \
+      thapi_end_polling();                                  \
+      lttng_ust_do_tracepoint(provider, name, __VA_ARGS__); \
+    }                                                       \
+  } while (0)
+
 THAPI_PUBLIC void thapi_write_region(void);
 
 static inline void thapi_update_region(void) {
@@ -99,6 +115,12 @@ static inline uint64_t thapi_new_command_id(void) { return thapi_new_command_ids
 
 /* Nanoseconds on the trace's clock, CLOCK_MONOTONIC. */
 THAPI_PUBLIC uint64_t thapi_now(void);
+
+/* The start of a call that is written only at its end. No run of polls may reach into it. */
+static inline uint64_t thapi_begin_whole_call(void) {
+  thapi_end_polling();
+  return thapi_now();
+}
 
 /* That many nanoseconds from now, for a timed wait on that clock. */
 static inline struct timespec thapi_deadline(uint64_t nanoseconds) {

@@ -24,6 +24,7 @@ def _call_rules(backend: Backend, mode: str) -> Iterator[EventRule]:
     """Yields the rules for a backend's calls in this mode.
 
     Each function has an ``_entry`` and an ``_exit`` event, and a ``_call`` event that replaces both.
+    The tracer folds a function's fruitless polls if its ``_polls`` event is enabled.
     """
     if mode == "minimal" and backend.essential:
         for function in backend.essential:
@@ -31,10 +32,12 @@ def _call_rules(backend: Backend, mode: str) -> Iterator[EventRule]:
                 EventRule(f"{backend.providers[0]}:{function}_{end}", []) for end in ("entry", "exit")
             )
         return
-    chatty = () if mode == "full" else backend.chatty
+    unwanted = ("*_polls",) if mode == "full" else backend.chatty
     for provider in backend.providers:
-        wanted, excluded = ("*_call", chatty) if mode == "timing" else ("*", ("*_call", *chatty))
+        wanted, excluded = ("*_call", unwanted) if mode == "timing" else ("*", ("*_call", *unwanted))
         if provider in backend.whole_call_providers:
-            wanted, excluded = "*", (("*_entry", "*_exit", *chatty) if mode == "timing" else chatty)
+            wanted, excluded = "*", (("*_entry", "*_exit", *unwanted) if mode == "timing" else unwanted)
         if mode == "full" or provider not in backend.chatty_providers:
             yield EventRule(f"{provider}:{wanted}", [f"{provider}:{pattern}" for pattern in excluded])
+            if wanted == "*_call":
+                yield EventRule(f"{provider}:*_polls", [])

@@ -1,0 +1,175 @@
+"""Adds to a trace the polls that its threads still held back when they stopped.
+
+The tracer keeps each run of fruitless polls in a slot of one file in the run's home, until it writes the run:
+see tracepoints/runtime/polls.c. What an exec, an exit or a signal has left there becomes one more stream.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import struct
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from thapi_py.base import atomic_write
+from thapi_py.base.errors import ThapiError
+from thapi_py.reader import metadata
+from thapi_py.registry import SHARED_PROVIDER
+from thapi_py.store.ring_files import CHANNEL
+
+SLOTS_NAME = "polls"
+STREAM_NAME = "held-polls"
+
+_MOST_FOLDS = 8
+_RUN = struct.Struct("=4I3Q6Q")
+_FOLD = struct.Struct("=48s8xQ8QiI")
+_SLOT_SIZE = 1216
+_LEAST_SLOTS, _SLOTS_PER_CPU = 256, 8
+# magic, uuid, stream id and instance id; first and last time, two sizes in bits, number, losses and CPU
+_PACKET = struct.Struct("=I16sIQ6QI")
+_MAGIC = 0xC1FC1FC1
+_INSTANCE = 1 << 31  # LTTng's are the numbers of CPUs
+_WRITING_NS = 1_000_000  # in which a thread that died while it wrote its run has surely written the rest
+
+
+class _Fold(NamedTuple):
+    name: str  # of its events, less their endings
+    values: Sequence[int]  # of its ``_polls`` event, which begin with start, end and count
+    stack: int
+
+
+@dataclass(frozen=True)
+class Run:
+    pid: int
+    tid: int
+    time: int  # later than its thread's events in the trace
+    written_at: int  # not zero if the trace may have some of it, from that time on
+    folds: list[_Fold]
+    unfinished: _Fold | None  # a poll under way. Its values are its start and its arguments
+
+
+def prepare(home: Path) -> None:
+    """Makes the slots. Without room for them, the tracer folds nothing."""
+    count = _LEAST_SLOTS + _SLOTS_PER_CPU * (os.cpu_count() or 1)
+    with contextlib.suppress(OSError):
+        atomic_write.write(home / SLOTS_NAME, bytes(count * _SLOT_SIZE))
+
+
+def held(home: Path) -> list[Run]:
+    """Returns the runs in the slots. While a program runs, call it after reading the rings, never before."""
+    try:
+        data = (home / SLOTS_NAME).read_bytes()
+    except FileNotFoundError:
+        return []
+    slots = (data[at : at + _SLOT_SIZE] for at in range(0, len(data) - _SLOT_SIZE + 1, _SLOT_SIZE))
+    return [run for run in map(_run_in, slots) if run]
+
+
+def _run_in(slot: bytes) -> Run | None:
+    tid, pid, count, current, start, announced_at, written_at, *arguments = _RUN.unpack_from(slot)
+    folds, unfinished, time = [], None, max(announced_at, written_at and written_at + _WRITING_NS)
+    for number in range(min(count, _MOST_FOLDS) if tid else 0):
+        text, begun, *values, stack = _FOLD.unpack_from(slot, _RUN.size + number * _FOLD.size)
+        name, (_, end, polls, *_) = text.partition(b"\0")[0].decode(errors="replace"), values
+        if polls:
+            folds.append(_Fold(name, values, stack))
+        if number == current and begun > polls:
+            unfinished = _Fold(name, [start, *arguments], stack)
+        time = max(time, start, end)
+    return Run(pid, tid, time + 1, written_at, folds, unfinished) if folds or unfinished else None
+
+
+def save(runs: list[Run], host: Path) -> None:
+    """Writes the stream of these runs in a host's folder, in place of any earlier one.
+
+    The folder must have its metadata and all other events already.
+    """
+    for path in sorted(host.glob("ust/uid/*/*/metadata")):
+        events: list[bytes] = []
+        trace = _Trace.of(path) if runs else None
+        if trace:
+            own = sorted(filter(trace.declares, runs), key=lambda run: run.time)
+            runs = [run for run in runs if not trace.declares(run)]
+            events = [event for run in own for event in trace.missing_events(run)]
+        if trace and events:
+            atomic_write.write(path.with_name(STREAM_NAME), trace.packet(events, own[0].time, own[-1].time))
+        else:
+            path.with_name(STREAM_NAME).unlink(missing_ok=True)
+
+
+class _Trace:
+    """Encodes events as one CTF trace of LTTng's declares them."""
+
+    def __init__(self, folder: Path, described: metadata.Metadata) -> None:
+        self._folder, self._uuid = folder, uuid.UUID(described.uuid).bytes
+        self._events = {event.name: event for event in described.events}
+        is_large = "event.header := struct event_header_large" in described.preamble
+        self._extended = b"\xff\xff" if is_large else b"\x1f"  # marks a header with a whole id and time
+
+    @classmethod
+    def of(cls, path: Path) -> _Trace | None:
+        with contextlib.suppress(ThapiError):  # it is damaged, which reading it will say
+            if (described := metadata.written_so_far(path)) and described.uuid:
+                return cls(path.parent, described)
+        return None
+
+    def declares(self, run: Run) -> bool:
+        return all(f"{each.name}_polls" in self._events for each in (*run.folds, run.unfinished) if each)
+
+    def missing_events(self, run: Run) -> Iterator[bytes]:
+        groups: list[list[tuple[str, Sequence[int], int | None]]]
+        groups = [[(f"{fold.name}_polls", fold.values, fold.stack)] for fold in run.folds]
+        # `-m timing` has no entries.
+        if (poll := run.unfinished) and f"{poll.name}_entry" in self._events:
+            began = (f"{SHARED_PROVIDER}:began", poll.values[:1], None)
+            groups.append([began, (f"{poll.name}_entry", poll.values[1:], poll.stack)])
+        for group in groups:
+            bodies = [struct.pack("=II", run.pid, run.tid) + self._fields(*event) for event in group]
+            if not (run.written_at and self._has(bodies, run.written_at)):
+                for (name, _, _), body in zip(group, bodies, strict=True):
+                    yield self._extended + struct.pack("=IQ", self._events[name].id, run.time) + body
+
+    def _fields(self, event: str, values: Sequence[int], stack: int | None) -> bytes:
+        """All fields are integers, but for the stack, which is last: a length and a list."""
+        sizes = [int(bits) // 8 for bits in re.findall(r"size = (\d+)", self._events[event].text)]
+        if stack is not None:
+            values = [*values[: len(sizes) - 2], *([1, stack] if stack else [0])]
+        return b"".join(
+            (value % 256**size).to_bytes(size, "little") for value, size in zip(values, sizes, strict=False)
+        )
+
+    def _has(self, bodies: list[bytes], since: int) -> bool:
+        """Whether a stream has these events in this order. The first is unique, since it has a time."""
+        for stream in self._folder.glob(f"{CHANNEL}_*"):
+            wanted = list(bodies)
+            for packet in _packets(stream, since):
+                at = 0
+                while wanted and (at := packet.find(wanted[0], at)) >= 0:
+                    del wanted[0]
+                if not wanted:
+                    return True
+        return False
+
+    def packet(self, events: list[bytes], first: int, last: int) -> bytes:
+        bits = 8 * (_PACKET.size + sum(map(len, events)))
+        stream = self._events[f"{SHARED_PROVIDER}:began"].stream or 0
+        header = _PACKET.pack(_MAGIC, self._uuid, stream, _INSTANCE, first, last, bits, bits, 0, 0, 0)
+        return b"".join([header, *events])
+
+
+def _packets(stream: Path, since: int) -> Iterator[bytes]:
+    """Yields those that may have events from that time on. One that was never closed has no last time."""
+    with stream.open("rb") as file:
+        while len(header := file.read(_PACKET.size)) == _PACKET.size:
+            magic, _, _, _, first, last, content_bits, bits, *_ = _PACKET.unpack(header)
+            if magic != _MAGIC or not 8 * _PACKET.size <= content_bits <= bits:
+                return
+            following = file.tell() + bits // 8 - _PACKET.size
+            if not first <= last < since:
+                yield file.read(content_bits // 8 - _PACKET.size)
+            file.seek(following)
