@@ -22,7 +22,7 @@ from pathlib import Path
 
 from thapi_py.base import atomic_write
 from thapi_py.base.errors import NO_ROOM, ThapiError
-from thapi_py.store import manifest, problems, ring_files, staged
+from thapi_py.store import manifest, polls, problems, ring_files, staged
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.problems import Code, Problem
@@ -203,6 +203,8 @@ def _recover_rings(home: Path, mark: Mark, host: Path) -> None:
             staged.append(folder, stream, tail)
         if tails:
             staged.restore_metadata(folder, rings)
+        if not mark.is_drained:
+            polls.save(polls.held(home), folder)
         holes = lost_in_holes(sum(each.unreadable for each in tails.values()))
         return [*holes, *warnings_in(home, has_stopped=mark.is_drained)]
 

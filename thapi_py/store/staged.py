@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from thapi_py.base import atomic_write
+from thapi_py.store import polls
 from thapi_py.store.folders import RAW_NAMES, SUMMARY_NAME
 from thapi_py.store.ring_files import CHANNEL, PACKET_HEADER_SIZE, RingFiles, Tail
 
@@ -188,6 +189,7 @@ class Copy:
     def _write(self, folder: Path, rings: RingFiles | None) -> None:
         # In this order, nothing falls between the tails and the files, and no event lacks its metadata.
         tails = rings.tails() if rings else {}
+        held = polls.held(rings.folder.parent) if rings else []
         metadata = rings.metadata() if rings else {}
         staged = (path for path in self._staged.rglob("*") if path.is_file() and path.suffix != ".idx")
         files = {*(path.relative_to(self._staged) for path in staged), *metadata, *tails}
@@ -204,6 +206,8 @@ class Copy:
             elif self._is_new(folder, file, ("staged", (self._staged / file).stat().st_size)):
                 with atomic_write.replacing(lambda: folder / file) as copy:  # noqa: B023
                     copy.writelines(_chunks(self._staged / file, 0, None))
+        if all(each.name != polls.STREAM_NAME for each in files):  # or else the recording has stopped
+            polls.save(held, folder)
 
     def _is_new(self, folder: Path, file: Path, version: object) -> bool:
         if file not in self._versions:

@@ -19,7 +19,7 @@ from thapi_py.record import linux
 from thapi_py.record.lttng.daemon import Daemon
 from thapi_py.record.lttng.reserve import Reserve
 from thapi_py.record.lttng.rings import SUBBUFFERS, subbuffer_size, writers
-from thapi_py.store import recovery, ring_files, staged
+from thapi_py.store import polls, recovery, ring_files, staged
 from thapi_py.store.ring_files import CHANNEL, Positions, RingFiles, Tail
 
 _NAME = "thapi"
@@ -66,6 +66,7 @@ class Session:
         (self._home / "pids").mkdir()
         with contextlib.suppress(FileNotFoundError):  # a kernel without pid namespaces
             (self._home / "pids" / "namespace").symlink_to(os.readlink("/proc/self/ns/pid"))
+        polls.prepare(self._home)
         lttng = self._daemon.lttng
         format_ = ["--trace-format=ctf-1.8"] if self._daemon.version >= (2, 15) else []
         lttng("create", _NAME, f"--output={self._output}", f"--shm-path={self.rings.folder}", *format_)
@@ -211,6 +212,10 @@ class Session:
                 staged.append(self._output, stream, tail)
             except OSError as error:
                 self.problems.append(f"the last events of {stream.name} could not be saved: {error.strerror}")
+        try:
+            polls.save(polls.held(self._home), self._output)
+        except OSError as error:
+            self.problems.append(f"the last polls could not be saved: {error.strerror}")
         self.problems += recovery.lost_in_holes(sum(tail.unreadable for tail in unsaved.values()))
 
     def _remove_if_eventless(self) -> None:
