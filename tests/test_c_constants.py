@@ -10,6 +10,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from generator import lower
 from support import REPOSITORY
 
 from thapi_py import registry
@@ -20,11 +21,11 @@ from thapi_py.ingest import arguments
 from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.listing import commands as listed_commands
 from thapi_py.listing import event_formats
-from thapi_py.reader import bytecode, damage, direct, lines
+from thapi_py.reader import bytecode, damage, direct, lines, plan
 from thapi_py.record import doctor, environment, launchers, profiling_libraries
 from thapi_py.record.lttng.session import Session
 from thapi_py.record.stacks import identities, processes, python_frames, slots, spool
-from thapi_py.store import problems, recovery, ring_files
+from thapi_py.store import polls, problems, recovery, ring_files
 from thapi_py.tables import naming
 from thapi_py.tables.diagnostics import Diagnostic
 from thapi_py.tables.mpi import Kind
@@ -241,8 +242,8 @@ def events():
 def test_importers_read_the_fields_that_the_tracers_write(events):
     importers = (commands.Commands, mpi.Mpi, omp.OpenMP, opencl.OpenCL, regions.Regions, shared.SharedRecords)
     records = [each for importer in importers for each in importer.records if each is not shared.LABELS]
-    [(region_event, (_, region_field))] = regions.Regions.roles.items()
-    read = {region_event: {region_field}}
+    roles = {**regions.Regions.roles, **shared.SharedRecords.roles}
+    read = {event: {name} - {"(none)"} for event, (_, name) in roles.items()}
     for record in records:
         for event in record.events:
             read[event] = {
@@ -395,3 +396,35 @@ def test_the_tracer_finds_and_reads_a_ring_as_python_does(tmp_path):
     subprocess.run(command, input=RING_PROGRAM, text=True, check=True)
     assert subprocess.check_output([program], env={"LTTNG_HOME": str(tmp_path)}) == b"70000 30000"
     assert ours.positions() == {stream: ring_files.Positions(written=70000, saved=30000)}
+
+
+POLLS_PROGRAM = """
+#include "polls.c"
+int main(void) {
+  struct thapi_run run = {1, 2, 2, 1, 30, 40, 50, {61, 62, 63, 64, 65, 66}, {
+    {"first", NULL, 7, {1, 2, 7, 4, 5, 6, 8, 9, -10, 11}}, {"second", NULL, 1, {.stack = 12}}}};
+  return !fwrite(&run, sizeof run, 1, stdout);
+}
+"""
+
+
+def test_python_reads_a_slot_of_polls_as_the_tracer_writes_it(tmp_path):
+    includes = [f"-I{REPOSITORY / each}" for each in (RUNTIME, "tracepoints/preload")]
+    unused = ["-ffunction-sections", "-fvisibility=hidden", "-Wl,--gc-sections", "-Dconstructor=unused"]
+    command = ["cc", "-D_GNU_SOURCE", *includes, *unused, "-xc", "-", "-o", tmp_path / "slot"]
+    subprocess.run(command, input=POLLS_PROGRAM, text=True, check=True)
+    (tmp_path / polls.SLOTS_NAME).write_bytes(2 * subprocess.check_output([tmp_path / "slot"]))
+    first, second = polls.held(tmp_path)
+    assert first == second and (first.tid, first.pid, first.written_at) == (1, 2, 50)
+    assert first.folds == [("first", [1, 2, 7, 4, 5, 6, 8, 9, -10], 11)]
+    assert first.unfinished == ("second", [30, 61, 62, 63, 64, 65, 66], 12)
+
+    header = source(f"{RUNTIME}/polls.h")
+    assert f'"%s/{polls.SLOTS_NAME}"' in source(f"{RUNTIME}/polls.c")
+    assert constant(f"{RUNTIME}/polls.c", "MOST_FOLDS") == polls._MOST_FOLDS
+    assert constant(f"{RUNTIME}/polls.h", "THAPI_POLL_ARGUMENTS") == lower.POLL_ARGUMENTS
+    assert f"char name[{lower.POLL_NAME_SIZE}]" in header
+    assert (
+        tuple(re.findall(r"(\w+)[,;]", between(header, "struct thapi_polls {", "int32_t")))
+        == plan.POLLS_FIELDS
+    )

@@ -55,3 +55,12 @@ def assert_timing_mode_matches(default, timing):
     assert timing.trace.calls["duration"].is_between(0, TIMEOUT * 10**9).all()
     assert_readers_agree(default)
     assert_readers_agree(timing)
+
+
+def assert_folded(run, expected, level=1):
+    """The tally and the table have these counts of polls, none failed, and most of each were folded."""
+    calls = run.trace.calls
+    for name, count in expected.items():
+        rows = calls.filter(name=name)
+        assert (run.calls(level)[name], rows["count"].sum()) == (count, count), name
+        assert rows.height < count / 4 and not rows["error"].any(), name

@@ -63,7 +63,7 @@ static void write_timing_and_lock(struct opencl_command *command, cl_int status)
   thapi_lock();
   if (!command->written && !thapi_is_silent_id(command->id))
     THAPI_WRITE(lttng_ust_opencl_profiling, event_profiling_results, command->event, status, statuses, times,
-                         command->id);
+                command->id);
   command->written = true;
 }
 

@@ -14,7 +14,7 @@ from support.cuda_ground_truth import (
     timed_commands,
     timed_rows,
 )
-from support.modes import assert_timing_mode_matches
+from support.modes import assert_folded, assert_timing_mode_matches
 
 ROUTES = {"linked": [], "dlsym": ["-DBY_DLSYM"], "lookup": ["-DBY_LOOKUP"]}
 
@@ -183,3 +183,9 @@ def test_a_copy_between_devices_counts_once_though_it_goes_through_the_host(case
     assert durations.to_list() == [command["duration"] for (command,) in by_call(run.executed)]
     assert losses(run) == {}
     assert "\nStand-in CUDA device 0 on " in in_process("advise", run.folder).out
+
+
+def test_fruitless_queries_are_folded(traced, workload):
+    run = traced(workload("polls"), timer="events")
+    assert run.output == "600\n"
+    assert_folded(run, {"cuStreamQuery": 300, "cuEventQuery": 300})

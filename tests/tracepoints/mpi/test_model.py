@@ -63,3 +63,9 @@ def test_two_functions_cannot_share_a_symbol():
     rule = Rule(functions=["MPI_Send"], aliases={"PMPI_Recv": ""})
     with pytest.raises(AnnotationError, match="PMPI_Recv stands for"):
         symbols(lower(MODEL, replace(ANNOTATIONS, rules=[*ANNOTATIONS.rules, rule])))
+
+
+def test_a_poll_must_fit_its_slot():
+    rule = Rule(functions=["MPI_Irecv"], fruitless="true")  # which has seven parameters
+    with pytest.raises(AnnotationError, match="MPI_Irecv cannot be folded"):
+        lower(MODEL, replace(ANNOTATIONS, rules=[*ANNOTATIONS.rules, rule]))

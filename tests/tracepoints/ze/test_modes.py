@@ -1,7 +1,7 @@
 """The tracing modes, on the stand-in driver."""
 
 import pytest
-from support.modes import assert_readers_agree, assert_timing_mode_matches
+from support.modes import assert_folded, assert_readers_agree, assert_timing_mode_matches
 
 
 @pytest.mark.parametrize("kind", ["regular", "immediate"])
@@ -27,3 +27,12 @@ def test_minimal_keeps_the_device_work_and_few_calls(traced, script):
         "zeCommandQueueExecuteCommandLists": 2,
     }
     assert_readers_agree(run)
+
+
+def test_only_waits_without_a_timeout_are_folded(traced, workload):
+    run = traced(workload("polls"))
+    assert run.output == "1205\n"
+    names = ("zeCommandListHostSynchronize", "zeCommandQueueSynchronize", "zeFenceHostSynchronize")
+    assert_folded(run, dict.fromkeys(names, 300) | {"zeEventHostSynchronize": 305})
+    waits = run.trace.calls.filter(name="zeEventHostSynchronize").sort("start")
+    assert waits["count"].tail(5).to_list() == [1] * 5
