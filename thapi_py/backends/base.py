@@ -65,6 +65,7 @@ class Importer:
     result_field: str | None = None
     successes: Sequence[int] = (0,)  # results that are not errors
     records: Sequence[Record] = ()
+    lasting: Sequence[Record] = ()  # those that later events refer to, and that a cut therefore carries over
     roles: Mapping[str, tuple[Role, str]] = {}
     attending = ""
 
@@ -81,6 +82,10 @@ class Importer:
 
     def feed(self, records: Records) -> Batch:
         return Batch()
+
+    def held(self) -> Sequence[int]:
+        """Returns the ``order`` of each record that it holds for a later batch, for a cut to carry over."""
+        return ()
 
     def finish(self) -> Batch:
         """Returns the rows still held at the end of the trace, such as commands that got no result."""

@@ -67,6 +67,7 @@ class Commands(Importer):
     )
     DROPPED = Record([f"{PROFILING_PROVIDER}:dropped"], {name: Field(name) for name in ("backend", "count")})
     records = (COMMANDS, TIMINGS, ACTIVITIES, DROPPED, Timers.CHOICES)
+    lasting = (Timers.CHOICES,)
     EVENTS = frozenset(event for record in records for event in record.events)
 
     def __init__(self, context: Context) -> None:

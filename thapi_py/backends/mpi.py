@@ -60,6 +60,7 @@ SKIPPED = Record(_events("skipped"), {"id": Field("id"), **_CHANNEL, "skipped": 
 class Mpi(Importer):
     result_field = "mpiResult"
     records: Sequence[Record] = (WORLDS, BLOCKING, COMPLETED, POSTED, SKIPPED)
+    lasting: Sequence[Record] = (WORLDS,)
     # The functions in which a library moves pending requests on: those that may block for others, and polls.
     attending = (
         r"(?i)P?MPI_((Wait|Test)(all|any|some)?|I?m?probe|Request_get_status\w*|Parrived"
@@ -86,6 +87,7 @@ class Mpi(Importer):
             self._add(batch, records[BLOCKING], records[BLOCKING].lazy().with_columns(**ends))
         if records[POSTED].height:
             self._count_unmeasured(records[POSTED])
+            batch.pending.append(_known(records[POSTED].lazy().filter(pl.col("outcome").is_null())))
             self._add(batch, records[POSTED], _completed(records[POSTED].lazy()))
         return batch
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from thapi_py.backends.base import Context, Importer, Records
@@ -30,6 +32,9 @@ class OpenMP(Importer):
 
     def feed(self, records: Records) -> Batch:
         return Batch(calls=self._barriers.ended(records), traffic=self._traffic(records[self.TRANSFERS]))
+
+    def held(self) -> Sequence[int]:
+        return self._barriers.held()
 
     def finish(self) -> Batch:
         return Batch(calls=self._barriers.unfinished())

@@ -32,6 +32,9 @@ class ImplicitBarriers:
         self._waiting = [waits.filter(~has_ended).drop("stack", "end")]
         return [_calls(waits.filter(has_ended), pl.col("end") - pl.col("time"))]
 
+    def held(self) -> list[int]:
+        return [order for waits in self._waiting for order in waits["order"]]
+
     def unfinished(self) -> list[pl.LazyFrame]:
         """Returns the waits in regions that never ended."""
         self._context.count(Diagnostic.UNFINISHED_CALLS, sum(map(len, self._waiting)), _ROW)

@@ -28,6 +28,7 @@ class Regions(Importer):
     PATHS = _record("path", "path_id", "parent_id", "name_id", "ended_id")
     SWITCHES = _record("switched", "on")
     records = (BEGINNINGS, ENDS, PATHS, SWITCHES)
+    lasting = (PATHS,)
     roles = MappingProxyType({f"{REGIONS_PROVIDER}:in_region": (Role.PATH, "path_id")})
 
     def feed(self, records: Records) -> Batch:

@@ -34,6 +34,7 @@ class SharedRecords(Importer):
     """Runs before the other importers, which need the names that it collects."""
 
     records = (NAMES, DEVICES, RANKS, TRANSFERS, LABELS)
+    lasting = (NAMES, DEVICES, RANKS)
     roles = MappingProxyType(
         {
             f"{SHARED_PROVIDER}:rank": (Role.RANK, "rank"),

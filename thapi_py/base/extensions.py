@@ -140,8 +140,28 @@ class StreamClass(TypedDict):
     origin: int  # of the clock, in nanoseconds modulo 2**64
 
 
+class Position(TypedDict):
+    """How far a stream has been read: so many events of the packet with that sequence number."""
+
+    stream: int
+    packet: int
+    events: int
+    discarded: int  # LTTng's running count of lost events
+
+
+class Resumption(TypedDict):
+    """``reader.direct.Extent`` explains these."""
+
+    positions: tuple[Position, ...]
+    carried: bytes
+    unsaved: tuple[bytes, ...]
+    until: int
+    most_events: int
+
+
 class DirectTrace(TypedDict):
     files: tuple[bytes, ...]
+    resumption: Resumption | None
     packet_header: bytes  # a program
     magic: bytes  # the four bytes that start each packet, or none
     stream_classes: tuple[StreamClass, ...]
@@ -176,6 +196,24 @@ class Coverage(TypedDict):
 
     time: int  # added up over the ranks
     ranks: int  # that had any
+
+
+class CarriedEvent(TypedDict):
+    id: int
+    time: int
+    phase: int  # the offset of the body in its packet, modulo 8
+    body: bytes  # its context and its fields
+
+
+class NativeCut(TypedDict):
+    new_events: int  # that were read, besides those that the last cut carried
+    first: int  # the times of the first and the last event
+    last: int
+    reached: int  # every event before this time has been read
+    next_call: int
+    positions: list[Position]
+    carried: list[CarriedEvent]
+    coverage: bytes  # spans, as in reader/native/spans.h
 
 
 class FileState(IntEnum):

@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 _UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 _TIME = re.compile(rf"([0-9]{{1,15}}(?:\.[0-9]*)?|\.[0-9]+) ?({'|'.join(_UNITS)})")
+_SIZE = re.compile(
+    r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18}) ?([kmgt]?)((?<=[kmgt])ib?|b?)", re.IGNORECASE | re.ASCII
+)
 _LONGEST = 10**18
 
 
@@ -29,6 +32,17 @@ def time_range(text: str) -> TimeRange:
     if end is not None and end <= (begin or 0):
         raise ValueError(f"{text!r} does not end after it begins")
     return TimeRange(begin, end)
+
+
+def size(text: str) -> int:
+    """Returns bytes. A bare K, M, G or T is a power of 1,024, as for ``du`` and Slurm."""
+    if not (found := _SIZE.fullmatch(text.strip())):
+        raise ValueError(f"{text!r} is not a size; write it as in 50MB or 2GiB")
+    base = 1000 if found[3].lower() == "b" else 1024
+    count = int(Fraction(found[1]) * base ** (1 + "kmgt".index(found[2].lower()) if found[2] else 0))
+    if count < 10**6:
+        raise ValueError(f"{text!r} is less than 1MB; to keep no raw trace, give `--keep summary`")
+    return min(count, _LONGEST)
 
 
 def path(text: str) -> Path:

@@ -8,13 +8,14 @@ and yields batches of rows. ``summarise`` adds the batches up for a tally; ``rea
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.summaries import save_summary, summarise, work_units
 from thapi_py.ingest.whole_tables import read_tables, read_timers, scan_tables
-from thapi_py.ingest.window import first_time, with_filters
+from thapi_py.ingest.window import first_time, in_detail, with_filters
 from thapi_py.reader.stream import ReaderName
 
 __all__ = [
     "ReadOptions",
     "ReaderName",
     "first_time",
+    "in_detail",
     "read_tables",
     "read_timers",
     "save_summary",

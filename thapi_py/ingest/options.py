@@ -20,14 +20,17 @@ class ReadOptions:
     cpu_samples: bool = True
     arguments: bool = False  # calls gain the columns of schemas.ARGUMENTS
     self_time: bool = False  # calls gain a ``self_time`` column
+    whole_run: bool = False  # the batches also have the totals of the events that a cut has condensed
     region: str | None = None  # keep only the rows inside this region
     window: Window = (None, None)  # keep only the rows that start in it, by the trace's clock
     # By ``Source.host``: the correction of its rows' times, and of its telemetry's.
     shifts: Mapping[object, Shift] = field(default_factory=dict)
 
+    @property
+    def is_filtered(self) -> bool:
+        return self.region is not None or self.window != (None, None)
+
     def for_stream(self, has_sites: bool) -> StreamOptions:
         """Returns the reader's options. It may sum calls natively unless something needs each."""
-        needs_each_call = (
-            has_sites or self.self_time or self.region is not None or self.window != (None, None)
-        )
+        needs_each_call = has_sites or self.self_time or self.is_filtered
         return StreamOptions(self.reader, self.batch_size, self.totals_only and not needs_each_call)

@@ -21,6 +21,7 @@ from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.source_reader import CALL_BITS, SourceReader
 from thapi_py.ingest.stacks import Stacks
 from thapi_py.reader.direct import stream_files
+from thapi_py.store.condensed import snapshots
 from thapi_py.store.folders import STACKS_NAME
 from thapi_py.store.sources import Source, TraceFiles
 from thapi_py.tables.batch import Batch
@@ -63,9 +64,9 @@ def fold(
             if source.name == STACKS_NAME:
                 return consume(_without_calls(source, number, context, options)), context
             return consume(_sampled(source, context, options, tell)), context
-        with _DECODED_PACKETS.claim(_packet_bytes(source)):
+        with _DECODED_PACKETS.claim(_packet_bytes(source)), snapshots.opened(source) as snapshot:
             tell(0)  # raises if the work was abandoned while this thread waited
-            reader = SourceReader(source, number, options)
+            reader = SourceReader(source, number, options, snapshot)
             return consume(reader.batches(tell)), reader.context
 
     outcome = Outcome[Result]([], recording_problems(files), [])

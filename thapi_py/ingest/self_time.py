@@ -9,6 +9,8 @@ from __future__ import annotations
 import errno
 import os
 import tempfile
+from array import array
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -28,18 +30,33 @@ def may_nest(name: pl.Expr) -> pl.Expr:
 
 
 @contextmanager
-def self_timer() -> Iterator[SelfTimer]:
+def self_timer(earlier: bytes = b"") -> Iterator[SelfTimer]:
+    """``earlier`` is what ``SelfTimer.stored`` gave at the cut from which the calls go on."""
     with ExitStack() as stack:
         try:
             file = stack.enter_context(tempfile.TemporaryFile(dir=os.environ.get("THAPI_TMPDIR") or None))
+            timer = SelfTimer(file.fileno(), earlier)
         except OSError as error:
             raise _no_room(error.strerror) from None
-        yield SelfTimer(file.fileno())
+        yield timer
 
 
 class SelfTimer:
-    def __init__(self, file: int) -> None:
+    def __init__(self, file: int, earlier: bytes) -> None:
         self._timer = _self_time.create(file=file)
+        _self_time.restore(timer=self._timer, spans=earlier)
+
+    def stored(self, now: int, unfinished: Sequence[pl.LazyFrame]) -> bytes:
+        """Returns what a cut keeps of the calls so far, which is exact for those that are ``unfinished``."""
+        starts: dict[int, list[int]] = defaultdict(list)
+        for rows in pl.collect_all(map(_spans, unfinished)):
+            for thread, start in rows.select("thread", "start").drop_nulls().iter_rows():
+                starts[thread].append(start)
+        packed = {thread: array("q", sorted(own)).tobytes() for thread, own in starts.items()}
+        try:
+            return b"".join(_self_time.store(timer=self._timer, now=now, open=packed))
+        except OSError as error:
+            raise _no_room(error.strerror) from None
 
     def measured(self, calls: Sequence[pl.LazyFrame]) -> list[pl.LazyFrame]:
         """Returns one batch's calls with ``self_time``, which is the duration where ``nests`` is false."""

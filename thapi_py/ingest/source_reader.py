@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
 from thapi_py.backends.base import Context
 from thapi_py.backends.region_paths import RegionPaths
 from thapi_py.backends.upstream.condensed import Aggregates
+from thapi_py.base.extensions import NativeCut
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import arguments, importers, samples
 from thapi_py.ingest.cpu_samples import CpuSamples
@@ -18,8 +21,11 @@ from thapi_py.ingest.row_filters import filtered, is_selected
 from thapi_py.ingest.self_time import NoSelfTime, SelfTimer, may_nest, self_timer
 from thapi_py.ingest.stacks import Stacks
 from thapi_py.reader.plan import Plan, Request
-from thapi_py.reader.stream import Stream
+from thapi_py.reader.stream import RawBatch, Stream
 from thapi_py.registry import STACK_FIELD, Backend
+from thapi_py.store.condensed import cut_tables, cuts, snapshots
+from thapi_py.store.condensed.cuts import Cut
+from thapi_py.store.condensed.snapshots import Snapshot
 from thapi_py.store.sources import Source
 from thapi_py.tables import mpi, schemas
 from thapi_py.tables.batch import Batch
@@ -34,22 +40,44 @@ CALL_BITS = 40
 _FROM_RECORDS = 1 << (CALL_BITS - 1)
 
 
+class Remainder(NamedTuple):
+    """What is still open at a cut."""
+
+    native: NativeCut
+    self_times: bytes
+    pending: list[pl.LazyFrame]  # MPI's requests
+
+
 class SourceReader:
-    def __init__(self, source: Source, number: int, options: ReadOptions) -> None:
+    """If the snapshot's extent ends in a cut, what is open there goes to ``remainder``."""
+
+    def __init__(
+        self, source: Source, number: int, options: ReadOptions, snapshot: Snapshot | None = None
+    ) -> None:
         self._number, self._first_call = number, number << CALL_BITS
         self._shift = options.shifts.get(source.host)
-        metadata = source.metadata
+        snapshot = snapshot or snapshots.saved(source)
+        metadata, extent, self._cut = snapshot.metadata, snapshot.extent, snapshot.cut
+        self._cut_path, self._ends_in_cut = (
+            source.folders[0] / cuts.FILE_NAME,
+            bool(extent and extent.most_events),
+        )
+        self._held: list[int] = []
+        self._earlier_timers = schemas.TIMERS.to_frame()
+        self.remainder: Remainder | None = None
         if options.self_time and metadata.event_names & Aggregates.EVENTS:
             raise NoSelfTime(
                 "self times need each call, and upstream iprof kept only this trace's totals; record again"
             )
         self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
         self._options, context.paths = options, RegionPaths(options.region)
-        wants_stacks = options.sites or options.cpu_samples
+        # A cut is made before there are symbols, so its totals have the ids of stacks for sites.
+        wants_stacks = (options.sites or options.cpu_samples) and not self._ends_in_cut
         self._stacks = (
             Stacks(source.stacks, context, self._first_call) if source.stacks and wants_stacks else None
         )
-        self._has_sites = has_sites = bool(options.sites and self._stacks and self._stacks.contents.calls)
+        has_sites = bool(options.sites and self._stacks and self._stacks.contents.calls)
+        self._has_sites = has_sites = has_sites or bool(self._ends_in_cut and source.stacks)
         self._cpu_samples = None
         if self._stacks and source.has_cpu_samples and options.cpu_samples:
             self._cpu_samples = CpuSamples(self._stacks, context, metadata.clock_offset)
@@ -69,11 +97,19 @@ class SourceReader:
         providers = [provider for request in requests for provider in request.providers]
         self._arguments = arguments.Arguments(metadata, providers) if options.arguments else None
         requests += [Request(records=[self._arguments.record])] if self._arguments else []
-        requests += [Request(records=CpuSamples.records)] if self._cpu_samples else []
+        self._lasting = [record for _, importer in self._importers for record in importer.lasting]
+        if self._cpu_samples:
+            requests.append(Request(records=CpuSamples.records))
+        elif self._ends_in_cut and source.has_cpu_samples:
+            requests.append(Request(records=[CpuSamples.SWITCHES]))
+            self._lasting.append(CpuSamples.SWITCHES)
         plan = Plan(requests, metadata.event_names, options.details)
         if self._arguments:
             self._signatures = self._arguments.signatures(each.name for each in plan.functions)
-        self._stream = Stream(source.folders, metadata, plan, options.for_stream(has_sites), self._first_call)
+        next_call = self._first_call + (self._cut.next_call if self._cut else 0)
+        self._stream = Stream(
+            source.folders, metadata, plan, options.for_stream(has_sites), next_call, extent
+        )
 
         owners = [self._importers[function.request] for function in plan.functions]
         # HIP exports a few functions under C++ names.
@@ -93,10 +129,18 @@ class SourceReader:
         )
 
     def batches(self, on_progress: Progress) -> Iterator[Batch]:
-        with self_timer() if self._options.self_time else contextlib.nullcontext() as timer:
+        earlier = self._cut.self_times if self._cut else b""
+        with self_timer(earlier) if self._options.self_time else contextlib.nullcontext() as timer:
             for batch in self._batches(on_progress):
                 batch.calls = self._finished(batch.calls, timer)
                 yield batch
+            if self._ends_in_cut:
+                self.remainder = self._remainder(timer)
+        losses = {name: n for name, n in self._stream.counters().items() if name not in ("events", "bytes")}
+        self.context.diagnostics.add_readers(self.context.host, losses, self._stream.damage())
+        if self._earlier_timers.height:
+            timers = pl.concat([self._earlier_timers, self.context.timers])
+            self.context.timers = timers.group_by(pl.exclude("used"), maintain_order=True).max()
 
     def _finished(self, calls: list[pl.LazyFrame], timer: SelfTimer | None) -> list[pl.LazyFrame]:
         """Adds self times if wanted, and only then filters: a dropped call still ran inside its caller."""
@@ -113,44 +157,89 @@ class SourceReader:
         return [self._conform(each, schemas.SELF_TIMED_CALLS, None) for each in timer.measured(calls)]
 
     def _batches(self, on_progress: Progress) -> Iterator[Batch]:
-        context, reported, is_first = self.context, 0, True
+        reported, is_first = 0, True
         for raw in self._stream.batches():
-            batch = Batch(returns=[raw.returns] if raw.returns.height else [])
-            # Feed every importer before adding any rows, since rows need the ranks and regions that others
-            # find.
-            fed = [
-                (importer.feed(raw.records), backend)
-                for backend, importer in self._importers
-                if is_first or any(raw.records[record].height for record in importer.records)
-            ]
-            for rows, backend in fed:
-                self._add(batch, rows, backend)
-            calls = self._arguments.attach(raw.calls, raw.records) if self._arguments else raw.calls
-            if calls.height:
-                batch.calls.append(self._calls(calls))
-            if raw.polls.height:
-                batch.calls.append(self._calls(raw.polls))
-            if self._cpu_samples:
-                self._cpu_samples.note_records(raw.records)
-            self._link_samples(raw.calls.lazy())
-            if raw.totals.height:
-                totals = self._labelled(raw.totals).with_columns(table=pl.lit(TotalKind.HOST), errors=0)
-                batch.totals.append(self._conform(totals, schemas.TOTALS, None))
-            yield batch
+            if self._ends_in_cut:
+                self._held += (order for record in self._lasting for order in raw.records[record]["order"])
+            if raw.is_carried and self._cut:
+                with self._uncounted():
+                    worlds = self._batch(raw, is_first).worlds
+                yield self._before_cut(self._cut, worlds)
+            else:
+                yield self._batch(raw, is_first)
             read = self._stream.counters()["bytes"]
             on_progress(read - reported)
             reported, is_first = read, False
+        if not self._ends_in_cut:
+            batch = self._last_batch()
+            if self._cpu_samples:
+                batch.cpu_samples.append(self._cpu_samples.rows(self._options))
+            if self._stacks and self._options.sites:
+                batch.stacks.append(self._stacks.table())
+            self.context.coverage = self._stream.coverage()
+            yield batch
+
+    def _batch(self, raw: RawBatch, is_first: bool) -> Batch:
+        batch = Batch(returns=[raw.returns] if raw.returns.height else [])
+        # Feed every importer before adding any rows, since rows need the ranks and regions that others find.
+        fed = [
+            (importer.feed(raw.records), backend)
+            for backend, importer in self._importers
+            if is_first or any(raw.records[record].height for record in importer.records)
+        ]
+        for rows, backend in fed:
+            self._add(batch, rows, backend)
+        calls = self._arguments.attach(raw.calls, raw.records) if self._arguments else raw.calls
+        batch.calls += (self._calls(each) for each in (calls, raw.polls) if each.height)
+        if self._cpu_samples:
+            self._cpu_samples.note_records(raw.records)
+        self._link_samples(raw.calls.lazy())
+        if raw.totals.height:
+            totals = self._labelled(raw.totals).with_columns(table=pl.lit(TotalKind.HOST), errors=0)
+            batch.totals.append(self._conform(totals, schemas.TOTALS, None))
+        return batch
+
+    def _last_batch(self) -> Batch:
         batch = Batch()
         for backend, importer in self._importers:
             self._add(batch, importer.finish(), backend)
-        if self._cpu_samples:
-            batch.cpu_samples.append(self._cpu_samples.rows(self._options))
-        if self._stacks and self._options.sites:
-            batch.stacks.append(self._stacks.table())
-        context.coverage = self._stream.coverage()
-        yield batch
-        losses = {name: n for name, n in self._stream.counters().items() if name not in ("events", "bytes")}
-        context.diagnostics.add_readers(context.host, losses, self._stream.damage())
+        return batch
+
+    @contextlib.contextmanager
+    def _uncounted(self) -> Iterator[None]:
+        """What is counted in this block belongs to an earlier cut, or to a later reading."""
+        context = self.context
+        diagnostics, starts, context.diagnostics = context.diagnostics, context.starts, Diagnostics()
+        yield
+        context.diagnostics, context.starts = diagnostics, starts
+
+    def _before_cut(self, cut: Cut, worlds: list[pl.LazyFrame]) -> Batch:
+        options, context = self._options, self.context
+        progress = cut_tables.mpi_in(cut.tables).of_source(self._number, self._first_call)
+        if not options.whole_run:
+            unselected = progress.deferred.with_columns(is_selected=False, is_end_selected=False)
+            return Batch(worlds=worlds, progress=replace(progress, deferred=unselected))
+        earlier = cut_tables.totals_in(cut.tables, self._cut_path)
+        if options.self_time and not earlier.has_self_times:
+            raise NoSelfTime(f"{self._cut_path} has no self times, nor the calls; do without them")
+        for _, name, detail, count in earlier.diagnostics.iter_rows():
+            context.count(Diagnostic(name), count, detail)
+        context.starts, self._earlier_timers = context.starts + earlier.starts, earlier.timers
+        rows = earlier.totals.filter((pl.col("table") != TotalKind.SELF) | options.self_time)
+        if self._stacks and self._has_sites:
+            totals, lost = self._stacks.of_totals(rows)
+            context.count(Diagnostic.LOST_STACKS, lost)
+        else:
+            totals = rows.lazy() if self._has_sites else rows.lazy().drop("site")
+        return Batch(totals=[schemas.conform(totals, schemas.TOTALS)], worlds=worlds, progress=progress)
+
+    def _remainder(self, timer: SelfTimer | None) -> Remainder:
+        held = (order for _, importer in self._importers for order in importer.held())
+        native, raw = self._stream.cut([*self._held, *held])
+        with self._uncounted():
+            rest = self._batch(raw, is_first=False)
+            unfinished = [*rest.calls, *self._last_batch().calls]
+        return Remainder(native, timer.stored(native["last"], unfinished) if timer else b"", rest.pending)
 
     def _link_samples(self, calls: pl.LazyFrame) -> None:
         if self._cpu_samples and not self._options.totals_only and "is_region" not in calls.collect_schema():
@@ -213,6 +302,7 @@ class SourceReader:
             frame = frame.with_columns(clock=self._number, host=pl.lit(self.context.host))
             batch.worlds.append(schemas.conform(frame, mpi.WORLDS))
         batch.operations += map(self._operations, rows.operations)
+        batch.pending += rows.pending
 
     def _operations(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Keeps those that the filters leave out too, since each has its place in its channel."""
@@ -245,6 +335,8 @@ class SourceReader:
             frame = frame.with_columns(start=start)
         if "max_duration" in schema and "count" not in present:
             frame = frame.with_columns(count=1, min_duration="duration", max_duration="duration")
-        if "stack" in present:
+        if "stack" in present and self._has_sites and self._ends_in_cut:
+            frame = frame.with_columns(site=pl.when(pl.col("stack") != 0).then("stack"))
+        elif "stack" in present:
             frame = self._stacks.of_calls(frame) if self._stacks and self._has_sites else frame.drop("stack")
         return schemas.conform(frame, schema)

@@ -14,6 +14,7 @@ from thapi_py.ingest import frames, sites
 from thapi_py.store.stacks import Contents
 from thapi_py.tables.diagnostics import Diagnostic
 from thapi_py.tables.schemas import STACKS
+from thapi_py.tables.totals import TotalKind
 
 
 class Stacks:
@@ -31,6 +32,11 @@ class Stacks:
     def of_calls(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """The rows' ``stack`` is the id that the tracer wrote."""
         return self._with_sites(rows.with_columns(looked_up("stack", self.contents.calls, pl.Int64)))
+
+    def of_totals(self, totals: pl.DataFrame) -> tuple[pl.LazyFrame, int]:
+        """Takes those of a cut, whose ``site`` is the tracer's id. Also counts the lost stacks."""
+        rows = totals.with_columns(stack=pl.col("site").cast(pl.UInt32, strict=False))
+        return self.of_calls(rows.lazy()), self.count_unknown(rows.filter(table=TotalKind.HOST))
 
     def count_unknown(self, calls: pl.DataFrame) -> int:
         unknown = [each for each in calls["stack"].unique() if each and each not in self.contents.calls]

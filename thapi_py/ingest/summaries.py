@@ -48,9 +48,9 @@ def summarise(host: TraceFiles, options: ReadOptions, on_progress: Progress = la
     return found
 
 
-def save_summary(folder: Path) -> None:
-    """Writes the summary of one host's folder into it."""
-    files, condenser = discover([folder]), Condenser()
+def save_summary(folder: Path, files: TraceFiles | None = None) -> None:
+    """Writes into a folder the summary of one host's ``files``, or else of those in that folder."""
+    files, condenser = files or discover([folder]), Condenser()
     try:
         found = _from_raw(files, ReadOptions(self_time=True), condenser=condenser)
     except NoSelfTime:
@@ -67,7 +67,8 @@ def _from_raw(
     condenser: Condenser | None = None,
 ) -> HostSummary:
     has_stacks = files.stacks_alone or any(each.stacks for each in files.sources)
-    options = replace(options, sites=options.sites and bool(has_stacks))  # a key more would slow the grouping
+    sites = options.sites and bool(has_stacks)  # a key more would slow the grouping
+    options = replace(options, sites=sites, whole_run=not options.is_filtered)
 
     def consume(batches: Iterator[Batch]) -> tuple[pl.DataFrame, pl.DataFrame]:
         return totals.with_telemetry(mpi.passing(batches, condenser) if condenser else batches, options)

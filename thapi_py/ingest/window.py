@@ -14,6 +14,7 @@ from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.whole_tables import read_tables
 from thapi_py.reader.plan import Plan, Record, Request, signed
 from thapi_py.reader.stream import ReaderName, Stream, StreamOptions
+from thapi_py.store.condensed import cuts
 from thapi_py.store.sources import Source, TraceFiles
 from thapi_py.tables.diagnostics import Diagnostics
 
@@ -43,7 +44,16 @@ def with_filters(files: TraceFiles, filters: Filters, options: ReadOptions) -> R
     return replace(options, region=filters.region)
 
 
+def in_detail(files: TraceFiles, options: ReadOptions) -> ReadOptions:
+    """Narrows the window to the time of which every host still has its events."""
+    times = [cut.time for source in files.sources if (cut := cuts.load(source.folders[0]))]
+    begin, end = options.window
+    return replace(options, window=(max(begin or 0, *times), end)) if times else options
+
+
 def _first_time(source: Source, reader: ReaderName) -> int | None:
+    if cut := cuts.load(source.folders[0]):
+        return cut.began
     metadata = source.metadata
     # Upstream's interval traces have no event timestamps, and are ordered by end time, so all must be read.
     has_clock = not metadata.event_names & Intervals.EVENTS

@@ -1,6 +1,6 @@
 from typing import Self, type_check_only
 
-from thapi_py.base.extensions import Counter, Coverage, DamagedFile, DirectTrace, Settings, Tables
+from thapi_py.base.extensions import Counter, Coverage, DamagedFile, DirectTrace, NativeCut, Settings, Tables
 
 @type_check_only
 class AnyReader:
@@ -18,3 +18,11 @@ class AnyReader:
 
 class Reader(AnyReader):
     def __new__(cls, *, trace: DirectTrace, settings: Settings) -> Self: ...
+    def resume(self, *, coverage: bytes) -> Tables:
+        """Reads the carried events, ahead of any ``read``. The last cut has counted their rows."""
+
+    def cut(self, *, held: tuple[int, ...]) -> tuple[NativeCut, Tables]:
+        """Follows the last ``read``, with ``most_events``. The tables have what is still open.
+
+        ``held`` has the orders of further records to carry over.
+        """

@@ -14,3 +14,11 @@ def add(*, timer: Timer, spans: ArrowStream, self_times: bytearray) -> int:
 
     ``spans`` has the columns thread, start and duration, with no nulls.
     """
+
+def store(*, timer: Timer, now: int, open: dict[int, bytes]) -> list[bytes]:
+    """Empties the timer into a few spans, as in native/spans.h. Raises OSError.
+
+    ``open`` has, by thread, the starts of the calls that have not ended, as native i64 in order.
+    """
+
+def restore(*, timer: Timer, spans: bytes) -> None: ...

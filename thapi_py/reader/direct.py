@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from thapi_py.base import extensions
@@ -35,6 +36,28 @@ MOST_FIELDS = 500_000  # in all that is compiled for one trace
 _INTRICATE = re.compile(r"variant|\[\s*\w+\s*\.|align\s*=\s*[124]\s*;")
 
 
+@dataclass(frozen=True)
+class Extent:
+    """What to read of a trace that has been cut, is to be cut, or is still being recorded."""
+
+    files: Sequence[Path]
+    positions: Sequence[extensions.Position] = ()  # up to which the streams have been read
+    carried: bytes = b""  # the stream of those earlier events that are still needed
+    coverage: bytes = b""  # of the earlier calls
+    unsaved: Sequence[bytes] = ()  # packets from the ring buffers, which the files may have too
+    until: int = 2**63 - 1  # no event from this time on is read
+    most_events: int = 0  # unless 0, the reading ends in a cut, after so many at most
+
+    def native(self) -> extensions.Resumption:
+        return extensions.Resumption(
+            positions=tuple(self.positions),
+            carried=self.carried,
+            unsaved=tuple(self.unsaved),
+            until=self.until,
+            most_events=self.most_events,
+        )
+
+
 def stream_files(folders: Sequence[Path]) -> list[Path]:
     found = (path for folder in folders for path in sorted(folder.iterdir()))
     return [path for path in found if path.name != "metadata" and path.name[0] != "." and path.is_file()]
@@ -46,7 +69,8 @@ class Description:
     Most event classes are compiled on first use, but only the constructor raises Unsupported.
     """
 
-    def __init__(self, metadata: Metadata, files: Sequence[Path], plan: Plan) -> None:
+    def __init__(self, metadata: Metadata, files: Sequence[Path] | Extent, plan: Plan) -> None:
+        extent, files = (files, files.files) if isinstance(files, Extent) else (None, files)
         self._plan = plan
         self._fields = 0
         self._parser = tsdl.Parser()
@@ -68,6 +92,7 @@ class Description:
         header.scope(trace.types.get("packet.header"), _PACKET)
         self.native = extensions.DirectTrace(
             files=tuple(map(os.fsencode, files)),
+            resumption=extent.native() if extent else None,
             packet_header=header.assemble(),
             magic=self._magic(trace),
             stream_classes=tuple(self._stream_class(*each) for each in self._streams.items()),

@@ -11,7 +11,7 @@ from thapi_py.base.extensions import EventClass
 from thapi_py.base.filters import Window
 from thapi_py.reader import _listing, damage
 from thapi_py.reader.bytecode import Compiler, Unsupported
-from thapi_py.reader.direct import FIRST_FREE, PID, TID, Description, stream_files
+from thapi_py.reader.direct import FIRST_FREE, PID, TID, Description, Extent, stream_files
 from thapi_py.reader.formats import Formats
 from thapi_py.reader.lines import EventFormat, LineCompiler
 from thapi_py.reader.metadata import Metadata, damaged
@@ -27,6 +27,7 @@ class _Lines(Description):
         self,
         folders: Sequence[Path],
         metadata: Metadata,
+        extent: Extent | None,
         formats: Formats,
         format_of: Callable[[str], EventFormat],
     ) -> None:
@@ -35,7 +36,7 @@ class _Lines(Description):
         with self._explained():
             if metadata.is_ctf2:
                 raise Unsupported("it is CTF 2")
-            super().__init__(metadata, stream_files(folders), Plan([], []))
+            super().__init__(metadata, extent or stream_files(folders), Plan([], []))
 
     def _compiler(self) -> Compiler:
         compiler = super()._compiler()
@@ -69,21 +70,21 @@ class _Lines(Description):
 
 
 class Listing:
-    """Writes a line for each event of ``traces``, which are given as folders and metadata.
+    """Writes a line for each event of ``traces``, which are given as folders, metadata and extent.
 
     ``format_of`` gives an event's format by its name. ``hidden`` has the numbers of backends to leave out.
     """
 
     def __init__(
         self,
-        traces: Iterator[tuple[Sequence[Path], Metadata]],
+        traces: Iterator[tuple[Sequence[Path], Metadata, Extent | None]],
         format_of: Callable[[str], EventFormat],
         hidden: Sequence[int] = (),
         region: str | None = None,
         window: Window = (None, None),
     ) -> None:
         formats = Formats()
-        self._traces = [_Lines(folders, metadata, formats, format_of) for folders, metadata in traces]
+        self._traces = [_Lines(*trace, formats, format_of) for trace in traces]
         begin, end = window
         self._lister = _listing.Lister(
             traces=tuple(each.native for each in self._traces),

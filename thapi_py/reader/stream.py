@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +17,7 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import read_ahead
 from thapi_py.reader import _direct, damage
 from thapi_py.reader.bytecode import Unsupported
-from thapi_py.reader.direct import Description, stream_files
+from thapi_py.reader.direct import Description, Extent, stream_files
 from thapi_py.reader.metadata import Metadata, damaged
 from thapi_py.reader.plan import Part, Plan, Record
 from thapi_py.reader.shadow import Shadows
@@ -41,6 +42,7 @@ class RawBatch:
     totals: pl.DataFrame  # pid, tid, function, count, total, min and max of the calls that were summed
     returns: pl.DataFrame  # pid, return_call, return_start and return_absence: see ``Request.attending``
     records: Mapping[Record, pl.DataFrame]
+    is_carried: bool = False  # its events are those that a cut carried over, whose rows have been counted
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,9 @@ class Stream:
         plan: Plan,
         options: StreamOptions,
         first_call: int = 0,
+        extent: Extent | None = None,
     ) -> None:
-        self._folders = folders
+        self._folders, self._extent = folders, extent
         self._folder = folders[0]
         self._plan = plan
         self._batch_size = options.batch_size
@@ -82,9 +85,10 @@ class Stream:
                 raise Unsupported("it is CTF 2, which needs babeltrace2 2.1")
             files = stream_files(self._folders)
             if choice != "babeltrace2":
-                return _direct.Reader(
-                    trace=Description(metadata, files, self._plan).native, settings=settings
-                )
+                trace = Description(metadata, self._extent or files, self._plan).native
+                return _direct.Reader(trace=trace, settings=settings)
+            if self._extent and self._extent.positions:
+                raise RuntimeError("a part of it was condensed")
             _require_whole(metadata, files)
         except Unsupported:
             if choice == "direct":
@@ -92,35 +96,41 @@ class Stream:
         if metadata.is_cut:  # on which babeltrace2 would spin
             raise RuntimeError("its metadata is cut short")
         with self._shadows.opening() as shown:
-            trace = extensions.BabeltraceTrace(
+            whole = extensions.BabeltraceTrace(
                 folders=tuple(map(os.fsencode, shown)), is_ctf2=metadata.is_ctf2
             )
-            return _open_with_babeltrace(trace, settings)
+            return _open_with_babeltrace(whole, settings)
 
     def batches(self) -> Generator[RawBatch, None, None]:
         """Yields at least one batch. The next is decoded on another thread while the caller uses this one."""
+        if self._extent and self._extent.positions and isinstance(self._reader, _direct.Reader):
+            with self._explained():
+                tables = self._reader.resume(coverage=self._extent.coverage)
+            yield replace(self._batch(tables, self._reader.texts(first=0)), is_carried=True)
         with closing(read_ahead(self._decoded())) as decoded:
-            for tables, new_texts in decoded:
-                if new_texts:
-                    self._texts.extend(
-                        pl.Series([each.decode(errors="backslashreplace") for each in new_texts])
-                    )
-                own = (tables["calls"], tables["polls"], tables["totals"], tables["returns"])
-                calls, polls, totals, returns, *frames = (
-                    pl.DataFrame(_Exported(each)) for each in (*own, *tables["records"])
-                )
-                records = zip(self._plan.records, frames, strict=True)
-                yield RawBatch(
-                    calls,
-                    polls,
-                    totals,
-                    returns,
-                    {record: self._completed(record, rows) for record, rows in records},
-                )
+            yield from itertools.starmap(self._batch, decoded)
+
+    def cut(self, held: Iterable[int]) -> tuple[extensions.NativeCut, RawBatch]:
+        """Follows ``batches``, for an extent with ``most_events``. See ``_direct.Reader.cut``."""
+        assert isinstance(self._reader, _direct.Reader)
+        with self._explained():
+            cut, tables = self._reader.cut(held=tuple(held))
+        return cut, self._batch(tables, [])
+
+    def _batch(self, tables: extensions.Tables, new_texts: list[bytes]) -> RawBatch:
+        if new_texts:
+            self._texts.extend(pl.Series([each.decode(errors="backslashreplace") for each in new_texts]))
+        own = (tables["calls"], tables["polls"], tables["totals"], tables["returns"])
+        calls, polls, totals, returns, *frames = (
+            pl.DataFrame(_Exported(each)) for each in (*own, *tables["records"])
+        )
+        records = zip(self._plan.records, frames, strict=True)
+        completed = {record: self._completed(record, rows) for record, rows in records}
+        return RawBatch(calls, polls, totals, returns, completed)
 
     def _decoded(self) -> Generator[tuple[extensions.Tables, list[bytes]]]:
         """Yields each batch's tables, with the texts that are new in it."""
-        known_texts = 0
+        known_texts = len(self._texts)
         with self._explained():
             while (tables := self._reader.read(rows=self._batch_size)) is not None:
                 new_texts = self._reader.texts(first=known_texts)
@@ -135,7 +145,8 @@ class Stream:
         return self._reader.coverage()
 
     def damage(self) -> list[damage.Damage]:
-        return damage.found(self._folders, self._reader.damage())
+        is_partial = self._extent and self._extent.most_events  # the indexes are of files that were not read
+        return damage.found([] if is_partial else self._folders, self._reader.damage())
 
     def _completed(self, record: Record, frame: pl.DataFrame) -> pl.DataFrame:
         """Returns the rows with texts in place of their ids, and nulls for details that were not read."""

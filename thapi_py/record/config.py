@@ -31,6 +31,7 @@ class RecordingConfig:
     stacks: bool = False
     cpu_samples: bool = False
     keeps_raw: bool = True
+    max_size: int | None = None  # of each host's raw trace, in bytes
     summarises: bool = False  # write a summary of each host's trace when it is saved
 
     def manifest(self) -> Manifest:
@@ -61,6 +62,9 @@ class Hooks(Protocol):
 
     def announce(self, root: Path) -> None:
         """Prints where the trace will be. One rank of a job calls it, before its program starts."""
+
+    def fit(self, host: Path, size: int, cause: str) -> None:
+        """Condenses the start of one host's raw trace, until the rest has at most that size."""
 
     def summarise(self, host: Path) -> None:
         """Writes the summary of one host's folder into it."""

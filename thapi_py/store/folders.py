@@ -16,6 +16,7 @@ SAMPLES_NAME = "thapi_samples.tsv"
 STACKS_NAME = "thapi_stacks.jsonl"
 CPU_SAMPLES_NAME = "thapi_cpu_samples.bin"
 RAW_NAMES = (SAMPLES_NAME, STACKS_NAME, CPU_SAMPLES_NAME)  # what a host's raw trace has beside its CTF
+SO_FAR_NAME = "thapi_so_far"  # a folder of hosts' folders with summaries, while `--keep summary` records them
 MARK_NAME = "thapi_metadata.yaml"  # upstream's tools look for it. It is written once, as a recording starts
 
 

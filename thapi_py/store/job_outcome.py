@@ -116,6 +116,12 @@ def _problems(states: list[NodeState]) -> Iterator[Problem]:
     for state in states:
         for problem in state.problems:
             by_problem[problem].append(state)
+    unnamed = [each for each in by_problem if each.code == Code.CONDENSED][
+        _MOST_NAMED:
+    ]  # each has its own span
+    others = [state for each in unnamed for state in by_problem.pop(each)]
+    if others:
+        by_problem[Problem(Code.CONDENSED, "likewise, only the last calls are kept in detail")] = others
     return (Problem(code, f"on {_hosts(those)}: {text}") for (code, text), those in by_problem.items())
 
 

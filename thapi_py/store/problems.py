@@ -19,6 +19,7 @@ class Code(StrEnum):
     ENDED_EARLY = "ended_early"  # the recording was stopped, and the program went on
     TELEMETRY = "telemetry"  # only the telemetry samples are affected
     STACKS = "stacks"  # only stacks and CPU samples are
+    CONDENSED = "condensed"  # the totals are whole, and the earlier events were not kept
     OTHER = "other"
 
     @property
@@ -29,7 +30,7 @@ class Code(StrEnum):
     @property
     def loses_events(self) -> bool:
         """Whether calls that the program made may be missing."""
-        return self not in (Code.CUT_SHORT, Code.TELEMETRY, Code.STACKS)
+        return self not in (Code.CUT_SHORT, Code.TELEMETRY, Code.STACKS, Code.CONDENSED)
 
 
 class Problem(NamedTuple):

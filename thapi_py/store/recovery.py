@@ -138,6 +138,16 @@ def recover(hosts: list[Path]) -> None:
             _log.warning("could not move %s to %s: %s", origin, host, error.strerror)
 
 
+def rings_of(origin: Path) -> RingFiles | None:
+    """Returns the rings that a staged trace is being written from, if they are on this machine."""
+    for home in (each for parent in home_parents() for each in Path(parent).glob(f"{PREFIX}*")):
+        with contextlib.suppress(OSError, ValueError, TypeError), _descriptor(home, os.O_DIRECTORY) as folder:
+            mark = _mark_in(home, folder)
+            if mark.staged and not mark.is_drained and origin.samefile(mark.staged):
+                return RingFiles(home / ring_files.FOLDER_NAME)
+    return None
+
+
 def _recover_homes(parent: Path, wanted: dict[Path, Path] | None) -> None:
     """``wanted`` has a reader's hosts, by their staged traces. Without it, all homes are recovered."""
     for home in parent.glob(f"{PREFIX}*"):

@@ -76,6 +76,10 @@ class RingFiles:
         """``ends`` has the positions before a last flush, whose padding is then not counted as unreadable."""
         return {stream: ring.tail((ends or {}).get(stream)) for stream, ring in self._opened()}
 
+    def readable(self, folder: Path) -> Iterator[tuple[list[bytes], bool]]:
+        """Yields for each ring of a CTF folder its unsaved packets up to any hole, and whether it has one."""
+        return (ring.readable() for stream, ring in self._opened() if stream.parent == folder)
+
     def metadata(self) -> dict[Path, bytes]:
         """Returns the daemon's copies, which are never behind the events. The consumer's may be."""
         return {self._in_host(each): each.read_bytes() for each in self.folder.glob("*/ust/uid/*/*/metadata")}
@@ -105,12 +109,24 @@ class _Ring:
     def positions(self) -> Positions:
         return Positions(self._word(self._layout.written), self._word(self._layout.saved))
 
-    def tail(self, end: Positions | None) -> Tail:
-        size, (written, saved) = self._layout.subbuffer_size, self.positions()
-        read = {start: self._packet(start) for start in range(saved, written, size)}
+    def _unsaved(self) -> tuple[Positions, dict[int, tuple[bytes, int]]]:
+        written, saved = self.positions()
+        read = {start: self._packet(start) for start in range(saved, written, self._layout.subbuffer_size)}
         # A sub-buffer is reused only once it is saved, so one that is still unsaved was read whole.
         saved = self.positions().saved
-        read = {start: each for start, each in read.items() if start >= saved}
+        return Positions(written, saved), {start: each for start, each in read.items() if start >= saved}
+
+    def readable(self) -> tuple[list[bytes], bool]:
+        (written, _), read = self._unsaved()
+        packets = []
+        for start, (packet, committed) in read.items():
+            packets += [packet] if packet else []
+            if committed < min(self._layout.subbuffer_size, written - start):
+                return packets, True
+        return packets, False
+
+    def tail(self, end: Positions | None) -> Tail:
+        size, ((written, saved), read) = self._layout.subbuffer_size, self._unsaved()
         last = end.written if end else written
         return Tail(
             saved // size,

@@ -14,12 +14,14 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.reader.direct import stream_files
 from thapi_py.reader.metadata import Metadata, is_metadata, written_so_far
 from thapi_py.store import copies, folders, job_outcome, job_state, manifest, recovery, staged
-from thapi_py.store.folders import SAMPLES_NAME, STACKS_NAME, SUMMARY_NAME
+from thapi_py.store.condensed import cuts, pieces
+from thapi_py.store.folders import SAMPLES_NAME, SO_FAR_NAME, STACKS_NAME, SUMMARY_NAME
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.problems import Code, Problem, other
 
 _ROOT_FILES = (manifest.FILE_NAME, folders.MARK_NAME)
+_MOST_NOTICES = 8
 _ON_ITS_HOST = "(`iprof -r` on that host reads it, if it is still there)"
 _PACKET_MAGIC = (bytes.fromhex("c11ffcc1"), bytes.fromhex("c1fc1fc1"))
 
@@ -54,11 +56,17 @@ class TraceFiles:
     summaries: list[Path] = field(default_factory=list)  # of the hosts that are read from a summary
     samples: list[Path] = field(default_factory=list)  # the files of `iprof -s`
     stacks_alone: list[Path] = field(default_factory=list)  # of hosts that have CPU samples and no CTF
+    notices: list[Problem] = field(default_factory=list)  # of cuts that no manifest tells of
 
     @property
     def problems(self) -> list[Problem]:
         recorded = (problem for each in self.manifests for problem in each.problems)
-        return [*recorded, *other(self.missing)]
+        return [*recorded, *self.notices, *other(self.missing)]
+
+    @property
+    def is_condensed(self) -> bool:
+        """Whether some of the raw traces have only the totals of their earlier events."""
+        return any(cuts.exists(source.folders[0]) for source in self.sources)
 
     @property
     def endings(self) -> list[str]:
@@ -112,7 +120,9 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
         traces = [file.parent for file in files if file.name == "metadata"]
         unfinished = _unfinished(traces, manifests)
         traces = [each for each in traces if each not in unfinished or written_so_far(each / "metadata")]
-        whole = {*traces, *(file.parent for file in summaries)}
+        so_far = dict(_so_far(manifests))
+        whole = {*traces, *(file.parent for file in summaries), *so_far}
+        summaries += so_far.values()
         gaps: dict[Path, str] = {}
         roots = dict.fromkeys(file.parent for file in files if file.name in _ROOT_FILES)
         for root in roots:
@@ -143,6 +153,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
             summaries,
             samples,
             stacks_alone,
+            _notices(traces, manifests),
         )
     except OSError as error:
         raise _unreadable(error) from None
@@ -150,6 +161,20 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
         causes = (each.text for one in result.manifests for each in one.problems if each.code.loses_events)
         raise ThapiError("; when it was recorded, ".join([result.missing[0], *islice(causes, 1)]))
     return result
+
+
+def _so_far(manifests: dict[Path, Manifest]) -> Iterator[tuple[Path, Path]]:
+    """Yields each host whose staged trace is out of sight, with the summary that it last published."""
+    for root, described in manifests.items():
+        for host in (root / name for name in described.hosts if described.is_unfinished):
+            if not host.exists() and (file := root / SO_FAR_NAME / host.name / SUMMARY_NAME).exists():
+                yield host, file
+
+
+def _notices(traces: list[Path], manifests: dict[Path, Manifest]) -> list[Problem]:
+    told = {root for root, each in manifests.items() if Code.CONDENSED in dict(each.problems)}
+    untold = (each for each in traces if told.isdisjoint(each.parents) and cuts.exists(each))
+    return pieces.notices(list(islice(untold, _MOST_NOTICES)))
 
 
 def _with_stacks(
@@ -343,7 +368,7 @@ def _marker_files(folder: Path, seen: set[Path], prefer_summaries: bool) -> Iter
     for path in (folder / name for name in names):
         if path.is_dir():
             # Skip a copy in progress: the host's link still leads to the complete trace.
-            if not path.name.endswith(".saving") and path.name != job_state.FOLDER_NAME:
+            if not path.name.endswith(".saving") and path.name not in (job_state.FOLDER_NAME, SO_FAR_NAME):
                 yield from _marker_files(path, seen, prefer_summaries)
         elif path.name in (*_ROOT_FILES, SAMPLES_NAME, STACKS_NAME) or (
             path.name == "metadata" and path.is_file() and is_metadata(path)

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import math
 import os
-import re
 import shutil
 import struct
 from collections import Counter
@@ -18,15 +18,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from thapi_py.base import atomic_write
+from thapi_py.store.condensed import cuts, pieces
+from thapi_py.store.condensed.pieces import STREAM_FILE
 from thapi_py.store.folders import RAW_NAMES, SUMMARY_NAME
-from thapi_py.store.ring_files import CHANNEL, PACKET_HEADER_SIZE, RingFiles, Tail
+from thapi_py.store.ring_files import PACKET_HEADER_SIZE, RingFiles, Tail
 
 ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
 _PACKET = struct.Struct("=I52xQQ")  # magic, size in bits, sequence number
 _PACKET_MAGIC = 0xC1FC1FC1
+_UNCOPIED = (".idx", ".part")  # indexes and drafts
 _CHUNK = 1 << 20  # no packet is larger
-# Under a limit on file sizes, a stream is split into numbered files.
-_STREAM_FILE = re.compile(rf"({CHANNEL}_\d+)(_\d+)?")
 
 
 def origin(host: Path) -> Path | None:
@@ -42,7 +43,10 @@ def fullest(copy: Path) -> Path:
     """Returns the staged trace if it can be read here and has overtaken its copy, or else the copy."""
     with contextlib.suppress(OSError):
         staged = origin(copy)
-        if staged and ((staged / SUMMARY_NAME).exists() or _stream_sizes(staged) > _stream_sizes(copy)):
+        is_condensed = staged and any(map(cuts.exists, pieces.ctf_folders(staged)))  # so sizes say nothing
+        if staged and (
+            is_condensed or (staged / SUMMARY_NAME).exists() or _stream_sizes(staged) > _stream_sizes(copy)
+        ):
             return staged.resolve()
     return copy
 
@@ -50,7 +54,7 @@ def fullest(copy: Path) -> Path:
 def _stream_sizes(host: Path) -> Counter[Path]:
     sizes = Counter[Path]()
     for file in host.glob("ust/uid/*/*/*"):
-        if found := _STREAM_FILE.fullmatch(file.name):
+        if found := STREAM_FILE.fullmatch(file.name):
             sizes[file.relative_to(host).with_name(found[1])] += file.stat().st_size
     return sizes
 
@@ -186,22 +190,31 @@ class Copy:
         (self._host / ORIGIN_NAME).unlink(missing_ok=True)
 
     def _write(self, folder: Path, rings: RingFiles | None) -> None:
+        with contextlib.ExitStack() as locks:
+            for each in pieces.ctf_folders(self._staged):
+                locks.enter_context(pieces.locked(each, fcntl.LOCK_SH))
+            self._write_files(folder, rings)
+        for each in pieces.ctf_folders(folder):
+            if cut := cuts.load(each):
+                pieces.Streams(each, cut).remove_condensed()
+
+    def _write_files(self, folder: Path, rings: RingFiles | None) -> None:
         # In this order, nothing falls between the tails and the files, and no event lacks its metadata.
         tails = rings.tails() if rings else {}
         metadata = rings.metadata() if rings else {}
-        staged = (path for path in self._staged.rglob("*") if path.is_file() and path.suffix != ".idx")
+        staged = (path for path in self._staged.rglob("*") if path.is_file() and path.suffix not in _UNCOPIED)
         files = {*(path.relative_to(self._staged) for path in staged), *metadata, *tails}
         # A split stream's tail is in a file without a number, which the staged trace may lack.
-        split = {each.with_name(found[1]) for each in files if (found := _STREAM_FILE.fullmatch(each.name))}
+        split = {each.with_name(found[1]) for each in files if (found := STREAM_FILE.fullmatch(each.name))}
         files |= {each for each in split - files if (folder / each).exists()}
-        for file in sorted(files, key=lambda each: (each.name != "metadata", each)):
-            if found := _STREAM_FILE.fullmatch(file.name):
+        for file in sorted(files, key=_turn):
+            if found := STREAM_FILE.fullmatch(file.name):
                 tail = tails.get(file.with_name(found[1]))
                 self._write_stream(folder, file, tail and (tail._replace(packets=[]) if found[2] else tail))
             elif file in metadata:
                 if self._is_new(folder, file, len(metadata[file])):
                     atomic_write.write(folder / file, metadata[file])
-            elif self._is_new(folder, file, ("staged", (self._staged / file).stat().st_size)):
+            elif self._is_new(folder, file, _version(self._staged / file)):
                 with atomic_write.replacing(lambda: folder / file) as copy:  # noqa: B023
                     copy.writelines(_chunks(self._staged / file, 0, None))
 
@@ -228,6 +241,18 @@ class Copy:
                 self._before[file] = os.fstat(copy.fileno()).st_size
                 _overwrite(copy, start, chunks())
             self._ends[file] = end
+
+
+def _turn(file: Path) -> tuple[bool, bool, Path, int]:
+    """The streams come last, each from its start, so that a copy that is killed has no gap."""
+    found = STREAM_FILE.fullmatch(file.name)
+    stream = file.with_name(found[1]) if found else file
+    return file.name != "metadata", bool(found), stream, int(found[2] or -1) if found else 0
+
+
+def _version(path: Path) -> object:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _opened(path: Path) -> BinaryIO:

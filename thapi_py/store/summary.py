@@ -20,7 +20,7 @@ from thapi_py.tables.diagnostics import Diagnostic
 from thapi_py.tables.schemas import DIAGNOSTICS, TELEMETRY, TIMERS, TOTALS, conform
 from thapi_py.tables.totals import HostSummary, TotalKind
 
-_STORED = pl.Schema(
+STORED = pl.Schema(
     {
         "table": pl.String,
         "host": pl.String,
@@ -54,6 +54,10 @@ _MOST = 2**63 - 1
 
 
 def write(summary: HostSummary, folder: Path) -> None:
+    atomic_write.write(folder / SUMMARY_NAME, packed(summary))
+
+
+def packed(summary: HostSummary) -> bytes:
     telemetry = conform(summary.telemetry.lazy(), _STORED_TELEMETRY)
     by_kind = {
         "starts": pl.LazyFrame({"count": [summary.starts]}),
@@ -72,8 +76,8 @@ def write(summary: HostSummary, folder: Path) -> None:
         *(rows.with_columns(table=pl.lit(kind)) for kind, rows in by_kind.items()),
     ]
     file = io.BytesIO()
-    pl.concat(conform(each, _STORED) for each in parts).collect().write_parquet(file, statistics=False)
-    atomic_write.write(folder / SUMMARY_NAME, file.getvalue())
+    pl.concat(conform(each, STORED) for each in parts).collect().write_parquet(file, statistics=False)
+    return file.getvalue()
 
 
 def _packed_sites(totals: pl.DataFrame) -> pl.DataFrame:
@@ -85,8 +89,8 @@ def _packed_sites(totals: pl.DataFrame) -> pl.DataFrame:
 
 
 def _unpacked_sites(rows: pl.DataFrame) -> pl.DataFrame:
-    packed = _decoded(rows["detail"], _WITH_SITE, "a site")
-    return rows.drop("detail").with_columns(pl.col("table").str.strip_suffix(_BY_SITE)).hstack(packed)
+    details = _decoded(rows["detail"], _WITH_SITE, "a site")
+    return rows.drop("detail").with_columns(pl.col("table").str.strip_suffix(_BY_SITE)).hstack(details)
 
 
 def _in_64_bits(totals: pl.DataFrame) -> pl.DataFrame:
@@ -109,9 +113,11 @@ class Unreadable(ThapiError):
     """A summary's file cannot be read, or is damaged."""
 
 
-def read_parquet(files: Sequence[Path], schema: pl.Schema) -> pl.DataFrame:
+def read_parquet(
+    files: Sequence[Path], schema: pl.Schema, contents: list[bytes] | None = None
+) -> pl.DataFrame:
     try:
-        return pl.scan_parquet([each.read_bytes() for each in files], schema=schema).collect()
+        return pl.scan_parquet(contents or [each.read_bytes() for each in files], schema=schema).collect()
     except OSError as error:
         raise Unreadable(f"cannot read {error.filename or files[0]}: {error.strerror or error}") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -121,7 +127,10 @@ def read_parquet(files: Sequence[Path], schema: pl.Schema) -> pl.DataFrame:
 
 def read(files: Sequence[Path]) -> tuple[HostSummary, bool]:
     """Returns the files as one summary, and whether this release wrote them all."""
-    rows = read_parquet(files, _STORED)
+    return unpacked(read_parquet(files, STORED), files)
+
+
+def unpacked(rows: pl.DataFrame, files: Sequence[Path]) -> tuple[HostSummary, bool]:
     is_total = rows["table"].is_in(_STORED_TOTALS)
     rest = rows.filter(~is_total)
     versions, diagnostics = rest.filter(table="version")["detail"], rest.filter(table="diagnostic")

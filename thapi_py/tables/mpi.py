@@ -5,7 +5,7 @@ An operation is one process's end of a message, or its part in a collective. Non
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -107,6 +107,41 @@ class MpiSummary:
     sizes: pl.DataFrame = field(default_factory=SIZES.to_frame)
     blocked: pl.DataFrame = field(default_factory=BLOCKED.to_frame)
     sample: pl.DataFrame = field(default_factory=SAMPLED_OPERATIONS.to_frame)
+
+
+# ``side`` is the kind of a collective, and otherwise whether it sends. ``taken`` counts its operations.
+CHANNELS = pl.Schema(
+    {"pid": pl.Int32, "side": pl.UInt8, "communicator": pl.UInt64, "peer": pl.Int32, "tag": pl.Int64}
+    | dict.fromkeys(["taken", "last_start", "last_idle"], pl.Int64)
+)
+BLOCKED_SO_FAR = pl.Schema({"pid": pl.Int32, "blocked": pl.Int64})
+CANDIDATES = pl.Schema(  # for a summary's sample
+    OPERATIONS
+    | {"rank": pl.Int32(), "size": pl.Int32(), "period": pl.Int64()}
+    | {"is_collective": pl.Boolean(), "priority": pl.Float64()}
+)
+
+
+@dataclass(frozen=True)
+class MpiProgress:
+    """What a cut keeps of the operations before it: for the numbering, and then for the summary."""
+
+    channels: pl.DataFrame = field(default_factory=CHANNELS.to_frame)
+    deferred: pl.DataFrame = field(default_factory=BATCHED_OPERATIONS.to_frame)  # these have no number yet
+    blocked_so_far: pl.DataFrame = field(default_factory=BLOCKED_SO_FAR.to_frame)
+    returns: pl.DataFrame = field(default_factory=RETURNS.to_frame)
+    pairs: pl.DataFrame = field(default_factory=PAIRS.to_frame)
+    sizes: pl.DataFrame = field(default_factory=SIZES.to_frame)
+    blocked: pl.DataFrame = field(default_factory=BLOCKED.to_frame)
+    best: pl.DataFrame = field(default_factory=CANDIDATES.to_frame)
+
+    def of_source(self, clock: int, first_call: int) -> MpiProgress:
+        """A cut is made of a CTF trace on its own, and read as one of several."""
+        calls = pl.col("^(.*_)?call$") + first_call
+        deferred, best = (
+            each.with_columns(calls, clock=pl.lit(clock, pl.UInt32)) for each in (self.deferred, self.best)
+        )
+        return replace(self, deferred=deferred, best=best, returns=self.returns.with_columns(calls))
 
 
 class Shift(NamedTuple):

@@ -2,7 +2,9 @@
  *
  * LTTng blocks on a full ring only if the oldest sub-buffer is complete. If a preempted thread is still in the
  * middle of an event there, it drops everyone else's instead. Waiting one sub-buffer earlier gives that thread
- * the core. The rings are files, whose headers thapi_py/record/lttng/rings.py reads too. */
+ * the core. The rings are files, whose headers thapi_py/store/ring_files.py reads too.
+ *
+ * It also holds a thread back while the trace has outgrown its room on the disk, and is being condensed. */
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -33,6 +35,42 @@ static struct ring {
   uint64_t stuck_at; /* a value of `saved` that has outlasted our patience, as when a writer has died */
 } rings[MOST_CPUS];
 
+/* As in thapi_py/record/supervisor/allowance.py, which measures the trace and sets both. */
+static struct allowance {
+  int64_t bytes;  /* that may still be written. The threads keep it roughly true between two measurements */
+  uint64_t until; /* after this time it does not hold, since whoever set it may have died */
+} *allowance;
+
+enum { CHARGED_AT_ONCE = 1 << 16 };
+
+static void map_allowance(const char *home) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/allowance", home);
+  int file = open(path, O_RDWR | O_CLOEXEC);
+  if (file < 0)
+    return;
+  void *start = mmap(NULL, sizeof *allowance, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  allowance = start == MAP_FAILED ? NULL : start;
+}
+
+static void nap(void) { /* libc's would be a cancellation point */
+  syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = NAP_NS}, NULL);
+}
+
+/* A long step of the ring's position is another thread's doing, another ring's, or the padding of a flush. */
+static void charge(uint64_t written) {
+  uint32_t step = written - thapi_thread.ring_position;
+  thapi_thread.ring_position = written;
+  if ((thapi_thread.uncharged += step < CHARGED_AT_ONCE ? step : 0) < CHARGED_AT_ONCE || !allowance)
+    return;
+  __atomic_sub_fetch(&allowance->bytes, thapi_thread.uncharged, __ATOMIC_RELAXED);
+  thapi_thread.uncharged = 0;
+  while (__atomic_load_n(&allowance->bytes, __ATOMIC_RELAXED) < 0 &&
+         thapi_now() < __atomic_load_n(&allowance->until, __ATOMIC_RELAXED))
+    nap();
+}
+
 static void map_ring(const char *path, struct ring *ring) {
   static const char magic[] = "\x17\x7b\xf1\x77\xbf\x17\x7b\xf1\x77\xbf\x17\x7b\xf1\x77\xbf\x17";
   int file = open(path, O_RDONLY | O_CLOEXEC);
@@ -56,6 +94,7 @@ __attribute__((constructor)) static void map_rings(void) {
   glob_t files;
   if (!home)
     return;
+  map_allowance(home);
   snprintf(pattern, sizeof pattern, "%s/rings/*/ust/uid/*/64-bit/blocking-channel_*", home);
   if (glob(pattern, GLOB_NOSORT, NULL, &files))
     return;
@@ -76,13 +115,15 @@ void thapi_wait_for_room(void) {
     uint64_t written = __atomic_load_n(ring->written, __ATOMIC_RELAXED);
     uint64_t saved = __atomic_load_n(ring->saved, __ATOMIC_RELAXED);
     if (written <= saved + ring->nearly_full || saved == __atomic_load_n(&ring->stuck_at, __ATOMIC_RELAXED) ||
-        !is_connected())
+        !is_connected()) {
+      charge(written);
       break;
+    }
     began = began ? began : thapi_now();
     if (thapi_now() - began > PATIENCE_NS)
       __atomic_store_n(&ring->stuck_at, saved, __ATOMIC_RELAXED);
-    else /* libc's would be a cancellation point */
-      syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    else
+      nap();
   }
   errno = saved_errno;
 }

@@ -39,7 +39,7 @@ class _Cells(condensing.Counts):
 
 def examine(files: TraceFiles, options: ReadOptions, on_progress: Progress) -> Examined | None:
     """Returns None for a trace without MPI operations, as upstream's and those of format 1 are."""
-    if files.summaries:
+    if files.summaries or (not options.is_filtered and files.is_condensed):
         try:
             return _from_summaries(files, options, on_progress)
         except Unreadable:  # beside a raw trace, a summary is only a cache
@@ -99,7 +99,8 @@ def _raw(files: TraceFiles, most_bytes: float) -> TraceFiles | None:
         size += host.size()
         if host.summaries or size > most_bytes:
             return None
-    return replace(files, sources=sources, summaries=[])
+    raw = replace(files, sources=sources, summaries=[])
+    return None if raw.is_condensed and most_bytes < math.inf else raw
 
 
 def _examined(

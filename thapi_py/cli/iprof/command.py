@@ -45,6 +45,8 @@ def _replay(options: Options, selection: Selection, words: list[str]) -> int:
         raise ThapiError("--trace-output is for recording; to replay that folder, write `iprof -r DIR`")
     if options.traced_ranks is not None or options.keep != "all" or options.start_paused:
         raise ThapiError("--traced-ranks, --keep and --start-paused are for recording, not for -r")
+    if options.max_size:
+        raise ThapiError("--max-size is for recording; to replay a part of a trace, give --time-range")
     if options.sample:
         raise ThapiError("--sample is for recording; -r shows the samples of a trace that has them")
     if options.stacks or options.cpu_samples:
@@ -104,6 +106,8 @@ def _config(options: Options, selection: Selection, command: list[str]) -> Recor
         raise ThapiError("--scheduler is for replay; record first, then run `iprof -r --scheduler ADDRESS`")
     if options.keep == "summary" and (options.filters or options.trace or options.timeline):
         raise ThapiError("-t, -l, --region and --time-range need the raw trace; leave out `--keep summary`")
+    if options.keep == "summary" and options.max_size:
+        raise ThapiError("`--keep summary` keeps no raw trace for --max-size to bound; leave out one of them")
     if not options.profile and options.device_timer not in (None, "auto"):
         raise ThapiError("--no-profile times no command; leave out that or --device-timer")
     rank_info, traced = launchers.rank_info(os.environ), options.traced_ranks
@@ -135,6 +139,7 @@ def _config(options: Options, selection: Selection, command: list[str]) -> Recor
         stacks=options.stacks or options.by_site,
         cpu_samples=options.cpu_samples,
         keeps_raw=options.keep == "all",
+        max_size=options.max_size,
         summarises=options.keep == "summary" or bool(rank_info and options.analysis),
     )
 
@@ -154,6 +159,14 @@ class _Hooks:
 
     def announce(self, root: Path) -> None:
         _announce(root)
+
+    def fit(self, host: Path, size: int, cause: str) -> None:
+        def cut() -> None:
+            from thapi_py.ingest import cutting
+
+            cutting.fit(host, size, cause)
+
+        guarded(cut)
 
     def summarise(self, host: Path) -> None:
         def save() -> None:

@@ -13,9 +13,12 @@ from thapi_py.cli import console, traces
 from thapi_py.cli.console import log
 from thapi_py.cli.iprof.options import Options
 from thapi_py.listing.event_formats import event_format
+from thapi_py.reader.direct import Extent
 from thapi_py.reader.listing import Listing
+from thapi_py.reader.metadata import Metadata
 from thapi_py.registry import BACKENDS, Selection
-from thapi_py.store.sources import TraceFiles
+from thapi_py.store.condensed import snapshots
+from thapi_py.store.sources import Source, TraceFiles
 from thapi_py.tables.diagnostics import Diagnostics
 
 
@@ -25,7 +28,7 @@ def show(files: TraceFiles, options: Options, selection: Selection) -> None:
     reading = traces.reading(files, options.filters, "the event listing", options.reader)
     hidden = [each.number for each in BACKENDS if each.name not in selection.levels]
     listing = Listing(
-        ((source.folders, source.metadata) for source in files.sources),
+        map(_described, files.sources),
         partial(event_format, shown=selection.levels),
         hidden,
         reading.region,
@@ -50,6 +53,11 @@ def show(files: TraceFiles, options: Options, selection: Selection) -> None:
     if options.filters:
         raise ThapiError(nothing_within(options.filters))
     log.warning("the trace has no events%s", " of the selected backends" if hidden else "")
+
+
+def _described(source: Source) -> tuple[list[Path], Metadata, Extent | None]:
+    snapshot = snapshots.saved(source)
+    return source.folders, snapshot.metadata, snapshot.extent
 
 
 def _write(chunks: Iterator[bytes], path: Path | None) -> None:

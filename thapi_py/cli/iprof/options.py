@@ -47,6 +47,7 @@ class Options:
     start_paused: bool
     traced_ranks: ranks.Ranks | None
     keep: Literal["all", "summary"]
+    max_size: int | None
     analysis: bool
     analysis_output: Path | None
     backend_level: str | None
@@ -146,6 +147,12 @@ def _parser() -> _Parser:
         choices=("all", "summary"),
         default="all",
         help="summary drops the raw trace, and keeps what the tally needs",
+    )
+    add(
+        "--max-size",
+        type=_type(values.size),
+        metavar="SIZE",
+        help="as in 50MB: keep only the last so much of each host's raw trace; the tally is of the whole run",
     )
 
     group = parser.add_argument_group("report")

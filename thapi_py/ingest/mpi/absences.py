@@ -20,14 +20,14 @@ class Absences:
     """Takes the operations and returns of one host, batch by batch."""
 
     def __init__(self) -> None:
-        self._returns = RETURNS.to_frame()
+        self.returns = RETURNS.to_frame()
 
     def add_returns(self, found: list[pl.DataFrame]) -> None:
         """Of the earlier ones it keeps two of each length, since the latest may be a call that still runs."""
         length = pl.lit(pl.Series(_LENGTHS)).search_sorted(_ABSENCE, "right")
         is_late = pl.int_range(pl.len()).reverse().over("pid", "length") < 2
-        kept = self._returns.with_columns(length=length).filter(is_late).drop("length")
-        self._returns = pl.concat([kept, *found]).sort("return_start")
+        kept = self.returns.with_columns(length=length).filter(is_late).drop("length")
+        self.returns = pl.concat([kept, *found]).sort("return_start")
 
     def added(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Fills in ``absence`` and the columns ``return_...`` of OPERATIONS."""
@@ -35,7 +35,7 @@ class Absences:
         requests = rows.select("pid", "start", "end_call", "end_start").with_row_index()
         if (requests := requests.filter(pending >= _LENGTHS[0])).is_empty():
             return rows
-        own = self._returns.select(end_call="return_call", absence=_ABSENCE)
+        own = self.returns.select(end_call="return_call", absence=_ABSENCE)
         requests = requests.join(own, on="end_call", how="left")
         found = requests.select("index", pl.col("absence").clip(upper_bound=pending))
         earlier = requests.with_columns(until=pl.col("end_start") - pl.col("absence").fill_null(1))
@@ -46,12 +46,12 @@ class Absences:
     def _longest(self, requests: pl.DataFrame) -> pl.DataFrame:
         """Returns, by ``index``, the longest absence that ended between ``start`` and ``until``."""
         requests = requests.select("index", "pid", "start", "until").sort("until")
-        found = [requests.clear().join(self._returns.clear(), on="pid")]
+        found = [requests.clear().join(self.returns.clear(), on="pid")]
         since_posting = pl.col("return_start") - pl.col("start")
         for length in reversed(_LENGTHS):
             if (able := requests.filter(pl.col("until") - pl.col("start") >= length)).is_empty():
                 continue
-            returns = self._returns.filter(_ABSENCE.ge(length))
+            returns = self.returns.filter(_ABSENCE.ge(length))
             joined = able.join_asof(
                 returns, left_on="until", right_on="return_start", by="pid", check_sortedness=False
             )

@@ -7,18 +7,38 @@ numbering waits for the end of the host's trace.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+import contextlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol, runtime_checkable
 
 import polars as pl
 
 from thapi_py.ingest.mpi.absences import Absences
 from thapi_py.tables.batch import Batch
-from thapi_py.tables.mpi import BLOCKED_TIME, IS_COLLECTIVE, IS_SEND, OPERATIONS, WORLDS, Kind
+from thapi_py.tables.mpi import (
+    BATCHED_OPERATIONS,
+    BLOCKED_SO_FAR,
+    BLOCKED_TIME,
+    CHANNELS,
+    IS_COLLECTIVE,
+    IS_SEND,
+    OPERATIONS,
+    WORLDS,
+    Kind,
+    MpiProgress,
+)
+from thapi_py.tables.schemas import conform
 from thapi_py.tables.spill import FAN_OUT, Partitions, hashed
 
 _GROUP = pl.col("channel") % FAN_OUT
 _CARRIED = pl.Schema({"channel": pl.UInt64, "taken": pl.Int64, "last_start": pl.Int64, "last_idle": pl.Int64})
+_KEYS = ["pid", "side", "communicator", "peer", "tag"]
+_SIDE = pl.when(IS_COLLECTIVE).then("kind").otherwise(IS_SEND.cast(pl.UInt8))
+_PENDING = pl.Schema(
+    {name: BATCHED_OPERATIONS[name] for name in ("id", "pid", "kind", "communicator", "peer", "tag")}
+)
+_MOST_DEFERRED = 4096  # for each process
 
 
 class Consumer(Protocol):
@@ -32,33 +52,111 @@ class Consumer(Protocol):
         """
 
 
+@runtime_checkable
+class Resumable(Protocol):
+    """A consumer that is of the whole run, and so takes what the cut has kept of the earlier operations."""
+
+    def resume(self, earlier: MpiProgress) -> None: ...
+
+
 def passing(batches: Iterable[Batch], *consumers: Consumer) -> Iterator[Batch]:
     """Yields the batches of one CTF trace. After the last, it gives their operations to the consumers."""
-    found, blocked = [WORLDS.to_frame()], pl.DataFrame(schema={"pid": pl.Int32, "blocked": pl.Int64})
-    absences = Absences()
-    with Partitions([_GROUP, pl.col("id") // 2**18]) as partitions:
+    with Numbering(consumers) as numbering:
+        yield from numbering.passing(batches)
+        numbering.finish()
+
+
+class Numbering(contextlib.ExitStack):
+    """Gathers the operations of one CTF trace, until its end or a cut."""
+
+    def __init__(self, consumers: Sequence[Consumer]) -> None:
+        super().__init__()
+        self._consumers, self._earlier = consumers, MpiProgress()
+        self._worlds, self._blocked = [WORLDS.to_frame()], BLOCKED_SO_FAR.to_frame()
+        self._absences = Absences()
+        self._partitions = self.enter_context(Partitions([_GROUP, pl.col("id") // 2**18]))
+
+    def passing(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
-            found += pl.collect_all(batch.worlds)
+            self._worlds += pl.collect_all(batch.worlds)
+            if earlier := batch.progress:
+                self._earlier, self._blocked = earlier, earlier.blocked_so_far
+                self._absences.add_returns([earlier.returns])
+                self._partitions.add(earlier.deferred.with_columns(channel=_channel()))
             if batch.returns:
-                absences.add_returns(batch.returns)
+                self._absences.add_returns(batch.returns)
             if batch.operations:
                 rows = pl.concat(batch.operations).with_columns(channel=_channel())
-                timed, blocked = _with_time_blocked(rows.collect(engine="in-memory"), blocked)
-                partitions.add(absences.added(timed))
+                timed, self._blocked = _with_time_blocked(rows.collect(engine="in-memory"), self._blocked)
+                self._partitions.add(self._absences.added(timed))
             yield batch
-        worlds = pl.concat(found).unique("pid", keep="first", maintain_order=True)
-        for consumer in consumers:
+
+    def finish(self) -> None:
+        deque(self._give(self._partitions), maxlen=0)
+
+    def cut(self, pending: Sequence[pl.LazyFrame]) -> MpiProgress:
+        """Gives those operations whose numbers are certain, and returns what is needed to number the rest.
+
+        One that was posted after a ``pending`` request that may be of its channel must wait for that.
+        """
+        requests = pl.concat(
+            [_PENDING.to_frame(), *pl.collect_all(conform(each, _PENDING) for each in pending)]
+        )
+        deferred = [BATCHED_OPERATIONS.to_frame()]
+
+        def certain() -> Iterator[pl.DataFrame]:
+            for part in self._partitions:
+                waits = _follows_any(part, requests)
+                deferred.append(part.filter(waits).select(*BATCHED_OPERATIONS))
+                yield part.filter(~waits)
+
+        channels = pl.concat([self._earlier.channels, *self._give(certain())])
+        self._absences.add_returns([])
+        return MpiProgress(
+            channels.unique(_KEYS, keep="last"), pl.concat(deferred), self._blocked, self._absences.returns
+        )
+
+    def _give(self, parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Gives the consumers each part's operations, and yields the state of its channels after it."""
+        worlds = pl.concat(self._worlds).unique("pid", keep="first", maintain_order=True)
+        for consumer in self._consumers:
             consumer.add_worlds(worlds)
+            if isinstance(consumer, Resumable):
+                consumer.resume(self._earlier)
+        earlier = self._earlier.channels.with_columns(channel=hashed(*_KEYS)).select(*_CARRIED)
         carried = _CARRIED.to_frame()
-        for part in partitions:
-            numbered, carried = _numbered(part, carried, worlds)
-            for consumer in consumers:
+        for part in parts:
+            known = (
+                pl.concat([earlier, carried]).unique("channel", keep="last") if earlier.height else carried
+            )
+            numbered, last = _numbered(part, known, worlds)
+            for consumer in self._consumers:
                 consumer.add(numbered)
+            carried = pl.concat([carried, last.select(*_CARRIED)])
+            carried = carried.filter(_GROUP.max() == _GROUP).unique("channel", keep="last")
+            yield last.select(*CHANNELS)
 
 
 def _channel() -> pl.Expr:
-    side = pl.when(IS_COLLECTIVE).then("kind").otherwise(IS_SEND.cast(pl.UInt8))
-    return hashed("pid", side, "communicator", "peer", "tag")
+    return hashed(*(_SIDE if each == "side" else each for each in _KEYS))
+
+
+def _follows_any(part: pl.DataFrame, requests: pl.DataFrame) -> pl.Series:
+    """Returns for each operation whether an earlier request may be of its channel. A null is a wildcard.
+
+    So that a request that is never completed holds back no more than a bounded number, only the latest count.
+    """
+    rows, requests = (each.with_columns(side=_SIDE) for each in (part, requests.filter(~IS_COLLECTIVE)))
+    follows = pl.repeat(False, part.height, eager=True)
+    for wild in ([], ["peer"], ["tag"], ["peer", "tag"]):
+        keys = [each for each in _KEYS if each not in wild]
+        alike = requests.filter(*(pl.col(each).is_null() == (each in wild) for each in ("peer", "tag")))
+        if alike.height:
+            first = alike.group_by(keys).agg(first=pl.min("id"))
+            joined = rows.select("id", *keys).join(first, on=keys, how="left", maintain_order="left")
+            follows |= (joined["id"] > joined["first"]).fill_null(False)
+    latest = pl.when(follows).then("id").rank("ordinal", descending=True).over("pid") <= _MOST_DEFERRED
+    return part.select(latest.fill_null(False)).to_series() if follows.any() else follows
 
 
 def _with_time_blocked(rows: pl.DataFrame, before: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -71,7 +169,7 @@ def _with_time_blocked(rows: pl.DataFrame, before: pl.DataFrame) -> tuple[pl.Dat
 
 
 def _numbered(part: pl.DataFrame, carried: pl.DataFrame, worlds: pl.DataFrame) -> tuple[pl.DataFrame, ...]:
-    """Also returns the state of the channels that may go on in the next part."""
+    """Also returns the last row of each channel, with that channel's state."""
     channel = pl.col("channel")
     is_first, is_last = channel.ne_missing(channel.shift()), channel.ne_missing(channel.shift(-1))
     takes = pl.col("skipped").fill_null((pl.col("kind") != Kind.PROBE).cast(pl.Int64))  # a probe only looks
@@ -95,8 +193,7 @@ def _numbered(part: pl.DataFrame, carried: pl.DataFrame, worlds: pl.DataFrame) -
         )
         .collect(engine="in-memory")
     )
-    states = pl.concat([carried, rows.filter(is_last).with_columns(last_start="start").select(*_CARRIED)])
     return (
         rows.filter(pl.col("skipped").is_null()).select(*OPERATIONS, "rank", "size", "period"),
-        states.filter(_GROUP.max() == _GROUP).unique("channel", keep="last"),
+        rows.filter(is_last).with_columns(last_start="start", side=_SIDE),
     )

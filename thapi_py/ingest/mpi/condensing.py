@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -18,7 +19,7 @@ from thapi_py.ingest.options import ReadOptions
 from thapi_py.store import mpi_summary
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables import mpi
-from thapi_py.tables.mpi import IS_COLLECTIVE, IS_SEND, MpiSummary, counted
+from thapi_py.tables.mpi import IS_COLLECTIVE, IS_SEND, MpiProgress, MpiSummary, counted
 
 KEPT = 512  # for each rank: this many ends of messages, and this many collectives
 _MOST_DESTINATIONS = 1024
@@ -80,6 +81,23 @@ class Condenser:
             rows = pl.concat([*self._best, rows])
             self._best = [rows.filter(_place() <= KEPT + 1)]
 
+    def resume(self, earlier: MpiProgress) -> None:
+        self._counts.add_counted(earlier.pairs, earlier.sizes)
+        with self._lock:
+            self._blocked.append(earlier.blocked)
+            if earlier.best.height:
+                self._best = [pl.concat([*self._best, earlier.best])]
+
+    def progress(self, numbering: MpiProgress) -> MpiProgress:
+        best = pl.concat([mpi.CANDIDATES.to_frame(), *self._best])
+        counts = self._counts
+        return replace(
+            numbering, pairs=counts.pairs, sizes=counts.sizes, blocked=self._time_blocked(), best=best
+        )
+
+    def _time_blocked(self) -> pl.DataFrame:
+        return pl.concat(self._blocked).group_by("rank", "is_collective").sum()
+
     def summary(self) -> MpiSummary | None:
         """Returns None for a host without MPI."""
         worlds = pl.concat(self._worlds)
@@ -92,8 +110,7 @@ class Condenser:
             share = (pl.col("period") / threshold).clip(upper_bound=1).fill_null(1).cast(pl.Float32)
             rows = rows.with_columns(place=_place()).with_columns(share=share).filter(is_kept)
             sample = rows.select(*mpi.SAMPLED_OPERATIONS).sort("clock", "pid", "start")
-        blocked = pl.concat(self._blocked).group_by("rank", "is_collective").sum()
-        return MpiSummary(worlds, self._counts.pairs, self._counts.sizes, blocked, sample)
+        return MpiSummary(worlds, self._counts.pairs, self._counts.sizes, self._time_blocked(), sample)
 
 
 def _place() -> pl.Expr:
@@ -108,7 +125,7 @@ def is_thinned(summary: MpiSummary) -> bool:
 def summaries(files: TraceFiles, options: ReadOptions) -> Iterator[MpiSummary]:
     """Yields those of all hosts, a few hosts to each. Those that the job did not store are made now."""
     condenser, clock = Condenser(), len(files.sources)
-    matching.read(files, options, lambda _: None, condenser)
+    matching.read(files, replace(options, whole_run=True), lambda _: None, condenser)
     yield condenser.summary() or MpiSummary()
     for at in range(0, len(files.summaries), _HOSTS_AT_ONCE):
         yield (

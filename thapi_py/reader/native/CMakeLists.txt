@@ -10,9 +10,10 @@ function(add_reader name)
   install(TARGETS ${name} DESTINATION thapi_py/reader)
 endfunction()
 
-add_reader(_direct module.c direct.c packets.c ahead.c)
+add_reader(_direct module.c direct.c packets.c ahead.c carry.c cut.c)
+target_compile_definitions(_direct PRIVATE DIRECT)
 
-add_reader(_listing listing/listing.c listing/formats.c listing/event_filter.c direct.c packets.c ahead.c)
+add_reader(_listing listing/listing.c listing/formats.c listing/event_filter.c direct.c packets.c ahead.c carry.c)
 target_include_directories(_listing PRIVATE .)
 # Every stream of every host holds a window at once.
 target_compile_definitions(_listing PRIVATE LISTING WINDOW_SIZE=32768)

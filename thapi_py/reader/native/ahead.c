@@ -185,7 +185,7 @@ void ahead_plan(struct frontend *self) {
 }
 
 void ahead_start(struct frontend *self) {
-  if (!spare_cpus() || __atomic_exchange_n(&is_in_use, true, __ATOMIC_RELAXED))
+  if (self->carry || !spare_cpus() || __atomic_exchange_n(&is_in_use, true, __ATOMIC_RELAXED))
     return;
   struct ahead *ahead = malloc(sizeof *ahead);
   struct place *scouts = ahead ? calloc(self->stream_count + 1, sizeof *scouts) : NULL;
@@ -217,7 +217,7 @@ static void adopt(struct stream *stream, struct stream *decoded) {
   *stream = *decoded;
   *decoded = old;
   stream->file = old.file, stream->padding_start = old.padding_start;
-  stream->sequence = old.sequence, stream->discarded = old.discarded;
+  stream->sequence = old.sequence, stream->discarded = old.discarded, stream->position = old.position;
 }
 
 bool ahead_take(struct frontend *self, struct stream *stream) {

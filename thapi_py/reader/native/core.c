@@ -4,45 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "thread.h"
+
 /* Real calls nest a few deep. Only lost exits pile up further, and each exit searches the pile. */
 enum { DEEPEST = 256 };
 /* Records outside any call would wait for one until the trace ends. From this many on, the pile is thinned. */
 enum { MANY_WAITING = 4000 };
-
-struct frame {
-  uint64_t call, path;
-  int64_t start;
-  uint32_t function, stack;
-  uint32_t present; /* a bit per saved value */
-  bool covers, attends;
-  uint64_t saved[MOST_SAVED];
-};
-
-/* A record whose call has not been seen yet. */
-struct waiting {
-  const struct output *output;
-  uint64_t order, path;
-  int64_t time;
-  struct row *parts; /* those that have come meanwhile, the latest first */
-  struct value values[MOST_SELECTORS];
-};
-
-struct thread {
-  int32_t pid, tid;
-  uint32_t number;
-  uint64_t path;
-  int64_t began;     /* of its next entry, or 0 */
-  int64_t polls_end; /* of its last row of folded polls */
-  bool attended;     /* its last call did */
-  bool is_polling;   /* it is in a run of polls that attend, which has not been written yet */
-  struct coverage *coverage;
-  struct presence *presence;
-  uint32_t depth, capacity;
-  uint32_t api_depth; /* its open calls that cover */
-  struct frame *frames;
-  struct waiting *waiting;
-  size_t waiting_count, waiting_capacity;
-};
 
 struct sum {
   const struct thread *thread;
@@ -340,7 +307,7 @@ static void add_record(struct core *core, const struct thread *thread, const str
   struct table *table = &core->records[output->table];
   struct row row;
   row.is_answer = output->matcher && output->matcher->answers == table;
-  row.has_parts = false;
+  row.last_part = 0;
   row.cells[RECORD_ORDER] = waited ? waited->order : core->counters.events;
   row.cells[RECORD_TIME] = time;
   row.cells[RECORD_PID] = thread->pid;
@@ -525,6 +492,13 @@ void core_event(struct core *core, const struct rule *rule, int64_t time, int32_
   }
   if (rule->role == ROLE_EXIT)
     close_call(core, thread, &time, rule->kept ? values : NULL);
+}
+
+void core_forget_counts(struct core *core) {
+  map_free(&core->sums, free);
+  core->sums = (struct map){0};
+  core->counters.unmatched_exits = 0;
+  coverages_forget(&core->coverages);
 }
 
 void core_finish(struct core *core) {

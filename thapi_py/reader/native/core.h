@@ -110,6 +110,9 @@ struct value core_text(struct core *, const char *bytes, size_t length);
 /* `values` has one item per selector of the rule. The front end adds to counters.events afterwards. */
 void core_event(struct core *, const struct rule *, int64_t time, int32_t pid, int32_t tid, const struct value *values);
 
+/* Forgets all that has been counted, and keeps what is open. The carried events of a cut have been counted before. */
+void core_forget_counts(struct core *);
+
 /* Calls that are still open become rows with no duration. */
 void core_finish(struct core *);
 

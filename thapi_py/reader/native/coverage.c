@@ -8,19 +8,12 @@
 enum { MOST_SPANS = 8192 };
 static const uint64_t NO_RANK = UINT64_MAX;
 
-struct span {
-  int64_t start, end;
-  uint64_t covered;
-};
-
-static uint64_t length(int64_t start, int64_t end) { return (uint64_t)end - (uint64_t)start; }
-
 /* The older three quarters shrink to half as many. */
 static void join_old_spans(struct coverage *self) {
   size_t old = self->count / 4 * 3;
   struct span *spans = self->spans;
   for (size_t i = 0; i < old; i += 2)
-    spans[i / 2] = (struct span){spans[i].start, spans[i + 1].end, spans[i].covered + spans[i + 1].covered};
+    spans[i / 2] = joined_spans(&spans[i], &spans[i + 1]);
   memmove(spans + old / 2, spans + old, (self->count - old) * sizeof *spans);
   self->count -= old / 2;
 }
@@ -44,7 +37,7 @@ bool cover(struct coverage *self, int64_t start, int64_t end) {
     self->count--;
   struct span *last = self->count ? &self->spans[self->count - 1] : NULL;
   if (last && last->end > start) {
-    last->covered = (__uint128_t)last->covered * length(last->start, start) / length(last->start, last->end);
+    last->covered = covered_before(last, start);
     last->end = start;
   }
   if (self->count == self->capacity && !make_room(self))
@@ -100,6 +93,50 @@ uint64_t covered_time(const struct coverages *all, size_t *ranks) {
     ++*ranks;
   }
   return sum;
+}
+
+void coverages_forget(struct coverages *all) {
+  for (size_t i = 0; i < all->by_rank.capacity; i++)
+    if (all->by_rank.slots[i].value)
+      ((struct coverage *)all->by_rank.slots[i].value)->count = 0;
+}
+
+bool coverages_restore(struct coverages *all, const struct stored_span *stored) {
+  struct coverage *self = coverage_of_rank(all, stored->owner);
+  if (!self || (self->count == self->capacity && !make_room(self)))
+    return false;
+  if (stored->span.start < stored->span.end)
+    self->spans[self->count++] = stored->span;
+  return true;
+}
+
+static void thin(struct coverage *self, int64_t now) {
+  size_t kept = 0;
+  for (size_t i = 0; i < self->count; i++)
+    if (kept && may_join(&self->spans[kept - 1], &self->spans[i], now) && i + 1 < self->count)
+      self->spans[kept - 1] = joined_spans(&self->spans[kept - 1], &self->spans[i]);
+    else
+      self->spans[kept++] = self->spans[i];
+  self->count = kept;
+}
+
+struct stored_span *coverages_store(struct coverages *all, int64_t now, size_t *count) {
+  struct stored_span *stored = malloc(1);
+  *count = 0;
+  for (size_t i = 0; stored && i < all->by_rank.capacity; i++) {
+    struct coverage *self = all->by_rank.slots[i].value;
+    if (!self)
+      continue;
+    bool has_room = !self->open_calls || cover(self, self->open_since, self->latest);
+    thin(self, now);
+    struct stored_span *more = has_room ? realloc(stored, (*count + self->count + 1) * sizeof *more) : NULL;
+    if (!more)
+      free(stored);
+    stored = more;
+    for (size_t span = 0; stored && span < self->count; span++)
+      stored[(*count)++] = (struct stored_span){all->by_rank.slots[i].key, self->spans[span]};
+  }
+  return stored;
 }
 
 static void free_coverage(void *self) {

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "hash.h"
+#include "spans.h"
 
 struct coverage {
   uint32_t open_calls;
@@ -41,4 +42,10 @@ struct coverage *coverage_set_rank(struct coverages *, uint32_t pid, uint64_t ra
 
 /* The time inside calls, added up over the ranks that had any, and how many those are. */
 uint64_t covered_time(const struct coverages *, size_t *ranks);
+
+/* For cuts. A call that is open counts as far as it has come. Without memory they return NULL or false. */
+struct stored_span *coverages_store(struct coverages *, int64_t now, size_t *count);
+void coverages_forget(struct coverages *);
+bool coverages_restore(struct coverages *, const struct stored_span *);
+
 void coverages_free(struct coverages *);

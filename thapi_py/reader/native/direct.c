@@ -77,19 +77,66 @@ static bool load_stream_class(struct stream_class *class, PyObject *item) {
   return !PyErr_Occurred();
 }
 
+/* What the last cut knew of a stream. */
+struct resumed {
+  struct position position;
+  uint64_t discarded;
+};
+
+static bool load_position(struct frontend *self, PyObject *item) {
+  struct resumed resumed = {{get_integer(item, "stream"), get_integer(item, "packet"), get_integer(item, "events"), 0},
+                            get_integer(item, "discarded")};
+  if (PyErr_Occurred() || map_get(&self->positions, resumed.position.stream))
+    return !PyErr_Occurred();
+  struct resumed *copy = malloc(sizeof *copy);
+  if (copy && map_add(&self->positions, resumed.position.stream, memcpy(copy, &resumed, sizeof resumed)))
+    return true;
+  free(copy);
+  return PyErr_NoMemory();
+}
+
+static bool add_in_memory(struct frontend *self, PyObject *bytes, const char *name, bool is_carried) {
+  const char *data = PyBytes_AsString(bytes);
+  if (!data)
+    return false;
+  struct file *file = &self->files[self->file_count++];
+  *file = (struct file){.path = strdup(name), .data = data, .is_carried = is_carried, .size = PyBytes_Size(bytes)};
+  return file->path || PyErr_NoMemory();
+}
+
+static bool load_resumption(struct frontend *self, PyObject *resumption) {
+  self->resumes = true;
+  self->resumption = Py_NewRef(resumption); /* which owns the data */
+  PyObject *unsaved = get_tuple(resumption, "unsaved"), *positions = get_tuple(resumption, "positions");
+  PyObject *carried = get_object(resumption, "carried");
+  self->until = get_integer(resumption, "until");
+  self->most_events = get_integer(resumption, "most_events");
+  if (self->most_events && !(self->carry = calloc(1, sizeof *self->carry)))
+    return PyErr_NoMemory();
+  bool ok = !PyErr_Occurred() && add_in_memory(self, carried, "the stream of carried events", true);
+  for (Py_ssize_t i = 0; ok && i < PyTuple_Size(unsaved); i++)
+    ok = add_in_memory(self, PyTuple_GetItem(unsaved, i), "a ring buffer", false);
+  for (Py_ssize_t i = 0; ok && i < PyTuple_Size(positions); i++)
+    ok = load_position(self, PyTuple_GetItem(positions, i));
+  return ok;
+}
+
 static bool load_description(struct frontend *self, PyObject *description) {
   PyObject *paths = get_tuple(description, "files"), *classes = get_tuple(description, "stream_classes");
   struct bytes magic = get_bytes(description, "magic");
   self->describe_event = Py_XNewRef(get_object(description, "event_class"));
+  PyObject *resumption = get_object(description, "resumption");
+  PyObject *unsaved = resumption == Py_None ? NULL : get_tuple(resumption, "unsaved");
   if (PyErr_Occurred())
     return false;
   if ((self->has_magic = magic.size == sizeof self->magic))
     memcpy(self->magic, magic.start, sizeof self->magic);
 
   size_t file_count = PyTuple_Size(paths), class_count = PyTuple_Size(classes);
-  self->files = calloc(file_count + 1, sizeof *self->files);
-  self->streams = calloc(file_count + 1, sizeof *self->streams);
-  self->heap = calloc(file_count + 1, sizeof *self->heap);
+  size_t most_files = file_count + 1 + (unsaved ? PyTuple_Size(unsaved) : 0);
+  self->files = calloc(most_files, sizeof *self->files);
+  self->streams = calloc(most_files, sizeof *self->streams);
+  self->heap = calloc(most_files, sizeof *self->heap);
   self->classes = calloc(class_count + 1, sizeof *self->classes);
   self->window = calloc(WINDOW_SIZE + PADDING, 1);
   self->window_capacity = WINDOW_SIZE;
@@ -103,6 +150,9 @@ static bool load_description(struct frontend *self, PyObject *description) {
     if (!path || !(self->files[self->file_count++].path = strdup(path)))
       return path ? PyErr_NoMemory() : NULL;
   }
+  self->until = INT64_MAX;
+  if (unsaved && !load_resumption(self, resumption))
+    return false;
   return (self->packet_header = load_program(description, "packet_header"));
 }
 
@@ -143,6 +193,11 @@ void frontend_close(struct frontend *self) {
     map_free(&self->classes[i].events, free_event_class);
   }
   Py_XDECREF(self->describe_event);
+  Py_XDECREF(self->resumption);
+  map_free(&self->positions, free);
+  if (self->carry)
+    carry_free(self->carry);
+  free(self->carry);
   free(self->packet_header);
   free(self->files);
   free(self->streams);
@@ -184,6 +239,49 @@ static void sift_down(struct frontend *self, size_t at) {
   }
 }
 
+static struct stream new_stream(const struct frontend *self, struct file *file) {
+  struct stream stream = {file, .sequence = UINT64_MAX, .discarded = UINT64_MAX,
+                          .position = {.stream = file->instance, .sequence = UINT64_MAX}};
+  const struct resumed *resumed = map_get(&self->positions, file->instance);
+  if (resumed) {
+    stream.position = resumed->position;
+    stream.sequence = resumed->position.sequence, stream.discarded = resumed->discarded;
+  }
+  return stream;
+}
+
+/* Feeds the core one event at least, and then those before the time `limit` and the count `until`. */
+static inline void feed_from(struct frontend *self, struct stream *stream, int64_t limit, uint64_t until) {
+  struct core *core = self->core;
+  struct event *event = stream->next_event;
+  struct value *values = stream->next_value;
+  do {
+    if (event->rule)
+      core_event(core, event->rule, event->time, event->pid, event->tid, values);
+    if (self->carry &&
+        !carry_note(self->carry, core, event->rule, event->time, values, stream->places[event - stream->events]))
+      core->out_of_memory = true;
+    values += event->rule ? event->rule->selector_count : 0;
+  } while ((++event != stream->events_end) & (++core->counters.events < until) && event->time < limit);
+  stream->next_event = event;
+  stream->next_value = values;
+}
+
+/* Feeds the core all of the carried events, ahead of any other. The listing just merges them. */
+static bool replays(struct frontend *self, struct stream *stream) {
+#ifdef LISTING
+  (void)self, (void)stream;
+  return false;
+#else
+  if (!stream->file->is_carried)
+    return false;
+  while (refill(self, stream))
+    feed_from(self, stream, INT64_MAX, UINT64_MAX);
+  self->most_events += self->carried_count = self->core->counters.events;
+  return true;
+#endif
+}
+
 static void start(struct frontend *self) {
   struct file *files = self->files, *end = files + self->file_count;
   for (struct file *file = files; file < end; file++)
@@ -193,11 +291,11 @@ static void start(struct frontend *self) {
     bool continues = file > files && file->instance != UINT64_MAX && file->instance == file[-1].instance &&
                      file->class == file[-1].class;
     if (!continues)
-      self->streams[self->stream_count++] = (struct stream){file, .sequence = UINT64_MAX, .discarded = UINT64_MAX};
+      self->streams[self->stream_count++] = new_stream(self, file);
     self->streams[self->stream_count - 1].files_end = file + 1;
   }
   for (size_t i = 0; i < self->stream_count; i++)
-    if (refill(self, &self->streams[i]))
+    if (!replays(self, &self->streams[i]) && refill(self, &self->streams[i]))
       self->heap[self->heap_count++] = &self->streams[i];
   for (size_t i = self->heap_count; i--;)
     sift_down(self, i);
@@ -209,38 +307,36 @@ static void start(struct frontend *self) {
 
 /* Feeds the core from the earliest stream for as long as it stays the earliest. */
 static void feed(struct frontend *self, uint64_t until) {
-  struct core *core = self->core;
   struct stream **heap = self->heap, *stream = heap[0];
-  int64_t limit = INT64_MAX;
+  int64_t limit = self->until;
   for (size_t i = 1; i <= 2 && i < self->heap_count; i++)
     if (heap[i]->next_event->time < limit)
       limit = heap[i]->next_event->time;
 
-  struct event *event = stream->next_event;
-  struct value *values = stream->next_value;
-  do {
-    if (event->rule) {
-      core_event(core, event->rule, event->time, event->pid, event->tid, values);
-      values += event->rule->selector_count;
-    }
-  } while ((++event != stream->events_end) & (++core->counters.events < until) && event->time < limit);
-  stream->next_event = event;
-  stream->next_value = values;
-
-  if (event == stream->events_end && !refill(self, stream)) {
+  feed_from(self, stream, limit, until);
+  if (stream->next_event == stream->events_end && !refill(self, stream)) {
     free_stream(stream);
     heap[0] = heap[--self->heap_count];
   }
   sift_down(self, 0);
 }
 
+static bool has_more(const struct frontend *self) {
+  return self->heap_count && (self->heap[0]->next_event->time < self->until || self->until == INT64_MAX) &&
+         (!self->carry || self->core->counters.events < self->most_events);
+}
+
 enum progress frontend_read(struct frontend *self, uint64_t until, char *error) {
   *error = '\0';
   if (!self->started)
     start(self);
-  while (self->heap_count && self->core->counters.events < until && !self->python_failed)
+  until = self->carry && self->most_events < until ? self->most_events : until;
+  while (has_more(self) && self->core->counters.events < until && !self->python_failed)
     feed(self, until);
-  if (!self->heap_count)
+  if (!has_more(self))
     ahead_close(self);
-  return self->python_failed ? PROGRESS_ERROR : self->heap_count ? PROGRESS_MORE : PROGRESS_END;
+  return self->python_failed ? PROGRESS_ERROR
+         : has_more(self)    ? PROGRESS_MORE
+         : self->carry       ? PROGRESS_CUT
+                             : PROGRESS_END;
 }

@@ -4,7 +4,9 @@
  * A packet is decoded whole before any of its events is used, so a damaged one can be dropped whole. */
 #pragma once
 
-#include "frontend.h"
+#include "frontend.h" /* first, for Python.h */
+
+#include "carry.h"
 #include "machine.h"
 
 /* direct.py has these too. */
@@ -46,6 +48,8 @@ struct stream_class {
 
 struct file {
   char *path;
+  const char *data; /* NULL unless it is in memory */
+  bool is_carried;  /* it has the events that the last cut carried over */
   uint64_t size;
   const struct stream_class *class; /* these three are from its first sound packet */
   uint64_t instance, begin;
@@ -63,6 +67,12 @@ struct event {
 #endif
 };
 
+/* How far a stream has been decoded: so many events of the packet with that sequence number. */
+struct position {
+  uint64_t stream, sequence, events;
+  uint64_t to_skip; /* of the open packet's events, which came before in another form */
+};
+
 /* One stream, which LTTng may have split over several files. */
 struct stream {
   struct file *file, *files_end;
@@ -72,10 +82,12 @@ struct stream {
   uint64_t at, clock, end_clock, last_clock;
   struct stream_class *class;
   uint64_t sequence, discarded; /* of the last packet, or UINT64_MAX */
+  struct position position;     /* only if the front end `resumes` */
 
   /* Decoded, and waiting to be merged. */
   struct event *events, *next_event, *events_end;
   size_t event_capacity;
+  struct place_in_file *places; /* one for each event, if the front end has a `carry` */
   struct value *values, *next_value;
   size_t value_count, value_capacity;
   struct element_list *element_lists;
@@ -96,6 +108,13 @@ struct frontend {
   struct stream *streams, **heap;
   size_t stream_count, heap_count;
   bool started, python_failed;
+  /* With a Resumption, no event is read twice or from before its positions, and none from `until` on. */
+  bool resumes;
+  PyObject *resumption;
+  struct map positions; /* each is a struct resumed, by stream */
+  int64_t until;
+  uint64_t most_events, carried_count;
+  struct carry *carry; /* NULL unless the reading ends in a cut */
   struct ahead *ahead; /* NULL unless this reader has the use of other cores */
   /* A guess touches nothing but its stream, the window and the registers. */
   enum { NOT_GUESSING, GUESSING, GUESS_SPOILT } guess;
@@ -111,6 +130,9 @@ struct frontend {
 
 /* Asks Python, the first time. NULL if that fails or memory runs out. */
 struct event_class *new_event_class(struct frontend *, struct stream_class *, uint64_t id);
+
+/* Returns how many bytes were read. */
+size_t fill_window(struct frontend *, struct file *, uint64_t offset, size_t size);
 
 /* Sets the file's size, class, instance and begin. */
 void identify(struct frontend *, struct file *);

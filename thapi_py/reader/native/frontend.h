@@ -7,15 +7,18 @@
 
 enum { ERROR_SIZE = 512 };
 
-enum progress { PROGRESS_MORE, PROGRESS_END, PROGRESS_ERROR };
+enum progress { PROGRESS_MORE, PROGRESS_END, PROGRESS_CUT, PROGRESS_ERROR };
 
 struct frontend;
 
 /* `trace` is a DirectTrace or a BabeltraceTrace, as the front end needs. On failure, raises and returns NULL. */
 struct frontend *frontend_open(struct core *, PyObject *trace);
 
-/* Feeds the core until counters.events reaches `until`. Runs without the GIL. On PROGRESS_ERROR it has
- * either filled `error`, or left that empty and raised. */
+/* Returns a NativeCut, once frontend_read has given PROGRESS_CUT. `held` has the orders of records to carry over. */
+PyObject *frontend_cut(struct frontend *, PyObject *held);
+
+/* Any carried events come first, whatever `until` is. Feeds the core until counters.events reaches `until`. Runs
+ * without the GIL. On PROGRESS_ERROR it has either filled `error`, or left that empty and raised. */
 enum progress frontend_read(struct frontend *, uint64_t until, char *error);
 
 /* Returns a list with a DamagedFile for each file that was read only in part. */

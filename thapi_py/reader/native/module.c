@@ -9,7 +9,7 @@ typedef struct {
   PyObject_HEAD
   struct core core;
   struct frontend *frontend;
-  bool ended;
+  enum progress progress;
 } Reader;
 
 bool fail(PyObject *type, const char *message) {
@@ -174,6 +174,8 @@ static PyObject *export(struct table *table) {
 }
 
 static PyObject *export_batch(struct core *core) {
+  if (core_failed(core))
+    return PyErr_NoMemory();
   PyObject *records = PyList_New(core->record_count);
   for (size_t i = 0; records && i < core->record_count; i++) {
     PyObject *capsules = export(&core->records[i]);
@@ -241,24 +243,49 @@ static PyObject *reader_read(PyObject *object, PyObject *arguments, PyObject *ke
   size_t rows = get_integer(keywords, "rows");
   if (PyErr_Occurred())
     return NULL;
-  if (self->ended)
+  if (self->progress != PROGRESS_MORE)
     Py_RETURN_NONE;
 
   char error[ERROR_SIZE];
   PyThreadState *state = PyEval_SaveThread();
-  enum progress progress = fill_batch(self, rows, error);
+  self->progress = fill_batch(self, rows, error);
   PyEval_RestoreThread(state);
-  if ((self->ended = progress != PROGRESS_MORE))
+  if (self->progress == PROGRESS_END)
     core_finish(core);
-  if (progress == PROGRESS_ERROR) {
+  if (self->progress == PROGRESS_ERROR) {
     if (*error)
       fail(PyExc_RuntimeError, error);
     return NULL;
   }
-  if (core_failed(core))
-    return PyErr_NoMemory();
   return export_batch(core);
 }
+
+#ifdef DIRECT
+static PyObject *reader_resume(PyObject *object, PyObject *arguments, PyObject *keywords) {
+  Reader *self = (Reader *)object;
+  struct core *core = &self->core;
+  refuse_positional(arguments);
+  struct bytes spans = get_bytes(keywords, "coverage");
+  char error[ERROR_SIZE];
+  if (PyErr_Occurred() || frontend_read(self->frontend, 0, error) == PROGRESS_ERROR)
+    return NULL;
+  core_forget_counts(core);
+  struct stored_span stored;
+  for (size_t at = 0; at + sizeof stored <= spans.size; at += sizeof stored)
+    core->out_of_memory |= !coverages_restore(&core->coverages, memcpy(&stored, spans.start + at, sizeof stored));
+  return export_batch(core);
+}
+
+static PyObject *reader_cut(PyObject *object, PyObject *arguments, PyObject *keywords) {
+  Reader *self = (Reader *)object;
+  refuse_positional(arguments);
+  PyObject *held = get_tuple(keywords, "held"), *cut = held ? frontend_cut(self->frontend, held) : NULL;
+  if (!cut)
+    return NULL;
+  core_finish(&self->core);
+  return Py_BuildValue("NN", cut, export_batch(&self->core));
+}
+#endif
 
 static PyObject *reader_texts(PyObject *object, PyObject *arguments, PyObject *keywords) {
   const struct texts *texts = &((Reader *)object)->core.texts;
@@ -296,6 +323,10 @@ static PyObject *reader_damage(PyObject *object, PyObject *unused) {
 static PyMethodDef reader_methods[] = {
     KEYWORD_METHOD("read", reader_read),
     KEYWORD_METHOD("texts", reader_texts),
+#ifdef DIRECT
+    KEYWORD_METHOD("resume", reader_resume),
+    KEYWORD_METHOD("cut", reader_cut),
+#endif
     {"counters", reader_counters, METH_NOARGS, NULL},
     {"coverage", reader_coverage, METH_NOARGS, NULL},
     {"damage", reader_damage, METH_NOARGS, NULL},

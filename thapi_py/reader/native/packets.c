@@ -18,8 +18,13 @@ struct element_list {
 
 static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
-/* Returns how many bytes were read. No descriptor is kept, since a job may have thousands of streams. */
-static size_t fill_window(struct frontend *self, struct file *file, uint64_t offset, size_t size) {
+/* No descriptor is kept, since a job may have thousands of streams. */
+size_t fill_window(struct frontend *self, struct file *file, uint64_t offset, size_t size) {
+  if (file->data) {
+    size = least(size, file->size - least(offset, file->size));
+    memcpy(self->window, file->data + least(offset, file->size), size);
+    return size;
+  }
   int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
   size_t filled = 0;
   ssize_t got = descriptor < 0 ? -1 : 1;
@@ -114,8 +119,9 @@ static bool find_packet(struct frontend *self, struct stream *stream) {
     stream->padding_start = 0;
     if (next == start)
       next = next_magic(self, file, start + 1);
-    lose(stream, next > start ? next - start : 0,
-         verdict == PAST_THE_END && next == file->size ? FILE_CUT : FILE_CORRUPT);
+    bool is_cut = verdict == PAST_THE_END && next == file->size;
+    if (!is_cut || self->until == INT64_MAX) /* or else the packet is still being written */
+      lose(stream, next > start ? next - start : 0, is_cut ? FILE_CUT : FILE_CORRUPT);
     stream->packet_start = next;
   }
   return false;
@@ -123,7 +129,8 @@ static bool find_packet(struct frontend *self, struct stream *stream) {
 
 void identify(struct frontend *self, struct file *file) {
   struct stat status;
-  file->size = stat(file->path, &status) ? 0 : status.st_size;
+  if (!file->data)
+    file->size = stat(file->path, &status) ? 0 : status.st_size;
   struct file scratch = *file; /* its damage is counted when it is read */
   struct stream stream = {.file = &scratch};
   bool found = find_packet(self, &stream);
@@ -196,12 +203,17 @@ static void take_value(struct frontend *self, struct stream *stream, uintptr_t o
   }
 }
 
-static bool make_room(struct stream *stream, size_t event_count) {
+static bool make_room(const struct frontend *self, struct stream *stream, size_t event_count) {
   if (event_count == stream->event_capacity) {
     struct event *events = realloc(stream->events, (2 * event_count + 64) * sizeof *events);
     if (!events)
       return false;
     stream->events = events;
+    struct place_in_file *places =
+        self->carry ? realloc(stream->places, (2 * event_count + 64) * sizeof *places) : NULL;
+    if (self->carry && !places)
+      return false;
+    stream->places = places;
     stream->event_capacity = 2 * event_count + 64;
   }
   if (stream->value_count + MOST_SELECTORS > stream->value_capacity) {
@@ -272,10 +284,14 @@ bool decode_events(struct frontend *self, struct stream *stream, size_t window_s
       break;
     if (m.at == stream->at || clock < last_clock)
       return false;
-    if (!make_room(stream, count)) {
+    if (!make_room(self, stream, count)) {
       lack_memory(self);
       return false;
     }
+    if (self->carry)
+      stream->places[count] =
+          (struct place_in_file){stream->file, stream->packet_start + after_header.at / 8, event->id,
+                                 (m.at + 7) / 8 - after_header.at / 8, after_header.at / 8 % 8};
     stream->events[count++] = (struct event){
         nanoseconds(class, clock),
         event->rule,
@@ -335,6 +351,33 @@ void forget_events(struct stream *stream) {
   stream->next_event = stream->events_end = NULL;
 }
 
+static void close_packet(struct frontend *self, struct stream *stream, uint64_t present) {
+  stream->padding_start = stream->packet_start + (stream->content_end + 7) / 8;
+  stream->packet_start += stream->packet_size;
+  self->core->counters.bytes += present;
+  stream->packet_size = 0;
+}
+
+/* A packet may come twice, from a file and from its ring, and be longer the second time. False if it is wholly past. */
+static bool arrive_at(struct stream *stream, uint64_t sequence) {
+  struct position *at = &stream->position;
+  if (at->sequence != UNKNOWN && sequence < at->sequence)
+    return false;
+  if (sequence == at->sequence)
+    stream->last_clock = 0;
+  else
+    at->sequence = sequence, at->events = 0;
+  at->to_skip = at->events;
+  return true;
+}
+
+static void skip_known_events(struct stream *stream) {
+  struct position *at = &stream->position;
+  for (; at->to_skip && stream->next_event != stream->events_end; at->to_skip--, stream->next_event++)
+    stream->next_value += stream->next_event->rule ? stream->next_event->rule->selector_count : 0;
+  at->events += stream->events_end - stream->next_event;
+}
+
 bool refill(struct frontend *self, struct stream *stream) {
   forget_events(stream);
   while (stream->file < stream->files_end && !self->python_failed && !self->core->out_of_memory) {
@@ -347,6 +390,10 @@ bool refill(struct frontend *self, struct stream *stream) {
     uint64_t sequence = self->registers[R_SEQUENCE], discarded = self->registers[R_DISCARDED];
     uint64_t used = is_new ? 0 : stream->at / 8;
     uint64_t present = least(stream->packet_size, stream->file->size - stream->packet_start);
+    if (is_new && self->resumes && !arrive_at(stream, sequence)) {
+      close_packet(self, stream, present);
+      continue;
+    }
     bool sound = (is_new && ahead_take(self, stream)) || decode_events(self, stream, WINDOW_SIZE);
     if (!sound) {
       forget_events(stream);
@@ -354,16 +401,15 @@ bool refill(struct frontend *self, struct stream *stream) {
     } else if (is_new) {
       count_losses(&self->core->counters, stream, sequence, discarded);
     }
-    if (!sound || stream->at == stream->content_end) {
-      stream->padding_start = stream->packet_start + (stream->content_end + 7) / 8;
-      stream->packet_start += stream->packet_size;
-      self->core->counters.bytes += present;
-      stream->packet_size = 0;
-    }
+    if (!sound || stream->at == stream->content_end)
+      close_packet(self, stream, present);
+    if (self->resumes)
+      skip_known_events(stream);
     if (present >= LEAST_AHEAD)
       ahead_plan(self);
     if (stream->next_event != stream->events_end)
       return true;
+    forget_events(stream);
   }
   return false;
 }
@@ -373,6 +419,8 @@ void free_stream(struct stream *stream) {
   free(stream->events);
   free(stream->values);
   free(stream->kept);
+  free(stream->places);
+  stream->places = NULL;
   stream->kept = NULL;
   stream->events = NULL;
   stream->values = NULL;

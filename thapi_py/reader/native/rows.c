@@ -36,7 +36,7 @@ static void append_pair(struct matcher *self, const struct row *row, const struc
 static void append_alone(struct matcher *self, const struct row *row) {
   if (row->is_answer)
     row_append(self->answers, row);
-  else if (row->has_parts)
+  else if (row->last_part)
     append_pair(self, row, &(struct row){.present = 1 << (RECORD_ID + 1), .cells[RECORD_ID + 1] = self->in_parts});
   else
     append_pair(self, row, NULL);
@@ -106,7 +106,7 @@ void matcher_add_part(struct matcher *self, struct row *part, struct row *parent
   const uint64_t of_call = (1 << RECORD_HEADER_COLUMNS) - (1 << RECORD_CALL);
   part->present = (part->present & ~of_call) | (parent ? parent->present & of_call : 0);
   if (parent) {
-    parent->has_parts = true;
+    parent->last_part = part->cells[RECORD_ORDER];
     memcpy(part->cells + RECORD_TID, parent->cells + RECORD_TID,
            (RECORD_HEADER_COLUMNS - RECORD_TID) * sizeof *part->cells);
   } else {

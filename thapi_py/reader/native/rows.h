@@ -22,8 +22,9 @@ enum { RECORD_ID = RECORD_HEADER_COLUMNS, MOST_COLUMNS = RECORD_HEADER_COLUMNS +
 
 struct row {
   struct row *next;
-  bool is_answer, has_parts;
-  uint64_t present; /* a bit per cell */
+  bool is_answer;
+  uint64_t last_part; /* its order; 0 if the row has had none */
+  uint64_t present;   /* a bit per cell */
   uint64_t cells[MOST_COLUMNS];
 };
 

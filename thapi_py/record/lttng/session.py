@@ -11,6 +11,7 @@ import mmap
 import os
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from thapi_py.record.lttng.daemon import Daemon
 from thapi_py.record.lttng.reserve import Reserve
 from thapi_py.record.lttng.rings import SUBBUFFERS, subbuffer_size, writers
 from thapi_py.store import recovery, ring_files, staged
+from thapi_py.store.condensed import pieces
 from thapi_py.store.ring_files import CHANNEL, Positions, RingFiles, Tail
 
 _NAME = "thapi"
@@ -46,7 +48,7 @@ class EventRule:
 class Session:
     """An LTTng session. ``problems`` has a message per loss; ``removed`` says the output was deleted."""
 
-    def __init__(self, daemon: Daemon, home: Path, output: Path) -> None:
+    def __init__(self, daemon: Daemon, home: Path, output: Path, max_size: int | None = None) -> None:
         self.problems: list[str] = []
         self.removed = False
         self.ended_early: str | None = None  # the message that says why
@@ -56,12 +58,16 @@ class Session:
         self.rings = RingFiles(home / ring_files.FOLDER_NAME)
         self._cpus = os.sysconf("SC_NPROCESSORS_CONF")
         self._file_limit = linux.file_size_limit()
-        self._subbuffer = subbuffer_size(home, self._cpus, self._file_limit)
+        self._subbuffer = subbuffer_size(home, self._cpus, self._file_limit, max_size)
+        self.least_free = 2 * self._subbuffer * SUBBUFFERS * self._cpus  # on the disk, to go on recording
+        self.written = 0  # by the rings' positions, which count a flushed sub-buffer as full
         self._full_since: dict[tuple[Path, int], float] = {}
         self._recording = False
         self._reserve = Reserve(output.parent)
 
-    def start(self, rules: list[EventRule]) -> None:
+    def start(self, rules: list[EventRule], piece_size: Callable[[int], int]) -> None:
+        """``piece_size`` gives that of a stream's files, for a number of CPUs. A piece can be removed."""
+        piece = max(min(piece_size(self._cpus), self._file_limit or 2**62), self._subbuffer)
         # Processes claim their pids for the trace here: see tracepoints/runtime/pids.c.
         (self._home / "pids").mkdir()
         with contextlib.suppress(FileNotFoundError):  # a kernel without pid namespaces
@@ -77,7 +83,7 @@ class Session:
             f"--subbuf-size={self._subbuffer}",
             f"--num-subbuf={SUBBUFFERS}",
             f"--switch-timer={_FLUSH_MICROSECONDS}",
-            *([f"--tracefile-size={max(self._file_limit, self._subbuffer)}"] if self._file_limit else []),
+            f"--tracefile-size={piece}",
             CHANNEL,
         )
         try:
@@ -102,10 +108,11 @@ class Session:
         lttng("start", _NAME)
         self._recording = True
 
-    def watch(self) -> None:
+    def watch(self, before_stop: Callable[[], object] = lambda: None) -> None:
         """Ends a recording that cannot continue, so that the program does not block on it at every call."""
         if self._recording and (trouble := self._trouble()):
             self.ended_early = f"recording ended before the program did, because {trouble}"
+            before_stop()
             self.stop()
 
     def _trouble(self) -> str | None:
@@ -123,14 +130,15 @@ class Session:
         if not self._daemon.is_alive():
             return "the LTTng daemon died" + (f"; {cure}" if cure else "")
         ring_size = self._subbuffer * SUBBUFFERS
-        if free < 2 * ring_size * self._cpus:
+        if free < self.least_free:
             return (
                 f"the disk of {self._output.parent.parent} was nearly full; set THAPI_TMPDIR to a larger one"
             )
-        now = time.monotonic()
+        now, positions = time.monotonic(), self.rings.positions()
+        self.written = sum(each.written for each in positions.values())
         self._full_since = {
             (ring, saved): self._full_since.get((ring, saved), now)
-            for ring, (written, saved) in self.rings.positions().items()
+            for ring, (written, saved) in positions.items()
             if written - saved > ring_size - self._subbuffer
         }
         if any(now - since > _STUCK_SECONDS for since in self._full_since.values()):
@@ -170,7 +178,9 @@ class Session:
 
     def _make_room(self, positions: dict[Path, Positions]) -> None:
         """Allocates disk for the events in the rings, as the consumer silently drops what it cannot write."""
-        sizes = {self._output / ring: each.written - each.saved for ring, each in positions.items()}
+        sizes = {
+            pieces.last_of(self._output / ring): each.written - each.saved for ring, each in positions.items()
+        }
         lacking = sum(
             size
             for stream, size in sizes.items()

@@ -19,9 +19,12 @@ from thapi_py.record.lttng.event_rules import rules
 from thapi_py.record.lttng.session import Session
 from thapi_py.record.spawns import Spawns
 from thapi_py.record.supervisor import staging
+from thapi_py.record.supervisor.bounds import Bounds
 from thapi_py.record.supervisor.collection import Collection
+from thapi_py.record.supervisor.condensing import Condensing
 from thapi_py.record.supervisor.sampling import Sampling
 from thapi_py.store import endings, problems, recovery, staged
+from thapi_py.store.condensed import pieces
 from thapi_py.store.folders import RAW_NAMES
 from thapi_py.store.problems import Code, Problem
 
@@ -58,8 +61,12 @@ class Recorder:
 
         self._staged.mkdir()
         self._daemon.identity.give(self._staged)
-        self._session = Session(self._daemon, self.home, self._staged)
+        self._session = Session(self._daemon, self.home, self._staged, config.max_size)
         cleanup.callback(self._daemon.kill)
+        free = shutil.disk_usage(self._staged).free
+        self._bounds = Bounds(config.max_size, config.keeps_raw, self._session.least_free, free)
+        self._condensing = Condensing(self._bounds, self._staged, self.home)
+        cleanup.callback(self._condensing.stop)
         self._sampling = Sampling(self._staged, self.home) if config.samples else None
         if self._sampling:
             cleanup.callback(self._sampling.kill)
@@ -68,7 +75,7 @@ class Recorder:
         if self._collection:
             cleanup.callback(self._collection.kill)
         self._daemon.start(lock)
-        self._session.start(list(rules(config)))
+        self._session.start(list(rules(config)), self._bounds.piece_size)
         if self._collection:
             self._collection.await_start()
 
@@ -86,6 +93,7 @@ class Recorder:
         self._mark.attach(self._staged, self._link, node)
         self._mark.save(self.home)
         self.spawns.invite(root)
+        self._condensing.attach(self._link)
         return self._link.name
 
     def ready(self) -> dict[str, object]:
@@ -96,7 +104,8 @@ class Recorder:
 
     def watch(self) -> None:
         """Call it regularly while programs run."""
-        self._session.watch()
+        self._session.watch(before_stop=self._condensing.stop)
+        self._condensing.watch(self._session.written)
         if self._session.ended_early and not self._mark.is_drained:
             self._mark_drained([])
         if not endings.REQUESTS_TO_END.isdisjoint(signal.sigpending()):  # as at a job's time limit
@@ -135,7 +144,7 @@ class Recorder:
 
     def stop(self, programs_run: bool = False) -> list[Problem]:
         """Ends the recording, and returns what it lost."""
-        notes = self._sampling.stop() if self._sampling else []
+        notes = [*self._condensing.stop(), *(self._sampling.stop() if self._sampling else [])]
         if self._collection:
             self._collection.begin_to_stop()
         self._session.watch()
@@ -195,22 +204,37 @@ class Recorder:
         else:
             staged.move(self._staged, self._link)
         self.holds_trace = False
+        self._condensing.withdraw()
         # Now, in case a SIGKILL cuts the summary short.
         shutil.rmtree(self._staged.parent, ignore_errors=True)
         recovery.Mark.of(self.home).save(self.home)
 
     def _condense(self, folder: Path) -> list[Problem]:
         has_data = any(folder.glob("ust/**/metadata")) or any((folder / name).exists() for name in RAW_NAMES)
+        found = self._fit(folder) if self._config.keeps_raw else []
         if self._config.summarises and has_data:
             try:
                 self._hooks.summarise(folder)
             except (ThapiError, OSError) as error:
-                return problems.other([f"no summary could be made, so the raw trace is kept: {error}"])
+                return [
+                    *found,
+                    *problems.other([f"no summary could be made, so the raw trace is kept: {error}"]),
+                ]
             if not self._config.keeps_raw:
                 shutil.rmtree(folder / "ust", ignore_errors=True)
                 for name in RAW_NAMES:
                     (folder / name).unlink(missing_ok=True)
-        return []
+        return found
+
+    def _fit(self, folder: Path) -> list[Problem]:
+        """Holds a saved trace to --max-size exactly, and says what it still has in detail."""
+        size = self._config.max_size
+        try:
+            if size is not None and (present := pieces.size_of_ctf(folder)) > size:
+                self._hooks.fit(folder, size, self._bounds.cause(present, folder))
+            return pieces.notices(pieces.ctf_folders(folder))
+        except (ThapiError, OSError) as error:
+            return [Problem(Code.CONDENSED, f"the raw trace could not be made to fit --max-size: {error}")]
 
     def _remove_folders(self) -> None:
         home_holds_it = self.holds_trace and self._stage and self._stage.parent == self.home

@@ -93,7 +93,58 @@ static PyObject *add(PyObject *module, PyObject *arguments, PyObject *keywords) 
   return PyLong_FromLong(error);
 }
 
-static PyMethodDef methods[] = {KEYWORD_METHOD("create", create), KEYWORD_METHOD("add", add), {0}};
+static PyObject *failure(int error) { return errno = error, PyErr_SetFromErrno(PyExc_OSError); }
+
+static PyObject *restore(PyObject *module, PyObject *arguments, PyObject *keywords) {
+  (void)module;
+  refuse_positional(arguments);
+  struct self_timer *timer = get_capsule(keywords, "timer", capsule_name);
+  struct bytes spans = get_bytes(keywords, "spans");
+  if (PyErr_Occurred())
+    return NULL;
+  int error = 0;
+  struct stored_span stored;
+  for (size_t at = 0; !error && at + sizeof stored <= spans.size; at += sizeof stored)
+    error = self_time_restore(timer, memcpy(&stored, spans.start + at, sizeof stored));
+  return error ? failure(error) : Py_NewRef(Py_None);
+}
+
+/* Appends a thread's spans in order of time. */
+static bool store_thread(struct self_timer *timer, uint64_t thread, int64_t now, PyObject *open, PyObject *list) {
+  PyObject *key = PyLong_FromUnsignedLongLong(thread), *starts = key ? PyDict_GetItem(open, key) : NULL;
+  Py_XDECREF(key);
+  const int64_t *times = starts ? (const int64_t *)PyBytes_AsString(starts) : NULL;
+  size_t count = times ? PyBytes_Size(starts) / sizeof *times : 0;
+  Py_ssize_t first = PyList_Size(list);
+  struct stored_span stored = {.owner = thread};
+  int error = 0;
+  while (!PyErr_Occurred() && !(error = self_time_take(timer, thread, now, times, count, &stored.span))) {
+    PyObject *item = PyBytes_FromStringAndSize((const char *)&stored, sizeof stored);
+    if (item)
+      PyList_Insert(list, first, item);
+    Py_XDECREF(item);
+  }
+  return !PyErr_Occurred() && (error == ENOENT || failure(error));
+}
+
+static PyObject *store(PyObject *module, PyObject *arguments, PyObject *keywords) {
+  (void)module;
+  refuse_positional(arguments);
+  struct self_timer *timer = get_capsule(keywords, "timer", capsule_name);
+  PyObject *open = get_instance(keywords, "open", &PyDict_Type);
+  int64_t now = get_integer(keywords, "now");
+  PyObject *list = PyErr_Occurred() ? NULL : PyList_New(0);
+  for (size_t i = 0; list && i < timer->threads.capacity; i++)
+    if (timer->threads.slots[i].value && !store_thread(timer, timer->threads.slots[i].key, now, open, list))
+      Py_CLEAR(list);
+  return list;
+}
+
+static PyMethodDef methods[] = {KEYWORD_METHOD("create", create),
+                                KEYWORD_METHOD("add", add),
+                                KEYWORD_METHOD("store", store),
+                                KEYWORD_METHOD("restore", restore),
+                                {0}};
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_self_time", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__self_time(void) { return PyModule_Create(&definition); }

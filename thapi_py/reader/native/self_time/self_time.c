@@ -8,20 +8,16 @@
 
 enum { BLOCK = 1024 };
 
-struct interval {
-  int64_t start, end;
-};
-
 /* Disjoint intervals, the latest on top. */
 struct stack {
-  struct interval *items;
+  struct span *items;
   size_t count, capacity;
   int64_t below; /* where the file has the block under `items`; -1 for none */
 };
 
 struct block {
   int64_t below;
-  struct interval items[BLOCK];
+  struct span items[BLOCK];
 };
 
 static int spill(struct self_timer *self, struct stack *stack) {
@@ -52,7 +48,7 @@ static int make_room(struct self_timer *self, struct stack *stack) {
   if (stack->capacity == 2 * BLOCK)
     return spill(self, stack);
   size_t capacity = stack->capacity ? 2 * stack->capacity : 4;
-  struct interval *items = realloc(stack->items, capacity * sizeof *items);
+  struct span *items = realloc(stack->items, capacity * sizeof *items);
   if (!items)
     return ENOMEM;
   stack->items = items;
@@ -70,26 +66,59 @@ static struct stack *stack_of(struct self_timer *self, uint64_t thread) {
   return stack;
 }
 
+static int push(struct self_timer *self, struct stack *stack, struct span span) {
+  int error = stack->count == stack->capacity ? make_room(self, stack) : 0;
+  if (!error)
+    stack->items[stack->count++] = span;
+  return error;
+}
+
+static int pop(const struct self_timer *self, struct stack *stack, struct span *span) {
+  *span = stack->items[--stack->count];
+  return !stack->count && stack->below >= 0 ? refill(self, stack) : 0;
+}
+
 int self_time_add(struct self_timer *self, uint64_t thread, int64_t start, int64_t end, int64_t *self_time) {
   struct stack *stack = stack_of(self, thread);
   if (!stack)
     return ENOMEM;
   if (stack->count && stack->items[stack->count - 1].end > end)
     return EDOM;
-  int error;
-  struct interval joined = {start, end};
+  struct span joined = {start, end, length(start, end)}, inside;
   *self_time = end - start;
   while (stack->count && stack->items[stack->count - 1].end >= start) {
-    struct interval inside = stack->items[--stack->count];
-    *self_time -= inside.end - (inside.start > start ? inside.start : start);
-    joined.start = inside.start < start ? inside.start : start;
-    if (!stack->count && stack->below >= 0 && (error = refill(self, stack)))
+    int error = pop(self, stack, &inside);
+    if (error)
       return error;
+    uint64_t before = inside.start < start ? covered_before(&inside, start) : 0;
+    *self_time -= inside.covered - before;
+    joined.start = inside.start < start ? inside.start : start;
+    joined.covered += before;
   }
-  if (stack->count == stack->capacity && (error = make_room(self, stack)))
-    return error;
-  stack->items[stack->count++] = joined;
-  return 0;
+  return push(self, stack, joined);
+}
+
+int self_time_restore(struct self_timer *self, const struct stored_span *stored) {
+  struct stack *stack = stack_of(self, stored->owner);
+  return !stack ? ENOMEM : stored->span.start < stored->span.end ? push(self, stack, stored->span) : 0;
+}
+
+int self_time_take(struct self_timer *self, uint64_t thread, int64_t now, const int64_t *open, size_t open_count,
+                   struct span *taken) {
+  struct stack *stack = map_get(&self->threads, thread);
+  if (!stack || !stack->count)
+    return ENOENT;
+  int error = pop(self, stack, taken);
+  while (open_count && open[open_count - 1] >= taken->end)
+    open_count--;
+  for (struct span older; !error && stack->count;) {
+    const struct span *next = &stack->items[stack->count - 1];
+    if (!may_join(next, taken, now) || (open_count && open[open_count - 1] > next->start))
+      break;
+    error = pop(self, stack, &older);
+    *taken = joined_spans(&older, taken);
+  }
+  return error;
 }
 
 static void free_stack(void *stack) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../hash.h"
+#include "../spans.h"
 
 struct self_timer {
   struct map threads;
@@ -14,4 +15,11 @@ struct self_timer {
 
 /* Needs start < end. Returns 0, EDOM for a span that ends before an earlier one of its thread, or an errno. */
 int self_time_add(struct self_timer *, uint64_t thread, int64_t start, int64_t end, int64_t *self_time);
+
+/* Removes a thread's latest intervals, as many as a cut may join. None is joined across the start of a span that is
+ * still open: `open` has those in order. Returns 0, ENOENT if the thread has none left, or an errno. */
+int self_time_take(struct self_timer *, uint64_t thread, int64_t now, const int64_t *open, size_t open_count,
+                   struct span *taken);
+int self_time_restore(struct self_timer *, const struct stored_span *);
+
 void self_time_free(struct self_timer *);

@@ -1,0 +1,154 @@
+"""Wherever a trace is cut, and however often, it gives the totals that it gave whole."""
+
+import dataclasses
+import json
+import random
+import shutil
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from support import FIXTURES, extract
+from support.ctf_writer import TraceWriter
+from support.mpi_writer import BARRIER, MS, RECEIVE, SEND, Job
+from support.random_trace import random_trace
+
+import thapi_py
+from thapi_py.base.errors import ThapiError
+from thapi_py.ingest import ReadOptions, cutting, summarise
+from thapi_py.ingest.mpi import condensing
+from thapi_py.store.condensed import cuts, snapshots
+from thapi_py.store.sources import discover
+
+CL = "lttng_ust_opencl"
+
+
+def cut(trace, *counts):
+    """Cuts each host so many events further, in turn."""
+    for source in discover([trace]).sources:
+        for count in counts:
+            assert cutting.cut(source, snapshots.saved(source), "a test", count)
+
+
+def tables(trace, self_time=True):
+    files = dataclasses.replace(discover([trace]), notices=[])
+    found = summarise(files, ReadOptions(totals_only=True, self_time=self_time))
+    figures = pl.DataFrame({"figure": [found.starts, found.time_in_calls, found.ranks_with_calls]})
+    [of_mpi] = condensing.summaries(files, ReadOptions())
+    sample = of_mpi.sample.drop("^(.*_)?call$")  # a carried call gets a new id
+    frames = (found.totals, found.diagnostics, found.timers, figures, sample)
+    return [
+        each.sort(pl.all()) for each in (*frames, of_mpi.worlds, of_mpi.pairs, of_mpi.sizes, of_mpi.blocked)
+    ]
+
+
+def assert_same_after_cuts(trace, *counts, self_time=True):
+    whole = tables(trace, self_time)
+    assert whole[0].height
+    cut(trace, *counts)
+    for one, other in zip(tables(trace, self_time), whole, strict=True):
+        assert_frame_equal(one, other)
+
+
+def event_count(trace):
+    listing = cutting.SourceReader(discover([trace]).sources[0], 0, ReadOptions())
+    list(listing.batches(lambda _: None))
+    return listing._stream.counters()["events"]
+
+
+@pytest.mark.parametrize(
+    "seed", [0, 2, 7, *(pytest.param(each, marks=pytest.mark.heavy) for each in range(8, 20))]
+)
+def test_every_layout_with_open_calls_and_losses(seed, tmp_path):
+    writer, expected = random_trace(seed)
+    trace = writer.save(tmp_path / "trace")
+    assert_same_after_cuts(trace, *random.Random(seed).choices(range(1, 120), k=3))
+    totals = tables(trace)[0].filter(table="host")
+    returned = [call for call in expected.calls if call[4] is not None]
+    assert totals["count"].sum() == len(returned)
+    assert totals["total"].sum() == sum(call[4] for call in returned if not call[6])
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recordings")
+    for name in ("traces", "mpi"):
+        extract(FIXTURES / "format2" / f"{name}.tar.xz", folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["cuda", "hip"])
+@pytest.mark.parametrize("step", [17, pytest.param(1, marks=pytest.mark.heavy)])
+def test_commands_activities_and_timers(name, step, recordings, tmp_path):
+    found = sorted(each for each in recordings.glob(f"{name}*") if any(each.glob("*/ust")))
+    assert found
+    for trace in (shutil.copytree(each, tmp_path / each.name) for each in found[: 1 if step > 1 else None]):
+        assert_same_after_cuts(trace, *[step] * (event_count(trace) // step))
+
+
+def test_an_exit_after_the_cut_has_its_start_and_self_time(tmp_path):
+    writer = TraceWriter()
+    writer.event(f"{CL}:clBuildProgram_entry", at=1000)
+    for at in range(2000, 12_000, 100):
+        writer.event(f"{CL}:clFlush_entry", at=at)
+        writer.event(f"{CL}:clFlush_exit", at=at + 7)
+    writer.event(f"{CL}:clBuildProgram_exit", at=90_000_000)
+    trace = writer.save(tmp_path / "trace")
+    cut(trace, 50, 151)
+    rows = tables(trace)[0].filter(name="clBuildProgram")
+    assert dict(rows.select("table", "total").rows()) == {"host": 89_999_000, "self": 89_999_000 - 700}
+    assert thapi_py.open(trace).calls.select("name", "start").rows() == [("clBuildProgram", 1000)]
+
+
+def exchange(tmp_path):
+    """Rank 1 posts wildcard receives, and completes them in the reverse order."""
+    job = Job(["a", "b"])
+    for step in range(6):
+        at = (1 + 10 * step) * MS
+        requests = [job.post(1, RECEIVE, 0, at + 200 * n, size=100 * step + n) for n in range(3)]
+        for n, request in enumerate(requests):
+            job.blocking(
+                0, SEND, 1, at + 2 * MS + 500 * n, at + 2 * MS + 500 * n + 100, size=request["bytes"]
+            )
+        for n, request in enumerate(reversed(requests)):
+            job.wait(1, [request], at + MS + 2 * n * MS, at + 3 * MS + 2 * n * MS - 10)
+        for rank in (0, 1):
+            job.collective(rank, "Barrier", BARRIER, at + (7 + rank) * MS + 50, at + 9 * MS)
+    job.save(tmp_path / "trace")
+    return tmp_path / "trace"
+
+
+def test_mpi_operations_keep_their_numbers(tmp_path):
+    trace = exchange(tmp_path)
+    assert_same_after_cuts(trace, 17, 21)
+    matched = thapi_py.open(trace).messages.drop_nulls(["send_call", "receive_call"])
+    assert matched["bytes"].to_list()[-6:] == [400, 401, 402, 500, 501, 502]
+
+
+def test_the_blame_is_of_the_whole_run(tmp_path, replay):
+    trace = exchange(tmp_path)
+    whole = json.loads(replay("-j", "--by-rank", trace).stdout)
+    cut(trace, 40)
+    done = replay("-j", "--by-rank", trace)
+    assert json.loads(done.stdout) == whole
+    assert "a test: calls are kept in detail only from" in done.stderr
+
+
+@pytest.fixture
+def condensed(tmp_path):
+    trace = random_trace(1)[0].save(tmp_path / "trace")
+    cut(trace, 100)
+    return trace
+
+
+def test_a_damaged_cut_is_refused(condensed, replay):
+    [file] = condensed.rglob(cuts.FILE_NAME.name)
+    data = file.read_bytes()
+    for broken in (b"", data[:-30], data[:60] + bytes(40) + data[100:]):
+        file.write_bytes(broken)
+        assert f"{file} is damaged" in replay(condensed, status=1).stderr
+
+
+def test_babeltrace_cannot_go_on_from_a_cut(condensed):
+    with pytest.raises(ThapiError, match="a part of it was condensed"):
+        summarise(discover([condensed]), ReadOptions("babeltrace2"))

@@ -1,0 +1,73 @@
+"""Settles what a reader is to read of a CTF trace that has been cut, or that is still being recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import struct
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from thapi_py.reader.direct import Extent, stream_files
+from thapi_py.reader.metadata import Metadata, written_so_far
+from thapi_py.store import recovery
+from thapi_py.store.condensed import cuts, pieces
+from thapi_py.store.condensed.cuts import Cut
+from thapi_py.store.ring_files import RingFiles
+from thapi_py.store.sources import Source
+
+_BEGIN = struct.Struct("=32xQ")  # of a packet
+_PREEMPTED, _DEAD = 100_000_000, 5_000_000_000  # nanoseconds for which a writer may be, and after which it is
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    metadata: Metadata
+    cut: Cut | None = None
+    extent: Extent | None = None  # None for all of the files
+
+
+@contextlib.contextmanager
+def opened(source: Source) -> Iterator[Snapshot]:
+    """The files stay while the block runs, if that takes only seconds."""
+    folder = source.folders[0]
+    with pieces.locked(folder, fcntl.LOCK_SH) if source.unfinished else contextlib.nullcontext():
+        rings = (
+            recovery.rings_of(folder.parents[3]) if source.unfinished and len(folder.parents) > 3 else None
+        )
+        yield (rings and running(folder, rings)) or saved(source)
+
+
+def saved(source: Source) -> Snapshot:
+    cut = cuts.load(source.folders[0])
+    return Snapshot(source.metadata, cut, _extent(source.folders[0], cut) if cut else None)
+
+
+def running(folder: Path, rings: RingFiles) -> Snapshot | None:
+    """Has the events that are still in the rings too, and ends at a time up to which it lacks none.
+
+    Without those, a thread that had moved between CPUs would have gaps. It is None before the first event.
+    """
+    cut, now = cuts.load(folder), time.monotonic_ns()
+    within, until, unsaved = Path(*folder.parts[-4:]), now, []
+    for packets, has_hole in rings.readable(within):
+        unsaved += packets
+        if (
+            has_hole
+            and now - (begin := _BEGIN.unpack_from(packets[-1])[0] if packets else now - _PREEMPTED) < _DEAD
+        ):
+            until = min(until, begin)
+    extent = _extent(folder, cut)  # after the rings, so that no packet falls between them and the files
+    with contextlib.suppress(FileNotFoundError, StopIteration):
+        if metadata := written_so_far(next(rings.folder.glob(f"*/{within}/metadata"))):
+            return Snapshot(
+                metadata, cut, replace(extent, unsaved=unsaved, until=until + metadata.clock_offset)
+            )
+    return None
+
+
+def _extent(folder: Path, cut: Cut | None) -> Extent:
+    files = stream_files([folder])
+    return Extent(files, cut.positions, cut.carried, cut.coverage) if cut else Extent(files)
