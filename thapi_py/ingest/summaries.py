@@ -50,7 +50,7 @@ def summarise(host: TraceFiles, options: ReadOptions, on_progress: Progress = la
 
 def save_summary(folder: Path, files: TraceFiles | None = None) -> None:
     """Writes into a folder the summary of one host's ``files``, or else of those in that folder."""
-    files, condenser = files or discover([folder]), Condenser()
+    files, condenser = files or replace(discover([folder]), notices=[]), Condenser()
     try:
         found = _from_raw(files, ReadOptions(self_time=True), condenser=condenser)
     except NoSelfTime:
