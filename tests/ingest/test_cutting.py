@@ -86,6 +86,16 @@ def test_commands_activities_and_timers(name, step, recordings, tmp_path):
         assert_same_after_cuts(trace, *[step] * (event_count(trace) // step))
 
 
+@pytest.mark.parametrize("name", ["cuda-default", "mpi-default"])
+def test_stored_cuts_still_open(name, recordings, tmp_path):
+    """fixtures/format2/record-cuts made them, and they are never made again."""
+    shutil.copytree(recordings / name, tmp_path / name)
+    extract(FIXTURES / "format2" / "cuts.tar.xz", tmp_path)
+    assert 0 < thapi_py.open(tmp_path / name).calls.height < thapi_py.open(recordings / name).calls.height
+    for one, other in zip(tables(tmp_path / name), tables(recordings / name), strict=True):
+        assert_frame_equal(one, other)
+
+
 def test_an_exit_after_the_cut_has_its_start_and_self_time(tmp_path):
     writer = TraceWriter()
     writer.event(f"{CL}:clBuildProgram_entry", at=1000)

@@ -38,9 +38,9 @@ def mounted(disk):
 def test_the_trace_fills_its_disk(record, mounted, disk, queries):
     """The calls take about 200 MB."""
     run = record(queries, "3000000", prefix=mounted("size=64m"), env={"THAPI_TMPDIR": str(disk)}, input="")
-    assert any(f"the disk of {disk} was nearly full" in each for each in messages(run.errors))
-    assert run.calls()["clGetPlatformIDs"] == 1
-    assert run.calls().get("clGetPlatformInfo", 0) < 3_000_000
+    [message] = messages(run.errors)
+    assert message.startswith(f"the disk of {disk} was nearly full, so the run went on as under --max-size")
+    assert run.calls() == {"clGetPlatformIDs": 1, "clGetPlatformInfo": 3_000_000}
 
 
 def test_the_program_fills_the_disk(record, mounted, disk, queries):

@@ -32,14 +32,8 @@ MOST_EVENTS = 2_000_000  # in one cut, which holds 48 bytes for each
 
 def cut_running(folder: Path, rings: RingFiles, until: int | None, cause: str) -> Cut | None:
     """Cuts a CTF folder that is being written. ``until`` is on CLOCK_MONOTONIC, and None for all there is."""
-    if not (snapshot := snapshots.running(folder, rings)) or not snapshot.extent:
+    if not (snapshot := snapshots.running(folder, rings, until)):
         return None
-    if until is not None:
-        files = pieces.Streams(folder, snapshot.cut).files_until(until)
-        until += snapshot.metadata.clock_offset
-        snapshot = replace(
-            snapshot, extent=replace(snapshot.extent, files=files, until=min(until, snapshot.extent.until))
-        )
     host = folder.parents[3]
     stacks = host / STACKS_NAME if (host / STACKS_NAME).exists() else None
     source = Source([folder], host, snapshot.metadata, stacks=stacks, has_cpu_samples=stacks is not None)

@@ -388,5 +388,7 @@ def _group(traces: list[Path], jobs: set[Path], unfinished: set[Path]) -> list[S
     for parts in groups.values():
         # Metadata only grows, so the longest covers all chunks.
         longest = max((each for _, each in parts), key=lambda each: len(each.text))
-        sources.append(Source([folder for folder, _ in parts], longest.hostname, longest))
+        sources.append(
+            Source([folder for folder, _ in parts], longest.hostname, longest, parts[0][0] in unfinished)
+        )
     return sources

@@ -155,8 +155,10 @@ def _follows_any(part: pl.DataFrame, requests: pl.DataFrame) -> pl.Series:
             first = alike.group_by(keys).agg(first=pl.min("id"))
             joined = rows.select("id", *keys).join(first, on=keys, how="left", maintain_order="left")
             follows |= (joined["id"] > joined["first"]).fill_null(False)
-    latest = pl.when(follows).then("id").rank("ordinal", descending=True).over("pid") <= _MOST_DEFERRED
-    return part.select(latest.fill_null(False)).to_series() if follows.any() else follows
+    if not follows.any():
+        return follows
+    place = pl.when("follows").then("id").rank("ordinal", descending=True).over("pid")
+    return part.with_columns(follows=follows).select((place <= _MOST_DEFERRED).fill_null(False)).to_series()
 
 
 def _with_time_blocked(rows: pl.DataFrame, before: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -21,7 +21,7 @@ from thapi_py.store.folders import SO_FAR_NAME
 from thapi_py.store.problems import Code, Problem
 
 FAILURE_NAME = "condensing-failure"  # in the run's home
-PUBLISHING_SECONDS = 10.0
+_LONG_SECONDS = 3.0  # after which even a small trace has the process, to publish its summary
 _FIRST_BYTES = 1 << 18
 _MARGIN = 2 << 30  # more than a node can write between two looks at its disk
 
@@ -52,7 +52,7 @@ class Condensing:
             is_large = written > _FIRST_BYTES and (
                 self._bounds.is_chosen or free < self._bounds.wanted_free + _MARGIN
             )
-            is_long = not self._bounds.keeps_raw and time.monotonic() - self._began > PUBLISHING_SECONDS
+            is_long = not self._bounds.keeps_raw and time.monotonic() - self._began > _LONG_SECONDS
             if is_large or (written and is_long):
                 self._process, self._socket = helpers.start(
                     f"{__package__}.condensing_process",

@@ -22,12 +22,12 @@ from thapi_py.record import linux
 from thapi_py.record.supervisor import ipc
 from thapi_py.record.supervisor.allowance import Allowance
 from thapi_py.record.supervisor.bounds import Bounds
-from thapi_py.record.supervisor.condensing import FAILURE_NAME, PUBLISHING_SECONDS
+from thapi_py.record.supervisor.condensing import FAILURE_NAME
 from thapi_py.store import ring_files
 from thapi_py.store.condensed import cuts, pieces
 from thapi_py.store.ring_files import RingFiles
 
-_NAP_SECONDS = 0.05
+_NAP_SECONDS, _PUBLISHING_SECONDS = 0.05, 10.0
 _READER_SECONDS = 5.0  # for which the pieces stay for a reader of the running trace
 _LEAST_ALLOWANCE = 8 << 20  # while nothing can be condensed, so that the program never waits in vain
 _MOST_THREADS = 4
@@ -84,7 +84,10 @@ class _Condenser:
     def publish_if_due(self) -> None:
         """Other machines cannot see the staged trace. The longer a job has run, the less often it writes."""
         began = time.monotonic()
-        if self._bounds.keeps_raw or began < self._next_publishing:
+        is_short = (
+            not self._cuts and began - self._began < _PUBLISHING_SECONDS
+        )  # which is spared loading Polars
+        if self._bounds.keeps_raw or is_short or began < self._next_publishing:
             return
         if (written := sum(each.written for each in self._rings.positions().values())) != self._published:
             from thapi_py.ingest import cutting
@@ -94,7 +97,7 @@ class _Condenser:
             ):  # the shared folder may be full, or away for a while
                 cutting.publish(self._staged, self._so_far)
             self._published = written
-        pause = min(60.0, max(PUBLISHING_SECONDS, (began - self._began) / 20))
+        pause = min(60.0, max(_PUBLISHING_SECONDS, (began - self._began) / 20))
         self._next_publishing = began + max(pause, 20 * (time.monotonic() - began))
 
 

@@ -45,27 +45,33 @@ def saved(source: Source) -> Snapshot:
     return Snapshot(source.metadata, cut, _extent(source.folders[0], cut) if cut else None)
 
 
-def running(folder: Path, rings: RingFiles) -> Snapshot | None:
+def running(folder: Path, rings: RingFiles, latest: int | None = None) -> Snapshot | None:
     """Has the events that are still in the rings too, and ends at a time up to which it lacks none.
 
     Without those, a thread that had moved between CPUs would have gaps. It is None before the first event.
+    ``latest`` is a time on CLOCK_MONOTONIC at which it ends anyway.
     """
-    cut, now = cuts.load(folder), time.monotonic_ns()
-    within, until, unsaved = Path(*folder.parts[-4:]), now, []
+    cut, now, within = cuts.load(folder), time.monotonic_ns(), Path(*folder.parts[-4:])
+    until, unsaved = min(now, latest or now), []
     for packets, has_hole in rings.readable(within):
         unsaved += packets
-        if (
-            has_hole
-            and now - (begin := _BEGIN.unpack_from(packets[-1])[0] if packets else now - _PREEMPTED) < _DEAD
-        ):
+        if has_hole and now - (begin := _begin(packets[-1]) if packets else now - _PREEMPTED) < _DEAD:
             until = min(until, begin)
-    extent = _extent(folder, cut)  # after the rings, so that no packet falls between them and the files
+    # The files are listed after the rings are read, so that no packet falls between them.
+    extent = _extent(folder, cut)
+    if latest:  # each stream is a start of the whole, since a reader that came to a gap would pass it
+        extent = replace(extent, files=pieces.Streams(folder, cut).files_until(until))
+        unsaved = [each for each in unsaved if _begin(each) <= until]
     with contextlib.suppress(FileNotFoundError, StopIteration):
         if metadata := written_so_far(next(rings.folder.glob(f"*/{within}/metadata"))):
             return Snapshot(
                 metadata, cut, replace(extent, unsaved=unsaved, until=until + metadata.clock_offset)
             )
     return None
+
+
+def _begin(packet: bytes) -> int:
+    return int(_BEGIN.unpack_from(packet)[0])
 
 
 def _extent(folder: Path, cut: Cut | None) -> Extent:

@@ -1,0 +1,219 @@
+"""Traces that are condensed while the program runs. The program counts its own calls."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+import time
+from types import SimpleNamespace
+
+import polars as pl
+import pytest
+from support import FIXTURES, INCLUDE, counts, heavy, messages, wait_until
+from support.jobs import kill_all_with, the_report
+
+import thapi_py
+from thapi_py.cli import values
+from thapi_py.ingest import cutting
+from thapi_py.store.condensed import pieces
+
+CALL = "clGetPlatformInfo"
+SPAN = r"calls are kept in detail only from (\S+) to (\S+); the tally is of the whole run"
+
+
+@pytest.fixture
+def counted(build, tmp_path):
+    return [build("launcher/counted.c", "-lOpenCL", "-ldl", INCLUDE), tmp_path / "count"]
+
+
+def own_count(counted):
+    return int.from_bytes(counted[1].read_bytes(), sys.byteorder)
+
+
+def make_calls(run, count, waits=True):
+    print(count, file=run.process.stdin, flush=True)
+    assert not waits or run.line() == "done"
+
+
+def size_of(folder):
+    return sum(each.stat().st_size for each in folder.rglob("*") if each.is_file())
+
+
+def cut_of(run):
+    return next(run.temporary.glob("*/trace/ust/uid/*/*/condensed/cut.zip"), None)
+
+
+def test_a_summary_is_made_while_the_program_runs(launch, counted, replay):
+    """The calls take about 60 MB."""
+    run = launch("-j", "--self-time", "--keep", "summary", *counted)
+    make_calls(run, 900_000)
+    wait_until(lambda: cut_of(run) and not list(cut_of(run).parents[1].glob("*_0_0")), "a piece is removed")
+    make_calls(run, 7)
+    so_far = replay("-j", run.trace)
+    assert the_report(so_far.stdout)[CALL] == 900_007
+    assert "1 region never ended: all" in messages(so_far.stderr)
+    assert run.finish() == 3 and not messages(run.errors)
+    report = json.loads(run.output)["host"]
+    calls, [region] = report["1"]["data"], (row for name, row in report["5"]["data"].items() if name == "all")
+    assert calls[CALL]["call"] == 900_007
+    assert (
+        region["time"]
+        == thapi_py.open(run.trace).tally().filter(name="all")["total"].item() - calls["Total"]["time"]
+    )
+    assert size_of(run.trace) < 100_000 and not run.leftovers()
+
+
+def test_another_machine_sees_the_tally_so_far(launch, counted, replay, tmp_path):
+    run = launch("--keep", "summary", *counted)
+    make_calls(run, 600_000)
+    [summary] = wait_until(lambda: list(run.trace.glob("thapi_so_far/*/thapi_summary.parquet")), "it is out")
+    elsewhere = shutil.copytree(run.trace, tmp_path / "elsewhere", symlinks=True)
+    (host := elsewhere / summary.parent.name).unlink()
+    host.symlink_to(tmp_path / "on-the-node")
+    done = replay("-j", elsewhere)
+    assert 0 < the_report(done.stdout)[CALL] <= 600_000
+    assert "the recording did not finish" in messages(done.stderr)[0]
+    assert run.finish() == 3 and not (run.trace / "thapi_so_far").exists()
+
+
+@pytest.mark.parametrize("options", [["--stacks"], heavy(["-m", "timing", "--stacks", "--cpu-samples"])])
+def test_max_size(options, record, counted, replay, in_process, tmp_path):
+    run = record(*counted, options=["--max-size", "3MB", *options], input="300000", status=3)
+    assert run.calls() == {"clGetPlatformIDs": 1, CALL: 300_000}
+    [notice] = messages(run.errors)
+    first, _ = re.match(f"--max-size 3MB: {SPAN}", notice).groups()
+    assert 1_500_000 < sum(map(size_of, run.folder.glob("*/ust"))) <= 3_000_000
+
+    line = 1 + (FIXTURES / "launcher/counted.c").read_text().partition("the site")[0].count("\n")
+    rows = json.loads(replay("-j", "--by-site", run.folder).stdout)["host"]["1"]["data"].values()
+    [row] = (each for each in rows if each.get("name") == CALL)
+    assert row["call"] == 300_000 and f"counted.c:{line}" in row["site"]
+
+    kept = run.trace.calls.filter(name=CALL)
+    assert 10_000 < kept.height < 150_000 and set(kept["region"]) == {"all"}
+    inside = the_report(replay("-j", "--region", "all", run.folder).stdout)[CALL]
+    assert inside == kept.height
+    assert 0.9 * kept.height < the_report(replay("-j", f"--time-range={first}:", run.folder).stdout)[CALL]
+    listed = replay("-t", "--region", "all", run.folder)
+    assert listed.stdout.count(f"{CALL}_call" if "timing" in options else f"{CALL}_exit") == kept.height
+    for said in (
+        listed.stderr,
+        replay("-l", tmp_path / "a.pftrace", run.folder).stderr,
+        in_process("advise", run.folder).err,
+    ):
+        assert notice in said
+
+
+def test_a_trace_within_max_size_is_whole(record, counted):
+    run = record(*counted, options=["--max-size", "50MB"], input="20000", status=3)
+    assert not messages(run.errors) and run.trace.calls.filter(name=CALL).height == 20_000
+
+
+def test_a_cut_at_the_end_of_a_piece_does_not_jump_to_the_ring(record, counted, replay, tmp_path):
+    """The saved trace's last packet stands for one that is still in its ring."""
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    run = record(*one_cpu, *counted, options=["--max-size", "8MB"], input="60000", status=3)
+    [folder] = run.folder.glob("*/ust/uid/*/*")
+    packets = list(pieces.Streams(folder, None).oldest_first())
+    second = next(each for each in packets if each.file.name.endswith("_1") and each.size > 10_000)
+    last = max(packets, key=lambda each: each.number)
+    assert last.file != second.file
+    (tmp_path / "rings").mkdir()
+    (tmp_path / "rings" / "session").symlink_to(folder.parents[3])
+    unsaved = [([last.file.read_bytes()[last.offset :]], False)]
+    rings = SimpleNamespace(folder=tmp_path / "rings", readable=lambda _: unsaved)
+    assert cutting.cut_running(folder, rings, second.begin - 1, "a test")
+    assert the_report(replay("-j", run.folder).stdout)[CALL] == 60_000
+
+
+@pytest.mark.parametrize("delay", [0.1, *(heavy(0.037 * each) for each in range(12))])
+def test_a_kill_between_or_during_cuts(delay, launch, counted, replay):
+    """The program never ends, so cuts follow one another. A call may have been written and not yet counted."""
+    run = launch("--max-size", "2MB", *counted)
+    make_calls(run, 10**12, waits=False)
+    wait_until(lambda: cut_of(run), "there is a cut")
+    time.sleep(delay)
+    kill_all_with(run.mark)
+    run.finish()
+    done = replay("-j", run.trace)
+    assert the_report(done.stdout)[CALL] - own_count(counted) in (0, 1)
+    said = "\n".join(messages(done.stderr))
+    assert re.search(f"--max-size 2MB: {SPAN}", said) and "no recorded start" not in said
+
+
+def test_a_copy_at_a_time_limit_has_the_cut(launch, counted, replay):
+    """SIGTERM starts the copies. After the SIGKILL, nothing of the node is in sight."""
+    run = launch(
+        "--max-size", "2MB", "sh", "-c", 'trap "" TERM; echo "$LTTNG_HOME"; exec "$@"', "sh", *counted
+    )
+    home = run.line()
+    make_calls(run, 100_000)
+    run.process.send_signal(signal.SIGTERM)
+    wait_until(lambda: list(run.trace.glob("*/thapi_staged")), "there is a copy")
+    make_calls(run, 200_000)
+
+    def copied():
+        [host] = (each.parent for each in run.trace.glob("*/thapi_staged"))
+        first_pieces = list(host.glob("ust/uid/*/*/blocking-channel_0_0"))
+        return not first_pieces and size_of(host) < 8_000_000
+
+    wait_until(copied, "the copy is condensed too")
+    time.sleep(0.5)
+    kill_all_with(run.mark)
+    run.finish()
+    for folder in (home, run.temporary):
+        shutil.rmtree(folder)
+    assert the_report(replay("-j", run.trace).stdout)[CALL] == 300_000
+
+
+def test_the_program_goes_on_if_the_condensing_dies(launch, counted):
+    run = launch("-j", "--max-size", "2MB", *counted)
+    make_calls(run, 100_000)
+    [pid] = wait_until(lambda: cut_of(run) and run.processes("condensing_process"), "there is a cut")
+    os.kill(pid, signal.SIGKILL)
+    make_calls(run, 700_000)
+    assert run.finish() == 3 and the_report(run.output)[CALL] == 800_000
+    assert any("could not be condensed while the program ran" in each for each in messages(run.errors))
+    assert sum(map(size_of, run.trace.glob("*/ust"))) <= 2_000_000
+
+
+def test_a_job_keeps_its_messages(build, iprof, tmp_path):
+    program, trace = build("mpi/windows.c", compiler=["mpicc.mpich", "-Wall", "-Werror"]), tmp_path / "trace"
+    options = ["-j", "--max-size", "2MB", "--trace-output", trace]
+    done = iprof(*options, program, "100", prefix=["mpiexec.mpich", "-n", "2"])
+    report = json.loads(next(each for each in done.stdout.splitlines() if each.startswith("{")))
+    assert counts(report["host"]["3"])["MPI_Isend"] == counts(report["host"]["3"])["MPI_Irecv"] == 10_000
+    [notice] = messages(done.stderr)
+    assert re.search(f"--max-size 2MB: {SPAN}", notice)
+    kept = thapi_py.open(trace).messages
+    assert 200 < kept.height < 10_000
+    assert (
+        kept.drop_nulls(["send_call", "receive_call"]).height > kept.height - 200
+    )  # each pair's sizes agree
+    [summary] = trace.glob("*/thapi_mpi_summary.parquet")
+    pairs = pl.read_parquet(summary).filter(table="pairs")
+    assert pairs.select("source", "destination", "messages", "bytes").rows() == [(0, 1, 10_000, 100 * 5050)]
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("50MB", 50 * 10**6), ("1.5 gb", 15 * 10**8), ("2GiB", 2**31), ("64M", 2**26), ("1000000", 10**6)],
+)
+def test_sizes(text, size):
+    assert values.size(text) == size
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--max-size", "50"], "less than 1MB"),
+        (["--max-size", "-5MB"], "is not a size"),
+        (["--max-size", "50 bananas"], "is not a size"),
+        (["--max-size=50MB", "--keep=summary"], "leave out one of them"),
+        (["--max-size=50MB", "-r"], "is for recording"),
+    ],
+)
+def test_bad_sizes(options, complaint, iprof):
+    assert complaint in iprof(*options, "true", status=1).stderr
