@@ -48,7 +48,7 @@ def column(query):
         pid=PID, name=pl.lit("a*b"), error=False
     )
     sql.check(query)
-    return sql.run(query, {"calls": conform(rows, CALLS).collect()})[:, 0].to_list()
+    return sql.run(sql.exact(query), {"calls": conform(rows, CALLS).collect()})[:, 0].to_list()
 
 
 @pytest.mark.parametrize(
@@ -138,12 +138,14 @@ def test_what_passes_128_bits_is_an_error(expression):
 def test_a_query_that_does_not_wrap_gives_what_polars_does(query):
     rows = pl.LazyFrame({"start": STARTS, "id": range(60)}).with_columns(name=pl.lit("a*b"), error=False)
     tables = {"calls": conform(rows, CALLS).collect()}
-    assert sql.run(query, tables).to_dicts() == pl.SQLContext(tables).execute(query).collect().to_dicts()
+    found = sql.run(sql.exact(query), tables)
+    assert found.to_dicts() == pl.SQLContext(tables).execute(query).collect().to_dicts()
 
 
 def test_a_sum_widens_no_other_column():
     tables = {"calls": conform(pl.LazyFrame({"start": STARTS}), CALLS).collect()}
-    assert sql.run("SELECT *, start + duration AS until FROM calls", tables).drop("until").schema == CALLS
+    query = sql.exact("SELECT *, start + duration AS until FROM calls")
+    assert sql.run(query, tables).drop("until").schema == CALLS
 
 
 def test_each_format_of_a_query_has_all_digits(output, tmp_path):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
@@ -12,7 +13,7 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.base.suggest import closest
 from thapi_py.tables.schemas import SCHEMAS
 
-_FAULTS = (
+FAULTS = (
     pl.exceptions.PolarsError,
     pl.exceptions.PanicException,
     OSError,
@@ -32,18 +33,31 @@ def check(query: str) -> None:
         raise ThapiError('the query is empty; write one, as in "SELECT name, duration FROM device"')
     try:
         query.encode()
-        _planned(query, {}).collect_schema()
+        planned(query, {}).collect_schema()
     except UnicodeEncodeError:
         raise ThapiError("the query is not UTF-8; write it in that encoding") from None
-    except _FAULTS as error:
+    except FAULTS as error:
+        raise _explained(error, query) from None
+
+
+def exact(query: str) -> str:
+    """Returns the query with arithmetic that does not wrap."""
+    with explaining(query):
+        return sql_arithmetic.exact(query, _is_valid)
+
+
+@contextlib.contextmanager
+def explaining(query: str) -> Iterator[None]:
+    try:
+        yield
+    except FAULTS as error:
         raise _explained(error, query) from None
 
 
 def run(query: str, tables: Mapping[str, pl.DataFrame | pl.LazyFrame]) -> pl.DataFrame:
-    try:
-        rows = _planned(sql_arithmetic.exact(query, _is_valid), tables).collect()
-    except _FAULTS as error:
-        raise _explained(error, query) from None
+    """Runs what ``exact`` returned."""
+    with explaining(query):
+        rows = planned(query, tables).collect()
     if not rows.width:
         raise ThapiError("the query gives no column; select at least one")
     return rows
@@ -52,15 +66,15 @@ def run(query: str, tables: Mapping[str, pl.DataFrame | pl.LazyFrame]) -> pl.Dat
 def _is_valid(query: str) -> bool:
     """Returns whether Polars takes the query, which it runs on empty tables."""
     try:
-        _planned(query, {}).collect()
-    except _FAULTS as error:
+        planned(query, {}).collect()
+    except FAULTS as error:
         return sql_arithmetic.is_overflow(error)
     return True
 
 
-def _planned(query: str, tables: Mapping[str, pl.DataFrame | pl.LazyFrame]) -> pl.LazyFrame:
-    frames = {name: tables.get(name, schema.to_frame()).lazy() for name, schema in SCHEMAS.items()}
-    return pl.SQLContext(frames).execute(query, eager=False)
+def planned(query: str, tables: Mapping[str, pl.DataFrame | pl.LazyFrame]) -> pl.LazyFrame:
+    frames = {**{name: schema.to_frame() for name, schema in SCHEMAS.items()}, **tables}
+    return pl.SQLContext({name: rows.lazy() for name, rows in frames.items()}).execute(query, eager=False)
 
 
 def _explained(error: BaseException, query: str) -> ThapiError:

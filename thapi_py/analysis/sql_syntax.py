@@ -1,9 +1,9 @@
-"""Finds the arithmetic in a query, and leaves all other text as it is. Polars does not expose its parser."""
+"""Finds a query's words and arithmetic, and leaves all text as it is. Polars does not expose its parser."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 # Each token has the blanks and comments before it.
@@ -37,16 +37,37 @@ class Operation(NamedTuple):
 Text = list[str | Operation]
 
 
+class Token(NamedTuple):
+    word: str  # in upper case
+    start: int
+    end: int
+    depth: int  # how many parentheses enclose it
+
+
+def tokens(query: str) -> list[Token]:
+    found, depth = [], 0
+    for match in _matches(query):
+        word = match["word"].upper()
+        depth -= word == ")"
+        found.append(Token(word, *match.span("word"), depth))
+        depth += word == "("
+    return found
+
+
+def _matches(query: str) -> Iterator[re.Match[str]]:
+    end = 0
+    while match := _TOKEN.match(query, end):
+        yield match
+        end = match.end()
+
+
 def parse(query: str) -> Text:
     return _Parser(query).until("")
 
 
 class _Parser:
     def __init__(self, query: str) -> None:
-        self._tokens, end = [], 0
-        while token := _TOKEN.match(query, end):
-            self._tokens.append(token)
-            end = token.end()
+        self._tokens = list(_matches(query))
         self._at = 0
 
     def _word(self, ahead: int = 0) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,7 +16,9 @@ from thapi_py.store.sources import TraceFiles
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
 
-_ORDER = {
+Watch = Callable[[Batch], None]  # called from any thread with each batch
+
+ORDER = {
     "calls": ["start", "id"],
     "device": ["start", "call", "pid", "tid", "raw_name"],
     "traffic": ["start", "call"],
@@ -25,6 +28,13 @@ _ORDER = {
 }
 
 
+class Part(NamedTuple):
+    """What is needed of a table. None stands for all."""
+
+    columns: list[str] | None = None
+    predicate: pl.Expr | None = None
+
+
 def read_tables(
     files: TraceFiles,
     options: ReadOptions,
@@ -32,37 +42,60 @@ def read_tables(
     on_progress: Progress = lambda _: None,
 ) -> dict[str, pl.DataFrame]:
     """Returns the ``wanted`` tables, the diagnostics and the timers."""
-    tables = scan_tables(files, options, wanted, on_progress)
+    tables = scan_tables(files, options, dict.fromkeys(wanted, Part()), on_progress, lambda _: None)
     return {name: rows.collect() for name, rows in tables.items()}
 
 
+def for_tables(options: ReadOptions, tables: Collection[str]) -> ReadOptions:
+    """Returns options under which the reader makes a row of each call only if these tables need that."""
+    return options if "calls" in tables or "cpu_samples" in tables else replace(options, totals_only=True)
+
+
 def scan_tables(
-    files: TraceFiles, options: ReadOptions, wanted: Collection[str], on_progress: Progress
+    files: TraceFiles, options: ReadOptions, wanted: Mapping[str, Part], on_progress: Progress, watch: Watch
 ) -> dict[str, pl.LazyFrame]:
-    """Like ``read_tables``. Messages and waits stay compressed, and a query unpacks only its own columns."""
+    """Like ``read_tables``. A column that is not needed may be null, and a row may be missing.
+
+    Messages and waits stay compressed, and a query unpacks only its own columns.
+    """
     names = [name for name in schemas.BATCHED if name in wanted]
     matched = [name for name in schemas.MATCHED if name in wanted]
-    if matched and not names:
-        options = replace(options, totals_only=True)
 
     def collect(batches: Iterator[Batch]) -> dict[str, list[pl.DataFrame]]:
         parts: dict[str, list[pl.DataFrame]] = {name: [] for name in names}
         for batch in mpi.passing(batches, matcher) if matched else batches:
+            watch(batch)
             for name in names:
-                parts[name] += pl.collect_all(batch.public(name))
+                parts[name] += pl.collect_all(
+                    _needed(each, name, wanted[name]) for each in batch.public(name)
+                )
         return parts
 
     with mpi.Matcher() as matcher:
-        outcome = pipeline.fold(files, collect, options, on_progress)
+        outcome = pipeline.fold(files, collect, for_tables(options, names), on_progress)
         found = {name: _compressed(matcher.table(name), schemas.SCHEMAS[name]) for name in matched}
     for name in names:
-        frames = [frame for parts in outcome.results for frame in parts.pop(name)]
-        rows = pl.concat([schemas.SCHEMAS[name].to_frame(), *frames])
-        found[name] = rows.sort(_ORDER[name], nulls_last=name == "device", maintain_order=True).lazy()
+        schema = schemas.SCHEMAS[name]
+        empty = _needed(schema.to_frame().lazy(), name, Part(wanted[name].columns)).collect()
+        rows = pl.concat([empty, *(frame for parts in outcome.results for frame in parts.pop(name))])
+        found[name] = schemas.conform(_sorted(rows, name).lazy(), schema)
     return found | {
         "diagnostics": outcome.diagnostics.frame().lazy(),
         "timers": _in_order(outcome.timers).lazy(),
     }
+
+
+def _needed(rows: pl.LazyFrame, table: str, part: Part) -> pl.LazyFrame:
+    rows = rows if part.predicate is None else rows.filter(part.predicate)
+    return rows if part.columns is None else rows.select(*dict.fromkeys([*part.columns, *ORDER[table]]))
+
+
+def _sorted(rows: pl.DataFrame, table: str) -> pl.DataFrame:
+    keys = [pl.col(name) for name in ORDER[table]]
+    if "raw_name" in ORDER[table]:  # as a key, a long name would be copied for each row
+        names = rows["raw_name"].unique().drop_nulls().sort()
+        keys[ORDER[table].index("raw_name")] = pl.col("raw_name").cast(pl.Enum(names)).to_physical()
+    return rows.sort(keys, nulls_last=table == "device", maintain_order=True)
 
 
 def _compressed(parts: Iterator[pl.DataFrame], schema: pl.Schema) -> pl.LazyFrame:

@@ -14,6 +14,7 @@ import pyarrow.parquet
 
 from thapi_py.base import cleanup
 from thapi_py.base.errors import ThapiError
+from thapi_py.tables import slices
 from thapi_py.tables.schemas import SCHEMAS
 from thapi_py.views.text import csv_text
 
@@ -29,10 +30,10 @@ class Files:
         self.counts = dict.fromkeys(appenders, 0)
 
     def add(self, table: str, rows: pl.DataFrame) -> None:
-        if rows.height:
+        for part in slices.bounded(rows):
             with self._lock:
-                self._appenders[table](rows)
-                self.counts[table] += rows.height
+                self._appenders[table](part)
+                self.counts[table] += part.height
 
 
 @contextlib.contextmanager
