@@ -9,6 +9,9 @@ from support.ctf_writer import Single, TraceWriter
 
 import thapi_py
 from thapi_py.cli.thapi import app
+from thapi_py.ingest import ReadOptions, samples, summarise
+from thapi_py.store.sources import discover
+from thapi_py.telemetry.source import HOST
 
 pytestmark = pytest.mark.quick
 
@@ -33,6 +36,31 @@ def test_the_tally_in_each_form(replay, tmp_path):
     [row] = json.loads(replay(folder, "-j", "--time-range", "1:3").stdout)["telemetry"]
     assert (row["samples"], row["mean"], row["energy"]) == (2, 20, 20)
     assert "is for recording" in replay(folder, "-s", status=1).stderr
+
+
+@pytest.mark.parametrize("chunk", [1, 40, 4096])
+def test_the_figures_do_not_depend_on_the_chunks(tmp_path, monkeypatch, chunk):
+    """g's power has a gap at 3 s. h's counter is reset at 3 s."""
+    readings = {
+        0: {"g gtemp": 30, "h energy": 5},
+        1: {"g pwr": 100, "g gtemp": 50, "h energy": 15},
+        3: {"h energy": 2},
+        7: {"g pwr": 50, "g gtemp": 40, "h energy": 9},
+    }
+    lines = "".join(
+        "\t".join([str(second * SECOND), *series.split(), f"{value}\n"])
+        for second, values in readings.items()
+        for series, value in (values | {"cpu hostmem": second}).items()
+    ).replace("cpu", HOST)
+    monkeypatch.setattr(samples, "_CHUNK", chunk)
+    rows = summarise(discover([saved(tmp_path / "n", lines)]), ReadOptions()).telemetry
+    assert {row[1:3]: row[3:] for row in rows.rows()} == {
+        # samples, first, last, weight, weighted, min, peak and energy
+        ("g", "pwr"): (2, SECOND + 7, 7 * SECOND + 7, 1 + 4, 100 + 4 * 50, 50, 100, 300),
+        ("g", "gtemp"): (3, 7, 7 * SECOND + 7, 3, 120, 30, 50, None),
+        ("h", "pwr"): (0, 7, 7 * SECOND + 7, None, None, None, None, 10 + 7),
+        (HOST, "hostmem"): (4, 7, 7 * SECOND + 7, 4, 11, 0, 7, None),
+    }
 
 
 def test_a_report_of_samples_alone(tmp_path):

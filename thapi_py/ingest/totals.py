@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import polars as pl
 
 from thapi_py.ingest import telemetry
 from thapi_py.ingest.options import ReadOptions
+from thapi_py.tables import slices
 from thapi_py.tables.batch import Batch
-from thapi_py.tables.schemas import TELEMETRY, TOTAL_KEYS, TOTALS, conform
+from thapi_py.tables.schemas import TOTAL_KEYS, TOTALS, conform
 from thapi_py.tables.totals import TotalKind, merge
 
 _THREAD = ("host", "rank", "pid", "tid", "backend")
@@ -28,15 +30,20 @@ def condensed(batches: Iterable[Batch], options: ReadOptions) -> pl.DataFrame:
 
 def with_telemetry(batches: Iterable[Batch], options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns the totals, as ``condensed`` does, and rows of ``schemas.TELEMETRY``."""
-    samples: list[pl.DataFrame] = []
+    condenser = telemetry.Condenser()
 
     def passing() -> Iterator[Batch]:
         for batch in batches:
-            samples.extend(frame.collect() for frame in batch.samples)
-            yield batch
+            if batch.samples:
+                for rows in slices.computed("samples", pl.concat(batch.samples)):
+                    condenser.add(rows)
+            yield replace(batch, cpu_samples=[])
+            for frame in batch.cpu_samples:
+                yield from (
+                    Batch(cpu_samples=[each.lazy()]) for each in slices.computed("cpu_samples", frame)
+                )
 
-    rows = condensed(passing(), options)
-    return rows, telemetry.condensed(pl.concat(samples)) if samples else TELEMETRY.to_frame()
+    return condensed(passing(), options), condenser.rows()
 
 
 def _condense(batch: Batch, options: ReadOptions) -> Iterator[pl.LazyFrame]:
