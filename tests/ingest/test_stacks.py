@@ -4,17 +4,19 @@ import json
 import shutil
 import struct
 
+import polars as pl
 import pytest
 from support import diagnostics
 from support.ctf_writer import TraceWriter
 
 import thapi_py
 from thapi_py.base.names import short_sites
-from thapi_py.ingest import ReadOptions, read_tables, save_summary
+from thapi_py.ingest import ReadOptions, cpu_samples, read_tables, save_summary, summarise
 from thapi_py.ingest.frames import Frame
 from thapi_py.ingest.sites import named, site_of
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.sources import discover
+from thapi_py.tables import slices, spill
 
 STACKS = """\
 {"format":1,"host":"node","start_paused":false,"clock_offset":0}
@@ -66,8 +68,16 @@ def folder(tmp_path):
     return host.parent
 
 
+@pytest.fixture(params=["at once", "in chunks"])
+def chunks(request, monkeypatch):
+    if request.param == "in chunks":
+        monkeypatch.setattr(cpu_samples, "_CHUNK", 3)
+        monkeypatch.setattr(slices, "_ROWS", 2)
+        monkeypatch.setattr(spill, "_PART_ROWS", 2)
+
+
 @pytest.mark.quick
-def test_the_tables(read, folder):
+def test_the_tables(read, folder, chunks):
     tables = read(folder)
     assert tables.calls["site"].to_list() == ["/home/u/café.py:7", "/home/u/app.h:5", None]
     assert tables.traffic["site"].to_list() == ["/home/u/café.py:7"]
@@ -94,12 +104,34 @@ def test_the_tables(read, folder):
     assert ("lost_cpu_samples", None, 3) in diagnostics(tables)
 
 
-def test_filters(folder):
+def test_filters(folder, chunks):
     def times(**options):
         return read_tables(discover([folder]), ReadOptions(**options))["cpu_samples"]["time"].to_list()
 
     assert times(region="solve") == [150, 250, 350]
     assert times(window=(300, 400)) == [350, 360]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"totals_only": True}, {"solve": (6, 600), "callback": (1, 70)}),
+        ({"self_time": True}, {"solve": (6, 600), "callback": (1, 70)}),
+        ({"totals_only": True, "region": "solve"}, {"solve": (3, 300)}),
+    ],
+)
+def test_totals_of_samples(folder, chunks, options, expected):
+    rows = summarise(discover([folder]), ReadOptions(**options)).totals.filter(table="cpu_samples")
+    assert {name: (count, total) for name, count, total in rows["name", "count", "total"].rows()} == expected
+
+
+def test_an_export_and_a_query_of_samples(folder, chunks, in_process, tmp_path):
+    in_process("export", folder, "-o", "out")
+    rows = pl.read_parquet(tmp_path / "out" / "cpu_samples.parquet").sort("time")
+    assert rows["time"].to_list() == [50, 150, 250, 350, 360, 450, 850]
+    assert rows["call"].is_not_null().to_list() == [False, False, True, True, False, True, True]
+    query = "SELECT region, COUNT(call) AS calls, SUM(duration) AS ns FROM cpu_samples GROUP BY region"
+    assert in_process("query", folder, "--csv", query).out == "region,calls,ns\n,2,370\nsolve,2,300\n"
 
 
 def test_the_tally_is_the_same_from_a_summary_and_beside_a_copy(folder, replay, tmp_path):
@@ -125,7 +157,7 @@ def test_samples_without_a_traced_call(folder, replay):
     assert late["cpu_samples"]["data"]["solve"]["call"] == 2
 
 
-def test_damage_costs_only_what_it_touches(folder):
+def test_damage_costs_only_what_it_touches(folder, chunks):
     stacks, samples = (folder / "node" / name for name in ("thapi_stacks.jsonl", "thapi_cpu_samples.bin"))
     stacks.write_bytes(stacks.read_bytes().replace(b'"step"', b'["st\xff\0') + b'["stack",2,[')
     samples.write_bytes(samples.read_bytes()[7 * 40 :] + samples.read_bytes()[:47])

@@ -4,6 +4,8 @@ import os
 import pytest
 from support.ctf_writer import TraceWriter
 
+from thapi_py.tables import slices, spill
+
 MARKUP = 'f</script><img src=x onerror="alert(1)">\\\n\u2028é'
 FILE = "out/cpu_samples.speedscope.json"
 
@@ -45,7 +47,10 @@ def profiles(file):
 
 
 @pytest.mark.quick
-def test_each_thread_is_a_profile_and_each_function_a_frame(two_hosts, export):
+@pytest.mark.parametrize("at_once", [1, 100])
+def test_each_thread_is_a_profile_and_each_function_a_frame(two_hosts, export, monkeypatch, at_once):
+    monkeypatch.setattr(slices, "_ROWS", at_once)
+    monkeypatch.setattr(spill, "_PART_ROWS", at_once)
     file = export()
     assert file["$schema"] == "https://www.speedscope.app/file-format-schema.json"
     assert profiles(file) == {

@@ -1,4 +1,4 @@
-"""Reads the CPU samples with the functions of their stacks, a host at a time."""
+"""Reads the CPU samples with the functions of their stacks, a chunk at a time."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import polars as pl
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import ReadOptions, pipeline
 from thapi_py.store.sources import TraceFiles
+from thapi_py.tables import slices
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostics
 
@@ -24,21 +25,25 @@ class Frame(NamedTuple):
 
 class HostSamples(NamedTuple):
     rows: pl.DataFrame  # host, rank, pid, tid, time, duration and stack. There is at least one
-    stacks: dict[int, list[Frame]]  # those of the rows, each with its outermost frame first
+    stacks: dict[int, list[Frame]]  # those of the host's rows so far, each with its outermost frame first
 
 
 def read(
     files: TraceFiles, options: ReadOptions, take: Callable[[HostSamples], None], on_progress: Progress
 ) -> Diagnostics:
-    """Calls ``take`` for each host that has samples, from any thread. Returns what was lost."""
+    """Calls ``take`` for each chunk of a host's samples, from any thread. Returns what was lost."""
 
     def consume(batches: Iterator[Batch]) -> None:
         for batch in batches:
             if batch.cpu_samples:
                 columns = ("host", "rank", "pid", "tid", "time", "duration", "stack", "function")
-                rows = pl.concat(batch.cpu_samples).select(columns).collect()
-                if rows.height:
-                    take(HostSamples(rows.drop("function"), _stacks(rows, pl.concat(batch.stacks))))
+                table = pl.concat(batch.stacks).collect().lazy()
+                stacks: dict[int, list[Frame]] = {}
+                for rows in slices.computed("cpu_samples", pl.concat(batch.cpu_samples).select(columns)):
+                    if new := [each for each in rows["stack"].unique() if each not in stacks]:
+                        stacks = stacks | _stacks(rows.filter(pl.col("stack").is_in(new)), table)
+                    if rows.height:
+                        take(HostSamples(rows.drop("function"), stacks))
 
     sampled = replace(files, sources=[each for each in files.sources if each.has_cpu_samples], samples=[])
     options = replace(options, totals_only=True, details=False, sites=True, cpu_samples=True)

@@ -1,9 +1,9 @@
-"""Reads a host's CPU samples, and finds the call and the region that each was in.
-
-The samples are no events of the trace, so they wait here, sorted by thread and time, while its batches pass.
-"""
+"""Reads a host's CPU samples, a chunk at a time."""
 
 from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -11,21 +11,17 @@ from thapi_py.backends.base import Context, Records
 from thapi_py.base.errors import ThapiError
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.row_filters import filtered
+from thapi_py.ingest.sample_links import SAMPLES, HeldLinks, SpilledLinks
 from thapi_py.ingest.stacks import Stacks
 from thapi_py.reader.plan import Field, Record
 from thapi_py.registry import REGIONS_PROVIDER
 from thapi_py.store.folders import CPU_SAMPLES_NAME
 from thapi_py.store.stacks import SAMPLE, SAMPLE_COLUMNS
+from thapi_py.tables import slices
 from thapi_py.tables.diagnostics import Diagnostic
 from thapi_py.tables.schemas import CPU_SAMPLES, conform
 
-_THREAD = pl.col("pid").cast(pl.Int128) * 2**32 + pl.col("tid")
-_LAST_TIME = 2**63 - 1
-
-
-def _key(time: pl.Expr) -> pl.Expr:
-    """Returns a number that sorts by thread, and then by time."""
-    return _THREAD * pl.lit(2**64, pl.Int128) + time
+_CHUNK = 1 << 17  # samples
 
 
 class CpuSamples:
@@ -39,85 +35,117 @@ class CpuSamples:
 
     def __init__(self, stacks: Stacks, context: Context, clock_offset: int) -> None:
         self._stacks, self._context = stacks, context
-        rows = _read(stacks, context).with_columns(start=pl.col("time") + clock_offset)
-        self._rows = rows.with_columns(key=_key(pl.col("start"))).sort("key").with_row_index()
-        self._calls: list[pl.DataFrame] = []
-        self._paths: list[pl.DataFrame] = []
+        self._file = _File(stacks, context, clock_offset)
+        self._links: HeldLinks | SpilledLinks | None = None
+        self._links_calls = False
         self._switches: list[pl.DataFrame] = []
         context.count(Diagnostic.LOST_CPU_SAMPLES, stacks.contents.lost_samples)
 
-    def _first_from(self, rows: pl.DataFrame, time: pl.Expr) -> pl.Series:
-        """Returns the index of the first sample of each row's thread from that time on, or of the next's."""
-        return self._rows["key"].search_sorted(rows.select(_key(time)).to_series())
+    def prepare(self, options: ReadOptions) -> None:
+        """Call it before the first batch. Totals need no sample's call, and its region only for a filter."""
+        self._links_calls, file = not (options.totals_only or options.self_time), self._file
+        if file.span and (self._links_calls or options.region is not None):
+            self._links = (
+                HeldLinks(next(file.chunks())) if file.is_small else SpilledLinks(file.chunks, *file.span)
+            )
 
     def note_calls(self, calls: pl.DataFrame) -> None:
-        """A call that never returned has all later samples of its thread that are in no other."""
-        start = pl.col("start").cast(pl.Int128)
-        end = (start + pl.col("duration")).fill_null(_LAST_TIME)
-        rows = calls.select(
-            call="id", start="start", first=self._first_from(calls, start), last=self._first_from(calls, end)
-        )
-        rows = rows.filter(pl.col("first") < pl.col("last"))
-        inside = rows.select("call", "start", index=pl.int_ranges("first", "last", dtype=pl.UInt32))
-        self._calls.append(inside.explode("index"))
+        if self._links and self._links_calls:
+            self._links.note_calls(calls)
 
     def note_records(self, records: Records) -> None:
-        self._switches.append(records[self.SWITCHES].select("pid", "on", start="time"))
-        paths = records[self.PATHS]
-        rows = paths.select("pid", "tid", "path", index=self._first_from(paths, pl.col("time")))
-        self._paths.append(rows.unique(["pid", "tid", "index"], keep="last"))
+        if records[self.SWITCHES].height:
+            self._switches.append(records[self.SWITCHES].select("pid", "on", start="time"))
+        if self._links:
+            self._links.note_paths(records[self.PATHS].select("pid", "tid", "path", start="time"))
 
     def rows(self, options: ReadOptions) -> pl.LazyFrame:
-        """Returns rows of ``schemas.CPU_SAMPLES``, once all batches have been noted. A pause has none."""
-        rows = self._rows.lazy()
-        if self._calls:
-            innermost = (
-                pl.concat(self._calls).lazy().sort("start", maintain_order=True).unique("index", keep="last")
-            )
-            rows = rows.join(innermost.drop("start"), on="index", how="left", maintain_order="left")
-        if self._paths:
-            changes = pl.concat(self._paths).lazy().unique(["pid", "tid", "index"], keep="last")
-            rows = rows.join(changes, on=["pid", "tid", "index"], how="left", maintain_order="left")
-            rows = rows.with_columns(pl.col("path").forward_fill().over("pid", "tid"))
+        """Returns rows of ``schemas.CPU_SAMPLES``, once all batches have been noted. A pause has none.
+
+        Those of a large file are read each time that they are collected, which ``slices.computed`` does in
+        bounded memory.
+        """
+        self._switches = self._switches and [pl.concat(self._switches).sort("start", maintain_order=True)]
+        if self._file.is_small:
+            return pl.concat([CPU_SAMPLES.to_frame().lazy(), *self._chunks(options, None)])
+        return slices.deferred(functools.partial(self._chunks, options), CPU_SAMPLES)
+
+    def _chunks(self, options: ReadOptions, columns: list[str] | None) -> Iterator[pl.LazyFrame]:
+        needs_links = (
+            options.region is not None or columns is None or "call" in columns or "region" in columns
+        )
+        for rows in self._links.linked() if self._links and needs_links else self._file.chunks():
+            yield self._finished(rows.lazy(), options)
+
+    def _finished(self, rows: pl.LazyFrame, options: ReadOptions) -> pl.LazyFrame:
         is_on = pl.lit(not self._stacks.contents.start_paused)
-        if self._switches:
-            switches = pl.concat(self._switches).lazy().sort("start", maintain_order=True)
-            rows = rows.sort("start").join_asof(switches, on="start", by="pid", check_sortedness=False)
+        for switches in self._switches:
+            rows = rows.sort("start").join_asof(switches.lazy(), on="start", by="pid", check_sortedness=False)
             is_on = (pl.col("on") != 0).fill_null(is_on)
         context = self._context
         # Under `iprof mpirun`, only the tracer knows a process's rank. One that has none keeps its parent's.
         rank = (
             pl.col("pid").replace_strict(context.ranks, default=pl.col("rank")) if context.ranks else "rank"
         )
+        region = context.paths.innermost() if "path" in rows.collect_schema() else None
         rows = filtered(rows.filter(is_on), context, options).with_columns(
-            host=pl.lit(context.host), rank=rank, time="start", region=context.paths.innermost()
+            host=pl.lit(context.host), rank=rank, time="start", region=region
         )
         return conform(self._stacks.of_samples(rows), CPU_SAMPLES)
 
 
-def _read(stacks: Stacks, context: Context) -> pl.DataFrame:
-    path, contents = stacks.path.with_name(CPU_SAMPLES_NAME), stacks.contents
-    try:
-        data = path.read_bytes()
-    except FileNotFoundError:  # the program was too short for a sample, or only --stacks was given
-        data = b""
-    except OSError as error:
-        raise ThapiError(f"cannot read {path}: {error.strerror}") from None
-    count, rest = divmod(len(data), SAMPLE.size)
-    width = len(SAMPLE_COLUMNS)
-    words = pl.Series([data[: len(data) - rest]]).bin.reinterpret(dtype=pl.Array(pl.Int64, count * width))
-    numbers = words.explode() if count else pl.Series(dtype=pl.Int64)
-    rows = pl.DataFrame({name: numbers.gather_every(width, at) for at, name in enumerate(SAMPLE_COLUMNS)})
-    processes = pl.DataFrame(
-        [(number, *each) for number, each in contents.processes.items()],
-        {"process": pl.Int64, "pid": pl.Int32, "rank": pl.Int32},
-        orient="row",
-    )
-    rows = rows.join(processes, on="process").filter(
-        pl.col("stack").is_in(pl.Series(list(contents.stacks), dtype=pl.Int64).implode()),
-        pl.col("time", "duration").is_between(0, 2**61),
-        pl.col("tid").is_between(0, 2**31 - 1),
-    )
-    lost = rest + (count - rows.height) * SAMPLE.size
-    context.count(Diagnostic.DAMAGED_BYTES, lost, f"{path} is corrupt or cut short")
-    return rows.with_columns(pl.col("tid").cast(pl.Int32))
+class _File:
+    """The samples that the file had when it was first read, which counts the damage in ``context``."""
+
+    def __init__(self, stacks: Stacks, context: Context, clock_offset: int) -> None:
+        self._path, self._clock_offset = stacks.path.with_name(CPU_SAMPLES_NAME), clock_offset
+        self._stacks = pl.Series(list(stacks.contents.stacks), dtype=pl.Int64).implode()
+        self._processes = pl.DataFrame(
+            [(number, *each) for number, each in stacks.contents.processes.items()],
+            {"process": pl.Int64, "pid": pl.Int32, "rank": pl.Int32},
+            orient="row",
+        )
+        try:
+            self._size = self._path.stat().st_size
+        except FileNotFoundError:  # the program was too short for a sample, or only --stacks was given
+            self._size = 0
+        except OSError as error:
+            raise self._unreadable(error) from None
+        self.is_small = self._size // SAMPLE.size <= _CHUNK
+        self.span: tuple[int, int] | None = None  # the first time and the last
+        lost = self._size
+        for rows in self.chunks():
+            lost -= rows.height * SAMPLE.size
+            times = [*rows.select(first=pl.min("start"), last=pl.max("start")).row(0), *(self.span or ())]
+            self.span = min(times), max(times)
+        context.count(Diagnostic.DAMAGED_BYTES, lost, f"{self._path} is corrupt or cut short")
+
+    def chunks(self) -> Iterator[pl.DataFrame]:
+        """Yields rows of ``sample_links.SAMPLES``, at least one at a time."""
+        if not (count := self._size // SAMPLE.size):
+            return
+        try:
+            with self._path.open("rb") as file:
+                for at in range(0, count, _CHUNK):
+                    data = file.read(min(_CHUNK, count - at) * SAMPLE.size)
+                    if len(data) >= SAMPLE.size and (rows := self._sound(data)).height:
+                        yield rows
+        except OSError as error:
+            raise self._unreadable(error) from None
+
+    def _sound(self, data: bytes) -> pl.DataFrame:
+        count, width = len(data) // SAMPLE.size, len(SAMPLE_COLUMNS)
+        words = pl.Series([data[: count * SAMPLE.size]]).bin.reinterpret(
+            dtype=pl.Array(pl.Int64, count * width)
+        )
+        numbers = words.explode()
+        rows = pl.DataFrame({name: numbers.gather_every(width, at) for at, name in enumerate(SAMPLE_COLUMNS)})
+        rows = rows.join(self._processes, on="process", maintain_order="left").filter(
+            pl.col("stack").is_in(self._stacks),
+            pl.col("time", "duration").is_between(0, 2**61),
+            pl.col("tid").is_between(0, 2**31 - 1),
+        )
+        return rows.with_columns(start=pl.col("time") + self._clock_offset).select(*SAMPLES).cast(SAMPLES)
+
+    def _unreadable(self, error: OSError) -> ThapiError:
+        return ThapiError(f"cannot read {self._path}: {error.strerror}")

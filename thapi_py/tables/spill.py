@@ -96,8 +96,9 @@ class Partitions(contextlib.ExitStack):
         return read_ahead(self._parts()) if self._buckets else self._parts()
 
     def _parts(self) -> Generator[pl.DataFrame]:
-        if self._buckets and self._held:
-            self._flush()
+        with self._lock:
+            if self._buckets and self._held:
+                self._flush()
         if not self._buckets:
             yield from [pl.concat(self._held, rechunk=True)] if self._held else []
             return

@@ -54,10 +54,13 @@ def _export_samples(files: TraceFiles, only: Filters, reading: ReadOptions, fold
     from thapi_py.cli.progress import progress_bar
     from thapi_py.views import export, speedscope
 
-    hosts: list[sampled_stacks.HostSamples] = []
-    with export.drafting(folder, [speedscope.FILE_NAME]) as [draft], progress_bar(files) as advance:
-        diagnostics = sampled_stacks.read(files, reading, hosts.append, advance)
-        if not hosts:
+    with (
+        export.drafting(folder, [speedscope.FILE_NAME]) as [draft],
+        progress_bar(files) as advance,
+        speedscope.Profiles() as profiles,
+    ):
+        diagnostics = sampled_stacks.read(files, reading, profiles.add, advance)
+        if not profiles.samples:
             raise ThapiError(
                 "the filters select no CPU sample; widen them, "
                 "or check that the run had `iprof --cpu-samples`"
@@ -66,9 +69,9 @@ def _export_samples(files: TraceFiles, only: Filters, reading: ReadOptions, fold
                 "record again with `iprof --cpu-samples`"
             )
         with draft.open("x", encoding="utf-8") as file:
-            threads = speedscope.write(file, name, hosts)
+            threads = profiles.write(file, name)
     traces.warn_of_losses(diagnostics)
-    samples = sum(each.rows.height for each in hosts)
+    samples = profiles.samples
     console.say(f"Written to {folder / speedscope.FILE_NAME}: samples {samples:,}, threads {threads:,}")
 
 
@@ -78,6 +81,7 @@ def _export_tables(files: TraceFiles, only: Filters, reading: ReadOptions, folde
     from thapi_py.analysis.emptiness import nothing_within
     from thapi_py.cli.progress import progress_bar
     from thapi_py.ingest import mpi, pipeline
+    from thapi_py.tables import slices
     from thapi_py.tables.batch import Batch
     from thapi_py.tables.schemas import BATCHED, FILTERED, MATCHED
     from thapi_py.views import export
@@ -88,7 +92,8 @@ def _export_tables(files: TraceFiles, only: Filters, reading: ReadOptions, folde
             for batch in mpi.passing(batches, matcher):
                 for table in BATCHED:
                     if frames := batch.public(table):
-                        output.add(table, pl.concat(frames).collect())
+                        for rows in slices.computed(table, pl.concat(frames)):
+                            output.add(table, rows)
 
         diagnostics = pipeline.fold(files, write, reading, advance).diagnostics
         if only and not any(output.counts[table] for table in FILTERED):
