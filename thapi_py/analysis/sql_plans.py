@@ -11,8 +11,8 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from thapi_py.analysis import sql
+from thapi_py.analysis.sql_stream import ARRIVAL, schema_of
 from thapi_py.analysis.sql_syntax import Token, tokens
-from thapi_py.ingest.streamed_table import ARRIVAL, schema_of
 from thapi_py.ingest.whole_tables import ORDER, Part
 from thapi_py.tables.schemas import FILTERED, SCHEMAS
 

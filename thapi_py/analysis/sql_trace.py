@@ -6,11 +6,11 @@ import polars as pl
 
 from thapi_py.analysis import sql, sql_plans
 from thapi_py.analysis.emptiness import nothing_within
+from thapi_py.analysis.sql_stream import StreamedTable
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import ReadOptions, scan_tables
-from thapi_py.ingest.streamed_table import StreamedTable
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables import slices
 from thapi_py.tables.batch import Batch
