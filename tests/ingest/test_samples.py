@@ -8,6 +8,7 @@ import pytest
 from support.ctf_writer import Single, TraceWriter
 
 import thapi_py
+from thapi_py.backends.upstream import sampling
 from thapi_py.cli.thapi import app
 from thapi_py.ingest import ReadOptions, samples, summarise
 from thapi_py.store.sources import discover
@@ -116,7 +117,8 @@ def raw_trace(pack):
     return trace
 
 
-def test_upstreams_raw_events(read):
+def test_upstreams_raw_events(read, monkeypatch):
+    monkeypatch.setattr(sampling, "_WINDOW", 12)  # ``read`` tries batches that are smaller and larger
     assert by_series(read(raw_trace(struct.pack)).samples) == {
         ("intel2", "pwr"): [200, 200],
         ("intel2", "energy"): [0, 100, 100, 300],
@@ -143,7 +145,8 @@ def test_structs_that_stock_lttng_cut_give_no_values(read):
     assert set(read(raw_trace(cut)).samples["device"]) == {"cxi0"}
 
 
-def test_upstreams_condensed_events(read):
+def test_upstreams_condensed_events(read, monkeypatch):
+    monkeypatch.setattr(sampling, "_WINDOW", 1)
     trace = TraceWriter()
 
     def event(name, ts=0, **fields):

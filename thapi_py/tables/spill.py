@@ -79,17 +79,10 @@ class Partitions(contextlib.ExitStack):
 
     def _flush(self) -> None:
         rows, self._held, self._held_rows = pl.concat(self._held, rechunk=True), [], 0
-        try:
+        with writing():
             if not self._buckets:
-                folder = os.environ.get("THAPI_TMPDIR") or None
-                scratch = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-                self.callback(_discard, scratch)
-                self._buckets = Buckets(scratch, rows.schema, self._keys[0])
+                self._buckets = Buckets(scratch_file(self), rows.schema, self._keys[0])
             self._buckets.add(rows)
-        except OSError as error:
-            raise ThapiError(
-                f"cannot write a temporary file ({error.strerror}); set THAPI_TMPDIR to a folder with room"
-            ) from None
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         """Each part is read from the file, without the GIL, while the caller works on the one before."""
@@ -116,6 +109,22 @@ class Partitions(contextlib.ExitStack):
                 yield from finer._parts()
         if gathered:
             yield _taken(gathered)
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ThapiError(
+            f"cannot write a temporary file ({error.strerror}); set THAPI_TMPDIR to a folder with room"
+        ) from None
+
+
+def scratch_file(owner: contextlib.ExitStack) -> IO[bytes]:
+    scratch = tempfile.TemporaryFile(dir=os.environ.get("THAPI_TMPDIR") or None)  # noqa: SIM115
+    owner.callback(_discard, scratch)
+    return scratch
 
 
 def _discard(scratch: IO[bytes]) -> None:
