@@ -7,6 +7,7 @@ import re
 import polars as pl
 
 from thapi_py.tables.demangle import demangled
+from thapi_py.tables.texts import replaced
 
 _TRANSFER = re.compile(r"(\w+)\(([MHDS])(?:2([MHDS]))?\)")
 
@@ -16,14 +17,14 @@ OWN_CODE = r"^(GOMP_|ompt_callback_(parallel|implicit_task|work|masked|sync_regi
 
 def command_names(raw: pl.Series, long_copy_names: bool = False) -> pl.Series:
     names = demangled(raw.filter(raw.str.starts_with("_")).unique())
-    return transfer_names(_renamed(raw, names), long_copy_names)
+    return transfer_names(replaced(raw, names), long_copy_names)
 
 
 def transfer_names(raw: pl.Series, long_copy_names: bool = False) -> pl.Series:
     """``zeCommandListAppendMemoryCopy(M2D)`` becomes ``zeMemoryCopy(MD)``."""
     if long_copy_names:
         return raw
-    return _renamed(raw, {name: _short(name) for name in raw.filter(raw.str.ends_with(")")).unique()})
+    return replaced(raw, {name: _short(name) for name in raw.filter(raw.str.ends_with(")")).unique()})
 
 
 def _short(name: str) -> str:
@@ -32,8 +33,3 @@ def _short(name: str) -> str:
         return name
     function, source, destination = transfer.groups("")
     return f"{function.replace('zeCommandListAppend', 'ze')}({source}{destination})"
-
-
-def _renamed(names: pl.Series, new: dict[str, str]) -> pl.Series:
-    changed = {raw: name for raw, name in new.items() if name != raw}
-    return names.replace(changed) if changed else names

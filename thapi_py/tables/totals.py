@@ -8,6 +8,7 @@ from enum import StrEnum
 
 import polars as pl
 
+from thapi_py.tables import texts
 from thapi_py.tables.naming import command_names, transfer_names
 from thapi_py.tables.schemas import DIAGNOSTICS, TELEMETRY, TIMERS, TOTALS
 
@@ -57,17 +58,11 @@ class HostSummary:
 
 def renamed(rows: pl.DataFrame, long_copy_names: bool) -> pl.DataFrame:
     """Returns the rows with their names as the tally shows them."""
-    table, names = pl.col("table"), rows["name"]
-    return rows.with_columns(
-        name=pl.when(table == TotalKind.DEVICE)
-        .then(command_names(names, long_copy_names))
-        .when(table == TotalKind.TRAFFIC)
-        .then(transfer_names(names, long_copy_names))
-        .otherwise("name")
-    )
+    table, names = rows["table"], rows["name"]
+    others = texts.chosen(table == TotalKind.TRAFFIC, transfer_names(names, long_copy_names), names)
+    commands = command_names(names, long_copy_names)
+    return rows.with_columns(name=texts.chosen(table == TotalKind.DEVICE, commands, others))
 
 
 def merge(rows: pl.DataFrame, keys: Iterable[str]) -> pl.DataFrame:
-    return rows.group_by(list(keys)).agg(
-        pl.col("count", "errors", "total").sum(), pl.col("min").min(), pl.col("max").max()
-    )
+    return texts.grouped(rows, keys, pl.sum("count", "errors", "total"), pl.min("min"), pl.max("max"))
