@@ -8,6 +8,7 @@ import polars as pl
 
 from thapi_py.ingest import telemetry
 from thapi_py.ingest.options import ReadOptions
+from thapi_py.tables import texts
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.schemas import TELEMETRY, TOTAL_KEYS, TOTALS, conform
 from thapi_py.tables.totals import TotalKind, merge
@@ -74,19 +75,17 @@ def _grouped(rows: pl.LazyFrame, keys: list[str], columns: dict[TotalKind, str])
             [pl.when(is_one).then(each).otherwise(extreme) for each in columns.values()]
             for extreme in ("min_duration", "max_duration")
         )
-    grouped = (
-        rows.with_columns(pl.when(~pl.col("error")).then(values))
-        .group_by(*_THREAD, *keys)
-        .agg(
-            values.cast(pl.Int128).sum().name.suffix("_total"),
-            *(each.min().name.suffix("_min") for each in least),
-            *(each.max().name.suffix("_max") for each in most),
-            count=count,
-            errors=pl.col("error").sum(),
-        )
+    grouped = texts.grouped(
+        rows.with_columns(pl.when(~pl.col("error")).then(values)),
+        [*_THREAD, *keys],
+        values.cast(pl.Int128).sum().name.suffix("_total"),
+        *(each.min().name.suffix("_min") for each in least),
+        *(each.max().name.suffix("_max") for each in most),
+        count=count,
+        errors=pl.col("error").sum(),
     )
     if len(columns) > 1:
-        grouped = grouped.collect().lazy()
+        grouped = grouped.collect(engine="in-memory").lazy()
     for table, column in columns.items():
         figures = {each: f"{column}_{each}" for each in ("total", "min", "max")}
         kind = pl.coalesce("direction", pl.lit(table)) if "direction" in keys else pl.lit(table)
