@@ -15,7 +15,7 @@ import polars as pl
 
 from thapi_py.base.extensions import Layout
 from thapi_py.registry import BACKENDS, MARKERS
-from thapi_py.tables import schemas
+from thapi_py.tables import schemas, texts
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.naming import command_names
 from thapi_py.tables.spill import Buckets, hashed
@@ -31,6 +31,7 @@ _COMMANDS = pl.Schema(
 )
 _DIRECTION = pl.coalesce(pl.format("{} to {}", "source", "destination"), "to " + pl.col("destination"))
 _CALL_ARGUMENTS = ("result", "error", "bytes", "direction", "region", "site")
+_POLL_ARGUMENTS = ("count", "min_duration", "max_duration")  # of a row that stands for several calls
 _COMMAND_ARGUMENTS = ("kind", "bytes", "direction", "geometry", "region", "site")
 _FIRST_FLOW = pl.col("call").hash() // 2  # the halving leaves room for a call's other commands
 
@@ -71,17 +72,17 @@ class Timeline:
     def gather(self, batches: Iterator[Batch]) -> None:
         for batch in batches:
             for frame in batch.device:
-                commands = self._shown(frame.with_columns(direction=_DIRECTION).select(*_COMMANDS).collect())
+                commands = self._shown(_directed(frame, _COMMANDS))
                 self._commands.add(commands)
                 if commands["call"].has_nulls():
                     self._write_commands(commands.filter(pl.col("call").is_null()), _TRANSFERS.to_frame())
             for frame in batch.traffic:
-                self._transfers.add(frame.with_columns(direction=_DIRECTION).select(*_TRANSFERS).collect())
+                self._transfers.add(_directed(frame, _TRANSFERS))
             for frame in batch.samples:
                 samples = frame.drop_nulls(["time", "value"]).with_columns(
                     start="time", track=hashed("host", "device", "metric")
                 )
-                self._shared.write(samples.collect(), Layout.COUNTER, _counter_path)
+                self._shared.write(samples.collect(engine="in-memory"), Layout.COUNTER, _counter_path)
 
     def write_calls(self, batches: Iterator[Batch]) -> None:
         """Each batch is encoded and written, without the GIL, while the next is prepared."""
@@ -90,7 +91,8 @@ class Timeline:
             written = writer.submit(lambda: None)
             for rows in self._calls(batches):
                 own = tuple(schemas.ARGUMENTS) if "signature" in rows.columns else ()
-                arguments = (*(["messages", "sent"] if self._arrows else []), *_CALL_ARGUMENTS, *own)
+                polls = _POLL_ARGUMENTS if rows["count"].count() else ()
+                arguments = (*(["messages", "sent"] if self._arrows else []), *_CALL_ARGUMENTS, *polls, *own)
                 written.result()
                 written = writer.submit(sequence.write, rows, Layout.NESTED, _thread_path, arguments)
             written.result()
@@ -115,8 +117,9 @@ class Timeline:
                 calls = calls.sort(pl.col("start") + pl.col("duration"), maintain_order=True)
             rows = self._shown(
                 calls.with_columns(part=part, error=pl.when("error").then(True))
+                .with_columns(pl.when(pl.col("count") > 1).then(pl.col(_POLL_ARGUMENTS)))
                 .with_columns(track=hashed("host", "pid", "tid", "part"))
-                .collect()
+                .collect(engine="in-memory")
             )
             if rows.height:
                 links = pl.concat(map(links_of, (rows["id"] // CALLS_PER_BUCKET).unique().sort()))
@@ -150,20 +153,22 @@ class Timeline:
         if self._arrows:
             messages = self._messages.read(bucket).lazy().group_by("call").agg("messages", pl.max("sent"))
             links = links.join(messages, on="call", how="full", coalesce=True)
-        return links.collect()
+        return links.collect(engine="in-memory")
 
     def _write_commands(self, commands: pl.DataFrame, transfers: pl.DataFrame) -> None:
         # Where only the call and the name link a transfer to its command, equal names match in order.
-        namesakes = ["call", "raw_name"]
+        namesakes = ["call", "namesake"]
         if commands["knows_size"].all(ignore_nulls=False):
             transfers = transfers.clear()
-        elif not self._in_step:
+        namesake = texts.key("raw_name") if transfers.height else pl.lit(None, pl.Categorical)
+        transfers = transfers.with_columns(namesake=namesake).drop("raw_name")
+        if not self._in_step:
             transfers = transfers.filter(pl.col("bytes").n_unique().over(namesakes) == 1)
         is_simple = (
             commands["call"].n_unique() == commands.height and not transfers["call"].is_duplicated().any()
         )
         place = {"nth": pl.int_range(pl.len()).over(namesakes), "of": pl.len().over(namesakes)}
-        rows = commands.lazy()
+        rows = commands.lazy().with_columns(namesake=namesake)
         transfers = transfers.rename({"bytes": "moved", "direction": "way"})
         if is_simple:
             rows = rows.join(transfers.lazy(), on=namesakes, how="left")
@@ -181,11 +186,15 @@ class Timeline:
                 direction=pl.when("knows_size").then("direction").otherwise("way"),
             )
             .sort("start", "duration")
-            .collect()
+            .collect(engine="in-memory")
         )
         if self._long_copy_names:
             timed = timed.with_columns(name=command_names(timed["raw_name"], long_copy_names=True))
         self._shared.write(timed, Layout.FLAT, _queue_path, _COMMAND_ARGUMENTS)
+
+
+def _directed(rows: pl.LazyFrame, schema: pl.Schema) -> pl.DataFrame:
+    return rows.with_columns(direction=_DIRECTION).select(*schema).collect(engine="in-memory")
 
 
 def _host(row: Row) -> str:
