@@ -58,10 +58,18 @@ class HostSummary:
 
 def renamed(rows: pl.DataFrame, long_copy_names: bool) -> pl.DataFrame:
     """Returns the rows with their names as the tally shows them."""
-    table, names = rows["table"], rows["name"]
-    others = texts.chosen(table == TotalKind.TRAFFIC, transfer_names(names, long_copy_names), names)
-    commands = command_names(names, long_copy_names)
-    return rows.with_columns(name=texts.chosen(table == TotalKind.DEVICE, commands, others))
+
+    def shown(distinct: pl.DataFrame) -> pl.Series:
+        table, names = pl.col("table"), distinct["name"]
+        return distinct.select(
+            pl.when(table == TotalKind.DEVICE)
+            .then(command_names(names, long_copy_names))
+            .when(table == TotalKind.TRAFFIC)
+            .then(transfer_names(names, long_copy_names))
+            .otherwise("name")
+        ).to_series()
+
+    return rows.with_columns(name=texts.once_each(rows, ["table", "name"], shown))
 
 
 def merge(rows: pl.DataFrame, keys: Iterable[str]) -> pl.DataFrame:

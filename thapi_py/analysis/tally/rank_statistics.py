@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from thapi_py.tables import texts
 from thapi_py.tables.totals import TotalKind
 
 
@@ -33,7 +34,7 @@ def partial(totals: pl.DataFrame, section: list[str]) -> Partial:
     member = ["rank", "host", "pid"]
     is_in_total = pl.col("direction").ne_missing(TotalKind.RECEIVED.value)
     sums = [
-        totals.group_by(*section, *name, *member).agg(total.sum())
+        texts.grouped(totals, [*section, *name, *member], total.sum())
         for total, name in ((pl.col("total"), ["name"]), (pl.col("total") * is_in_total, []))
     ]
     rows = pl.concat(sums, how="diagonal").with_columns(ranks=pl.lit(1, pl.Int64), min="total", max="total")
@@ -47,8 +48,12 @@ def merged(partials: list[Partial], section: list[str]) -> Partial:
 
 def _merge(rows: pl.DataFrame, section: list[str]) -> pl.DataFrame:
     slowest_first = rows.sort("max", "rank", "host", "pid", descending=[True, False, False, False])
-    return slowest_first.group_by(*section, "name").agg(
-        pl.col("ranks", "total").sum(), pl.col("min").min(), pl.col("max", "rank", "host", "pid").first()
+    return texts.grouped(
+        slowest_first,
+        [*section, "name"],
+        pl.sum("ranks", "total"),
+        pl.min("min"),
+        pl.first("max", "rank", "host", "pid"),
     )
 
 

@@ -6,15 +6,17 @@ That keeps the merging of a large job small.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from thapi_py.analysis.tally import rank_statistics
 from thapi_py.analysis.tally.options import TallyOptions
 from thapi_py.analysis.tally.rank_statistics import RankStatistics
+from thapi_py.tables import texts
 from thapi_py.tables.schemas import TOTALS
 from thapi_py.tables.totals import TotalKind, merge, renamed
 
@@ -23,6 +25,9 @@ _SECTION = ["table", "level"]
 _PARTS_BETWEEN_MERGES = 32
 _AT = " at "
 _SENDS_AND_RECEIVES = "^MPI_(I?[sS]endrecv|Start)"
+_IS_RECEIVED = pl.col("direction").eq_missing(TotalKind.RECEIVED.value)
+
+_Scope = tuple[Any, ...]  # the values of some of ``_WHO``
 
 
 class Row(NamedTuple):
@@ -100,31 +105,39 @@ def partial(totals: pl.DataFrame, options: TallyOptions) -> Partial:
     else:
         totals = totals.filter(kind != TotalKind.SELF)
     direction = pl.when(kind.is_in([TotalKind.SENT, TotalKind.RECEIVED])).then(kind)
-    is_ambiguous = (kind == TotalKind.RECEIVED) & pl.col("name").str.contains(_SENDS_AND_RECEIVES)
     totals = totals.with_columns(
         table=pl.when(direction.is_null()).then(kind).otherwise(pl.lit(TotalKind.TRAFFIC)),
-        name=pl.when(is_ambiguous).then(pl.col("name") + " (received)").otherwise("name"),
         direction=direction,
     )
     backend, levels = pl.col("backend"), dict(options.selection.levels)
     level = backend.replace_strict(levels, default=None, return_dtype=pl.Int64)
     is_shown = backend.is_null() | level.is_not_null()
-    detail = ["[" + pl.col("detail") + "]"] if options.details else []
     # Without debug information, a sample's site is usually its function again.
     site = (
         pl.when(pl.col("site") != pl.col("name")).then("site") if options.by_site else pl.lit(None, pl.String)
     )
     rows = renamed(totals, options.long_copy_names).with_columns(
         level=pl.when(~is_shown).then(-1).when(pl.col("table") != TotalKind.DEVICE).then(level),
-        name=pl.concat_str("name", *detail, _AT + site, ignore_nulls=True),
+        detail="detail" if options.details else pl.lit(None, pl.String),
         site=site,
     )
+    rows = rows.with_columns(name=texts.once_each(rows, ["name", "direction", "detail", "site"], _labels))
     shown = rows.filter(is_shown)
     return Partial(
         merge(rows, _keys(options)),
         shown.select(*_SECTION, *_WHO).unique(),
         rank_statistics.partial(shown if options.by_rank else shown.clear(), _SECTION),
     )
+
+
+def _labels(rows: pl.DataFrame) -> pl.Series:
+    is_ambiguous = _IS_RECEIVED & pl.col("name").str.contains(_SENDS_AND_RECEIVES)
+    endings = (
+        pl.when(is_ambiguous).then(pl.lit(" (received)")),
+        "[" + pl.col("detail") + "]",
+        _AT + pl.col("site"),
+    )
+    return rows.select(pl.concat_str("name", *endings, ignore_nulls=True)).to_series()
 
 
 def _merged(partials: list[Partial], options: TallyOptions) -> Partial:
@@ -170,33 +183,32 @@ def _sections(
     is_its = (pl.col("table") == table) & pl.col("level").eq_missing(level)
     rows, keys = whole.rows.filter(is_its), _WHO if table == TotalKind.DEVICE else _WHO[:3]
     is_self = options.self_time and table == TotalKind.HOST
-    if options.per_thread:
-        for values, part in rows.sort(keys, nulls_last=True).group_by(keys, maintain_order=True):
-            scope = dict(zip(keys, values, strict=True))
-            yield Section(
-                table, level, _backends(part), None, scope, _rows(part, {}), None, is_self, *_messages(part)
-            )
-        return
-    who, statistics = whole.who.filter(is_its), rank_statistics.by_name(whole.by_rank, is_its)
-    counts = {key: _count(who, key) for key in keys}
-    yield Section(
-        table,
-        level,
-        _backends(rows),
-        counts,
-        None,
-        _rows(rows, statistics),
-        statistics.get(None),
-        is_self,
-        *_messages(rows),
+    scope, counts = (
+        (keys, None)
+        if options.per_thread
+        else ([], {key: _count(whole.who.filter(is_its), key) for key in keys})
     )
+    statistics = {} if options.per_thread else rank_statistics.by_name(whole.by_rank, is_its)
+    backends, messages = _backends(rows, scope), _messages(rows, scope)
+    for values, own in _rows(rows, scope, statistics):
+        yield Section(
+            table,
+            level,
+            backends[values],
+            counts,
+            dict(zip(scope, values, strict=True)) or None,
+            own,
+            statistics.get(None),
+            is_self,
+            *messages.get(values, (None, None)),
+        )
 
 
-def _messages(rows: pl.DataFrame) -> tuple[int | None, int | None]:
-    if rows["direction"].is_null().all():
-        return None, None
-    sent, received = (rows.filter(direction=each)["total"].sum() for each in ("sent", "received"))
-    return int(sent), int(received)
+def _messages(rows: pl.DataFrame, scope: list[str]) -> dict[_Scope, tuple[int, int]]:
+    """Returns the bytes that were sent and received, where there are messages."""
+    sums = [pl.col("total").filter(direction=way).sum().alias(way) for way in ("sent", "received")]
+    found = rows.drop_nulls("direction").group_by("table", *scope).agg(sums).drop("table")
+    return {each[:-2]: each[-2:] for each in found.iter_rows()}
 
 
 _IDENTITIES = {
@@ -213,15 +225,31 @@ def _count(who: pl.DataFrame, key: str) -> int:
     return max(1, who.drop_nulls(_IDENTITIES[key][1:2]).select(_IDENTITIES[key]).n_unique())
 
 
-def _backends(rows: pl.DataFrame) -> list[str]:
-    return sorted(rows["backend"].drop_nulls().unique())
+def _backends(rows: pl.DataFrame, scope: list[str]) -> dict[_Scope, list[str]]:
+    found: dict[_Scope, list[str]] = {}
+    for *values, backend in rows.select(*scope, "backend").unique().sort("backend").iter_rows():
+        found.setdefault(tuple(values), []).extend([backend] if backend else [])
+    return found
 
 
-def _rows(rows: pl.DataFrame, statistics: dict[str | None, RankStatistics]) -> list[Row]:
+def _rows(
+    rows: pl.DataFrame, scope: list[str], statistics: dict[str | None, RankStatistics]
+) -> Iterator[tuple[_Scope, list[Row]]]:
+    """Yields the rows for each value of ``scope``. A query for each would take a millisecond."""
     # MPI_Start may also have collectives, and an older trace replayed with this one has no directions.
-    directed = rows.with_columns(pl.col("direction").max().over("name"))
-    is_received = pl.col("direction").eq_missing(TotalKind.RECEIVED.value)
-    merged = merge(directed, ["name", "site", "direction"])
-    merged = merged.sort(is_received, "total", "name", descending=[False, True, False])
-    values = merged.select("name", "count", "errors", "total", "min", "max", "site", "direction").iter_rows()
-    return [Row._make((*each, statistics.get(each[0]), site, way)) for *each, site, way in values]
+    directed = rows.with_columns(pl.col("direction").max().over(*scope, texts.key("name")))
+    merged = merge(directed, [*scope, "name", "site", "direction"]).sort(
+        *scope,
+        _IS_RECEIVED,
+        "total",
+        pl.col("name").rank("dense"),
+        descending=[*(False for _ in scope), False, True, False],
+        nulls_last=True,
+    )
+    figures = merged.select("count", "errors", "total", "min", "max", "direction", *scope).iter_rows()
+    named = zip(texts.shared(merged["name"]), texts.shared(merged["site"]), figures, strict=True)
+    for values, own in itertools.groupby(named, lambda each: each[2][6:]):
+        yield (
+            values,
+            [Row._make((name, *each[:5], statistics.get(name), site, each[5])) for name, site, each in own],
+        )
