@@ -9,6 +9,7 @@ from support.ctf_writer import Integer, Single, TraceWriter
 from support.trace_processor import load
 
 import thapi_py
+from thapi_py.base.extensions import Layout
 from thapi_py.ingest import ReadOptions, pipeline
 from thapi_py.store.sources import discover
 from thapi_py.tables import schemas
@@ -233,4 +234,47 @@ def test_a_call_with_many_commands_that_come_late_and_counters(tmp_path):
     assert timeline.counters == {
         ("Host h", "Samples", "Device 0", "power"): [(10, 10.5), (20, 20.5)],
         ("Host h", "Samples", "Device 1", "power"): [(10, 0), (20, 0)],
+    }
+
+
+def test_many_slices_at_once_keep_their_times_and_reuse_lanes(tmp_path):
+    rows = [{"tid": 1, "id": n, "name": f"r{n}", "start": 10 * n, "duration": 995} for n in range(1, 1000)]
+    rows = [row | {"duration": 995 - 10 * (n % 7)} for n, row in enumerate(rows)]
+    with (tmp_path / "own").open("wb") as output:
+        file = perfetto.File(output)
+        opened = []
+        tracked = pl.DataFrame(rows).with_columns(
+            pl.lit(0, pl.UInt64).alias(each) for each in ("track", "flow", "flows")
+        )
+        perfetto.Sequence(file).write(tracked, Layout.FLAT, lambda row: opened.append(row) or ("Queue",))
+    found = spans(load(tmp_path / "own").slices)
+    assert found == Counter((row["name"], row["start"], row["duration"]) for row in rows)
+    assert len(opened) == max(
+        sum(row["start"] <= at["start"] < row["start"] + row["duration"] for row in rows) for at in rows
+    )
+
+
+def test_long_names_that_alternate_or_share_their_start(tmp_path):
+    names = pl.Series(["k" * 9000, "k" * 8999 + "2"]).gather([0, 1, 0, 0, 1, 1])
+    rows = pl.DataFrame({"name": names, "length": [9000, 9000, 100, 9000, 9000, 100]}).select(
+        pl.col("name").str.head("length"), tid=1, id=1, start=10 * pl.int_range(1, 7), duration=5
+    )
+    slices = written(tmp_path, [Batch(calls=[frame(schemas.CALLS, rows)])]).slices
+    assert spans(slices) == Counter(rows["name", "start", "duration"].rows())
+
+
+def test_a_run_of_polls_is_one_slice_with_its_count_and_extremes(replay, tmp_path):
+    writer = TraceWriter()
+    writer.event("lttng_ust_opencl:clFlush_entry", at=10)
+    writer.event("lttng_ust_opencl:clFlush_exit", at=20, errcode_ret_val=0)
+    polls = {"start": 100, "end": 900, "count": 40, "total": 500, "min": 3, "max": 70, "gap": 0, "gap_end": 0}
+    writer.event("lttng_ust_opencl:clGetEventInfo_polls", at=900, **polls, errcode_ret_val=0)
+    writer.event("lttng_ust_opencl:clFinish_entry", at=910)
+    writer.event("lttng_ust_opencl:clFinish_exit", at=950, errcode_ret_val=0)
+    replay(f"--timeline={tmp_path / 'out.pftrace'}", writer.save(tmp_path / "trace"))
+    slices = load(tmp_path / "out.pftrace").slices
+    assert {each.name: (each.start, each.duration, each.arguments) for each in slices} == {
+        "clFlush": (10, 10, {"result": 0}),
+        "clGetEventInfo": (100, 500, {"result": 0, "count": 40, "min_duration": 3, "max_duration": 70}),
+        "clFinish": (910, 40, {"result": 0}),
     }

@@ -7,6 +7,9 @@
 /* Older spans are merged into one. That can cost a lane, and never a wrong time. */
 enum { MOST_SPANS = 4096 };
 
+/* Each of these first lanes is tried. The others are a heap, and only the one that ends first is tried. */
+enum { SEARCHED = 32 };
+
 /* How many spans stay outside the slice, or -1 if it does not fit. */
 static ptrdiff_t fit(const struct lane *lane, struct span slice, bool nests) {
   size_t kept = lane->count;
@@ -37,25 +40,50 @@ static bool push(struct lane *lane, struct span slice) {
 }
 
 static struct lane *add_lane(struct track *track) {
-  struct lane *lanes = realloc(track->lanes, (track->count + 1) * sizeof *lanes);
-  if (!lanes)
-    return NULL;
-  track->lanes = lanes;
-  lanes[track->count] = (struct lane){0};
-  return &lanes[track->count++];
+  if (track->count == track->capacity) {
+    size_t capacity = track->capacity ? 2 * track->capacity : 1;
+    struct lane *lanes = realloc(track->lanes, capacity * sizeof *lanes);
+    if (!lanes)
+      return NULL;
+    track->lanes = lanes;
+    track->capacity = capacity;
+  }
+  track->lanes[track->count] = (struct lane){0};
+  return &track->lanes[track->count++];
+}
+
+static int64_t end_of(const struct lane *lane) { return lane->spans[lane->count - 1].end; }
+
+/* Moves a lane whose end has changed to its place in the heap, and returns that. */
+static struct lane *sift(struct lane *heap, size_t count, size_t at) {
+  struct lane moved = heap[at];
+  for (; at && end_of(&heap[(at - 1) / 2]) > end_of(&moved); at = (at - 1) / 2)
+    heap[at] = heap[(at - 1) / 2];
+  for (size_t child; (child = 2 * at + 1) < count; at = child) {
+    child += child + 1 < count && end_of(&heap[child + 1]) < end_of(&heap[child]);
+    if (end_of(&heap[child]) >= end_of(&moved))
+      break;
+    heap[at] = heap[child];
+  }
+  heap[at] = moved;
+  return &heap[at];
 }
 
 struct lane *track_place(struct track *track, struct span slice, bool nests) {
-  for (size_t i = 0;; i++) {
-    struct lane *lane = i < track->count ? &track->lanes[i] : add_lane(track);
-    if (!lane)
-      return NULL;
-    ptrdiff_t kept = fit(lane, slice, nests);
-    if (kept >= 0) {
-      lane->count = kept;
-      return push(lane, slice) ? lane : NULL;
-    }
+  struct lane *lane = NULL;
+  for (size_t i = 0; !lane && i < track->count && i <= SEARCHED; i++) {
+    ptrdiff_t kept = fit(&track->lanes[i], slice, nests);
+    if (kept >= 0)
+      (lane = &track->lanes[i])->count = kept;
   }
+  if (!lane && !(lane = add_lane(track)))
+    return NULL;
+  if (!push(lane, slice)) {
+    track->count -= !lane->spans; /* a new lane must not stay empty */
+    return NULL;
+  }
+  size_t at = lane - track->lanes;
+  return at < SEARCHED ? lane : sift(track->lanes + SEARCHED, track->count - SEARCHED, at - SEARCHED);
 }
 
 struct lane *track_first_lane(struct track *track) { return track->count ? track->lanes : add_lane(track); }

@@ -18,10 +18,10 @@ struct lane {
 
 struct track {
   struct lane *lanes;
-  size_t count;
+  size_t count, capacity;
 };
 
-/* The first lane that can take the slice, or a new one; NULL without memory. With `nests`, a slice may
+/* A lane that can take the slice, or a new one, until the next call; NULL without memory. With `nests`, a slice may
  * enclose earlier ones, so they should come in order of their ends; without, in order of their starts. */
 struct lane *track_place(struct track *, struct span, bool nests);
 

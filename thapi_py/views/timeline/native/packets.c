@@ -92,6 +92,17 @@ static uint64_t intern(struct sequence *self, const char *bytes, size_t length) 
   return id;
 }
 
+/* For a text in the rows' own buffers. Rows share a long one, so it is known by its address. */
+static uint64_t intern_shared(struct sequence *self, const char *bytes, size_t length) {
+  const struct text *known = map_get(&self->by_address, (uintptr_t)bytes);
+  if (known && known->length == length)
+    return known->id + 1;
+  uint64_t id = intern(self, bytes, length);
+  if (id && !known)
+    map_add(&self->by_address, (uintptr_t)bytes, self->texts.by_id[id - 1]);
+  return id;
+}
+
 struct column {
   const struct ArrowArray *array;
   int64_t offset;
@@ -113,7 +124,7 @@ static inline uint64_t bits(const struct column *column, int64_t row) {
 }
 
 static uint64_t text(struct sequence *self, struct column *column, int64_t row) {
-  enum { LONGEST_INLINE = 12 };
+  enum { LONGEST_INLINE = 12, LONGEST_HASHED = 64 };
   const struct view {
     int32_t length, prefix, buffer, offset;
   } *view = (const struct view *)column->array->buffers[1] + column->offset + row;
@@ -121,7 +132,7 @@ static uint64_t text(struct sequence *self, struct column *column, int64_t row) 
     const char *bytes = view->length <= LONGEST_INLINE
                             ? (const char *)view + sizeof view->length
                             : (const char *)column->array->buffers[2 + view->buffer] + view->offset;
-    column->last_id = intern(self, bytes, view->length);
+    column->last_id = (view->length > LONGEST_HASHED ? intern_shared : intern)(self, bytes, view->length);
     column->last_view = view;
   }
   return column->last_id;
@@ -352,6 +363,8 @@ void sequence_add(struct sequence *self, const struct ArrowSchema *schema, const
     else
       add_slice(self, columns, plain, &signature, row, layout == LAYOUT_NESTED);
   }
+  free(self->by_address.slots);
+  self->by_address = (struct map){0};
 }
 
 void sequence_free(struct sequence *self) {

@@ -20,6 +20,7 @@ struct sequence {
   uint32_t id, lane_count;
   struct map tracks;
   struct texts texts;
+  struct map by_address; /* the long texts of the rows that are being added */
   uint64_t text_count;
   struct buffer packets;
   struct buffer new_lanes; /* pairs of uint64_t: the row that opened it, and its uuid */
