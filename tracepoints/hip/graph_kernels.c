@@ -1,14 +1,9 @@
 /* Counts the kernels that each executable graph launches. An update cannot change that, but disabling a node does. */
 #include "tracer.h"
 
-struct disabled {
-  struct disabled *next;
-  hipGraphNode_t node;
-};
-
 struct kernels {
   unsigned count; /* of those that are enabled */
-  struct disabled *disabled;
+  struct thapi_map disabled;
 };
 
 /* By executable, under the lock. */
@@ -17,8 +12,8 @@ static struct thapi_map graphs;
 void hip_set_kernel_count(hipGraphExec_t executable, unsigned count) {
   thapi_lock();
   struct kernels *kernels = thapi_map_get(&graphs, (uintptr_t)executable);
-  for (struct disabled *each; kernels && (each = kernels->disabled); free(each))
-    kernels->disabled = each->next;
+  if (kernels)
+    thapi_map_clear(&kernels->disabled);
   free(kernels);
   thapi_map_remove(&graphs, (uintptr_t)executable);
   if (count && (kernels = malloc(sizeof *kernels))) {
@@ -32,17 +27,12 @@ void hip_set_kernel_count(hipGraphExec_t executable, unsigned count) {
 void hip_enable_kernel(hipGraphExec_t executable, hipGraphNode_t node, bool enabled) {
   thapi_lock();
   struct kernels *kernels = thapi_map_get(&graphs, (uintptr_t)executable);
-  struct disabled **at = kernels ? &kernels->disabled : NULL;
-  while (at && *at && (*at)->node != node)
-    at = &(*at)->next;
-  if (at && *at && enabled) {
-    struct disabled *found = *at;
-    *at = found->next;
-    free(found);
+  bool was_disabled = kernels && thapi_map_get(&kernels->disabled, (uintptr_t)node);
+  if (was_disabled && enabled) {
+    thapi_map_remove(&kernels->disabled, (uintptr_t)node);
     kernels->count++;
-  } else if (at && !*at && !enabled && kernels->count && (*at = malloc(sizeof **at))) {
-    **at = (struct disabled){.node = node};
-    kernels->count--;
+  } else if (kernels && !was_disabled && !enabled && kernels->count) {
+    kernels->count -= thapi_map_put(&kernels->disabled, (uintptr_t)node, kernels);
   }
   thapi_unlock();
 }

@@ -19,13 +19,21 @@ struct opencl_command {
   bool written, listed, callback_due;
 };
 
+/* The queues that have listed commands, the latest first. Under the lock, but for a test of whether there are any. */
+static struct opencl_queue *busy;
+
 bool opencl_is_timing(void) { return lttng_ust_tracepoint_enabled(lttng_ust_opencl_profiling, event_profiling); }
 
 /* Under the lock. */
 static void append(struct opencl_command *command) {
   struct opencl_queue *queue = command->queue;
+  if (!queue->first) {
+    if ((queue->next = busy))
+      busy->link = &queue->next;
+    __atomic_store_n(queue->link = &busy, queue, __ATOMIC_RELAXED);
+  }
   command->previous = queue->last;
-  __atomic_store_n(queue->last ? &queue->last->next : &queue->first, command, __ATOMIC_RELAXED);
+  *(queue->last ? &queue->last->next : &queue->first) = command;
   queue->last = command;
   command->listed = true;
 }
@@ -33,9 +41,14 @@ static void append(struct opencl_command *command) {
 /* Under the lock. */
 static void unlist(struct opencl_command *command) {
   struct opencl_queue *queue = command->queue;
-  __atomic_store_n(command->previous ? &command->previous->next : &queue->first, command->next, __ATOMIC_RELAXED);
+  *(command->previous ? &command->previous->next : &queue->first) = command->next;
   *(command->next ? &command->next->previous : &queue->last) = command->previous;
   command->listed = false;
+  if (!queue->first) {
+    __atomic_store_n(queue->link, queue->next, __ATOMIC_RELAXED);
+    if (queue->next)
+      queue->next->link = queue->link;
+  }
 }
 
 /* Under the lock, which it releases. Frees whatever nobody needs any more. */
@@ -85,9 +98,14 @@ static struct opencl_command *hold(struct opencl_command *command) {
   return command;
 }
 
-static void collect_queue(struct opencl_queue *queue, bool past_running) {
+static struct opencl_command *first_of(const struct opencl_queue *queue) { return queue ? queue->first : NULL; }
+
+/* The command that is held keeps its queue among the busy, and so keeps our place there. */
+static void collect(bool past_running) {
+  if (!__atomic_load_n(&busy, __ATOMIC_RELAXED))
+    return;
   thapi_lock();
-  struct opencl_command *command = hold(queue->first);
+  struct opencl_command *command = hold(first_of(busy));
   thapi_unlock();
   while (command) {
     cl_int status = CL_COMPLETE + 1;
@@ -96,17 +114,12 @@ static void collect_queue(struct opencl_queue *queue, bool past_running) {
       write_timing_and_lock(command, status);
     else
       thapi_lock();
-    struct opencl_command *next = command->written || past_running ? hold(command->next) : NULL;
+    bool stays = command->next && (command->written || past_running);
+    struct opencl_command *next = hold(stays ? command->next : first_of(command->queue->next));
     command->holders--;
     settle_and_unlock(command);
     command = next;
   }
-}
-
-static void collect(bool past_running) {
-  for (struct opencl_queue *queue = opencl_queues(); queue; queue = queue->next)
-    if (__atomic_load_n(&queue->first, __ATOMIC_RELAXED))
-      collect_queue(queue, past_running);
 }
 
 /* Stopping at each queue's first running command keeps a wait's cost independent of the backlog. */
@@ -123,11 +136,10 @@ static void collect_at_exit(void) {
 
 /* The child's copy of the driver may still call back for them. */
 static void forget_parents_commands(void) {
-  for (struct opencl_queue *queue = opencl_queues(); queue; queue = queue->next)
-    while (queue->first) {
-      queue->first->written = true;
-      unlist(queue->first);
-    }
+  while (busy) {
+    busy->first->written = true;
+    unlist(busy->first);
+  }
 }
 
 /* At the first command the driver has registered its own exit handlers, so ours runs before them. */

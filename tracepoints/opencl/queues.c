@@ -2,9 +2,6 @@
 #include "tracer.h"
 
 static struct thapi_map by_handle;
-static struct opencl_queue *all;
-
-struct opencl_queue *opencl_queues(void) { return __atomic_load_n(&all, __ATOMIC_ACQUIRE); }
 
 static struct opencl_queue *known(cl_command_queue handle) {
   thapi_lock();
@@ -26,11 +23,8 @@ static struct opencl_queue *remember(cl_command_queue handle, cl_device_id devic
   struct opencl_device identity = opencl_identify(device);
   thapi_lock();
   struct opencl_queue *queue = thapi_map_get(&by_handle, (uintptr_t)handle);
-  if (!queue && (queue = calloc(1, sizeof *queue))) {
+  if (!queue && (queue = calloc(1, sizeof *queue)))
     thapi_map_put(&by_handle, (uintptr_t)handle, queue);
-    queue->next = all;
-    __atomic_store_n(&all, queue, __ATOMIC_RELEASE);
-  }
   if (queue) {
     queue->device = identity;
     queue->profiling_hidden = hidden;

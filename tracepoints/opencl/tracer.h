@@ -41,11 +41,9 @@ struct opencl_queue {
   bool profiling_hidden;
   cl_queue_properties *properties;     /* the program's own list; may be NULL */
   struct opencl_command *first, *last; /* commands that are not timed yet, oldest first */
-  struct opencl_queue *next;
+  struct opencl_queue *next, **link;   /* among the queues that have such commands */
 };
 
-/* Records are only ever added, at the front, so this list may be walked without the lock. */
-struct opencl_queue *opencl_queues(void);
 struct opencl_queue *opencl_queue_of(cl_command_queue handle);
 cl_command_queue opencl_event_queue(cl_event event);
 

@@ -8,7 +8,11 @@ struct range {
   uintptr_t first, last;
   void *value;
   const void *owner;
+  struct range *previous, *next; /* in a ring of its owner's blocks in this table, and of the owner's entry */
 };
+
+/* Under the lock. For each table, a tree with an entry for each owner of its blocks. An entry's value is that root. */
+static void *owners_by_table;
 
 static int compare(const void *left, const void *right) {
   const struct range *a = left, *b = right;
@@ -20,23 +24,36 @@ static struct range *find(void *const *root, uintptr_t first, uintptr_t last) {
   return node ? *node : NULL;
 }
 
-static void drop_overlapping(void **root, uintptr_t first, uintptr_t last) {
-  for (struct range *range; (range = find(root, first, last));) {
-    tdelete(range, root, compare);
-    free(range);
+static void drop(void **root, struct range *range) {
+  struct range *previous = range->previous, *next = range->next;
+  tdelete(range, root, compare);
+  free(range);
+  if (!previous)
+    return;
+  previous->next = next;
+  next->previous = previous;
+  if (previous == next) { /* only the owner's entry is left */
+    tdelete(next, next->value, compare);
+    free(next);
   }
 }
 
-static bool replace(void **root, uintptr_t first, uintptr_t last, void *value, const void *owner) {
+static void drop_overlapping(void **root, uintptr_t first, uintptr_t last) {
+  for (struct range *range; (range = find(root, first, last));)
+    drop(root, range);
+}
+
+/* NULL without memory. */
+static struct range *replace(void **root, uintptr_t first, uintptr_t last, void *value, const void *owner) {
   drop_overlapping(root, first, last);
   struct range *range = malloc(sizeof *range);
   if (!range)
-    return false;
-  *range = (struct range){first, last, value, owner};
+    return NULL;
+  *range = (struct range){.first = first, .last = last, .value = value, .owner = owner};
   if (tsearch(range, root, compare))
-    return true;
+    return range;
   free(range);
-  return false;
+  return NULL;
 }
 
 void *thapi_map_get(const struct thapi_map *map, uintptr_t key) {
@@ -55,13 +72,32 @@ void thapi_map_clear(struct thapi_map *map) {
   map->root = NULL;
 }
 
+static struct range *entry_for(void **root, const void *key, void *value) {
+  struct range *entry = find(root, (uintptr_t)key, (uintptr_t)key);
+  return entry ? entry : replace(root, (uintptr_t)key, (uintptr_t)key, value, NULL);
+}
+
+static bool join_owner(struct thapi_allocations *table, struct range *block) {
+  struct range *owners = entry_for(&owners_by_table, table, NULL);
+  struct range *entry = owners ? entry_for(&owners->value, block->owner, &owners->value) : NULL;
+  if (!entry)
+    return false;
+  block->previous = entry;
+  block->next = entry->next ? entry->next : entry;
+  entry->next = block->next->previous = block;
+  return true;
+}
+
 /* Whatever the new block overlaps was freed in some way that we did not see. */
 void thapi_allocated_by(struct thapi_allocations *table, const void *start, size_t size, enum thapi_memory kind,
                         const void *owner) {
   if (!start || !size)
     return;
   thapi_lock();
-  replace(&table->root, (uintptr_t)start, (uintptr_t)start + size - 1, (void *)(uintptr_t)kind, owner);
+  struct range *block =
+      replace(&table->root, (uintptr_t)start, (uintptr_t)start + size - 1, (void *)(uintptr_t)kind, owner);
+  if (block && owner && !join_owner(table, block))
+    drop(&table->root, block);
   thapi_unlock();
 }
 
@@ -69,29 +105,11 @@ void thapi_allocated(struct thapi_allocations *table, const void *start, size_t 
   thapi_allocated_by(table, start, size, kind, NULL);
 }
 
-/* A tree cannot change during a walk, so the walk only chains the blocks, through their values. */
-static struct {
-  const void *owner;
-  struct range *chain;
-} search;
-
-static void chain_if_owned(const void *node, VISIT visit, int depth) {
-  (void)depth;
-  struct range *range = *(struct range *const *)node;
-  if ((visit == leaf || visit == postorder) && range->owner == search.owner) {
-    range->value = search.chain;
-    search.chain = range;
-  }
-}
-
 void thapi_freed_with(struct thapi_allocations *table, const void *owner) {
   thapi_lock();
-  search.owner = owner;
-  twalk(table->root, chain_if_owned);
-  for (struct range *range; (range = search.chain);) {
-    search.chain = range->value;
-    drop_overlapping(&table->root, range->first, range->last);
-  }
+  const struct range *owners = find(&owners_by_table, (uintptr_t)table, (uintptr_t)table);
+  for (const struct range *entry; owners && (entry = find(&owners->value, (uintptr_t)owner, (uintptr_t)owner));)
+    drop(&table->root, entry->next);
   thapi_unlock();
 }
 

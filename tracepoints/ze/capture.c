@@ -8,6 +8,25 @@ enum { LOADERS_LIST_TYPE = 4, EXPERIMENTAL_TRUE = 0x7fff0000 };
 static bool has_captured;
 static l0_capture_query experimental_query;
 static ze_result_t (*translate_handle)(int type, void *handle, void **drivers_handle);
+static struct thapi_map by_drivers_handle; /* the queues of immediate lists */
+
+/* Some loaders wrap the driver's handles. */
+static ze_command_list_handle_t drivers_handle(const void *handle) {
+  void *found = NULL;
+  bool translated = translate_handle && !translate_handle(LOADERS_LIST_TYPE, (void *)handle, &found) && found;
+  return translated ? found : (void *)handle;
+}
+
+void l0_note_drivers_handle(struct l0_queue *queue) {
+  if (translate_handle && l0_list_of((void *)queue->handle))
+    thapi_map_put(&by_drivers_handle, (uintptr_t)drivers_handle(queue->handle), queue);
+}
+
+static struct l0_list *list_by_drivers_handle(ze_command_list_handle_t handle) {
+  const struct l0_queue *queue = thapi_map_get(&by_drivers_handle, (uintptr_t)handle);
+  struct l0_list *list = queue ? l0_list_of((void *)queue->handle) : NULL;
+  return list && drivers_handle(queue->handle) == handle ? list : NULL;
+}
 
 void l0_function_found(real_zeDriverGetExtensionFunctionAddress look_up, ze_driver_handle_t driver, const char *name) {
   static const char begin[] = "zeCommandListBegin";
@@ -20,15 +39,11 @@ void l0_function_found(real_zeDriverGetExtensionFunctionAddress look_up, ze_driv
     dlerror();
   l0_lock();
   experimental_query = query;
+  bool is_new = translate != (void *)translate_handle;
   translate_handle = translate;
+  for (struct l0_queue *queue = is_new ? l0_queues : NULL; queue; queue = queue->next)
+    l0_note_drivers_handle(queue);
   l0_unlock();
-}
-
-/* Some loaders wrap the driver's handles. */
-static ze_command_list_handle_t drivers_handle(const void *handle) {
-  void *found = NULL;
-  bool translated = translate_handle && !translate_handle(LOADERS_LIST_TYPE, (void *)handle, &found) && found;
-  return translated ? found : (void *)handle;
 }
 
 static void ask_from_now_on(struct l0_list *list, l0_capture_query query) {
@@ -42,9 +57,7 @@ void l0_capture_began(ze_command_list_handle_t handle, bool experimental) {
   l0_lock();
   has_captured = true;
   struct l0_list *list = l0_list_of(handle);
-  for (const struct l0_queue *queue = l0_queues; queue && !list; queue = queue->next)
-    if (l0_list_of((void *)queue->handle) && drivers_handle(queue->handle) == handle)
-      list = l0_list_of((void *)queue->handle);
+  list = list ? list : list_by_drivers_handle(handle);
   if (list && list->queue)
     ask_from_now_on(list, experimental && experimental_query ? experimental_query : stable_query);
   l0_unlock();

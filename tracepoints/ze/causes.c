@@ -8,6 +8,7 @@ static struct span {
   uint64_t first, last, lowest_id;
 } spans[SPANS];
 static uint64_t width;
+static struct l0_queue *with_untimed;
 
 void l0_prepare_causes(double resolution) {
   if (!width)
@@ -31,8 +32,12 @@ void l0_note_unknown_end(struct l0_mark mark, uint64_t submitted) {
   if (!mark.queue)
     return;
   struct l0_untimed *untimed = &mark.queue->untimed;
-  if (!untimed->since)
-    *untimed = (struct l0_untimed){submitted, mark.id, mark.id};
+  if (!untimed->link) {
+    *untimed = (struct l0_untimed){submitted, mark.id, mark.id, with_untimed, &with_untimed};
+    if (with_untimed)
+      with_untimed->untimed.link = &untimed->next;
+    with_untimed = mark.queue;
+  }
   untimed->since = thapi_min(untimed->since, submitted);
   untimed->lowest_id = thapi_min(untimed->lowest_id, mark.id);
   untimed->highest_id = mark.id > untimed->highest_id ? mark.id : untimed->highest_id;
@@ -51,7 +56,9 @@ void l0_note_progress(struct l0_queue *queue) {
     l0_note_cause(first > untimed->since ? first : untimed->since, untimed->lowest_id);
     time = first - 1;
   }
-  untimed->since = 0;
+  if ((*untimed->link = untimed->next))
+    untimed->next->untimed.link = untimed->link;
+  *untimed = (struct l0_untimed){0};
 }
 
 void l0_note_wait(struct l0_list *list, uint8_t kind) {
@@ -75,8 +82,8 @@ static bool could_hold_back(uint64_t id, struct l0_mark mark) { return mark.queu
 bool l0_may_have_cause(struct l0_mark mark, uint64_t from, uint64_t to) {
   if (!width || !mark.queue || mark.queue->waits & L0_WAITS_UNSEEN)
     return true;
-  for (const struct l0_queue *queue = l0_queues; queue; queue = queue->next)
-    if (queue->untimed.since && queue->untimed.since <= to && could_hold_back(queue->untimed.lowest_id, mark))
+  for (const struct l0_queue *queue = with_untimed; queue; queue = queue->untimed.next)
+    if (queue->untimed.since <= to && could_hold_back(queue->untimed.lowest_id, mark))
       return true;
   for (uint64_t number = from / width; number <= to / width; number++) {
     const struct span *span = &spans[number % SPANS];

@@ -32,8 +32,10 @@ void l0_immediate_list_created(ze_command_list_handle_t handle, ze_context_handl
   l0_lock();
   struct l0_queue *queue = l0_describe_queue(handle, desc);
   bool in_order = desc->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
-  if (queue)
+  if (queue) {
     add_list(handle, (struct l0_list){context, l0_device_of(device), queue, desc->ordinal, in_order, .fixed = true});
+    l0_note_drivers_handle(queue);
+  }
   l0_unlock();
 }
 

@@ -70,10 +70,12 @@ struct l0_queue {
   } timed; /* the command that was timed last, on the host's clock */
   struct l0_untimed {
     uint64_t since, lowest_id, highest_id;
+    struct l0_queue *next, **link; /* among the queues that have any */
   } untimed; /* the commands that will give no end, and may not be over; `since` is zero if there are none */
   struct l0_queue *next;
 };
 
+/* All that were ever made, so no call that a program repeats may walk them. */
 extern struct l0_queue *l0_queues;
 
 struct l0_queue *l0_queue_of(const void *handle);
@@ -320,6 +322,9 @@ void l0_conclude_step(const struct l0_list *list, const struct l0_step *step, st
 struct l0_event *l0_replace_proxy(struct l0_event *event, struct l0_event *own);
 
 /* ---- capture.c */
+
+/* Lets a capture find the immediate list by the driver's own handle. */
+void l0_note_drivers_handle(struct l0_queue *queue);
 
 /* Whether an append with these waits goes into a graph. */
 bool l0_is_captured(ze_command_list_handle_t handle, uint32_t wait_count, const ze_event_handle_t *waits);

@@ -96,3 +96,11 @@ def test_threads_keep_their_own_commands(record, workload):
     assert Counter(run.trace.device.drop_nulls("duration")["tid"]) == dict.fromkeys(sizes, 200)
     assert Counter(run.trace.traffic.select("tid", "bytes").rows()) == dict.fromkeys(sizes.items(), 200)
     assert messages(run.errors) == []
+
+
+def test_blocked_and_released_queues_hide_no_other_queues_commands(record, workload):
+    device = record(workload("many_queues")).trace.device
+    assert Counter(device.select("name", device["duration"].is_not_null()).rows()) == {
+        ("clEnqueueWriteBuffer", True): 2 * 60 + 40,
+        ("clEnqueueReadBuffer", False): 20,
+    }
