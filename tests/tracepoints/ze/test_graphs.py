@@ -32,6 +32,17 @@ def test_capture_by_the_experimental_names(traced, untraced, script, case, order
     run.ground_truth.assert_agrees(run.trace)
 
 
+def test_capture_by_the_drivers_handles_of_older_and_newer_lists(traced, untraced, script):
+    command = script("""function k; event e plain; event f plain
+        immediate a; capture a; kernel a k; end_capture a g; kernel a k signal=e; sync e
+        immediate b; capture b; kernel b k; kernel b k; end_capture b h; kernel b k signal=f; sync f""")
+    wrapping = {"ZE_ENABLE_LOADER_INTERCEPT": "1"}
+    run = traced(*command, env=wrapping)
+    assert run.ground_truth.captured == untraced(*command, env=wrapping).ground_truth.captured
+    assert len(run.ground_truth.captured) == 3
+    assert run.commands() == {"k": 2}
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("case", CAPTURES)
 def test_capture_by_the_stable_names(traced, untraced, script, sycl, case):

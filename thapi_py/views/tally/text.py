@@ -97,7 +97,8 @@ def _table(section: Section, max_name_size: int | None, width: int | None) -> Fi
     rows = section.rows
     if section.table == TotalKind.CPU:
         rows, heads[_CALLS] = _hottest(section), "Samples"
-    sites = short_sites(row.site for row in rows if row.site)
+    placed = [row.site for row in rows if row.site]
+    sites = short_sites(placed) if placed else {}  # a per-thread tally may have 100,000 tables
     limit = name_limit(max_name_size, width)
 
     labels = [
