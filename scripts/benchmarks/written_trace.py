@@ -131,7 +131,8 @@ def _metadata(job: Job, host: str) -> str:
 
 
 def _name(job: Job, kind: str, number: int) -> str:
-    return f"{kind}{number}".ljust(job.name_length, "x")
+    """The first of each kind is short, so that an option can name it."""
+    return f"{kind}{number}".ljust(job.name_length if number else 0, "x")
 
 
 def _write_events(job: Job, stream: _Stream) -> None:

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import polars as pl
 
-from thapi_py.analysis import intervals
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import ReadOptions, pipeline
 from thapi_py.registry import MARKERS
@@ -26,5 +25,12 @@ def of(files: TraceFiles, reading: ReadOptions, on_progress: Progress) -> int | 
 
     plain = replace(reading, details=False, sites=False, cpu_samples=False)
     found = [each for part in pipeline.fold(files, entries, plain, on_progress).results for each in part]
-    ranks = pl.concat(found).partition_by("host", "rank") if found else []
-    return max(map(intervals.length, ranks), default=None)
+    if not any(each.height for each in found):
+        return None
+    # An entry adds what is left of it after those of its rank that began earlier.
+    covered = pl.col("end").cum_max().shift().over("host", "rank")
+    added = (pl.col("end") - pl.max_horizontal("start", covered)).clip(0)
+    ranks = (
+        pl.concat(found).sort("start").with_columns(added=added).group_by("host", "rank").agg(pl.sum("added"))
+    )
+    return int(ranks.select(pl.max("added")).item())
