@@ -39,6 +39,7 @@ _VIEWS = {
     "advise": [THAPI, "advise", _TRACE],
     "report": [THAPI, "report", "-o", f"{_OUTPUT}.html", _TRACE],
     "diff": [THAPI, "diff", _TRACE, _TRACE],
+    "diff --region": [THAPI, "diff", "--region", "region0", _TRACE, _TRACE],
 }
 
 

@@ -68,7 +68,7 @@ class Job(NamedTuple):
     threads: int = 1
     graph_threads: int = 0  # further threads, which each launch a graph as under ``-m timing``
     queues: int = 1
-    names: int = 2  # of kernels, and as many of regions and of sites
+    names: int = 10  # of kernels, and as many of regions and of sites
     name_length: int = 40
     ranges: int = 0  # they all begin before the steps, and end after them in the same order
     samples: int = 100  # of telemetry
