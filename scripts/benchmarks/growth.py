@@ -12,10 +12,13 @@ To see each view's costs, run this in scripts/:
 import os
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import written_trace
@@ -25,7 +28,6 @@ from benchmarks.written_trace import Job
 _STEPS = 20_000
 _FOLDER = WORK / "growth"
 _TRACE, _OUTPUT = str(_FOLDER / "trace"), str(_FOLDER / "output" / "made")
-_MOST_SECONDS = 60  # of CPU time, after which a view is stopped
 _SQL = "SELECT name, region, count(*), sum(duration) FROM device GROUP BY name, region"
 _VIEWS = {
     "tally": [IPROF, "-r", _TRACE],
@@ -70,6 +72,19 @@ _DIMENSIONS = {
 _NOISE = Cost(0.5, 100)
 _JITTER = Cost(0.05, 0)  # by which the smaller trace may seem too cheap, beside the start-up cost
 _SLACK = 1.5
+_MOST = Cost(30, 2000)  # a view that costs more is stopped, and has missed any limit
+
+
+def _stop_if_too_costly(pid: int) -> bool:
+    """Returns once the process has ended, or has been killed."""
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        if seconds > _MOST.seconds or int(fields[21]) * resource.getpagesize() > _MOST.megabytes * MILLION:
+            os.kill(pid, signal.SIGKILL)
+            return True
+        time.sleep(0.02)
+    return False
 
 
 def _cost(view: str) -> Cost:
@@ -77,12 +92,12 @@ def _cost(view: str) -> Cost:
     (_FOLDER / "output").mkdir()
     with tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(_VIEWS[view], stdout=subprocess.DEVNULL, stderr=errors)
-        resource.prlimit(process.pid, resource.RLIMIT_CPU, (_MOST_SECONDS + 1, _MOST_SECONDS + 1))
+        was_stopped = _stop_if_too_costly(process.pid)
         _, status, usage = os.wait4(process.pid, 0)
         cost = Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / MILLION)
         errors.seek(0)
         said = errors.read()
-    if cost.seconds < _MOST_SECONDS and (status or "iprof: " in said):
+    if not was_stopped and (status or "iprof: " in said):
         sys.exit(f"bench: {' '.join(_VIEWS[view])} went wrong:\n{said}")
     return cost
 
