@@ -75,6 +75,6 @@ def exists(path):
 def test_named_paths_exist():
     named = sorted((str(file.relative_to(REPOSITORY)), path) for file in FILES for path in named_paths(file))
     assert ("thapi_py/store/summary.py", "docs/internals/trace-format.md") in named
-    assert ("tracepoints/runtime/rings.c", "thapi_py/record/lttng/rings.py") in named
+    assert ("tracepoints/runtime/rings.c", "thapi_py/store/ring_files.py") in named
     missing = [f"{file}: {path}" for file, path in named if not exists(path)]
     assert not missing, "\n".join(missing)

@@ -96,6 +96,8 @@ def test_max_size(options, record, counted, replay, in_process, tmp_path):
     inside = the_report(replay("-j", "--region", "all", run.folder).stdout)[CALL]
     assert inside == kept.height
     assert 0.9 * kept.height < the_report(replay("-j", f"--time-range={first}:", run.folder).stdout)[CALL]
+    refusal = in_process("diff", "--region", "all", run.folder, run.folder, status=1).err
+    assert "has only its last calls in detail" in refusal
     listed = replay("-t", "--region", "all", run.folder)
     assert listed.stdout.count(f"{CALL}_call" if "timing" in options else f"{CALL}_exit") == kept.height
     for said in (
@@ -130,7 +132,7 @@ def test_a_cut_at_the_end_of_a_piece_does_not_jump_to_the_ring(record, counted, 
 
 @pytest.mark.parametrize("delay", [0.1, *(heavy(0.037 * each) for each in range(12))])
 def test_a_kill_between_or_during_cuts(delay, launch, counted, replay):
-    """The program never ends, so cuts follow one another. A call may have been written and not yet counted."""
+    """The program never ends, so cuts follow one another. A call may be written and not yet counted."""
     run = launch("--max-size", "2MB", *counted)
     make_calls(run, 10**12, waits=False)
     wait_until(lambda: cut_of(run), "there is a cut")

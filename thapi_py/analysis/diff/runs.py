@@ -54,6 +54,11 @@ class Run:
 def read(
     label: str, folder: Path, files: TraceFiles, options: tally.TallyOptions, on_progress: Progress
 ) -> Run:
+    if options.filters and files.is_condensed:
+        raise ThapiError(
+            f"{label} has only its last calls in detail, so a filter would compare parts of the runs; "
+            "leave the filter out, or record again without `iprof --max-size` on a disk with room"
+        )
     reading = with_filters(files, options.filters, ReadOptions(options.reader))
     totals = tally.compute(files, options, on_progress, reading)
     in_region, endings = None, files.endings
