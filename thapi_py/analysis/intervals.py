@@ -47,3 +47,20 @@ def without(frame: pl.DataFrame, *hiding: pl.DataFrame) -> pl.DataFrame:
 
 def holes(frame: pl.DataFrame) -> pl.DataFrame:
     return merged(frame).select(start=_END.shift(), end=_START).drop_nulls()
+
+
+def shared(frame: pl.DataFrame, rows: pl.DataFrame) -> pl.Series:
+    """Returns for each row the time that it shares with each of the frame's intervals, added up."""
+
+    def since(edges: pl.Series) -> pl.Series:
+        """Returns how much the times since all earlier edges grow during each row."""
+        sums = pl.concat([pl.Series([0], dtype=pl.Int128), edges.cast(pl.Int128).cum_sum()], rechunk=True)
+        until_start, until_end = (
+            times.cast(pl.Int128) * earlier.cast(pl.Int128) - sums.gather(earlier)
+            for times in (rows["start"], rows["end"])
+            for earlier in [edges.search_sorted(times)]
+        )
+        return until_end - until_start
+
+    starts, ends = _edges((frame,))
+    return since(starts) - since(ends)

@@ -22,8 +22,8 @@ from thapi_py.analysis.timeseries import curves
 from thapi_py.analysis.timeseries.curves import Curves
 from thapi_py.base import units
 from thapi_py.base.filters import Filters
-from thapi_py.base.parallel import Progress
-from thapi_py.ingest import ReadOptions, pipeline, with_filters
+from thapi_py.base.parallel import Progress, parallel_map
+from thapi_py.ingest import ReadOptions, pipeline, with_filters, work_units
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables.totals import TotalKind
 
@@ -86,8 +86,17 @@ def gather(
     return replace(
         report,
         advice=hosts.advise(files, reading, tell, mpi)[0],
-        curves=curves.merged(pipeline.fold(files, curves.of, plain, tell).results),
+        curves=_curves(files, plain, tell),
         call_tree=call_tree.of(files, reading, tell) if report.has_cpu_samples else None,
+    )
+
+
+def _curves(files: TraceFiles, options: ReadOptions, on_progress: Progress) -> Curves:
+    def of_host(unit: TraceFiles, tell: Progress) -> list[Curves]:
+        return pipeline.fold(unit, lambda batches: curves.of(batches, tell), options, tell).results
+
+    return curves.merged(
+        [each for host in parallel_map(of_host, work_units(files), on_progress) for each in host]
     )
 
 

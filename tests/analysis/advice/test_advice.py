@@ -9,8 +9,8 @@ import pytest
 from support.ctf_writer import TraceWriter
 
 from thapi_py.analysis import intervals
-from thapi_py.analysis.advice.device_use import calls_in_gaps
 from thapi_py.analysis.advice.findings import Bandwidth, DeviceUse, Gap
+from thapi_py.analysis.advice.gaps import Covers
 from thapi_py.analysis.advice.hosts import advise
 from thapi_py.analysis.advice.roles import role_of
 from thapi_py.ingest import ReadOptions
@@ -441,8 +441,11 @@ def test_a_gap_counts_its_calls_together_and_those_inside_another_once(advised):
 def test_calls_whose_nesting_is_unknown_cover_a_gap_once():
     spans = {"start": [0, 20, 25, 90], "end": [40, 30, 50, 120]}
     calls = pl.DataFrame({"pid": 1, "tid": 1, "name": list("abcd"), "site": "", **spans})
-    gaps = pl.DataFrame({"pid": 1, "tid": 1, "device": 7, "start": 10, "end": 100})
-    assert calls_in_gaps(calls.reverse(), gaps)["new"].sum() == (50 - 10) + (100 - 90)
+    gaps = pl.DataFrame({"pid": 1, "tid": 1, "gap": 0, "start": 10, "end": 100})
+    covers = Covers(gaps, lambda _: None)
+    for call in calls.reverse().iter_slices(1):
+        covers.note(call)
+    assert covers.totals()["new"].sum() == (50 - 10) + (100 - 90)
 
 
 def test_a_gap_says_when_it_was(in_process, tmp_path):

@@ -3,7 +3,8 @@ import random
 import polars as pl
 import pytest
 
-from thapi_py.analysis.timeseries import curves, utilisation
+from thapi_py.analysis import long_rows
+from thapi_py.analysis.timeseries import curves
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
 
@@ -22,14 +23,15 @@ def commands(start, duration, **columns):
     return Batch(device=rows(schemas.SIZED_DEVICE, start=start, duration=duration, **usual | columns))
 
 
-@pytest.mark.parametrize(("batch_size", "held"), [(7, 20_000), (300, 20_000), (20, 30)])
-def test_busy_time_is_that_of_a_brute_force_count(batch_size, held, monkeypatch):
-    monkeypatch.setattr(utilisation, "_HELD", held)
+@pytest.mark.parametrize(("batch_size", "part"), [(7, 20_000), (300, 20_000), (20, 16)])
+def test_busy_time_is_that_of_a_brute_force_count(batch_size, part, monkeypatch):
+    monkeypatch.setattr(long_rows, "PART_ROWS", part)
     chance = random.Random(1)
     spans = [(EPOCH + 90 * n + chance.randrange(400), chance.randrange(150), n % 2) for n in range(300)]
+    spans.append((EPOCH, 9000, 0))  # a timing that comes long after those that it overlaps
     batches = [
         commands(start, duration, device=device)
-        for at in range(0, 300, batch_size)
+        for at in range(0, len(spans), batch_size)
         for start, duration, device in [zip(*spans[at : at + batch_size], strict=True)]
     ]
     # A later host widens the bins of the first.

@@ -1,7 +1,10 @@
 """The analysis behind ``thapi advise``.
 
-``hosts`` reads each host into ``inputs``, and runs the ``rules`` on each ``process``. ``late_ranks`` and
-``imbalance`` compare the ranks, and ``device_use`` finds idle devices. ``findings`` defines the results.
+``hosts`` reads each host into ``inputs``. ``links`` finds each command's call and ``steps`` the outermost
+calls, which the ``rules`` query through ``processes``. ``late_ranks`` and ``imbalance`` compare the ranks,
+``device_use`` finds the devices' gaps and ``gaps`` explains them. ``findings`` defines the results.
+
+Whatever grows with a run's length is in ``long_rows.Rows``, and is worked on a part at a time.
 """
 
 from __future__ import annotations

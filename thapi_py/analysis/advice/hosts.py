@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-import polars as pl
-
-from thapi_py.analysis.advice import device_use, idle, imbalance, inputs, late_ranks, rules
+from thapi_py.analysis.advice import copy_rules, device_use, gaps, idle, imbalance, late_ranks, rules
 from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Finding
-from thapi_py.analysis.advice.process import Process
+from thapi_py.analysis.advice.inputs import Inputs
+from thapi_py.analysis.advice.processes import Processes
 from thapi_py.analysis.mpi.communication import Examined, examine
 from thapi_py.base.parallel import Progress, parallel_map
 from thapi_py.ingest import ReadOptions, first_time, pipeline, work_units
@@ -25,18 +23,10 @@ class _Host:
     diagnostics: Diagnostics
     starts: int
     is_empty: bool
-    findings: list[Finding] = field(default_factory=list)
-    loads: list[imbalance.Load] = field(default_factory=list)
-    bandwidths: list[Bandwidth] = field(default_factory=list)
-    devices: list[DeviceUse] = field(default_factory=list)
-
-
-class _Open(NamedTuple):
-    """What the first pass over a host leaves to the second."""
-
-    gaps: list[pl.DataFrame]
-    suspects: list[idle.Suspect]
-    cpu_samples: pl.DataFrame
+    findings: list[Finding]
+    loads: list[imbalance.Load]
+    bandwidths: list[Bandwidth]
+    devices: list[DeviceUse]
 
 
 def advise(
@@ -80,57 +70,43 @@ def _host(unit: TraceFiles, options: ReadOptions, started_paused: bool, on_progr
     def tell(count: int) -> None:
         on_progress(count // 2)
 
-    host, (each_devices, suspects, samples) = _examined(unit, options, started_paused, tell)
-    if not suspects and not any(each.height for each in each_devices):
+    kept = Inputs(options.region, tell)
+    read = pipeline.fold(unit, kept.read, options, tell)
+    processes = Processes(unit.sources[0].metadata.hostname, kept, tell)
+    del kept  # and its temporary files
+    uses, largest = device_use.measured(processes)
+    names = {device: " or ".join(sorted(own)) for (_, device), own in read.device_names.items()}
+    host = _Host(
+        read.diagnostics,
+        read.starts,
+        not processes.pids,
+        list(rules.findings(processes)),
+        imbalance.loads(processes),
+        copy_rules.bandwidths(processes),
+        [use if use.device is None else replace(use, name=names.get(use.device)) for use in uses],
+    )
+    # A pause would look like idle time, and like the program's own code.
+    has_paused = read.starts > (len(processes.pids) if started_paused else 0)
+    suspects = None if has_paused else idle.suspects(processes)
+    if not suspects and largest.is_empty():
         tell(unit.size())
         return host
-    gaps = pl.concat(each_devices)
+    largest = largest.with_row_index("gap")
+    covers = gaps.Covers(largest, tell)
 
-    def explain(batches: Iterator[Batch]) -> pl.DataFrame:
-        covers = []
-        for calls in map(device_use.api_calls, batches):
-            covers.append(device_use.calls_in_gaps(calls, gaps))
-            for each in suspects:
-                each.note(calls)
-        return pl.concat(covers)
+    def explain(batches: Iterator[Batch]) -> None:
+        for calls in map(gaps.api_calls, batches):
+            covers.note(calls)
+            if suspects:
+                suspects.note(calls)
 
     # The call behind a gap may have begun before the region or the time range.
     everything = replace(options, region=None, window=(None, None), details=False, cpu_samples=False)
-    calls = pl.concat(pipeline.fold(unit, explain, everything, tell).results)
-    sampled = device_use.samples_in_gaps(samples, gaps)
-    host.devices = [device_use.explained(use, calls, sampled) for use in host.devices]
-    host.findings += [found for each in suspects for found in each.finding(was_sampled=samples.height > 0)]
+    pipeline.fold(unit, explain, everything, tell)
+    sampled = gaps.sampled(processes.cpu_samples, largest, tell)
+    host.devices = list(gaps.explained(host.devices, covers.totals(), sampled))
+    host.findings += suspects.finding() if suspects else []
     return host
-
-
-def _examined(
-    unit: TraceFiles, options: ReadOptions, started_paused: bool, on_progress: Progress
-) -> tuple[_Host, _Open]:
-    name = unit.sources[0].metadata.hostname
-    read = pipeline.fold(unit, lambda each: inputs.gathered(each, options.region), options, on_progress)
-    kept = inputs.joined(read.results)
-    read.results.clear()
-    inputs.arrange(kept)
-    pids = pl.concat(each["pid"].unique() for each in (kept.extents, kept.commands, kept.regions))
-    host = _Host(read.diagnostics, read.starts, pids.is_empty())
-    suspects: list[idle.Suspect] = []
-    for pid in pids.unique().sort():
-        process = Process(name, pid, kept)
-        host.findings += rules.findings(process)
-        host.loads += filter(None, [imbalance.load(process)])
-        # A pause would look like idle time, and like the program's own code.
-        if read.starts <= (pids.n_unique() if started_paused else 0):
-            suspects += filter(None, [idle.suspect(process, pid, kept.cpu_samples)])
-        timed = process.copies.drop_nulls("time").group_by("source", "destination")
-        totals = timed.agg(pl.col("count", "bytes", "time").cast(pl.Int128).sum())
-        host.bandwidths += [Bandwidth(f"{row[0]} to {row[1]}", *row[2:]) for row in totals.rows()]
-        del process
-    measured = list(device_use.measured(name, kept))
-    names = {device: " or ".join(sorted(own)) for (_, device), own in read.device_names.items()}
-    host.devices = [
-        use if use.device is None else replace(use, name=names.get(use.device)) for use, _ in measured
-    ]
-    return host, _Open([gaps for _, gaps in measured], suspects, kept.cpu_samples)
 
 
 def _worst(findings: list[Finding]) -> list[Finding]:
@@ -139,7 +115,10 @@ def _worst(findings: list[Finding]) -> list[Finding]:
     for each in findings:
         by_rule[each.rule].append(each)
     return [
-        replace(min(same, key=lambda each: (-each.at_stake, each.where)), processes=len(same))
+        replace(
+            min(same, key=lambda each: (-each.at_stake, each.where)),
+            processes=sum(each.processes for each in same),
+        )
         for same in by_rule.values()
     ]
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from thapi_py.analysis import intervals
+from thapi_py.analysis import lanes
 from thapi_py.analysis.advice.findings import Finding
-from thapi_py.analysis.advice.process import Process
+from thapi_py.analysis.advice.processes import Processes
 from thapi_py.base import units
 
 RULE, TITLE = "rank-imbalance", "Rank imbalance"
@@ -22,22 +22,26 @@ class Load(NamedTuple):
     waiting: int
 
 
-def load(process: Process) -> Load | None:
-    """Returns the process's time at work and waiting in MPI, or None if it is not an MPI rank."""
-    role = pl.col("role")
-    calls = process.steps.filter(role.is_in(["mpi_start", "mpi_wait", "mpi_end"]))
-    waits = calls.filter(role != "mpi_start")
-    if waits.is_empty():
-        return None
-    if process.regions.height:
-        span = process.regions
-    else:
-        span = process.extent.select(
-            start=pl.coalesce(pl.lit(calls.filter(role="mpi_start")["end"].max(), pl.Int64), "start"),
-            end=pl.coalesce(pl.lit(calls.filter(role="mpi_end")["end"].max(), pl.Int64), "end"),
+def loads(host: Processes) -> list[Load]:
+    """Returns each MPI rank's time at work and waiting in MPI."""
+    role, end = pl.col("role"), pl.col("end")
+    is_wait = role.is_in(["mpi_wait", "mpi_end"])
+    if not (pids := set(host.steps.counts.filter(is_wait)["pid"])):
+        return []
+    ends = host.steps.counts.group_by("pid").agg(
+        **{name: end.filter(role == name).max() for name in ("mpi_start", "mpi_end")}
+    )
+    spans = host.visits_or(
+        host.extents.join(ends, on="pid").select(
+            "pid", start=pl.coalesce("mpi_start", "start"), end=pl.coalesce("mpi_end", "end")
         )
-    working = intervals.outside(waits, span)
-    return Load(process.label, working, intervals.length(span) - working)
+    )
+    waits = host.timeline(each.filter(is_wait) for each in host.steps_of(pids, "role", "start", "end"))
+    whole, working = lanes.lengths(spans), lanes.lengths(spans, waits)
+    return [
+        Load(host.label(pid), working.get(pid, 0), whole.get(pid, 0) - working.get(pid, 0))
+        for pid in sorted(pids)
+    ]
 
 
 def least(span: int) -> float:

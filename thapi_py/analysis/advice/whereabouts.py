@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import polars as pl
 
+from thapi_py.analysis import lanes
 from thapi_py.analysis.advice import inputs
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import ReadOptions, pipeline
@@ -24,6 +26,8 @@ from thapi_py.tables.batch import Batch
 _MOST_HOSTS = 4  # of the late ranks, and as many of those that waited
 _MOMENTS = 100_000
 _IN_SOURCE = 1 << CALL_BITS
+_PID = pl.col("pid")
+_AT = lanes.place(_PID, pl.col("time"))
 
 
 @dataclass
@@ -89,46 +93,67 @@ class _Host:
     def __init__(self, caused: pl.DataFrame, moments: pl.DataFrame, found: Whereabouts) -> None:
         self._found = found
         self._calls = caused.group_by(id=pl.col("culprit_call") % _IN_SOURCE).agg(weight=pl.sum("duration"))
-        self._moments = moments.drop("clock").sort("time").with_row_index("moment")
+        self._moments = moments.drop("clock").with_columns(at=_AT).sort("at").with_row_index("moment")
 
     def read(self, batches: Iterator[Batch]) -> None:
-        found, regions = self._found, list[pl.DataFrame]()
+        found, regions, samples = self._found, list[pl.DataFrame](), list[pl.DataFrame]()
         for batch in batches:
-            columns = ("pid", "id", "backend", "name", "start", inputs.END, "site")
+            columns = ("pid", "id", "backend", inputs.NAME, "start", inputs.END, inputs.SITE)
             calls = inputs.whole(batch.calls, schemas.BATCHED_CALLS).select(columns).collect()
             late = calls.with_columns(pl.col("id") % _IN_SOURCE).join(self._calls, on="id")
             _count(found.calls, late, "name")
             _count(found.sites, late, "site")
-            regions = [_innermost([*regions, self._around(calls.filter(pl.col("backend").is_in(MARKERS)))])]
-            for samples in pl.collect_all(batch.cpu_samples):
-                near = self._moments.join_asof(
-                    samples.select("pid", "time", "function", "site", "duration", taken="time").sort("time"),
-                    on="time",
-                    by="pid",
-                    strategy="nearest",
-                    check_sortedness=False,
-                ).filter((pl.col("taken") - pl.col("time")).abs() <= pl.col("duration"))
-                _count(found.functions, near, "function")
-                _count(found.sites, near, "site")
-        _count(found.regions, regions[0], "name")
+            if (around := self._around(calls.filter(pl.col("backend").is_in(MARKERS)))).height:
+                regions = [_best([*regions, around], pl.col("start", "id"))]
+            for rows in batch.cpu_samples:
+                samples = [_best([*samples, self._nearest(rows)], -pl.col("distance"), pl.col("taken"))]
+        for each in regions:
+            _count(found.regions, each, "name")
+        for each in samples:
+            near = each.filter(pl.col("distance") <= pl.col("duration"))
+            _count(found.functions, near, "function")
+            _count(found.sites, near, "site")
+
+    def _nearest(self, samples: pl.LazyFrame) -> pl.DataFrame:
+        named = pl.col("function", "site").cast(pl.Categorical)
+        rows = samples.select("pid", "time", named, "duration", taken="time").collect().sort("time")
+        near = self._moments.join_asof(rows, on="time", by="pid", strategy="nearest", check_sortedness=False)
+        return near.drop_nulls("taken").with_columns(distance=(pl.col("taken") - pl.col("time")).abs())
 
     def _around(self, regions: pl.DataFrame) -> pl.DataFrame:
-        """Pairs each moment with the regions of its process that were open then."""
-        pairs = [regions.clear().join(self._moments, on="pid").select("moment", "weight", "name", "start")]
-        for (pid,), own in regions.partition_by("pid", as_dict=True).items():
-            moments = self._moments.filter(pid=pid)
-            first, last = (
-                moments["time"].search_sorted(own[each].fill_null(2**63 - 1)) for each in ("start", "end")
-            )
-            spans = (
-                own.select("name", "start", at=pl.int_ranges(first, last)).filter(first < last).explode("at")
-            )
-            pairs.append(moments[spans["at"]].select("moment", "weight").hstack(spans.drop("at")))
-        return pl.concat(pairs)
+        """Pairs each moment with the region of its process that began last, of those that were open then."""
+        first, last = (
+            self._moments["at"].search_sorted(regions.select(lanes.place(_PID, time)).to_series(), "left")
+            for time in (pl.col("start"), pl.col("end").fill_null(2**63 - 1))
+        )
+        spans = regions.select("name", "start", "id", first=first, last=last)
+        spans = spans.filter(pl.col("first") < pl.col("last"), pl.col("start").is_not_null())
+        spans = spans.sort("first", "start", "id")
+        pieces = pl.DataFrame(
+            _on_top(spans["first"].to_list(), spans["last"].to_list()),
+            dict.fromkeys(["span", "first", "last"], pl.Int64),
+            orient="row",
+        )
+        pairs = pieces.select("span", moment=pl.int_ranges("first", "last")).explode("moment").drop_nulls()
+        moments = self._moments.select("moment", "weight")[pairs["moment"]]
+        return moments.hstack(spans.select("name", "start", "id")[pairs["span"]])
 
 
-def _innermost(pairs: list[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(pairs).sort("start").unique("moment", keep="last")
+def _on_top(firsts: list[int], lasts: list[int]) -> Iterator[tuple[int, int, int]]:
+    """Lays ranges on one another in order of their starts, and yields the visible pieces with their index."""
+    stack: list[int] = []
+    for index, (at, until) in enumerate(pairwise([*firsts, max(lasts, default=0)])):
+        stack.append(index)
+        while stack and at < until:
+            if at < (end := min(lasts[stack[-1]], until)):
+                yield stack[-1], at, end
+                at = end
+            if lasts[stack[-1]] <= at:
+                stack.pop()
+
+
+def _best(pairs: list[pl.DataFrame], *merits: pl.Expr) -> pl.DataFrame:
+    return pl.concat(pairs).sort(merits).unique("moment", keep="last")
 
 
 def _count(counter: Counter[str], rows: pl.DataFrame, column: str) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import polars as pl
 
+from thapi_py.analysis.long_rows import Rows, aligned
+from thapi_py.base.parallel import Progress
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.schemas import SIZED_DEVICE, TRAFFIC
 
@@ -21,8 +23,7 @@ _CALL = ["call", "raw_name"]
 # paired in order, if the call has equally many of each.
 _PLACE = {"place": pl.int_range(pl.len()).over(_CALL), "among": pl.len().over(_CALL)}
 _PAIR = [*_CALL, *_PLACE]
-# The most unpaired rows to keep. A size and its timing may come in different batches, or never pair at all.
-_HELD = 100_000
+_NAME = pl.col("raw_name").cast(pl.Categorical)
 _DIRECTION = pl.coalesce(pl.concat_str("source", "destination", separator=" to "), "name")
 
 
@@ -33,38 +34,40 @@ def merged(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 class CopyRates:
-    def __init__(self) -> None:
-        self.rows = RATES.to_frame()
+    def __init__(self, on_progress: Progress) -> None:
+        self._rows = RATES.to_frame()
         self.copies = 0  # the number of timed copies, paired or not
-        self._sizes, self._times = _sizes([]), _times([]).select(*_PAIR, "time")
+        # A size and its timing may come in different batches, or never pair at all.
+        self._sizes, self._times = (Rows(on_progress, key="call", ties=[pl.col("order")]) for _ in range(2))
 
     def feed(self, batch: Batch) -> None:
         if not (batch.traffic or batch.device):
             return
-        new = _times(batch.device)
-        self.copies += new.height
-        is_sized = new["knows_size"].fill_null(False)
-        sized, new = new.filter(is_sized), new.filter(~is_sized).select(*_PAIR, "time")
-        sizes, times = pl.concat([self._sizes, _sizes(batch.traffic)]), pl.concat([self._times, new])
-        pairs = sizes.join(times, on=_PAIR)
-        self._sizes, self._times = (
-            each.join(pairs, on=_PAIR, how="anti", maintain_order="left").tail(_HELD)
-            for each in (sizes, times)
-        )
+        copies = pl.concat([SIZED_DEVICE.to_frame(eager=False), *batch.device]).filter(kind="copy")
+        times = copies.select(
+            "call", _NAME, "knows_size", "bytes", direction=_DIRECTION, time="duration"
+        ).collect()
+        self.copies += times["time"].count()
+        is_sized = times["knows_size"].fill_null(False)
+        self._add(times.filter(is_sized))
+        traffic = pl.concat([TRAFFIC.to_frame(eager=False), *batch.traffic])
+        traffic = traffic.filter(pl.col("command").is_null(), pl.col("backend").ne_missing("mpi"))
+        sizes = traffic.select("call", _NAME, "bytes", direction=_DIRECTION.cast(pl.Categorical)).collect()
+        for kept, rows in (
+            (self._sizes, sizes),
+            (self._times, times.filter(~is_sized).select(*_CALL, "time")),
+        ):
+            kept.add(rows.drop_nulls("call").with_columns(order=pl.int_range(pl.len()) + kept.height))
+
+    def finish(self) -> pl.DataFrame:
+        if self._sizes.height and self._times.height:
+            for (sizes, times), _ in aligned(self._sizes, self._times):
+                self._add(sizes.with_columns(**_PLACE).join(times.with_columns(**_PLACE), on=_PAIR))
+        return self._rows
+
+    def _add(self, copies: pl.DataFrame) -> None:
         size, rate = pl.col("bytes"), pl.col("bytes") / pl.col("time")
-        copies = pl.concat(each.select("direction", "bytes", "time") for each in (sized, pairs))
         rows = copies.filter(size > 0, pl.col("time") > 0).with_columns(
             bin=63 - size.bitwise_leading_zeros(), copies=1, slowest=rate, fastest=rate
         )
-        self.rows = merged(pl.concat([self.rows, rows.select(*RATES).cast(RATES)]))
-
-
-def _sizes(traffic: list[pl.LazyFrame]) -> pl.DataFrame:
-    rows = pl.concat([TRAFFIC.to_frame(eager=False), *traffic]).filter(pl.col("command").is_null())
-    return rows.select(*_CALL, "bytes", direction=_DIRECTION, **_PLACE).collect()
-
-
-def _times(device: list[pl.LazyFrame]) -> pl.DataFrame:
-    rows = pl.concat([SIZED_DEVICE.to_frame(eager=False), *device]).filter(kind="copy")
-    rows = rows.select(*_CALL, "knows_size", "bytes", direction=_DIRECTION, time="duration", **_PLACE)
-    return rows.drop_nulls("time").collect()
+        self._rows = merged(pl.concat([self._rows, rows.select(*RATES).cast(RATES)]))

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.analysis import intervals
+from thapi_py.analysis import lanes
+from thapi_py.analysis.long_rows import reduced
 from thapi_py.analysis.timeseries.bins import Bins
+from thapi_py.base.parallel import Progress
 from thapi_py.registry import MARKERS
 from thapi_py.tables.batch import Batch
-from thapi_py.tables.schemas import conform
 
 LANE = pl.Schema({"table": pl.String, "host": pl.String, "device": pl.UInt64})
-_STRETCH = pl.Schema({**LANE, "start": pl.Int64(), "end": pl.Int64()})
-# Intervals held back for merging, since timings come out of order. One that arrives later than this many
-# others may have its overlap counted twice.
-_HELD = 20_000
+_START, _END = pl.col("start"), pl.col("end")
 
 
 def empty() -> Bins:
@@ -22,47 +20,46 @@ def empty() -> Bins:
 
 
 class Utilisation:
-    def __init__(self) -> None:
+    """Overlapping calls or commands count once, however far apart in the trace their timings come."""
+
+    def __init__(self, on_progress: Progress) -> None:
+        self._lanes = LANE.to_frame()  # a row's index is its lane
+        self._stretches = lanes.Timeline(on_progress)
         self._bins = empty()
-        self._held = {"host": _STRETCH.to_frame(), "device": _STRETCH.to_frame()}
 
     def feed(self, batch: Batch) -> None:
         # Leave out regions: they enclose the program's own work, and would make every host look busy.
-        calls = [each.filter(~pl.col("backend").is_in(MARKERS).fill_null(False)) for each in batch.calls]
+        for calls in batch.calls:
+            self._add(calls.filter(~pl.col("backend").is_in(MARKERS).fill_null(False)), "host", pl.lit(None))
         # A barrier's time is spent waiting.
-        commands = [each.filter(pl.col("kind").ne_missing("barrier")) for each in batch.device]
-        for table, frames in (("host", calls), ("device", commands)):
-            if frames:
-                new = pl.concat(_stretches(each, table) for each in frames).collect()
-                united = _united(pl.concat([self._held[table], new]))
-                if united.height > _HELD:
-                    united = united.sort("end")
-                    self._bin(united.head(-_HELD))
-                self._held[table] = united.tail(_HELD)
+        for commands in batch.device:
+            self._add(commands.filter(pl.col("kind").ne_missing("barrier")), "device", pl.col("device"))
+
+    def _add(self, frame: pl.LazyFrame, table: str, device: pl.Expr) -> None:
+        timed = frame.select("host", "start", device=device.cast(pl.UInt64), end=_START + pl.col("duration"))
+        rows = timed.filter(_END > _START).collect()
+        if rows.is_empty():
+            return
+        self._bins.cover(*rows.select(_START.min(), _END.max() - 1).row(0))
+        own = rows.select("host", "device")
+        is_one = all(each.eq_missing(each[:1]).all() for each in own)  # as is usual, and far faster to see
+        own = (own[:1] if is_one else own.unique()).select(pl.lit(table).alias("table"), "host", "device")
+        self._lanes = pl.concat([self._lanes, own]).unique(maintain_order=True)
+        known = self._lanes.with_row_index("lane").join(own, on=own.columns, how="semi", nulls_equal=True)
+        if known.height > 1:
+            rows = rows.join(known, on=["host", "device"], nulls_equal=True, maintain_order="left")
+        lane = pl.col("lane") if known.height > 1 else pl.lit(known["lane"][0])
+        self._stretches.add(lanes.placed(rows, lane))
 
     def finish(self) -> Bins:
-        self._bin(pl.concat(self._held.values()))
+        if self._stretches.rows.height:
+            busy = reduced(map(self._pieces, self._stretches), ["lane", "bin"], pl.sum("busy"))
+            self._bins.add(busy.hstack(self._lanes[busy["lane"]]))
         return self._bins
 
-    def _bin(self, stretches: pl.DataFrame) -> None:
-        if stretches.is_empty():
-            return
-        start, end, number = pl.col("start"), pl.col("end"), pl.col("bin")
-        self._bins.cover(*stretches.select(start.min(), end.max() - 1).row(0))
-        width = pl.lit(self._bins.width, pl.Int64)
-        pieces = stretches.with_columns(bin=pl.int_ranges(start // width, (end - 1) // width + 1))
-        busy = pl.min_horizontal(end, (number + 1) * width) - pl.max_horizontal(start, number * width)
-        self._bins.add(pieces.explode("bin").with_columns(busy=busy))
-
-
-def _stretches(rows: pl.LazyFrame, table: str) -> pl.LazyFrame:
-    timed = rows.with_columns(table=pl.lit(table), end=pl.col("start") + pl.col("duration"))
-    return conform(timed.filter(pl.col("end") > pl.col("start")), _STRETCH)
-
-
-def _united(stretches: pl.DataFrame) -> pl.DataFrame:
-    """Merges the intervals of each host and device, so that overlapping calls or commands count once."""
-    parts = [stretches.clear()]
-    for lane in stretches.partition_by("host", "device"):
-        parts.append(lane.select(*LANE).head(1).join(intervals.merged(lane), how="cross"))
-    return pl.concat(parts)
+    def _pieces(self, placed: pl.DataFrame) -> pl.DataFrame:
+        width, number = pl.lit(self._bins.width, pl.Int64), pl.col("bin")
+        rows = lanes.timed(placed, "lane").filter(_END > _START)
+        pieces = rows.with_columns(bin=pl.int_ranges(_START // width, (_END - 1) // width + 1))
+        busy = pl.min_horizontal(_END, (number + 1) * width) - pl.max_horizontal(_START, number * width)
+        return pieces.explode("bin").select("lane", "bin", busy=busy)
