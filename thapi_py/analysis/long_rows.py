@@ -74,14 +74,14 @@ class Rows:
     def select(self, *columns: str) -> Iterator[pl.DataFrame]:
         """Reads only these columns, of rows that have no key."""
         for run in self._runs:
-            yield from (self._read(block, list(columns)) for block in run)
+            yield from (self._named(self._read(block, list(columns))).select(columns) for block in run)
         yield self._held.select(columns)
 
     def backwards(self) -> Iterator[pl.DataFrame]:
         """Of rows that have no key."""
         yield self._held.reverse()
         for run in reversed(self._runs):
-            yield from (self._read(block).reverse() for block in reversed(run))
+            yield from (self._named(self._read(block)).reverse() for block in reversed(run))
 
     def _flush(self) -> None:
         rows, self._held = self._held, self._held.clear()
@@ -93,7 +93,7 @@ class Rows:
         return rows.sort(self._key, *self._ties)
 
     def _write(self, rows: pl.DataFrame) -> list[_Block]:
-        blocks, numbers = [], rows.select(pl.all().to_physical())
+        blocks, numbers = [], _numbers(rows)
         try:
             if not self._file:
                 self._file = tempfile.TemporaryFile(dir=os.environ.get("THAPI_TMPDIR") or None)  # noqa: SIM115
@@ -114,11 +114,12 @@ class Rows:
         assert self._file
         self._on_progress(0)
         self._file.seek(block.offset)
-        rows, types = pl.read_ipc_stream(self._file.read(block.size), columns=columns), self._held.schema
-        return pl.DataFrame(
-            rows[name].cat.to(dtype) if isinstance(dtype, pl.Categorical | pl.Enum) else rows[name]
-            for name in columns or types
-            for dtype in [types[name]]
+        return pl.read_ipc_stream(self._file.read(block.size), columns=columns)
+
+    def _named(self, numbers: pl.DataFrame) -> pl.DataFrame:
+        types = self._held.select(numbers.columns).schema.items()
+        return numbers.with_columns(
+            pl.col(name).cat.to(dtype) for name, dtype in types if isinstance(dtype, pl.Categorical | pl.Enum)
         )
 
     def _blocks(self) -> list[_Block]:
@@ -132,6 +133,10 @@ class Rows:
 
     def _merged(self, blocks: list[_Block]) -> list[_Block]:
         return [block for (part,), _ in _in_order([self], [blocks]) for block in self._write(part)]
+
+
+def _numbers(rows: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([each.to_physical() for each in rows])
 
 
 def _discard(file: IO[bytes]) -> None:
@@ -152,29 +157,32 @@ def aligned(*tables: Rows) -> Iterator[tuple[list[pl.DataFrame], int | None]]:
 def _in_order(
     tables: Sequence[Rows], blocks: list[list[_Block]]
 ) -> Iterator[tuple[list[pl.DataFrame], int | None]]:
-    opened = [[each._sorted(each._held)] for each in tables]
+    empties = [_numbers(each._held.clear()) for each in tables]
+    opened = [[_numbers(each._sorted(each._held))] for each in tables]
 
-    def taken(table: Rows, frames: list[pl.DataFrame], bound: int | None) -> pl.DataFrame:
-        key = str(table._key)
-        cuts = [
-            (each, each.height if bound is None else each[key].search_sorted(bound, "left"))
-            for each in frames
-        ]
-        frames[:] = [each[cut:] for each, cut in cuts if cut < each.height]
-        return table._sorted(
-            pl.concat([table._held.clear(), *(each[:cut] for each, cut in cuts)], rechunk=True)
-        )
+    def taken(bound: int | None) -> Iterator[pl.DataFrame]:
+        for table, empty, frames in zip(tables, empties, opened, strict=True):
+            key = str(table._key)
+            cuts = [
+                each.height
+                if bound is None or each.is_empty() or each[key][-1] < bound
+                else each[key].search_sorted(bound, "left")
+                for each in frames
+            ]
+            before = [each[:cut] for each, cut in zip(frames, cuts, strict=True)]
+            frames[:] = [each[cut:] for each, cut in zip(frames, cuts, strict=True) if cut < each.height]
+            yield table._named(table._sorted(pl.concat([empty, *before], rechunk=True)))
 
     fresh = 0
     for first, number, block in sorted(
         (each.first, at, each) for at, own in enumerate(blocks) for each in own
     ):
         if fresh >= PART_ROWS:
-            yield [taken(*each, first) for each in zip(tables, opened, strict=True)], first
+            yield list(taken(first)), first
             fresh = 0
         opened[number].append(tables[number]._read(block))
         fresh += opened[number][-1].height
-    yield [taken(*each, None) for each in zip(tables, opened, strict=True)], None
+    yield list(taken(None)), None
 
 
 def continued(parts: Parts, **columns: pl.Expr) -> Iterator[pl.DataFrame]:

@@ -8,11 +8,13 @@ import polars as pl
 import pytest
 from support.ctf_writer import TraceWriter
 
-from thapi_py.analysis import intervals
+from thapi_py.analysis import intervals, long_rows
 from thapi_py.analysis.advice.findings import Bandwidth, DeviceUse, Gap
 from thapi_py.analysis.advice.gaps import Covers
 from thapi_py.analysis.advice.hosts import advise
 from thapi_py.analysis.advice.roles import role_of
+from thapi_py.analysis.report import gather
+from thapi_py.base.filters import Filters
 from thapi_py.ingest import ReadOptions
 from thapi_py.store.sources import discover
 
@@ -27,7 +29,7 @@ class Program:
     """Calls follow each other with no time between them. ``now`` is the host's clock."""
 
     def __init__(self, host="node"):
-        self.host, self.now, self.pid, self.tid = host, 0, 1, 1
+        self.host, self.now, self.pid, self.tid, self.device = host, 0, 1, 1, 7
         self._events, self._names, self._ids = [], {}, itertools.count(1)
 
     def event(self, name, **fields):
@@ -60,6 +62,14 @@ class Program:
         with self.inside(function, result):
             self.now += lasts
 
+    def polls(self, function, durations, result=0):
+        """A folded run, with no time between its calls."""
+        (provider, field), start = APIS[function[:2]], self.now * US
+        self.now += sum(durations)
+        times = {"start": start, "end": self.now * US, "count": len(durations), "total": sum(durations) * US}
+        times |= {"min": min(durations) * US, "max": max(durations) * US, "gap": 0, "gap_end": start}
+        self.event(f"{provider}:{function}_polls", **times, **{field: result})
+
     def command(self, name, kind, delay, runs, size=0, ends=(0, 0), outcome=0):
         number = next(self._ids)
         self.event(
@@ -68,7 +78,7 @@ class Program:
             backend=3,
             kind=kind,
             name_id=self._name(name),
-            device=7,
+            device=self.device,
             subdevice=0,
             queue=1,
             bytes=size,
@@ -98,8 +108,9 @@ class Program:
         return folder
 
 
-@pytest.fixture
-def advised(tmp_path):
+@pytest.fixture(params=[long_rows.PART_ROWS, pytest.param(16, marks=pytest.mark.heavy)])
+def advised(tmp_path, request, monkeypatch):
+    monkeypatch.setattr(long_rows, "PART_ROWS", request.param)
     numbers = itertools.count()
 
     def run(*programs, batch_sizes=(), **options):
@@ -312,6 +323,79 @@ def test_processes_do_not_add_up(advised):
             p.copy(8, lasts, 5, 10)
     (finding,) = advised(*programs).findings
     assert (finding.at_stake, finding.where, finding.processes) == (99 * 30 * US, "process 1 on b", 2)
+
+
+def test_processes_with_a_fault_each_in_parts_of_a_few_rows(advised, monkeypatch):
+    """The programs of the tests above run at once, each on its own device. Two have the tiny copies."""
+    monkeypatch.setattr(long_rows, "PART_ROWS", 64)
+    p = Program()
+
+    def turns(pid, count):
+        p.now, p.pid, p.tid, p.device = 0, pid, pid, pid
+        return range(count)
+
+    for pid, lasts in ((1, 20), (2, 30)):
+        for _ in turns(pid, 100):
+            p.copy(8, lasts, 5, 10)
+    for _ in turns(3, 102):
+        p.launch(5, 20, 60)
+        p.call("cuStreamSynchronize", 85)
+    for _ in turns(4, 101):
+        p.launch(20, 20, 3)
+    for _ in turns(5, 41):
+        p.call("cuMemAlloc_v2", 100)
+        p.launch(10, 10, 500)
+        p.call("cuMemFree_v2", 530)
+    for _ in turns(6, 41):
+        p.call("cuModuleLoadData", 1000)
+        p.launch(20, 0, 10)
+    for _ in turns(7, 70):
+        p.copy(1 << 20, 400, 0, 400)
+        p.launch(100, 0, 100)
+    found = {each.rule: (each.at_stake / US, each.where, each.processes) for each in advised(p).findings}
+    assert found == {
+        "tiny-copies": (99 * 30, "process 2 on node", 2),
+        "wait-after-launch": (100 * 30 + 15, "process 3 on node", 1),
+        "short-kernels": (100 * 17, "process 4 on node", 1),
+        "allocation-in-loop": (40 * 130, "process 5 on node", 1),
+        "compilation-in-loop": (40 * 1000, "process 6 on node", 1),
+        "pageable-copies": (70 * 400, "process 7 on node", 1),
+    }
+
+
+def test_another_processs_kernel_hides_a_fault_only_on_a_shared_device(advised):
+    p = Program()
+    for p.pid, devices in ((1, (7, 8)), (2, (8, 8))):
+        p.now, p.tid = 0, p.pid
+        for p.device in devices * 50:
+            p.copy(8, 10 + 10 * p.pid, 5, 10)
+    p.now, p.pid, p.tid, p.device = 0, 3, 3, 7
+    p.launch(1, 0, 10_000)
+    (finding,) = advised(p).findings
+    assert (finding.at_stake, finding.where, finding.processes) == (99 * 30 * US, "process 2 on node", 1)
+
+
+def test_the_medians_of_short_kernels(advised):
+    p = Program()
+    for turn in range(101):
+        p.launch(200 - turn, 300, 1 + turn // 51 * 3)
+    assert "100 kernels ran for a median of 2.50us, and took 149.50us" in advised(p).findings[0].evidence
+
+
+def test_folded_polls_count_as_their_calls(tmp_path):
+    p = Program()
+    for _ in range(102):
+        p.launch(5, 20, 60)
+        p.polls("zeEventHostSynchronize", [1, 10, 10, 10, 54], result=1)  # ZE_RESULT_NOT_READY
+    p.polls("MPI_Test", [2, 3, 4], result=5)
+    report = gather(discover([p.save(tmp_path / "trace")]), Filters())
+    assert [(each.at_stake / US, each.evidence.split(": ")[1]) for each in report.advice.findings] == [
+        (100 * 30 + 15, "zeEventHostSynchronize x500"),
+        (9, "MPI_Test x3"),
+    ]
+    polls = report.curves.durations.filter(name="zeEventHostSynchronize")
+    assert dict(polls["bin", "count"].rows()) == {30: 102, 40: 3 * 102, 47: 102}
+    assert polls["total"].sum() == 102 * 85 * US
 
 
 def test_intervals_unite_and_one_that_ends_before_it_starts_takes_no_time():

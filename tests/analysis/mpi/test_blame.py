@@ -108,6 +108,19 @@ def test_advice_names_the_region_in_which_a_rank_fell_behind(tmp_path, in_proces
     assert "in the region uneven (100%);" in found["evidence"]
 
 
+def test_the_innermost_of_many_open_regions_is_named(tmp_path, in_process):
+    job, now = Job("aa"), MS
+    for rank in range(2):
+        for depth in range(300):
+            job.region(rank, f"outer{depth}", US + depth, 900 * MS + depth)
+    for _ in range(8):
+        job.region(1, "short", now + 10 * MS, now + 40 * MS)
+        job.region(1, "long", now + US, now + 100 * MS)
+        now = job.allreduce([now + 2 * US, now + 100 * MS])
+    [found] = advised(in_process, job.save(tmp_path / "trace"))
+    assert "in the region long (70%), short (30%);" in found["evidence"]
+
+
 def test_a_manager_and_a_ping_pong_are_no_imbalance(tmp_path, in_process):
     manager, pair = Job("aaaa"), Job("aa")
     for worker in (1, 2, 3):

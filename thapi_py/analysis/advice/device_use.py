@@ -70,7 +70,7 @@ def measured(host: Processes) -> tuple[list[DeviceUse], pl.DataFrame]:
 
 
 def _holes(commands: Parts, sums: Rows) -> Iterator[pl.DataFrame]:
-    """Yields the holes, each with the thread that issued the next command. Adds the busy times to ``sums``."""
+    """Yields the holes, each with the thread that issued the next command. Adds busy times to ``sums``."""
     ends = {name: pl.when(counts).then(_END).otherwise(lanes.NOWHERE) for name, counts in _COUNTS_AS.items()}
     reached = {name: pl.col(name).cum_max() for name in _COUNTS_AS}
     before = {f"{name}_before": each.shift() for name, each in reached.items()}
