@@ -168,6 +168,6 @@ def test_totals_of_a_raw_host_and_of_a_summary(output, tmp_path):
 
 def test_bytes_of_the_reports_bandwidth_plot():
     copies = pl.LazyFrame({"duration": [1000] * 4, "bytes": SIZE, "knows_size": True, "kind": "copy"})
-    rates = CopyRates()
+    rates = CopyRates(lambda _: None)
     rates.feed(Batch(device=[conform(copies, SIZED_DEVICE)]))
-    assert rates.rows.select("copies", "bytes").rows() == [(4, 4 * SIZE)]
+    assert rates.finish().select("copies", "bytes").rows() == [(4, 4 * SIZE)]

@@ -47,12 +47,15 @@ def read(
 
 def _stacks(samples: pl.DataFrame, table: pl.LazyFrame) -> dict[int, list[Frame]]:
     used = samples.select("stack", "function").unique("stack")
-    rows = table.join(used.lazy(), on="stack", how="semi").collect()
+    # As categories, since a join would copy a long name for each row.
+    table = table.with_columns(pl.col("function", "module", "file").cast(pl.Categorical))
+    rows = table.join(used.lazy().select("stack"), on="stack", how="semi").collect()
     distinct = rows.select(Frame._fields).unique().with_row_index("frame")
     frames = list(map(Frame._make, distinct.drop("frame").iter_rows()))
     numbered = rows.join(distinct, on=Frame._fields, nulls_equal=True).sort("depth", descending=True)
     # A stack with no frame is not in the table, but its samples have a name for their function.
     found = used.join(numbered.group_by("stack").agg("frame"), on="stack", how="left")
+    found = found.with_columns(pl.when(pl.col("frame").is_null()).then("function"))
     return {
         stack: [frames[each] for each in numbers] if numbers else [Frame(function)]
         for stack, function, numbers in found.iter_rows()

@@ -87,7 +87,7 @@ def _host(unit: TraceFiles, options: ReadOptions, started_paused: bool, on_progr
     )
     # A pause would look like idle time, and like the program's own code.
     has_paused = read.starts > (len(processes.pids) if started_paused else 0)
-    suspects = None if has_paused else idle.suspects(processes)
+    suspects = None if has_paused or not uses else idle.suspects(processes)
     if not suspects and largest.is_empty():
         tell(unit.size())
         return host
