@@ -23,7 +23,7 @@ from thapi_py.analysis.timeseries.curves import Curves
 from thapi_py.base import units
 from thapi_py.base.filters import Filters
 from thapi_py.base.parallel import Progress, parallel_map
-from thapi_py.ingest import ReadOptions, pipeline, with_filters, work_units
+from thapi_py.ingest import ReadOptions, in_detail, pipeline, with_filters, work_units
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables.totals import TotalKind
 
@@ -82,10 +82,11 @@ def gather(
     )
     if not is_raw:
         return report
-    plain = replace(reading, sites=False, cpu_samples=False)
+    detailed = in_detail(files, reading)
+    plain = replace(detailed, sites=False, cpu_samples=False)
     return replace(
         report,
-        advice=hosts.advise(files, reading, tell, mpi)[0],
+        advice=hosts.advise(files, detailed, tell, mpi if detailed == reading else None)[0],
         curves=_curves(files, plain, tell),
         call_tree=call_tree.of(files, reading, tell) if report.has_cpu_samples else None,
     )

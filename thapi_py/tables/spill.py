@@ -17,7 +17,8 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import read_ahead
 
 FAN_OUT = 64
-_PART_ROWS = 300_000
+_PART_ROWS = 150_000
+_LARGEST_PART = 4  # times that. A bucket with more is divided again
 
 
 class Buckets:
@@ -100,7 +101,7 @@ class Partitions(contextlib.ExitStack):
             height = self._buckets.heights[bucket]
             if gathered and sum(each.height for each in gathered) + height > _PART_ROWS:
                 yield _taken(gathered)
-            if height <= 2 * _PART_ROWS or len(self._keys) == 1:
+            if height <= _LARGEST_PART * _PART_ROWS or len(self._keys) == 1:
                 gathered += self._buckets.pieces(bucket)
                 continue
             with Partitions(self._keys[1:]) as finer:

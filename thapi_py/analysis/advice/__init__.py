@@ -16,7 +16,7 @@ from thapi_py.analysis.emptiness import why_empty
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.base.parallel import Progress
-from thapi_py.ingest import ReadOptions, pipeline, with_filters
+from thapi_py.ingest import ReadOptions, in_detail, pipeline, with_filters
 from thapi_py.store.sources import TraceFiles
 
 
@@ -25,9 +25,8 @@ def compute(
 ) -> tuple[Advice, list[str]]:
     """Returns the advice, and the warnings that go with it. Raises if the filters select nothing."""
     pipeline.require_rows(files, "advice")
-    advice, diagnostics, starts = hosts.advise(
-        files, with_filters(files, filters, ReadOptions()), on_progress
-    )
+    reading = in_detail(files, with_filters(files, filters, ReadOptions()))
+    advice, diagnostics, starts = hosts.advise(files, reading, on_progress)
     said = list(warnings.losses(diagnostics.frame()))
     if emptiness := why_empty(files, filters, not advice.is_empty, starts, diagnostics.frame()):
         if filters and advice.is_empty:

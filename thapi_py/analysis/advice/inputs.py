@@ -10,7 +10,7 @@ from thapi_py.analysis.advice.roles import ROLE, is_question, role_of
 from thapi_py.analysis.long_rows import Rows
 from thapi_py.base.parallel import Progress
 from thapi_py.registry import BACKENDS, MARKERS
-from thapi_py.tables import schemas
+from thapi_py.tables import schemas, slices
 from thapi_py.tables.batch import Batch
 
 END = (pl.col("start") + pl.col("duration")).alias("end")
@@ -57,7 +57,8 @@ class Inputs:
             self.copiers.add(transfers.select(pl.col("pid").filter("is_device_api").unique()))
             function = pl.col("function").cast(pl.Categorical)
             for samples in batch.cpu_samples:
-                self.cpu_samples.add(samples.select(IDS, "time", "duration", function, SITE).collect())
+                for rows in slices.computed("cpu_samples", samples):
+                    self.cpu_samples.add(rows.select(IDS, "time", "duration", function, SITE))
 
     def _add_calls(self, rows: pl.LazyFrame) -> None:
         columns = (IDS, "rank", NAME, "start", END, "count", "error", "api_depth", SITE)

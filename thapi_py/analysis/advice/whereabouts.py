@@ -20,7 +20,7 @@ from thapi_py.ingest import ReadOptions, pipeline
 from thapi_py.ingest.source_reader import CALL_BITS
 from thapi_py.registry import MARKERS
 from thapi_py.store.sources import TraceFiles
-from thapi_py.tables import schemas
+from thapi_py.tables import schemas, slices
 from thapi_py.tables.batch import Batch
 
 _MOST_HOSTS = 4  # of the late ranks, and as many of those that waited
@@ -105,8 +105,10 @@ class _Host:
             _count(found.sites, late, "site")
             if (around := self._around(calls.filter(pl.col("backend").is_in(MARKERS)))).height:
                 regions = [_best([*regions, around], pl.col("start", "id"))]
-            for rows in batch.cpu_samples:
-                samples = [_best([*samples, self._nearest(rows)], -pl.col("distance"), pl.col("taken"))]
+            for rows in (part for each in batch.cpu_samples for part in slices.computed("cpu_samples", each)):
+                samples = [
+                    _best([*samples, self._nearest(rows.lazy())], -pl.col("distance"), pl.col("taken"))
+                ]
         for each in regions:
             _count(found.regions, each, "name")
         for each in samples:
