@@ -22,8 +22,8 @@ from thapi_py.analysis.timeseries import curves
 from thapi_py.analysis.timeseries.curves import Curves
 from thapi_py.base import units
 from thapi_py.base.filters import Filters
-from thapi_py.base.parallel import Progress
-from thapi_py.ingest import ReadOptions, pipeline, with_filters
+from thapi_py.base.parallel import Progress, parallel_map
+from thapi_py.ingest import ReadOptions, in_detail, pipeline, with_filters, work_units
 from thapi_py.store.sources import TraceFiles
 from thapi_py.tables.totals import TotalKind
 
@@ -82,12 +82,22 @@ def gather(
     )
     if not is_raw:
         return report
-    plain = replace(reading, sites=False, cpu_samples=False)
+    detailed = in_detail(files, reading)
+    plain = replace(detailed, sites=False, cpu_samples=False)
     return replace(
         report,
-        advice=hosts.advise(files, reading, tell, mpi)[0],
-        curves=curves.merged(pipeline.fold(files, curves.of, plain, tell).results),
+        advice=hosts.advise(files, detailed, tell, mpi if detailed == reading else None)[0],
+        curves=_curves(files, plain, tell),
         call_tree=call_tree.of(files, reading, tell) if report.has_cpu_samples else None,
+    )
+
+
+def _curves(files: TraceFiles, options: ReadOptions, on_progress: Progress) -> Curves:
+    def of_host(unit: TraceFiles, tell: Progress) -> list[Curves]:
+        return pipeline.fold(unit, lambda batches: curves.of(batches, tell), options, tell).results
+
+    return curves.merged(
+        [each for host in parallel_map(of_host, work_units(files), on_progress) for each in host]
     )
 
 

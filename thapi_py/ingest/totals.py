@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import polars as pl
 
 from thapi_py.ingest import telemetry
 from thapi_py.ingest.options import ReadOptions
+from thapi_py.tables import slices, texts
 from thapi_py.tables.batch import Batch
-from thapi_py.tables.schemas import TELEMETRY, TOTAL_KEYS, TOTALS, conform
+from thapi_py.tables.schemas import TOTAL_KEYS, TOTALS, conform
 from thapi_py.tables.totals import TotalKind, merge
 
 _THREAD = ("host", "rank", "pid", "tid", "backend")
@@ -28,15 +30,20 @@ def condensed(batches: Iterable[Batch], options: ReadOptions) -> pl.DataFrame:
 
 def with_telemetry(batches: Iterable[Batch], options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns the totals, as ``condensed`` does, and rows of ``schemas.TELEMETRY``."""
-    samples: list[pl.DataFrame] = []
+    condenser = telemetry.Condenser()
 
     def passing() -> Iterator[Batch]:
         for batch in batches:
-            samples.extend(frame.collect() for frame in batch.samples)
-            yield batch
+            if batch.samples:
+                for rows in slices.computed("samples", pl.concat(batch.samples)):
+                    condenser.add(rows)
+            yield replace(batch, cpu_samples=[])
+            for frame in batch.cpu_samples:
+                yield from (
+                    Batch(cpu_samples=[each.lazy()]) for each in slices.computed("cpu_samples", frame)
+                )
 
-    rows = condensed(passing(), options)
-    return rows, telemetry.condensed(pl.concat(samples)) if samples else TELEMETRY.to_frame()
+    return condensed(passing(), options), condenser.rows()
 
 
 def _condense(batch: Batch, options: ReadOptions) -> Iterator[pl.LazyFrame]:
@@ -74,19 +81,17 @@ def _grouped(rows: pl.LazyFrame, keys: list[str], columns: dict[TotalKind, str])
             [pl.when(is_one).then(each).otherwise(extreme) for each in columns.values()]
             for extreme in ("min_duration", "max_duration")
         )
-    grouped = (
-        rows.with_columns(pl.when(~pl.col("error")).then(values))
-        .group_by(*_THREAD, *keys)
-        .agg(
-            values.cast(pl.Int128).sum().name.suffix("_total"),
-            *(each.min().name.suffix("_min") for each in least),
-            *(each.max().name.suffix("_max") for each in most),
-            count=count,
-            errors=pl.col("error").sum(),
-        )
+    grouped = texts.grouped(
+        rows.with_columns(pl.when(~pl.col("error")).then(values)),
+        [*_THREAD, *keys],
+        values.cast(pl.Int128).sum().name.suffix("_total"),
+        *(each.min().name.suffix("_min") for each in least),
+        *(each.max().name.suffix("_max") for each in most),
+        count=count,
+        errors=pl.col("error").sum(),
     )
     if len(columns) > 1:
-        grouped = grouped.collect().lazy()
+        grouped = grouped.collect(engine="in-memory").lazy()
     for table, column in columns.items():
         figures = {each: f"{column}_{each}" for each in ("total", "min", "max")}
         kind = pl.coalesce("direction", pl.lit(table)) if "direction" in keys else pl.lit(table)

@@ -17,7 +17,8 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import read_ahead
 
 FAN_OUT = 64
-_PART_ROWS = 300_000
+_PART_ROWS = 150_000
+_LARGEST_PART = 4  # times that. A bucket with more is divided again
 
 
 class Buckets:
@@ -79,25 +80,19 @@ class Partitions(contextlib.ExitStack):
 
     def _flush(self) -> None:
         rows, self._held, self._held_rows = pl.concat(self._held, rechunk=True), [], 0
-        try:
+        with writing():
             if not self._buckets:
-                folder = os.environ.get("THAPI_TMPDIR") or None
-                scratch = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-                self.callback(_discard, scratch)
-                self._buckets = Buckets(scratch, rows.schema, self._keys[0])
+                self._buckets = Buckets(scratch_file(self), rows.schema, self._keys[0])
             self._buckets.add(rows)
-        except OSError as error:
-            raise ThapiError(
-                f"cannot write a temporary file ({error.strerror}); set THAPI_TMPDIR to a folder with room"
-            ) from None
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         """Each part is read from the file, without the GIL, while the caller works on the one before."""
         return read_ahead(self._parts()) if self._buckets else self._parts()
 
     def _parts(self) -> Generator[pl.DataFrame]:
-        if self._buckets and self._held:
-            self._flush()
+        with self._lock:
+            if self._buckets and self._held:
+                self._flush()
         if not self._buckets:
             yield from [pl.concat(self._held, rechunk=True)] if self._held else []
             return
@@ -106,7 +101,7 @@ class Partitions(contextlib.ExitStack):
             height = self._buckets.heights[bucket]
             if gathered and sum(each.height for each in gathered) + height > _PART_ROWS:
                 yield _taken(gathered)
-            if height <= 2 * _PART_ROWS or len(self._keys) == 1:
+            if height <= _LARGEST_PART * _PART_ROWS or len(self._keys) == 1:
                 gathered += self._buckets.pieces(bucket)
                 continue
             with Partitions(self._keys[1:]) as finer:
@@ -115,6 +110,22 @@ class Partitions(contextlib.ExitStack):
                 yield from finer._parts()
         if gathered:
             yield _taken(gathered)
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ThapiError(
+            f"cannot write a temporary file ({error.strerror}); set THAPI_TMPDIR to a folder with room"
+        ) from None
+
+
+def scratch_file(owner: contextlib.ExitStack) -> IO[bytes]:
+    scratch = tempfile.TemporaryFile(dir=os.environ.get("THAPI_TMPDIR") or None)  # noqa: SIM115
+    owner.callback(_discard, scratch)
+    return scratch
 
 
 def _discard(scratch: IO[bytes]) -> None:
