@@ -20,7 +20,7 @@ MS = 1_000_000
 
 @pytest.fixture
 def program(workload):
-    return workload("polls", INCLUDE)
+    return workload("polling/polls", INCLUDE)
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_the_listing(case, replay):
 
 def test_each_site_has_its_own_count(case):
     run = case("sites", options=["--stacks"])
-    lines = (FIXTURES / "opencl" / "polls.c").read_text().splitlines()
+    lines = (FIXTURES / "opencl" / "polling" / "polls.c").read_text().splitlines()
     found = Counter()
     for site, count in polls_in(run.trace).select("site", "count").rows():
         found[lines[int(re.search(r"polls\.c:(\d+)", site)[1]) - 1].split()[-2]] += count
