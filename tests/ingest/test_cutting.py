@@ -8,7 +8,7 @@ import shutil
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support import FIXTURES, extract
+from support import FIXTURES, INCLUDE, THREADLESS, extract, heavy
 from support.ctf_writer import TraceWriter
 from support.mpi_writer import BARRIER, MS, RECEIVE, SEND, Job
 from support.random_trace import random_trace
@@ -56,9 +56,7 @@ def event_count(trace):
     return listing._stream.counters()["events"]
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 2, 7, *(pytest.param(each, marks=pytest.mark.heavy) for each in range(8, 20))]
-)
+@pytest.mark.parametrize("seed", [0, 2, 7, *(heavy(each) for each in range(8, 20))])
 def test_every_layout_with_open_calls_and_losses(seed, tmp_path):
     writer, expected = random_trace(seed)
     trace = writer.save(tmp_path / "trace")
@@ -78,12 +76,20 @@ def recordings(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["cuda", "hip"])
-@pytest.mark.parametrize("step", [17, pytest.param(1, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("step", [17, heavy(1)])
 def test_commands_activities_and_timers(name, step, recordings, tmp_path):
     found = sorted(each for each in recordings.glob(f"{name}*") if any(each.glob("*/ust")))
     assert found
     for trace in (shutil.copytree(each, tmp_path / each.name) for each in found[: 1 if step > 1 else None]):
         assert_same_after_cuts(trace, *[step] * (event_count(trace) // step))
+
+
+@pytest.mark.parametrize("mode", ["default", "timing"])
+@pytest.mark.parametrize("step", [23, heavy(1)])
+def test_folded_polls_regions_and_pauses(mode, step, record, build):
+    program = build("opencl/polling/polls.c", "-lOpenCL", "-ldl", INCLUDE)
+    trace = record(program, "runs", options=["-m", mode], env=THREADLESS).folder
+    assert_same_after_cuts(trace, *[step] * (event_count(trace) // step), self_time=mode != "timing")
 
 
 @pytest.mark.parametrize("name", ["cuda-default", "mpi-default"])

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import polars as pl
 import pytest
-from support import FIXTURES, INCLUDE, counts, heavy, messages, wait_until
+from support import FIXTURES, INCLUDE, THREADLESS, counts, heavy, messages, wait_until
 from support.jobs import kill_all_with, the_report
 
 import thapi_py
@@ -219,3 +219,11 @@ def test_sizes(text, size):
 )
 def test_bad_sizes(options, complaint, iprof):
     assert complaint in iprof(*options, "true", status=1).stderr
+
+
+def test_the_tally_so_far_has_the_polls_of_an_idle_thread(launch, build, replay):
+    program = build("opencl/polling/polls.c", "-lOpenCL", "-ldl", INCLUDE)
+    run = launch("-j", "--keep", "summary", program, "waits", env=THREADLESS)
+    assert run.line() == "ready"
+    assert the_report(replay("-j", run.trace).stdout)["clGetEventInfo"] == 1000
+    assert run.finish() == 0 and the_report(run.output)["clGetEventInfo"] == 1500

@@ -16,7 +16,7 @@ from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.self_time import NoSelfTime
 from thapi_py.ingest.source_reader import SourceReader
 from thapi_py.ingest.summaries import save_summary
-from thapi_py.reader import carried
+from thapi_py.reader import stream_writer
 from thapi_py.reader.direct import Extent, stream_files
 from thapi_py.store.condensed import cut_tables, cuts, pieces, snapshots
 from thapi_py.store.condensed.cuts import Cut
@@ -115,7 +115,7 @@ def _next_cut(source: Source, snapshot: Snapshot, cause: str, self_time: bool) -
         time=max(native["reached"], earlier.time if earlier else 0),
         next_call=native["next_call"],
         positions=list(positions.values()),
-        carried=carried.stream_of(native["carried"], snapshot.metadata),
+        carried=stream_writer.of_carried(native["carried"], snapshot.metadata),
         coverage=native["coverage"],
         self_times=rest.self_times,
         tables=cut_tables.packed(summary, of_mpi),

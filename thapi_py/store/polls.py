@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import struct
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +16,8 @@ from typing import NamedTuple
 
 from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
-from thapi_py.reader import metadata
+from thapi_py.reader import metadata, tsdl
+from thapi_py.reader.stream_writer import StreamWriter
 from thapi_py.registry import SHARED_PROVIDER
 from thapi_py.store.ring_files import CHANNEL
 
@@ -90,58 +89,46 @@ def save(runs: list[Run], host: Path) -> None:
     The folder must have its metadata and all other events already.
     """
     for path in sorted(host.glob("ust/uid/*/*/metadata")):
-        events: list[bytes] = []
-        trace = _Trace.of(path) if runs else None
-        if trace:
-            own = sorted(filter(trace.declares, runs), key=lambda run: run.time)
-            runs = [run for run in runs if not trace.declares(run)]
-            events = [event for run in own for event in trace.missing_events(run)]
-        if trace and events:
-            atomic_write.write(path.with_name(STREAM_NAME), trace.packet(events, own[0].time, own[-1].time))
+        stream = b""
+        with contextlib.suppress(ThapiError):  # it is damaged, which reading it will say
+            if runs and (described := metadata.written_so_far(path)) and described.uuid:
+                trace = Trace(path.parent, described)
+                stream, runs = trace.stream(runs), [run for run in runs if not trace.declares(run)]
+        if stream:
+            atomic_write.write(path.with_name(STREAM_NAME), stream)
         else:
             path.with_name(STREAM_NAME).unlink(missing_ok=True)
 
 
-class _Trace:
-    """Encodes events as one CTF trace of LTTng's declares them."""
+class Trace:
+    """One CTF trace, to which runs may belong."""
 
     def __init__(self, folder: Path, described: metadata.Metadata) -> None:
-        self._folder, self._uuid = folder, uuid.UUID(described.uuid).bytes
-        self._events = {event.name: event for event in described.events}
-        is_large = "event.header := struct event_header_large" in described.preamble
-        self._extended = b"\xff\xff" if is_large else b"\x1f"  # marks a header with a whole id and time
-
-    @classmethod
-    def of(cls, path: Path) -> _Trace | None:
-        with contextlib.suppress(ThapiError):  # it is damaged, which reading it will say
-            if (described := metadata.written_so_far(path)) and described.uuid:
-                return cls(path.parent, described)
-        return None
+        self._folder, self._writer = folder, StreamWriter(described, _INSTANCE)
+        self._ids = {event.name: event.id for event in described.events}
 
     def declares(self, run: Run) -> bool:
-        return all(f"{each.name}_polls" in self._events for each in (*run.folds, run.unfinished) if each)
+        return all(f"{each.name}_polls" in self._ids for each in (*run.folds, run.unfinished) if each)
 
-    def missing_events(self, run: Run) -> Iterator[bytes]:
-        groups: list[list[tuple[str, Sequence[int], int | None]]]
-        groups = [[(f"{fold.name}_polls", fold.values, fold.stack)] for fold in run.folds]
-        # `-m timing` has no entries.
-        if (poll := run.unfinished) and f"{poll.name}_entry" in self._events:
-            began = (f"{SHARED_PROVIDER}:began", poll.values[:1], None)
-            groups.append([began, (f"{poll.name}_entry", poll.values[1:], poll.stack)])
-        for group in groups:
-            bodies = [struct.pack("=II", run.pid, run.tid) + self._fields(*event) for event in group]
-            if not (run.written_at and self._has(bodies, run.written_at)):
-                for (name, _, _), body in zip(group, bodies, strict=True):
-                    yield self._extended + struct.pack("=IQ", self._events[name].id, run.time) + body
+    def stream(self, runs: list[Run]) -> bytes:
+        """Returns the stream of the events that the trace lacks of its own runs. Call it once."""
+        for run in sorted(filter(self.declares, runs), key=lambda run: run.time):
+            groups = [[self._event(run, f"{fold.name}_polls", fold.values, fold.stack)] for fold in run.folds]
+            if (poll := run.unfinished) and f"{poll.name}_entry" in self._ids:  # `-m timing` has no entries
+                began = self._event(run, f"{SHARED_PROVIDER}:began", poll.values[:1], None)
+                groups.append([began, self._event(run, f"{poll.name}_entry", poll.values[1:], poll.stack)])
+            for group in groups:
+                bodies = [bytes(self._writer.body(*event)) for event in group]
+                for event, values in () if run.written_at and self._has(bodies, run.written_at) else group:
+                    self._writer.add(event, run.time, values)
+        return self._writer.finished()
 
-    def _fields(self, event: str, values: Sequence[int], stack: int | None) -> bytes:
-        """All fields are integers, but for the stack, which is last: a length and a list."""
-        sizes = [int(bits) // 8 for bits in re.findall(r"size = (\d+)", self._events[event].text)]
-        if stack is not None:
-            values = [*values[: len(sizes) - 2], *([1, stack] if stack else [0])]
-        return b"".join(
-            (value % 256**size).to_bytes(size, "little") for value, size in zip(values, sizes, strict=False)
-        )
+    def _event(self, run: Run, name: str, values: Sequence[int], stack: int | None) -> tuple[int, list[int]]:
+        """A call's first event ends with its stack: a length and a list."""
+        fields = self._writer.fields(self._ids[name])
+        if stack is not None and isinstance(fields, tsdl.Struct):
+            values = [*values[: len(fields.members) - 2], *([1, stack] if stack else [0])]
+        return self._ids[name], [run.pid, run.tid, *values]
 
     def _has(self, bodies: list[bytes], since: int) -> bool:
         """Whether a stream has these events in this order. The first is unique, since it has a time."""
@@ -154,12 +141,6 @@ class _Trace:
                 if not wanted:
                     return True
         return False
-
-    def packet(self, events: list[bytes], first: int, last: int) -> bytes:
-        bits = 8 * (_PACKET.size + sum(map(len, events)))
-        stream = self._events[f"{SHARED_PROVIDER}:began"].stream or 0
-        header = _PACKET.pack(_MAGIC, self._uuid, stream, _INSTANCE, first, last, bits, bits, 0, 0, 0)
-        return b"".join([header, *events])
 
 
 def _packets(stream: Path, since: int) -> Iterator[bytes]:

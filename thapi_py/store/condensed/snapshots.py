@@ -12,7 +12,7 @@ from pathlib import Path
 
 from thapi_py.reader.direct import Extent, stream_files
 from thapi_py.reader.metadata import Metadata, written_so_far
-from thapi_py.store import recovery
+from thapi_py.store import polls, recovery
 from thapi_py.store.condensed import cuts, pieces
 from thapi_py.store.condensed.cuts import Cut
 from thapi_py.store.ring_files import RingFiles
@@ -37,7 +37,17 @@ def opened(source: Source) -> Iterator[Snapshot]:
         rings = (
             recovery.rings_of(folder.parents[3]) if source.unfinished and len(folder.parents) > 3 else None
         )
-        yield (rings and running(folder, rings)) or saved(source)
+        snapshot = running(folder, rings) if rings else None
+        yield _with_held_polls(snapshot, folder, rings) if snapshot and rings else saved(source)
+
+
+def _with_held_polls(snapshot: Snapshot, folder: Path, rings: RingFiles) -> Snapshot:
+    """A thread that has gone idle holds its last polls back. A cut leaves them, for it to write later."""
+    runs = [each for each in polls.held(rings.folder.parent) if not each.written_at]
+    if not runs or not snapshot.extent:
+        return snapshot
+    unsaved = [*snapshot.extent.unsaved, polls.Trace(folder, snapshot.metadata).stream(runs)]
+    return replace(snapshot, extent=replace(snapshot.extent, unsaved=unsaved))
 
 
 def saved(source: Source) -> Snapshot:
