@@ -14,6 +14,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,22}|[1-9]\d{0,19})[uUlL]{0,3}", re.ASCII)
+_LONGEST_NUMBER = 48  # in tokens, of those that are remembered
 _BLOCKS = ("trace", "env", "clock", "stream", "event", "callsite")
 _BYTE_ORDERS = {"le": "le", "be": "be", "network": "be", "native": None}
 
@@ -87,6 +88,7 @@ class Parser:
     def __init__(self) -> None:
         self._named: ChainMap[str, Type] = ChainMap()
         self._tokens: list[str] = []
+        self._numbers: dict[tuple[str, ...], Number] = {}  # by their tokens
 
     def parse(self, text: str) -> list[Block]:
         self._tokens = [token for token in reversed(_TOKEN.findall(text)) if token]
@@ -187,7 +189,7 @@ class Parser:
 
     def _type(self, spare: int = 0) -> Type:
         if self._peek() in ("integer", "floating_point"):
-            return _number(self._block(self._next()))
+            return self._number()
         if self._accept("string"):
             if self._peek() == "{":
                 self._block("string")
@@ -211,6 +213,18 @@ class Parser:
         if name:
             self._named[name] = type_
         return type_
+
+    def _number(self) -> Number:
+        """LTTng spells out the same few for every field, and they are most of the text."""
+        ahead = self._tokens[:-_LONGEST_NUMBER:-1]
+        own = tuple(ahead[: ahead.index("}") + 1]) if "}" in ahead else ()
+        if own in self._numbers and len(self._named.maps) <= DEEPEST:
+            del self._tokens[-len(own) :]
+            return self._numbers[own]
+        number = _number(self._block(self._next()))
+        if own and ":=" not in own and "typedef" not in own:  # which would depend on the named types
+            self._numbers[own] = number
+        return number
 
     def _struct(self) -> Struct:
         members = self._members()
@@ -251,11 +265,7 @@ class Parser:
 
     def _enumeration(self) -> Number:
         if self._accept(":"):
-            base = (
-                _number(self._block(self._next()))
-                if self._peek() == "integer"
-                else self._look_up(self._words(0))
-            )
+            base = self._number() if self._peek() == "integer" else self._look_up(self._words(0))
         else:
             base = self._look_up("int")
         if not isinstance(base, Number) or base.real:
