@@ -62,20 +62,25 @@ class SelfTimer:
         """Returns one batch's calls with ``self_time``, which is the duration where ``nests`` is false."""
         if not calls:
             return []
-        parts = pl.collect_all(map(_spans, calls))
-        spans = pl.concat(parts).with_row_index()
-        nested = spans.filter("nests").with_columns(end=pl.col("start") + pl.col("duration"))
-        if not (nested["end"].diff() > 0).all():
-            nested = nested.sort("end", "duration", maintain_order=True)
-        times = spans["duration"].rechunk().clone()
-        if nested.height:
-            times.scatter(nested["index"], self._self_times(nested))
+        parts = pl.collect_all(map(_spans, calls), engine="in-memory")
+        spans = pl.concat(parts)
+        if spans.height and spans["nests"].all() and _end_in_order(spans):  # as the reader's own calls do
+            times = self._self_times(spans)
+        else:
+            times = self._in_any_order(spans)
         measured, first = [], 0
         for frame, part in zip(calls, parts, strict=True):
             own = times.slice(first, part.height).alias("self_time")
             measured.append(frame.with_columns(own))
             first += part.height
         return measured
+
+    def _in_any_order(self, spans: pl.DataFrame) -> pl.Series:
+        nested = spans.with_row_index().filter("nests")
+        if not _end_in_order(nested):
+            nested = nested.sort(pl.col("start") + pl.col("duration"), "duration", maintain_order=True)
+        times = spans["duration"].rechunk().clone()
+        return times.scatter(nested["index"], self._self_times(nested)) if nested.height else times
 
     def _self_times(self, spans: pl.DataFrame) -> pl.Series:
         times = bytearray(8 * spans.height)
@@ -90,6 +95,11 @@ class SelfTimer:
         if error:
             raise _no_room(os.strerror(error))
         return pl.Series([bytes(times)]).bin.reinterpret(dtype=pl.Array(pl.Int64, spans.height)).explode()
+
+
+def _end_in_order(spans: pl.DataFrame) -> bool:
+    ends = spans["start"] + spans["duration"]
+    return (ends[1:] > ends[:-1]).all()
 
 
 def _spans(calls: pl.LazyFrame) -> pl.LazyFrame:
