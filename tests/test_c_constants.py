@@ -15,7 +15,7 @@ from support import REPOSITORY
 
 from thapi_py import registry
 from thapi_py.analysis import warnings
-from thapi_py.backends import commands, mpi, omp, omp_rows, opencl, regions, shared
+from thapi_py.backends import commands, mpi, needs, omp, omp_rows, opencl, regions, shared
 from thapi_py.base import extensions
 from thapi_py.ingest import arguments
 from thapi_py.ingest.cpu_samples import CpuSamples
@@ -241,7 +241,7 @@ def events():
 
 def test_importers_read_the_fields_that_the_tracers_write(events):
     importers = (commands.Commands, mpi.Mpi, omp.OpenMP, opencl.OpenCL, regions.Regions, shared.SharedRecords)
-    records = [each for importer in importers for each in importer.records if each is not shared.LABELS]
+    records = [each for importer in importers for each in importer.records if each is not needs.LABELS]
     roles = {**regions.Regions.roles, **shared.SharedRecords.roles}
     read = {event: {name} - {"(none)"} for event, (_, name) in roles.items()}
     for record in records:

@@ -36,6 +36,9 @@ DEVICE_TIMERS = ("auto", "activity", "events")
 
 MESSAGES_PROVIDER = "lttng_ust_mpi_messages"
 
+# OpenMP's constructs on the host run the program's own code, or wait while other threads do.
+OWN_CODE = r"^(GOMP_|ompt_callback_(parallel|implicit_task|work|masked|sync_region|mutex)).*"
+
 # Level Zero's extra providers. Only upstream writes the last two.
 _ZE_EXTRAS = tuple(f"lttng_ust_{prefix}" for prefix in ("zes", "zet", "zer", "zex", "zel"))
 

@@ -227,3 +227,23 @@ def test_a_damaged_count_is_still_reported(read):
     trace = ActivityWriter()
     trace.dropped(2**64 - 1)
     assert read(trace).diagnostics["name"].to_list() == ["dropped_records"]
+
+
+def test_parts_find_parents_that_wait_on_many_threads_with_one_key(read):
+    """In the reader's index, these ids have the same key in every process."""
+    trace, threads = (
+        ActivityWriter(whole_calls=True),
+        [(pid, tid) for pid in (1, 2, 3) for tid in range(10, 30)],
+    )
+    for trace.pid, trace.tid in threads:
+        trace.command("graph", number=trace.pid << 40 ^ trace.tid)
+    random.Random(1).shuffle(threads)
+    for trace.pid, trace.tid in threads:
+        trace.activity(trace.pid << 40 ^ trace.tid, f"{trace.pid} {trace.tid}", KERNEL, 1000, 5)
+        trace.write("cuda:cuGraphLaunch_call", start=0, cuResult=0)
+        trace.close(trace.pid << 40 ^ trace.tid)
+
+    tables = read(trace)
+    calls = {(pid, tid): call for pid, tid, call in tables.calls["pid", "tid", "id"].rows()}
+    expected = [(*thread, "{} {}".format(*thread), calls[thread]) for thread in threads]
+    assert sorted(tables.device["pid", "tid", "name", "call"].rows()) == sorted(expected)

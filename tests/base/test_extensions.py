@@ -7,6 +7,7 @@ import os
 import types
 import typing
 from collections.abc import Callable
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -16,9 +17,11 @@ from support.ctf_writer import TraceWriter
 from thapi_py.base import extensions
 from thapi_py.ingest.self_time import self_timer
 from thapi_py.listing.event_formats import event_format
+from thapi_py.reader.decoder import Decoder, StreamOptions, Task
+from thapi_py.reader.direct import Extent, stream_files
 from thapi_py.reader.listing import Listing
-from thapi_py.reader.plan import Field, Plan, Record, Request
-from thapi_py.reader.stream import Stream, StreamOptions
+from thapi_py.reader.plan import Field, Plan, Record, Request, Sums
+from thapi_py.reader.stream import Stream
 from thapi_py.record.stacks.events import Sample
 from thapi_py.record.stacks.modules import Modules
 from thapi_py.record.stacks.perf_events import REGISTERS_SIZE
@@ -31,7 +34,7 @@ STUBS = {path.stem: ast.parse((REPOSITORY / path).read_text()).body for path in 
 MODULES = {path.stem: importlib.import_module(".".join(path.with_suffix("").parts)) for path in FILES}
 CLASSES = {node.name: node for body in STUBS.values() for node in body if isinstance(node, ast.ClassDef)}
 DICTS = {name: each for name, each in vars(extensions).items() if typing.is_typeddict(each)}
-RESULTS = {"Tables", "DamagedFile", "Losses", "Encoded", "Coverage"}
+RESULTS = {"Tables", "DamagedFile", "Losses", "Encoded", "Coverage", "NativeCut", "CarriedEvent", "Position"}
 
 
 def declared(body):
@@ -67,7 +70,7 @@ def conforms(value, type_):
         return callable(value)
     if type_ is extensions.ArrowStream:
         return hasattr(value, "__arrow_c_stream__")
-    return isinstance(value, type_)
+    return isinstance(value, type_ or type(None))
 
 
 def annotated(node):
@@ -122,21 +125,35 @@ def sources(tmp_path_factory):
 
 
 def use_every_extension(whole, cut):
-    request = Request(records=[Record(["*:timing"], {"outcome": Field("outcome")})])
+    sums = Sums({"outcome": ("outcome", None)})
+    request = Request(records=[Record(["*:timing"], {"outcome": Field("outcome")}, sums=sums)])
     for source, reader in ((cut, "direct"), (whole, "babeltrace2")):
         plan = Plan([request], source.metadata.event_names)
-        stream = Stream(source.folders, source.metadata, plan, StreamOptions(reader))
+        stream = Stream(source.folders, source.metadata, plan, StreamOptions(reader, sums_records=True))
         assert list(stream.batches())
         assert stream.counters()["events"]
         assert stream.coverage() == {"time": 0, "ranks": 0}
         assert bool(stream.damage()) == (source is cut)
 
-    listing = Listing(iter([(cut.folders, cut.metadata)]), lambda event: event_format(event, ()))
+    extent = Extent(stream_files(whole.folders), most_events=1)
+    for _ in range(2):  # the second resumes
+        task = whole.folders, whole.metadata, plan, StreamOptions(), 0, extent
+        begun = Decoder(Task.of(*task), whole.metadata, plan)
+        if not extent.positions:
+            begun.begin()
+        stream = Stream(*task, begun)
+        assert list(stream.batches())
+        made, _ = stream.cut(held=[0])
+        assert (made["new_events"], len(made["carried"])) == (1, 1)
+        extent = replace(extent, positions=made["positions"])
+
+    listing = Listing(iter([(cut.folders, cut.metadata, None)]), lambda event: event_format(event, ()))
     assert b"outcome: not_timed" in b"".join(listing.chunks())
     assert [bool(damage) for _, _, damage in listing.losses()] == [True]
 
     with self_timer() as timer:
         timer.measured([pl.LazyFrame({"pid": 1, "tid": 1, "start": 1, "duration": 1, "nests": True})])
+        assert timer.stored(2, [])
 
     rows = pl.DataFrame(
         [(1, 1, 1.0)], {"track": pl.UInt64, "start": pl.Int64, "value": pl.Float64}, orient="row"

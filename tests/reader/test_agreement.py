@@ -16,8 +16,9 @@ from support.random_trace import FIELDS, random_trace
 from thapi_py.base.errors import ThapiError
 from thapi_py.ingest import ReadOptions, read_tables
 from thapi_py.reader import _babeltrace
+from thapi_py.reader.decoder import StreamOptions
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
-from thapi_py.reader.stream import Stream, StreamOptions
+from thapi_py.reader.stream import Stream
 from thapi_py.store.sources import discover
 
 # Each trace's events, as `babeltrace2 TRACE -c sink.utils.counter` of version 2.0.4 counts them.

@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 from support.ctf_writer import TraceWriter
 
+from thapi_py.reader.decoder import StreamOptions
 from thapi_py.reader.plan import Field, Plan, Record, Request
-from thapi_py.reader.stream import Stream, StreamOptions
+from thapi_py.reader.stream import Stream
 from thapi_py.store.sources import discover
 
 pytestmark = pytest.mark.quick

@@ -7,8 +7,9 @@ import pytest
 from support.ctf_writer import Layout, TraceWriter
 
 import thapi_py
+from thapi_py.reader.decoder import StreamOptions
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
-from thapi_py.reader.stream import Stream, StreamOptions
+from thapi_py.reader.stream import Stream
 from thapi_py.store.sources import discover
 
 PER_PACKET, PACKETS, CPUS = 40, 24, 3

@@ -4,8 +4,9 @@ import polars as pl
 import pytest
 from support.ctf_writer import TraceWriter
 
+from thapi_py.reader.decoder import StreamOptions
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, signed, text
-from thapi_py.reader.stream import Stream, StreamOptions
+from thapi_py.reader.stream import Stream
 from thapi_py.store.sources import discover
 
 pytestmark = pytest.mark.quick

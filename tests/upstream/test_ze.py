@@ -13,9 +13,10 @@ from support import upstream_differences as differ
 from support.ze.upstream_writer import ZeWriter
 
 import thapi_py
+from thapi_py.reader.decoder import StreamOptions
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Field, Part, Plan, Record, Request, text
-from thapi_py.reader.stream import Stream, StreamOptions
+from thapi_py.reader.stream import Stream
 
 TIES = differ.ties_are_ordered_by_name
 BLANK = differ.a_share_of_nothing_is_blank

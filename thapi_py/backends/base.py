@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from thapi_py.backends.needs import Needs
 from thapi_py.backends.region_paths import RegionPaths, looked_up
-from thapi_py.base.extensions import Coverage, Role
+from thapi_py.base.extensions import Coverage
 from thapi_py.reader.plan import Record
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
@@ -54,20 +55,22 @@ class Context:
         self.diagnostics.add(self.host, name, count, detail)
 
 
-class Importer:
+def count_of(rows: pl.DataFrame, condition: pl.Expr) -> int:
+    """Returns how many of the events behind these rows meet a condition. See ``reader.plan.Sums``."""
+    count = pl.col("count").filter(condition) if "count" in rows.columns else condition
+    return int(rows.select(count.sum()).item())
+
+
+class Importer(Needs):
     """Turns the records of one CTF trace into rows, a batch at a time.
 
     Rows may leave out the columns that they have no data for, and ``host``, ``backend`` and a device
-    row's ``name``, which the caller fills in. Copies have their long names.
+    row's ``name``, which the caller fills in. Copies have their long names. Rows keep the sums of a
+    record that has any, whose measures are their ``duration`` and ``bytes``.
     The rows must not depend on where batches end.
     """
 
-    result_field: str | None = None
     successes: Sequence[int] = (0,)  # results that are not errors
-    records: Sequence[Record] = ()
-    lasting: Sequence[Record] = ()  # those that later events refer to, and that a cut therefore carries over
-    roles: Mapping[str, tuple[Role, str]] = {}
-    attending = ""
 
     def __init__(self, context: Context) -> None:
         self.context = context

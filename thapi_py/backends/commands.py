@@ -4,29 +4,17 @@ from __future__ import annotations
 
 import polars as pl
 
-from thapi_py.backends.base import Context, Importer, Records
+from thapi_py.backends.base import Context, Importer, Records, count_of
+from thapi_py.backends.needs import HANDLES, IN_PARTS, CommandNeeds
 from thapi_py.backends.shared import memory_kind
 from thapi_py.backends.timers import Timers
-from thapi_py.reader.plan import Field, Record, elements, signed
-from thapi_py.registry import COMMAND_KINDS, NAME_BY_NUMBER, PROFILING_PROVIDER, SHARED_PROVIDER
+from thapi_py.registry import COMMAND_KINDS, NAME_BY_NUMBER
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic
 
 _KINDS = pl.Series(COMMAND_KINDS)
 _COPY, _FILL = 2, 3
-_TIMED, _NOT_TIMED, _FAILED, _IN_PARTS = 0, 1, 2, 3
-
-_HANDLES = ("device", "subdevice", "queue")
-_TIMING = {"outcome": signed("outcome"), "began": signed("start"), "lasted": signed("duration")}
-_WORK = {name: Field(name) for name in ("backend", "kind", "name_id", *_HANDLES)} | {
-    "bytes": signed("bytes")  # signed, so that an unknown size is -1
-}
-_DETAILS = (
-    {name: Field(name) for name in ("source", "destination", "simd")}
-    | elements("grid", "grid", 3)
-    | elements("block", "block", 3)
-    | elements("engine", "engine", 2)
-)
+_TIMED, _NOT_TIMED, _FAILED, _IN_PARTS = 0, 1, 2, IN_PARTS
 
 _IS_TIMED = pl.col("outcome") == _TIMED
 _MOVES_BYTES, _IS_SIZED = pl.col("kind").is_in([_COPY, _FILL]), pl.col("bytes") >= 0
@@ -49,27 +37,7 @@ def _nonzero(column: str) -> pl.Expr:
     return pl.when(pl.col(column) != 0).then(column)
 
 
-class Commands(Importer):
-    TIMINGS = Record([f"{PROFILING_PROVIDER}:timing"], {"command_id": Field("command_id"), **_TIMING})
-    ACTIVITIES = Record(
-        [f"{PROFILING_PROVIDER}:activity"],
-        {"command_id": Field("parent_id"), **_WORK, **_TIMING, "is_traffic": Field("is_traffic")},
-        details=_DETAILS,
-    )
-    COMMANDS = Record(
-        [f"{SHARED_PROVIDER}:command"],
-        {"command_id": Field("command_id"), **_WORK},
-        needs_call=True,
-        details=_DETAILS,
-        answers=TIMINGS,
-        parts=ACTIVITIES,
-        in_parts=_IN_PARTS,
-    )
-    DROPPED = Record([f"{PROFILING_PROVIDER}:dropped"], {name: Field(name) for name in ("backend", "count")})
-    records = (COMMANDS, TIMINGS, ACTIVITIES, DROPPED, Timers.CHOICES)
-    lasting = (Timers.CHOICES,)
-    EVENTS = frozenset(event for record in records for event in record.events)
-
+class Commands(CommandNeeds, Importer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._timers = Timers(context)
@@ -84,10 +52,13 @@ class Commands(Importer):
         for backend, count in records[self.DROPPED].select("backend", "count").iter_rows():
             self.context.count(Diagnostic.DROPPED_RECORDS, count or 0, NAME_BY_NUMBER.get(backend, "unknown"))
         profiled = commands if commands["command_id"].min() else commands.filter(pl.col("command_id") != 0)
-        self._timers.feed(records[Timers.CHOICES], profiled)
-        if (in_parts := profiled["outcome"].eq_missing(_IN_PARTS)).any():
-            profiled = profiled.filter(~in_parts)
-        batch = Batch(device=[self._device(profiled)], traffic=[self._traffic(commands, pl.col("time"))])
+        self._timers.feed(records[self.CHOICES], profiled)
+        batch = Batch()
+        if commands.height:
+            if (in_parts := profiled["outcome"].eq_missing(_IN_PARTS)).any():
+                profiled = profiled.filter(~in_parts)
+            batch.device.append(self._device(profiled))
+            batch.traffic.append(self._traffic(commands, pl.col("time")))
         if activities.height:
             batch.device.append(self._device(activities))
             start = self._start().fill_null(pl.col("time"))
@@ -112,7 +83,7 @@ class Commands(Importer):
 
     def _device(self, commands: pl.DataFrame) -> pl.LazyFrame:
         return self._labelled(commands.lazy()).with_columns(
-            *(_nonzero(name).alias(name) for name in _HANDLES),
+            *(_nonzero(name).alias(name) for name in HANDLES),
             kind=pl.lit(_KINDS).gather(pl.col("kind"), null_on_oob=True),
             start=self._start(),
             duration=pl.when(_IS_TIMED).then("lasted"),
@@ -123,7 +94,7 @@ class Commands(Importer):
         )
 
     def _traffic(self, commands: pl.DataFrame, start_without_call: pl.Expr) -> pl.LazyFrame:
-        unsized = commands.select((_MOVES_BYTES & ~_IS_SIZED).sum()).item()
+        unsized = count_of(commands, _MOVES_BYTES & ~_IS_SIZED)
         self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, unsized)
         return self._labelled(commands.lazy().filter(_MOVES_BYTES & _IS_SIZED)).with_columns(
             name="raw_name", start=pl.coalesce("call_start", start_without_call), detail=_geometry()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from thapi_py.backends.base import Importer
+from thapi_py.backends.needs import CudaNeeds
 
 NOT_READY = 600
 
 
-class Cuda(Importer):
-    result_field = "cuResult"
+class Cuda(CudaNeeds, Importer):
     successes = (0, NOT_READY)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from thapi_py.backends.base import Importer
+from thapi_py.backends.needs import HipNeeds
 
 NOT_READY = 600
 
@@ -22,8 +23,7 @@ _RETURN_A_VALUE = frozenset(
 )
 
 
-class Hip(Importer):
-    result_field = "hipResult"
+class Hip(HipNeeds, Importer):
     successes = (0, NOT_READY)
 
     def has_status(self, function: str) -> bool:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
 import polars as pl
 
 from thapi_py.backends.base import Importer, Records
-from thapi_py.reader.plan import TIME, Field, Record, signed
-from thapi_py.registry import MESSAGES_PROVIDER
+from thapi_py.backends.needs import BLOCKING, COMPLETED, POSTED, SKIPPED, WORLDS, MpiNeeds
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic
 from thapi_py.tables.mpi import IS_COLLECTIVE, IS_SEND, Kind
@@ -21,57 +19,7 @@ DONE, CANCELLED, ABANDONED, UNMEASURED = range(4)
 UNKNOWN_COMMUNICATOR = 2**64 - 1
 
 
-def _events(*names: str) -> list[str]:
-    return [f"{MESSAGES_PROVIDER}:{name}" for name in names]
-
-
-_CHANNEL = {"communicator": Field("communicator"), **{name: signed(name) for name in ("kind", "peer", "tag")}}
-_OPERATION = _CHANNEL | {name: signed(name) for name in ("bytes", "number", "position")}
-
-WORLDS = Record(_events("world"), {"rank": signed("rank"), "size": signed("size"), "launch": Field("launch")})
-BLOCKING = Record(
-    _events("message", "collective"),
-    {"id": Field("id"), **_OPERATION, "together": Field("together")},
-    needs_call=True,
-)
-COMPLETED = Record(
-    _events("completed"),
-    {
-        "id": Field("request"),
-        "outcome": Field("outcome"),
-        **{f"end_{name}": signed(name) for name in ("peer", "tag", "bytes")},
-        "together": Field("together"),
-        "end": TIME,
-        "end_call": Field("call", of_header=True),
-        "end_start": Field("call_start", format="l", of_header=True),
-        "end_path": Field("path", of_header=True),
-    },
-    needs_call=True,
-)
-POSTED = Record(
-    _events("message_posted", "collective_posted"),
-    {"id": Field("request"), **_OPERATION},
-    needs_call=True,
-    answers=COMPLETED,
-)
-SKIPPED = Record(_events("skipped"), {"id": Field("id"), **_CHANNEL, "skipped": signed("count")})
-
-
-class Mpi(Importer):
-    result_field = "mpiResult"
-    records: Sequence[Record] = (WORLDS, BLOCKING, COMPLETED, POSTED, SKIPPED)
-    lasting: Sequence[Record] = (WORLDS,)
-    # The functions in which a library moves pending requests on: those that may block for others, and polls.
-    attending = (
-        r"(?i)P?MPI_((Wait|Test)(all|any|some)?|I?m?probe|Request_get_status\w*|Parrived"
-        r"|[BRS]?send|M?recv|Sendrecv(_replace)?|Barrier|Bcast|(Ex)?scan|(All)?reduce(_scatter(_block)?)?"
-        r"|(Neighbor_)?(All)?(gather|scatter|toall)[vw]?|Finalize"
-        r"|Comm_(dup|split|create)(_with_info|_type|_group)?"
-        r"|(Cart|Graph|Dist_graph|Intercomm)_(create\w*|sub|merge)"
-        r"|Win_(fence|flush\w*|unlock\w*|complete|wait|test|create|allocate\w*|free)"
-        r"|File_(open|close|(read|write)\w*_all))(_c)?"
-    )
-
+class Mpi(MpiNeeds, Importer):
     def has_status(self, function: str) -> bool:
         return not _RETURNS_A_VALUE.fullmatch(function)
 

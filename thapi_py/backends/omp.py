@@ -7,22 +7,14 @@ from collections.abc import Sequence
 import polars as pl
 
 from thapi_py.backends.base import Context, Importer, Records
+from thapi_py.backends.needs import OpenMPNeeds
 from thapi_py.backends.omp_barriers import ImplicitBarriers
-from thapi_py.backends.omp_rows import DATA_OPS, PROVIDER, row_name
+from thapi_py.backends.omp_rows import DATA_OPS, row_name
 from thapi_py.backends.shared import memory_kind
-from thapi_py.reader.plan import Field, Record, signed
 from thapi_py.tables.batch import Batch
 
 
-class OpenMP(Importer):
-    TRANSFERS = Record(
-        [f"{PROVIDER}:transfer"],
-        {"began": signed("start"), "kind": signed("optype")}
-        | {name: Field(name) for name in ("bytes", "is_emi", "source", "destination")},
-        needs_call=True,
-    )
-    records = (TRANSFERS, ImplicitBarriers.REACHED, ImplicitBarriers.PASSED)
-
+class OpenMP(OpenMPNeeds, Importer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._barriers = ImplicitBarriers(context)

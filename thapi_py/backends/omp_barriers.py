@@ -5,28 +5,28 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Context, Records
-from thapi_py.reader.plan import Field, Record
+from thapi_py.backends.needs import OpenMPNeeds
 from thapi_py.tables.diagnostics import Diagnostic
 
-_PROVIDER = "lttng_ust_gomp_teams"
 _ROW = "GOMP_implicit_barrier"
 
 
 class ImplicitBarriers:
-    REACHED = Record([f"{_PROVIDER}:barrier_reached"], {"team": Field("team_id")})
-    PASSED = Record([f"{_PROVIDER}:barrier_passed"], {"team": Field("team_id")}, needs_call=True)
-
     def __init__(self, context: Context) -> None:
         self._context = context
         self._waiting: list[pl.DataFrame] = []
 
     def ended(self, records: Records) -> list[pl.LazyFrame]:
         """Returns the waits that end in this batch."""
-        if records[self.REACHED].height:
-            self._waiting.append(records[self.REACHED].select("order", "time", "pid", "tid", "path", "team"))
-        if not self._waiting or records[self.PASSED].is_empty():
+        if records[OpenMPNeeds.REACHED].height:
+            self._waiting.append(
+                records[OpenMPNeeds.REACHED].select("order", "time", "pid", "tid", "path", "team")
+            )
+        if not self._waiting or records[OpenMPNeeds.PASSED].is_empty():
             return []
-        ends = records[self.PASSED].select("pid", "team", "stack", end="time")  # the region's own stack
+        ends = records[OpenMPNeeds.PASSED].select(
+            "pid", "team", "stack", end="time"
+        )  # the region's own stack
         waits = pl.concat(self._waiting).join(ends, on=("pid", "team"), how="left", maintain_order="left")
         has_ended = pl.col("end").is_not_null()
         self._waiting = [waits.filter(~has_ended).drop("stack", "end")]

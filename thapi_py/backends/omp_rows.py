@@ -6,8 +6,6 @@ from collections.abc import Mapping
 
 import polars as pl
 
-PROVIDER = "lttng_ust_ompt"
-
 TARGET_KINDS = {
     1: "target",
     2: "enter_data",

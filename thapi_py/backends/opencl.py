@@ -7,28 +7,18 @@ import functools
 import polars as pl
 
 from thapi_py.backends.base import Importer, Records
-from thapi_py.reader.plan import Field, Record, elements, signed
+from thapi_py.backends.needs import OpenCLNeeds
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic
 
-COMMAND_EVENT = "lttng_ust_opencl_profiling:event_profiling"
 _DEVICE_NOT_AVAILABLE = -2
 _SUCCESSES = (0, _DEVICE_NOT_AVAILABLE)
-
-TIMING = {
-    "outcome": signed("event_command_exec_status"),
-    "start_status": signed("start_status"),
-    "end_status": signed("end_status"),
-    "queued": signed("queued"),
-    "began": signed("start"),
-    "ended": signed("end"),
-}
 
 
 class ProfiledCommands(Importer):
     """The part of the OpenCL importer that our traces and upstream's have in common."""
 
-    result_field = "errcode_ret_val"
+    result_field = OpenCLNeeds.result_field
     successes = _SUCCESSES
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
@@ -74,20 +64,10 @@ def _braces(column: str) -> pl.Expr:
     return pl.when(pl.col(f"{column}0").is_not_null()).then("{" + sizes + "}")
 
 
-class OpenCL(ProfiledCommands):
-    RESULTS = Record([f"{COMMAND_EVENT}_results"], {"command_id": Field("command_id"), **TIMING})
-    COMMANDS = Record(
-        [COMMAND_EVENT],
-        {name: Field(name) for name in ("command_id", "name_id", "device", "subdevice", "queue")},
-        needs_call=True,
-        details=elements("global", "global_size", 3) | elements("local", "local_size", 3),
-        answers=RESULTS,
-    )
-    records = (COMMANDS, RESULTS)
-
+class OpenCL(OpenCLNeeds, ProfiledCommands):
     def feed(self, records: Records) -> Batch:
         self.context.count(Diagnostic.UNMATCHED_RECORDS, records[self.RESULTS].height)
-        return self._rows(records[self.COMMANDS])
+        return self._rows(records[self.COMMANDS]) if records[self.COMMANDS].height else Batch()
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
         return commands.with_columns(

@@ -2,35 +2,16 @@
 
 from __future__ import annotations
 
-from types import MappingProxyType
-
 import polars as pl
 
 from thapi_py.backends.base import Importer, Records
-from thapi_py.base.extensions import Role
-from thapi_py.reader.plan import TIME, Field, Record
-from thapi_py.registry import NAME_BY_NUMBER, REGIONS_PROVIDER
+from thapi_py.backends.needs import RegionNeeds
+from thapi_py.registry import NAME_BY_NUMBER
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic
 
 
-def _record(event: str, *columns: str) -> Record:
-    return Record([f"{REGIONS_PROVIDER}:{event}"], {name: Field(name) for name in columns})
-
-
-class Regions(Importer):
-    ENDS = Record([f"{REGIONS_PROVIDER}:end"], {"id": Field("id"), "end": TIME})
-    BEGINNINGS = Record(
-        [f"{REGIONS_PROVIDER}:begin"],
-        {name: Field(name) for name in ("id", "backend", "name_id", "nests")},
-        answers=ENDS,
-    )
-    PATHS = _record("path", "path_id", "parent_id", "name_id", "ended_id")
-    SWITCHES = _record("switched", "on")
-    records = (BEGINNINGS, ENDS, PATHS, SWITCHES)
-    lasting = (PATHS,)
-    roles = MappingProxyType({f"{REGIONS_PROVIDER}:in_region": (Role.PATH, "path_id")})
-
+class Regions(RegionNeeds, Importer):
     def feed(self, records: Records) -> Batch:
         context = self.context
         paths = records[self.PATHS].select("path_id", "parent_id", "name_id", "ended_id")

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from thapi_py.backends.base import Context
-from thapi_py.reader.plan import Field, Record
-from thapi_py.registry import NAME_BY_NUMBER, PROFILING_PROVIDER, TIMER_NAMES
+from thapi_py.registry import NAME_BY_NUMBER, TIMER_NAMES
 from thapi_py.tables.schemas import TIMERS
 
 _NAMES = dict(enumerate(TIMER_NAMES))
@@ -24,10 +23,6 @@ class _Choice:
 
 
 class Timers:
-    CHOICES = Record(
-        [f"{PROFILING_PROVIDER}:timer"], {name: Field(name) for name in ("backend", "timer", "name_id")}
-    )
-
     def __init__(self, context: Context) -> None:
         self._context = context
         self._choices: dict[tuple[int, int], list[_Choice]] = {}  # by pid and backend, in order

@@ -86,13 +86,30 @@ class Column(TypedDict):
     format: Literal["L", "l", "g"]  # Arrow's letters for u64, i64 and double
 
 
+class Measure(TypedDict):
+    column: int  # an index into a row, from the start of its HEADER
+    less: int | None  # that of the column to subtract
+    total: str  # the names of its figures
+    min: str
+    max: str
+
+
+class Sums(TypedDict):
+    """reader.plan.Sums explains these."""
+
+    keys: tuple[int, ...]  # the columns in which rows must be equal
+    measures: tuple[Measure, ...]
+    divider: int | None  # the index of an earlier table
+
+
 class Table(TypedDict):
-    """reader.plan.Record explains the last three."""
+    """reader.plan.Record explains the last four."""
 
     columns: tuple[Column, ...]
     answers: int | None  # the index of an earlier table
     parts: int | None  # likewise
     in_parts: int
+    sums: Sums | None
 
 
 class Settings(TypedDict):
@@ -184,7 +201,7 @@ class Tables(TypedDict):
     polls: ArrowCapsules
     totals: ArrowCapsules
     returns: ArrowCapsules
-    records: list[ArrowCapsules]  # one for each table of the settings
+    records: list[list[ArrowCapsules]]  # for each table of the settings, its columns, and any sums
 
 
 # All but the first two are names of tables.diagnostics.Diagnostic.

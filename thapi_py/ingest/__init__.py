@@ -9,7 +9,7 @@ from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.summaries import save_summary, summarise, work_units
 from thapi_py.ingest.whole_tables import read_tables, read_timers, scan_tables
 from thapi_py.ingest.window import first_time, in_detail, with_filters
-from thapi_py.reader.stream import ReaderName
+from thapi_py.reader.decoder import ReaderName
 
 __all__ = [
     "ReadOptions",

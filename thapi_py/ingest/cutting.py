@@ -89,7 +89,7 @@ def cut(source: Source, snapshot: Snapshot, cause: str, most_events: int = MOST_
 
 
 def _next_cut(source: Source, snapshot: Snapshot, cause: str, self_time: bool) -> Cut | None:
-    options = ReadOptions(self_time=self_time, totals_only=True, cpu_samples=False, whole_run=True)
+    options = ReadOptions(self_time=self_time, totals_only=True, sums=True, cpu_samples=False, whole_run=True)
     reader, condenser, earlier = SourceReader(source, 0, options, snapshot), Condenser(), snapshot.cut
     with Numbering([condenser]) as numbering:
         rows = totals.condensed(numbering.passing(reader.batches(lambda _: None)), options)

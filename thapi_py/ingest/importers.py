@@ -5,15 +5,21 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Iterator
 
+from thapi_py.backends import needs
 from thapi_py.backends.base import Context, Importer
 from thapi_py.backends.commands import Commands
 from thapi_py.backends.regions import Regions
-from thapi_py.backends.shared import NAMES, SharedRecords
+from thapi_py.backends.shared import SharedRecords
 from thapi_py.backends.upstream.condensed import Aggregates, Intervals
 from thapi_py.backends.upstream.sampling import CondensedSampling, RawSampling
 from thapi_py.reader.metadata import Metadata
-from thapi_py.registry import BACKENDS, REGIONS_PROVIDER, SHARED_PROVIDER, Backend
+from thapi_py.registry import BACKENDS, Backend
 
+_OF_NO_API: dict[type[needs.Needs], type[Importer]] = {
+    needs.SharedNeeds: SharedRecords,
+    needs.RegionNeeds: Regions,
+    needs.CommandNeeds: Commands,
+}
 # The importers for upstream's traces, where its events differ from ours. Each is loaded only when needed.
 _FOR_UPSTREAM = {
     "cl": "upstream.opencl:UpstreamOpenCL",
@@ -27,13 +33,8 @@ _FOR_UPSTREAM = {
 
 def choose(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | None, Importer]]:
     """Yields the importers in the order in which they must run, each with its backend (None if shared)."""
-    is_upstreams = not metadata.event_names.issuperset(NAMES.events)  # upstream writes no such event
-    if SHARED_PROVIDER in metadata.providers:
-        yield None, SharedRecords(context)
-    if REGIONS_PROVIDER in metadata.providers:
-        yield None, Regions(context)
-    if not metadata.event_names.isdisjoint(Commands.EVENTS):
-        yield None, Commands(context)
+    for each in needs.of_no_api(metadata):
+        yield None, _OF_NO_API[each](context)
     for condensed in (Intervals, Aggregates, CondensedSampling):
         if metadata.event_names & condensed.EVENTS:
             yield None, condensed(context)
@@ -42,6 +43,6 @@ def choose(metadata: Metadata, context: Context) -> Iterator[tuple[Backend | Non
     for backend in BACKENDS:
         if not metadata.providers.isdisjoint(backend.providers):
             name = backend.importer
-            if is_upstreams or name is None:
+            if needs.is_upstreams(metadata) or name is None:
                 name = _FOR_UPSTREAM.get(backend.name, name)
             yield backend, pkgutil.resolve_name(f"thapi_py.backends.{name}")(context)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from thapi_py.backends.region_paths import RegionPaths
 from thapi_py.backends.upstream.condensed import Aggregates
 from thapi_py.base.extensions import NativeCut
 from thapi_py.base.parallel import Progress
-from thapi_py.ingest import arguments, importers, samples
+from thapi_py.ingest import arguments, importers, samples, totals
 from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.row_filters import filtered, is_selected
@@ -22,7 +23,7 @@ from thapi_py.ingest.self_time import NoSelfTime, SelfTimer, may_nest, self_time
 from thapi_py.ingest.stacks import Stacks
 from thapi_py.reader.plan import Plan, Request
 from thapi_py.reader.stream import RawBatch, Stream
-from thapi_py.registry import STACK_FIELD, Backend
+from thapi_py.registry import Backend
 from thapi_py.store.condensed import cut_tables, cuts, snapshots
 from thapi_py.store.condensed.cuts import Cut
 from thapi_py.store.condensed.snapshots import Snapshot
@@ -31,13 +32,17 @@ from thapi_py.tables import mpi, schemas
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.demangle import demangled
 from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
-from thapi_py.tables.naming import OWN_CODE, command_names, transfer_names
+from thapi_py.tables.naming import command_names, transfer_names
 from thapi_py.tables.totals import TotalKind
 
 # A call's id has its source's number in the high bits, and its number within that source in the low bits.
 CALL_BITS = 40
 # Set in the ids of the calls that importers make, so that they differ from those that the reader makes.
 _FROM_RECORDS = 1 << (CALL_BITS - 1)
+
+
+def _count(rows: pl.LazyFrame) -> pl.Expr:
+    return pl.sum("count") if "count" in rows.collect_schema() else pl.len()
 
 
 class Remainder(NamedTuple):
@@ -82,18 +87,7 @@ class SourceReader:
         if self._stacks and source.has_cpu_samples and options.cpu_samples:
             self._cpu_samples = CpuSamples(self._stacks, context, metadata.clock_offset)
         self._importers = list(importers.choose(metadata, context))
-        requests = [
-            Request(
-                backend.providers if backend else (),
-                importer.result_field,
-                importer.records,
-                importer.roles,
-                STACK_FIELD if has_sites else None,
-                OWN_CODE,
-                importer.attending,
-            )
-            for backend, importer in self._importers
-        ]
+        requests = [importer.request(backend, has_sites) for backend, importer in self._importers]
         providers = [provider for request in requests for provider in request.providers]
         self._arguments = arguments.Arguments(metadata, providers) if options.arguments else None
         requests += [Request(records=[self._arguments.record])] if self._arguments else []
@@ -108,7 +102,7 @@ class SourceReader:
             self._signatures = self._arguments.signatures(each.name for each in plan.functions)
         next_call = self._first_call + (self._cut.next_call if self._cut else 0)
         self._stream = Stream(
-            source.folders, metadata, plan, options.for_stream(has_sites), next_call, extent
+            source.folders, metadata, plan, options.for_stream(has_sites), next_call, extent, options.begun
         )
 
         owners = [self._importers[function.request] for function in plan.functions]
@@ -144,17 +138,15 @@ class SourceReader:
 
     def _finished(self, calls: list[pl.LazyFrame], timer: SelfTimer | None) -> list[pl.LazyFrame]:
         """Adds self times if wanted, and only then filters: a dropped call still ran inside its caller."""
-        if timer is None:
-            with_arguments = pl.Schema(schemas.BATCHED_CALLS | schemas.ARGUMENTS)
-            return [
-                self._conform(
-                    each,
-                    with_arguments if "signature" in each.collect_schema() else schemas.BATCHED_CALLS,
-                    None,
-                )
-                for each in calls
-            ]
-        return [self._conform(each, schemas.SELF_TIMED_CALLS, None) for each in timer.measured(calls)]
+        schema = schemas.SELF_TIMED_CALLS if timer else schemas.BATCHED_CALLS
+        finished = []
+        for frame in timer.measured(calls) if timer else calls:
+            present = frame.collect_schema()
+            if self._options.may_sum and "api_depth" in present and "count" not in present:  # the reader's
+                frame = self._labelled(totals.summed_calls(frame))
+            wanted = pl.Schema(schema | schemas.ARGUMENTS) if "signature" in present else schema
+            finished.append(self._conform(frame, wanted, None))
+        return finished
 
     def _batches(self, on_progress: Progress) -> Iterator[Batch]:
         reported, is_first = 0, True
@@ -197,8 +189,8 @@ class SourceReader:
             self._cpu_samples.note_records(raw.records)
         self._link_samples(raw.calls.lazy())
         if raw.totals.height:
-            totals = self._labelled(raw.totals).with_columns(table=pl.lit(TotalKind.HOST), errors=0)
-            batch.totals.append(self._conform(totals, schemas.TOTALS, None))
+            summed = self._labelled(raw.totals).with_columns(table=pl.lit(TotalKind.HOST), errors=0)
+            batch.totals.append(self._conform(summed, schemas.TOTALS, None))
         return batch
 
     def _last_batch(self) -> Batch:
@@ -229,11 +221,11 @@ class SourceReader:
         context.starts, self._earlier_timers = context.starts + earlier.starts, earlier.timers
         rows = earlier.totals.filter((pl.col("table") != TotalKind.SELF) | options.self_time)
         if self._stacks and self._has_sites:
-            totals, lost = self._stacks.of_totals(rows)
+            sited, lost = self._stacks.of_totals(rows)
             context.count(Diagnostic.LOST_STACKS, lost)
         else:
-            totals = rows.lazy() if self._has_sites else rows.lazy().drop("site")
-        return Batch(totals=[schemas.conform(totals, schemas.TOTALS)], worlds=worlds, progress=progress)
+            sited = rows.lazy() if self._has_sites else rows.lazy().drop("site")
+        return Batch(totals=[schemas.conform(sited, schemas.TOTALS)], worlds=worlds, progress=progress)
 
     def _remainder(self, timer: SelfTimer | None) -> Remainder:
         held = (order for _, importer in self._importers for order in importer.held())
@@ -262,18 +254,28 @@ class SourceReader:
         if self._stacks and self._has_sites:
             context.count(Diagnostic.LOST_STACKS, self._stacks.count_unknown(calls))
 
-        result = pl.col("result")
-        error = (result != 0) & pl.lit(self._has_status).gather(pl.col("function"))
-        for backend, importer in self._importers:
-            if backend:
-                error &= (context.function_backend() != backend.name) | ~result.is_in(importer.successes)
-        rows = self._labelled(calls).with_columns(error=error.fill_null(False))
+        rows = self._labelled(calls).with_columns(error=self._has_failed(calls["result"]))
         if self._options.self_time:
-            nests = pl.select(may_nest(pl.lit(context.functions))).to_series()
-            return rows.with_columns(nests=pl.lit(nests).gather(pl.col("function")))
+            return rows.with_columns(nests=self._nests)
         if self._arguments and "count" not in calls.columns:
             rows = rows.with_columns(signature=pl.lit(self._signatures).gather(pl.col("function")))
         return rows
+
+    @functools.cached_property
+    def _nests(self) -> pl.Expr:
+        nests = pl.select(may_nest(pl.lit(self.context.functions))).to_series()
+        return pl.lit(True) if nests.all() else pl.lit(nests).gather(pl.col("function"))
+
+    def _has_failed(self, results: pl.Series) -> pl.Expr:
+        if not (results.min() or results.max()):
+            return pl.lit(False)
+        result, function = pl.col("result"), pl.col("function")
+        error = (result != 0) & pl.lit(self._has_status).gather(function)
+        for backend, importer in self._importers:
+            if backend:
+                is_its = pl.lit(self.context.backends == backend.name).gather(function)
+                error &= ~(is_its & result.is_in(importer.successes))
+        return error.fill_null(False)
 
     def _add(self, batch: Batch, rows: Batch, backend: Backend | None) -> None:
         for frame in rows.calls:
@@ -285,13 +287,14 @@ class SourceReader:
         for frame in rows.device:
             is_untimed = pl.col("duration").is_null() & ~pl.col("error")
             if frame.select(is_untimed.any()).collect(engine="in-memory").item():  # fast: computes no names
-                for name, count in frame.filter(is_untimed).group_by("raw_name").len().collect().iter_rows():
+                untimed = frame.filter(is_untimed).group_by("raw_name").agg(_count(frame)).collect()
+                for name, count in untimed.iter_rows():
                     self.context.count(Diagnostic.COMMANDS_WITHOUT_TIMING, count, name)
             frame = frame.with_columns(name=pl.col("raw_name").map_batches(command_names, pl.String))
             batch.device.append(self._conform(frame, schemas.SIZED_DEVICE, backend))
         for frame in rows.traffic:
             is_absurd = pl.col("bytes").cast(pl.Int64, strict=False).is_null()  # as in a damaged event
-            if absurd := frame.select(is_absurd.sum()).collect(engine="in-memory").item():
+            if absurd := frame.filter(is_absurd).select(_count(frame)).collect(engine="in-memory").item():
                 self.context.count(Diagnostic.TRANSFERS_WITHOUT_SIZE, absurd)
                 frame = frame.filter(~is_absurd)
             frame = frame.with_columns(
@@ -341,4 +344,6 @@ class SourceReader:
             frame = frame.with_columns(site=pl.when(pl.col("stack") != 0).then("stack"))
         elif "stack" in present:
             frame = self._stacks.of_calls(frame) if self._stacks and self._has_sites else frame.drop("stack")
+        if sums := [name for name in totals.SUMS if name in present]:
+            schema = pl.Schema(schema | {name: present[name] for name in ("count", *sums)})
         return schemas.conform(frame, schema)

@@ -68,7 +68,7 @@ def _from_raw(
 ) -> HostSummary:
     has_stacks = files.stacks_alone or any(each.stacks for each in files.sources)
     sites = options.sites and bool(has_stacks)  # a key more would slow the grouping
-    options = replace(options, sites=sites, whole_run=not options.is_filtered)
+    options = replace(options, sums=True, sites=sites, whole_run=not options.is_filtered)
 
     def consume(batches: Iterator[Batch]) -> tuple[pl.DataFrame, pl.DataFrame]:
         return totals.with_telemetry(mpi.passing(batches, condenser) if condenser else batches, options)

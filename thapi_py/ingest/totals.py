@@ -16,6 +16,9 @@ from thapi_py.tables.totals import TotalKind, merge
 
 _THREAD = ("host", "rank", "pid", "tid", "backend")
 _PARTS_BETWEEN_MERGES = 64
+_FIGURES = ("total", "min", "max")
+# With ``ReadOptions.sums``, rows may have some of these and a ``count``, as in ``reader.plan.Sums``.
+SUMS = [f"{column}_{figure}" for column in ("duration", "self_time", "bytes") for figure in _FIGURES]
 
 
 def condensed(batches: Iterable[Batch], options: ReadOptions) -> pl.DataFrame:
@@ -46,6 +49,21 @@ def with_telemetry(batches: Iterable[Batch], options: ReadOptions) -> tuple[pl.D
     return condensed(passing(), options), condenser.rows()
 
 
+def summed_calls(calls: pl.LazyFrame) -> pl.DataFrame:
+    """Adds up those of the reader's calls that ended, by ids, before any name is made."""
+    ids = ["pid", "tid", "function", "path", "stack", "error"]
+    values = [each for each in ("duration", "self_time") if each in calls.collect_schema()]
+    rows = calls.select(*ids, *values).drop_nulls("duration").collect(engine="in-memory")
+    keys = [each for each in ids if each == "function" or rows[each].min() != rows[each].max()]
+    figures = (figure for each in values for figure in _figures(each, *[pl.col(each)] * 3))
+    return rows.group_by(keys).agg(pl.exclude(keys).first(), *figures, count=pl.len().cast(pl.Int64))
+
+
+def _figures(column: str, total: pl.Expr, least: pl.Expr, most: pl.Expr) -> list[pl.Expr]:
+    figures = total.cast(pl.Int128).sum(), least.min(), most.max()
+    return [figure.alias(f"{column}_{name}") for figure, name in zip(figures, _FIGURES, strict=True)]
+
+
 def _condense(batch: Batch, options: ReadOptions) -> Iterator[pl.LazyFrame]:
     detail = ["detail"] if options.details else []
     site = ["site"] if options.sites else []
@@ -73,26 +91,22 @@ def _condense(batch: Batch, options: ReadOptions) -> Iterator[pl.LazyFrame]:
 
 def _grouped(rows: pl.LazyFrame, keys: list[str], columns: dict[TotalKind, str]) -> Iterator[pl.LazyFrame]:
     """Yields the totals of each column. Finding the groups is most of the work, and is done once."""
-    values = pl.col(*columns.values())
-    count, least, most = pl.len(), [values], [values]
-    if TotalKind.HOST in columns:  # a row of folded polls stands for several calls, with nothing inside them
-        count, is_one = pl.col("count").sum(), pl.col("count") == 1
-        least, most = (
-            [pl.when(is_one).then(each).otherwise(extreme) for each in columns.values()]
-            for extreme in ("min_duration", "max_duration")
-        )
-    grouped = texts.grouped(
-        rows.with_columns(pl.when(~pl.col("error")).then(values)),
-        [*_THREAD, *keys],
-        values.cast(pl.Int128).sum().name.suffix("_total"),
-        *(each.min().name.suffix("_min") for each in least),
-        *(each.max().name.suffix("_max") for each in most),
-        count=count,
-        errors=pl.col("error").sum(),
-    )
+    present, error = rows.collect_schema(), pl.col("error")
+    count, errors, figures = pl.len(), error.sum(), []
+    for column in columns.values():
+        total = least = most = value = pl.col(column)
+        if f"{column}_total" in present:
+            total, least, most = (pl.when(value.is_not_null()).then(f"{column}_{each}") for each in _FIGURES)
+            count, errors = pl.sum("count"), (error * pl.col("count")).sum()
+        elif TotalKind.HOST in columns:  # a row of folded polls stands for calls with nothing inside them
+            count, if_one = pl.sum("count"), pl.when(pl.col("count") == 1).then(value)
+            least, most = if_one.otherwise("min_duration"), if_one.otherwise("max_duration")
+        figures += _figures(column, total, least, most)
+    rows = rows.with_columns(pl.when(~error).then(pl.col(*columns.values())))
+    grouped = texts.grouped(rows, [*_THREAD, *keys], *figures, count=count, errors=errors)
     if len(columns) > 1:
         grouped = grouped.collect(engine="in-memory").lazy()
     for table, column in columns.items():
-        figures = {each: f"{column}_{each}" for each in ("total", "min", "max")}
+        named = {each: f"{column}_{each}" for each in _FIGURES}
         kind = pl.coalesce("direction", pl.lit(table)) if "direction" in keys else pl.lit(table)
-        yield conform(grouped.with_columns(table=kind, **figures), TOTALS)
+        yield conform(grouped.with_columns(table=kind, **named), TOTALS)

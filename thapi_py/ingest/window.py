@@ -12,8 +12,9 @@ from thapi_py.base.parallel import parallel_map
 from thapi_py.ingest import pipeline, samples
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.whole_tables import read_tables
+from thapi_py.reader.decoder import ReaderName, StreamOptions
 from thapi_py.reader.plan import Plan, Record, Request, signed
-from thapi_py.reader.stream import ReaderName, Stream, StreamOptions
+from thapi_py.reader.stream import Stream
 from thapi_py.store.condensed import cuts
 from thapi_py.store.sources import Source, TraceFiles
 from thapi_py.tables.diagnostics import Diagnostics

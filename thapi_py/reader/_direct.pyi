@@ -26,3 +26,6 @@ class Reader(AnyReader):
 
         ``held`` has the orders of further records to carry over.
         """
+
+    def leave_cores(self, *, count: int) -> None:
+        """Leaves so many cores to other work, as it starts threads. It may be called during ``read``."""

@@ -53,6 +53,23 @@ def elements(column: str, name: str, count: int, *, of_entry: bool = False) -> d
     return {f"{column}{i}": Field(name, Part.ELEMENT, i, of_entry=of_entry) for i in range(count)}
 
 
+@dataclass(frozen=True)
+class Sums:
+    """Lets a reader that is told so give only the first of a batch's rows that are alike, with their sums.
+
+    A measure is a column, or one less another, as signed numbers. The row gains ``count``, and each measure's
+    ``NAME_total``, ``NAME_min`` and ``NAME_max``.
+
+    Rows that are alike may differ in the measures' columns, in the ``varying`` ones, and in ``order``,
+    ``time``, ``call`` and ``call_start``. But they have the same nulls, their first column is zero in all or
+    none, and each measure is negative in all or none. No row of ``divider`` has an ``order`` between theirs.
+    """
+
+    measures: Mapping[str, tuple[str, str | None]]
+    varying: Sequence[str] = ()
+    divider: Record | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Record:
     """A table with a row for each event whose name matches one of the glob patterns.
@@ -81,6 +98,7 @@ class Record:
     answers: Record | None = None
     parts: Record | None = None
     in_parts: int = 0
+    sums: Sums | None = None
     renamed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by event, a column's field
 
 
@@ -162,7 +180,7 @@ class Plan:
         uncovered, attending = re.compile(request.uncovered), re.compile(request.attending)
         numbers: dict[str, int] = {}
         start, result = Field("start"), [signed(request.result_field)] if request.result_field else []
-        for event in names:
+        for event in names if request.providers else ():
             provider, _, rest = event.partition(":")
             function, _, suffix = rest.rpartition("_")
             if provider not in request.providers or suffix not in ("entry", "exit", "call", "polls"):
@@ -185,8 +203,7 @@ class Plan:
                 rule.stack = rule.source(Field(request.stack_field, Part.ELEMENT), saved)
 
     def _collect(self, record: Record, saved: list[Field], names: list[str]) -> None:
-        pattern = re.compile("|".join(map(fnmatch.translate, record.events)))
-        for event in filter(pattern.match, names):
+        for event in _matching(record.events, names):
             rule = self._rules[event]
             columns: Iterable[Field] = self._own_columns(record).values()
             if (fields := record.renamed.get(event)) is not None:
@@ -219,25 +236,57 @@ class Plan:
         }
 
     def native(
-        self, *, first_call: int = 0, clock_offset: int = 0, totals_only: bool = False
+        self,
+        *,
+        first_call: int = 0,
+        clock_offset: int = 0,
+        totals_only: bool = False,
+        sums_records: bool = False,
     ) -> extensions.Settings:
         """Returns the plan in the form that the native readers take."""
         return extensions.Settings(
-            tables=tuple(map(self._native_table, self.records)),
+            tables=tuple(self._native_table(each, sums_records) for each in self.records),
             rules=tuple(rule.native(event) for event, rule in self._rules.items()),
             first_call=first_call,
             clock_offset=clock_offset % 2**64,
             totals_only=totals_only,
         )
 
-    def _native_table(self, record: Record) -> extensions.Table:
+    def _native_table(self, record: Record, is_summed: bool) -> extensions.Table:
         columns = self.columns(record).items()
         return extensions.Table(
             columns=tuple(extensions.Column(name=name, format=each.format) for name, each in columns),
             answers=self.records.index(record.answers) if record.answers else None,
             parts=self.records.index(record.parts) if record.parts else None,
             in_parts=record.in_parts,
+            sums=self._native_sums(record, record.sums) if is_summed and record.sums else None,
         )
+
+    def _native_sums(self, record: Record, sums: Sums) -> extensions.Sums:
+        names = [*extensions.HEADER, *self.columns(record)]
+        measured = (column for pair in sums.measures.values() for column in pair)
+        varying = {"order", "time", "call", "call_start", *sums.varying, *measured}
+        return extensions.Sums(
+            keys=tuple(index for index, name in enumerate(names) if name not in varying),
+            measures=tuple(
+                extensions.Measure(
+                    column=names.index(column),
+                    less=names.index(less) if less else None,
+                    total=f"{name}_total",
+                    min=f"{name}_min",
+                    max=f"{name}_max",
+                )
+                for name, (column, less) in sums.measures.items()
+            ),
+            divider=self.records.index(sums.divider) if sums.divider else None,
+        )
+
+
+def _matching(patterns: Sequence[str], names: list[str]) -> Iterable[str]:
+    """Most patterns are plain names, which are not worth compiling."""
+    if any(letter in each for each in patterns for letter in "*?["):
+        return filter(re.compile("|".join(map(fnmatch.translate, patterns))).match, names)
+    return filter(frozenset(patterns).__contains__, names)
 
 
 def _entry_fields(request: Request) -> list[Field]:

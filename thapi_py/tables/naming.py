@@ -11,9 +11,6 @@ from thapi_py.tables.texts import replaced
 
 _TRANSFER = re.compile(r"(\w+)\(([MHDS])(?:2([MHDS]))?\)")
 
-# OpenMP's constructs on the host run the program's own code, or wait while other threads do.
-OWN_CODE = r"^(GOMP_|ompt_callback_(parallel|implicit_task|work|masked|sync_region|mutex)).*"
-
 
 def command_names(raw: pl.Series, long_copy_names: bool = False) -> pl.Series:
     names = demangled(raw.filter(raw.str.starts_with("_")).unique())

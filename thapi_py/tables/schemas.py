@@ -154,7 +154,7 @@ SIZED_DEVICE = pl.Schema(
     | {"knows_size": pl.Boolean(), "bytes": pl.Int64(), "source": pl.String(), "destination": pl.String()}
 )
 
-# Not public: the calls of a Batch. ``api_depth`` leaves out enclosing rows that match ``naming.OWN_CODE``.
+# Not public: the calls of a Batch. ``api_depth`` leaves out enclosing rows that match ``registry.OWN_CODE``.
 BATCHED_CALLS = pl.Schema(CALLS | {"api_depth": pl.UInt32()})
 
 # Not public: the calls table when self times are asked for.

@@ -12,10 +12,9 @@ from thapi_py.analysis.advice.findings import DeviceUse, Gap
 from thapi_py.analysis.advice.inputs import END, IDS, NAME, SITE, THREAD, matching, whole
 from thapi_py.analysis.long_rows import Rows, continued, reduced
 from thapi_py.base.parallel import Progress
-from thapi_py.registry import MARKERS
+from thapi_py.registry import MARKERS, OWN_CODE
 from thapi_py.tables import schemas
 from thapi_py.tables.batch import Batch
-from thapi_py.tables.naming import OWN_CODE
 
 _LEAST_SAMPLES = 2
 _START, _END, _PID = pl.col("start"), pl.col("end"), pl.col("pid")

@@ -9,7 +9,8 @@ from functools import cached_property
 import polars as pl
 
 from thapi_py.backends.base import Context, Importer, Records
-from thapi_py.backends.omp_rows import DATA_OPS, PROVIDER, SYNC_KINDS, TARGET_KINDS, row_name
+from thapi_py.backends.needs import OMPT_PROVIDER
+from thapi_py.backends.omp_rows import DATA_OPS, SYNC_KINDS, TARGET_KINDS, row_name
 from thapi_py.reader.plan import Field, Record, signed
 from thapi_py.tables.batch import Batch
 from thapi_py.tables.diagnostics import Diagnostic
@@ -31,7 +32,7 @@ class _Callback:
     @cached_property
     def record(self) -> Record:
         columns = {"endpoint": signed("endpoint"), "kind": signed(self.kind), "bytes": signed("bytes")}
-        return Record([f"{PROVIDER}:{self.name}"], columns | {"identity": Field(self.identity)})
+        return Record([f"{OMPT_PROVIDER}:{self.name}"], columns | {"identity": Field(self.identity)})
 
     def events(self, rows: pl.DataFrame) -> pl.DataFrame:
         detached = pl.col("kind") >= self.first_detached if self.first_detached else pl.lit(False)

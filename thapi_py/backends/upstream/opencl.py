@@ -5,7 +5,8 @@ from __future__ import annotations
 import polars as pl
 
 from thapi_py.backends.base import Context, Records
-from thapi_py.backends.opencl import COMMAND_EVENT, TIMING, ProfiledCommands
+from thapi_py.backends.needs import OPENCL_COMMAND, OPENCL_TIMING
+from thapi_py.backends.opencl import ProfiledCommands
 from thapi_py.backends.upstream.joins import HandleJoin, Latest
 from thapi_py.reader.plan import Field, Part, Record, argument, elements, signed, text
 from thapi_py.tables.batch import Batch
@@ -35,12 +36,12 @@ class UpstreamOpenCL(ProfiledCommands):
     )
     CLONES = Record(_exit("clCloneKernel"), {"kernel": Field("kernel"), "parent": argument("source_kernel")})
     COMMANDS = Record(
-        [COMMAND_EVENT],
+        [OPENCL_COMMAND],
         {"handle": Field("event"), "queue": argument("command_queue"), "kernel": argument("kernel")}
         | elements("global", "global_work_size_vals", 3, of_entry=True)
         | elements("local", "local_work_size_vals", 3, of_entry=True),
     )
-    RESULTS = Record([f"{COMMAND_EVENT}_results"], {"handle": Field("event"), **TIMING})
+    RESULTS = Record([f"{OPENCL_COMMAND}_results"], {"handle": Field("event"), **OPENCL_TIMING})
     ENQUEUES = Record(
         _exit("clEnqueue*"),
         {"status": signed("errcode_ret_val"), "size": argument("size")}
@@ -50,7 +51,7 @@ class UpstreamOpenCL(ProfiledCommands):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._join = HandleJoin(list(TIMING))
+        self._join = HandleJoin(list(OPENCL_TIMING))
         self._queues = Latest("subdevice", pl.UInt64)
         self._roots = Latest("device", pl.UInt64)
         self._kernels = Latest("kernel_name", pl.String)
@@ -74,7 +75,7 @@ class UpstreamOpenCL(ProfiledCommands):
         commands, results = self._join.commands, self._join.results
         assert commands is not None and results is not None
         self.context.count(Diagnostic.UNMATCHED_RECORDS, results.height)
-        return self._rows(commands.with_columns(pl.lit(None, pl.Int64).alias(name) for name in TIMING))
+        return self._rows(commands.with_columns(pl.lit(None, pl.Int64).alias(name) for name in OPENCL_TIMING))
 
     def _named(self, commands: pl.LazyFrame) -> pl.LazyFrame:
         return commands.with_columns(is_kernel=pl.col("kernel").is_not_null())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import signal
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ from thapi_py.store import folders, manifest, ranks
 from thapi_py.store.manifest import Manifest
 
 if TYPE_CHECKING:
+    from thapi_py.reader.decoder import Decoder
     from thapi_py.record.config import RecordingConfig
     from thapi_py.store.sources import TraceFiles
 
@@ -207,9 +209,18 @@ def _show(files: TraceFiles, options: Options, selection: Selection, failed: boo
 
         timeline.show(files, options, selection, options.timeline)
     if not options.trace and not options.timeline:
+        begun = _head_start(files, options)
         from thapi_py.cli.iprof import tally
 
-        tally.show(files, options, selection, failed)
+        tally.show(files, options, selection, failed, begun)
+
+
+def _head_start(files: TraceFiles, options: Options) -> Decoder | None:
+    from thapi_py.backends import head_start
+
+    needs_each_call = options.filters or options.self_time or options.by_site
+    is_pointless = options.scheduler or options.reader != "auto" or "polars" in sys.modules
+    return None if needs_each_call or is_pointless else head_start.begin(files, options.kernel_verbose)
 
 
 def _recordable(selection: Selection) -> list[Backend]:

@@ -12,6 +12,8 @@ from thapi_py.cli import console
 from thapi_py.cli.console import log
 from thapi_py.cli.iprof.options import Options
 from thapi_py.cli.progress import progress_bar
+from thapi_py.ingest import ReadOptions
+from thapi_py.reader.decoder import Decoder
 from thapi_py.registry import Selection
 from thapi_py.store.sources import TraceFiles
 from thapi_py.views.tally import blame as tally_blame
@@ -24,7 +26,9 @@ from thapi_py.views.text import fitting
 from thapi_py.views.text.screen import filled, wrapped
 
 
-def show(files: TraceFiles, options: Options, selection: Selection, failed: bool) -> None:
+def show(
+    files: TraceFiles, options: Options, selection: Selection, failed: bool, begun: Decoder | None
+) -> None:
     """If the recording ``failed``, an empty trace gets no warning that the program made no calls."""
     log.info("reading %d CTF traces and %d summaries", len(files.sources), len(files.summaries))
     if options.by_site:
@@ -42,7 +46,7 @@ def show(files: TraceFiles, options: Options, selection: Selection, failed: bool
         scheduler=options.scheduler,
     )
     with progress_bar(files) as advance:
-        result = tally.compute(files, wanted, advance)
+        result = tally.compute(files, wanted, advance, ReadOptions(begun=begun) if begun else None)
     metadata, sampled = result.metadata, result.telemetry
     width = None if options.analysis_output else console.width()
 

@@ -2,18 +2,20 @@ include(CheckIPOSupported)
 check_ipo_supported(RESULT has_lto LANGUAGES C)
 find_package(Threads REQUIRED)
 
+set(core core.c call_sums.c coverage.c hash.c polls.c presence.c record_sums.c rows.c table.c waiting.c)
+
 function(add_reader name)
-  Python_add_library(${name} MODULE USE_SABI 3.11 WITH_SOABI core.c coverage.c hash.c presence.c rows.c table.c ${ARGN})
+  Python_add_library(${name} MODULE USE_SABI 3.11 WITH_SOABI ${core} ${ARGN})
   target_compile_definitions(${name} PRIVATE MODULE_NAME="${name}" MODULE_INIT=PyInit_${name})
   target_link_libraries(${name} PRIVATE Threads::Threads)
   set_target_properties(${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${has_lto})
   install(TARGETS ${name} DESTINATION thapi_py/reader)
 endfunction()
 
-add_reader(_direct module.c direct.c packets.c ahead.c carry.c cut.c)
+add_reader(_direct module.c direct.c packets.c flat.c ahead.c carry.c cut.c)
 target_compile_definitions(_direct PRIVATE DIRECT)
 
-add_reader(_listing listing/listing.c listing/formats.c listing/event_filter.c direct.c packets.c ahead.c carry.c)
+add_reader(_listing listing/listing.c listing/formats.c listing/event_filter.c direct.c packets.c flat.c ahead.c carry.c)
 target_include_directories(_listing PRIVATE .)
 # Every stream of every host holds a window at once.
 target_compile_definitions(_listing PRIVATE LISTING WINDOW_SIZE=32768)

@@ -32,9 +32,11 @@ struct helper {
 
 struct ahead {
   struct place *scouts; /* for each stream, the next packet that has no job; `file` is NULL if there is none */
+  struct place **queue; /* a heap of those that have a file, the earliest first */
+  size_t queue_length;
   struct helper helpers[MOST_HELPERS];
   size_t helper_count;
-  bool hired;
+  size_t cores_left; /* when helpers were last started */
 
   pthread_mutex_t lock; /* guards the jobs' states, and `closing` */
   pthread_cond_t queued, finished;
@@ -42,17 +44,28 @@ struct ahead {
   bool closing;
 };
 
-/* One reader at a time has helpers. Several hosts fill the cores by themselves, and the jobs take memory. */
-static bool is_in_use;
+/* Several hosts may fill the cores by themselves, and the jobs take memory. So only some readers have helpers. */
+static size_t helped_readers;
 
-static size_t spare_cpus(void) {
+static size_t cpus(void) {
   long count = sysconf(_SC_NPROCESSORS_ONLN);
 #ifdef CPU_COUNT
   cpu_set_t allowed;
   if (!sched_getaffinity(0, sizeof allowed, &allowed))
     count = CPU_COUNT(&allowed);
 #endif
-  return count > MOST_HELPERS ? MOST_HELPERS : count > 1 ? count - 1 : 0;
+  return count > 1 ? count : 1;
+}
+
+static void give_up_help(void) { __atomic_fetch_sub(&helped_readers, 1, __ATOMIC_RELAXED); }
+
+/* A reader with helpers also keeps a core busy with its merge, and one with its importers. */
+static bool claim_help(void) {
+  size_t others = __atomic_fetch_add(&helped_readers, 1, __ATOMIC_RELAXED);
+  bool has_cores = others ? others < cpus() / (MOST_HELPERS + 2) : cpus() > 1;
+  if (!has_cores)
+    give_up_help();
+  return has_cores;
 }
 
 /* ---- Doing jobs. These are called with the lock held. */
@@ -92,9 +105,9 @@ static void *help(void *frontend) {
 }
 
 /* Called at the first large packet, since most traces have none. */
-static void start_helpers(struct ahead *ahead) {
-  ahead->hired = true;
-  for (size_t wanted = spare_cpus(); ahead->helper_count < wanted; ahead->helper_count++) {
+static void start_helpers(struct ahead *ahead, size_t cores_left) {
+  ahead->cores_left = cores_left;
+  for (; ahead->helper_count < MOST_HELPERS && 1 + ahead->helper_count + cores_left < cpus(); ahead->helper_count++) {
     struct helper *helper = &ahead->helpers[ahead->helper_count];
     helper->frontend = (struct frontend){.ahead = ahead, .window = calloc(WINDOW_SIZE + PADDING, 1)};
     if (!helper->frontend.window || pthread_create(&helper->thread, NULL, help, &helper->frontend)) {
@@ -154,17 +167,31 @@ static void assign(struct job *job, const struct place *scout) {
   stream->values = old.values, stream->value_capacity = old.value_capacity;
 }
 
+/* Puts a scout that has moved on in its place, or out of the queue. */
+static void requeue(struct ahead *ahead, size_t at) {
+  struct place **queue = ahead->queue;
+  if (!queue[at]->file)
+    queue[at] = queue[--ahead->queue_length];
+  for (size_t child; (child = 2 * at + 1) < ahead->queue_length; at = child) {
+    child += child + 1 < ahead->queue_length && queue[child + 1]->stream.clock < queue[child]->stream.clock;
+    struct place *parent = queue[at];
+    if (parent->stream.clock <= queue[child]->stream.clock)
+      break;
+    queue[at] = queue[child];
+    queue[child] = parent;
+  }
+}
+
 /* The merge needs a packet at about the time when that begins. */
 static struct place *next_needed(struct frontend *self) {
-  struct place *found = NULL;
-  for (size_t i = 0; i < self->stream_count; i++) {
-    struct place *scout = &self->ahead->scouts[i];
-    if (scout->file && is_behind(scout, &self->streams[i]))
-      catch_up(self, scout, &self->streams[i]);
-    if (scout->file && (!found || scout->stream.clock < found->stream.clock))
-      found = scout;
+  for (struct ahead *ahead = self->ahead; ahead->queue_length; requeue(ahead, 0)) {
+    struct place *scout = ahead->queue[0];
+    const struct stream *stream = &self->streams[scout - ahead->scouts];
+    if (!is_behind(scout, stream))
+      return scout;
+    catch_up(self, scout, stream);
   }
-  return found;
+  return NULL;
 }
 
 void ahead_plan(struct frontend *self) {
@@ -172,35 +199,48 @@ void ahead_plan(struct frontend *self) {
   if (!ahead)
     return;
   pthread_mutex_lock(&ahead->lock);
+  size_t cores_left = __atomic_load_n(&self->cores_left, __ATOMIC_RELAXED);
   struct place *scout;
   for (struct job *job; (job = earliest(ahead, FREE)) && (scout = next_needed(self));) {
     assign(job, scout);
     job->state = QUEUED;
     pthread_cond_signal(&ahead->queued);
     move_on(self, scout);
-    if (!ahead->hired && job->opened.content_end / 8 >= LEAST_AHEAD)
-      start_helpers(ahead);
+    requeue(ahead, 0);
+    if (cores_left < ahead->cores_left && job->opened.content_end / 8 >= LEAST_AHEAD)
+      start_helpers(ahead, cores_left);
   }
   pthread_mutex_unlock(&ahead->lock);
 }
 
+void frontend_leave_cores(struct frontend *self, size_t count) {
+  __atomic_store_n(&self->cores_left, count, __ATOMIC_RELAXED);
+}
+
 void ahead_start(struct frontend *self) {
-  if (self->carry || !spare_cpus() || __atomic_exchange_n(&is_in_use, true, __ATOMIC_RELAXED))
+  if (self->carry || !claim_help())
     return;
   struct ahead *ahead = malloc(sizeof *ahead);
   struct place *scouts = ahead ? calloc(self->stream_count + 1, sizeof *scouts) : NULL;
-  if (!scouts) {
+  struct place **queue = scouts ? calloc(self->stream_count + 1, sizeof *queue) : NULL;
+  if (!queue) {
+    free(scouts);
     free(ahead);
-    __atomic_store_n(&is_in_use, false, __ATOMIC_RELAXED);
+    give_up_help();
     return;
   }
-  *ahead = (struct ahead){.scouts = scouts};
+  *ahead = (struct ahead){.scouts = scouts, .queue = queue, .cores_left = SIZE_MAX};
   pthread_mutex_init(&ahead->lock, NULL);
   pthread_cond_init(&ahead->queued, NULL);
   pthread_cond_init(&ahead->finished, NULL);
   self->ahead = ahead;
-  for (size_t i = 0; i < self->stream_count; i++)
+  for (size_t i = 0; i < self->stream_count; i++) {
     catch_up(self, &scouts[i], &self->streams[i]);
+    if (scouts[i].file)
+      queue[ahead->queue_length++] = &scouts[i];
+  }
+  for (size_t i = ahead->queue_length; i--;)
+    requeue(ahead, i);
   ahead_plan(self);
 }
 
@@ -275,7 +315,8 @@ void ahead_close(struct frontend *self) {
   pthread_cond_destroy(&ahead->finished);
   pthread_mutex_destroy(&ahead->lock);
   free(ahead->scouts);
+  free(ahead->queue);
   free(ahead);
   self->ahead = NULL;
-  __atomic_store_n(&is_in_use, false, __ATOMIC_RELAXED);
+  give_up_help();
 }

@@ -111,7 +111,7 @@ static struct value every_element(struct frontend *self, const bt_field *array, 
   for (uint64_t i = 0; i < length; i++)
     elements[i] = element(array, place, i).bits;
   self->elements = elements;
-  return (struct value){.bits = length, .elements = elements, .present = true};
+  return (struct value){.elements = elements, .element_count = length, .present = true};
 }
 
 static struct value select_value(struct frontend *self, const bt_event *event, const struct place *place,

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "thread.h"
+#include "waiting.h"
 
 /* A thread's latest event of each kind. */
 struct latest {
@@ -56,7 +56,7 @@ static void link_event(struct carry *self, struct latest *latest, const struct t
   case ROLE_POLLING: latest->polling = name; break;
   default:
     event->call = latest->entry;
-    if (!latest->entry && thread->waiting_count && thread->waiting[thread->waiting_count - 1].order + 1 == name)
+    if (!latest->entry && thread->waiting_count && thread->waiting[thread->waiting_count - 1]->order + 1 == name)
       event->before = latest->waiting, latest->waiting = name;
   }
   if (thread->attended && (role == ROLE_EXIT || role == ROLE_CALL || role == ROLE_POLLS))
@@ -101,8 +101,8 @@ static void mark_thread(struct carry *self, const struct thread *thread) {
   for (uint32_t entry = latest->entry; entry; entry = event_of(self, entry)->before)
     mark(self, entry);
   for (size_t i = 0; i < thread->waiting_count; i++) {
-    mark(self, thread->waiting[i].order + 1);
-    mark_rows(self, thread->waiting[i].parts);
+    mark(self, thread->waiting[i]->order + 1);
+    mark_rows(self, thread->waiting[i]->parts);
   }
   mark(self, latest->path);
   mark(self, latest->began);

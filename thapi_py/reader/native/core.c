@@ -4,44 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "thread.h"
+#include "calls.h"
+#include "polls.h"
+#include "record_sums.h"
+#include "waiting.h"
 
 /* Real calls nest a few deep. Only lost exits pile up further, and each exit searches the pile. */
 enum { DEEPEST = 256 };
-/* Records outside any call would wait for one until the trace ends. From this many on, the pile is thinned. */
-enum { MANY_WAITING = 4000 };
-
-struct sum {
-  const struct thread *thread;
-  uint32_t function;
-  int64_t count, total, min, max;
-};
-
-enum {
-  CALL_ID,
-  CALL_PID,
-  CALL_TID,
-  CALL_FUNCTION,
-  CALL_START,
-  CALL_DURATION,
-  CALL_DEPTH,
-  CALL_API_DEPTH,
-  CALL_PATH,
-  CALL_STACK,
-  CALL_RESULT,
-  CALL_COUNT, /* only folded polls have these */
-  CALL_MIN,
-  CALL_MAX
-};
-
-enum { POLLS_START, POLLS_END, POLLS_COUNT, POLLS_TOTAL, POLLS_MIN, POLLS_MAX, POLLS_GAP, POLLS_GAP_END, POLLS_RESULT };
 
 void core_init(struct core *core, uint64_t first_call, uint64_t clock_offset, bool totals_only) {
   *core = (struct core){.next_call = first_call, .clock_offset = clock_offset, .totals_only = totals_only};
   presences_init(&core->presences);
-  static const char *const summed[] = {"pid", "tid", "function", "count", "total", "min", "max"};
-  for (size_t i = 0; i < sizeof summed / sizeof *summed; i++)
-    table_add_column(&core->totals, summed[i], "iiIllll"[i]);
+  call_sums_init(&core->sums);
   static const char *const names[] = {"id",       "pid",   "tid",          "function",    "start",
                                       "duration", "depth", "api_depth",    "path",        "stack",
                                       "result",   "count", "min_duration", "max_duration"};
@@ -61,10 +35,8 @@ void core_start_record_table(struct table *table) {
 
 static void free_thread(void *pointer) {
   struct thread *thread = pointer;
-  for (size_t i = 0; i < thread->waiting_count; i++)
-    free_rows(thread->waiting[i].parts);
+  free_waiting(thread);
   free(thread->frames);
-  free(thread->waiting);
   free(thread);
 }
 
@@ -78,6 +50,7 @@ void core_free(struct core *core) {
   }
   free(core->rules);
   for (size_t i = 0; i < core->record_count; i++) {
+    record_sums_free(core->records[i].sums);
     table_free(&core->records[i]);
     matcher_free(&core->matchers[i]);
   }
@@ -85,8 +58,8 @@ void core_free(struct core *core) {
   free(core->records);
   table_free(&core->calls);
   table_free(&core->polls);
-  table_free(&core->totals);
-  map_free(&core->sums, free);
+  call_sums_free(&core->sums);
+  map_free(&core->waiting_parents, NULL);
   texts_free(&core->texts);
   map_free(&core->threads, free_thread);
   coverages_free(&core->coverages);
@@ -94,7 +67,7 @@ void core_free(struct core *core) {
 }
 
 bool core_failed(const struct core *core) {
-  bool failed = core->out_of_memory || core->calls.failed || core->polls.failed || core->totals.failed ||
+  bool failed = core->out_of_memory || core->calls.failed || core->polls.failed || core->sums.totals.failed ||
                 core->presences.returns.failed;
   for (size_t i = 0; i < core->record_count; i++)
     failed |= core->records[i].failed;
@@ -145,52 +118,13 @@ static struct thread *thread_of(struct core *core, int32_t pid, int32_t tid) {
   return core->last_thread = thread;
 }
 
-static void set_or_null(struct table *table, size_t column, uint64_t value, bool present) {
-  if (present)
-    table_set(table, column, value);
-  else
-    table_set_null(table, column);
-}
-
-static void add_to_sum(struct core *core, const struct thread *thread, uint32_t function, int64_t duration) {
-  uint64_t key = (uint64_t)thread->number << 32 | function;
-  struct sum *sum = map_get(&core->sums, key);
-  if (!sum) {
-    if (!(sum = malloc(sizeof *sum)) || !map_add(&core->sums, key, sum)) {
-      free(sum);
-      core->out_of_memory = true;
-      return;
-    }
-    *sum = (struct sum){thread, function, .min = INT64_MAX, .max = INT64_MIN};
-  }
-  sum->count++;
-  sum->total = (uint64_t)sum->total + duration;
-  sum->min = duration < sum->min ? duration : sum->min;
-  sum->max = duration > sum->max ? duration : sum->max;
-}
-
-static inline void set_call(struct table *calls, const struct thread *thread, const struct frame *frame,
-                            const uint64_t *duration, const struct value *result, bool has_depth) {
-  table_set(calls, CALL_ID, frame->call);
-  table_set(calls, CALL_PID, thread->pid);
-  table_set(calls, CALL_TID, thread->tid);
-  table_set(calls, CALL_FUNCTION, frame->function);
-  table_set(calls, CALL_PATH, frame->path);
-  table_set(calls, CALL_STACK, frame->stack);
-  table_set(calls, CALL_START, frame->start);
-  set_or_null(calls, CALL_DURATION, duration ? *duration : 0, duration);
-  set_or_null(calls, CALL_DEPTH, thread->depth, has_depth);
-  table_set(calls, CALL_API_DEPTH, thread->api_depth);
-  set_or_null(calls, CALL_RESULT, result ? result->bits : 0, result && result->present);
-}
-
 /* `end` is NULL for a call that never returned. */
 static inline void add_call(struct core *core, const struct thread *thread, const struct frame *frame,
                             const int64_t *end, const struct value *result, bool has_depth) {
   uint64_t duration = end ? (uint64_t)*end - (uint64_t)frame->start : 0;
   struct table *calls = &core->calls;
   if (core->totals_only && end && !(result && result->bits)) {
-    add_to_sum(core, thread, frame->function, duration);
+    call_sums_add(&core->sums, thread, frame->function, duration);
   } else if (table_reserve(calls)) {
     set_call(calls, thread, frame, end ? &duration : NULL, result, has_depth);
     calls->length++;
@@ -210,10 +144,6 @@ static void close_call(struct core *core, struct thread *thread, const int64_t *
 static void abandon_down_to(struct core *core, struct thread *thread, uint32_t depth) {
   while (thread->depth > depth)
     close_call(core, thread, NULL, NULL);
-}
-
-static uint32_t stack_of(const struct rule *rule, const struct value *values) {
-  return rule->stack >= 0 && values[rule->stack].present ? values[rule->stack].bits : 0;
 }
 
 static void open_call(struct core *core, struct thread *thread, const struct rule *rule, int64_t time,
@@ -258,52 +188,8 @@ static bool unwind_to(struct core *core, struct thread *thread, uint32_t functio
   return depth;
 }
 
-static struct waiting *waiting_parent(const struct core *core, const struct matcher *matcher, const struct row *part) {
-  for (size_t i = 0; core->waiting_count && has_id(part) && i < core->threads.capacity; i++) {
-    const struct thread *thread = core->threads.slots[i].value;
-    if (!thread || thread->pid != (int32_t)part->cells[RECORD_PID])
-      continue;
-    for (size_t at = thread->waiting_count; at--;) {
-      struct waiting *record = &thread->waiting[at];
-      int id = record->output->sources[0];
-      if (&core->records[record->output->table] == matcher->asking && id >= 0 &&
-          record->values[id].bits == part->cells[RECORD_ID])
-        return record;
-    }
-  }
-  return NULL;
-}
-
-/* A part whose parent still waits for its call waits with it. */
-static void add_part(struct core *core, struct matcher *matcher, struct row *part) {
-  struct row *parent = matcher_parent(matcher, part), *copy;
-  struct waiting *record = parent ? NULL : waiting_parent(core, matcher, part);
-  if (!record) {
-    matcher_add_part(matcher, part, parent);
-  } else if ((copy = malloc(sizeof *copy))) {
-    *copy = *part;
-    copy->next = record->parts;
-    record->parts = copy;
-  } else {
-    core->out_of_memory = true;
-  }
-}
-
-static void add_waiting_parts(struct matcher *matcher, struct row *latest, struct row *parent) {
-  struct row *first = NULL;
-  for (struct row *part; (part = latest); first = part) {
-    latest = part->next;
-    part->next = first;
-  }
-  for (struct row *part = first; part; part = part->next)
-    matcher_add_part(matcher, part, parent);
-  free_rows(first);
-}
-
-/* `waited` is NULL for the event that is being read. */
-static void add_record(struct core *core, const struct thread *thread, const struct frame *frame,
-                       const struct output *output, int64_t time, const struct value *values,
-                       const struct waiting *waited) {
+void add_record(struct core *core, const struct thread *thread, const struct frame *frame, const struct output *output,
+                int64_t time, const struct value *values, const struct waiting *waited) {
   struct table *table = &core->records[output->table];
   struct row row;
   row.is_answer = output->matcher && output->matcher->answers == table;
@@ -334,11 +220,11 @@ static void add_record(struct core *core, const struct thread *thread, const str
           cells[i] = frame->saved[-1 - source];
           present |= UINT64_C(1) << i;
         }
-      } else if (!values[source].elements) {
+      } else if (!values[source].element_count) {
         cells[i] = values[source].bits;
         present |= (uint64_t)values[source].present << i;
-      } else if (element < values[source].bits) {
-        rows = values[source].bits;
+      } else if (element < values[source].element_count) {
+        rows = values[source].element_count;
         cells[i] = values[source].elements[element];
         present |= UINT64_C(1) << i;
       }
@@ -353,52 +239,6 @@ static void add_record(struct core *core, const struct thread *thread, const str
     else
       matcher_add(output->matcher, &row);
   }
-}
-
-static void release(struct core *core, struct thread *thread, const struct waiting *record, const struct frame *frame) {
-  add_record(core, thread, frame, record->output, record->time, record->values, record);
-  core->waiting_count--;
-}
-
-/* A record in the older half whose work has already run is taken to have no call. Returns whether that made room. */
-static bool thin_out(struct core *core, struct thread *thread) {
-  size_t kept = 0, count = thread->waiting_count;
-  for (size_t i = 0; i < count; i++)
-    if (i < count / 2 && thread->waiting[i].parts)
-      release(core, thread, &thread->waiting[i], NULL);
-    else
-      thread->waiting[kept++] = thread->waiting[i];
-  thread->waiting_count = kept;
-  return kept < count - count / 4;
-}
-
-static void wait_for_call(struct core *core, struct thread *thread, const struct rule *rule,
-                          const struct output *output, int64_t time, const struct value *values) {
-  if (thread->waiting_count == thread->waiting_capacity &&
-      (thread->waiting_count < MANY_WAITING || !thin_out(core, thread))) {
-    struct waiting *waiting = realloc(thread->waiting, (2 * thread->waiting_capacity + 2) * sizeof *waiting);
-    if (!waiting) {
-      core->out_of_memory = true;
-      return;
-    }
-    thread->waiting = waiting;
-    thread->waiting_capacity = 2 * thread->waiting_capacity + 2;
-  }
-  struct waiting *record = &thread->waiting[thread->waiting_count++];
-  record->output = output;
-  record->order = core->counters.events;
-  record->path = thread->path;
-  record->time = time;
-  record->parts = NULL;
-  core->waiting_count++;
-  memcpy(record->values, values, rule->selector_count * sizeof *values);
-}
-
-/* Gives the waiting records from `first` on to that call, or to none. */
-static void release_waiting(struct core *core, struct thread *thread, size_t first, const struct frame *frame) {
-  for (size_t i = first; i < thread->waiting_count; i++)
-    release(core, thread, &thread->waiting[i], frame);
-  thread->waiting_count = first;
 }
 
 /* A call comes after those nested in it, so its depth is unknown, and what still waits is its own. */
@@ -417,43 +257,8 @@ static void add_whole_call(struct core *core, struct thread *thread, const struc
     presence_enter(&core->presences, thread->presence, frame.call, frame.start);
     presence_leave(thread->presence, end);
   }
-  size_t first = thread->waiting_count;
-  while (first && thread->waiting[first - 1].time >= frame.start)
-    first--;
-  release_waiting(core, thread, first, &frame);
+  release_waiting(core, thread, &frame);
   add_call(core, thread, &frame, &end, rule->kept > 1 ? &values[1] : NULL, false);
-}
-
-/* Until the run is written, the process's other threads must not take it to be absent. */
-static void set_polling(struct thread *thread, bool is_polling) {
-  thread->presence->open_calls += is_polling - thread->is_polling;
-  thread->is_polling = is_polling;
-}
-
-/* A run may alternate between functions. Their rows are laid end to end, so that none seems to enclose another. */
-static void add_polls(struct core *core, struct thread *thread, const struct rule *rule, const struct value *values) {
-  struct frame frame = {.call = core->next_call++,
-                        .path = thread->path,
-                        .start = values[POLLS_START].bits + core->clock_offset,
-                        .function = rule->function,
-                        .stack = stack_of(rule, values)};
-  uint64_t total = values[POLLS_TOTAL].bits;
-  frame.start = frame.start > thread->polls_end ? frame.start : thread->polls_end;
-  thread->polls_end = frame.start + total;
-  if (rule->covers && !cover_late(thread->coverage, frame.start, thread->polls_end))
-    core->out_of_memory = true;
-  set_polling(thread, false);
-  if ((thread->attended = rule->attends))
-    presence_poll(&core->presences, thread->presence, frame.call, values[POLLS_GAP].bits,
-                  values[POLLS_GAP_END].bits + core->clock_offset, values[POLLS_END].bits + core->clock_offset);
-  struct table *polls = &core->polls;
-  if (table_reserve(polls)) {
-    set_call(polls, thread, &frame, &total, rule->kept > POLLS_RESULT ? &values[POLLS_RESULT] : NULL, true);
-    table_set(polls, CALL_COUNT, values[POLLS_COUNT].bits);
-    table_set(polls, CALL_MIN, values[POLLS_MIN].bits);
-    table_set(polls, CALL_MAX, values[POLLS_MAX].bits);
-    polls->length++;
-  }
 }
 
 void core_event(struct core *core, const struct rule *rule, int64_t time, int32_t pid, int32_t tid,
@@ -495,8 +300,7 @@ void core_event(struct core *core, const struct rule *rule, int64_t time, int32_
 }
 
 void core_forget_counts(struct core *core) {
-  map_free(&core->sums, free);
-  core->sums = (struct map){0};
+  call_sums_forget(&core->sums);
   core->counters.unmatched_exits = 0;
   coverages_forget(&core->coverages);
 }
@@ -505,17 +309,12 @@ void core_finish(struct core *core) {
   for (size_t i = 0; i < core->threads.capacity; i++) {
     struct thread *thread = core->threads.slots[i].value;
     if (thread) {
-      release_waiting(core, thread, 0, NULL);
+      release_waiting(core, thread, NULL);
       abandon_down_to(core, thread, 0);
     }
   }
   for (size_t i = 0; i < core->record_count; i++)
     if (core->matchers[i].asking)
       matcher_finish(&core->matchers[i]);
-  for (size_t i = 0; i < core->sums.capacity; i++) {
-    const struct sum *sum = core->sums.slots[i].value;
-    if (sum)
-      table_add_row(&core->totals, (uint64_t[]){sum->thread->pid, sum->thread->tid, sum->function, sum->count,
-                                                sum->total, sum->min, sum->max});
-  }
+  call_sums_finish(&core->sums);
 }

@@ -2,6 +2,7 @@
  * Python gives it one rule per event name (plan.py), and a front end feeds it events in time order. */
 #pragma once
 
+#include "call_sums.h"
 #include "coverage.h"
 #include "hash.h"
 #include "presence.h"
@@ -38,8 +39,11 @@ struct selector {
 
 /* What a front end found for a selector. A field that is absent or of another type is not present. */
 struct value {
-  uint64_t bits; /* for PART_EACH, the number of elements */
-  const uint64_t *elements;
+  union {
+    uint64_t bits;
+    const uint64_t *elements;
+  };
+  uint32_t element_count; /* zero, but for PART_EACH */
   bool present;
 };
 
@@ -77,10 +81,9 @@ struct core {
   struct rule *rules; /* sorted by event name */
   size_t rule_count;
   struct table calls, polls;
-  /* With totals_only, calls that returned zero or nothing are summed, and reach `totals` at the end. */
+  /* With totals_only, calls that returned zero or nothing are summed, and get no rows. */
   bool totals_only;
-  struct map sums;
-  struct table totals;
+  struct call_sums sums;
   struct table *records;
   struct matcher *matchers; /* one for each record table; in use where that table asks */
   size_t record_count;
@@ -90,7 +93,7 @@ struct core {
   struct coverages coverages;
   struct presences presences;
   struct thread *last_thread;
-  size_t waiting_count; /* of all threads' records that wait for their call */
+  struct map waiting_parents; /* see waiting.c */
   uint64_t next_call;
   uint64_t clock_offset; /* from a whole call's start to the trace's times */
   bool out_of_memory;

@@ -144,9 +144,7 @@ static void free_coverage(void *self) {
   free(self);
 }
 
-static void keep(void *value) { (void)value; }
-
 void coverages_free(struct coverages *all) {
   map_free(&all->by_rank, free_coverage);
-  map_free(&all->by_pid, keep);
+  map_free(&all->by_pid, NULL);
 }

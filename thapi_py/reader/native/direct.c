@@ -42,8 +42,10 @@ static struct event_class *load_event_class(struct frontend *self, PyObject *ans
     class->takes[i].shape = get_integer(item, "shape");
     ok = !PyErr_Occurred();
   }
-  if (ok)
+  if (ok) {
+    class->is_flat = is_declared && flatten_event(class->program, &class->flat, class->takes, count);
     return class;
+  }
   free_event_class(class);
   return NULL;
 }
@@ -74,6 +76,8 @@ static bool load_stream_class(struct stream_class *class, PyObject *item) {
   class->origin = get_integer(item, "origin");
   class->packet_context = load_program(item, "packet_context");
   class->event_header = load_program(item, "event_header");
+  if (class->event_header)
+    class->flat_header = flatten_header(class->event_header);
   return !PyErr_Occurred();
 }
 

@@ -7,7 +7,7 @@
 #include "frontend.h" /* first, for Python.h */
 
 #include "carry.h"
-#include "machine.h"
+#include "flat.h"
 
 /* direct.py has these too. */
 enum fixed_register {
@@ -30,6 +30,7 @@ enum fixed_register {
 struct take {
   enum { TAKE_NOTHING, TAKE_NUMBER, TAKE_FLOAT, TAKE_TEXT, TAKE_ELEMENT, TAKE_BYTES, TAKE_EACH } how;
   uint32_t r, shape;
+  struct spot spot; /* of a number in a flat event */
 };
 
 struct event_class {
@@ -37,12 +38,15 @@ struct event_class {
   const struct rule *rule;
   uint64_t id;
   size_t take_count;
+  bool is_flat;
+  struct flat_event flat;
   struct take takes[];
 };
 
 struct stream_class {
   uint64_t id, frequency, origin;
   struct instruction *packet_context, *event_header;
+  struct flat_header flat_header;
   struct map events;
 };
 
@@ -116,6 +120,7 @@ struct frontend {
   uint64_t most_events, carried_count;
   struct carry *carry; /* NULL unless the reading ends in a cut */
   struct ahead *ahead; /* NULL unless this reader has the use of other cores */
+  size_t cores_left;   /* to other work, for now. Another thread may change it */
   /* A guess touches nothing but its stream, the window and the registers. */
   enum { NOT_GUESSING, GUESSING, GUESS_SPOILT } guess;
   uint8_t *window; /* shared: a stream needs it only while it decodes */

@@ -21,6 +21,9 @@ PyObject *frontend_cut(struct frontend *, PyObject *held);
  * without the GIL. On PROGRESS_ERROR it has either filled `error`, or left that empty and raised. */
 enum progress frontend_read(struct frontend *, uint64_t until, char *error);
 
+/* The direct decoder starts no more helpers than leave so many cores to other work. Any thread may call it. */
+void frontend_leave_cores(struct frontend *, size_t count);
+
 /* Returns a list with a DamagedFile for each file that was read only in part. */
 PyObject *frontend_damage(struct frontend *);
 

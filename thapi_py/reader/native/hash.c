@@ -33,7 +33,7 @@ void map_remove(struct map *map, struct map_slot *slot) {
 }
 
 void map_free(struct map *map, void (*free_value)(void *)) {
-  for (size_t i = 0; i < map->capacity; i++)
+  for (size_t i = 0; free_value && i < map->capacity; i++)
     if (map->slots[i].value)
       free_value(map->slots[i].value);
   free(map->slots);

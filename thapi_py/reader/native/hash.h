@@ -31,7 +31,7 @@ static inline void *map_get(const struct map *map, uint64_t key) {
 /* The key must be new. False when out of memory. */
 bool map_add(struct map *, uint64_t key, void *value);
 void map_remove(struct map *, struct map_slot *);
-void map_free(struct map *, void (*free_value)(void *));
+void map_free(struct map *, void (*free_value)(void *)); /* which may be NULL */
 
 struct text {
   uint64_t id;

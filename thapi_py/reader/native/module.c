@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "record_sums.h"
+
 typedef struct {
   PyObject_HEAD
   struct core core;
@@ -37,6 +39,36 @@ static struct table *table_with_ids(struct core *core, Py_ssize_t index, Py_ssiz
   return index >= 0 && index < count && core->records[index].column_count > RECORD_ID ? &core->records[index] : NULL;
 }
 
+static bool load_measure(struct record_sums *sums, PyObject *item) {
+  struct measure *measure = &sums->measures[sums->measure_count++];
+  Py_ssize_t column = get_index(item, "column"), less = get_index(item, "less"), count = sums->rows->column_count;
+  *measure = (struct measure){column, less};
+  for (int i = 0; i < 3; i++)
+    table_add_column(&sums->figures, get_text(item, (const char *[]){"total", "min", "max"}[i]) ?: "", 'l');
+  return column >= 0 && column < count && less < count;
+}
+
+static bool load_sums(struct core *core, struct table *table, PyObject *item) {
+  if (item == Py_None)
+    return true;
+  PyObject *keys = get_tuple(item, "keys"), *measures = get_tuple(item, "measures");
+  Py_ssize_t divider = get_index(item, "divider");
+  struct record_sums *sums = table->sums = PyErr_Occurred() ? NULL : allocate(0, sizeof *sums);
+  if (!sums)
+    return false;
+  sums->rows = table;
+  table_add_column(&sums->figures, "count", 'l');
+  bool valid = PyTuple_Size(keys) <= MOST_COLUMNS && PyTuple_Size(measures) <= MOST_MEASURES &&
+               divider < table - core->records && table->column_count > RECORD_ID;
+  for (Py_ssize_t i = 0; valid && i < PyTuple_Size(keys); i++)
+    valid = (sums->keys[sums->key_count++] = PyLong_AsLong(PyTuple_GetItem(keys, i))) < table->column_count;
+  for (Py_ssize_t i = 0; valid && i < PyTuple_Size(measures); i++)
+    valid = load_measure(sums, PyTuple_GetItem(measures, i));
+  if (valid && divider >= 0)
+    core->records[divider].divides = sums;
+  return !PyErr_Occurred() && (valid || fail(PyExc_ValueError, "the sums do not fit their table"));
+}
+
 static bool load_tables(struct core *core, PyObject *tables) {
   Py_ssize_t count = PyTuple_Size(tables);
   if (!(core->records = allocate(count, sizeof *core->records)) ||
@@ -62,6 +94,10 @@ static bool load_tables(struct core *core, PyObject *tables) {
         return false;
       table_add_column(table, name, *format);
     }
+    if (table->column_count > MOST_COLUMNS)
+      return fail(PyExc_ValueError, "a table has too many columns");
+    if (!load_sums(core, table, get_object(item, "sums")))
+      return false;
   }
   return !PyErr_Occurred();
 }
@@ -173,19 +209,27 @@ static PyObject *export(struct table *table) {
   return PyErr_NoMemory();
 }
 
+/* Returns a list of the table's columns and of its sums', if it has any. */
+static PyObject *export_records(struct table *table) {
+  if (!table->sums)
+    return Py_BuildValue("[N]", export(table));
+  record_sums_restart(table->sums);
+  return Py_BuildValue("[NN]", export(table), export(&table->sums->figures));
+}
+
 static PyObject *export_batch(struct core *core) {
   if (core_failed(core))
     return PyErr_NoMemory();
   PyObject *records = PyList_New(core->record_count);
   for (size_t i = 0; records && i < core->record_count; i++) {
-    PyObject *capsules = export(&core->records[i]);
+    PyObject *capsules = export_records(&core->records[i]);
     if (!capsules || PyList_SetItem(records, i, capsules))
       Py_CLEAR(records);
   }
   if (!records)
     return NULL;
   return Py_BuildValue("{sNsNsNsNsN}", "calls", export(&core->calls), "polls", export(&core->polls), "totals",
-                       export(&core->totals), "returns", export(&core->presences.returns), "records", records);
+                       export(&core->sums.totals), "returns", export(&core->presences.returns), "records", records);
 }
 
 /* ---- The Reader type */
@@ -224,11 +268,17 @@ static size_t row_count(const struct core *core) {
   return rows;
 }
 
+#ifdef DIRECT
+enum { EVENTS_PER_ROW = 128 };
+#else
+enum { EVENTS_PER_ROW = 32 };
+#endif
+
 /* What a batch costs in Python goes by its rows, and most events may give none. The limit on events
  * keeps the caller's progress bar and Ctrl-C alive. */
 static enum progress fill_batch(Reader *self, size_t rows, char *error) {
   struct core *core = &self->core;
-  uint64_t step = rows < 4096 ? rows : 4096, most_events = core->counters.events + 32 * rows;
+  uint64_t step = rows < 4096 ? rows : 4096, most_events = core->counters.events + EVENTS_PER_ROW * rows;
   enum progress progress;
   do
     progress = frontend_read(self->frontend, core->counters.events + step, error);
@@ -274,6 +324,12 @@ static PyObject *reader_resume(PyObject *object, PyObject *arguments, PyObject *
   for (size_t at = 0; at + sizeof stored <= spans.size; at += sizeof stored)
     core->out_of_memory |= !coverages_restore(&core->coverages, memcpy(&stored, spans.start + at, sizeof stored));
   return export_batch(core);
+}
+
+static PyObject *reader_leave_cores(PyObject *object, PyObject *arguments, PyObject *keywords) {
+  refuse_positional(arguments);
+  frontend_leave_cores(((Reader *)object)->frontend, get_integer(keywords, "count"));
+  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *reader_cut(PyObject *object, PyObject *arguments, PyObject *keywords) {
@@ -326,6 +382,7 @@ static PyMethodDef reader_methods[] = {
 #ifdef DIRECT
     KEYWORD_METHOD("resume", reader_resume),
     KEYWORD_METHOD("cut", reader_cut),
+    KEYWORD_METHOD("leave_cores", reader_leave_cores),
 #endif
     {"counters", reader_counters, METH_NOARGS, NULL},
     {"coverage", reader_coverage, METH_NOARGS, NULL},

@@ -4,46 +4,44 @@
 #include <stdlib.h>
 #include <string.h>
 
-static inline void put(struct table *table, size_t column, const struct row *row, size_t cell, size_t count) {
-  uint64_t present = row ? row->present >> cell : 0;
-  for (size_t i = 0; i < count; i++)
-    if (present >> i & 1)
-      table_set(table, column + i, row->cells[cell + i]);
-    else
-      table_set_null(table, column + i);
-}
+#include "record_sums.h"
 
 void row_append(struct table *table, const struct row *row) {
-  if (table_reserve(table)) {
-    put(table, 0, row, 0, table->column_count);
-    table->length++;
-  }
+  if (table->divides)
+    table->divides->divided_at = row->cells[RECORD_ORDER];
+  if ((table->sums && record_sums_add(table->sums, row)) || !table_reserve(table))
+    return;
+  for (size_t i = 0; i < table->column_count; i++)
+    if (row->present >> i & 1)
+      table_set(table, i, row->cells[i]);
+    else
+      table_set_null(table, i);
+  table->length++;
 }
 
 static size_t width_of(const struct matcher *self, const struct row *row) {
   return row->is_answer ? self->answers->column_count : self->asking->column_count - answer_width(self);
 }
 
-static void append_pair(struct matcher *self, const struct row *row, const struct row *answer) {
-  if (table_reserve(self->asking)) {
-    size_t width = width_of(self, row);
-    put(self->asking, 0, row, 0, width);
-    put(self->asking, width, answer, RECORD_ID + 1, answer_width(self));
-    self->asking->length++;
-  }
+/* Puts the answer's cells into the row, after its own. */
+static void append_pair(struct matcher *self, struct row *row, const struct row *answer) {
+  size_t width = width_of(self, row);
+  memcpy(row->cells + width, answer->cells + RECORD_ID + 1, answer_width(self) * sizeof *row->cells);
+  row->present |= answer->present >> (RECORD_ID + 1) << width;
+  row_append(self->asking, row);
 }
 
-static void append_alone(struct matcher *self, const struct row *row) {
+static void append_alone(struct matcher *self, struct row *row) {
   if (row->is_answer)
     row_append(self->answers, row);
   else if (row->last_part)
     append_pair(self, row, &(struct row){.present = 1 << (RECORD_ID + 1), .cells[RECORD_ID + 1] = self->in_parts});
   else
-    append_pair(self, row, NULL);
+    row_append(self->asking, row);
 }
 
 /* Rows whose keys coincide form a chain. */
-static uint64_t key_of(const struct row *row) { return row->cells[RECORD_ID] ^ row->cells[RECORD_PID] << 40; }
+static uint64_t key_of(const struct row *row) { return id_key(row->cells[RECORD_PID], row->cells[RECORD_ID]); }
 
 static struct row *take_namesake(struct matcher *self, const struct row *row) {
   struct map_slot *slot = self->waiting.capacity ? map_slot_for(&self->waiting, key_of(row)) : NULL;
@@ -76,7 +74,7 @@ static bool hold(struct matcher *self, const struct row *row) {
   return true;
 }
 
-void matcher_add(struct matcher *self, const struct row *row) {
+void matcher_add(struct matcher *self, struct row *row) {
   if (!has_id(row)) {
     append_alone(self, row);
     return;
@@ -132,7 +130,7 @@ void matcher_finish(struct matcher *self) {
   if (count)
     qsort(chains, count, sizeof *chains, by_order);
   for (size_t i = 0; i < count; i++)
-    for (const struct row *row = chains[i]; row; row = row->next)
+    for (struct row *row = chains[i]; row; row = row->next)
       append_alone(self, row);
   free(chains);
 }

@@ -42,9 +42,12 @@ void row_append(struct table *, const struct row *);
 
 static inline size_t answer_width(const struct matcher *self) { return self->answers->column_count - RECORD_ID - 1; }
 
-void matcher_add(struct matcher *, const struct row *);
+void matcher_add(struct matcher *, struct row *);
 
 static inline bool has_id(const struct row *row) { return row->present >> RECORD_ID & 1 && row->cells[RECORD_ID]; }
+
+/* Different pairs may have the same key. */
+static inline uint64_t id_key(int32_t pid, uint64_t id) { return id ^ (uint64_t)pid << 40; }
 
 /* NULL if no row with the part's id awaits an answer. */
 struct row *matcher_parent(const struct matcher *, const struct row *part);

@@ -23,6 +23,7 @@ struct table {
   size_t length, capacity;
   size_t first_capacity; /* learnt from the last batch, to save the growing */
   bool failed;
+  struct record_sums *sums, *divides; /* for rows.c: its own, and those that its rows divide. Either may be NULL */
 };
 
 void table_add_column(struct table *, const char *name, char format);

@@ -12,15 +12,6 @@ struct frame {
   uint64_t saved[MOST_SAVED];
 };
 
-/* A record whose call has not been seen yet. */
-struct waiting {
-  const struct output *output;
-  uint64_t order, path;
-  int64_t time;
-  struct row *parts; /* those that have come meanwhile, the latest first */
-  struct value values[MOST_SELECTORS];
-};
-
 struct thread {
   int32_t pid, tid;
   uint32_t number;
@@ -34,6 +25,6 @@ struct thread {
   uint32_t depth, capacity;
   uint32_t api_depth; /* its open calls that cover */
   struct frame *frames;
-  struct waiting *waiting;
+  struct waiting **waiting; /* in order */
   size_t waiting_count, waiting_capacity;
 };
