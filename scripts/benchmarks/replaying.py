@@ -14,6 +14,7 @@ from benchmarks.harness import (
     mixed,
     opencl,
     recorded,
+    run,
     speed_up,
 )
 
@@ -23,7 +24,7 @@ def replay() -> Iterator[Figure]:
     direct, consumer, ceiling = medians(
         [IPROF, "-r", trace], [IPROF, "--reader", "babeltrace2", "-r", trace], dummy(trace), repeats=9
     )
-    yield speed_up("`iprof -r`, 10 million events, 100,000 of them kernels", direct, ceiling, 8)
+    yield speed_up("`iprof -r`, 10 million events, 100,000 of them kernels", direct, ceiling, 15)
     yield at_most("The same with `--reader babeltrace2`", consumer.seconds, ceiling.seconds, 1.3)
 
 
@@ -44,7 +45,7 @@ def commands() -> Iterator[Figure]:
         ("Level Zero", recorded("ze-commands", 2_500_000, *ze)),
     ):
         ours, ceiling = medians([IPROF, "-r", trace], dummy(trace))
-        yield speed_up(f"`iprof -r`, 10 million events of launches and copies, {api}", ours, ceiling, 4)
+        yield speed_up(f"`iprof -r`, 10 million events of launches and copies, {api}", ours, ceiling, 8)
 
 
 def timeline() -> Iterator[Figure]:
@@ -58,6 +59,7 @@ def timeline() -> Iterator[Figure]:
 
 def scale() -> Iterator[Figure]:
     small, large = medians([IPROF, "-r", mixed(10)], [IPROF, "-r", mixed(100)], repeats=3)
+    yield speed_up("`iprof -r`, 100 million events", large, run(dummy(mixed(100))), 25)
     yield at_most("100 million events, against 10 million", large.seconds, small.seconds, 11)
     sizes = f"{small.megabytes:.0f} MB and {large.megabytes:.0f} MB"
     yield Figure("Peak memory of the two", sizes, "under 500 MB", max(small.megabytes, large.megabytes) < 500)
