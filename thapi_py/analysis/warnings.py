@@ -9,7 +9,6 @@ import polars as pl
 
 from thapi_py.base import units
 from thapi_py.base.names import shortened
-from thapi_py.record.profiling_libraries import CURES
 from thapi_py.registry import BY_NAME
 from thapi_py.store.manifest import Manifest
 from thapi_py.tables.diagnostics import Diagnostic
@@ -22,6 +21,10 @@ _BY_REQUEST = "--device-timer is events"  # the reason as the tracers write it
 
 def fallbacks(timers: pl.DataFrame) -> Iterator[str]:
     """Yields a warning for each reason that commands had no activity records, unless the user chose that."""
+    if timers.is_empty():
+        return
+    from thapi_py.record.profiling_libraries import CURES
+
     # OpenMP reports its timer only after launching a kernel, and has no commands without a timer, so ``used``
     # is not checked.
     for reason in timers.filter(backend="omp", timer="none")["detail"].drop_nulls().unique().sort():

@@ -16,10 +16,8 @@ from thapi_py.backends.upstream.sampling import CondensedSampling
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import Budget, Progress, parallel_map
 from thapi_py.ingest import samples
-from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.source_reader import CALL_BITS, SourceReader
-from thapi_py.ingest.stacks import Stacks
 from thapi_py.reader.direct import stream_files
 from thapi_py.store.condensed import snapshots
 from thapi_py.store.folders import STACKS_NAME
@@ -127,6 +125,9 @@ def _without_calls(file: Path, number: int, context: Context, options: ReadOptio
     if not options.cpu_samples:
         yield Batch()
         return
+    from thapi_py.ingest.cpu_samples import CpuSamples
+    from thapi_py.ingest.stacks import Stacks
+
     stacks = Stacks(file, context, number << CALL_BITS)
     rows = CpuSamples(stacks, context, stacks.contents.clock_offset).rows(options)
     yield Batch(cpu_samples=[rows], stacks=[stacks.table()])

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
@@ -16,12 +16,10 @@ from thapi_py.backends.upstream.condensed import Aggregates
 from thapi_py.base.extensions import NativeCut
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import arguments, importers, samples, totals
-from thapi_py.ingest.cpu_samples import CpuSamples
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.row_filters import filtered, is_selected
 from thapi_py.ingest.self_time import NoSelfTime, SelfTimer, may_nest, self_timer
-from thapi_py.ingest.stacks import Stacks
-from thapi_py.reader.plan import Plan, Request
+from thapi_py.reader.plan import Plan, Record, Request
 from thapi_py.reader.stream import RawBatch, Stream
 from thapi_py.registry import Backend
 from thapi_py.store.condensed import cut_tables, cuts, snapshots
@@ -34,6 +32,10 @@ from thapi_py.tables.demangle import demangled
 from thapi_py.tables.diagnostics import Diagnostic, Diagnostics
 from thapi_py.tables.naming import command_names, transfer_names
 from thapi_py.tables.totals import TotalKind
+
+if TYPE_CHECKING:
+    from thapi_py.ingest.cpu_samples import CpuSamples
+    from thapi_py.ingest.stacks import Stacks
 
 # A call's id has its source's number in the high bits, and its number within that source in the low bits.
 CALL_BITS = 40
@@ -76,33 +78,30 @@ class SourceReader:
             )
         self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
         self._options, context.paths = options, RegionPaths(options.region)
-        # A cut is made before there are symbols, so its totals have the ids of stacks for sites.
-        wants_stacks = (options.sites or options.cpu_samples) and not self._ends_in_cut
-        self._stacks = (
-            Stacks(source.stacks, context, self._first_call) if source.stacks and wants_stacks else None
-        )
-        has_sites = bool(options.sites and self._stacks and self._stacks.contents.calls)
-        self._has_sites = has_sites = has_sites or bool(self._ends_in_cut and source.stacks)
-        self._cpu_samples = None
-        if self._stacks and source.has_cpu_samples and options.cpu_samples:
-            self._cpu_samples = CpuSamples(self._stacks, context, metadata.clock_offset)
+        self._stacks: Stacks | None = None
+        self._cpu_samples: CpuSamples | None = None
+        self._has_sites = False
+        for_samples = self._open_stacks(source, metadata.clock_offset)
         self._importers = list(importers.choose(metadata, context))
-        requests = [importer.request(backend, has_sites) for backend, importer in self._importers]
+        requests = [importer.request(backend, self._has_sites) for backend, importer in self._importers]
         providers = [provider for request in requests for provider in request.providers]
         self._arguments = arguments.Arguments(metadata, providers) if options.arguments else None
         requests += [Request(records=[self._arguments.record])] if self._arguments else []
         self._lasting = [record for _, importer in self._importers for record in importer.lasting]
-        if self._cpu_samples:
-            requests.append(Request(records=CpuSamples.records))
-        elif self._ends_in_cut and source.has_cpu_samples:
-            requests.append(Request(records=[CpuSamples.SWITCHES]))
-            self._lasting.append(CpuSamples.SWITCHES)
+        requests += [Request(records=for_samples)] if for_samples else []
+        self._lasting += for_samples if self._ends_in_cut else ()
         plan = Plan(requests, metadata.event_names, options.details)
         if self._arguments:
             self._signatures = self._arguments.signatures(each.name for each in plan.functions)
         next_call = self._first_call + (self._cut.next_call if self._cut else 0)
         self._stream = Stream(
-            source.folders, metadata, plan, options.for_stream(has_sites), next_call, extent, options.begun
+            source.folders,
+            metadata,
+            plan,
+            options.for_stream(self._has_sites),
+            next_call,
+            extent,
+            options.begun,
         )
 
         owners = [self._importers[function.request] for function in plan.functions]
@@ -121,6 +120,23 @@ class SourceReader:
             ],
             dtype=pl.Boolean,
         )
+
+    def _open_stacks(self, source: Source, clock_offset: int) -> Sequence[Record]:
+        """Returns the records that the CPU samples need. Most traces are spared these imports."""
+        if not source.stacks:
+            return ()
+        from thapi_py.ingest.cpu_samples import CpuSamples
+        from thapi_py.ingest.stacks import Stacks
+
+        if self._ends_in_cut:  # which comes before any symbols, so its totals have stacks' ids for sites
+            self._has_sites = True
+            return [CpuSamples.SWITCHES] if source.has_cpu_samples else ()
+        if self._options.sites or self._options.cpu_samples:
+            self._stacks = Stacks(source.stacks, self.context, self._first_call)
+            self._has_sites = bool(self._options.sites and self._stacks.contents.calls)
+            if source.has_cpu_samples and self._options.cpu_samples:
+                self._cpu_samples = CpuSamples(self._stacks, self.context, clock_offset)
+        return CpuSamples.records if self._cpu_samples else ()
 
     def batches(self, on_progress: Progress) -> Iterator[Batch]:
         earlier = self._cut.self_times if self._cut else b""

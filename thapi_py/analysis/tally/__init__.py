@@ -13,7 +13,6 @@ import polars as pl
 
 from thapi_py.analysis import telemetry, warnings
 from thapi_py.analysis.emptiness import Emptiness, why_empty
-from thapi_py.analysis.mpi import communication
 from thapi_py.analysis.mpi.results import Blame
 from thapi_py.analysis.tally import elapsed, hosts
 from thapi_py.analysis.tally.options import TallyOptions
@@ -68,8 +67,12 @@ def compute(
     sections, left_out = arrange(partials(), options, files.rank_count)
     whole = HostSummary.concat(rests)
     problems = dict.fromkeys(each.text for each in files.problems)
-    wants_blame = options.by_rank and any("mpi" in each.backends for each in sections)
-    examined = communication.examine(files, reading, lambda _: on_progress(0)) if wants_blame else None
+    blame = None
+    if options.by_rank and any("mpi" in each.backends for each in sections):
+        from thapi_py.analysis.mpi import communication
+
+        examined = communication.examine(files, reading, lambda _: on_progress(0))
+        blame = examined.communication.blame if examined else None
     return Tally(
         sections,
         left_out,
@@ -81,5 +84,5 @@ def compute(
         why_empty(files, options.filters, bool(sections or left_out), whole.starts, whole.diagnostics),
         elapsed.of(files, whole),
         whole.starts,
-        examined.communication.blame if examined else None,
+        blame,
     )
