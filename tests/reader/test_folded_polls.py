@@ -79,3 +79,24 @@ def test_a_rank_is_to_blame_for_a_gap_in_its_polls_and_not_for_the_run(gap, wait
     job.blocking(0, SYNCHRONOUS_SEND, 1, 20 * MS, 70 * MS + 5000)
     waits = thapi_py.open(job.save(tmp_path)).waits
     assert waits["kind", "culprit", "duration"].rows() == [("late_receiver", 1, each) for each in waited]
+
+
+@pytest.mark.parametrize(("back", "is_to_blame"), [(90 * MS, False), (2000 * MS, True)])
+def test_another_threads_unwritten_run_hides_an_absence_for_100_ms(back, is_to_blame, tmp_path):
+    job = Job("aa")
+    job.wait(1, [job.post(1, RECEIVE, 0, MS)], back, back + 9000)
+    job.blocking(0, SYNCHRONOUS_SEND, 1, 20 * MS, back + 5000)
+    run = fields(_EPOCH + 2 * MS + 200, _EPOCH + 95 * MS, 900, MS, 50, 9000)
+    events = [(time, pid, pid, name, values) for time, pid, name, values in job._events["a"]]
+    for time, name, values in (
+        (2 * MS, "lttng_ust_mpi:MPI_Iprobe_entry", {}),
+        (2 * MS + 100, "lttng_ust_mpi:MPI_Iprobe_exit", {"mpiResult": 0}),
+        (2 * MS + 400, f"{SHARED}:polling", {}),
+        (3000 * MS, "lttng_ust_mpi:MPI_Iprobe_polls", run | {"mpiResult": 0}),
+    ):
+        events.append((time, 101, 999, name, values))
+    trace = TraceWriter("a")
+    for time, trace.pid, trace.tid, name, values in sorted(events, key=lambda each: each[0]):
+        trace.event(name, at=_EPOCH + time, **values)
+    trace.save(tmp_path / "a" / "ust")
+    assert thapi_py.open(tmp_path).waits["culprit"].to_list() == [1] * is_to_blame

@@ -38,11 +38,13 @@ class CpuSamples:
         self._file = _File(stacks, context, clock_offset)
         self._links: HeldLinks | SpilledLinks | None = None
         self._links_calls = False
+        self._cut_at: int | None = None  # an earlier sample has no known call or region
         self._switches: list[pl.DataFrame] = []
         context.count(Diagnostic.LOST_CPU_SAMPLES, stacks.contents.lost_samples)
 
-    def prepare(self, options: ReadOptions) -> None:
+    def prepare(self, options: ReadOptions, cut_at: int | None) -> None:
         """Call it before the first batch. Totals need no sample's call, and its region only for a filter."""
+        self._cut_at = cut_at
         self._links_calls, file = not (options.totals_only or options.self_time), self._file
         if file.span and (self._links_calls or options.region is not None):
             self._links = (
@@ -82,6 +84,8 @@ class CpuSamples:
         for switches in self._switches:
             rows = rows.sort("start").join_asof(switches.lazy(), on="start", by="pid", check_sortedness=False)
             is_on = (pl.col("on") != 0).fill_null(is_on)
+        if self._cut_at and (links := [each for each in ("path", "call") if each in rows.collect_schema()]):
+            rows = rows.with_columns(pl.when(pl.col("start") >= self._cut_at).then(pl.col(links)).name.keep())
         context = self._context
         # Under `iprof mpirun`, only the tracer knows a process's rank. One that has none keeps its parent's.
         rank = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +20,7 @@ from thapi_py.ingest import samples
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.source_reader import CALL_BITS, SourceReader
 from thapi_py.reader.direct import stream_files
-from thapi_py.store.condensed import snapshots
+from thapi_py.store.condensed import pieces, snapshots
 from thapi_py.store.folders import STACKS_NAME
 from thapi_py.store.sources import Source, TraceFiles
 from thapi_py.tables.batch import Batch
@@ -91,7 +92,11 @@ def recording_problems(files: TraceFiles) -> Diagnostics:
 
 def _packet_bytes(source: Source) -> int:
     with contextlib.suppress(OSError):  # the reader will report the error
-        return sum(min(file.stat().st_size, _USUAL_PACKET) for file in stream_files(source.folders[:1]))
+        sizes = Counter[str]()
+        for file in stream_files(source.folders[:1]):
+            piece = pieces.STREAM_FILE.fullmatch(file.name)
+            sizes[piece[1] if piece else file.name] += file.stat().st_size
+        return sum(min(size, _USUAL_PACKET) for size in sizes.values())
     return 0
 
 

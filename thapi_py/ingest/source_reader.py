@@ -167,7 +167,7 @@ class SourceReader:
     def _batches(self, on_progress: Progress) -> Iterator[Batch]:
         reported, is_first = 0, True
         if self._cpu_samples:
-            self._cpu_samples.prepare(self._options)
+            self._cpu_samples.prepare(self._options, self._cut.time if self._cut else None)
         for raw in self._stream.batches():
             if self._ends_in_cut:
                 self._held += (order for record in self._lasting for order in raw.records[record]["order"])

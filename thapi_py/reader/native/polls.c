@@ -4,7 +4,9 @@
 #include "calls.h"
 
 void set_polling(struct thread *thread, bool is_polling) {
-  thread->presence->open_calls += is_polling - thread->is_polling;
+  thread->presence->open_runs += is_polling - thread->is_polling;
+  if (is_polling)
+    thread->presence->last_run = thread->coverage->latest;
   thread->is_polling = is_polling;
 }
 

@@ -26,8 +26,18 @@ struct presence *presence_of(struct presences *all, int32_t pid) {
   return presence;
 }
 
+/* LONGEST_RUN_NS of tracepoints/runtime/polls.c. */
+enum { LONGEST_RUN = 100000000 };
+
+/* A thread writes its run only with its next event, which may come long after its last poll. */
+static int64_t since_polling(const struct presence *self, int64_t time, int64_t absence) {
+  int64_t since = (uint64_t)time - (uint64_t)self->last_run - LONGEST_RUN;
+  return self->open_runs && since < absence ? since : absence;
+}
+
 void presence_enter(struct presences *all, struct presence *self, uint64_t call, int64_t time) {
   int64_t absence = (uint64_t)time - (uint64_t)(self->left > self->polled ? self->left : self->polled);
+  absence = since_polling(self, time, absence);
   if (!self->open_calls++ && absence >= SHORTEST_ABSENCE)
     table_add_row(&all->returns, (uint64_t[]){self->pid, call, time, absence});
 }
@@ -35,7 +45,7 @@ void presence_enter(struct presences *all, struct presence *self, uint64_t call,
 void presence_poll(struct presences *all, struct presence *self, uint64_t call, uint64_t gap, int64_t gap_end,
                    int64_t end) {
   int64_t absence = (uint64_t)gap_end - (uint64_t)self->left;
-  absence = absence < (int64_t)gap ? absence : (int64_t)gap;
+  absence = since_polling(self, gap_end, absence < (int64_t)gap ? absence : (int64_t)gap);
   if (!self->open_calls && absence >= SHORTEST_ABSENCE)
     table_add_row(&all->returns, (uint64_t[]){self->pid, call, gap_end, absence});
   self->polled = end > self->polled ? end : self->polled;

@@ -7,8 +7,9 @@
 
 struct presence {
   int32_t pid;
-  uint32_t open_calls;
-  int64_t left, polled; /* when it was last inside a call, and inside one of some folded polls */
+  uint32_t open_calls, open_runs; /* the second are runs of polls that have not been written yet */
+  int64_t last_run;               /* when the latest of those began */
+  int64_t left, polled;           /* when it was last inside a call, and inside one of some folded polls */
 };
 
 struct presences {
