@@ -26,4 +26,5 @@ def summary(rows: pl.DataFrame, per_host: bool) -> pl.DataFrame:
         energy=pl.when(energy.count() > 0).then(energy.sum()),
     )
     unit = pl.col("metric").replace_strict(UNITS, default=None, return_dtype=pl.String)
-    return merged.with_columns(unit=unit).sort(keys)
+    mean = pl.col("mean").clip("min", "peak")  # which rounding may pass
+    return merged.with_columns(mean, unit=unit).sort(keys)
