@@ -5,6 +5,7 @@ import math
 import re
 import struct
 import subprocess
+import time
 import typing
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from thapi_py.reader import bytecode, damage, direct, lines, plan
 from thapi_py.record import doctor, environment, launchers, profiling_libraries
 from thapi_py.record.lttng.session import Session
 from thapi_py.record.stacks import identities, processes, python_frames, slots, spool
+from thapi_py.record.supervisor.allowance import Allowance
 from thapi_py.store import polls, problems, recovery, ring_files
 from thapi_py.tables import naming
 from thapi_py.tables.diagnostics import Diagnostic
@@ -381,6 +383,24 @@ int main(void) { return !rings[3].written || printf("%lu %lu", *rings[3].written
 """
 
 
+def test_the_tracer_reads_the_allowance_as_python_sets_it(tmp_path):
+    Allowance(tmp_path).set(-12345)
+    text = (
+        RING_PROGRAM.rpartition("int main")[0]
+        + 'int main(void) { printf("%ld %lu", allowance->bytes, allowance->until); }'
+    )
+    size, until = map(int, with_rings_c(text, tmp_path).split())
+    assert size == -12345 and 0 < until - time.monotonic_ns() <= 10**10
+
+
+def with_rings_c(text, home):
+    includes = [f"-I{REPOSITORY / each}" for each in (RUNTIME, "tracepoints/preload")]
+    unused = ["-ffunction-sections", "-fvisibility=hidden", "-Wl,--gc-sections"]  # what needs the runtime
+    command = ["cc", "-D_GNU_SOURCE", *includes, *unused, "-xc", "-", "-o", home / "ring"]
+    subprocess.run(command, input=text, text=True, check=True)
+    return subprocess.check_output([home / "ring"], env={"LTTNG_HOME": str(home)})
+
+
 def test_the_tracer_finds_and_reads_a_ring_as_python_does(tmp_path):
     ours = Session(None, tmp_path, tmp_path / "trace").rings
     stream = Path("ust", "uid", "0", "64-bit", f"{ring_files.CHANNEL}_3")
@@ -389,12 +409,7 @@ def test_the_tracer_finds_and_reads_a_ring_as_python_does(tmp_path):
     header = ring_files._HEADER.pack(ring_files._MAGIC, 0, 8, 512, 1024, *[0] * 12, 1 << 20, 1 << 17)
     path.write_bytes(header.ljust(512, b"\0") + struct.pack("=Q504xQ", 70000, 30000))
 
-    includes = [f"-I{REPOSITORY / each}" for each in (RUNTIME, "tracepoints/preload")]
-    unused = ["-ffunction-sections", "-fvisibility=hidden", "-Wl,--gc-sections"]  # what needs the runtime
-    program = tmp_path / "ring"
-    command = ["cc", "-D_GNU_SOURCE", *includes, *unused, "-xc", "-", "-o", program]
-    subprocess.run(command, input=RING_PROGRAM, text=True, check=True)
-    assert subprocess.check_output([program], env={"LTTNG_HOME": str(tmp_path)}) == b"70000 30000"
+    assert with_rings_c(RING_PROGRAM, tmp_path) == b"70000 30000"
     assert ours.positions() == {stream: ring_files.Positions(written=70000, saved=30000)}
 
 

@@ -116,6 +116,22 @@ def test_an_exit_after_the_cut_has_its_start_and_self_time(tmp_path):
     assert thapi_py.open(trace).calls.select("name", "start").rows() == [("clBuildProgram", 1000)]
 
 
+def test_a_call_that_comes_too_late_for_its_cut_is_counted(tmp_path):
+    """As do the polls that a process still held when it executed another program."""
+
+    def written(folder, *starts):
+        writer = TraceWriter()
+        for writer.cpu, at in enumerate(starts):
+            writer.event(f"{CL}:clFlush_entry", at=at)
+            writer.event(f"{CL}:clFlush_exit", at=at + 7)
+        return writer.save(tmp_path / folder)
+
+    early, whole = written("early", 5000), written("whole", 5000, 1000)
+    cut(early, 2)
+    shutil.copytree(early / cuts.FILE_NAME.parent, whole / cuts.FILE_NAME.parent)
+    assert tables(whole)[0].select("table", "count", "total").rows() == [("host", 2, 14), ("self", 2, 14)]
+
+
 def exchange(tmp_path):
     """Rank 1 posts wildcard receives, and completes them in the reverse order."""
     job = Job(["a", "b"])

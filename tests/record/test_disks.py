@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import IPROF, messages
+from support import INCLUDE, IPROF, heavy, messages
 from support.jobs import patched, the_report
 
 import thapi_py
@@ -35,12 +35,16 @@ def mounted(disk):
     return prefix
 
 
-def test_the_trace_fills_its_disk(record, mounted, disk, queries):
-    """The calls take about 200 MB."""
-    run = record(queries, "3000000", prefix=mounted("size=64m"), env={"THAPI_TMPDIR": str(disk)}, input="")
+@pytest.mark.parametrize("calls", ["-2000000", heavy("2000000")])
+def test_the_trace_fills_its_disk(calls, record, mounted, disk, build, tmp_path):
+    """The calls take about 140 MB. In the first case no thread makes many."""
+    counted = build("launcher/counted.c", "-lOpenCL", "-ldl", INCLUDE), tmp_path / "count"
+    run = record(*counted, prefix=mounted("size=64m"), env={"THAPI_TMPDIR": str(disk)}, input=calls, status=3)
     [message] = messages(run.errors)
-    assert message.startswith(f"the disk of {disk} was nearly full, so the run went on as under --max-size")
-    assert run.calls() == {"clGetPlatformIDs": 1, "clGetPlatformInfo": 3_000_000}
+    assert message.startswith(
+        f"the disk of {disk} was nearly full, so the run went on as under `iprof --max-size`"
+    )
+    assert run.calls() == {"clGetPlatformIDs": 1, "clGetPlatformInfo": 2_000_000}
 
 
 def test_the_program_fills_the_disk(record, mounted, disk, queries):

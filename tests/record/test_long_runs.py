@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import polars as pl
@@ -15,9 +16,13 @@ from support import FIXTURES, INCLUDE, THREADLESS, counts, heavy, messages, wait
 from support.jobs import kill_all_with, the_report
 
 import thapi_py
+from thapi_py.base.errors import ThapiError
 from thapi_py.cli import values
 from thapi_py.ingest import cutting
-from thapi_py.store.condensed import pieces
+from thapi_py.record.supervisor.bounds import Bounds
+from thapi_py.store import packet_headers
+from thapi_py.store.condensed import cuts, pieces, snapshots
+from thapi_py.store.sources import discover
 
 CALL = "clGetPlatformInfo"
 SPAN = r"calls are kept in detail only from (\S+) to (\S+); the tally is of the whole run"
@@ -83,7 +88,7 @@ def test_max_size(options, record, counted, replay, in_process, tmp_path):
     run = record(*counted, options=["--max-size", "3MB", *options], input="300000", status=3)
     assert run.calls() == {"clGetPlatformIDs": 1, CALL: 300_000}
     [notice] = messages(run.errors)
-    first, _ = re.match(f"--max-size 3MB: {SPAN}", notice).groups()
+    first, _ = re.match(f"`iprof --max-size 3MB`: {SPAN}", notice).groups()
     assert 1_500_000 < sum(map(size_of, run.folder.glob("*/ust"))) <= 3_000_000
 
     line = 1 + (FIXTURES / "launcher/counted.c").read_text().partition("the site")[0].count("\n")
@@ -118,16 +123,47 @@ def test_a_cut_at_the_end_of_a_piece_does_not_jump_to_the_ring(record, counted, 
     one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     run = record(*one_cpu, *counted, options=["--max-size", "8MB"], input="60000", status=3)
     [folder] = run.folder.glob("*/ust/uid/*/*")
-    packets = list(pieces.Streams(folder, None).oldest_first())
-    second = next(each for each in packets if each.file.name.endswith("_1") and each.size > 10_000)
-    last = max(packets, key=lambda each: each.number)
-    assert last.file != second.file
+    files = sorted(folder.glob(f"blocking-channel_{one_cpu[-1]}_*"), key=lambda each: (len(each.name), each))
+    second, (*_, last) = next(packet_headers.of_file(files[1])), packet_headers.of_file(files[-1])
+    assert len(files) > 2
     (tmp_path / "rings").mkdir()
     (tmp_path / "rings" / "session").symlink_to(folder.parents[3])
-    unsaved = [([last.file.read_bytes()[last.offset :]], False)]
+    unsaved = [([files[-1].read_bytes()[last.offset :]], False)]
     rings = SimpleNamespace(folder=tmp_path / "rings", readable=lambda _: unsaved)
     assert cutting.cut_running(folder, rings, second.begin - 1, "a test")
     assert the_report(replay("-j", run.folder).stdout)[CALL] == 60_000
+
+    # Had the cut seen only the start of that packet, as of one with a hole, the rest would have to stay.
+    cut = cuts.load(folder)
+    sizes = []
+    for bits in (0, 800):
+        positions = [each | {"bits": max(0, each["bits"] - bits)} for each in cut.positions]
+        sizes.append(pieces.Streams(folder, replace(cut, positions=positions, time=2**62)).size())
+    assert sizes[1] >= sizes[0] + second.size
+
+
+def test_a_copy_that_has_a_packet_in_a_piece_and_from_the_ring_counts_it_once(record, counted, replay):
+    """A copy is like that if it is killed after it has brought the pieces up to date."""
+    run = record(*counted, options=["--max-size", "8MB"], input="30000", status=3)
+    for piece in run.folder.glob("*/ust/uid/*/*/blocking-channel_*_0"):
+        for packet in list(packet_headers.of_file(piece))[:1]:
+            piece.with_name(piece.name.removesuffix("_0")).write_bytes(piece.read_bytes()[: packet.size])
+    done = replay("-j", run.folder)
+    assert the_report(done.stdout)[CALL] == 30_000 and not messages(done.stderr)
+
+
+def test_a_cut_leaves_most_of_max_size_however_far_the_trace_had_passed_it():
+    bounds = Bounds(max_size=2_000_000, keeps_raw=True, least_free=0, first_free=10**12)
+    for size in (2_000_001, 34_000_000):
+        assert 1_400_000 < size - bounds.excess(size, 10**12) < 2_000_000
+
+
+def test_totals_that_fill_max_size_are_not_taken_for_an_untraced_program(record, in_process):
+    loop = "for each in range(30_000):\n  with thapi_py.region(f'{hash(str(each))} {each}'): pass"
+    run = record(sys.executable, "-c", f"import thapi_py\n{loop}", options=["--max-size", "1MB"])
+    assert len(run.calls(5)) == 30_000
+    assert "no call is kept in detail, and the totals and metadata take" in run.errors
+    assert "likely reasons" not in in_process("advise", run.folder).err
 
 
 @pytest.mark.parametrize("delay", [0.1, *(heavy(0.037 * each) for each in range(12))])
@@ -142,7 +178,7 @@ def test_a_kill_between_or_during_cuts(delay, launch, counted, replay):
     done = replay("-j", run.trace)
     assert the_report(done.stdout)[CALL] - own_count(counted) in (0, 1)
     said = "\n".join(messages(done.stderr))
-    assert re.search(f"--max-size 2MB: {SPAN}", said) and "no recorded start" not in said
+    assert re.search(f"`iprof --max-size 2MB`: {SPAN}", said) and "no recorded start" not in said
 
 
 def test_a_copy_at_a_time_limit_has_the_cut(launch, counted, replay):
@@ -175,6 +211,12 @@ def test_the_program_goes_on_if_the_condensing_dies(launch, counted):
     make_calls(run, 100_000)
     [pid] = wait_until(lambda: cut_of(run) and run.processes("condensing_process"), "there is a cut")
     os.kill(pid, signal.SIGKILL)
+    with (
+        pytest.raises(ThapiError, match="has moved on"),
+        snapshots.opened(discover([run.trace]).sources[0]) as read,
+    ):
+        (piece := read.extent.files[0]).rename(aside := piece.with_name(".aside"))
+    aside.rename(piece)
     make_calls(run, 700_000)
     assert run.finish() == 3 and the_report(run.output)[CALL] == 800_000
     assert any("could not be condensed while the program ran" in each for each in messages(run.errors))
@@ -188,7 +230,7 @@ def test_a_job_keeps_its_messages(build, iprof, tmp_path):
     report = json.loads(next(each for each in done.stdout.splitlines() if each.startswith("{")))
     assert counts(report["host"]["3"])["MPI_Isend"] == counts(report["host"]["3"])["MPI_Irecv"] == 10_000
     [notice] = messages(done.stderr)
-    assert re.search(f"--max-size 2MB: {SPAN}", notice)
+    assert re.search(f"`iprof --max-size 2MB`: {SPAN}", notice)
     kept = thapi_py.open(trace).messages
     assert 200 < kept.height < 10_000
     assert (
@@ -225,5 +267,6 @@ def test_the_tally_so_far_has_the_polls_of_an_idle_thread(launch, build, replay)
     program = build("opencl/polling/polls.c", "-lOpenCL", "-ldl", INCLUDE)
     run = launch("-j", "--keep", "summary", program, "waits", env=THREADLESS)
     assert run.line() == "ready"
+    wait_until(lambda: discover([run.trace]).sources, "LTTng has saved some metadata")
     assert the_report(replay("-j", run.trace).stdout)["clGetEventInfo"] == 1000
     assert run.finish() == 0 and the_report(run.output)["clGetEventInfo"] == 1500

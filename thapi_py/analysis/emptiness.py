@@ -44,6 +44,8 @@ def why_empty(
         return None
     if filters:
         return Emptiness(Reason.FILTERED_OUT, nothing_within(filters))
+    if files.is_condensed:
+        return Emptiness(Reason.LOST, "no call was kept in detail, and so only the tally can be shown")
     lost_in_recording = any(each.code.loses_events for each in files.problems)
     lost_in_reading = any(each != Diagnostic.RECORDING_PROBLEMS for each in diagnostics["name"])
     return Emptiness(

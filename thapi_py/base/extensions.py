@@ -163,6 +163,7 @@ class Position(TypedDict):
     stream: int
     packet: int
     events: int
+    bits: int  # of the packet's content, if those events are all that it had; or else 0
     discarded: int  # LTTng's running count of lost events
 
 

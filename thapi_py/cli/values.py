@@ -41,7 +41,7 @@ def size(text: str) -> int:
     base = 1000 if found[3].lower() == "b" else 1024
     count = int(Fraction(found[1]) * base ** (1 + "kmgt".index(found[2].lower()) if found[2] else 0))
     if count < 10**6:
-        raise ValueError(f"{text!r} is less than 1MB; to keep no raw trace, give `--keep summary`")
+        raise ValueError(f"{text!r} is less than 1MB; to keep no raw trace, use `iprof --keep summary`")
     return min(count, _LONGEST)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -67,6 +68,17 @@ def claim(wanted: Path | None) -> Path:
         shutil.rmtree(root, ignore_errors=True)
         raise
     return root
+
+
+def so_far(host: Path) -> Path:
+    return host.parent / SO_FAR_NAME / host.name
+
+
+def remove_so_far(host: Path) -> None:
+    """Removes the summary that stood in for a host's trace, once that is saved."""
+    shutil.rmtree(so_far(host), ignore_errors=True)
+    with contextlib.suppress(OSError):  # other hosts may still have theirs
+        so_far(host).parent.rmdir()
 
 
 def newest() -> Path:

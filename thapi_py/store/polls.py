@@ -19,21 +19,23 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.reader import metadata, tsdl
 from thapi_py.reader.stream_writer import StreamWriter
 from thapi_py.registry import SHARED_PROVIDER
+from thapi_py.store import packet_headers
+from thapi_py.store.condensed import cuts
 from thapi_py.store.ring_files import CHANNEL
 
 SLOTS_NAME = "polls"
 STREAM_NAME = "held-polls"
+_LEFT_NAME = "polls-of-the-dead"
 
 _MOST_FOLDS = 8
 _RUN = struct.Struct("=4I3Q6Q")
 _FOLD = struct.Struct("=48s8xQ8QiI")
 _SLOT_SIZE = 1216
 _LEAST_SLOTS, _SLOTS_PER_CPU = 256, 8
-# magic, uuid, stream id and instance id; first and last time, two sizes in bits, number, losses and CPU
-_PACKET = struct.Struct("=I16sIQ6QI")
-_MAGIC = 0xC1FC1FC1
+_FIRST_ALIAS = 10_000_000  # a lower pid in a trace is the real one: see tracepoints/runtime/pids.c
 _INSTANCE = 1 << 31  # LTTng's are the numbers of CPUs
 _WRITING_NS = 1_000_000  # in which a thread that died while it wrote its run has surely written the rest
+_SEARCHED_NS = 5_000_000_000  # or, if it was preempted meanwhile, this
 
 
 class _Fold(NamedTuple):
@@ -61,12 +63,42 @@ def prepare(home: Path) -> None:
 
 def held(home: Path) -> list[Run]:
     """Returns the runs in the slots. While a program runs, call it after reading the rings, never before."""
-    try:
-        data = (home / SLOTS_NAME).read_bytes()
-    except FileNotFoundError:
-        return []
-    slots = (data[at : at + _SLOT_SIZE] for at in range(0, len(data) - _SLOT_SIZE + 1, _SLOT_SIZE))
+    slots = [slot for _, slot in _taken(home / SLOTS_NAME)]
+    slots += sorted({slot for _, slot in _taken(home / _LEFT_NAME)}.difference(slots))  # if a move was killed
     return [run for run in map(_run_in, slots) if run]
+
+
+def reap(home: Path) -> None:
+    """Moves the runs of processes that have ended out of their slots, so that others can fold."""
+    for at, slot in _taken(home / SLOTS_NAME):
+        _, pid, count, *_ = _RUN.unpack_from(slot)
+        if count and pid < _FIRST_ALIAS and not _lives(pid):
+            with (
+                (home / SLOTS_NAME).open("r+b", buffering=0) as slots,
+                (home / _LEFT_NAME).open("ab") as left,
+            ):
+                if os.pread(slots.fileno(), _SLOT_SIZE, at) == slot:  # or it was read while it changed hands
+                    left.truncate(left.tell() // _SLOT_SIZE * _SLOT_SIZE)
+                    left.write(slot)
+                    left.flush()
+                    for offset in (8, 0):  # its count, and then its thread
+                        os.pwrite(slots.fileno(), bytes(4), at + offset)
+
+
+def _lives(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def _taken(file: Path) -> Iterator[tuple[int, bytes]]:
+    """Yields the offset and the bytes of each slot that has a thread."""
+    with contextlib.suppress(FileNotFoundError):
+        data = file.read_bytes()
+        places = range(0, len(data) - _SLOT_SIZE + 1, _SLOT_SIZE)
+        yield from ((at, data[at : at + _SLOT_SIZE]) for at in places if any(data[at : at + 4]))
 
 
 def _run_in(slot: bytes) -> Run | None:
@@ -131,26 +163,28 @@ class Trace:
         return self._ids[name], [run.pid, run.tid, *values]
 
     def _has(self, bodies: list[bytes], since: int) -> bool:
-        """Whether a stream has these events in this order. The first is unique, since it has a time."""
+        """Whether a stream has these events in this order. The first is unique, since it has a time.
+
+        If that time has been condensed, they are taken to have been written, as they nearly always are.
+        """
+        if (cut := cuts.load(self._folder)) and since + cut.clock_offset < cut.time:
+            return True
         for stream in self._folder.glob(f"{CHANNEL}_*"):
             wanted = list(bodies)
-            for packet in _packets(stream, since):
+            for content in _contents(stream, since):
                 at = 0
-                while wanted and (at := packet.find(wanted[0], at)) >= 0:
+                while wanted and (at := content.find(wanted[0], at)) >= 0:
                     del wanted[0]
                 if not wanted:
                     return True
         return False
 
 
-def _packets(stream: Path, since: int) -> Iterator[bytes]:
-    """Yields those that may have events from that time on. One that was never closed has no last time."""
-    with stream.open("rb") as file:
-        while len(header := file.read(_PACKET.size)) == _PACKET.size:
-            magic, _, _, _, first, last, content_bits, bits, *_ = _PACKET.unpack(header)
-            if magic != _MAGIC or not 8 * _PACKET.size <= content_bits <= bits:
-                return
-            following = file.tell() + bits // 8 - _PACKET.size
-            if not first <= last < since:
-                yield file.read(content_bits // 8 - _PACKET.size)
-            file.seek(following)
+def _contents(stream: Path, since: int) -> Iterator[bytes]:
+    """Yields the packets that may have events from soon after that time."""
+    for packet in packet_headers.of_file(stream):
+        if packet.begin > since + _SEARCHED_NS:
+            return
+        if not 0 < packet.end < since:
+            with stream.open("rb") as file:
+                yield os.pread(file.fileno(), min(packet.content_bits // 8, packet.size), packet.offset)

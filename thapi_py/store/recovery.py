@@ -22,7 +22,7 @@ from pathlib import Path
 
 from thapi_py.base import atomic_write
 from thapi_py.base.errors import NO_ROOM, ThapiError
-from thapi_py.store import manifest, polls, problems, ring_files, staged
+from thapi_py.store import folders, manifest, polls, problems, ring_files, staged
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
 from thapi_py.store.problems import Code, Problem
@@ -293,6 +293,7 @@ def _deliver(origin: Path, host: Path) -> None:
             if host.is_symlink():
                 staged.move(origin, host)
             shutil.rmtree(origin.parent)
+            folders.remove_so_far(host)
             _retract_failed_move(host, mark)
 
 

@@ -167,7 +167,7 @@ def _so_far(manifests: dict[Path, Manifest]) -> Iterator[tuple[Path, Path]]:
     """Yields each host whose staged trace is out of sight, with the summary that it last published."""
     for root, described in manifests.items():
         for host in (root / name for name in described.hosts if described.is_unfinished):
-            if not host.exists() and (file := root / SO_FAR_NAME / host.name / SUMMARY_NAME).exists():
+            if not host.exists() and (file := folders.so_far(host) / SUMMARY_NAME).exists():
                 yield host, file
 
 

@@ -8,25 +8,23 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import itertools
 import math
 import os
 import shutil
-import struct
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from thapi_py.base import atomic_write
-from thapi_py.store import polls
+from thapi_py.store import packet_headers, polls
 from thapi_py.store.condensed import cuts, pieces
 from thapi_py.store.condensed.pieces import STREAM_FILE
 from thapi_py.store.folders import RAW_NAMES, SUMMARY_NAME
 from thapi_py.store.ring_files import PACKET_HEADER_SIZE, RingFiles, Tail
 
 ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
-_PACKET = struct.Struct("=I52xQQ")  # magic, size in bits, sequence number
-_PACKET_MAGIC = 0xC1FC1FC1
 _UNCOPIED = (".idx", ".part")  # indexes and drafts
 _CHUNK = 1 << 20  # no packet is larger
 
@@ -158,13 +156,14 @@ class Copy:
         self._ends: dict[Path, int] = {}  # by stream file: how far the copy is the staged file
         self._versions: dict[Path, object] = {}  # by file: what was copied last
         self._before: dict[Path, int] = {}  # by stream file that this update writes: its size until then
+        self._replaced: dict[Path, bytes] = {}  # likewise, the ring's packets that it had beside the pieces
 
     def update(self, rings: RingFiles | None) -> None:
         """Brings the copy up to date, with the events that are still in ``rings``.
 
         An update that fails is undone, since the program may need the room.
         """
-        self._before = {}
+        self._before, self._replaced = {}, {}
         if self._host.is_symlink() or not self._host.is_dir():
             self._ends, self._versions = {}, {}
             with starting_copy(self._staged, self._host) as folder:
@@ -177,6 +176,9 @@ class Copy:
             for file, size in self._before.items():
                 with contextlib.suppress(OSError), _opened(self._host / file) as copy:
                     copy.truncate(_end_of_packets(copy, 0, until=size))
+            for file, packets in self._replaced.items():
+                with contextlib.suppress(OSError):
+                    _replace(self._host / file, packets)
             raise
 
     def finish(self) -> None:
@@ -235,23 +237,33 @@ class Copy:
         with contextlib.suppress(FileNotFoundError), (self._staged / file).open("rb", buffering=0) as staged:
             end = _end_of_packets(staged, start, tail.first) if tail else staged.seek(0, os.SEEK_END)
         packets = tail.packets if tail else []
-        if self._is_new(folder, file, (end, packets and tail and tail.first, [*map(len, packets)])):
-
-            def chunks() -> Iterator[bytes]:
-                yield from _chunks(self._staged / file, start, end) if end > start else ()
-                yield from packets
-
-            with _opened(folder / file) as copy:
+        if not self._is_new(folder, file, (end, packets and tail and tail.first, [*map(len, packets)])):
+            return
+        with _opened(folder / file) as copy:
+            if end:
                 self._before[file] = os.fstat(copy.fileno()).st_size
-                _overwrite(copy, start, chunks())
-            self._ends[file] = end
+                _overwrite(copy, start, itertools.chain(_chunks(self._staged / file, start, end), packets))
+            else:
+                self._replaced[file] = copy.read()
+                _replace(folder / file, b"".join(packets))
+        self._ends[file] = end
+
+
+def _replace(path: Path, data: bytes) -> None:
+    if data:
+        atomic_write.write(path, data)
+    else:
+        os.truncate(path, 0)
 
 
 def _turn(file: Path) -> tuple[bool, bool, Path, int]:
-    """The streams come last, each from its start, so that a copy that is killed has no gap."""
+    """The streams come last, each from its start, so that a copy that is killed has no gap.
+
+    A ring's earlier packets thus stay until the pieces have them, and the reader takes each packet once.
+    """
     found = STREAM_FILE.fullmatch(file.name)
     stream = file.with_name(found[1]) if found else file
-    return file.name != "metadata", bool(found), stream, int(found[2] or -1) if found else 0
+    return file.name != "metadata", bool(found), stream, int(found[2] or 2**63) if found else 0
 
 
 def _version(path: Path) -> object:
@@ -273,13 +285,12 @@ def _chunks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
 def _end_of_packets(file: BinaryIO, start: int, before: float = math.inf, until: float = math.inf) -> int:
     """Returns the end of the whole packets that begin in [start, until) and are numbered below ``before``."""
     size = os.fstat(file.fileno()).st_size
-    while size - start >= _PACKET.size and start < until:
-        magic, bits, number = _PACKET.unpack(os.pread(file.fileno(), _PACKET.size, start))
-        if magic != _PACKET_MAGIC or bits < 8 * PACKET_HEADER_SIZE:
+    while size - start >= PACKET_HEADER_SIZE and start < until:
+        if not (packet := packet_headers.at(file.fileno(), start)):
             return size  # damage, as from a full disk. The reader finds the packets that follow
-        if number >= before or start + bits // 8 > size:
+        if packet.number >= before or start + packet.size > size:
             break
-        start += bits // 8
+        start += packet.size
     return start
 
 
@@ -287,18 +298,15 @@ def _end_of_common(copy: Path, staged: Path) -> int:
     """Returns how much of an earlier copy is the staged file. A killed write leaves a packet no header."""
     start = 0
     with (
-        contextlib.suppress(FileNotFoundError, struct.error),
+        contextlib.suppress(FileNotFoundError),
         copy.open("rb") as one,
         staged.open("rb") as other,
     ):
         size = os.fstat(one.fileno()).st_size
-        while True:
-            header, original = (os.pread(each.fileno(), _PACKET.size, start) for each in (one, other))
-            magic, bits, _ = _PACKET.unpack(header)
-            is_whole = magic == _PACKET_MAGIC and PACKET_HEADER_SIZE <= bits // 8 <= size - start
-            if header != original or not is_whole:
+        while (packet := packet_headers.at(one.fileno(), start)) and packet.size <= size - start:
+            if packet != packet_headers.at(other.fileno(), start):
                 break
-            start += bits // 8
+            start += packet.size
     return start
 
 

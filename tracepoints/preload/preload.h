@@ -72,15 +72,14 @@ struct thapi_polling {
 };
 
 struct thapi_thread {
-  struct thapi_binding *binding;     /* of the call that is entering a wrapper; first, for the assembly */
-  uint32_t inside;                   /* bits of the APIs whose runtime or tracer this thread is running */
-  bool silent;                       /* its innermost call began while the recording was paused */
-  bool runs_lttng;                   /* it is one of LTTng's threads, or is starting LTTng */
-  bool is_forking;                   /* it has the tracers' lock and LTTng's, from our fork handler */
-  uint8_t busy;                      /* not zero in our own work, which the program's malloc may mark as a region */
-  uint32_t ring_position, uncharged; /* at its last check, and its bytes that the allowance has yet to lose */
-  uint8_t calls_until_check;         /* for room in its ring buffer */
-  uint64_t region, written_region;   /* the path of its open regions, and the last that the trace has */
+  struct thapi_binding *binding;   /* of the call that is entering a wrapper; first, for the assembly */
+  uint32_t inside;                 /* bits of the APIs whose runtime or tracer this thread is running */
+  bool silent;                     /* its innermost call began while the recording was paused */
+  bool runs_lttng;                 /* it is one of LTTng's threads, or is starting LTTng */
+  bool is_forking;                 /* it has the tracers' lock and LTTng's, from our fork handler */
+  uint8_t busy;                    /* not zero in our own work, which the program's malloc may mark as a region */
+  uint8_t calls_until_check;       /* for room in its ring buffer */
+  uint64_t region, written_region; /* the path of its open regions, and the last that the trace has */
   struct thapi_polling polling;
 };
 

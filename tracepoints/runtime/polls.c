@@ -66,10 +66,16 @@ static inline bool is_under_way(const struct thapi_run *run) {
   return run->folds[run->current].begun > run->folds[run->current].polls.count;
 }
 
+/* LTTng may then ignore an event. */
+static bool is_ending(void) { return __atomic_load_n(&thapi_is_ending, __ATOMIC_RELAXED) || !is_connected(); }
+
+/* What it cannot be sure to write stays in the slot. */
 static void write_run(struct thapi_polling *self) {
   struct thapi_run *run = self->run;
   int saved_errno = errno;
   self->run = NULL;
+  if (is_ending())
+    return;
   PUBLISH(run->written_at, thapi_now());
   for (const struct fold *each = run->folds; each < run->folds + run->fold_count; each++)
     if (each->polls.count)
@@ -79,8 +85,8 @@ static void write_run(struct thapi_polling *self) {
     current->poller->write_entry(run->start, run->arguments, current->polls.stack);
   errno = saved_errno;
   __atomic_thread_fence(__ATOMIC_ACQUIRE);
-  if (__atomic_load_n(&thapi_is_ending, __ATOMIC_RELAXED) || !is_connected())
-    return; /* LTTng may have ignored those */
+  if (is_ending())
+    return;
   PUBLISH(run->fold_count, 0);
   PUBLISH(run->tid, 0);
 }
@@ -101,13 +107,14 @@ static void end_thread(void *unused) {
   thapi_thread.polling.tid = 0;
 }
 
-/* NULL if none is free. A thread keeps to the same one, which then stays in its CPU's cache. */
+/* NULL if none is free, or the process is ending. A thread keeps to the same one, which then stays in its CPU's cache.
+ */
 static struct thapi_run *take_slot(struct thapi_polling *self) {
   if (!self->tid) {
     self->tid = syscall(SYS_gettid);
     pthread_setspecific(owner, self);
   }
-  for (size_t tries = 0; tries < MOST_TRIES; tries++) {
+  for (size_t tries = is_ending() ? MOST_TRIES : 0; tries < MOST_TRIES; tries++) {
     struct thapi_run *run = &slots[((size_t)self->tid * SLOTS_APART + tries) % slot_count];
     uint32_t nobody = 0;
     if (!__atomic_load_n(&run->tid, __ATOMIC_RELAXED) &&

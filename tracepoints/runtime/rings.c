@@ -35,13 +35,14 @@ static struct ring {
   uint64_t stuck_at; /* a value of `saved` that has outlasted our patience, as when a writer has died */
 } rings[MOST_CPUS];
 
-/* As in thapi_py/record/supervisor/allowance.py, which measures the trace and sets both. */
+/* As in thapi_py/record/supervisor/allowance.py, which measures the trace and sets the first two. */
 static struct allowance {
   int64_t bytes;  /* that may still be written. The threads keep it roughly true between two measurements */
   uint64_t until; /* after this time it does not hold, since whoever set it may have died */
+  uint64_t charged[MOST_CPUS]; /* each ring's position when its bytes were last subtracted */
 } *allowance;
 
-enum { CHARGED_AT_ONCE = 1 << 16 };
+enum { CHARGED_AT_ONCE = 64 << 10, MOST_CHARGED = 80 << 10 }; /* a longer step is mostly the padding of a flush */
 
 static void map_allowance(const char *home) {
   char path[PATH_MAX];
@@ -49,7 +50,8 @@ static void map_allowance(const char *home) {
   int file = open(path, O_RDWR | O_CLOEXEC);
   if (file < 0)
     return;
-  void *start = mmap(NULL, sizeof *allowance, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  bool is_whole = lseek(file, 0, SEEK_END) == sizeof *allowance;
+  void *start = is_whole ? mmap(NULL, sizeof *allowance, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
   close(file);
   allowance = start == MAP_FAILED ? NULL : start;
 }
@@ -58,14 +60,11 @@ static void nap(void) { /* libc's would be a cancellation point */
   syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = NAP_NS}, NULL);
 }
 
-/* A long step of the ring's position is another thread's doing, another ring's, or the padding of a flush. */
-static void charge(uint64_t written) {
-  uint32_t step = written - thapi_thread.ring_position;
-  thapi_thread.ring_position = written;
-  if ((thapi_thread.uncharged += step < CHARGED_AT_ONCE ? step : 0) < CHARGED_AT_ONCE || !allowance)
-    return;
-  __atomic_sub_fetch(&allowance->bytes, thapi_thread.uncharged, __ATOMIC_RELAXED);
-  thapi_thread.uncharged = 0;
+static void keep_to_allowance(unsigned cpu, uint64_t written) {
+  uint64_t charged = __atomic_load_n(&allowance->charged[cpu], __ATOMIC_RELAXED), step = written - charged;
+  if ((int64_t)step >= CHARGED_AT_ONCE && __atomic_compare_exchange_n(&allowance->charged[cpu], &charged, written,
+                                                                      false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+    __atomic_sub_fetch(&allowance->bytes, step < MOST_CHARGED ? step : MOST_CHARGED, __ATOMIC_RELAXED);
   while (__atomic_load_n(&allowance->bytes, __ATOMIC_RELAXED) < 0 &&
          thapi_now() < __atomic_load_n(&allowance->until, __ATOMIC_RELAXED))
     nap();
@@ -116,7 +115,8 @@ void thapi_wait_for_room(void) {
     uint64_t saved = __atomic_load_n(ring->saved, __ATOMIC_RELAXED);
     if (written <= saved + ring->nearly_full || saved == __atomic_load_n(&ring->stuck_at, __ATOMIC_RELAXED) ||
         !is_connected()) {
-      charge(written);
+      if (allowance)
+        keep_to_allowance(cpu, written);
       break;
     }
     began = began ? began : thapi_now();

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -165,6 +166,13 @@ def test_a_run_that_was_written_as_its_thread_died_is_not_added_again(case, tmp_
 
     assert count_with([held]) == count_with([held]) == 1001 + again
     assert count_with([replace(held, written_at=held.time)]) == 1001
+
+    # Its process has ended, so the slot is freed and the run kept.
+    for _ in range(2):
+        polls.reap(tmp_path)
+        assert polls.held(tmp_path) == [held]
+    shutil.copy(tmp_path / polls.SLOTS_NAME, host)
+    assert polls.held(host) == []
 
 
 def test_no_event_overtakes_held_polls():

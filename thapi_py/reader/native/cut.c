@@ -14,9 +14,10 @@ static PyObject *positions(const struct frontend *self) {
   for (const struct stream *stream = self->streams; list && stream < self->streams + self->stream_count; stream++) {
     struct position at = stream->position;
     at.events -= stream->events_end - stream->next_event;
+    at.bits = stream->next_event == stream->events_end ? at.bits : 0;
     if (at.sequence != UINT64_MAX && !stream->files_end[-1].is_carried &&
-        !append(list, Py_BuildValue("{sKsKsKsK}", "stream", at.stream, "packet", at.sequence, "events", at.events,
-                                    "discarded", stream->discarded)))
+        !append(list, Py_BuildValue("{sKsKsKsKsK}", "bits", at.bits, "stream", at.stream, "packet", at.sequence,
+                                    "events", at.events, "discarded", stream->discarded)))
       Py_CLEAR(list);
   }
   return list;

@@ -88,7 +88,8 @@ struct resumed {
 };
 
 static bool load_position(struct frontend *self, PyObject *item) {
-  struct resumed resumed = {{get_integer(item, "stream"), get_integer(item, "packet"), get_integer(item, "events"), 0},
+  struct resumed resumed = {{get_integer(item, "stream"), get_integer(item, "packet"), get_integer(item, "events"),
+                             get_integer(item, "bits"), 0},
                             get_integer(item, "discarded")};
   if (PyErr_Occurred() || map_get(&self->positions, resumed.position.stream))
     return !PyErr_Occurred();

@@ -74,6 +74,7 @@ struct event {
 /* How far a stream has been decoded: so many events of the packet with that sequence number. */
 struct position {
   uint64_t stream, sequence, events;
+  uint64_t bits;    /* the size of the longest form in which that packet has come */
   uint64_t to_skip; /* of the open packet's events, which came before in another form */
 };
 

@@ -435,7 +435,8 @@ static bool arrive_at(struct stream *stream, uint64_t sequence) {
   if (sequence == at->sequence)
     stream->last_clock = 0;
   else
-    at->sequence = sequence, at->events = 0;
+    at->sequence = sequence, at->events = at->bits = 0;
+  at->bits = stream->content_end > at->bits ? stream->content_end : at->bits;
   at->to_skip = at->events;
   return true;
 }

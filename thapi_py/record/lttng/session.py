@@ -115,6 +115,9 @@ class Session:
             self.ended_early = f"recording ended before the program did, because {trouble}"
             before_stop()
             self.stop()
+        elif self._recording:
+            with contextlib.suppress(OSError):  # the runs then stay in their slots
+                polls.reap(self._home)
 
     def _trouble(self) -> str | None:
         try:

@@ -1,6 +1,6 @@
 """Tells the tracers how much more they may write, so that a trace does not outgrow its room.
 
-tracepoints/runtime/rings.c maps the file, subtracts what each thread writes, and waits while nothing is left.
+tracepoints/runtime/rings.c maps the file, subtracts what each ring takes, and waits while nothing is left.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 FILE_NAME = "allowance"
-_SIZE = 16  # of two words: the bytes, and the time until which they hold
+_SIZE = 8 * (2 + 4096)  # the bytes, the time until which they hold, and a word for each CPU
 _LEASE_NANOSECONDS = 10 * 10**9
 
 

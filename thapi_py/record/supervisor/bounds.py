@@ -44,7 +44,7 @@ class Bounds:
         over = max(
             size - (self.max_size or size), self.wanted_free - free if self.is_short(size, free) else 0
         )
-        return over and over + min(size // 4, _LARGEST_STEP)
+        return over and over + min(max(0, size - over) // 4, _LARGEST_STEP)
 
     def is_short(self, size: int, free: int) -> bool:
         return free < self.wanted_free and size > _WORTH_CONDENSING
@@ -56,7 +56,7 @@ class Bounds:
     def cause(self, size: int, disk: object) -> str:
         """Returns why a trace of that size is condensed, for the user."""
         if not self.keeps_raw:
-            return "--keep summary"
+            return "`iprof --keep summary`"
         if self.max_size and size > self.max_size:
-            return f"--max-size {self.max_size / _MB:g}MB"
-        return f"the disk of {disk} was nearly full, so the run went on as under --max-size"
+            return f"`iprof --max-size {self.max_size / _MB:g}MB`"
+        return f"the disk of {disk} was nearly full, so the run went on as under `iprof --max-size`"

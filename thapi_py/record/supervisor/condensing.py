@@ -16,8 +16,8 @@ from pathlib import Path
 from thapi_py.record.supervisor import helpers
 from thapi_py.record.supervisor.allowance import Allowance
 from thapi_py.record.supervisor.bounds import Bounds
+from thapi_py.store import folders
 from thapi_py.store.condensed import cuts, pieces
-from thapi_py.store.folders import SO_FAR_NAME
 from thapi_py.store.problems import Code, Problem
 
 FAILURE_NAME = "condensing-failure"  # in the run's home
@@ -37,7 +37,7 @@ class Condensing:
         self._has_ended = False
 
     def attach(self, host: Path) -> None:
-        self._so_far = host.parent / SO_FAR_NAME / host.name
+        self._so_far = folders.so_far(host)
 
     def watch(self, written: int) -> None:
         """``written`` is roughly the size of the trace so far."""
@@ -83,10 +83,3 @@ class Condensing:
                     cuts.discard_drafts(folder)
         self._allowance.lift()
         return self._problems
-
-    def withdraw(self) -> None:
-        """Removes the summary that stood in for the trace, once that is saved."""
-        if self._so_far and not self._bounds.keeps_raw:
-            shutil.rmtree(self._so_far, ignore_errors=True)
-            with contextlib.suppress(OSError):  # other hosts may still have theirs
-                self._so_far.parent.rmdir()

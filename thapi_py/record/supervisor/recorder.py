@@ -23,7 +23,7 @@ from thapi_py.record.supervisor.bounds import Bounds
 from thapi_py.record.supervisor.collection import Collection
 from thapi_py.record.supervisor.condensing import Condensing
 from thapi_py.record.supervisor.sampling import Sampling
-from thapi_py.store import endings, problems, recovery, staged
+from thapi_py.store import endings, folders, problems, recovery, staged
 from thapi_py.store.condensed import pieces
 from thapi_py.store.folders import RAW_NAMES
 from thapi_py.store.problems import Code, Problem
@@ -204,7 +204,8 @@ class Recorder:
         else:
             staged.move(self._staged, self._link)
         self.holds_trace = False
-        self._condensing.withdraw()
+        if not self._config.keeps_raw:
+            folders.remove_so_far(self._link)
         # Now, in case a SIGKILL cuts the summary short.
         shutil.rmtree(self._staged.parent, ignore_errors=True)
         recovery.Mark.of(self.home).save(self.home)
@@ -234,7 +235,9 @@ class Recorder:
                 self._hooks.fit(folder, size, self._bounds.cause(present, folder))
             return pieces.notices(pieces.ctf_folders(folder))
         except (ThapiError, OSError) as error:
-            return [Problem(Code.CONDENSED, f"the raw trace could not be made to fit --max-size: {error}")]
+            return [
+                Problem(Code.CONDENSED, f"the raw trace could not be made to fit `iprof --max-size`: {error}")
+            ]
 
     def _remove_folders(self) -> None:
         home_holds_it = self.holds_trace and self._stage and self._stage.parent == self.home

@@ -21,7 +21,7 @@ FILE_NAME = Path("condensed", "cut.zip")  # in the CTF folder. Other readers of 
 _FORMAT = 1
 _HEADER = ("cause", "clock_offset", "began", "time", "next_call", "positions")
 _BINARY = ("carried", "coverage", "self_times")
-_POSITION = ("stream", "packet", "events", "discarded")
+_POSITION = ("stream", "packet", "events", "bits", "discarded")
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ def load(folder: Path) -> Cut | None:
         ) from None
 
 
-def _position(stream: int, packet: int, events: int, discarded: int) -> Position:
-    return Position(stream=stream, packet=packet, events=events, discarded=discarded)
+def _position(stream: int, packet: int, events: int, bits: int, discarded: int) -> Position:
+    return Position(stream=stream, packet=packet, events=events, bits=bits, discarded=discarded)
 
 
 def discard_drafts(folder: Path) -> None:

@@ -5,36 +5,25 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import heapq
+import itertools
 import os
 import re
 import shutil
-import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from thapi_py.base import atomic_write, units
+from thapi_py.store import packet_headers
 from thapi_py.store.condensed import cuts
 from thapi_py.store.condensed.cuts import Cut
+from thapi_py.store.packet_headers import Packet
 from thapi_py.store.problems import Code, Problem
-from thapi_py.store.ring_files import CHANNEL, PACKET_HEADER_SIZE
+from thapi_py.store.ring_files import CHANNEL
 
 # The events that were recovered from a ring are in a file without a number.
 STREAM_FILE = re.compile(rf"({CHANNEL}_\d+)(?:_(\d+))?")
-_HEADER = struct.Struct("=I20x6Q")
 _UNNUMBERED = 2**63
-_MAGIC = 0xC1FC1FC1
-
-
-class Packet(NamedTuple):
-    begin: int  # on CLOCK_MONOTONIC
-    end: int  # 0 unless it was closed
-    stream: int
-    number: int
-    file: Path
-    offset: int
-    size: int
 
 
 def ctf_folders(host: Path) -> list[Path]:
@@ -55,38 +44,35 @@ def _streams(folder: Path) -> list[list[Path]]:
     return [[folder / name for name in sorted(each, key=_number)] for each in found.values()]
 
 
+def may_repeat(folder: Path) -> bool:
+    """Whether a stream has both pieces and a ring's packets. A copy that was killed may have one in both."""
+    return any(
+        len(each) > 1 and _number(each[-1].name) == _UNNUMBERED and _size(each[-1])
+        for each in _streams(folder)
+    )
+
+
 def last_of(stream: Path) -> Path:
     """Returns the piece that LTTng is writing."""
     return max(stream.parent.glob(f"{stream.name}_*"), key=lambda each: _number(each.name), default=stream)
 
 
 def _packets(pieces: Sequence[Path]) -> Iterator[Packet]:
-    """Yields each piece's packets up to any damage."""
-    for piece in pieces:
-        offset = 0
-        with contextlib.suppress(FileNotFoundError, struct.error):
-            while True:
-                with piece.open("rb", buffering=0) as file:  # a node has more streams than may be open
-                    header = os.pread(file.fileno(), _HEADER.size, offset)
-                magic, stream, begin, end, _, bits, number = _HEADER.unpack(header)
-                if magic != _MAGIC or bits < 8 * PACKET_HEADER_SIZE:
-                    break
-                yield Packet(begin, end if end >= begin else 0, stream, number, piece, offset, bits // 8)
-                offset += bits // 8
+    return itertools.chain.from_iterable(map(packet_headers.of_file, pieces))
 
 
 class Streams:
     """The streams of one CTF folder, as they are now, and as far as ``cut`` has not condensed them."""
 
     def __init__(self, folder: Path, cut: Cut | None) -> None:
-        self._folder, self._cut, self._streams = folder, cut, _streams(folder)
-        self._numbers = {each["stream"]: each["packet"] for each in (cut.positions if cut else ())}
+        self._streams = _streams(folder)
+        self._positions = {each["stream"]: each for each in (cut.positions if cut else ())}
 
     def _is_condensed(self, packet: Packet) -> bool:
-        number = self._numbers.get(packet.stream, -1)
-        if packet.number == number and self._cut:
-            return 0 < packet.end < self._cut.time - self._cut.clock_offset
-        return packet.number < number
+        """The cut may have read only the start of a packet, which was still in its ring."""
+        if not (position := self._positions.get(packet.stream)):
+            return False
+        return (packet.number, packet.content_bits) <= (position["packet"], position["bits"])
 
     def _needed(self, pieces: Sequence[Path]) -> Iterator[Packet]:
         return (each for each in _packets(pieces) if not self._is_condensed(each))
@@ -95,8 +81,9 @@ class Streams:
         """Yields each stream's needless pieces, the others, and where the needed packets begin in those."""
         for pieces in self._streams:
             at, offset = 0, 0
-            for packet in _packets(pieces):
-                at, offset = pieces.index(packet.file, at), packet.offset
+            packets = ((place, each) for place, piece in enumerate(pieces) for each in _packets([piece]))
+            for place, packet in packets:
+                at, offset = place, packet.offset
                 if not self._is_condensed(packet):
                     break
                 offset += packet.size
@@ -198,16 +185,22 @@ def locked(folder: Path, how: int) -> Iterator[bool]:
 
 def notices(folders: Sequence[Path]) -> list[Problem]:
     """Says of each of these CTF folders that has been cut what is still there in detail."""
-    found = []
-    for folder in folders:
-        if cut := cuts.load(folder):
-            end = max(cut.time, Streams(folder, cut).last_time() + cut.clock_offset)
-            first, last = (
-                units.moment(each - cut.began, (end - cut.time) // 100 or 10**7) for each in (cut.time, end)
-            )
-            text = (
-                f"{cut.cause}: calls are kept in detail only from {first} to {last}; the tally is of the "
-                "whole run, and its filters and the other views see only that span"
-            )
-            found.append(Problem(Code.CONDENSED, text))
-    return found
+    found = ((folder, cuts.load(folder)) for folder in folders)
+    return [
+        Problem(Code.CONDENSED, f"{cut.cause}: {_what_is_kept(folder, cut)}") for folder, cut in found if cut
+    ]
+
+
+def _what_is_kept(folder: Path, cut: Cut) -> str:
+    streams = Streams(folder, cut)
+    if _streams(folder) and not streams.size():
+        taken = units.size(sum(map(_size, folder.rglob("*"))))
+        return f"no call is kept in detail, and the totals and metadata take {taken}; the tally is whole"
+    end = max(cut.time, streams.last_time() + cut.clock_offset)
+    first, last = (
+        units.moment(each - cut.began, (end - cut.time) // 100 or 10**7) for each in (cut.time, end)
+    )
+    return (
+        f"calls are kept in detail only from {first} to {last}; the tally is of the whole run, and its "
+        "filters and the other views see only that span"
+    )

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import struct
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from thapi_py.base.errors import ThapiError
 from thapi_py.reader.direct import Extent, stream_files
 from thapi_py.reader.metadata import Metadata, written_so_far
-from thapi_py.store import polls, recovery
+from thapi_py.store import packet_headers, polls, recovery
 from thapi_py.store.condensed import cuts, pieces
 from thapi_py.store.condensed.cuts import Cut
 from thapi_py.store.ring_files import RingFiles
 from thapi_py.store.sources import Source
 
-_BEGIN = struct.Struct("=32xQ")  # of a packet
 _PREEMPTED, _DEAD = 100_000_000, 5_000_000_000  # nanoseconds for which a writer may be, and after which it is
 
 
@@ -31,7 +30,7 @@ class Snapshot:
 
 @contextlib.contextmanager
 def opened(source: Source) -> Iterator[Snapshot]:
-    """The files stay while the block runs, if that takes only seconds."""
+    """A running trace's files stay while the block runs, if that takes only seconds. Otherwise it raises."""
     folder = source.folders[0]
     with pieces.locked(folder, fcntl.LOCK_SH) if source.unfinished else contextlib.nullcontext():
         rings = (
@@ -39,6 +38,10 @@ def opened(source: Source) -> Iterator[Snapshot]:
         )
         snapshot = running(folder, rings) if rings else None
         yield _with_held_polls(snapshot, folder, rings) if snapshot and rings else saved(source)
+        if snapshot and snapshot.extent and not all(each.exists() for each in snapshot.extent.files):
+            raise ThapiError(
+                f"{folder} is still being recorded, and has moved on while it was read; try again"
+            )
 
 
 def _with_held_polls(snapshot: Snapshot, folder: Path, rings: RingFiles) -> Snapshot:
@@ -51,8 +54,12 @@ def _with_held_polls(snapshot: Snapshot, folder: Path, rings: RingFiles) -> Snap
 
 
 def saved(source: Source) -> Snapshot:
-    cut = cuts.load(source.folders[0])
-    return Snapshot(source.metadata, cut, _extent(source.folders[0], cut) if cut else None)
+    folder, *others = source.folders
+    cut = cuts.load(folder)
+    with contextlib.suppress(OSError):  # the reader will report the error
+        if cut or (not others and pieces.may_repeat(folder)):
+            return Snapshot(source.metadata, cut, _extent(folder, cut))
+    return Snapshot(source.metadata, cut)
 
 
 def running(folder: Path, rings: RingFiles, latest: int | None = None) -> Snapshot | None:
@@ -81,7 +88,7 @@ def running(folder: Path, rings: RingFiles, latest: int | None = None) -> Snapsh
 
 
 def _begin(packet: bytes) -> int:
-    return int(_BEGIN.unpack_from(packet)[0])
+    return header.begin if (header := packet_headers.parsed(packet)) else 0
 
 
 def _extent(folder: Path, cut: Cut | None) -> Extent:

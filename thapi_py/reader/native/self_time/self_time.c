@@ -82,8 +82,10 @@ int self_time_add(struct self_timer *self, uint64_t thread, int64_t start, int64
   struct stack *stack = stack_of(self, thread);
   if (!stack)
     return ENOMEM;
-  if (stack->count && stack->items[stack->count - 1].end > end)
-    return EDOM;
+  if (stack->count && stack->items[stack->count - 1].end > end) {
+    *self_time = end - start;
+    return end < self->restored_until ? 0 : EDOM;
+  }
   struct span joined = {start, end, length(start, end)}, inside;
   *self_time = end - start;
   while (stack->count && stack->items[stack->count - 1].end >= start) {
@@ -100,6 +102,7 @@ int self_time_add(struct self_timer *self, uint64_t thread, int64_t start, int64
 
 int self_time_restore(struct self_timer *self, const struct stored_span *stored) {
   struct stack *stack = stack_of(self, stored->owner);
+  self->restored_until = stored->span.end > self->restored_until ? stored->span.end : self->restored_until;
   return !stack ? ENOMEM : stored->span.start < stored->span.end ? push(self, stack, stored->span) : 0;
 }
 

@@ -11,6 +11,7 @@ struct self_timer {
    * nothing announces it. The older intervals go to this file, which keeps memory flat. */
   int file;
   int64_t file_size;
+  int64_t restored_until; /* a span from before this may have come too late for its cut, and then stands alone */
 };
 
 /* Needs start < end. Returns 0, EDOM for a span that ends before an earlier one of its thread, or an errno. */
