@@ -1,5 +1,6 @@
 """Disks that fill or cannot be written: real ones, mounted where only one run sees them."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -39,7 +40,13 @@ def mounted(disk):
 def test_the_trace_fills_its_disk(calls, record, mounted, disk, build, tmp_path):
     """The calls take about 140 MB. In the first case no thread makes many."""
     counted = build("launcher/counted.c", "-lOpenCL", "-ldl", INCLUDE), tmp_path / "count"
-    run = record(*counted, prefix=mounted("size=64m"), env={"THAPI_TMPDIR": str(disk)}, input=calls, status=3)
+    run = record(
+        *counted,
+        prefix=mounted(f"size={min(120, 30 + 7 * os.cpu_count())}m"),
+        env={"THAPI_TMPDIR": str(disk)},
+        input=calls,
+        status=3,
+    )
     [message] = messages(run.errors)
     assert message.startswith(
         f"the disk of {disk} was nearly full, so the run went on as under `iprof --max-size`"

@@ -18,7 +18,7 @@ _HEADER_ROOM = 1 << 14  # what a ring's file holds beside its sub-buffers
 
 
 def subbuffer_size(
-    folder: Path, cpus: int, file_limit: int | None = None, max_size: int | None = None
+    folder: Path, cpus: int, file_limit: int | None = None, trace_room: int | None = None
 ) -> int:
     """Returns the largest size that keeps all rings within the budget and half the room in ``folder``."""
     budget = min(_BUDGET, shutil.disk_usage(folder).free // 2)
@@ -26,8 +26,8 @@ def subbuffer_size(
         budget = min(budget, memory // 16)
     if file_limit is not None:
         budget = min(budget, (file_limit - _HEADER_ROOM) * cpus)
-    if max_size is not None:  # a trace is condensed in whole packets
-        budget = min(budget, max(max_size, _LARGEST_SUBBUFFER // 4 * (SUBBUFFERS + 1) * cpus))
+    if trace_room is not None:  # a trace is condensed in whole packets, and what the rings hold must fit too
+        budget = min(budget, max(trace_room, _LARGEST_SUBBUFFER // 4 * (SUBBUFFERS + 1) * cpus))
     size = _LARGEST_SUBBUFFER
     while size > _SMALLEST_SUBBUFFER and size * (SUBBUFFERS + 1) * cpus > budget:
         size //= 2

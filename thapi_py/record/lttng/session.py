@@ -10,6 +10,7 @@ import contextlib
 import mmap
 import os
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,7 +59,8 @@ class Session:
         self.rings = RingFiles(home / ring_files.FOLDER_NAME)
         self._cpus = os.sysconf("SC_NPROCESSORS_CONF")
         self._file_limit = linux.file_size_limit()
-        self._subbuffer = subbuffer_size(home, self._cpus, self._file_limit, max_size)
+        room = min(max_size or sys.maxsize, shutil.disk_usage(output.parent).free // 8)
+        self._subbuffer = subbuffer_size(home, self._cpus, self._file_limit, room)
         self.least_free = 2 * self._subbuffer * SUBBUFFERS * self._cpus  # on the disk, to go on recording
         self.written = 0  # by the rings' positions, which count a flushed sub-buffer as full
         self._full_since: dict[tuple[Path, int], float] = {}
