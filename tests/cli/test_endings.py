@@ -68,7 +68,7 @@ def assert_ends_cleanly(process, number, tmp_path):
         (SIGTERM, [], READING, "iprof -r ../trace -l run.pftrace", 1),
         (SIGHUP, [], READING, "thapi report ../trace", 1),
         (SIGTERM, LIMITED, READING, "thapi export ../trace -o new/er", 1),
-        (SIGINT, [], "analysis.advice.inputs.arrange", "thapi advise ../trace", 0),
+        (SIGINT, [], "analysis.advice.device_use.measured", "thapi advise ../trace", 0),
         (SIGINT, [], "analysis.sql.run", "thapi query ../trace SELECT(1)", 0),
     ],
     ids=["timeline", "report", "export under ulimit -v", "advise", "query"],

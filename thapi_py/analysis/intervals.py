@@ -14,24 +14,11 @@ def merged(*frames: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([starts.filter(opens), ends.filter(opens.shift(-1, fill_value=True))]).rechunk()
 
 
-def length(*frames: pl.DataFrame) -> int:
-    """Returns the total time that the intervals cover, counting overlaps once."""
-    starts, ends = _edges(frames)
-    if starts.is_empty():
-        return 0
-    return int(ends[-1] - starts[0] - (starts[1:] - ends[:-1]).clip(0).sum())
-
-
 def _edges(frames: tuple[pl.DataFrame, ...]) -> tuple[pl.Series, pl.Series]:
     """Sorts starts and ends separately. The union is the same, and it takes far less memory."""
     rows = [each.select("start", "end").filter(_START <= _END) for each in frames]
     starts, ends = (pl.concat(each[edge] for each in rows).sort() for edge in ("start", "end"))
     return starts, ends
-
-
-def outside(hiding: pl.DataFrame, *frames: pl.DataFrame) -> int:
-    """Returns the time that ``frames`` cover and ``hiding`` does not."""
-    return length(hiding, *frames) - length(hiding)
 
 
 def without(frame: pl.DataFrame, *hiding: pl.DataFrame) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
@@ -20,8 +21,19 @@ _KEY = "thapi_order_"
 _MARK = "the order of thapi's table"
 _RESULT = "thapi_result"
 # With these, the order of the result follows the table's in a way that no ORDER BY restores.
-_NOT_STREAMED = re.compile("JOIN|VALUES|UNNEST|OVER|QUALIFY|UNION|INTERSECT|ROLLUP|CUBE|GROUPING|COLUMNS")
+_NOT_STREAMED = re.compile("JOIN|VALUES|UNNEST|QUALIFY|UNION|INTERSECT|ROLLUP|CUBE|GROUPING|COLUMNS")
 _LIMITS = ("LIMIT", "OFFSET", "FETCH", ";")
+_OPERATORS = ("+", "-", "*", "/", "//", "%", "<", ">", "=")
+_ROW_BY_ROW = re.compile("ABS|AND|CAST|COALESCE|LEFT|LOWER|ROUND|SUBSTR|UPPER")
+_TOTALS = ("SUM", "MIN", "MAX", "AVG", "COUNT")
+_NUMBERS: dict[object, str] = {
+    pl.Int32: "INTEGER",
+    pl.Int64: "BIGINT",
+    pl.Int128: "HUGEINT",
+    pl.UInt32: "UINTEGER",
+    pl.UInt64: "UBIGINT",
+    pl.Float64: "DOUBLE",
+}
 
 
 def parts(query: str) -> dict[str, Part]:
@@ -83,12 +95,74 @@ def streamed(query: str) -> Streamed | None:
     before, after = query[: own[0].start], query[own[-1].end :]
     select = query[own[0].start : own[-1].end]
     try:
-        if not _is_plain(own) or not (ordered := _with_ties_broken(select, table)):
+        grouped = _distinct_as_groups(select, table) if own[1].word == "DISTINCT" else select
+        if not _is_plain(tokens(grouped)) or not (ordered := _with_ties_broken(grouped, table)):
             return None
         plan = Streamed(table, ordered, f"{before}SELECT * FROM {_RESULT}{after}" if own[0].depth else None)
         return plan if _holds(plan, sql.planned(select, {}).collect_schema(), query) else None
     except sql.FAULTS:
         return None
+
+
+def operands(query: str) -> list[tuple[slice, Streamed]]:
+    """Returns the subqueries that give one number, last first, if the query streams once those are known."""
+    every, found, rest = tokens(query), [], query
+    try:
+        for at in reversed(range(2, len(every))):
+            if (
+                every[at].word != "SELECT"
+                or every[at - 1].word != "("
+                or every[at - 2].word not in _OPERATORS
+            ):
+                continue
+            span = slice(every[at].start, _enclosed(every, at)[-1].end)
+            if not (plan := streamed(query[span])) or plan.outer:
+                return []
+            empty = sql.planned(query[span], {}).collect()
+            if empty.shape != (1, 1) or empty.dtypes[0] not in _NUMBERS or "HAVING" in _clauses(query[span]):
+                return []
+            found.append((span, plan))
+            rest = with_number(rest, span, pl.Series([1], dtype=empty.dtypes[0]))
+        # A subquery under a WITH may mean something else by a table's name.
+        if not found or any(each.word == "WITH" for each in every) or not streamed(rest):
+            return []
+        before, after = (sql.planned(each, {}).collect_schema() for each in (query, rest))
+        return found if before == after else []
+    except sql.FAULTS:
+        return []
+
+
+def with_number(query: str, span: slice, number: pl.Series) -> str:
+    text = "NULL" if (value := number.item()) is None else f"'{value!r}'"
+    return f"{query[: span.start]}CAST({text} AS {_NUMBERS[number.dtype]}){query[span.stop :]}"
+
+
+def _distinct_as_groups(select: str, table: str) -> str:
+    """Writes a SELECT DISTINCT of columns or of arithmetic on them as a GROUP BY, or returns it as it is."""
+    every, clauses = tokens(select), _clauses(select)
+    cut, columns = clauses.get("ORDER", clauses["LIMIT"]), sql.planned(select, {}).collect_schema()
+    items = [each for each in every[2:] if each.start < clauses["FROM"]]
+    called = [one.word.strip('"`') for one, other in pairwise(items) if other.word == "("]
+    order = {each.word.strip('"`').lower() for each in every if cut <= each.start < clauses["LIMIT"]}
+    if (
+        clauses.keys() & {"GROUP", "HAVING"}
+        or any(name.isidentifier() and not _ROW_BY_ROW.fullmatch(name) for name in called)
+        or not any(each.word.strip('"`').lower() in SCHEMAS[table] for each in items)
+        or sum(each.word == "," and not each.depth for each in items) + 1 != len(columns)
+        or order & {"(", *SCHEMAS[table].keys() - columns.keys()}
+    ):
+        return select
+    keys = ", ".join(str(at + 1) for at in range(len(columns)))
+    return f"SELECT {select[every[1].end : cut]} GROUP BY {keys} {select[cut:]}"
+
+
+def _is_total_of_groups(own: list[Token], over: int) -> bool:
+    """Returns whether an OVER is like that in ``SUM(SUM(x)) OVER ()``, which sees only the groups."""
+    words = [each.word for each in own]
+    if words[over - 1 : over + 3] != [")", "OVER", "(", ")"] or "GROUP" not in words:
+        return False
+    opening = max(at for at in range(over - 1) if own[at].depth == own[over].depth)
+    return words[opening - 1] in _TOTALS
 
 
 def _enclosed(every: list[Token], at: int) -> list[Token]:
@@ -106,6 +180,7 @@ def _is_plain(own: list[Token]) -> bool:
         and words.count("SELECT") == 1
         and words[1] != "DISTINCT"
         and not any(map(_NOT_STREAMED.fullmatch, words))
+        and all(_is_total_of_groups(own, at) for at, word in enumerate(words) if word == "OVER")
         and not any(words[at] == "ORDER" for at in inner)
         # A wildcard among a function's arguments would take in the keys.
         and not any(words[at] == "*" and words[at + 1] in ",)" and words[at - 2] != "COUNT" for at in inner)

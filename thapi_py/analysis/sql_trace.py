@@ -40,13 +40,21 @@ def answer(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns the query's rows, and the trace's diagnostics. ``options`` must have the filters."""
     query, selection = sql.exact(query), _Selection(only)
+    operands = sql_plans.operands(query)
+
+    def tell(count: int) -> None:
+        on_progress(count // (len(operands) + 1))
+
+    for span, operand in operands:  # each takes a reading of its own
+        number = StreamedTable(files, options, operand.table, tell, selection.watch).given_to(operand.run)
+        query = sql_plans.with_number(query, span, number.to_series())
     if plan := sql_plans.streamed(query):
-        table = StreamedTable(files, options, plan.table, on_progress, selection.watch)
+        table = StreamedTable(files, options, plan.table, tell, selection.watch)
         rows = table.given_to(plan.run)
         selection.require_rows()
         return rows, table.diagnostics
     with sql.explaining(query):  # its WHERE already runs here
-        tables = scan_tables(files, options, sql_plans.parts(query), on_progress, selection.watch)
+        tables = scan_tables(files, options, sql_plans.parts(query), tell, selection.watch)
     selection.require_rows()
     del tables["timers"]  # which is not offered to SQL
     at_once = slices.height(*(tables[name] for name in BATCHED if name in tables))

@@ -401,7 +401,6 @@ def test_folded_polls_count_as_their_calls(tmp_path):
 def test_intervals_unite_and_one_that_ends_before_it_starts_takes_no_time():
     rows = pl.DataFrame({"start": [30, 0, 2, 10, 90, 5], "end": [40, 10, 3, 12, 70, None]})
     assert intervals.merged(rows).rows() == [(0, 12), (30, 40)]
-    assert (intervals.length(rows), intervals.length(rows.clear())) == (22, 0)
 
 
 def test_interleaved_threads_and_processes_are_kept_apart(advised):
@@ -488,6 +487,58 @@ def test_idle_time_in_calls_that_no_rule_knows_is_not_the_hosts_own(advised):
         p.now += 7000
 
     assert stakes(advised(alternating(partly), batch_sizes=[3])) == {"idle-device": 63_000}
+
+
+def kernels_apart(p):
+    """Three kernels of 1 ms, with gaps of 99 ms."""
+    for _ in range(3):
+        p.launch(10, 0, 1000)
+        p.now += 100_000 - 10
+
+
+def time_in_calls(p, folder):
+    busy = gather(discover([p.save(folder / "report")]), Filters()).curves.busy.rows
+    return busy.filter(table="host")["busy"].sum() / US
+
+
+def test_a_call_that_never_returned_lasts_while_its_process_does(advised, tmp_path):
+    p = Program()
+    p.event("cuda:cuStreamSynchronize_entry")
+    kernels_apart(p)
+    p.pid, p.now = 2, 900_000  # another process goes on
+    p.call("cuInit", 7)
+    advice = advised(p, batch_sizes=[3])
+    assert stakes(advice) == {}
+    assert [(gap.behind, gap.covered) for gap in advice.devices[0].gaps] == [
+        ("cuStreamSynchronize", 99_000 * US)
+    ] * 2
+    assert time_in_calls(p, tmp_path) == 201_000 + 7
+
+
+def test_a_call_whose_exit_was_lost_hides_no_later_one(advised, tmp_path):
+    p = Program()
+    p.event("cuda:cuCtxSynchronize_entry")
+    for _ in range(3):
+        p.launch(0, 0, 1000)
+        p.call("cuCtxSynchronize", 1000)
+        p.call("cuFuncSetAttribute", 30_000)
+        p.now += 69_000
+    advice = advised(p, batch_sizes=[3])
+    assert stakes(advice) == {"idle-device": 2 * 69_000}
+    assert {(gap.behind, gap.covered) for gap in advice.devices[0].gaps} == {
+        ("cuFuncSetAttribute", 30_000 * US)
+    }
+    assert time_in_calls(p, tmp_path) == 3 * 31_000
+
+
+def test_a_call_that_a_longjmp_left_ends_with_its_caller(advised, tmp_path):
+    p = Program()
+    with p.inside("hipDeviceSynchronize"):
+        p.event("cuda:cuCtxSynchronize_entry")
+        p.now += 5
+    kernels_apart(p)
+    assert stakes(advised(p, batch_sizes=[3])) == {"idle-device": 2 * 99_000}
+    assert time_in_calls(p, tmp_path) == 5 + 3 * 10
 
 
 def test_a_pause_is_not_the_hosts_own_code(advised):

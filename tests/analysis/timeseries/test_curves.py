@@ -51,7 +51,7 @@ def test_nested_calls_count_once_and_regions_not_at_all():
         schemas.CALLS,
         backend=["region", "mpi", "ze", "ze"],
         start=[0, 10, 20, 90],
-        duration=[100, 30, 5, None],
+        duration=[100, 30, 5, 0],
         error=False,
     )
     assert curves.of([Batch(calls=calls)]).busy.rows["busy"].sum() == 30

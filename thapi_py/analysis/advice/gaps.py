@@ -14,17 +14,27 @@ from thapi_py.analysis.long_rows import Rows, continued, reduced
 from thapi_py.base.parallel import Progress
 from thapi_py.registry import MARKERS, OWN_CODE
 from thapi_py.tables import schemas
-from thapi_py.tables.batch import Batch
 
 _LEAST_SAMPLES = 2
 _START, _END, _PID = pl.col("start"), pl.col("end"), pl.col("pid")
 _FUNCTION = ["pid", "tid", "name", "site"]
 
 
-def api_calls(batch: Batch) -> pl.DataFrame:
-    """Returns the calls that keep a thread from the program's own code."""
-    calls = whole(batch.calls, schemas.BATCHED_CALLS).filter(~pl.col("backend").is_in(MARKERS))
-    rows = calls.filter(pl.col("api_depth").fill_null(0) == 0).select(IDS, NAME, SITE, "start", END).collect()
+def api_calls(frames: list[pl.LazyFrame], left: pl.DataFrame | None = None) -> pl.DataFrame:
+    """Returns the calls that keep a thread from the program's own code.
+
+    With ``Unfinished.left``, it returns the other ones that do, which only seem to be inside those.
+    """
+    calls, depth = whole(frames, schemas.BATCHED_CALLS), pl.col("api_depth").fill_null(0)
+    calls = calls.filter(~pl.col("backend").is_in(MARKERS))
+    if left is None:
+        calls = calls.filter(depth == 0)
+    else:
+        around = left.lazy().filter(~pl.col("name").str.contains(OWN_CODE))
+        around = around.select("pid", "tid", since="start", api_depth=depth + 1)
+        around = around.group_by("pid", "tid", "api_depth").agg(pl.min("since"))
+        calls = calls.join(around, on=["pid", "tid", "api_depth"]).filter(pl.col("since") <= _START)
+    rows = calls.select(IDS, NAME, SITE, "start", END).collect()
     return rows.filter(~matching(rows["name"], OWN_CODE))
 
 

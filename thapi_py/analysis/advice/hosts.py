@@ -6,11 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from thapi_py.analysis.advice import copy_rules, device_use, gaps, idle, imbalance, late_ranks, rules
 from thapi_py.analysis.advice.findings import Advice, Bandwidth, DeviceUse, Finding
 from thapi_py.analysis.advice.inputs import Inputs
 from thapi_py.analysis.advice.processes import Processes
 from thapi_py.analysis.mpi.communication import Examined, examine
+from thapi_py.analysis.timeseries.utilisation import Unfinished
 from thapi_py.base.parallel import Progress, parallel_map
 from thapi_py.ingest import ReadOptions, first_time, pipeline, work_units
 from thapi_py.store.sources import TraceFiles
@@ -94,15 +97,30 @@ def _host(unit: TraceFiles, options: ReadOptions, started_paused: bool, on_progr
     largest = largest.with_row_index("gap")
     covers = gaps.Covers(largest, tell)
 
-    def explain(batches: Iterator[Batch]) -> None:
-        for calls in map(gaps.api_calls, batches):
-            covers.note(calls)
-            if suspects:
-                suspects.note(calls)
+    def note(calls: pl.DataFrame) -> None:
+        covers.note(calls)
+        if suspects:
+            suspects.note(calls)
+
+    def explain(batches: Iterator[Batch]) -> pl.DataFrame:
+        unfinished = Unfinished()
+        for batch in batches:
+            unfinished.feed(batch)
+            note(gaps.api_calls(batch.calls))
+        lasting, left = [unfinished.lasting().lazy()], unfinished.left()
+        note(gaps.api_calls(lasting))
+        note(gaps.api_calls(lasting, left))
+        return left
+
+    def explain_hidden(batches: Iterator[Batch]) -> None:
+        for batch in batches:
+            note(gaps.api_calls(batch.calls, left))
 
     # The call behind a gap may have begun before the region or the time range.
     everything = replace(options, region=None, window=(None, None), details=False, cpu_samples=False)
-    pipeline.fold(unit, explain, everything, tell)
+    left = pl.concat(pipeline.fold(unit, explain, everything, tell).results)
+    if left.height:
+        pipeline.fold(unit, explain_hidden, everything, lambda _: tell(0))
     sampled = gaps.sampled(processes.cpu_samples, largest, tell)
     host.devices = list(gaps.explained(host.devices, covers.totals(), sampled))
     host.findings += suspects.finding() if suspects else []

@@ -8,6 +8,7 @@ import polars as pl
 
 from thapi_py.analysis.advice.roles import ROLE, is_question, role_of
 from thapi_py.analysis.long_rows import Rows
+from thapi_py.analysis.timeseries.utilisation import Unfinished
 from thapi_py.base.parallel import Progress
 from thapi_py.registry import BACKENDS, MARKERS
 from thapi_py.tables import schemas, slices
@@ -49,7 +50,9 @@ class Inputs:
 
     def read(self, batches: Iterator[Batch]) -> None:
         """Takes a source's batches, from any thread."""
+        unfinished = Unfinished()
         for batch in batches:
+            unfinished.feed(batch)
             self._add_calls(whole(batch.calls, schemas.BATCHED_CALLS))
             self._add_commands(_commands(whole(batch.device, schemas.SIZED_DEVICE)))
             transfers = _transfers(whole(batch.traffic, schemas.TRAFFIC))
@@ -59,6 +62,7 @@ class Inputs:
             for samples in batch.cpu_samples:
                 for rows in slices.computed("cpu_samples", samples):
                     self.cpu_samples.add(rows.select(IDS, "time", "duration", function, SITE))
+        self._add_calls(unfinished.lasting().lazy())
 
     def _add_calls(self, rows: pl.LazyFrame) -> None:
         columns = (IDS, "rank", NAME, "start", END, "count", "error", "api_depth", SITE)
