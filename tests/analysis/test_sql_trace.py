@@ -85,6 +85,7 @@ def check(made, query):
     "query",
     [
         "SELECT COUNT(*) FROM calls",
+        "SELECT SUM(duration) * 2, SUM(duration) AS ns FROM calls",
         "SELECT SUM(start * 2), MIN(start), MAX(name), AVG(duration) FROM device WHERE duration > 10;",
         "SELECT COUNT(DISTINCT name) FROM calls ORDER BY 1 LIMIT 1",
         "SELECT name, MAX(start) AS start FROM calls GROUP BY name {ORDER BY MIN(rowid)} -- no order",
@@ -102,9 +103,10 @@ def check(made, query):
         "SELECT DISTINCT host, duration * 2 + 1 AS d FROM calls WHERE start > 5 ORDER BY d DESC, host",
         "SELECT SUM(duration) FROM (SELECT DISTINCT duration FROM calls) t",
         "SELECT name, SUM(duration) * 100.0 / SUM(SUM(duration)) OVER () AS share FROM device GROUP BY name"
-        " HAVING name <> 'X' ORDER BY share DESC {, MIN(rowid)} LIMIT 2",
+        " HAVING COUNT(*) > 18 ORDER BY share DESC {, MIN(rowid)} LIMIT 2",
         "SELECT name, 100.0 * SUM(duration) / (SELECT SUM(duration) FROM device) AS share FROM calls"
         " GROUP BY name ORDER BY name",
+        "SELECT SUM(duration) * 1.0 / (SELECT SUM(duration) FROM device) FROM calls",
         "SELECT COUNT(*) FROM device WHERE duration > (SELECT AVG(duration) FROM device)",
         "SELECT COUNT(*) FROM calls WHERE start > (SELECT MAX(start) FROM device WHERE name = 'none')",
         "SELECT MAX(start) - (SELECT MIN(start) FROM device) + (SELECT COUNT(*) FROM traffic) FROM calls",
@@ -124,6 +126,7 @@ def test_a_query_that_holds_no_table(made, query, monkeypatch):
         "WITH calls AS (SELECT name FROM device) SELECT * FROM (SELECT MAX(name) FROM calls) t",
         "WITH calls AS (SELECT 'x' AS name) SELECT * FROM (SELECT MAX(name) FROM calls) t",
         "SELECT start FROM device ORDER BY name {, rowid}",
+        "SELECT duration / (SELECT MAX(duration) FROM device) FROM calls {ORDER BY rowid} LIMIT 1",
         "SELECT DISTINCT MAX(duration) FROM calls",
         "SELECT DISTINCT COUNT(*) FROM traffic GROUP BY host",
         "SELECT SUM(duration) OVER () FROM calls LIMIT 2",

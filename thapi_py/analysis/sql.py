@@ -20,6 +20,8 @@ FAULTS = (
     NotImplementedError,
     RecursionError,
 )
+# To share a sum that a query repeats, Polars would put it beside each row, and so hold the table.
+OPTIMISATIONS = pl.QueryOptFlags(comm_subexpr_elim=False)
 
 
 def named(query: str) -> list[str]:
@@ -57,7 +59,7 @@ def explaining(query: str) -> Iterator[None]:
 def run(query: str, tables: Mapping[str, pl.DataFrame | pl.LazyFrame]) -> pl.DataFrame:
     """Runs what ``exact`` returned."""
     with explaining(query):
-        rows = planned(query, tables).collect()
+        rows = planned(query, tables).collect(optimizations=OPTIMISATIONS)
     if not rows.width:
         raise ThapiError("the query gives no column; select at least one")
     return rows

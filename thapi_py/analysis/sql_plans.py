@@ -121,6 +121,8 @@ def operands(query: str) -> list[tuple[slice, Streamed]]:
             empty = sql.planned(query[span], {}).collect()
             if empty.shape != (1, 1) or empty.dtypes[0] not in _NUMBERS or "HAVING" in _clauses(query[span]):
                 return []
+            if every[at - 2].word == "/" and not _divides_aggregates(query, every, at - 1):
+                return []
             found.append((span, plan))
             rest = with_number(rest, span, pl.Series([1], dtype=empty.dtypes[0]))
         # A subquery under a WITH may mean something else by a table's name.
@@ -134,7 +136,26 @@ def operands(query: str) -> list[tuple[slice, Streamed]]:
 
 def with_number(query: str, span: slice, number: pl.Series) -> str:
     text = "NULL" if (value := number.item()) is None else f"'{value!r}'"
-    return f"{query[: span.start]}CAST({text} AS {_NUMBERS[number.dtype]}){query[span.stop :]}"
+    text = f"CAST({text} AS {_NUMBERS[number.dtype]})"
+    # Polars would multiply by a constant divisor's reciprocal, which changes the last digit.
+    if tokens(query[: span.start])[-2].word == "/":
+        text += " + 0 * COUNT(*)"
+    return query[: span.start] + text + query[span.stop :]
+
+
+def _divides_aggregates(query: str, every: list[Token], at: int) -> bool:
+    """Returns whether a token is in the outermost SELECT's list, and is computed once for each group."""
+    clauses, depth = _clauses(query), every[at].depth
+    if every[at].start > clauses.get("FROM", 0):
+        return False
+    for before, each in reversed(list(pairwise(every[: at + 1]))):
+        if each.depth < depth:  # it opens a parenthesis around the token
+            depth = each.depth
+            if before.word.isidentifier() and not (
+                before.word == "SELECT" or _ROW_BY_ROW.fullmatch(before.word)
+            ):
+                return False
+    return "GROUP" in clauses or sql.planned(query, {}).collect().height > 0
 
 
 def _distinct_as_groups(select: str, table: str) -> str:
@@ -236,7 +257,7 @@ def _holds(plan: Streamed, schema: pl.Schema, query: str) -> bool:
     if "HAVING" in clauses and "GROUP" not in clauses:
         select = f"{select[: clauses['HAVING']]} GROUP BY {_KEY}0 {select[clauses['HAVING'] :]}"
     rows = rows.sort(pl.col(f"{_KEY}0").cast(pl.String) + _MARK, maintain_order=True)
-    return sql.planned(select, {plan.table: rows}).explain().count(_MARK) == 1
+    return sql.planned(select, {plan.table: rows}).explain(optimizations=sql.OPTIMISATIONS).count(_MARK) == 1
 
 
 def _unread(schema: pl.Schema) -> pl.LazyFrame:
