@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import thapi_py
 from support import IPROF, TIMEOUT, counts, messages, processes_with, wait_until
@@ -30,10 +31,22 @@ def kill_at_once(pids):
                 os.kill(pid, number)
 
 
+def _has_threads_alive(pid):
+    try:
+        tasks = [each.read_text() for each in Path(f"/proc/{pid}/task").glob("*/stat")]
+    except OSError:
+        return os.path.exists(f"/proc/{pid}")
+    return any(each.rpartition(")")[2].split()[0] not in "ZX" for each in tasks)
+
+
 def kill_all_with(mark):
+    """A dying process loses its environment before its files, and so its locks."""
+    killed = set()
+
     def are_gone():
         kill_at_once(pids := processes_with("TEST_MARK", mark))  # again, since one may just have forked
-        return not pids
+        killed.update(pids)
+        return not pids and not any(map(_has_threads_alive, killed))
 
     wait_until(are_gone, "the processes have gone")
 
