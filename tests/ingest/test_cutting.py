@@ -15,7 +15,8 @@ from support.random_trace import random_trace
 
 import thapi_py
 from thapi_py.base.errors import ThapiError
-from thapi_py.ingest import ReadOptions, cutting, summarise
+from thapi_py.ingest import ReadOptions, summarise
+from thapi_py.ingest.condensed import cutting
 from thapi_py.ingest.mpi import condensing
 from thapi_py.store.condensed import cuts, snapshots
 from thapi_py.store.sources import discover

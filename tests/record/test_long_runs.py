@@ -18,7 +18,7 @@ from support.jobs import kill_all_with, the_report
 import thapi_py
 from thapi_py.base.errors import ThapiError
 from thapi_py.cli import values
-from thapi_py.ingest import cutting
+from thapi_py.ingest.condensed import cutting
 from thapi_py.record.supervisor.bounds import Bounds
 from thapi_py.store import packet_headers
 from thapi_py.store.condensed import cuts, pieces, snapshots

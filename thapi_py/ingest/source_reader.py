@@ -16,14 +16,14 @@ from thapi_py.backends.upstream.condensed import Aggregates
 from thapi_py.base.extensions import NativeCut
 from thapi_py.base.parallel import Progress
 from thapi_py.ingest import arguments, importers, samples, totals
+from thapi_py.ingest.condensed.resuming import Earlier
 from thapi_py.ingest.options import ReadOptions
 from thapi_py.ingest.row_filters import filtered, is_selected
 from thapi_py.ingest.self_time import NoSelfTime, SelfTimer, may_nest, self_timer
 from thapi_py.reader.plan import Plan, Record, Request
 from thapi_py.reader.stream import RawBatch, Stream
 from thapi_py.registry import Backend
-from thapi_py.store.condensed import cut_tables, cuts, snapshots
-from thapi_py.store.condensed.cuts import Cut
+from thapi_py.store.condensed import snapshots
 from thapi_py.store.condensed.snapshots import Snapshot
 from thapi_py.store.sources import Source
 from thapi_py.tables import mpi, schemas
@@ -65,12 +65,8 @@ class SourceReader:
         self._shift = options.shifts.get(source.host)
         snapshot = snapshot or snapshots.saved(source)
         metadata, extent, self._cut = snapshot.metadata, snapshot.extent, snapshot.cut
-        self._cut_path, self._ends_in_cut = (
-            source.folders[0] / cuts.FILE_NAME,
-            bool(extent and extent.most_events),
-        )
+        self._ends_in_cut = bool(extent and extent.most_events)
         self._held: list[int] = []
-        self._earlier_timers = schemas.TIMERS.to_frame()
         self.remainder: Remainder | None = None
         if options.self_time and metadata.event_names & Aggregates.EVENTS:
             raise NoSelfTime(
@@ -78,6 +74,7 @@ class SourceReader:
             )
         self.context = context = Context(metadata.hostname, Diagnostics(), metadata.clock_offset)
         self._options, context.paths = options, RegionPaths(options.region)
+        self._earlier = Earlier(self._cut, source.folders[0], options, context) if self._cut else None
         self._stacks: Stacks | None = None
         self._cpu_samples: CpuSamples | None = None
         self._has_sites = False
@@ -148,9 +145,8 @@ class SourceReader:
                 self.remainder = self._remainder(timer)
         losses = {name: n for name, n in self._stream.counters().items() if name not in ("events", "bytes")}
         self.context.diagnostics.add_readers(self.context.host, losses, self._stream.damage())
-        if self._earlier_timers.height:
-            timers = pl.concat([self._earlier_timers, self.context.timers])
-            self.context.timers = timers.group_by(pl.exclude("used"), maintain_order=True).max()
+        if self._earlier:
+            self._earlier.finish()
 
     def _finished(self, calls: list[pl.LazyFrame], timer: SelfTimer | None) -> list[pl.LazyFrame]:
         """Adds self times if wanted, and only then filters: a dropped call still ran inside its caller."""
@@ -171,10 +167,12 @@ class SourceReader:
         for raw in self._stream.batches():
             if self._ends_in_cut:
                 self._held += (order for record in self._lasting for order in raw.records[record]["order"])
-            if raw.is_carried and self._cut:
+            if raw.is_carried and self._earlier:
                 with self._uncounted():
                     worlds = self._batch(raw, is_first).worlds
-                yield self._before_cut(self._cut, worlds)
+                yield replace(
+                    self._earlier.batch(self._number, self._first_call, self._with_sites), worlds=worlds
+                )
             else:
                 yield self._batch(raw, is_first)
             read = self._stream.counters()["bytes"]
@@ -223,25 +221,12 @@ class SourceReader:
         yield
         context.diagnostics, context.starts = diagnostics, starts
 
-    def _before_cut(self, cut: Cut, worlds: list[pl.LazyFrame]) -> Batch:
-        options, context = self._options, self.context
-        progress = cut_tables.mpi_in(cut.tables).of_source(self._number, self._first_call)
-        if not options.whole_run:
-            unselected = progress.deferred.with_columns(is_selected=False, is_end_selected=False)
-            return Batch(worlds=worlds, progress=replace(progress, deferred=unselected))
-        earlier = cut_tables.totals_in(cut.tables, self._cut_path)
-        if options.self_time and not earlier.has_self_times:
-            raise NoSelfTime(f"{self._cut_path} has no self times, nor the calls; do without them")
-        for _, name, detail, count in earlier.diagnostics.iter_rows():
-            context.count(Diagnostic(name), count, detail)
-        context.starts, self._earlier_timers = context.starts + earlier.starts, earlier.timers
-        rows = earlier.totals.filter((pl.col("table") != TotalKind.SELF) | options.self_time)
-        if self._stacks and self._has_sites:
-            sited, lost = self._stacks.of_totals(rows)
-            context.count(Diagnostic.LOST_STACKS, lost)
-        else:
-            sited = rows.lazy() if self._has_sites else rows.lazy().drop("site")
-        return Batch(totals=[schemas.conform(sited, schemas.TOTALS)], worlds=worlds, progress=progress)
+    def _with_sites(self, earlier: pl.DataFrame) -> pl.LazyFrame:
+        if not (self._stacks and self._has_sites):
+            return earlier.lazy() if self._has_sites else earlier.lazy().drop("site")
+        sited, lost = self._stacks.of_totals(earlier)
+        self.context.count(Diagnostic.LOST_STACKS, lost)
+        return sited
 
     def _remainder(self, timer: SelfTimer | None) -> Remainder:
         held = (order for _, importer in self._importers for order in importer.held())

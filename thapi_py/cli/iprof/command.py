@@ -164,7 +164,7 @@ class _Hooks:
 
     def fit(self, host: Path, size: int, cause: str) -> None:
         def cut() -> None:
-            from thapi_py.ingest import cutting
+            from thapi_py.ingest.condensed import cutting
 
             cutting.fit(host, size, cause)
 

@@ -12,10 +12,10 @@ function(add_reader name)
   install(TARGETS ${name} DESTINATION thapi_py/reader)
 endfunction()
 
-add_reader(_direct module.c direct.c packets.c flat.c ahead.c carry.c cut.c)
+add_reader(_direct module.c settings.c direct.c packets.c events.c flat.c ahead.c carry.c cut.c)
 target_compile_definitions(_direct PRIVATE DIRECT)
 
-add_reader(_listing listing/listing.c listing/formats.c listing/event_filter.c direct.c packets.c flat.c ahead.c carry.c)
+add_reader(_listing listing/listing.c listing/formats.c listing/event_filter.c direct.c packets.c events.c flat.c ahead.c carry.c)
 target_include_directories(_listing PRIVATE .)
 # Every stream of every host holds a window at once.
 target_compile_definitions(_listing PRIVATE LISTING WINDOW_SIZE=32768)
@@ -27,7 +27,7 @@ foreach(model IN LISTS models)
 endforeach()
 
 if(BABELTRACE2_FOUND)
-  add_reader(_babeltrace module.c babeltrace.c)
+  add_reader(_babeltrace module.c settings.c babeltrace.c)
   target_link_libraries(_babeltrace PRIVATE PkgConfig::BABELTRACE2)
   target_compile_definitions(_babeltrace PRIVATE PLUGIN_FOLDER="${BABELTRACE2_LIBDIR}/babeltrace2/plugins")
 else()

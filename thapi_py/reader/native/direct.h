@@ -1,5 +1,5 @@
 /* The direct decoder. direct.c takes the trace's description from Python and merges the streams;
- * packets.c reads one stream, and ahead.c spreads that over the cores.
+ * packets.c reads one stream, events.c decodes its packets, and ahead.c spreads that over the cores.
  *
  * A packet is decoded whole before any of its events is used, so a damaged one can be dropped whole. */
 #pragma once
@@ -136,6 +136,11 @@ struct frontend {
 
 /* Asks Python, the first time. NULL if that fails or memory runs out. */
 struct event_class *new_event_class(struct frontend *, struct stream_class *, uint64_t id);
+
+static inline uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+/* Counts damage to the stream's current file. */
+void lose(struct stream *, uint64_t bytes, int damage);
 
 /* Returns how many bytes were read. */
 size_t fill_window(struct frontend *, struct file *, uint64_t offset, size_t size);

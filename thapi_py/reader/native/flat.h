@@ -1,5 +1,5 @@
 /* Nearly all of LTTng's events are whole bytes of little-endian numbers and of arrays of those. Their programs are
- * turned into offsets here, which packets.c follows in half the time. Any other event runs its program. */
+ * turned into offsets here, which events.c follows in half the time. Any other event runs its program. */
 #pragma once
 
 #include "machine.h"

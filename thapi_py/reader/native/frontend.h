@@ -31,3 +31,7 @@ void frontend_close(struct frontend *);
 
 /* From module.c: raises, and returns false. */
 bool fail(PyObject *type, const char *message);
+
+/* From settings.c. Each raises and returns false on failure. The rules refer to the tables. */
+bool load_tables(struct core *, PyObject *tables);
+bool load_rules(struct core *, PyObject *rules);

@@ -64,7 +64,7 @@ class _Condenser:
         return False
 
     def _cut(self, streams: dict[Path, pieces.Streams], size: int | None, cause: str) -> bool:
-        from thapi_py.ingest import cutting
+        from thapi_py.ingest.condensed import cutting
 
         until = None if size is None else pieces.time_after(streams.values(), size)
         made = {each: cutting.cut_running(each, self._rings, until, cause) for each in streams}
@@ -90,7 +90,7 @@ class _Condenser:
         if self._bounds.keeps_raw or is_short or began < self._next_publishing:
             return
         if (written := sum(each.written for each in self._rings.positions().values())) != self._published:
-            from thapi_py.ingest import cutting
+            from thapi_py.ingest.condensed import cutting
 
             with contextlib.suppress(
                 OSError, ThapiError

@@ -1,0 +1,1 @@
+"""Condenses a trace's earlier events (``cutting``), and reads what stands for them (``resuming``)."""
