@@ -128,6 +128,7 @@ def test_a_query_that_holds_no_table(made, query, monkeypatch):
         "SELECT start FROM device ORDER BY name {, rowid}",
         "SELECT duration / (SELECT MAX(duration) FROM device) FROM calls {ORDER BY rowid} LIMIT 1",
         "SELECT DISTINCT MAX(duration) FROM calls",
+        "SELECT DISTINCT -duration AS duration, duration AS d FROM calls ORDER BY duration LIMIT 3",
         "SELECT DISTINCT COUNT(*) FROM traffic GROUP BY host",
         "SELECT SUM(duration) OVER () FROM calls LIMIT 2",
         "SELECT ROW_NUMBER() OVER (ORDER BY start DESC) FROM calls {ORDER BY rowid} LIMIT 3",

@@ -133,6 +133,29 @@ def test_a_call_that_comes_too_late_for_its_cut_is_counted(tmp_path):
     assert tables(whole)[0].select("table", "count", "total").rows() == [("host", 2, 14), ("self", 2, 14)]
 
 
+def test_polls_of_before_the_cut_are_only_in_the_totals(tmp_path):
+    writer = TraceWriter()
+    writer.event(f"{CL}:clFlush_entry", at=5000)
+    writer.event(f"{CL}:clFlush_exit", at=5007)
+    writer.event(f"{CL}:clFinish_entry", at=6000)
+    writer.tid = 2
+    writer.event(
+        f"{CL}:clGetEventInfo_polls",
+        start=100,
+        end=900,
+        count=40,
+        total=400,
+        min=9,
+        max=11,
+        gap=5,
+        gap_end=200,
+    )
+    trace = writer.save(tmp_path / "trace")
+    cut(trace, 2)
+    assert tables(trace)[0].filter(table="host", name="clGetEventInfo")["count"].to_list() == [40]
+    assert thapi_py.open(trace).calls["name"].to_list() == ["clFinish"]
+
+
 def exchange(tmp_path):
     """Rank 1 posts wildcard receives, and completes them in the reverse order."""
     job = Job(["a", "b"])
@@ -164,7 +187,7 @@ def test_the_blame_is_of_the_whole_run(tmp_path, replay):
     cut(trace, 40)
     done = replay("-j", "--by-rank", trace)
     assert json.loads(done.stdout) == whole
-    assert "a test: calls are kept in detail only from" in done.stderr
+    assert all(f"on {host}: a test: calls are kept in detail only from" in done.stderr for host in "ab")
 
 
 @pytest.fixture

@@ -165,12 +165,17 @@ def _distinct_as_groups(select: str, table: str) -> str:
     items = [each for each in every[2:] if each.start < clauses["FROM"]]
     called = [one.word.strip('"`') for one, other in pairwise(items) if other.word == "("]
     order = {each.word.strip('"`').lower() for each in every if cut <= each.start < clauses["LIMIT"]}
+    # Under GROUP BY, Polars sorts by a table's column even where an alias has its name.
+    words = [",", *(each.word.strip('"`').lower() for each in items), ","]
+    bare = {
+        word for left, word, right in zip(words, words[1:], words[2:], strict=False) if left == right == ","
+    }
     if (
         clauses.keys() & {"GROUP", "HAVING"}
         or any(name.isidentifier() and not _ROW_BY_ROW.fullmatch(name) for name in called)
         or not any(each.word.strip('"`').lower() in SCHEMAS[table] for each in items)
         or sum(each.word == "," and not each.depth for each in items) + 1 != len(columns)
-        or order & {"(", *SCHEMAS[table].keys() - columns.keys()}
+        or order & {"(", *SCHEMAS[table].keys() - bare}
     ):
         return select
     keys = ", ".join(str(at + 1) for at in range(len(columns)))

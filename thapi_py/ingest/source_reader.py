@@ -198,7 +198,10 @@ class SourceReader:
         for rows, backend in fed:
             self._add(batch, rows, backend)
         calls = self._arguments.attach(raw.calls, raw.records) if self._arguments else raw.calls
-        batch.calls += (self._calls(each) for each in (calls, raw.polls) if each.height)
+        polls = raw.polls
+        if self._cut and not self._options.whole_run:  # a run that was held back may be of before the cut
+            polls = polls.filter(pl.col("start") + pl.col("duration") >= self._cut.time)
+        batch.calls += (self._calls(each) for each in (calls, polls) if each.height)
         if self._cpu_samples:
             self._cpu_samples.note_records(raw.records)
         self._link_samples(raw.calls.lazy())

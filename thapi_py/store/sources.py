@@ -173,8 +173,19 @@ def _so_far(manifests: dict[Path, Manifest]) -> Iterator[tuple[Path, Path]]:
 
 def _notices(traces: list[Path], manifests: dict[Path, Manifest]) -> list[Problem]:
     told = {root for root, each in manifests.items() if Code.CONDENSED in dict(each.problems)}
-    untold = (each for each in traces if told.isdisjoint(each.parents) and cuts.exists(each))
-    return pieces.notices(list(islice(untold, _MOST_NOTICES)))
+    untold = [each for each in traces if told.isdisjoint(each.parents) and cuts.exists(each)]
+    found = pieces.notices(untold[:_MOST_NOTICES])
+    if len(traces) > 1:
+        hosts = ((written_so_far(each / "metadata"), each) for each in untold)
+        names = ((metadata and metadata.hostname) or folder for metadata, folder in hosts)
+        found = [
+            Problem(code, f"on {name}: {text}") for (code, text), name in zip(found, names, strict=False)
+        ]
+    if rest := untold[_MOST_NOTICES:]:
+        found.append(
+            Problem(Code.CONDENSED, f"{len(rest):,} more hosts have only their last calls in detail")
+        )
+    return found
 
 
 def _with_stacks(

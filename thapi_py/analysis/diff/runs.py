@@ -56,7 +56,7 @@ def read(
 ) -> Run:
     if options.filters and files.is_condensed:
         raise ThapiError(
-            f"{label} has only its last calls in detail, so a filter would compare parts of the runs; "
+            f"{folder} has only its last calls in detail, so a filter would compare parts of the runs; "
             "leave the filter out, or record again without `iprof --max-size` on a disk with room"
         )
     reading = with_filters(files, options.filters, ReadOptions(options.reader))

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "record_sums.h"
+
 static void *allocate(size_t count, size_t size) {
   void *memory = calloc(count + 1, size);
   return memory ? memory : (void *)PyErr_NoMemory();

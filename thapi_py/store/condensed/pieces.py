@@ -194,7 +194,7 @@ def notices(folders: Sequence[Path]) -> list[Problem]:
 def _what_is_kept(folder: Path, cut: Cut) -> str:
     streams = Streams(folder, cut)
     if _streams(folder) and not streams.size():
-        taken = units.size(sum(map(_size, folder.rglob("*"))))
+        taken = units.size(sum(_size(each) for each in folder.rglob("*") if not STREAM_FILE.match(each.name)))
         return f"no call is kept in detail, and the totals and metadata take {taken}; the tally is whole"
     end = max(cut.time, streams.last_time() + cut.clock_offset)
     first, last = (
