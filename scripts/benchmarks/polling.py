@@ -20,11 +20,15 @@ def hpcc() -> Iterator[Figure]:
         sys.exit("bench: HPCC is not installed; run `apt-get install hpcc`")
     folder = WORK / "hpcc"
     folder.mkdir(exist_ok=True)
-    (folder / "hpccinf.txt").write_text(re.sub(r"(?m)^2(\s+Ps)", r"1\1", EXAMPLE.read_text()))
     job = ["sh", "-c", TIMED, folder, *LAUNCHERS["openmpi"], "hpcc"]
-    rounds = [[printed(each) / 1e9 for each in (job, [IPROF, "--no-analysis", *job])] for _ in range(9)]
-    untraced, traced = map(statistics.median, zip(*rounds, strict=True))
-    yield at_most("HPCC on 2 ranks, against untraced", traced, untraced, 1.3)
+    for order, repeats in ((3000, 3), (1000, 9)):  # the second is the example's
+        text = re.sub(r"(?m)^2(\s+Ps)", r"1\1", EXAMPLE.read_text())
+        (folder / "hpccinf.txt").write_text(re.sub(r"(?m)^1000(\s+Ns)", rf"{order}\1", text))
+        rounds = [
+            [printed(each) / 1e9 for each in (job, [IPROF, "--no-analysis", *job])] for _ in range(repeats)
+        ]
+        untraced, traced = map(statistics.median, zip(*rounds, strict=True))
+        yield at_most(f"HPCC on 2 ranks, N = {order:,}, against untraced", traced, untraced, 1.3)
 
     sizes, polls = [], []
     for mode in ("default", "full"):
