@@ -84,17 +84,14 @@ class _Condenser:
     def publish_if_due(self) -> None:
         """Other machines cannot see the staged trace. The longer a job has run, the less often it writes."""
         began = time.monotonic()
-        is_short = (
-            not self._cuts and began - self._began < _PUBLISHING_SECONDS
-        )  # which is spared loading Polars
+        # A short run is spared loading Polars.
+        is_short = not self._cuts and began - self._began < _PUBLISHING_SECONDS
         if self._bounds.keeps_raw or is_short or began < self._next_publishing:
             return
         if (written := sum(each.written for each in self._rings.positions().values())) != self._published:
             from thapi_py.ingest.condensed import cutting
 
-            with contextlib.suppress(
-                OSError, ThapiError
-            ):  # the shared folder may be full, or away for a while
+            with contextlib.suppress(OSError, ThapiError):  # the shared folder may be full, or away
                 cutting.publish(self._staged, self._so_far)
             self._published = written
         pause = min(60.0, max(_PUBLISHING_SECONDS, (began - self._began) / 20))
