@@ -77,7 +77,10 @@ def replayed_as_released(replay, trace, option):
             (KILL, "the trace is partial", "the recording did not finish")
         ):
             tally["metadata"].remove(f"incomplete: {cut}")
-    assert tally == json.loads(released["stdout"] or "{}")
+    expected = json.loads(released["stdout"] or "{}")
+    for row in expected.get("telemetry", ()):  # the release's rounding could put a mean past the peak
+        row["mean"] = row["mean"] and min(row["mean"], row["peak"])
+    assert tally == expected
     return tally, said
 
 
