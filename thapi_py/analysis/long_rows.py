@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import os
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,8 +15,8 @@ from typing import IO, NamedTuple
 
 import polars as pl
 
-from thapi_py.base.errors import ThapiError
 from thapi_py.base.parallel import Progress
+from thapi_py.tables import spill
 
 PART_ROWS = 1 << 16
 _BLOCKS_IN_PART = 8
@@ -94,20 +92,16 @@ class Rows:
 
     def _write(self, rows: pl.DataFrame) -> list[_Block]:
         blocks, numbers = [], _numbers(rows)
-        try:
+        with spill.writing():
             if not self._file:
-                self._file = tempfile.TemporaryFile(dir=os.environ.get("THAPI_TMPDIR") or None)  # noqa: SIM115
-                weakref.finalize(self, _discard, self._file)
+                self._file = spill.scratch_file(owner := contextlib.ExitStack())
+                weakref.finalize(self, owner.close)
             for block in numbers.iter_slices(-(-PART_ROWS // (_BLOCKS_IN_PART if self._key else 1))):
                 data = block.write_ipc_stream(None, compression="lz4").getbuffer()
                 first, last = (block[self._key][at] if self._key else 0 for at in (0, -1))
                 blocks.append(_Block(self._file.seek(0, io.SEEK_END), len(data), first, last))
                 self._file.write(data)
             self._file.flush()  # so that a full disk shows here
-        except OSError as error:
-            raise ThapiError(
-                f"cannot write a temporary file ({error.strerror}); set THAPI_TMPDIR to a folder with room"
-            ) from None
         return blocks
 
     def _read(self, block: _Block, columns: list[str] | None = None) -> pl.DataFrame:
@@ -137,11 +131,6 @@ class Rows:
 
 def _numbers(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([each.to_physical() for each in rows])
-
-
-def _discard(file: IO[bytes]) -> None:
-    with contextlib.suppress(OSError):  # closing tries a failed write again
-        file.close()
 
 
 def _most_open(blocks: list[_Block]) -> int:

@@ -28,7 +28,7 @@ _PACKET = {
     )
 }
 FIRST_FREE = 3 + len(_PACKET)
-_MAGIC = 0xC1FC1FC1
+MAGIC = 0xC1FC1FC1
 
 MOST_FIELDS = 500_000  # in all that is compiled for one trace
 
@@ -118,7 +118,7 @@ class Description:
         )
         if name != "magic" or not isinstance(first, Number) or first.size != 32:
             return b""
-        return _MAGIC.to_bytes(4, "big" if (first.byte_order or self._byte_order) == "be" else "little")
+        return MAGIC.to_bytes(4, "big" if (first.byte_order or self._byte_order) == "be" else "little")
 
     def _stream_class(self, number: int, stream: Block) -> extensions.StreamClass:
         context, header, common = self._compiler(), self._compiler(), self._compiler()

@@ -13,10 +13,11 @@ from typing import Literal
 
 from thapi_py.base.extensions import CarriedEvent
 from thapi_py.reader import tsdl
+from thapi_py.reader.direct import MAGIC
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.tsdl import Array, Number, Struct, Type, Variant
 
-_MAGIC, _PACKET_SIZE = 0xC1FC1FC1, 1 << 20
+_PACKET_SIZE = 1 << 20
 _CARRIED = 2**32 - 1  # the instance id of that stream. LTTng's are the numbers of CPUs
 
 
@@ -58,7 +59,7 @@ class StreamWriter:
         return data
 
     def _packet_start(self, values: Mapping[str, int]) -> bytearray:
-        data, known = bytearray(), {"magic": _MAGIC, "stream_instance_id": self._instance, **values}
+        data, known = bytearray(), {"magic": MAGIC, "stream_instance_id": self._instance, **values}
         for scope in (self._types["packet.header"], self._types["packet.context"]):
             names = scope.members if isinstance(scope, Struct) else ()
             numbers = (self._uuid if name == "uuid" else [known.get(name, 0)] for name in names)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from thapi_py.reader.direct import MAGIC
 from thapi_py.store.ring_files import PACKET_HEADER_SIZE
 
-_MAGIC = 0xC1FC1FC1
 _HEADER = struct.Struct("=I20x6Q")
 
 
@@ -28,7 +28,7 @@ class Packet(NamedTuple):
 def parsed(data: bytes, offset: int = 0) -> Packet | None:
     """Returns None unless ``data`` begins with a packet's header."""
     magic, stream, begin, end, content_bits, bits, number = _HEADER.unpack_from(data.ljust(_HEADER.size))
-    if magic != _MAGIC or len(data) < _HEADER.size or bits < 8 * PACKET_HEADER_SIZE:
+    if magic != MAGIC or len(data) < _HEADER.size or bits < 8 * PACKET_HEADER_SIZE:
         return None
     return Packet(stream, begin, end if end >= begin else 0, content_bits, bits // 8, number, offset)
 

@@ -263,7 +263,7 @@ def _turn(file: Path) -> tuple[bool, bool, Path, int]:
     """
     found = STREAM_FILE.fullmatch(file.name)
     stream = file.with_name(found[1]) if found else file
-    return file.name != "metadata", bool(found), stream, int(found[2] or 2**63) if found else 0
+    return file.name != "metadata", bool(found), stream, pieces.number_of(file.name)
 
 
 def _version(path: Path) -> object:

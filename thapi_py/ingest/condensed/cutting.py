@@ -42,7 +42,7 @@ def cut_running(folder: Path, rings: RingFiles, until: int | None, cause: str) -
 
 def fit(host: Path, size: int, cause: str) -> None:
     """Cuts a host's trace, once its recording has stopped, until its CTF takes no more than ``size``."""
-    sources = discover([host]).sources if pieces.size_of_ctf(host) > size else []
+    sources = discover([host]).sources
 
     def streams() -> list[pieces.Streams]:
         return [pieces.Streams(each.folders[0], cuts.load(each.folders[0])) for each in sources]
@@ -55,12 +55,10 @@ def fit(host: Path, size: int, cause: str) -> None:
         until = pieces.time_after(streams(), excess + size // 32) or 1 + max(
             each.last_time() for each in streams()
         )
-        made = []
-        for source in sources:
-            snapshot = snapshots.saved(source)
-            extent = snapshot.extent or Extent(stream_files(source.folders))
-            extent = replace(extent, until=until + snapshot.metadata.clock_offset)
-            made.append(cut(source, replace(snapshot, extent=extent), cause))
+        made = [
+            cut(each, snapshots.saved(each), cause, until=until + each.metadata.clock_offset)
+            for each in sources
+        ]
         if not any(made):
             return
 
@@ -73,12 +71,13 @@ def publish(staged: Path, folder: Path) -> None:
     save_summary(folder, TraceFiles(sources))
 
 
-def cut(source: Source, snapshot: Snapshot, cause: str, most_events: int = MOST_EVENTS) -> Cut | None:
+def cut(
+    source: Source, snapshot: Snapshot, cause: str, most_events: int = MOST_EVENTS, until: int = Extent.until
+) -> Cut | None:
     """Condenses the first events of a snapshot, and saves the new cut. Returns None if it has no event."""
-    snapshot = replace(
-        snapshot,
-        extent=replace(snapshot.extent or Extent(stream_files(source.folders)), most_events=most_events),
-    )
+    extent = snapshot.extent or Extent(stream_files(source.folders))
+    extent = replace(extent, most_events=most_events, until=min(until, extent.until))
+    snapshot = replace(snapshot, extent=extent)
     try:
         made = _next_cut(source, snapshot, cause, self_time=True)
     except NoSelfTime:

@@ -30,7 +30,7 @@ def ctf_folders(host: Path) -> list[Path]:
     return sorted(host.glob("ust/uid/*/*/"))
 
 
-def _number(name: str) -> int:
+def number_of(name: str) -> int:
     match = STREAM_FILE.fullmatch(name)
     return int(match[2]) if match and match[2] else _UNNUMBERED
 
@@ -41,20 +41,20 @@ def _streams(folder: Path) -> list[list[Path]]:
     for name in os.listdir(folder):
         if match := STREAM_FILE.fullmatch(name):
             found[match[1]].append(name)
-    return [[folder / name for name in sorted(each, key=_number)] for each in found.values()]
+    return [[folder / name for name in sorted(each, key=number_of)] for each in found.values()]
 
 
 def may_repeat(folder: Path) -> bool:
     """Whether a stream has both pieces and a ring's packets. A copy that was killed may have one in both."""
     return any(
-        len(each) > 1 and _number(each[-1].name) == _UNNUMBERED and _size(each[-1])
+        len(each) > 1 and number_of(each[-1].name) == _UNNUMBERED and _size(each[-1])
         for each in _streams(folder)
     )
 
 
 def last_of(stream: Path) -> Path:
     """Returns the piece that LTTng is writing."""
-    return max(stream.parent.glob(f"{stream.name}_*"), key=lambda each: _number(each.name), default=stream)
+    return max(stream.parent.glob(f"{stream.name}_*"), key=lambda each: number_of(each.name), default=stream)
 
 
 def _packets(pieces: Sequence[Path]) -> Iterator[Packet]:
@@ -109,7 +109,7 @@ class Streams:
     def remove_condensed(self) -> None:
         """Spares each stream's last numbered piece, which may still grow."""
         for needless, rest, _ in self._first_needed():
-            has_only_ring = len(rest) == 1 and _number(rest[0].name) == _UNNUMBERED
+            has_only_ring = len(rest) == 1 and number_of(rest[0].name) == _UNNUMBERED
             for piece in needless[:-1] if has_only_ring else needless:
                 _remove(piece)
 
