@@ -65,12 +65,13 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
             program.cancel()
             raise
         _log.info("running %s with LD_PRELOAD=%s LTTNG_HOME=%s", path, traced["LD_PRELOAD"], ready["home"])
+        link.supervisor.send(starting=True)
         try:
             program.start(traced)
         except ThapiError as error:
-            link.supervisor.send(ending=error.status, signals=[])  # or this rank would count as killed
+            # Without an ending, this rank would count as killed.
+            link.supervisor.send(ending=error.status, signals=[], never_ran=True)
             raise
-        link.supervisor.send(started=True)
         ending = relay.wait(program, lambda: link.supervisor.send(signals=sorted(relay.sent)))
         link.supervisor.send(ending=ending, signals=sorted(relay.sent), usage=program.usage)
         # Keep signals blocked for a moment, so that a second Ctrl-C right after the first does not lose the

@@ -76,6 +76,37 @@ def test_sigkill_saves_the_trace_and_leaves_nothing(launch, stuck, send):
     assert thapi_py.open(run.trace).device.height == 3
 
 
+STALLED = """
+import os, sys, time
+
+if os.path.basename(sys.argv[0]) == "iprof":
+    from thapi_py.record.program import Program
+
+    start = Program.start
+    Program.start = lambda *arguments: (start(*arguments), time.sleep(1000))
+"""
+
+
+@pytest.mark.parametrize("is_rank", [False, True])
+def test_sigkill_as_the_program_starts(launch, stuck, tmp_path, is_rank):
+    """On a busy node, the program can get far before iprof has a CPU again."""
+    (tmp_path / "sitecustomize.py").write_text(STALLED)
+    rank = {"PALS_RANKID": "0", "PALS_LOCAL_SIZE": "1", "PALS_APID": str(tmp_path)} if is_rank else {}
+    run = launch(stuck, env={"PYTHONPATH": str(tmp_path)} | rank)
+    run.line()
+    run.process.kill()
+    run.wait_until_clean()
+    assert thapi_py.open(run.trace).device.height == 3
+
+
+def test_a_program_that_cannot_start_leaves_nothing(launch, tmp_path):
+    (program := tmp_path / "app").write_text("#!/no/such/shell\n")
+    program.chmod(0o755)
+    run = launch(program)
+    assert run.finish() == 127
+    assert not run.trace.exists() and not run.leftovers()
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("stage", ["thapi-supervise", "lttng-sessiond"])
 def test_killed_during_start_up(launch, held_lttng, tmp_path, number, stage):

@@ -4,9 +4,10 @@ It is a separate process in its own session, so that it can clean up and save th
 closed connection tells it that iprof has died. It creates everything that it must remove, so nothing ever
 exists without its knowledge.
 
-It sends iprof what the program needs, or an ``error``. iprof sends ``started`` once the program runs, the
-``signals`` as they come, and then the program's ``ending`` and ``usage``. The supervisor's last message is
-``done``, or why the trace is ``lost``, or an ``error``.
+It sends iprof what the program needs, or an ``error``. iprof sends ``starting`` before the program can run,
+since it may be killed at any moment after that. It then sends the ``signals`` as they come, and the program's
+``ending``, with its ``usage`` or with ``never_ran``. The supervisor's last message is ``done``, or why the
+trace is ``lost``, or an ``error``.
 """
 
 from __future__ import annotations
@@ -115,12 +116,15 @@ def _record(
     manifest.save(root)
     mpi = MpiProcesses(recorder.home if launchers.started_by_mpi(os.environ) else None)
     iprof.send(**recorder.ready(), announces=True)
-    if not iprof.receive().get("started"):
+    if not iprof.receive().get("starting"):
         return {}
     recorder.holds_trace = started = True
     usage = Usage()
     usage.admit()
     last = _watch(recorder, iprof, mpi, held)
+    if "never_ran" in last:
+        recorder.holds_trace = started = False
+        return {}
     if "usage" in last:
         usage.add(**last["usage"])
     manifest.elapsed, manifest.cpu_time = usage.so_far()
