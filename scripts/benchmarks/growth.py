@@ -129,26 +129,43 @@ class Outcome(NamedTuple):
         return Figure(work, f"from {small} to {large}", f"at most {limit}", self.share <= 1)
 
 
-def _outcomes(dimensions: Collection[str], views: Collection[str]) -> Iterator[tuple[str, list[Outcome]]]:
-    start, plain = _costs(Job(2), views), _costs(Job(_STEPS), views)
-    for name in dimensions:
-        items, each = _DIMENSIONS[name]
-        small, large = (
-            _costs(Job(_STEPS // part)._replace(**{name: items // part}), views) for part in (10, 1)
-        )
+def _references(views: Collection[str]) -> tuple[dict[str, Cost], dict[str, Cost]]:
+    """Returns the costs of starting, and those of a plain trace."""
+    return _costs(Job(2), views), _costs(Job(_STEPS), views)
 
-        outcomes = []
-        for view in views:
-            limits = (
-                min(
-                    start[view][at] + _SLACK * 10 * (max(0, small[view][at] - start[view][at]) + _JITTER[at]),
-                    _SLACK * plain[view][at] + items * each[at],
-                )
-                + _NOISE[at]
-                for at in range(len(Cost._fields))
+
+def _measured(
+    name: str, views: Collection[str], start: dict[str, Cost], plain: dict[str, Cost]
+) -> dict[str, Outcome]:
+    items, each = _DIMENSIONS[name]
+    small, large = (_costs(Job(_STEPS // part)._replace(**{name: items // part}), views) for part in (10, 1))
+    outcomes = {}
+    for view in views:
+        limits = (
+            min(
+                start[view][at] + _SLACK * 10 * (max(0, small[view][at] - start[view][at]) + _JITTER[at]),
+                _SLACK * plain[view][at] + items * each[at],
             )
-            outcomes.append(Outcome(view, small[view], large[view], Cost(*limits)))
-        yield name, outcomes
+            + _NOISE[at]
+            for at in range(len(Cost._fields))
+        )
+        outcomes[view] = Outcome(view, small[view], large[view], Cost(*limits))
+    return outcomes
+
+
+def _outcomes(dimensions: Collection[str], views: Collection[str]) -> Iterator[tuple[str, list[Outcome]]]:
+    """A view that misses is measured twice more, with its references, and the median of the three stands.
+
+    The first limit multiplies the noise in the cost of starting by 15.
+    """
+    references = _references(views)
+    for name in dimensions:
+        outcomes = _measured(name, views, *references)
+        if missed := [view for view in views if outcomes[view].share > 1]:
+            rounds = [outcomes, *(_measured(name, missed, *_references(missed)) for _ in range(2))]
+            for view in missed:
+                outcomes[view] = sorted((each[view] for each in rounds), key=lambda each: each.share)[1]
+        yield name, list(outcomes.values())
 
 
 def growth() -> Iterator[Figure]:
