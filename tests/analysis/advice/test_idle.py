@@ -1,12 +1,16 @@
 """What the host did while a device was idle, on traces whose every time is stated here, in microseconds."""
 
+import itertools
+
 import polars as pl
 import pytest
 from support.advice_writer import US, Program, stakes
 
+import thapi_py
 from thapi_py.analysis.advice.gaps import Covers
 from thapi_py.analysis.report import gather
 from thapi_py.base.filters import Filters
+from thapi_py.store import stacks
 from thapi_py.store.sources import discover
 
 
@@ -38,6 +42,19 @@ def test_idle_time_in_calls_that_no_rule_knows_is_not_the_hosts_own(advised):
         p.now += 7000
 
     assert stakes(advised(alternating(partly), batch_sizes=[3])) == {"idle-device": 63_000}
+
+
+def test_a_gap_in_no_call_is_named_by_its_cpu_samples(tmp_path, in_process):
+    alternating(compute).save((trace := tmp_path / "trace") / "ust")
+    origin = thapi_py.open(trace).calls["start"].min()
+    writer = stacks.Writer(trace, start_paused=False)
+    writer.frame(1, stacks.PythonFrame("prepare", "/steps.py", 16, False))
+    writer.stack(1, [1])
+    writer.process(0, 1, None)
+    for turn, each in itertools.product(range(10), range(1, 9)):
+        writer.sample(origin + (20_000 * turn + 10_000 + 1000 * each) * US, 0, 1, 1, 1000 * US)
+    writer.flush()
+    assert in_process("advise", trace).out.count("host in prepare for 8.00ms, at /steps.py:16\n") == 5
 
 
 def kernels_apart(p):

@@ -56,7 +56,7 @@ def test_python_code_that_leaves_the_device_idle(record, in_process):
     assert finding.at_stake == pytest.approx(int(run.output), rel=0.2)
     assert " ran prepare (" in finding.evidence and finding.sites[0] == line
     text = in_process("advise", run.folder).out
-    assert f"\n   at {line}\n" in text and "host in prepare for " in text
+    assert f"\n   at {line}\n" in text
     in_process("report", run.folder, "-o", "report.html")
     assert f'<p class="site">at {line}</p>' in Path("report.html").read_text()
 
