@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from support import IPROF, TIMEOUT, processes_with, wait_until
+from support import INCLUDE, IPROF, TIMEOUT, processes_with, wait_until
 from support.jobs import RANK
 
 
@@ -37,6 +37,14 @@ class Launch:
     def finish(self):
         self.output, self.errors = self.process.communicate(timeout=TIMEOUT)
         return self.process.returncode
+
+    def make_calls(self, count, waits=True):
+        """For the program ``counted``."""
+        print(count, file=self.process.stdin, flush=True)
+        assert not waits or self.line() == "done"
+
+    def cut(self):
+        return next(self.temporary.glob("*/trace/ust/uid/*/*/condensed/cut.zip"), None)
 
     def processes(self, containing=""):
         found = processes_with("TEST_MARK", self.mark)
@@ -79,6 +87,11 @@ def stuck(build):
 @pytest.fixture
 def queries(build):
     return build("launcher/queries.c", "-lOpenCL")
+
+
+@pytest.fixture
+def counted(build, tmp_path):
+    return [build("launcher/counted.c", "-lOpenCL", "-ldl", INCLUDE), tmp_path / "count"]
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import polars as pl
 import pytest
-from support import FIXTURES, INCLUDE, THREADLESS, counts, heavy, messages, wait_until
+from support import FIXTURES, counts, heavy, messages, wait_until
 from support.jobs import kill_all_with, the_report
 
 import thapi_py
@@ -28,34 +28,20 @@ CALL = "clGetPlatformInfo"
 SPAN = r"calls are kept in detail only from (\S+) to (\S+); the tally is of the whole run"
 
 
-@pytest.fixture
-def counted(build, tmp_path):
-    return [build("launcher/counted.c", "-lOpenCL", "-ldl", INCLUDE), tmp_path / "count"]
-
-
 def own_count(counted):
     return int.from_bytes(counted[1].read_bytes(), sys.byteorder)
-
-
-def make_calls(run, count, waits=True):
-    print(count, file=run.process.stdin, flush=True)
-    assert not waits or run.line() == "done"
 
 
 def size_of(folder):
     return sum(each.stat().st_size for each in folder.rglob("*") if each.is_file())
 
 
-def cut_of(run):
-    return next(run.temporary.glob("*/trace/ust/uid/*/*/condensed/cut.zip"), None)
-
-
 def test_a_summary_is_made_while_the_program_runs(launch, counted, replay):
     """The calls take about 60 MB."""
     run = launch("-j", "--self-time", "--keep", "summary", *counted)
-    make_calls(run, 900_000)
-    wait_until(lambda: cut_of(run) and not list(cut_of(run).parents[1].glob("*_0_0")), "a piece is removed")
-    make_calls(run, 7)
+    run.make_calls(900_000)
+    wait_until(lambda: run.cut() and not list(run.cut().parents[1].glob("*_0_0")), "a piece is removed")
+    run.make_calls(7)
     so_far = replay("-j", run.trace)
     assert the_report(so_far.stdout)[CALL] == 900_007
     assert "1 region never ended: all" in messages(so_far.stderr)
@@ -68,19 +54,6 @@ def test_a_summary_is_made_while_the_program_runs(launch, counted, replay):
         == thapi_py.open(run.trace).tally().filter(name="all")["total"].item() - calls["Total"]["time"]
     )
     assert size_of(run.trace) < 100_000 and not run.leftovers()
-
-
-def test_another_machine_sees_the_tally_so_far(launch, counted, replay, tmp_path):
-    run = launch("--keep", "summary", *counted)
-    make_calls(run, 600_000)
-    [summary] = wait_until(lambda: list(run.trace.glob("thapi_so_far/*/thapi_summary.parquet")), "it is out")
-    elsewhere = shutil.copytree(run.trace, tmp_path / "elsewhere", symlinks=True)
-    (host := elsewhere / summary.parent.name).unlink()
-    host.symlink_to(tmp_path / "on-the-node")
-    done = replay("-j", elsewhere)
-    assert 0 < the_report(done.stdout)[CALL] <= 600_000
-    assert "the recording did not finish" in messages(done.stderr)[0]
-    assert run.finish() == 3 and not (run.trace / "thapi_so_far").exists()
 
 
 @pytest.mark.parametrize("options", [["--stacks"], heavy(["-m", "timing", "--stacks", "--cpu-samples"])])
@@ -170,8 +143,8 @@ def test_totals_that_fill_max_size_are_not_taken_for_an_untraced_program(record,
 def test_a_kill_between_or_during_cuts(delay, launch, counted, replay):
     """The program never ends, so cuts follow one another. A call may be written and not yet counted."""
     run = launch("--max-size", "2MB", *counted)
-    make_calls(run, 10**12, waits=False)
-    wait_until(lambda: cut_of(run), "there is a cut")
+    run.make_calls(10**12, waits=False)
+    wait_until(lambda: run.cut(), "there is a cut")
     time.sleep(delay)
     kill_all_with(run.mark)
     run.finish()
@@ -187,10 +160,10 @@ def test_a_copy_at_a_time_limit_has_the_cut(launch, counted, replay):
         "--max-size", "2MB", "sh", "-c", 'trap "" TERM; echo "$LTTNG_HOME"; exec "$@"', "sh", *counted
     )
     home = run.line()
-    make_calls(run, 100_000)
+    run.make_calls(100_000)
     run.process.send_signal(signal.SIGTERM)
     wait_until(lambda: list(run.trace.glob("*/thapi_staged")), "there is a copy")
-    make_calls(run, 200_000)
+    run.make_calls(200_000)
 
     def copied():
         [host] = (each.parent for each in run.trace.glob("*/thapi_staged"))
@@ -208,8 +181,8 @@ def test_a_copy_at_a_time_limit_has_the_cut(launch, counted, replay):
 
 def test_the_program_goes_on_if_the_condensing_dies(launch, counted):
     run = launch("-j", "--max-size", "2MB", *counted)
-    make_calls(run, 100_000)
-    [pid] = wait_until(lambda: cut_of(run) and run.processes("condensing_process"), "there is a cut")
+    run.make_calls(100_000)
+    [pid] = wait_until(lambda: run.cut() and run.processes("condensing_process"), "there is a cut")
     os.kill(pid, signal.SIGKILL)
     with (
         pytest.raises(ThapiError, match="has moved on"),
@@ -217,7 +190,7 @@ def test_the_program_goes_on_if_the_condensing_dies(launch, counted):
     ):
         (piece := read.extent.files[0]).rename(aside := piece.with_name(".aside"))
     aside.rename(piece)
-    make_calls(run, 700_000)
+    run.make_calls(700_000)
     assert run.finish() == 3 and the_report(run.output)[CALL] == 800_000
     assert any("could not be condensed while the program ran" in each for each in messages(run.errors))
     assert sum(map(size_of, run.trace.glob("*/ust"))) <= 2_000_000
@@ -261,12 +234,3 @@ def test_sizes(text, size):
 )
 def test_bad_sizes(options, complaint, iprof):
     assert complaint in iprof(*options, "true", status=1).stderr
-
-
-def test_the_tally_so_far_has_the_polls_of_an_idle_thread(launch, build, replay):
-    program = build("opencl/polling/polls.c", "-lOpenCL", "-ldl", INCLUDE)
-    run = launch("-j", "--keep", "summary", program, "waits", env=THREADLESS)
-    assert run.line() == "ready"
-    wait_until(lambda: discover([run.trace]).sources, "LTTng has saved some metadata")
-    assert the_report(replay("-j", run.trace).stdout)["clGetEventInfo"] == 1000
-    assert run.finish() == 0 and the_report(run.output)["clGetEventInfo"] == 1500

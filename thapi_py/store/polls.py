@@ -17,15 +17,18 @@ from typing import NamedTuple
 from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
 from thapi_py.reader import metadata, tsdl
+from thapi_py.reader.direct import Extent
 from thapi_py.reader.stream_writer import StreamWriter
 from thapi_py.registry import SHARED_PROVIDER
 from thapi_py.store import packet_headers
-from thapi_py.store.condensed import cuts
 from thapi_py.store.ring_files import CHANNEL
 
 SLOTS_NAME = "polls"
 STREAM_NAME = "held-polls"
 _LEFT_NAME = "polls-of-the-dead"
+_WRITTEN_NAME = (
+    "polls-written"  # a line for each fold that is in a slot, and that a cut has found in the trace
+)
 
 _MOST_FOLDS = 8
 _RUN = struct.Struct("=4I3Q6Q")
@@ -36,6 +39,8 @@ _FIRST_ALIAS = 10_000_000  # a lower pid in a trace is the real one: see tracepo
 _INSTANCE = 1 << 31  # LTTng's are the numbers of CPUs
 _WRITING_NS = 1_000_000  # in which a thread that died while it wrote its run has surely written the rest
 _SEARCHED_NS = 5_000_000_000  # or, if it was preempted meanwhile, this
+
+_Event = tuple[int, list[int]]  # its id and its values
 
 
 class _Fold(NamedTuple):
@@ -65,7 +70,25 @@ def held(home: Path) -> list[Run]:
     """Returns the runs in the slots. While a program runs, call it after reading the rings, never before."""
     slots = [slot for _, slot in _taken(home / SLOTS_NAME)]
     slots += sorted({slot for _, slot in _taken(home / _LEFT_NAME)}.difference(slots))  # if a move was killed
-    return [run for run in map(_run_in, slots) if run]
+    written = _written(home)
+    return [run for slot in slots if (run := _run_in(slot, written))]
+
+
+def note_written(home: Path, folder: Path, described: metadata.Metadata, extent: Extent) -> None:
+    """Notes what the trace has of runs whose threads were writing them, before a cut hides that."""
+    runs = [each for each in held(home) if 0 < each.written_at < extent.until - described.clock_offset]
+    if runs and (found := set(Trace(folder, described, extent.unsaved).written(runs))):
+        atomic_write.write(home / _WRITTEN_NAME, "\n".join(found | _written(home)).encode())
+
+
+def _written(home: Path) -> set[str]:
+    with contextlib.suppress(FileNotFoundError):
+        return set((home / _WRITTEN_NAME).read_text().splitlines())
+    return set()
+
+
+def _key(tid: int, start: int) -> str:
+    return f"{tid} {start}"
 
 
 def reap(home: Path) -> None:
@@ -101,15 +124,15 @@ def _taken(file: Path) -> Iterator[tuple[int, bytes]]:
         yield from ((at, data[at : at + _SLOT_SIZE]) for at in places if any(data[at : at + 4]))
 
 
-def _run_in(slot: bytes) -> Run | None:
+def _run_in(slot: bytes, written: set[str]) -> Run | None:
     tid, pid, count, current, start, announced_at, written_at, *arguments = _RUN.unpack_from(slot)
     folds, unfinished, time = [], None, max(announced_at, written_at and written_at + _WRITING_NS)
     for number in range(min(count, _MOST_FOLDS) if tid else 0):
         text, begun, *values, stack = _FOLD.unpack_from(slot, _RUN.size + number * _FOLD.size)
         name, (_, end, polls, *_) = text.partition(b"\0")[0].decode(errors="replace"), values
-        if polls:
+        if polls and _key(tid, values[0]) not in written:
             folds.append(_Fold(name, values, stack))
-        if number == current and begun > polls:
+        if number == current and begun > polls and _key(tid, start) not in written:
             unfinished = _Fold(name, [start, *arguments], stack)
         time = max(time, start, end)
     return Run(pid, tid, time + 1, written_at, folds, unfinished) if folds or unfinished else None
@@ -133,10 +156,10 @@ def save(runs: list[Run], host: Path) -> None:
 
 
 class Trace:
-    """One CTF trace, to which runs may belong."""
+    """One CTF trace, to which runs may belong. ``unsaved`` are packets that its files still lack."""
 
-    def __init__(self, folder: Path, described: metadata.Metadata) -> None:
-        self._folder, self._writer = folder, StreamWriter(described, _INSTANCE)
+    def __init__(self, folder: Path, described: metadata.Metadata, unsaved: Sequence[bytes] = ()) -> None:
+        self._folder, self._unsaved, self._writer = folder, unsaved, StreamWriter(described, _INSTANCE)
         self._ids = {event.name: event.id for event in described.events}
 
     def declares(self, run: Run) -> bool:
@@ -145,33 +168,40 @@ class Trace:
     def stream(self, runs: list[Run]) -> bytes:
         """Returns the stream of the events that the trace lacks of its own runs. Call it once."""
         for run in sorted(filter(self.declares, runs), key=lambda run: run.time):
-            groups = [[self._event(run, f"{fold.name}_polls", fold.values, fold.stack)] for fold in run.folds]
-            if (poll := run.unfinished) and f"{poll.name}_entry" in self._ids:  # `-m timing` has no entries
-                began = self._event(run, f"{SHARED_PROVIDER}:began", poll.values[:1], None)
-                groups.append([began, self._event(run, f"{poll.name}_entry", poll.values[1:], poll.stack)])
-            for group in groups:
-                bodies = [bytes(self._writer.body(*event)) for event in group]
-                for event, values in () if run.written_at and self._has(bodies, run.written_at) else group:
+            for _, events in self._events(run):
+                for event, values in () if self._has(events, run) else events:
                     self._writer.add(event, run.time, values)
         return self._writer.finished()
 
-    def _event(self, run: Run, name: str, values: Sequence[int], stack: int | None) -> tuple[int, list[int]]:
+    def written(self, runs: list[Run]) -> Iterator[str]:
+        """Yields the keys of the folds that the trace has."""
+        for run in filter(self.declares, runs):
+            folds = (fold for fold, events in self._events(run) if self._has(events, run))
+            yield from (_key(run.tid, each.values[0]) for each in folds)
+
+    def _events(self, run: Run) -> Iterator[tuple[_Fold, list[_Event]]]:
+        for fold in run.folds:
+            yield fold, [self._event(run, f"{fold.name}_polls", fold.values, fold.stack)]
+        if (poll := run.unfinished) and f"{poll.name}_entry" in self._ids:  # `-m timing` has no entries
+            began = self._event(run, f"{SHARED_PROVIDER}:began", poll.values[:1], None)
+            yield poll, [began, self._event(run, f"{poll.name}_entry", poll.values[1:], poll.stack)]
+
+    def _event(self, run: Run, name: str, values: Sequence[int], stack: int | None) -> _Event:
         """A call's first event ends with its stack: a length and a list."""
         fields = self._writer.fields(self._ids[name])
         if stack is not None and isinstance(fields, tsdl.Struct):
             values = [*values[: len(fields.members) - 2], *([1, stack] if stack else [0])]
         return self._ids[name], [run.pid, run.tid, *values]
 
-    def _has(self, bodies: list[bytes], since: int) -> bool:
-        """Whether a stream has these events in this order. The first is unique, since it has a time.
-
-        If that time has been condensed, they are taken to have been written, as they nearly always are.
-        """
-        if (cut := cuts.load(self._folder)) and since + cut.clock_offset < cut.time:
-            return True
-        for stream in self._folder.glob(f"{CHANNEL}_*"):
+    def _has(self, events: list[_Event], run: Run) -> bool:
+        """Whether a stream has these events in this order. The first is unique, since it has a time."""
+        if not run.written_at:
+            return False
+        bodies = [bytes(self._writer.body(*each)) for each in events]
+        saved = (_contents(each, run.written_at) for each in self._folder.glob(f"{CHANNEL}_*"))
+        for contents in (self._unsaved, *saved):
             wanted = list(bodies)
-            for content in _contents(stream, since):
+            for content in contents:
                 at = 0
                 while wanted and (at := content.find(wanted[0], at)) >= 0:
                     del wanted[0]

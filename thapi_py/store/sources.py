@@ -14,7 +14,7 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.reader.direct import stream_files
 from thapi_py.reader.metadata import Metadata, is_metadata, written_so_far
 from thapi_py.store import copies, folders, job_outcome, job_state, manifest, recovery, staged
-from thapi_py.store.condensed import cuts, pieces
+from thapi_py.store.condensed import cuts, pieces, so_far
 from thapi_py.store.folders import SAMPLES_NAME, SO_FAR_NAME, STACKS_NAME, SUMMARY_NAME
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
@@ -116,13 +116,15 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
             files.update(dict.fromkeys(found))
         # Load the manifests first, so that a newer format is refused before any of it is read.
         manifests = {file.parent: _manifest(file) for file in files if file.name == manifest.FILE_NAME}
+        published = dict(_published(manifests))
+        if stale := {host.resolve() for host in published if host.exists()}:
+            files = {file: None for file in files if stale.isdisjoint(file.parents)}
         summaries = [file for file in files if file.name == SUMMARY_NAME]
         traces = [file.parent for file in files if file.name == "metadata"]
         unfinished = _unfinished(traces, manifests)
         traces = [each for each in traces if each not in unfinished or written_so_far(each / "metadata")]
-        so_far = dict(_so_far(manifests))
-        whole = {*traces, *(file.parent for file in summaries), *so_far}
-        summaries += so_far.values()
+        whole = {*traces, *(file.parent for file in summaries), *published}
+        summaries += published.values()
         gaps: dict[Path, str] = {}
         roots = dict.fromkeys(file.parent for file in files if file.name in _ROOT_FILES)
         for root in roots:
@@ -163,11 +165,11 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
     return result
 
 
-def _so_far(manifests: dict[Path, Manifest]) -> Iterator[tuple[Path, Path]]:
+def _published(manifests: dict[Path, Manifest]) -> Iterator[tuple[Path, Path]]:
     """Yields each host whose staged trace is out of sight, with the summary that it last published."""
     for root, described in manifests.items():
         for host in (root / name for name in described.hosts if described.is_unfinished):
-            if not host.exists() and (file := folders.so_far(host) / SUMMARY_NAME).exists():
+            if file := so_far.summary_for(host):
                 yield host, file
 
 

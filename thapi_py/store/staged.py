@@ -27,6 +27,7 @@ from thapi_py.store.ring_files import PACKET_HEADER_SIZE, RingFiles, Tail
 ORIGIN_NAME = "thapi_staged"  # in a copy that is not final: the path of the staged trace
 _UNCOPIED = (".idx", ".part")  # indexes and drafts
 _CHUNK = 1 << 20  # no packet is larger
+_MOST_TRIES = 4
 
 
 def origin(host: Path) -> Path | None:
@@ -196,7 +197,14 @@ class Copy:
         with contextlib.ExitStack() as locks:
             for each in pieces.ctf_folders(self._staged):
                 locks.enter_context(pieces.locked(each, fcntl.LOCK_SH))
-            self._write_files(folder, rings)
+            # A slow copy loses its lock. It then starts again, from the cut that has the removed pieces.
+            for tries_left in reversed(range(_MOST_TRIES)):
+                try:
+                    self._write_files(folder, rings)
+                    break
+                except FileNotFoundError:
+                    if not tries_left:
+                        raise
         for each in pieces.ctf_folders(folder):
             if cut := cuts.load(each):
                 pieces.Streams(each, cut).remove_condensed()
@@ -214,7 +222,8 @@ class Copy:
         for file in sorted(files, key=_turn):
             if found := STREAM_FILE.fullmatch(file.name):
                 tail = tails.get(file.with_name(found[1]))
-                self._write_stream(folder, file, tail and (tail._replace(packets=[]) if found[2] else tail))
+                tail = tail._replace(packets=[]) if tail and found[2] else tail
+                self._write_stream(folder, file, tail, is_piece=bool(found[2]))
             elif file in metadata:
                 if self._is_new(folder, file, len(metadata[file])):
                     atomic_write.write(folder / file, metadata[file])
@@ -230,21 +239,22 @@ class Copy:
         is_new, self._versions[file] = self._versions.get(file) != version, version
         return is_new
 
-    def _write_stream(self, folder: Path, file: Path, tail: Tail | None) -> None:
+    def _write_stream(self, folder: Path, file: Path, tail: Tail | None, is_piece: bool) -> None:
         if file not in self._ends:
             self._ends[file] = _end_of_common(folder / file, self._staged / file)
         start = end = self._ends[file]
-        with contextlib.suppress(FileNotFoundError), (self._staged / file).open("rb", buffering=0) as staged:
+        may_lack = contextlib.nullcontext() if is_piece else contextlib.suppress(FileNotFoundError)
+        with may_lack, (self._staged / file).open("rb", buffering=0) as staged:
             end = _end_of_packets(staged, start, tail.first) if tail else staged.seek(0, os.SEEK_END)
         packets = tail.packets if tail else []
         if not self._is_new(folder, file, (end, packets and tail and tail.first, [*map(len, packets)])):
             return
         with _opened(folder / file) as copy:
             if end:
-                self._before[file] = os.fstat(copy.fileno()).st_size
+                self._before.setdefault(file, os.fstat(copy.fileno()).st_size)
                 _overwrite(copy, start, itertools.chain(_chunks(self._staged / file, start, end), packets))
             else:
-                self._replaced[file] = copy.read()
+                self._replaced.setdefault(file, copy.read())
                 _replace(folder / file, b"".join(packets))
         self._ends[file] = end
 

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -13,7 +14,9 @@ from support import FIXTURES, INCLUDE, REPOSITORY, THREADLESS, counts, heavy
 from support.modes import assert_readers_agree
 
 import thapi_py
+from thapi_py.ingest.condensed import cutting
 from thapi_py.store import polls
+from thapi_py.store.condensed import pieces
 
 POLL = "clGetEventInfo"
 MS = 1_000_000
@@ -173,6 +176,28 @@ def test_a_run_that_was_written_as_its_thread_died_is_not_added_again(case, tmp_
         assert polls.held(tmp_path) == [held]
     shutil.copy(tmp_path / polls.SLOTS_NAME, host)
     assert polls.held(host) == []
+
+
+@pytest.mark.parametrize("was_written", [True, False])
+def test_a_cut_neither_drops_nor_repeats_a_run_that_was_being_written(was_written, case, replay, tmp_path):
+    run = case("copies_slots", env={"COPY": str(slots := tmp_path / polls.SLOTS_NAME)})
+    [folder], [held], [(at, slot)] = (
+        run.folder.glob("*/ust/uid/*/*"),
+        polls.held(tmp_path),
+        polls._taken(slots),
+    )
+    tid, *others = polls._RUN.unpack_from(slot)
+    others[5] = held.time  # when it began to write
+    with slots.open("r+b") as file:  # the trace has no event of the next thread
+        os.pwrite(file.fileno(), polls._RUN.pack(tid + (not was_written), *others), at)
+
+    (tmp_path / "rings").mkdir()
+    (tmp_path / "rings" / "session").symlink_to(folder.parents[3])
+    rings = SimpleNamespace(folder=tmp_path / "rings", readable=lambda _: [])
+    pieces.Streams(folder, cutting.cut_running(folder, rings, None, "a test")).trim()
+    polls.save(polls.held(tmp_path), folder.parents[3])
+    unwritten = 0 if was_written else sum(each.values[2] for each in held.folds)
+    assert counts(tallied(replay, run)["1"])[POLL] == 1001 + unwritten
 
 
 def test_no_event_overtakes_held_polls():

@@ -18,7 +18,8 @@ from thapi_py.ingest.source_reader import SourceReader
 from thapi_py.ingest.summaries import save_summary
 from thapi_py.reader import stream_writer
 from thapi_py.reader.direct import Extent, stream_files
-from thapi_py.store.condensed import cut_tables, cuts, pieces, snapshots
+from thapi_py.store import polls
+from thapi_py.store.condensed import cut_tables, cuts, pieces, snapshots, so_far
 from thapi_py.store.condensed.cuts import Cut
 from thapi_py.store.condensed.snapshots import Snapshot
 from thapi_py.store.folders import STACKS_NAME
@@ -34,6 +35,8 @@ def cut_running(folder: Path, rings: RingFiles, until: int | None, cause: str) -
     """Cuts a CTF folder that is being written. ``until`` is on CLOCK_MONOTONIC, and None for all there is."""
     if not (snapshot := snapshots.running(folder, rings, until)):
         return None
+    assert snapshot.extent
+    polls.note_written(rings.folder.parent, folder, snapshot.metadata, snapshot.extent)
     host = folder.parents[3]
     stacks = host / STACKS_NAME if (host / STACKS_NAME).exists() else None
     source = Source([folder], host, snapshot.metadata, stacks=stacks, has_cpu_samples=stacks is not None)
@@ -66,9 +69,8 @@ def fit(host: Path, size: int, cause: str) -> None:
 def publish(staged: Path, folder: Path) -> None:
     """Writes into a folder the summary of the calls that a running trace has so far."""
     sources = [Source([each], staged, unfinished=True) for each in pieces.ctf_folders(staged)]
-    folder.parent.mkdir(exist_ok=True)
-    folder.mkdir(exist_ok=True)
-    save_summary(folder, TraceFiles(sources))
+    with so_far.publishing(staged, folder):
+        save_summary(folder, TraceFiles(sources))
 
 
 def cut(

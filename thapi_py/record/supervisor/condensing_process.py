@@ -93,7 +93,7 @@ class _Condenser:
 
             with contextlib.suppress(OSError, ThapiError):  # the shared folder may be full, or away
                 cutting.publish(self._staged, self._so_far)
-            self._published = written
+                self._published = written
         pause = min(60.0, max(_PUBLISHING_SECONDS, (began - self._began) / 20))
         self._next_publishing = began + max(pause, 20 * (time.monotonic() - began))
 

@@ -92,6 +92,12 @@ class Streams:
     def size(self) -> int:
         return sum(sum(map(_size, rest)) - offset for _, rest, offset in self._first_needed())
 
+    def packet_count(self) -> int:
+        """Counts the packets that are there or were condensed, each once."""
+        condensed = {stream: each["packet"] + 1 for stream, each in self._positions.items()}
+        present = {(each.stream, each.number) for pieces in self._streams for each in _packets(pieces)}
+        return sum(condensed.values()) + sum(number >= condensed.get(stream, 0) for stream, number in present)
+
     def oldest_first(self) -> Iterator[Packet]:
         """In order of their ends."""
         return heapq.merge(*map(self._needed, self._streams), key=_by_end)

@@ -37,11 +37,18 @@ def opened(source: Source) -> Iterator[Snapshot]:
             recovery.rings_of(folder.parents[3]) if source.unfinished and len(folder.parents) > 3 else None
         )
         snapshot = running(folder, rings) if rings else None
-        yield _with_held_polls(snapshot, folder, rings) if snapshot and rings else saved(source)
-        if snapshot and snapshot.extent and not all(each.exists() for each in snapshot.extent.files):
+        snapshot = _with_held_polls(snapshot, folder, rings) if snapshot and rings else saved(source)
+        yield snapshot
+        if source.unfinished and _has_moved_on(snapshot, folder):
             raise ThapiError(
                 f"{folder} is still being recorded, and has moved on while it was read; try again"
             )
+
+
+def _has_moved_on(snapshot: Snapshot, folder: Path) -> bool:
+    if snapshot.extent:
+        return not all(each.exists() for each in snapshot.extent.files)
+    return cuts.exists(folder)
 
 
 def _with_held_polls(snapshot: Snapshot, folder: Path, rings: RingFiles) -> Snapshot:
@@ -55,11 +62,10 @@ def _with_held_polls(snapshot: Snapshot, folder: Path, rings: RingFiles) -> Snap
 
 def saved(source: Source) -> Snapshot:
     folder, *others = source.folders
-    cut = cuts.load(folder)
     with contextlib.suppress(OSError):  # the reader will report the error
-        if cut or (not others and pieces.may_repeat(folder)):
-            return Snapshot(source.metadata, cut, _extent(folder, cut))
-    return Snapshot(source.metadata, cut)
+        if cuts.exists(folder) or (not others and pieces.may_repeat(folder)):
+            return Snapshot(source.metadata, *_listed(folder))
+    return Snapshot(source.metadata, cuts.load(folder))
 
 
 def running(folder: Path, rings: RingFiles, latest: int | None = None) -> Snapshot | None:
@@ -68,14 +74,14 @@ def running(folder: Path, rings: RingFiles, latest: int | None = None) -> Snapsh
     Without those, a thread that had moved between CPUs would have gaps. It is None before the first event.
     ``latest`` is a time on CLOCK_MONOTONIC at which it ends anyway.
     """
-    cut, now, within = cuts.load(folder), time.monotonic_ns(), Path(*folder.parts[-4:])
+    now, within = time.monotonic_ns(), Path(*folder.parts[-4:])
     until, unsaved = min(now, latest or now), []
     for packets, has_hole in rings.readable(within):
         unsaved += packets
         if has_hole and now - (begin := _begin(packets[-1]) if packets else now - _PREEMPTED) < _DEAD:
             until = min(until, begin)
     # The files are listed after the rings are read, so that no packet falls between them.
-    extent = _extent(folder, cut)
+    cut, extent = _listed(folder)
     if latest:  # each stream is a start of the whole, since a reader that came to a gap would pass it
         extent = replace(extent, files=pieces.Streams(folder, cut).files_until(until))
         unsaved = [each for each in unsaved if _begin(each) <= until]
@@ -91,6 +97,8 @@ def _begin(packet: bytes) -> int:
     return header.begin if (header := packet_headers.parsed(packet)) else 0
 
 
-def _extent(folder: Path, cut: Cut | None) -> Extent:
+def _listed(folder: Path) -> tuple[Cut | None, Extent]:
+    """The cut is loaded last, so that it has the events of any piece that has just been removed."""
     files = stream_files([folder])
-    return Extent(files, cut.positions, cut.carried, cut.coverage) if cut else Extent(files)
+    cut = cuts.load(folder)
+    return cut, Extent(files, cut.positions, cut.carried, cut.coverage) if cut else Extent(files)
