@@ -1,5 +1,6 @@
 """Traces that are condensed while the program runs. The program counts its own calls."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import polars as pl
@@ -20,7 +22,7 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.cli import values
 from thapi_py.ingest.condensed import cutting
 from thapi_py.record.supervisor.bounds import Bounds
-from thapi_py.store import packet_headers
+from thapi_py.store import packet_headers, recovery
 from thapi_py.store.condensed import cuts, pieces, snapshots
 from thapi_py.store.sources import discover
 
@@ -154,7 +156,8 @@ def test_a_kill_between_or_during_cuts(delay, launch, counted, replay):
     assert re.search(f"`iprof --max-size 2MB`: {SPAN}", said) and "no recorded start" not in said
 
 
-def test_a_copy_at_a_time_limit_has_the_cut(launch, counted, replay):
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_copy_at_a_time_limit_has_the_cut(launch, counted, replay, tmp_path):
     """SIGTERM starts the copies. After the SIGKILL, nothing of the node is in sight."""
     run = launch(
         "--max-size", "2MB", "sh", "-c", 'trap "" TERM; echo "$LTTNG_HOME"; exec "$@"', "sh", *counted
@@ -165,13 +168,17 @@ def test_a_copy_at_a_time_limit_has_the_cut(launch, counted, replay):
     wait_until(lambda: list(run.trace.glob("*/thapi_staged")), "there is a copy")
     run.make_calls(200_000)
 
-    def copied():
-        [host] = (each.parent for each in run.trace.glob("*/thapi_staged"))
-        first_pieces = list(host.glob("ust/uid/*/*/blocking-channel_0_0"))
-        return not first_pieces and size_of(host) < 8_000_000
+    [host] = (each.parent for each in run.trace.glob("*/thapi_staged"))
 
-    wait_until(copied, "the copy is condensed too")
-    time.sleep(0.5)
+    def is_up_to_date():
+        shutil.rmtree(aside := tmp_path / "aside", ignore_errors=True)
+        with contextlib.suppress(OSError, ThapiError):  # it may be in the middle of an update
+            shutil.copytree(host / "ust", aside / "ust")
+            calls = thapi_py.open(aside).tally().filter(name=CALL)["calls"].sum()
+            return calls == 300_000 and size_of(aside) < 8_000_000
+
+    wait_until(is_up_to_date, "the copy has all calls, and is condensed too")
+    Path(home, recovery._MARK_NAME).unlink()  # or another test's run might recover it
     kill_all_with(run.mark)
     run.finish()
     for folder in (home, run.temporary):

@@ -1,9 +1,11 @@
 """Reading and copying a trace that is still being recorded and condensed."""
 
 import contextlib
+import errno
 import os
 import shutil
 import signal
+import struct
 from types import SimpleNamespace
 
 import pytest
@@ -11,9 +13,10 @@ from support import INCLUDE, THREADLESS, messages, wait_until
 from support.jobs import the_report
 
 import thapi_py
+from thapi_py.ingest.condensed import cutting
 from thapi_py.record.supervisor import condensing_process
 from thapi_py.record.supervisor.bounds import Bounds
-from thapi_py.store import folders, recovery, staged
+from thapi_py.store import folders, packet_headers, polls, recovery, staged
 from thapi_py.store.condensed import pieces, snapshots
 from thapi_py.store.sources import discover
 
@@ -53,6 +56,7 @@ def test_another_machine_sees_the_fuller_of_a_copy_and_the_tally_so_far(launch, 
     assert 1000 < (so_far := the_report(done.stdout)[CALL]) <= 601_000
     assert "the recording did not finish" in messages(done.stderr)[0]
     assert the_report(replay("-j", early).stdout)[CALL] == so_far
+    assert f"name {early / published.name} for a copy" in replay("-t", early, status=1).stderr
     assert the_report(replay("-j", early / published.name).stdout)[CALL] == 1000
     assert the_report(replay("-j", late).stdout)[CALL] == 601_000 and discover([late]).sources
     assert run.finish() == 3 and not published.parent.exists()
@@ -101,9 +105,11 @@ def overtaken(launch, counted, monkeypatch):
     return start
 
 
-def test_a_slow_reader_has_at_least_the_calls_before_it_began(overtaken, recwarn):
+@pytest.mark.parametrize("names_host", [False, True])
+def test_a_slow_reader_has_at_least_the_calls_before_it_began(names_host, overtaken, recwarn):
     run = overtaken(snapshots, "stream_files")
-    trace = thapi_py.open(run.trace)
+    assert discover([host_of(run)]).sources[0].unfinished
+    trace = thapi_py.open(host_of(run) if names_host else run.trace)
     assert 100_000 <= trace.tally().filter(name=CALL)["calls"].item() <= 300_000
     assert not [each for each in recwarn if "lost" in str(each.message)]
 
@@ -112,6 +118,65 @@ def test_a_slow_copy_has_no_gap(overtaken, replay, tmp_path):
     run = overtaken(staged.Copy, "_write_stream")
     done = replay("-j", copied(run, tmp_path / "elsewhere"))
     assert the_report(done.stdout)[CALL] == 300_000 and "lost" not in done.stderr
+
+
+def test_a_copy_that_never_catches_up_keeps_its_cut(overtaken, replay, monkeypatch, tmp_path):
+    run = overtaken(staged.Copy, "_write_stream")
+    monkeypatch.setattr(staged, "_MOST_TRIES", 1)
+    done = replay("-j", copied(run, tmp_path / "elsewhere"))
+    assert 0 < the_report(done.stdout)[CALL] <= 100_000 and "lost" not in done.stderr
+
+
+def test_a_packet_that_has_grown_is_more(launch, counted, tmp_path):
+    run = launch(*counted)
+    run.make_calls(1000)
+    [folder] = copied(run, tmp_path / "copy").glob("*/ust/uid/*/*")
+    packets, bits = pieces.Streams(folder, None).amount()
+    for file in folder.glob("blocking-channel_*"):
+        for packet in packet_headers.of_file(file):
+            with file.open("r+b") as stream:
+                os.pwrite(stream.fileno(), struct.pack("=Q", packet.content_bits - 8), packet.offset + 48)
+    assert (packets, 0) < pieces.Streams(folder, None).amount() < (packets, bits)
+
+
+@pytest.mark.parametrize("fault", ["full", "killed", "slow"])
+def test_a_copy_counts_held_polls_once_when_a_cut_takes_them(
+    fault, launch, build, replay, monkeypatch, tmp_path
+):
+    """The program holds 999 polls until it reads a line. It then writes them, and makes 500 more."""
+    program = build("opencl/polling/polls.c", "-lOpenCL", "-ldl", INCLUDE)
+    run = launch("sh", "-c", '"$0" waits; echo ended; exec cat', program, env=THREADLESS)
+    assert run.line() == "ready"
+    origin, host = staged.origin(host_of(run)), tmp_path / "copy"
+    rings, copy, held = recovery.rings_of(origin), staged.Copy(origin, host), polls.held
+    copy.update(rings)
+    assert list(host.rglob(polls.STREAM_NAME))
+
+    def cut():
+        print(file=run.process.stdin, flush=True)
+        assert run.line() == "ended"
+        [folder] = pieces.ctf_folders(origin)
+        assert cutting.cut_running(folder, rings, None, "a test")
+
+    def held_and_then_cut(home):
+        monkeypatch.setattr(polls, "held", held)
+        found = held(home)
+        cut()
+        return found
+
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "full") if fault == "full" else SystemExit
+
+    if fault == "slow":
+        monkeypatch.setattr(polls, "held", held_and_then_cut)
+        copy.update(rings)
+    else:
+        cut()
+        monkeypatch.setattr(copy, "_write_stream", fail)
+        with pytest.raises((OSError, SystemExit)):
+            copy.update(rings)
+    (host / staged.ORIGIN_NAME).write_text(str(tmp_path / "on-the-node"))
+    assert the_report(replay("-j", host).stdout)["clGetEventInfo"] == (1000 if fault == "slow" else 1500)
 
 
 def test_the_tally_so_far_has_the_polls_of_an_idle_thread(launch, build, replay):

@@ -88,11 +88,11 @@ class TraceFiles:
         return sum(file.stat().st_size for file in (*streams, *self.summaries, *self.samples))
 
     def require_raw(self, purpose: str) -> None:
-        if self.summaries:
-            raise ThapiError(
-                f"{purpose} needs the raw trace, and only a summary of {self.summaries[0].parent} was kept; "
-                "record again without `iprof --keep summary`"
-            )
+        for host in (each.parent for each in self.summaries[:1]):
+            cure = "record again without `iprof --keep summary`"
+            if host.parent.name == SO_FAR_NAME and (copy := host.parents[1] / host.name).is_dir():
+                cure = f"name {copy} for a copy of some earlier calls, or {cure}"
+            raise ThapiError(f"{purpose} needs the raw trace, and only a summary of {host} was kept; {cure}")
 
     def require_stacks(self, purpose: str) -> None:
         was_asked = any(each.stacks or each.cpu_samples for each in self.manifests)
@@ -299,7 +299,14 @@ def _unfinished(traces: list[Path], manifests: dict[Path, Manifest]) -> set[Path
     roots = (root for root, described in manifests.items() if described.is_unfinished)
     entries = (each for root in roots for host in root.iterdir() for each in (host, staged.origin(host)))
     hosts = {each.resolve() for each in entries if each}
+    if not manifests:  # a host, or a part of one, was named by itself
+        hosts = set(filter(_may_change, {folder.parents[3] for folder in traces if len(folder.parents) > 3}))
     return {folder for folder in traces if not hosts.isdisjoint(folder.parents)} if hosts else set()
+
+
+def _may_change(host: Path) -> bool:
+    is_staged = host.parent.name.startswith(recovery.PREFIX) and recovery.rings_of(host)
+    return bool(is_staged or staged.origin(host))
 
 
 def _gaps(root: Path, described: Manifest | None, traces: set[Path]) -> Iterator[tuple[Path, str]]:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import io
 import itertools
 import math
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -157,7 +158,7 @@ class Copy:
         self._ends: dict[Path, int] = {}  # by stream file: how far the copy is the staged file
         self._versions: dict[Path, object] = {}  # by file: what was copied last
         self._before: dict[Path, int] = {}  # by stream file that this update writes: its size until then
-        self._replaced: dict[Path, bytes] = {}  # likewise, the ring's packets that it had beside the pieces
+        self._replaced: dict[Path, bytes] = {}  # likewise, the bytes of a ring's packets or of held polls
 
     def update(self, rings: RingFiles | None) -> None:
         """Brings the copy up to date, with the events that are still in ``rings``.
@@ -197,41 +198,57 @@ class Copy:
         with contextlib.ExitStack() as locks:
             for each in pieces.ctf_folders(self._staged):
                 locks.enter_context(pieces.locked(each, fcntl.LOCK_SH))
-            # A slow copy loses its lock. It then starts again, from the cut that has the removed pieces.
-            for tries_left in reversed(range(_MOST_TRIES)):
-                try:
-                    self._write_files(folder, rings)
+            # A slow copy loses its lock, and so pieces. It then starts again, from the cut that has those.
+            # One that never catches up is still whole up to its cut.
+            for _ in range(_MOST_TRIES):
+                if self._write_files(folder, rings):
                     break
-                except FileNotFoundError:
-                    if not tries_left:
-                        raise
         for each in pieces.ctf_folders(folder):
             if cut := cuts.load(each):
                 pieces.Streams(each, cut).remove_condensed()
 
-    def _write_files(self, folder: Path, rings: RingFiles | None) -> None:
-        # In this order, nothing falls between the tails and the files, and no event lacks its metadata.
+    def _write_files(self, folder: Path, rings: RingFiles | None) -> bool:
+        """Returns False at a piece that has been removed since it was listed."""
+        # In this order, nothing falls between the tails, the files and the cuts, no held poll is in any of
+        # them, and no event lacks its metadata.
         tails = rings.tails() if rings else {}
-        held = polls.held(rings.folder.parent) if rings else []
-        metadata = rings.metadata() if rings else {}
         staged = (path for path in self._staged.rglob("*") if path.is_file() and path.suffix not in _UNCOPIED)
-        files = {*(path.relative_to(self._staged) for path in staged), *metadata, *tails}
+        files = {*(path.relative_to(self._staged) for path in staged), *tails}
+        made = (each / cuts.FILE_NAME for each in pieces.ctf_folders(self._staged) if cuts.exists(each))
+        read = {path.relative_to(self._staged): path.read_bytes() for path in made}
+        held = polls.held(rings.folder.parent) if rings else []
+        read |= rings.metadata() if rings else {}
         # A split stream's tail is in a file without a number, which the staged trace may lack.
         split = {each.with_name(found[1]) for each in files if (found := STREAM_FILE.fullmatch(each.name))}
-        files |= {each for each in split - files if (folder / each).exists()}
-        for file in sorted(files, key=_turn):
-            if found := STREAM_FILE.fullmatch(file.name):
-                tail = tails.get(file.with_name(found[1]))
-                tail = tail._replace(packets=[]) if tail and found[2] else tail
-                self._write_stream(folder, file, tail, is_piece=bool(found[2]))
-            elif file in metadata:
-                if self._is_new(folder, file, len(metadata[file])):
-                    atomic_write.write(folder / file, metadata[file])
-            elif self._is_new(folder, file, _version(self._staged / file)):
-                with atomic_write.replacing(lambda: folder / file) as copy:  # noqa: B023
-                    copy.writelines(_chunks(self._staged / file, 0, None))
-        if all(each.name != polls.STREAM_NAME for each in files):  # or else the recording has stopped
+        files |= {*read, *(each for each in split - files if (folder / each).exists())}
+
+        # The polls that were held before go first, since what follows may have them.
+        first = {each for each in files if each.name in ("metadata", polls.STREAM_NAME)}
+        has_stopped = any(each.name == polls.STREAM_NAME for each in first)
+        for file in sorted(first, key=_turn):
+            self._write_file(folder, file, read.get(file))
+        if not has_stopped:
+            for each in folder.glob(f"ust/uid/*/*/{polls.STREAM_NAME}"):
+                self._replaced.setdefault(each.relative_to(folder), each.read_bytes())
+            polls.save([each for each in held if not each.written_at], folder)
+        for file in sorted(files - first, key=_turn):
+            if not (found := STREAM_FILE.fullmatch(file.name)):
+                self._write_file(folder, file, read.get(file))
+            elif not self._write_stream(folder, file, tails.get(file.with_name(found[1])), bool(found[2])):
+                return False
+        if not has_stopped and any(each.written_at for each in held):  # these are looked for in the streams
             polls.save(held, folder)
+        return True
+
+    def _write_file(self, folder: Path, file: Path, data: bytes | None) -> None:
+        """``data`` takes the place of the staged file."""
+        if not self._is_new(folder, file, _version(self._staged / file) if data is None else hash(data)):
+            return
+        source = (self._staged / file).open("rb") if data is None else io.BytesIO(data)
+        with source, atomic_write.replacing(lambda: folder / file) as copy:
+            shutil.copyfileobj(source, copy, _CHUNK)
+        if file.name == cuts.FILE_NAME.name:  # an undo keeps it, and so the polls that go with it
+            self._replaced.pop(file.parents[1] / polls.STREAM_NAME, None)
 
     def _is_new(self, folder: Path, file: Path, version: object) -> bool:
         if file not in self._versions:
@@ -239,24 +256,32 @@ class Copy:
         is_new, self._versions[file] = self._versions.get(file) != version, version
         return is_new
 
-    def _write_stream(self, folder: Path, file: Path, tail: Tail | None, is_piece: bool) -> None:
+    def _write_stream(self, folder: Path, file: Path, tail: Tail | None, is_piece: bool) -> bool:
+        """Returns False if it is a piece, and has been removed."""
         if file not in self._ends:
             self._ends[file] = _end_of_common(folder / file, self._staged / file)
         start = end = self._ends[file]
-        may_lack = contextlib.nullcontext() if is_piece else contextlib.suppress(FileNotFoundError)
-        with may_lack, (self._staged / file).open("rb", buffering=0) as staged:
-            end = _end_of_packets(staged, start, tail.first) if tail else staged.seek(0, os.SEEK_END)
-        packets = tail.packets if tail else []
-        if not self._is_new(folder, file, (end, packets and tail and tail.first, [*map(len, packets)])):
-            return
-        with _opened(folder / file) as copy:
+        with contextlib.ExitStack() as stack:
+            saved: Iterable[bytes] = ()
+            try:
+                staged = stack.enter_context((self._staged / file).open("rb", buffering=0))
+                end = _end_of_packets(staged, start, tail.first) if tail else staged.seek(0, os.SEEK_END)
+                saved = _chunks(staged, start, end)
+            except FileNotFoundError:
+                if is_piece:
+                    return False
+            packets = tail.packets if tail and not is_piece else []
+            if not self._is_new(folder, file, (end, packets and tail and tail.first, [*map(len, packets)])):
+                return True
+            copy = stack.enter_context(_opened(folder / file))
             if end:
                 self._before.setdefault(file, os.fstat(copy.fileno()).st_size)
-                _overwrite(copy, start, itertools.chain(_chunks(self._staged / file, start, end), packets))
+                _overwrite(copy, start, itertools.chain(saved, packets))
             else:
                 self._replaced.setdefault(file, copy.read())
                 _replace(folder / file, b"".join(packets))
         self._ends[file] = end
+        return True
 
 
 def _replace(path: Path, data: bytes) -> None:
@@ -285,11 +310,10 @@ def _opened(path: Path) -> BinaryIO:
     return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
 
 
-def _chunks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        file.seek(start)
-        while chunk := file.read(_CHUNK if end is None else min(_CHUNK, end - file.tell())):
-            yield chunk
+def _chunks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
+    file.seek(start)
+    while chunk := file.read(min(_CHUNK, end - file.tell())):
+        yield chunk
 
 
 def _end_of_packets(file: BinaryIO, start: int, before: float = math.inf, until: float = math.inf) -> int:

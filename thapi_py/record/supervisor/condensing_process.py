@@ -79,7 +79,9 @@ class _Condenser:
                 if is_free or is_due:
                     streams[folder].remove_condensed()
                 was_blocked |= not is_free
-        self._blocked_since = (self._blocked_since or time.monotonic()) if was_blocked else None
+        self._blocked_since = (
+            (self._blocked_since or time.monotonic()) if was_blocked and not is_due else None
+        )
 
     def publish_if_due(self) -> None:
         """Other machines cannot see the staged trace. The longer a job has run, the less often it writes."""

@@ -92,11 +92,16 @@ class Streams:
     def size(self) -> int:
         return sum(sum(map(_size, rest)) - offset for _, rest, offset in self._first_needed())
 
-    def packet_count(self) -> int:
-        """Counts the packets that are there or were condensed, each once."""
+    def amount(self) -> tuple[int, int]:
+        """Returns how many packets are there or were condensed, and the bits of each stream's last one."""
         condensed = {stream: each["packet"] + 1 for stream, each in self._positions.items()}
-        present = {(each.stream, each.number) for pieces in self._streams for each in _packets(pieces)}
-        return sum(condensed.values()) + sum(number >= condensed.get(stream, 0) for stream, number in present)
+        last = {stream: (each["packet"], each["bits"]) for stream, each in self._positions.items()}
+        present = set()
+        for packet in itertools.chain.from_iterable(map(_packets, self._streams)):
+            last[packet.stream] = max(last.get(packet.stream, (0, 0)), (packet.number, packet.content_bits))
+            if packet.number >= condensed.get(packet.stream, 0):
+                present.add((packet.stream, packet.number))
+        return sum(condensed.values()) + len(present), sum(bits for _, bits in last.values())
 
     def oldest_first(self) -> Iterator[Packet]:
         """In order of their ends."""

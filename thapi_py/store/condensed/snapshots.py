@@ -47,7 +47,9 @@ def opened(source: Source) -> Iterator[Snapshot]:
 
 def _has_moved_on(snapshot: Snapshot, folder: Path) -> bool:
     if snapshot.extent:
-        return not all(each.exists() for each in snapshot.extent.files)
+        return any(
+            pieces.STREAM_FILE.fullmatch(each.name) and not each.exists() for each in snapshot.extent.files
+        )
     return cuts.exists(folder)
 
 

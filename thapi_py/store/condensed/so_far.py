@@ -1,7 +1,7 @@
 """Decides whether the summary that a running host has published stands in for its trace.
 
 After a failure the trace folder also has a copy of that trace, which is updated only for a while. Whichever
-of the two is made from more packets is read.
+of the two is made from more packets is read, or else the one whose last packets are fuller.
 """
 
 from __future__ import annotations
@@ -14,17 +14,17 @@ from thapi_py.base import atomic_write
 from thapi_py.store import folders, staged
 from thapi_py.store.condensed import cuts, pieces
 
-_COUNT_NAME = "packets"
+_AMOUNT_NAME = "packets"
 
 
 @contextlib.contextmanager
 def publishing(origin: Path, folder: Path) -> Iterator[None]:
-    """The block writes the summary of the staged trace ``origin``. The count never overstates it."""
-    count = _packet_count(origin)
+    """The block writes the summary of the staged trace ``origin``. The amount never overstates it."""
+    amount = _amount(origin)
     folder.parent.mkdir(exist_ok=True)
     folder.mkdir(exist_ok=True)
     yield
-    atomic_write.write(folder / _COUNT_NAME, b"%d\n" % count)
+    atomic_write.write(folder / _AMOUNT_NAME, b"%d %d\n" % amount)
 
 
 def summary_for(host: Path) -> Path | None:
@@ -38,10 +38,11 @@ def summary_for(host: Path) -> Path | None:
     origin = staged.origin(host)
     with contextlib.suppress(OSError, ValueError):
         is_only_copy = origin and not host.is_symlink() and staged.fullest(host) == host
-        if is_only_copy and int((folder / _COUNT_NAME).read_bytes()) > _packet_count(host):
+        if is_only_copy and tuple(map(int, (folder / _AMOUNT_NAME).read_bytes().split())) > _amount(host):
             return None if (host / folders.SUMMARY_NAME).exists() else summary
     return None
 
 
-def _packet_count(host: Path) -> int:
-    return sum(pieces.Streams(each, cuts.load(each)).packet_count() for each in pieces.ctf_folders(host))
+def _amount(host: Path) -> tuple[int, int]:
+    amounts = [pieces.Streams(each, cuts.load(each)).amount() for each in pieces.ctf_folders(host)]
+    return sum(packets for packets, _ in amounts), sum(bits for _, bits in amounts)
