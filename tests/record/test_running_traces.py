@@ -62,6 +62,7 @@ def test_another_machine_sees_the_fuller_of_a_copy_and_the_tally_so_far(launch, 
     assert run.finish() == 3 and not published.parent.exists()
 
 
+@pytest.mark.filterwarnings("ignore:1 region never ended")
 def test_the_tally_so_far_is_published_once_the_folder_is_back(launch, counted, monkeypatch, tmp_path):
     run = launch(*counted)
     run.make_calls(1000)

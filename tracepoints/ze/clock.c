@@ -61,7 +61,8 @@ static uint64_t earliest_start(const struct l0_run *run) {
 /* Zero if the host's clock cannot tell. */
 static uint64_t end_of(const struct l0_run *run, uint64_t ticks, uint64_t remainder, uint64_t now) {
   uint64_t soonest = earliest_start(run) + remainder;
-  uint64_t unfinished = run->unfinished > soonest ? run->unfinished : soonest;
+  uint64_t lag = l0_start_delay(run->device); /* by which a signal may follow the end that it reports */
+  uint64_t unfinished = run->unfinished > soonest + lag ? run->unfinished - lag : soonest;
   double slack = slack_of(run, now);
   uint64_t end = unfinished + (int64_t)delay_after(run->device, unfinished, ticks, slack);
   return end <= now + slack && end + run->device->period > now + slack ? end : 0;
