@@ -37,6 +37,13 @@ def test_a_command_outlasts_the_timer(timed, steps):
     assert timed(steps.format(work=f"ticks {LONG}; kernel l k")) == [LONG * TICK]
 
 
+def test_a_signal_that_follows_the_end_by_a_little(traced, script):
+    """The tracer looks at a command every quarter of a period, and so once between its end and its signal."""
+    ticks = PERIOD + PERIOD // 4 - 20_000_000 // TICK
+    run = traced(*script(f"function k; immediate l; ticks {ticks}; kernel l k; sync l"), lag=60_000, **TIMER)
+    assert run.trace.device["duration"].to_list() == [ticks * TICK]
+
+
 def test_a_long_command_in_a_burst(timed):
     ticks = [1, 2, 3, LONG, 4, 5]
     durations = timed("immediate l in_order", *(f"ticks {each}; kernel l k" for each in ticks), "sync l")
