@@ -62,6 +62,32 @@ def test_another_machine_sees_the_fuller_of_a_copy_and_the_tally_so_far(launch, 
     assert run.finish() == 3 and not published.parent.exists()
 
 
+def test_the_tally_so_far_overtakes_a_copy_by_the_calls_in_the_rings(launch, counted, replay, tmp_path):
+    run = launch(*counted)
+    run.make_calls(1000)
+    early, host = copied(run, tmp_path / "early"), host_of(run)
+    run.make_calls(500)
+    cutting.publish(staged.origin(host), folders.so_far(early / host.name))
+    assert the_report(replay("-j", early).stdout)[CALL] == 1500
+
+
+def test_a_host_that_is_named_by_itself_is_said_to_be_unfinished(launch, counted, replay, tmp_path):
+    ended = launch(counted[0], tmp_path / "another-count")
+    ended.make_calls(7)
+    ended.finish()
+    run = launch(*counted)
+    run.make_calls(1000)
+    wait_until(lambda: discover([run.trace]).sources, "LTTng has saved some metadata")
+    host = host_of(run)
+    copy = copied(run, tmp_path / "elsewhere") / host.name
+    for paths, calls in (([host], 1000), ([copy], 1000), ([ended.trace, host], 1007)):
+        done = replay("-j", *paths)
+        assert the_report(done.stdout)[CALL] == calls
+        assert done.stderr.count("the recording did not finish") == 1
+    run.finish()
+    assert "did not finish" not in replay("-j", host).stderr
+
+
 @pytest.mark.filterwarnings("ignore:1 region never ended")
 def test_the_tally_so_far_is_published_once_the_folder_is_back(launch, counted, monkeypatch, tmp_path):
     run = launch(*counted)

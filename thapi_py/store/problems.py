@@ -38,6 +38,11 @@ class Problem(NamedTuple):
     text: str
 
 
+NOT_FINISHED = Problem(
+    Code.UNFINISHED,
+    "the recording did not finish (it was killed, or is still running), so its last events may be missing",
+)
+
 # Patterns for the messages of releases that stored no codes. Keep them when today's messages are reworded.
 _UNCODED = (
     (Code.UNFINISHED, r"the recording did not finish|the trace is partial: .* did not finish recording"),

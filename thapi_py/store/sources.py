@@ -18,7 +18,7 @@ from thapi_py.store.condensed import cuts, pieces, so_far
 from thapi_py.store.folders import SAMPLES_NAME, SO_FAR_NAME, STACKS_NAME, SUMMARY_NAME
 from thapi_py.store.job_state import JobState
 from thapi_py.store.manifest import Manifest
-from thapi_py.store.problems import Code, Problem, other
+from thapi_py.store.problems import NOT_FINISHED, Code, Problem, other
 
 _ROOT_FILES = (manifest.FILE_NAME, folders.MARK_NAME)
 _MOST_NOTICES = 8
@@ -56,7 +56,7 @@ class TraceFiles:
     summaries: list[Path] = field(default_factory=list)  # of the hosts that are read from a summary
     samples: list[Path] = field(default_factory=list)  # the files of `iprof -s`
     stacks_alone: list[Path] = field(default_factory=list)  # of hosts that have CPU samples and no CTF
-    notices: list[Problem] = field(default_factory=list)  # of cuts that no manifest tells of
+    notices: list[Problem] = field(default_factory=list)  # what no manifest tells
 
     @property
     def problems(self) -> list[Problem]:
@@ -106,6 +106,7 @@ class TraceFiles:
 def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFiles:
     """Returns the trace files under ``paths``. What two paths, a link or a copy repeat is listed once."""
     files: dict[Path, None] = {}
+    changing: set[Path] = set()
     try:
         for path in paths:
             folders.absolute(path)
@@ -114,6 +115,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
             if not found:
                 raise ThapiError(f"{path} holds no trace; name a folder that iprof wrote")
             files.update(dict.fromkeys(found))
+            changing.update(_changing_hosts(found))
         # Load the manifests first, so that a newer format is refused before any of it is read.
         manifests = {file.parent: _manifest(file) for file in files if file.name == manifest.FILE_NAME}
         published = dict(_published(manifests))
@@ -121,7 +123,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
             files = {file: None for file in files if stale.isdisjoint(file.parents)}
         summaries = [file for file in files if file.name == SUMMARY_NAME]
         traces = [file.parent for file in files if file.name == "metadata"]
-        unfinished = _unfinished(traces, manifests)
+        unfinished = _unfinished(traces, manifests, changing)
         traces = [each for each in traces if each not in unfinished or written_so_far(each / "metadata")]
         whole = {*traces, *(file.parent for file in summaries), *published}
         summaries += published.values()
@@ -155,7 +157,7 @@ def discover(paths: Sequence[Path], prefer_summaries: bool = False) -> TraceFile
             summaries,
             samples,
             stacks_alone,
-            _notices(traces, manifests),
+            [NOT_FINISHED] * bool(changing) + _notices(traces, manifests),
         )
     except OSError as error:
         raise _unreadable(error) from None
@@ -294,14 +296,20 @@ def _manifest(file: Path) -> Manifest:
     return Manifest.load(file)
 
 
-def _unfinished(traces: list[Path], manifests: dict[Path, Manifest]) -> set[Path]:
+def _unfinished(traces: list[Path], manifests: dict[Path, Manifest], changing: set[Path]) -> set[Path]:
     """Returns the CTF folders of unfinished recordings, following the links to hosts never saved."""
     roots = (root for root, described in manifests.items() if described.is_unfinished)
     entries = (each for root in roots for host in root.iterdir() for each in (host, staged.origin(host)))
-    hosts = {each.resolve() for each in entries if each}
-    if not manifests:  # a host, or a part of one, was named by itself
-        hosts = set(filter(_may_change, {folder.parents[3] for folder in traces if len(folder.parents) > 3}))
+    hosts = changing | {each.resolve() for each in entries if each}
     return {folder for folder in traces if not hosts.isdisjoint(folder.parents)} if hosts else set()
+
+
+def _changing_hosts(found: list[Path]) -> set[Path]:
+    """Returns the unsaved hosts among one path's files, unless it has a manifest to tell of them."""
+    if any(file.name == manifest.FILE_NAME for file in found):
+        return set()
+    hosts = {file.parents[4] for file in found if file.name == "metadata" and len(file.parents) > 4}
+    return set(filter(_may_change, hosts))
 
 
 def _may_change(host: Path) -> bool:

@@ -151,7 +151,11 @@ def restore_metadata(host: Path, rings: RingFiles) -> None:
 
 
 class Copy:
-    """A copy of a staged trace at ``host``. Each update writes only what is new, and survives a SIGKILL."""
+    """A copy of a staged trace at ``host``. Each update writes only what is new.
+
+    An update that is killed leaves a copy that can be read. That may lack the polls that were last held,
+    since they go before the streams that now have them come: none may count twice.
+    """
 
     def __init__(self, staged: Path, host: Path) -> None:
         self._staged, self._host = staged, host

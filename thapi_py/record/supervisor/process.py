@@ -34,13 +34,9 @@ from thapi_py.record.supervisor.mpi_processes import Failure, MpiProcesses
 from thapi_py.record.supervisor.recorder import Lost, Recorder
 from thapi_py.record.supervisor.usage import Usage
 from thapi_py.store import endings, folders, job_outcome
-from thapi_py.store.problems import Code, Problem
+from thapi_py.store.problems import NOT_FINISHED, Code, Problem
 
 WATCH_SECONDS = 0.25
-_UNFINISHED = Problem(
-    Code.UNFINISHED,
-    "the recording did not finish (it was killed, or is still running), so its last events may be missing",
-)
 
 
 def fork(main: Callable[[socket.socket], object], connection: socket.socket) -> int:
@@ -109,7 +105,7 @@ def _record(
 ) -> dict[str, object]:
     root, manifest, started = folders.claim(config.output), config.manifest(), False
     cleanup.callback(lambda: None if started else shutil.rmtree(root, ignore_errors=True))
-    manifest.problems = [_UNFINISHED]
+    manifest.problems = [NOT_FINISHED]
     manifest.save(root)
     recorder = Recorder(config, hooks, cleanup)
     manifest.hosts = [recorder.attach(root)]

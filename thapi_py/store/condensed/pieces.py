@@ -92,12 +92,16 @@ class Streams:
     def size(self) -> int:
         return sum(sum(map(_size, rest)) - offset for _, rest, offset in self._first_needed())
 
-    def amount(self) -> tuple[int, int]:
-        """Returns how many packets are there or were condensed, and the bits of each stream's last one."""
+    def amount(self, unsaved: Iterable[bytes] = ()) -> tuple[int, int]:
+        """Returns how many packets are there or were condensed, and the bits of each stream's last one.
+
+        ``unsaved`` are those in the rings.
+        """
         condensed = {stream: each["packet"] + 1 for stream, each in self._positions.items()}
         last = {stream: (each["packet"], each["bits"]) for stream, each in self._positions.items()}
         present = set()
-        for packet in itertools.chain.from_iterable(map(_packets, self._streams)):
+        in_rings = filter(None, map(packet_headers.parsed, unsaved))
+        for packet in itertools.chain(in_rings, *map(_packets, self._streams)):
             last[packet.stream] = max(last.get(packet.stream, (0, 0)), (packet.number, packet.content_bits))
             if packet.number >= condensed.get(packet.stream, 0):
                 present.add((packet.stream, packet.number))

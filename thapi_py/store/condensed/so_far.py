@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from thapi_py.base import atomic_write
-from thapi_py.store import folders, staged
+from thapi_py.store import folders, recovery, staged
 from thapi_py.store.condensed import cuts, pieces
+from thapi_py.store.ring_files import RingFiles
 
 _AMOUNT_NAME = "packets"
 
@@ -20,7 +21,7 @@ _AMOUNT_NAME = "packets"
 @contextlib.contextmanager
 def publishing(origin: Path, folder: Path) -> Iterator[None]:
     """The block writes the summary of the staged trace ``origin``. The amount never overstates it."""
-    amount = _amount(origin)
+    amount = _amount(origin, recovery.rings_of(origin))
     folder.parent.mkdir(exist_ok=True)
     folder.mkdir(exist_ok=True)
     yield
@@ -43,6 +44,10 @@ def summary_for(host: Path) -> Path | None:
     return None
 
 
-def _amount(host: Path) -> tuple[int, int]:
-    amounts = [pieces.Streams(each, cuts.load(each)).amount() for each in pieces.ctf_folders(host)]
+def _amount(host: Path, rings: RingFiles | None = None) -> tuple[int, int]:
+    amounts = []
+    for folder in pieces.ctf_folders(host):
+        readable = rings.readable(folder.relative_to(host)) if rings else ()
+        unsaved = (packet for packets, _ in readable for packet in packets)
+        amounts.append(pieces.Streams(folder, cuts.load(folder)).amount(unsaved))
     return sum(packets for packets, _ in amounts), sum(bits for _, bits in amounts)
