@@ -211,7 +211,9 @@ def test_a_copy_of_rings_in_use_lacks_nothing_and_repeats_nothing(prefix, launch
         copy.update(rings)
     copy.update(rings)
     copied = thapi_py.open(tmp_path / "copy")
-    assert (copied.calls.height, copied.diagnostics.height) == (3_000_001, 0)
+    assert copied.calls.height == 3_000_001
+    [only] = copied.diagnostics["detail"]
+    assert only.startswith("the recording did not finish")
 
 
 def test_the_fuller_of_a_copy_and_its_staged_trace_is_read(launch, queries):
