@@ -5,6 +5,8 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra>")
 
+option(THAPI_BUNDLED "LTTng and libunwind are those that scripts/build-wheel adds to the package" OFF)
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
 find_package(PkgConfig)
 if(PkgConfig_FOUND)
@@ -20,17 +22,20 @@ list(FILTER library_folders EXCLUDE REGEX "^(/usr)?/lib(64|/[^/]+-linux-gnu)?/?$
 set(CMAKE_INSTALL_RPATH "$ORIGIN" ${library_folders})
 
 # So must LTTng's programs: thapi_py/record/lttng/tools.py reads this.
-find_program(sessiond lttng-sessiond NO_CACHE)
-set(tools_folder "")
-if(sessiond AND NOT sessiond MATCHES "^(/usr)?/bin/")
-  cmake_path(GET sessiond PARENT_PATH tools_folder)
+if(NOT THAPI_BUNDLED)
+  find_program(sessiond lttng-sessiond NO_CACHE)
+  set(tools_folder "")
+  if(sessiond AND NOT sessiond MATCHES "^(/usr)?/bin/")
+    cmake_path(GET sessiond PARENT_PATH tools_folder)
+  endif()
+  file(WRITE ${PROJECT_BINARY_DIR}/lttng-tools.path "${tools_folder}\n")
+  install(FILES ${PROJECT_BINARY_DIR}/lttng-tools.path DESTINATION thapi_py/lib)
 endif()
-file(WRITE ${PROJECT_BINARY_DIR}/lttng-tools.path "${tools_folder}\n")
-install(FILES ${PROJECT_BINARY_DIR}/lttng-tools.path DESTINATION thapi_py/lib)
 
 # A part whose library is missing is left out, and `thapi doctor` says so.
 if(LTTNG_UST_FOUND)
   add_subdirectory(tracepoints)
+  add_subdirectory(thapi_py/record/lttng/native)
   if(LIBUNWIND_FOUND)
     add_subdirectory(thapi_py/record/stacks/native)
   else()

@@ -398,7 +398,7 @@ def with_rings_c(text, home):
     unused = ["-ffunction-sections", "-fvisibility=hidden", "-Wl,--gc-sections"]  # what needs the runtime
     command = ["cc", "-D_GNU_SOURCE", *includes, *unused, "-xc", "-", "-o", home / "ring"]
     subprocess.run(command, input=text, text=True, check=True)
-    return subprocess.check_output([home / "ring"], env={"LTTNG_HOME": str(home)})
+    return subprocess.check_output([home / "ring"], env={"THAPI_LTTNG_HOME": str(home)})
 
 
 def test_the_tracer_finds_and_reads_a_ring_as_python_does(tmp_path):

@@ -1,4 +1,4 @@
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE THAPI_BUNDLED=$<BOOL:${THAPI_BUNDLED}>)
 include_directories(preload runtime)
 
 file(GLOB annotation_files CONFIGURE_DEPENDS */annotations.toml)

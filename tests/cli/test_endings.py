@@ -191,7 +191,7 @@ main()
 
 
 def test_a_time_out_lets_the_recording_clean_up(start, tmp_path):
-    script = "trap '' TERM; echo $LTTNG_HOME > ../new; mv ../new ../home; sleep 999"
+    script = "trap '' TERM; echo $THAPI_LTTNG_HOME > ../new; mv ../new ../home; sleep 999"
     process = start(sys.executable, "-c", HASTY, "metrics", "--time-only", "--timeout=9", "sh", "-c", script)
     assert process.wait(TIMEOUT) == 1
     assert "more than 9 s" in process.stderr.read()

@@ -53,7 +53,7 @@ class Launch:
                 settings = Path(f"/proc/{pid}/environ").read_text().split("\0")
             except OSError:
                 continue
-            self._homes.update(each[11:] for each in settings if each.startswith("LTTNG_HOME=/dev/shm"))
+            self._homes.update(each[17:] for each in settings if each.startswith("THAPI_LTTNG_HOME=/dev/shm"))
         return [pid for pid, command in found.items() if containing in command]
 
     def leftovers(self):

@@ -58,7 +58,7 @@ def test_the_program_fills_the_disk(record, mounted, disk, queries):
     """It takes whatever room comes free, until the recording has ended."""
     script = """
         "$0" 1000
-        daemon=$(cat "$LTTNG_HOME/.lttng/lttng-sessiond.pid")
+        daemon=$(cat "$THAPI_LTTNG_HOME/.lttng/lttng-sessiond.pid")
         while [ -e /proc/$daemon ]; do cat /dev/zero >>"$1/output" 2>&-; done
         echo went on
     """

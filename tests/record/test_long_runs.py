@@ -160,7 +160,7 @@ def test_a_kill_between_or_during_cuts(delay, launch, counted, replay):
 def test_a_copy_at_a_time_limit_has_the_cut(launch, counted, replay, tmp_path):
     """SIGTERM starts the copies. After the SIGKILL, nothing of the node is in sight."""
     run = launch(
-        "--max-size", "2MB", "sh", "-c", 'trap "" TERM; echo "$LTTNG_HOME"; exec "$@"', "sh", *counted
+        "--max-size", "2MB", "sh", "-c", 'trap "" TERM; echo "$THAPI_LTTNG_HOME"; exec "$@"', "sh", *counted
     )
     home = run.line()
     run.make_calls(100_000)

@@ -117,7 +117,7 @@ def test_program_that_empties_tmpdir(launch, iprof, queries, script):
 
 
 def test_program_that_removes_the_daemons_folder(launch, queries):
-    run = launch("sh", "-c", '"$0" 1; rm -r "$LTTNG_HOME"', queries)
+    run = launch("sh", "-c", '"$0" 1; rm -r "$THAPI_LTTNG_HOME"', queries)
     assert run.finish() == 0
     assert any("LTTng's files in" in each and "were removed" in each for each in messages(run.errors))
     assert "no traced call" not in run.errors

@@ -20,7 +20,7 @@ from thapi_py.record.supervisor import staging
 from thapi_py.store import recovery, ring_files, staged
 from thapi_py.store.ring_files import RingFiles
 
-CALLS_AND_WAITS = 'echo "$LTTNG_HOME"; "$0" "$1" </dev/null >/dev/null; echo ready; cat'
+CALLS_AND_WAITS = 'echo "$THAPI_LTTNG_HOME"; "$0" "$1" </dev/null >/dev/null; echo ready; cat'
 SPLIT = ["prlimit", "--fsize=4096000"]  # so that each stream is split into files
 RECOVERED = "the recording did not finish, because it was killed; the calls up to then were recovered"
 
@@ -128,7 +128,7 @@ def test_a_supervisor_that_is_killed_while_it_saves(when, launch, queries, iprof
 
 
 def test_a_run_with_many_warnings_that_is_killed_while_it_saves(launch, queries, iprof):
-    script = 'seq -f "warning %060g" 2000 >>"$LTTNG_HOME/warnings"; "$0" 9'
+    script = 'seq -f "warning %060g" 2000 >>"$THAPI_LTTNG_HOME/warnings"; "$0" 9'
     run = launch("--no-analysis", "sh", "-c", script, queries, prefix=killed_at("before the move"))
     assert run.finish() == 1
     said = messages(iprof("-r", run.trace).stderr)
@@ -148,8 +148,8 @@ def test_a_supervisor_that_is_killed_while_it_summarises(launch, queries, iprof)
 def test_a_kill_after_the_recording_has_ended_early(launch, queries, iprof, mark):
     script = """
         "$0" 9 </dev/null
-        kill -9 $(cat "$LTTNG_HOME/.lttng/lttng-sessiond.pid")
-        until grep -q "daemon died" "$LTTNG_HOME/recover-when-unlocked"; do sleep 0.1; done
+        kill -9 $(cat "$THAPI_LTTNG_HOME/.lttng/lttng-sessiond.pid")
+        until grep -q "daemon died" "$THAPI_LTTNG_HOME/recover-when-unlocked"; do sleep 0.1; done
         "$0" 5
     """
     run = launch("sh", "-c", script, queries)
@@ -218,7 +218,7 @@ def test_a_copy_of_rings_in_use_lacks_nothing_and_repeats_nothing(prefix, launch
 
 def test_the_fuller_of_a_copy_and_its_staged_trace_is_read(launch, queries):
     """As from a login node, with THAPI_TMPDIR on shared storage."""
-    script = 'echo "$LTTNG_HOME"; "$0" 9 </dev/null >&2; echo ready; read _; "$0" 5 </dev/null; cat'
+    script = 'echo "$THAPI_LTTNG_HOME"; "$0" 9 </dev/null >&2; echo ready; read _; "$0" 5 </dev/null; cat'
     run = launch("sh", "-c", script, queries)
     rings = RingFiles(Path(run.line()) / ring_files.FOLDER_NAME)
     assert run.line() == "ready"

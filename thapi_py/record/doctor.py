@@ -255,7 +255,8 @@ def _lttng_ust() -> Finding:
     first = []
     with contextlib.suppress(ThapiError):
         first.append(str(library_folder() / "libthapi_lttng.so"))
-    where = _python(_LOAD, "liblttng-ust.so.1", *first)
+    name = "liblttng-ust-thapi.so.1" if lttng_tools.bundled() else "liblttng-ust.so.1"
+    where = _python(_LOAD, name, *first)
     return _finding("liblttng-ust", where, "install liblttng-ust-dev, 2.13 or later")
 
 

@@ -12,7 +12,8 @@ from typing import Literal
 from thapi_py.base import installation
 from thapi_py.base.errors import ThapiError
 from thapi_py.record import linux
-from thapi_py.record.lttng.daemon import UNTRACED, without_lttng_locations
+from thapi_py.record.lttng import tools as lttng_tools
+from thapi_py.record.lttng.daemon import UNTRACED
 from thapi_py.registry import Backend
 
 _PRELOAD = "libthapi_preload.so"
@@ -61,10 +62,7 @@ def traced(
     asan_options = ["intercept_tls_get_addr=0"] if stacks else []
     ompt_tools = [folder / each.ompt_tool for each in backends if each.ompt_tool]
     return {
-        # By default a process gives up on a busy daemon after 3 s, and runs untraced.
-        "LTTNG_UST_REGISTER_TIMEOUT": "30000",
-        "LTTNG_UST_WITHOUT_BADDR_STATEDUMP": "1",
-        **_without_additions(without_lttng_locations(environment)),
+        **_for_lttng(_without_additions(environment), home),
         **_added(environment, "LD_PRELOAD", "AHEAD", preload),
         # A program built with AddressSanitizer would refuse to start behind a preloaded library.
         **_added(environment, "ASAN_OPTIONS", "AHEAD", ["verify_asan_link_order=0", *asan_options]),
@@ -78,10 +76,22 @@ def traced(
             else {}
         ),
         **_sole_tools(environment, backends, folder, warnings),
-        "LTTNG_HOME": str(home),
-        "LTTNG_UST_ALLOW_BLOCKING": "1",
+        "THAPI_LTTNG_HOME": str(home),
         "THAPI_WARNINGS": str(warnings),
     }
+
+
+def _for_lttng(environment: dict[str, str], home: Path) -> dict[str, str]:
+    """Returns the environment with the settings that lead the tracers' LTTng to our daemon."""
+    # By default a process gives up on a busy daemon after 3 s, and runs untraced.
+    defaults = {"LTTNG_UST_REGISTER_TIMEOUT": "30000", "LTTNG_UST_WITHOUT_BADDR_STATEDUMP": "1"}
+    fixed = {"LTTNG_HOME": str(home), "LTTNG_UST_ALLOW_BLOCKING": "1"}
+    if not lttng_tools.bundled():
+        kept = {name: value for name, value in environment.items() if name not in lttng_tools.LOCATIONS}
+        return defaults | kept | fixed
+    # The wheel's LTTng reads each with a prefix, which leaves the plain ones to a program that has its own.
+    defaults, fixed = ({f"THAPI_{name}": value for name, value in each.items()} for each in (defaults, fixed))
+    return defaults | environment | fixed
 
 
 def _added(

@@ -32,7 +32,7 @@ def _traced(environment: dict[str, str], token: str, command: tuple[str, ...]) -
     from thapi_py.registry import BY_NAME
 
     for file in staging.own_files(f"{spawns.SETTINGS_PREFIX}{token}"):
-        if environment.get("LTTNG_HOME") == str(file.parent):
+        if environment.get("THAPI_LTTNG_HOME") == str(file.parent):
             break
         with contextlib.suppress(OSError):  # the recording has just ended
             settings = json.loads(file.read_bytes())

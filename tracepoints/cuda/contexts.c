@@ -20,7 +20,7 @@ static struct thapi_map regular;
 
 static pthread_mutex_t endings = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
-bool cuda_hold_endings(void) { return CUDA_LOCK(pthread_mutex_clocklock, &endings); }
+bool cuda_hold_endings(void) { return CUDA_LOCK(pthread_mutex_timedlock, &endings); }
 
 void cuda_release_endings(bool held) {
   if (held)

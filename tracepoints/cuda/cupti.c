@@ -175,7 +175,7 @@ static bool start(void) {
 /* The holder may be waiting for the loader's lock, and a constructor that holds that one may be waiting for this. */
 static bool take_lock(void) {
   struct timespec deadline = thapi_deadline(5000000000);
-  return !pthread_mutex_clocklock(&lock, CLOCK_MONOTONIC, &deadline);
+  return !pthread_mutex_timedlock(&lock, &deadline);
 }
 
 void cuda_choose_timer(void) {

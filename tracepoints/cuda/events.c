@@ -18,7 +18,7 @@ void cuda_restore_mode(CUstreamCaptureMode mode) {
  * then invalidate it. So asking and recording are one step. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
-bool cuda_hold_events(void) { return CUDA_LOCK(pthread_rwlock_clockwrlock, &gate); }
+bool cuda_hold_events(void) { return CUDA_LOCK(pthread_rwlock_timedwrlock, &gate); }
 
 void cuda_release_events(bool held) {
   if (held)
@@ -61,7 +61,7 @@ static void *create_event(int slot) {
 
 static bool record_event(void *opaque, void *stream) {
   struct event *event = opaque;
-  if (__atomic_load_n(&graphics_captures, __ATOMIC_RELAXED) > 0 || !CUDA_LOCK(pthread_rwlock_clockrdlock, &gate))
+  if (__atomic_load_n(&graphics_captures, __ATOMIC_RELAXED) > 0 || !CUDA_LOCK(pthread_rwlock_timedrdlock, &gate))
     return false;
   CUstreamCaptureStatus capture;
   bool recorded = REAL(cuStreamIsCapturing)(stream, &capture) == CUDA_SUCCESS &&

@@ -16,7 +16,7 @@
 static struct sockaddr_un supervisor = {AF_UNIX, ""};
 
 __attribute__((constructor)) static void find_supervisor(void) {
-  const char *home = thapi_setting("LTTNG_HOME");
+  const char *home = thapi_setting("THAPI_LTTNG_HOME");
   if (home)
     snprintf(supervisor.sun_path, sizeof supervisor.sun_path, "%s/mpi", home);
 }

@@ -17,7 +17,7 @@ static char *starter[MOST_WORDS];
 static size_t starter_length;
 
 __attribute__((constructor)) static void read_starter(void) {
-  const char *home = thapi_setting("LTTNG_HOME");
+  const char *home = thapi_setting("THAPI_LTTNG_HOME");
   if (!home)
     return;
   char path[strlen(home) + sizeof "/starter"];

@@ -14,7 +14,7 @@ bool records_mpi;
 static char *log_path;
 
 __attribute__((constructor)) static void read_settings(void) {
-  const char *home = thapi_setting("LTTNG_HOME");
+  const char *home = thapi_setting("THAPI_LTTNG_HOME");
   if (home && asprintf(&log_path, "%s/spawns", home) < 0)
     log_path = NULL;
   records_mpi = !thapi_setting("THAPI_ONLY_SPAWNS");

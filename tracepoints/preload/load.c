@@ -62,7 +62,7 @@ static void *open_copy(const char *path) {
   return handle;
 }
 
-static void *open_beside_us(const char *library, void *(*open)(const char *path)) {
+void *thapi_open_beside_us(const char *library, void *(*open)(const char *path)) {
   const struct link_map *self = own_object();
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%.*s%s", (int)(name_of(self) - self->l_name), self->l_name, library);
@@ -87,9 +87,9 @@ static void run_load(void *data) {
   hold_forks_for_long();
   __atomic_fetch_add(&loads_under_way, 1, __ATOMIC_RELEASE);
   bool is_copy = load->implementation && load->implementation != load->implementation->api->implementations;
-  open_beside_us("libthapi_lttng.so", open_library);
+  thapi_open_beside_us("libthapi_lttng.so", open_library);
   connect_lttng();
-  void *handle = open_beside_us(load->library, is_copy ? open_copy : open_library);
+  void *handle = thapi_open_beside_us(load->library, is_copy ? open_copy : open_library);
   __atomic_fetch_sub(&loads_under_way, 1, __ATOMIC_RELAXED);
   release_forks();
   own_load = outer;

@@ -135,6 +135,9 @@ THAPI_PUBLIC void thapi_redirect(const void *in_library, const char *name, void 
 /* dlopen of a path, after which the program still finds its own library of that soname. */
 THAPI_PUBLIC void *thapi_open_privately(const char *path);
 
+/* Gives `open` the path of a library in the tracers' folder. A sanitizer's dlopen would not follow our run path. */
+THAPI_PUBLIC void *thapi_open_beside_us(const char *library, void *(*open)(const char *path));
+
 /* For a library that must not load LTTng until it is needed: calls a function of libthapi_runtime.so, unless
  * that cannot be loaded. `use` is what goes before the call, such as `return`, or nothing. */
 #define THAPI_RUNTIME_CALL(use, function, ...)                                \

@@ -1,5 +1,6 @@
 /* Correlates a profiling library's records with the commands that caused them. */
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "activity_state.h"
@@ -276,7 +277,7 @@ static uint64_t correlate(struct thapi_activities *self, struct thapi_open_comma
 void issue_untraced(struct thapi_open_command *command) {
   struct thapi_command description = {.backend = command->owner->source.backend};
   thapi_command_issued(&description, command->id);
-  description.queue = ~(uint64_t)gettid(); /* its stream is unknown */
+  description.queue = ~(uint64_t)syscall(SYS_gettid); /* its stream is unknown */
   thapi_activity_issued(command, &description, THAPI_MAY_BE_EMPTY);
 }
 

@@ -15,7 +15,7 @@ static struct thapi_activities *all;
 
 static bool wait_for(sem_t *semaphore, uint64_t nanoseconds) {
   struct timespec deadline = thapi_deadline(nanoseconds);
-  while (sem_clockwait(semaphore, CLOCK_MONOTONIC, &deadline))
+  while (sem_timedwait(semaphore, &deadline))
     if (errno != EINTR)
       return false;
   return true;
@@ -60,7 +60,7 @@ void thapi_activities_after_wait(struct thapi_activities *self) {
   if (earliest > began + (uint64_t)FLUSH_CREDIT * SHARE)
     return;
   struct timespec deadline = thapi_deadline(FLUSH_CREDIT);
-  if (pthread_mutex_clocklock(&self->flushing, CLOCK_MONOTONIC, &deadline))
+  if (pthread_mutex_timedlock(&self->flushing, &deadline))
     return;
   flush(self, false);
   earliest = (earliest > began ? earliest : began) + (thapi_now() - began) * SHARE;

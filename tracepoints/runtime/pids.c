@@ -1,5 +1,5 @@
 /* Processes in separate pid namespaces can have the same pid, and the kernel gives a pid out again. So each process
- * claims a number by making a link of that name in $LTTNG_HOME/pids, which thapi_py/record/lttng/session.py prepares.
+ * claims a number by making a link of that name in $THAPI_LTTNG_HOME/pids, which thapi_py/record/lttng/session.py prepares.
  * The link's target describes the process, which thus finds its claim again after an exec.
  *
  * LTTng asks for the pid once in each process, and writes that in every event. Where the claimed number is not the
@@ -70,7 +70,7 @@ static pid_t first_free(const char *home, bool may_have_claimed) {
 
 static void claim(bool may_have_claimed) {
   static bool is_redirected;
-  const char *home = thapi_setting("LTTNG_HOME");
+  const char *home = thapi_setting("THAPI_LTTNG_HOME");
   claimed = home ? first_free(home, may_have_claimed) : getpid();
   if (claimed != getpid() && !is_redirected) {
     thapi_redirect((void *)lttng_ust_probe_register, "getpid", (void *)claimed_pid);

@@ -1,6 +1,6 @@
 /* Holds runs of fruitless polls back.
  *
- * A run lives in a slot of $LTTNG_HOME/polls, which all processes map, so it outlasts an exec or a SIGKILL.
+ * A run lives in a slot of $THAPI_LTTNG_HOME/polls, which all processes map, so it outlasts an exec or a SIGKILL.
  * thapi_py/store/polls.py makes that file, and adds to the trace what is left in it. A thread may die between any two
  * stores, so each change takes effect with its last one. */
 #include "polls.h"
@@ -227,7 +227,7 @@ bool thapi_fold_poll(uint64_t start, int32_t result) {
 
 /* Without the file, every poll is written. */
 __attribute__((constructor)) static void map_slots(void) {
-  const char *home = thapi_setting("LTTNG_HOME");
+  const char *home = thapi_setting("THAPI_LTTNG_HOME");
   char path[PATH_MAX];
   if (!home)
     return;

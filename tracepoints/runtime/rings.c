@@ -88,7 +88,7 @@ static void map_ring(const char *path, struct ring *ring) {
 
 /* LTTng's own constructor has waited for the daemon to make them. */
 __attribute__((constructor)) static void map_rings(void) {
-  const char *home = thapi_setting("LTTNG_HOME");
+  const char *home = thapi_setting("THAPI_LTTNG_HOME");
   char pattern[PATH_MAX];
   glob_t files;
   if (!home)

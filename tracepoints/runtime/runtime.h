@@ -122,10 +122,12 @@ static inline uint64_t thapi_begin_whole_call(void) {
   return thapi_now();
 }
 
-/* That many nanoseconds from now, for a timed wait on that clock. */
+/* That many nanoseconds from now, for a timed wait. The waits that take another clock need glibc 2.30. */
 static inline struct timespec thapi_deadline(uint64_t nanoseconds) {
-  uint64_t then = thapi_now() + nanoseconds;
-  return (struct timespec){then / 1000000000, then % 1000000000};
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  uint64_t later = now.tv_nsec + nanoseconds;
+  return (struct timespec){now.tv_sec + later / 1000000000, later % 1000000000};
 }
 
 /* An API that times its own commands calls this as it starts up. Any API that the thread is inside

@@ -20,7 +20,7 @@ static void wait_for_turn(struct turns *turns, const struct turn *turn) {
   struct timespec deadline = thapi_deadline(PATIENCE);
   int cancellation;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-  while (must_wait(turns, turn) && !pthread_cond_clockwait(&turns->ended, &turns->lock, CLOCK_MONOTONIC, &deadline))
+  while (must_wait(turns, turn) && !pthread_cond_timedwait(&turns->ended, &turns->lock, &deadline))
     continue;
   pthread_setcancelstate(cancellation, NULL);
 }

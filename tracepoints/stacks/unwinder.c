@@ -58,9 +58,7 @@ static __thread bool holds_for_fork;
 
 /* Not for good: that thread may be waiting for the dynamic linker's lock, and this one may have it. */
 static void before_fork(void) {
-  struct timespec deadline;
-  clock_gettime(CLOCK_REALTIME, &deadline);
-  deadline.tv_sec += 2;
+  struct timespec deadline = thapi_deadline(2000000000);
   holds_for_fork = !pthread_rwlock_timedwrlock(&unwinding, &deadline);
 }
 
@@ -103,7 +101,8 @@ int unwind(void **return_addresses, int most, unsigned unloads) {
 }
 
 bool load_unwinder(void) {
-  void *library = thapi_open_privately(LIBUNWIND_PATH);
+  void *library = THAPI_BUNDLED ? thapi_open_beside_us(LIBUNWIND_PATH, thapi_open_privately)
+                                : thapi_open_privately(LIBUNWIND_PATH);
   bool has_all = library && (libunwind.space = dlsym(library, SYMBOL_OF(unw_local_addr_space)));
 #define LOOK_UP(name) has_all = has_all && (libunwind.name = (__typeof__(name) *)dlsym(library, SYMBOL_OF(name)));
   FUNCTIONS(LOOK_UP)

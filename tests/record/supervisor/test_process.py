@@ -41,7 +41,7 @@ def test_two_runs_at_once_never_mix(launch, queries):
 
 
 def test_temporary_folders_are_private(launch):
-    run = launch("sh", "-c", 'echo "$LTTNG_HOME"; cat')
+    run = launch("sh", "-c", 'echo "$THAPI_LTTNG_HOME"; cat')
     folders = [Path(run.line()), *run.temporary.iterdir()]
     assert [stat.S_IMODE(each.stat().st_mode) for each in folders] == [0o700, 0o700]
     assert run.finish() == 0
@@ -49,7 +49,7 @@ def test_temporary_folders_are_private(launch):
 
 
 def test_the_daemons_sockets_are_private_whatever_the_umask(launch, queries):
-    script = 'echo "$LTTNG_HOME"; exec "$0"'
+    script = 'echo "$THAPI_LTTNG_HOME"; exec "$0"'
     run = launch("sh", "-c", script, queries, prefix=["sh", "-c", 'umask 0; exec "$@"', "sh"])
     home = Path(run.line())
     assert run.line() == "ready"

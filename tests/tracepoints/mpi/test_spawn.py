@@ -72,7 +72,7 @@ def test_under_a_traced_launcher_they_are_not_taken_for_its_ranks(spawner, on_ra
 
 @pytest.mark.parametrize(
     ("ranks", "as_on_another_node"),
-    [(2, 'rm -f "$LTTNG_HOME"/spawn-*'), (1, 'sed -i s,/python,/absent, "$LTTNG_HOME"/starter')],
+    [(2, 'rm -f "$THAPI_LTTNG_HOME"/spawn-*'), (1, 'sed -i s,/python,/absent, "$THAPI_LTTNG_HOME"/starter')],
     ids=["no recording", "no iprof"],
 )
 def test_those_that_cannot_be_traced_run_and_are_reported(

@@ -68,13 +68,11 @@ class Daemon:
         self._home = home
         self._log = home / "daemon.log"
         self._process: subprocess.Popen[bytes] | None = None
-        self._environment = without_lttng_locations(dict(os.environ)) | {
-            **lttng_tools.settings(),
-            "LTTNG_HOME": str(home),
-            "LC_ALL": "C",
-        }
-        self._environment.pop("LD_PRELOAD", None)
-        self._environment[UNTRACED] = "1"
+        # By a descriptor, since the daemon's user may be unable to enter the folders above, and since a list of
+        # paths has no way to quote one.
+        self._libraries = os.open(lttng_tools.library_folder(), os.O_PATH)
+        self._environment = lttng_tools.environment(f"/proc/self/fd/{self._libraries}")
+        self._environment |= {"LTTNG_HOME": str(home), UNTRACED: "1"}
         if limits.memory():
             self._environment["MALLOC_ARENA_MAX"] = "1"  # or each thread would reserve 64 MiB
         # A daemon that gets only some of its threads hangs, and so does a program's registration.
@@ -131,7 +129,7 @@ class Daemon:
                 env=self._environment,
                 cwd="/",
                 process_group=0,
-                pass_fds=[lock],
+                pass_fds=[lock, self._libraries],
                 preexec_fn=self._prepare_child,
             )
         deadline = time.monotonic() + _START_SECONDS
@@ -140,7 +138,7 @@ class Daemon:
                 said = _first_line(self._logged()) or "it gave no reason"
                 limits.raise_if_short(self._logged())
                 raise ThapiError(f"lttng-sessiond did not start ({said}); see `thapi doctor`")
-            time.sleep(0.002)
+            time.sleep(0.0005)
 
     def _is_listening(self) -> bool:
         """Checks for the socket that programs connect to, which is the last one that the daemon opens."""
@@ -174,6 +172,7 @@ class Daemon:
                 capture_output=True,
                 env=self._environment,
                 cwd="/",
+                pass_fds=[self._libraries],
                 preexec_fn=self._prepare_child,
                 timeout=_COMMAND_SECONDS,
             )
@@ -195,12 +194,6 @@ class Daemon:
                 while True:
                     os.waitpid(-self._process.pid, 0)
             self._process = None
-
-
-def without_lttng_locations(environment: dict[str, str]) -> dict[str, str]:
-    """Drops the variables that override LTTNG_HOME from LTTng 2.14 on, and lead to another daemon."""
-    locations = ("LTTNG_RUNDIR", "LTTNG_UST_APP_PATH", "LTTNG_UST_CTL_PATH")
-    return {name: value for name, value in environment.items() if name not in locations}
 
 
 def _first_line(text: str) -> str:

@@ -24,7 +24,8 @@ static pid_t wait_for_unseen(pid_t child, int *status, int options) {
 /* LTTng opens itself, to stay loaded, and does so again in each forked child. If another thread was in dlopen at the
  * fork, the dynamic linker would abort or hang there. */
 static void *open_unless_itself(const char *path, int flags) {
-  return path && starts_with(path, "liblttng-ust.so") ? (void *)path : dlopen(path, flags);
+  const char *itself = THAPI_BUNDLED ? "liblttng-ust-thapi.so" : "liblttng-ust.so";
+  return path && starts_with(path, itself) ? (void *)path : dlopen(path, flags);
 }
 
 /* These run inside a traced call, which need not be a cancellation point. */
@@ -41,7 +42,8 @@ static int poll_uncancelled(struct pollfd *files, nfds_t count, int milliseconds
 }
 
 /* ---- What a program calls around fork if it uses LTTng itself, most often through liblttng-ust-fork. Doing that
- * twice would wait for LTTng's lock for good, so it is left out once our own fork handlers do it. */
+ * twice would wait for LTTng's lock for good, so it is left out once our own fork handlers do it. The wheel's LTTng
+ * is never the program's. */
 
 bool thapi_handles_forks;
 
@@ -105,5 +107,5 @@ void *replacement_for_lttng(const struct link_map *object, const char *name) {
   };
   if (is_loading_here())
     return starts_with(name_of(object), "liblttng-ust") ? find_replacement(in_lttng, name) : NULL;
-  return starts_with(name, "lttng_ust_") ? find_replacement(in_program, name) : NULL;
+  return !THAPI_BUNDLED && starts_with(name, "lttng_ust_") ? find_replacement(in_program, name) : NULL;
 }

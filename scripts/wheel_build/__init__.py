@@ -1,0 +1,1 @@
+"""The steps of scripts/build-wheel. They use only the standard library."""

@@ -1,0 +1,41 @@
+/* Preloaded into LTTng's own programs, and never into the traced one. It spares a run their needless waits. */
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PUBLIC __attribute__((visibility("default")))
+
+/* ---- They call usleep only to poll, and for 100 or 200 ms at a time: the consumer for a thread that it has just
+ * started and for metadata to be written, and `lttng stop` for the buffers to drain. Each takes about a millisecond. */
+
+enum { LONGEST_MICROSECONDS = 500 };
+
+PUBLIC int usleep(useconds_t microseconds) {
+  long shortened = microseconds < LONGEST_MICROSECONDS ? microseconds : LONGEST_MICROSECONDS;
+  return nanosleep(&(struct timespec){.tv_nsec = 1000 * shortened}, NULL);
+}
+
+/* ---- Each daemon forks a worker, and waits while that closes every descriptor up to `ulimit -n`, one by one. None is
+ * open beyond the size of its table. */
+
+extern long __sysconf(int name);
+
+static pid_t daemon_pid;
+
+__attribute__((constructor)) static void note_pid(void) { daemon_pid = getpid(); }
+
+static long descriptor_table_size(void) {
+  long size = 0;
+  FILE *status = fopen("/proc/self/status", "re");
+  if (!status)
+    return 0;
+  for (char line[256]; !size && fgets(line, sizeof line, status);)
+    sscanf(line, "FDSize: %ld", &size);
+  fclose(status);
+  return size;
+}
+
+PUBLIC long sysconf(int name) {
+  long size = name == _SC_OPEN_MAX && daemon_pid && getpid() != daemon_pid ? descriptor_table_size() : 0;
+  return size ? size : __sysconf(name);
+}
