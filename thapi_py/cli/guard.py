@@ -13,7 +13,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from thapi_py.base import children, cleanup, family, interrupts, limits
 from thapi_py.base.errors import ThapiError
@@ -63,63 +63,103 @@ def guarded(work: Callable[[], Result]) -> Result:
 
 
 def _in_child(work: Callable[[], Result], forwarded: Collection[int] = interrupts.SIGNALS) -> Result:
-    (reports, reporting), (noise, noisy) = _pipe(), _pipe()
-    parent, mask = os.getpid(), signal.pthread_sigmask(signal.SIG_BLOCK, forwarded)
-    with contextlib.ExitStack() as stack:
-        stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-        stack.enter_context(reports)
-        stack.enter_context(noise)
-        with reporting, noisy:
-            if not (child := os.fork()):
-                _be_child(work, parent, mask, reporting, noisy.fileno())
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, forwarded)
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def unblocked() -> Result:
+        unblock()
+        return work()
+
+    try:
+        return Child(unblocked).result(unblock, forwarded)
+    finally:
+        unblock()
+
+
+class Child(Generic[Result]):
+    """A forked process that does ``work``, and dies with this one."""
+
+    def __init__(self, work: Callable[[], Result]) -> None:
+        (self._reports, reporting), (self._noise, noisy) = _pipe(), _pipe()
+        parent = os.getpid()
+        try:
+            self._pid: int | None = os.fork()
+            if not self._pid:
+                _be_child(work, parent, reporting, noisy)
+        finally:
+            os.close(reporting)
+            os.close(noisy)
+
+    def result(self, begin: Callable[[], object], forwarded: Collection[int] = interrupts.SIGNALS) -> Result:
+        """Starts to forward signals, calls ``begin``, and returns what the work does or raises its error."""
+        from multiprocessing.connection import Connection
+
+        child = self._pid
+        assert child
 
         def forward(number: int, _: object) -> None:
             interrupts.last = number
             with contextlib.suppress(ProcessLookupError):
                 os.kill(child, number)
 
-        for number in forwarded:
-            if signal.getsignal(number) != signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, forward))
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        outcome = _watch(child, reports, noise)
-    if outcome.error:
-        interrupts.last = outcome.signal
-        raise outcome.error
-    return cast(Result, outcome.result)
+        with contextlib.ExitStack() as stack:
+            for number in forwarded:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    stack.callback(signal.signal, number, signal.signal(number, forward))
+            self._pid = None
+            reports, noise = (stack.enter_context(Connection(each)) for each in (self._reports, self._noise))
+            begin()
+            outcome = _watch(child, reports, noise)
+        if outcome.error:
+            interrupts.last = outcome.signal
+            raise outcome.error
+        return cast(Result, outcome.result)
+
+    def end(self) -> None:
+        """Kills the process, unless its result has been asked for."""
+        if child := self._pid:
+            self._pid = None
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+            os.close(self._reports)
+            os.close(self._noise)
 
 
-def _copy(descriptor: int) -> int:
+def copy_of(descriptor: int) -> int:
     """Returns a copy that does not take the number of a closed stdin, stdout or stderr."""
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
 
 
-def _pipe() -> tuple[Connection, Connection]:
-    from multiprocessing.connection import Connection, Pipe
-
-    reading, writing = Pipe(duplex=False)
-    with reading, writing:
-        return Connection(_copy(reading.fileno())), Connection(_copy(writing.fileno()))
-
-
-def _be_child(
-    work: Callable[[], object], parent: int, mask: set[Any], reporting: Connection, noisy: int
-) -> NoReturn:
+def _pipe() -> tuple[int, int]:
+    reading, writing = os.pipe()
     try:
+        return copy_of(reading), copy_of(writing)
+    finally:
+        os.close(reading)
+        os.close(writing)
+
+
+def _be_child(work: Callable[[], object], parent: int, reports: int, noisy: int) -> NoReturn:
+    try:
+        from multiprocessing.connection import Connection
+
         from thapi_py.record import linux
 
+        reporting = Connection(reports)
         linux.signal_on_parent_death(signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
         if limits.are_tight():
             if sys.stderr:
-                children.stderr = _copy(2)
+                children.stderr = copy_of(2)
             os.dup2(noisy, 2, inheritable=sys.stderr is not None)  # a closed one stays closed for a program
             limits.fit_libraries()
         cleanup.watch(reporting.send)
         result, error = None, cast("BaseException | None", None)
         try:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             result = work()
         except KeyboardInterrupt:
             error = KeyboardInterrupt()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
-from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,11 +23,17 @@ class TimeRange(NamedTuple):
     end: int | None
 
 
+def _whole(number: str, unit: int) -> int:
+    from fractions import Fraction  # which few runs need
+
+    return int(Fraction(number) * unit)
+
+
 def time_range(text: str) -> TimeRange:
     times = [_TIME.fullmatch(each.strip()) if each.strip() else None for each in text.split(":")]
     if len(times) != 2 or sum(map(bool, times)) != sum(bool(each.strip()) for each in text.split(":")):
         raise ValueError(f"{text!r} is not a range; write it as in 1.5:2 (seconds) or 200ms:")
-    begin, end = (min(int(Fraction(each[1]) * _UNITS[each[2]]), _LONGEST) if each else None for each in times)
+    begin, end = (min(_whole(each[1], _UNITS[each[2]]), _LONGEST) if each else None for each in times)
     if end is not None and end <= (begin or 0):
         raise ValueError(f"{text!r} does not end after it begins")
     return TimeRange(begin, end)
@@ -39,7 +44,7 @@ def size(text: str) -> int:
     if not (found := _SIZE.fullmatch(text.strip())):
         raise ValueError(f"{text!r} is not a size; write it as in 50MB or 2GiB")
     base = 1000 if found[3].lower() == "b" else 1024
-    count = int(Fraction(found[1]) * base ** (1 + "kmgt".index(found[2].lower()) if found[2] else 0))
+    count = _whole(found[1], base ** (1 + "kmgt".index(found[2].lower()) if found[2] else 0))
     if count < 10**6:
         raise ValueError(f"{text!r} is less than 1MB; to keep no raw trace, use `iprof --keep summary`")
     return min(count, _LONGEST)

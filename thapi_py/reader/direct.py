@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thapi_py.base import extensions
-from thapi_py.reader import tsdl
+from thapi_py.reader import MAGIC, tsdl
 from thapi_py.reader.bytecode import Compiler, Unsupported
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.plan import Plan
@@ -28,7 +28,6 @@ _PACKET = {
     )
 }
 FIRST_FREE = 3 + len(_PACKET)
-MAGIC = 0xC1FC1FC1
 
 MOST_FIELDS = 500_000  # in all that is compiled for one trace
 

@@ -12,8 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
 from thapi_py.base.extensions import CarriedEvent
-from thapi_py.reader import tsdl
-from thapi_py.reader.direct import MAGIC
+from thapi_py.reader import MAGIC, tsdl
 from thapi_py.reader.metadata import Metadata
 from thapi_py.reader.tsdl import Array, Number, Struct, Type, Variant
 

@@ -58,7 +58,7 @@ class Hooks(Protocol):
     """These are callbacks because the supervisor must print the report after a launcher has killed iprof."""
 
     def prepare(self) -> None:
-        """Loads the analysis ahead of need. It is called when there is time to spare."""
+        """Is called while the daemon starts, when there is time to spare."""
 
     def announce(self, root: Path) -> None:
         """Prints where the trace will be. One rank of a job calls it, before its program starts."""

@@ -70,6 +70,13 @@ def has_ended(process: int | str) -> bool:
     return True
 
 
+def runnable_tasks() -> int:
+    """Returns how many threads of the whole machine are running or waiting for a core, this one included."""
+    with contextlib.suppress(OSError), open("/proc/loadavg", "rb", buffering=0) as file:
+        return int(file.read(128).split()[3].partition(b"/")[0])
+    return 1
+
+
 def boot_id() -> str:
     """Returns a word that no other machine has, nor this one after a reboot."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import platform
 import shutil
 import sysconfig
 from collections.abc import Iterator, Mapping
@@ -45,7 +44,7 @@ def cupti_folders(environment: Mapping[str, str]) -> list[str]:
 
 def cupti_paths(environment: Mapping[str, str]) -> list[str]:
     """Returns the path of each libcupti, in the order in which the tracer tries them."""
-    multiarch = f"/usr/lib/{platform.machine()}-linux-gnu"
+    multiarch = f"/usr/lib/{os.uname().machine}-linux-gnu"
     own = filter(None, environment.get("LD_LIBRARY_PATH", "").split(":"))
     folders = [*own, "/usr/lib64", multiarch, "/usr/lib", *cupti_folders(environment)]
     paths = (os.path.abspath(os.path.join(folder, name)) for folder in folders for name in CUPTI_NAMES)

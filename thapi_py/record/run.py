@@ -15,8 +15,7 @@ from typing import Any
 from thapi_py.base.errors import INTERRUPTED, ThapiError
 from thapi_py.record import environment, launchers, profiling_libraries, untraceable
 from thapi_py.record.config import Hooks, RecordingConfig
-from thapi_py.record.job import members, offers
-from thapi_py.record.job.node import Node
+from thapi_py.record.job import offers
 from thapi_py.record.lttng import tools as lttng_tools
 from thapi_py.record.program import Program, locate
 from thapi_py.record.signals import Relay
@@ -53,9 +52,11 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
     link = _Link(config, hooks, relay)
     try:
         try:
-            ready = link.open()
+            link.start()
+            timers = profiling_libraries.settings(inherited, config)  # while the daemon starts
+            ready = link.await_ready()
             home = Path(ready["home"])
-            traced = traced_environment(inherited, config, home, Path(ready["warnings"]), program.pid)
+            traced = traced_environment(inherited, config, home, Path(ready["warnings"]), program.pid) | timers
             traced |= {"THAPI_SPAWNED_JOB": "1"} if launchers.was_spawned(inherited) else {}
             _note_if_untraceable(path, Path(ready["warnings"]))
             _stop_if_interrupted(relay)
@@ -104,7 +105,10 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
 def traced_environment(
     inherited: dict[str, str], config: RecordingConfig, home: Path, warnings: Path, pid: int
 ) -> dict[str, str]:
-    """Returns the environment with which the process ``pid`` is about to execute the program."""
+    """Returns the environment with which the process ``pid`` is about to execute the program.
+
+    The caller adds ``profiling_libraries.settings``.
+    """
     # Without MPI's tracer, the other calls of spawned processes would be missing too.
     only_spawns = launchers.started_by_mpi(inherited) and BY_NAME["mpi"] not in config.backends
     backends = [*config.backends, BY_NAME["mpi"]] if only_spawns else config.backends
@@ -118,7 +122,7 @@ def traced_environment(
     for name, is_set in {"THAPI_START_PAUSED": config.start_paused, "THAPI_ONLY_SPAWNS": only_spawns}.items():
         traced.pop(name, None)
         traced |= {name: "1"} if is_set else {}
-    return traced | profiling_libraries.settings(inherited, config)
+    return traced
 
 
 def _check_lttng() -> None:
@@ -165,19 +169,25 @@ class _Link:
         self._own_supervisor: int | None = None
         self._last: dict[str, Any] | None = None
 
-    def open(self) -> dict[str, Any]:
-        """Starts or finds the supervisor, and returns what the program needs from it."""
-        if not (rank_info := self._config.rank_info):
+    def start(self) -> None:
+        """Starts the supervisor of a single run. The ranks of a job share theirs."""
+        if not self._config.rank_info:
             ours, theirs = socket.socketpair(socket.AF_UNIX, ipc.KIND)
             self.supervisor = Connection(ours)
             self._own_supervisor = process.fork(
                 functools.partial(process.supervise_one, self._config, self._hooks), theirs
             )
-            self._relay.watch_group()
-            offers.sweep(self._config.output)
-            self._hooks.prepare()  # may start threads, so it comes after the forks
-            return _checked(self.supervisor.receive())
         self._relay.watch_group()
+
+    def await_ready(self) -> dict[str, Any]:
+        """Returns what the program needs from the supervisor, which a rank first finds or starts."""
+        if not (rank_info := self._config.rank_info):
+            offers.sweep(self._config.output)
+            self._hooks.prepare()
+            return _checked(self.supervisor.receive())
+        from thapi_py.record.job import members
+        from thapi_py.record.job.node import Node
+
         hung_up = 0
 
         def supervise(listener: socket.socket) -> None:
@@ -217,6 +227,8 @@ class _Link:
 
     def close(self) -> None:
         if self._last and self._last.get("is_exiting"):
+            from thapi_py.record.job import members
+
             members.await_exit(self.supervisor)
         if hasattr(self, "supervisor"):
             self.supervisor.socket.close()

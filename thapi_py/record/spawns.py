@@ -17,7 +17,6 @@ from pathlib import Path
 from thapi_py.base import atomic_write
 from thapi_py.record import launchers
 from thapi_py.record.config import RecordingConfig
-from thapi_py.record.job.rendezvous import digest
 
 SETTINGS_PREFIX = "spawn-"
 
@@ -41,6 +40,8 @@ class Spawns:
         """Lets the processes that any node of the trace ``root`` spawns here join the recording."""
         if not launchers.started_by_mpi(os.environ):
             return
+        from thapi_py.record.job.rendezvous import digest  # which a run without MPI does not need
+
         config, token = self._config, digest(root)[:12]
         settings = {
             "backends": [backend.name for backend in config.backends],

@@ -26,7 +26,7 @@ def _shells_changes() -> dict[str, str | None]:
 
 def _traced(environment: dict[str, str], token: str, command: tuple[str, ...]) -> dict[str, str]:
     """Returns the environment as it is, if there is no recording here or the launcher has passed it on."""
-    from thapi_py.record import run, spawns
+    from thapi_py.record import profiling_libraries, run, spawns
     from thapi_py.record.config import RecordingConfig
     from thapi_py.record.supervisor import staging
     from thapi_py.registry import BY_NAME
@@ -39,9 +39,9 @@ def _traced(environment: dict[str, str], token: str, command: tuple[str, ...]) -
             config = RecordingConfig(
                 command, [BY_NAME[name] for name in settings.pop("backends")], **settings
             )
-            return run.traced_environment(
-                environment, config, file.parent, file.parent / "warnings", os.getpid()
-            )
+            home = file.parent
+            traced = run.traced_environment(environment, config, home, home / "warnings", os.getpid())
+            return traced | profiling_libraries.settings(environment, config)
     return environment
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from thapi_py.reader.direct import MAGIC
+from thapi_py.reader import MAGIC
 from thapi_py.store.ring_files import PACKET_HEADER_SIZE
 
 _HEADER = struct.Struct("=I20x6Q")

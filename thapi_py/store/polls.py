@@ -7,21 +7,24 @@ see tracepoints/runtime/polls.c. What an exec, an exit or a signal has left ther
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
-from thapi_py.reader import metadata, tsdl
-from thapi_py.reader.direct import Extent
-from thapi_py.reader.stream_writer import StreamWriter
 from thapi_py.registry import SHARED_PROVIDER
 from thapi_py.store import packet_headers
 from thapi_py.store.ring_files import CHANNEL
+
+# The reader's modules take 15 ms to import, which a recording need not spend before its program starts.
+if TYPE_CHECKING:
+    from thapi_py.reader import metadata
+    from thapi_py.reader.direct import Extent
 
 SLOTS_NAME = "polls"
 STREAM_NAME = "held-polls"
@@ -64,6 +67,11 @@ def prepare(home: Path) -> None:
     count = _LEAST_SLOTS + _SLOTS_PER_CPU * (os.cpu_count() or 1)
     with contextlib.suppress(OSError):
         atomic_write.write(home / SLOTS_NAME, bytes(count * _SLOT_SIZE))
+
+
+def prepare_to_save() -> None:
+    """Imports what ``save`` needs, since there may be no time for that when a program is killed."""
+    importlib.import_module("thapi_py.reader.stream_writer")
 
 
 def held(home: Path) -> list[Run]:
@@ -146,7 +154,7 @@ def save(runs: list[Run], host: Path) -> None:
     for path in sorted(host.glob("ust/uid/*/*/metadata")):
         stream = b""
         with contextlib.suppress(ThapiError):  # it is damaged, which reading it will say
-            if runs and (described := metadata.written_so_far(path)) and described.uuid:
+            if runs and (described := _written_so_far(path)) and described.uuid:
                 trace = Trace(path.parent, described)
                 stream, runs = trace.stream(runs), [run for run in runs if not trace.declares(run)]
         if stream:
@@ -155,10 +163,18 @@ def save(runs: list[Run], host: Path) -> None:
             path.with_name(STREAM_NAME).unlink(missing_ok=True)
 
 
+def _written_so_far(path: Path) -> metadata.Metadata | None:
+    from thapi_py.reader import metadata
+
+    return metadata.written_so_far(path)
+
+
 class Trace:
     """One CTF trace, to which runs may belong. ``unsaved`` are packets that its files still lack."""
 
     def __init__(self, folder: Path, described: metadata.Metadata, unsaved: Sequence[bytes] = ()) -> None:
+        from thapi_py.reader.stream_writer import StreamWriter
+
         self._folder, self._unsaved, self._writer = folder, unsaved, StreamWriter(described, _INSTANCE)
         self._ids = {event.name: event.id for event in described.events}
 
@@ -188,6 +204,8 @@ class Trace:
 
     def _event(self, run: Run, name: str, values: Sequence[int], stack: int | None) -> _Event:
         """A call's first event ends with its stack: a length and a list."""
+        from thapi_py.reader import tsdl
+
         fields = self._writer.fields(self._ids[name])
         if stack is not None and isinstance(fields, tsdl.Struct):
             values = [*values[: len(fields.members) - 2], *([1, stack] if stack else [0])]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,10 +73,36 @@ def _replay(options: Options, selection: Selection, words: list[str]) -> int:
 
 
 def _record(options: Options, selection: Selection, command: list[str]) -> int:
+    config = _config(options, selection, command)
+
+    def conclude(root: str, failed: bool) -> None:
+        _conclude(Path(root), options, selection, failed)
+
+    # A job's supervisor prints its report. Under tight limits the program has first call on threads.
+    if config.rank_info or not options.analysis or limits.are_tight():
+        return _run(config, _Hooks(options, selection), conclude)
+    from thapi_py.cli.standby import Standby
+
+    with contextlib.closing(Standby(lambda: _prepare(options, selection), conclude)) as standby:
+        return _run(config, _Hooks(options, selection), standby.run)
+
+
+def _prepare(options: Options, selection: Selection) -> None:
+    """Gets ready what ``_show`` will need."""
+    if options.trace:
+        importlib.import_module("thapi_py.cli.iprof.listing")
+    if options.timeline:
+        importlib.import_module("thapi_py.cli.iprof.timeline")
+    if not options.trace and not options.timeline:
+        from thapi_py.cli.iprof import tally
+
+        tally.prepare(selection)
+
+
+def _run(config: RecordingConfig, hooks: _Hooks, conclude: Callable[[str, bool], None]) -> int:
     from thapi_py.record.run import record
 
-    config = _config(options, selection, command)
-    recording = record(config, _Hooks(options, selection))
+    recording, command = record(config, hooks), config.command
 
     # Otherwise the trace says so itself.
     if recording.signal and (config.rank_info or recording.failure):
@@ -88,7 +116,7 @@ def _record(options: Options, selection: Selection, command: list[str]) -> int:
     problem = recording.failure
     if not config.rank_info and recording.has_trace:
         try:
-            _conclude(recording.root, options, selection, failed=problem is not None)
+            conclude(str(recording.root), problem is not None)
         except ThapiError as error:
             problem = f"{problem}; {error}" if problem else str(error)
     status = INTERRUPTED if recording.interrupted else recording.status
@@ -154,10 +182,7 @@ class _Hooks:
     selection: Selection
 
     def prepare(self) -> None:
-        # Under tight limits the program has first call on threads, and ``guarded`` forks before Polars loads.
-        if self.options.analysis and not limits.are_tight():
-            importlib.import_module("thapi_py.cli.iprof.tally")  # takes as long as the daemon's start
-            interrupts.listen()  # in place of Polars' handler
+        importlib.import_module("multiprocessing.connection")  # for the standby's result
 
     def announce(self, root: Path) -> None:
         _announce(root)

@@ -26,6 +26,11 @@ from thapi_py.views.text import fitting
 from thapi_py.views.text.screen import filled, wrapped
 
 
+def prepare(selection: Selection) -> None:
+    """Tallies nothing, which has Polars start its threads and load the code that it will need."""
+    tally.compute(TraceFiles(), tally.TallyOptions(selection))
+
+
 def show(
     files: TraceFiles, options: Options, selection: Selection, failed: bool, begun: Decoder | None
 ) -> None:

@@ -6,11 +6,15 @@ import contextlib
 import os
 import re
 import resource
+import shlex
 import signal
+import stat
 import subprocess
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from thapi_py.base import limits
 from thapi_py.base.errors import ThapiError
@@ -19,6 +23,7 @@ from thapi_py.record.lttng import tools as lttng_tools
 
 UNTRACED = "THAPI_UNTRACED"  # keeps an outer iprof from putting its settings back into an environment
 
+_CURE = "load its module or reinstall it, and see `thapi doctor`"
 _START_SECONDS = 30
 _COMMAND_SECONDS = 30
 # LTTng's threads take stacks of `ulimit -s`, or of this size where that is unlimited.
@@ -81,31 +86,15 @@ class Daemon:
                 f"LTTng needs {_TASKS} processes and threads, and {limits.task_limit()} has room for "
                 f"{spare}; {limits.CURE}"
             )
-        self.identity, self.version = self._probe()
-        self.identity.give(home)
-
-    def _probe(self) -> tuple[Identity, tuple[int, int]]:
-        for self.identity in Identity.candidates():
-            try:
-                if found := re.search(r"(\d+)\.(\d+)", self.run("lttng", "--version")):
-                    return self.identity, (int(found[1]), int(found[2]))
-            except (subprocess.SubprocessError, OSError, ThapiError) as error:
-                if limits.shortage_behind(error):
-                    raise
-        if os.getuid() == 0:
-            raise ThapiError(
-                "cannot run lttng under an id other than root's, which a private daemon needs; "
-                "run iprof as an ordinary user"
-            )
-        raise ThapiError("`lttng --version` fails; load its module or reinstall it, and see `thapi doctor`")
+        self.identity = Identity()
 
     def take(self, folder: Path) -> bool:
         """Gives the daemon a new folder. Returns False if the daemon's user cannot write to it."""
         self.identity.give(folder)
-        if self.identity == Identity():
+        if self.identity == Identity() or all(each.stat().st_mode & stat.S_IXOTH for each in folder.resolve().parents):
             return True
         with contextlib.suppress(ThapiError):
-            self.run("/bin/sh", "-c", 'test -w "$0"', str(folder))
+            self._run(["/bin/sh", "-c", 'test -w "$0"', str(folder)], self.identity)
             return True
         return False
 
@@ -119,19 +108,52 @@ class Daemon:
         signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])
 
     def start(self, lock: int) -> None:
-        """The daemon and its consumer keep the descriptor ``lock`` open."""
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                ["lttng-sessiond", "--no-kernel"],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=self._environment,
-                cwd="/",
-                process_group=0,
-                pass_fds=[lock, self._libraries],
-                preexec_fn=self._prepare_child,
+        """Starts the daemon, and does not wait for it. It and its consumer keep the descriptor ``lock`` open."""
+        for self.identity in Identity.candidates():
+            try:
+                self.identity.give(self._home)
+                with self._log.open("wb") as log:
+                    self._process = self._spawn(["lttng-sessiond", "--no-kernel"], log, self._prepare_child, lock)
+                return
+            except (subprocess.SubprocessError, OSError) as error:
+                if limits.shortage_behind(error):
+                    raise
+        if os.getuid() == 0:
+            raise ThapiError(
+                "cannot run lttng under an id other than root's, which a private daemon needs; "
+                "run iprof as an ordinary user"
             )
+        raise ThapiError(f"lttng-sessiond does not run; {_CURE}")
+
+    def _spawn(
+        self,
+        command: Sequence[str],
+        output: IO[bytes] | int,
+        prepare: Callable[[], None] | None,
+        *kept: int,
+    ) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=self._environment,
+            cwd="/",
+            process_group=0,
+            pass_fds=[self._libraries, *kept],
+            preexec_fn=prepare,
+        )
+
+    def version(self) -> tuple[int, int]:
+        try:
+            if found := re.search(r"(\d+)\.(\d+)", self._run(["lttng", "--version"], Identity())):
+                return int(found[1]), int(found[2])
+        except (subprocess.SubprocessError, OSError, ThapiError) as error:
+            if limits.shortage_behind(error):
+                raise
+        raise ThapiError(f"`lttng --version` fails; {_CURE}")
+
+    def await_start(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not self._is_listening():
             if not self.is_alive() or time.monotonic() > deadline:
@@ -142,7 +164,9 @@ class Daemon:
 
     def _is_listening(self) -> bool:
         """Checks for the socket that programs connect to, which is the last one that the daemon opens."""
-        return any((self._home / ".lttng").glob("lttng-ust-sock-*"))
+        with contextlib.suppress(FileNotFoundError):
+            return any(name.startswith("lttng-ust-sock-") for name in os.listdir(self._home / ".lttng"))
+        return False
 
     def is_alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
@@ -160,28 +184,32 @@ class Daemon:
         except OSError:
             return ""
 
-    def lttng(self, *arguments: str) -> None:
-        self.run("lttng", "--no-sessiond", *arguments)
+    def lttng(self, *steps: Sequence[Sequence[str]]) -> None:
+        """Runs the steps in turn, and the commands of each at once. Raises ThapiError if one fails.
 
-    def run(self, *command: str) -> str:
-        name = " ".join(each for each in command[:3] if not each.startswith("-"))
-        try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env=self._environment,
-                cwd="/",
-                pass_fds=[self._libraries],
-                preexec_fn=self._prepare_child,
-                timeout=_COMMAND_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise ThapiError(f"`{name}` gave no answer in {_COMMAND_SECONDS} s") from None
-        if done.returncode:
-            limits.raise_if_short(done.stderr.decode(errors="replace") + self._logged())
-            raise ThapiError(f"`{name}` failed ({_first_line(done.stderr.decode(errors='replace'))})")
-        return done.stdout.decode(errors="replace")
+        One shell runs them all, since a change of identity takes longer than a command does.
+        """
+        lines = ["trap '' TERM"]  # a shell may clear the mask that it was given
+        for step in steps:
+            for number, command in enumerate(step):
+                lines.append(f"lttng --no-sessiond {shlex.join(command)} >/dev/null & job{number}=$!")
+            lines += (f"echo lttng {command[0]}; wait $job{number}" for number, command in enumerate(step))
+        self._run(["/bin/sh", "-ec", "\n".join(lines)], self.identity)
+
+    def _run(self, command: Sequence[str], user: Identity) -> str:
+        """Returns the output. An error names the command by the last line of that."""
+        prepare = None if user == Identity() else user.assume  # without one, Python need not copy itself
+        with self._spawn(command, subprocess.PIPE, prepare) as process:
+            try:
+                said, errors = map(_text, process.communicate(timeout=_COMMAND_SECONDS))
+            except subprocess.TimeoutExpired as late:
+                os.killpg(process.pid, signal.SIGKILL)
+                said = _text(late.stdout or b"")
+                raise ThapiError(f"`{_last_line(said)}` gave no answer in {_COMMAND_SECONDS} s") from None
+        if process.returncode:
+            limits.raise_if_short(errors + self._logged())
+            raise ThapiError(f"`{_last_line(said)}` failed ({_first_line(errors)})")
+        return said
 
     def kill(self) -> None:
         """Kills the daemon. A clean shutdown polls for half a second, and it holds nothing that we need."""
@@ -196,5 +224,13 @@ class Daemon:
             self._process = None
 
 
+def _text(output: bytes) -> str:
+    return output.decode(errors="replace")
+
+
 def _first_line(text: str) -> str:
     return text.strip().partition("\n")[0]
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]

@@ -12,7 +12,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,8 +30,6 @@ _NAME = "thapi"
 # Finite, because with the consumer dead an endless wait would hang the program for good.
 _BLOCKING_MICROSECONDS = 2_000_000
 # Without regular metadata flushes, a job that is killed outright leaves streams that nothing can decode.
-# Before LTTng 2.13.11, a process that ends with metadata unflushed also costs a sleep of 200 ms. A flush
-# during the 40 ms or so in which a process registers its events delays the next flush by 200 ms too.
 _METADATA_FLUSH_MICROSECONDS = 75_000
 # Limits the events that are lost with the rings, as when a node crashes. An empty ring is not flushed, so
 # an idle trace does not grow.
@@ -44,6 +42,17 @@ _PAGES = 2 * mmap.PAGESIZE  # a packet is padded to a page
 class EventRule:
     pattern: str
     excluded: list[str]
+
+
+def _enabling(rules: list[EventRule], channel: tuple[str, ...]) -> Iterator[list[str]]:
+    """Yields the commands that choose what a channel records."""
+    yield ["add-context", *channel, "--type=vpid", "--type=vtid"]
+    if plain := [rule.pattern for rule in rules if not rule.excluded]:
+        yield ["enable-event", *channel, ",".join(plain)]
+    # An exclusion names its provider, so it does no harm to the other rules.
+    if excluded := [pattern for rule in rules for pattern in rule.excluded]:
+        patterns = ",".join(rule.pattern for rule in rules if rule.excluded)
+        yield ["enable-event", *channel, patterns, f"--exclude={','.join(excluded)}"]
 
 
 class Session:
@@ -75,11 +84,10 @@ class Session:
         with contextlib.suppress(FileNotFoundError):  # a kernel without pid namespaces
             (self._home / "pids" / "namespace").symlink_to(os.readlink("/proc/self/ns/pid"))
         polls.prepare(self._home)
-        lttng = self._daemon.lttng
-        format_ = ["--trace-format=ctf-1.8"] if self._daemon.version >= (2, 15) else []
-        lttng("create", _NAME, f"--output={self._output}", f"--shm-path={self.rings.folder}", *format_)
+        format_ = ["--trace-format=ctf-1.8"] if self._daemon.version() >= (2, 15) else []
         session = ("--userspace", f"--session={_NAME}")
-        lttng(
+        create = ["create", _NAME, f"--output={self._output}", f"--shm-path={self.rings.folder}", *format_]
+        make_channel = [
             "enable-channel",
             *session,
             f"--blocking-timeout={_BLOCKING_MICROSECONDS}",
@@ -88,27 +96,22 @@ class Session:
             f"--switch-timer={_FLUSH_MICROSECONDS}",
             f"--tracefile-size={piece}",
             CHANNEL,
-        )
+        ]
+        tune_metadata = [
+            "enable-channel",
+            *session,
+            f"--subbuf-size={self._subbuffer // 2}",  # so that it fits wherever a ring does
+            f"--switch-timer={_METADATA_FLUSH_MICROSECONDS}",
+            "metadata",
+        ]
+        choose, begin = list(_enabling(rules, (*session, f"--channel={CHANNEL}"))), ["start", _NAME]
+        self._daemon.await_start()
         try:
-            lttng(
-                "enable-channel",
-                *session,
-                f"--subbuf-size={self._subbuffer // 2}",  # so that it fits wherever a ring does
-                f"--switch-timer={_METADATA_FLUSH_MICROSECONDS}",
-                "metadata",
-            )
+            self._daemon.lttng([create], [make_channel], [tune_metadata], choose, [begin])
         except ThapiError as error:
-            if "channel name" not in str(error):  # LTTng 2.16 has no way to tune this channel
+            if "channel name" not in str(error):  # LTTng 2.16 has no way to tune that channel
                 raise
-        channel = (*session, f"--channel={CHANNEL}")
-        lttng("add-context", *channel, "--type=vpid", "--type=vtid")
-        if plain := [rule.pattern for rule in rules if not rule.excluded]:
-            lttng("enable-event", *channel, ",".join(plain))
-        # An exclusion names its provider, so it does no harm to the other rules.
-        if excluded := [pattern for rule in rules for pattern in rule.excluded]:
-            patterns = ",".join(rule.pattern for rule in rules if rule.excluded)
-            lttng("enable-event", *channel, patterns, f"--exclude={','.join(excluded)}")
-        lttng("start", _NAME)
+            self._daemon.lttng(choose, [begin])
         self._recording = True
 
     def watch(self, before_stop: Callable[[], object] = lambda: None) -> None:
@@ -159,14 +162,13 @@ class Session:
             self._make_room(before)
             # A process may end or start while the session stops, so look for writers before and after.
             survivors = writers(self.rings.folder)
-            drained = False
             # If the daemon fails us now, what it has not saved is still in the rings.
             with contextlib.suppress(ThapiError):
-                # A plain `lttng stop` that finds data pending sleeps 200 ms before it looks again.
-                self._daemon.lttng("stop", "--no-wait", _NAME)
+                # A plain `lttng stop` would wait for good for a ring that is stuck.
+                if before:  # or else no process has connected
+                    self._daemon.lttng([["stop", "--no-wait", _NAME]])
                 survivors |= writers(self.rings.folder)
                 self._drain()
-                drained = True
             self._daemon.kill()
             self._reserve.release()
             if not self.ended_early and not expects_writers:
@@ -175,9 +177,8 @@ class Session:
             if not self.removed:
                 unsaved = {ring: tail for ring, tail in self.rings.tails(before).items() if any(tail[1:])}
                 # Restore the metadata first, since no event can be read without it.
-                if self.ended_early or self.problems or unsaved or not drained:
-                    with contextlib.suppress(OSError):  # on a full disk, keep the consumer's copy
-                        staged.restore_metadata(self._output, self.rings)
+                with contextlib.suppress(OSError):  # on a full disk, keep the consumer's copy
+                    staged.restore_metadata(self._output, self.rings)
                 self._recover(unsaved)
                 self._remove_if_eventless()
         self._daemon.kill()
@@ -218,7 +219,6 @@ class Session:
             if positions != previous:
                 previous, since = positions, time.monotonic()
             time.sleep(0.001)
-        self._daemon.lttng("stop", _NAME)
 
     def _recover(self, unsaved: dict[Path, Tail]) -> None:
         """Appends to the streams what the consumer left in the rings."""

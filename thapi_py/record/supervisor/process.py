@@ -64,7 +64,8 @@ def fork(main: Callable[[socket.socket], object], connection: socket.socket) -> 
 
 def _prepare() -> None:
     # A batch system signals every process of a job, and the supervisor must outlive the program.
-    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
+    # Its children inherit the mask, and a shell cannot wait without SIGCHLD.
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGCHLD})
     linux.adopt_orphans()
     # The consumer holds several descriptors per CPU.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

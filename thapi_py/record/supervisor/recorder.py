@@ -23,7 +23,7 @@ from thapi_py.record.supervisor.bounds import Bounds
 from thapi_py.record.supervisor.collection import Collection
 from thapi_py.record.supervisor.condensing import Condensing
 from thapi_py.record.supervisor.sampling import Sampling
-from thapi_py.store import endings, folders, problems, recovery, staged
+from thapi_py.store import endings, folders, polls, problems, recovery, staged
 from thapi_py.store.condensed import pieces
 from thapi_py.store.folders import RAW_NAMES
 from thapi_py.store.problems import Code, Problem
@@ -51,8 +51,10 @@ class Recorder:
         self.home = staging.private_folder(*recovery.home_parents())
         cleanup.callback(self._remove_folders)
         lock, self._mark = recovery.hold(self.home), recovery.Mark.of(self.home)
-        recovery.sweep(self.home.parent)
         self._daemon = Daemon(self.home)
+        cleanup.callback(self._daemon.kill)
+        self._daemon.start(lock)  # first, so that the rest is done while it starts
+        recovery.sweep(self.home.parent)
         self._stage = staging.trace_folder(self.home, suits=self._daemon.take)
         self._staged = self._stage / "trace"
         self._warnings = self.home / recovery.WARNINGS_NAME
@@ -62,7 +64,6 @@ class Recorder:
         self._staged.mkdir()
         self._daemon.identity.give(self._staged)
         self._session = Session(self._daemon, self.home, self._staged, config.max_size)
-        cleanup.callback(self._daemon.kill)
         free = shutil.disk_usage(self._staged).free
         self._bounds = Bounds(config.max_size, config.keeps_raw, self._session.least_free, free)
         self._condensing = Condensing(self._bounds, self._staged, self.home)
@@ -74,7 +75,6 @@ class Recorder:
         self._collection = Collection(config, self._staged, self.home) if collects else None
         if self._collection:
             cleanup.callback(self._collection.kill)
-        self._daemon.start(lock)
         self._session.start(list(rules(config)), self._bounds.piece_size)
         if self._collection:
             self._collection.await_start()
@@ -104,6 +104,7 @@ class Recorder:
 
     def watch(self) -> None:
         """Call it regularly while programs run."""
+        polls.prepare_to_save()
         self._session.watch(before_stop=self._condensing.stop)
         self._condensing.watch(self._session.written)
         if self._session.ended_early and not self._mark.is_drained:

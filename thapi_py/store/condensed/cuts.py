@@ -12,10 +12,13 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
-from thapi_py.base.extensions import Position
+
+if TYPE_CHECKING:
+    from thapi_py.base.extensions import Position
 
 FILE_NAME = Path("condensed", "cut.zip")  # in the CTF folder. Other readers of CTF skip a subfolder
 _FORMAT = 1
@@ -95,7 +98,7 @@ def load(folder: Path) -> Cut | None:
 
 
 def _position(stream: int, packet: int, events: int, bits: int, discarded: int) -> Position:
-    return Position(stream=stream, packet=packet, events=events, bits=bits, discarded=discarded)
+    return {"stream": stream, "packet": packet, "events": events, "bits": bits, "discarded": discarded}
 
 
 def discard_drafts(folder: Path) -> None:

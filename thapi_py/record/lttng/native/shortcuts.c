@@ -1,4 +1,5 @@
 /* Preloaded into LTTng's own programs, and never into the traced one. It spares a run their needless waits. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -22,7 +23,15 @@ extern long __sysconf(int name);
 
 static pid_t daemon_pid;
 
-__attribute__((constructor)) static void note_pid(void) { daemon_pid = getpid(); }
+/* Once a process has threads, the kernel waits for several milliseconds each time that it enlarges that table. */
+enum { EXPECTED_DESCRIPTORS = 511 };
+
+__attribute__((constructor)) static void prepare(void) {
+  daemon_pid = getpid();
+  int last = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, EXPECTED_DESCRIPTORS);
+  if (last >= 0)
+    close(last);
+}
 
 static long descriptor_table_size(void) {
   long size = 0;
