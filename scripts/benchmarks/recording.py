@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from benchmarks.harness import (
     IPROF,
@@ -43,8 +44,20 @@ NOT_ROOT = ["unshare", "--user", "--map-user=65533", "--map-group=65533"] if os.
 
 
 def start() -> Iterator[Figure]:
-    ours, plain = medians([IPROF, "--", "clinfo"], [*NOT_ROOT, "bash", "-c", PLAIN_LTTNG], repeats=7)
-    yield at_most("`iprof -- clinfo`, against plain `lttng` around `clinfo`", ours.seconds, plain.seconds, 1)
+    ours, plain = medians([IPROF, "--", "clinfo"], [*NOT_ROOT, "bash", "-c", PLAIN_LTTNG], repeats=9)
+    work = "`iprof -- clinfo`, against plain `lttng` around `clinfo`"
+    yield at_most(work, ours.seconds, plain.seconds, 0.7)
+
+    quiet, calling = ["sleep", "1"], ["sh", "-c", "clinfo && exec sleep 1"]
+    polars = [Path(IPROF).with_name("python"), "-c", "import polars"]
+    runs = (polars, quiet, [IPROF, "--", *quiet], calling, [IPROF, "--", *calling])
+    importing, *times = (each.seconds for each in medians(*runs, repeats=9))
+    work = "Time added to {}, against importing Polars"
+    yield at_most(work.format("a run of one second"), times[1] - times[0], importing, 1, "{:.3f} s")
+    figure = at_most(
+        work.format("one that begins with `clinfo`"), times[3] - times[2], importing, 1, "{:.3f} s"
+    )
+    yield figure._replace(target="none", holds=True)
 
 
 def overhead() -> Iterator[Figure]:

@@ -23,7 +23,9 @@ def check(toolchain: Toolchain, tree: Path, not_bundled: str) -> None:
 
 def _missing_parts(tree: Path) -> Iterator[str]:
     """CMake leaves out, with only a warning, any part whose library it does not find."""
-    tracers = [f"lib/libthapi_{each.parent.name}_tracer.so" for each in ROOT.glob("tracepoints/*/annotations.toml")]
+    tracers = [
+        f"lib/libthapi_{each.parent.name}_tracer.so" for each in ROOT.glob("tracepoints/*/annotations.toml")
+    ]
     for part in (*tracers, "lib/libthapi_cpu_timers.so", "record/stacks/_unwind.abi3.so"):
         if not (tree / "thapi_py" / part).exists():
             yield f"{part} was not built"

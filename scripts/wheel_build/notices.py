@@ -55,7 +55,9 @@ def save_sources(bundle: Bundle, downloads: list[Download], sdist: Path) -> Path
     """Returns the archive, which it puts beside the sdist."""
     path = sdist.with_name(_sources_name(sdist.name.removesuffix(".tar.gz")))
     files = {sdist.name: sdist, f"{LTTNG_UST.name}/{bundle.patch.name}": bundle.patch}
-    files |= {f"{each.component.name}/{file.name}": file for each in downloads for file in each.folder.iterdir()}
+    files |= {
+        f"{each.component.name}/{file.name}": file for each in downloads for file in each.folder.iterdir()
+    }
     with tarfile.open(path, "w") as archive:
         for name, file in sorted(files.items()):
             archive.add(file, f"{path.stem}/{name}")

@@ -42,7 +42,9 @@ def _download(folder: Path) -> None:
     settings = state / "apt.conf"
     settings.write_text(
         f'Dir::State::Lists "{state}/lists"; Dir::Cache "{state}/cache"; Debug::NoLocking "true";\n'
-        + "".join(f"#clear APT::Update::{each};\n" for each in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"))
+        + "".join(
+            f"#clear APT::Update::{each};\n" for each in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
+        )
     )
     apt = ("apt-get", "-qq", "-c", settings)
     run(*apt, "update")

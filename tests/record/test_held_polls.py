@@ -18,7 +18,9 @@ def polls_in(trace):
 def waiting(launch, build):
     """It has polled 1,000 times, and polls 500 times more once its input ends."""
     program = build("opencl/polling/polls.c", "-lOpenCL", INCLUDE)
-    run = launch("--no-analysis", "sh", "-c", 'echo "$THAPI_LTTNG_HOME"; exec "$0" waits', program, env=THREADLESS)
+    run = launch(
+        "--no-analysis", "sh", "-c", 'echo "$THAPI_LTTNG_HOME"; exec "$0" waits', program, env=THREADLESS
+    )
     run.home = Path(run.line())
     assert run.line() == "ready"
     return run

@@ -7,77 +7,103 @@ a signal for the program, and the reading of the clock at its end.
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import os
 import select
 import signal
 import socket
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from thapi_py.base import family, interrupts
 from thapi_py.cli import guard
 from thapi_py.record import linux
 
+# Signals to the process group, or to all of a job, are meant for the program.
 _BLOCKED = signal.valid_signals() - {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
-_PAUSE_SECONDS = 0.002, 0.5  # the first and the longest, while no core is free
+_FIRST_PAUSE, _LONGEST_PAUSE = 2, 500  # in milliseconds, while no core is free
 
 
 class Standby:
-    """Forks a process that calls ``prepare`` at once, and ``work`` when it is told to. Call ``close``."""
+    """Has ``prepare`` and then ``work`` called in a child. Without one, ``work`` is done in this process."""
 
     def __init__(self, prepare: Callable[[], object], work: Callable[..., None]) -> None:
-        self._work = work
-        ours, theirs = socket.socketpair()
-        with ours, theirs:  # they may have the numbers of a closed stdin or stdout
-            self._socket, its = (socket.socket(fileno=guard.copy_of(each.fileno())) for each in (ours, theirs))
-        # Signals to the process group are meant for the program.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED)
+        self._prepare, self._work = prepare, work
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        self._link: tuple[guard.Child[None], socket.socket] | None = None
 
-        def serve() -> None:
-            self._socket.close()
-            linux.set_name(family.STANDBY)
-            _prepare_on_free_core(prepare, its)
-            its.recv(1)
-            while signal.sigtimedwait(_BLOCKED, 0):
-                pass
-            its.send(b".")
-            with its.makefile() as told:
-                arguments = json.load(told)
-            interrupts.listen()  # in place of Polars' handler
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            work(*arguments)
+    def start(self) -> None:
+        """Forks the child, if there is room for one. It begins to prepare at once."""
+        importlib.import_module("multiprocessing.connection")  # for both processes
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(
+                signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED)
+            )
+            others = list(_own_descriptors())
+            ours, theirs = _socket_pair()
+            with theirs:
+                self._link = guard.Child(lambda: self._serve(theirs, [*others, ours.fileno()])), ours
 
-        try:
-            with its:
-                self._child = guard.Child(serve)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    def _serve(self, parent: socket.socket, unwanted: list[int]) -> None:
+        for each in unwanted:  # the program and the supervisor wait for some of them to close
+            os.close(each)
+        linux.set_name(family.STANDBY)
+        with contextlib.suppress(Exception):  # the work will meet the same error, and report it
+            _on_free_core(self._prepare, parent)
+        parent.recv(1)
+        while signal.sigtimedwait(_BLOCKED, 0):
+            pass
+        parent.send(b".")
+        with parent.makefile() as told:
+            arguments = json.load(told)
+        interrupts.listen()  # in place of Polars' handler
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        self._work(*arguments)
 
-    def run(self, *arguments: Any) -> None:
-        """Has ``work`` done with these arguments, which JSON must hold. If the child has died, does it here."""
-        is_listening = False
-        with contextlib.suppress(ConnectionError):
-            self._socket.send(b".")
-            is_listening = bool(self._socket.recv(1))
-        if not is_listening:
+    def run(self, *arguments: object) -> None:
+        """Has the work done with these arguments, which JSON must hold."""
+        if not self._link or not _is_listening(self._link[1]):
             self.close()
-            self._work(*arguments)
-            return
+            return self._work(*arguments)
+        child, connection = self._link
 
         def begin() -> None:
-            with contextlib.suppress(ConnectionError), self._socket:
-                self._socket.sendall(json.dumps(arguments).encode())
+            with contextlib.suppress(ConnectionError), connection:
+                connection.sendall(json.dumps(arguments).encode())
 
-        self._child.result(begin)
+        return child.result(begin)
 
     def close(self) -> None:
-        self._socket.close()
-        self._child.end()
+        if self._link:
+            child, connection = self._link
+            child.end()
+            connection.close()
 
 
-def _prepare_on_free_core(prepare: Callable[[], object], hurry: socket.socket) -> None:
+def _is_listening(child: socket.socket) -> bool:
+    """Waits until the child is ready, and has dropped the program's signals. Returns False if it has died."""
+    with contextlib.suppress(ConnectionError):
+        child.send(b".")
+        return bool(child.recv(1))
+    return False
+
+
+def _own_descriptors() -> Iterator[int]:
+    """Yields those that this process has opened, and none that it was given."""
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            if not os.get_inheritable(descriptor):
+                yield descriptor
+
+
+def _socket_pair() -> list[socket.socket]:
+    first, second = socket.socketpair()
+    with first, second:
+        return [socket.socket(fileno=guard.copy_of(each.fileno())) for each in (first, second)]
+
+
+def _on_free_core(prepare: Callable[[], object], hurry: socket.socket) -> None:
     """Waits before each import until the program leaves a core free, or until ``hurry`` can be read."""
     cores, poll = len(os.sched_getaffinity(0)), select.poll()
     poll.register(hurry, select.POLLIN)
@@ -85,9 +111,9 @@ def _prepare_on_free_core(prepare: Callable[[], object], hurry: socket.socket) -
     class Waiting:
         @staticmethod
         def find_spec(*_: object) -> None:
-            pause, longest = _PAUSE_SECONDS
-            while linux.runnable_tasks() > cores and not poll.poll(pause * 1000):
-                pause = min(2 * pause, longest)
+            pause = _FIRST_PAUSE
+            while linux.runnable_tasks() > cores and not poll.poll(pause):
+                pause = min(2 * pause, _LONGEST_PAUSE)
 
     sys.meta_path.insert(0, Waiting)
     try:

@@ -58,7 +58,7 @@ class Hooks(Protocol):
     """These are callbacks because the supervisor must print the report after a launcher has killed iprof."""
 
     def prepare(self) -> None:
-        """Is called while the daemon starts, when there is time to spare."""
+        """Starts to get the analysis ready. A single run calls it while its daemon starts."""
 
     def announce(self, root: Path) -> None:
         """Prints where the trace will be. One rank of a job calls it, before its program starts."""

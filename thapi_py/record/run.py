@@ -56,7 +56,9 @@ def record(config: RecordingConfig, hooks: Hooks) -> Recording:
             timers = profiling_libraries.settings(inherited, config)  # while the daemon starts
             ready = link.await_ready()
             home = Path(ready["home"])
-            traced = traced_environment(inherited, config, home, Path(ready["warnings"]), program.pid) | timers
+            traced = (
+                traced_environment(inherited, config, home, Path(ready["warnings"]), program.pid) | timers
+            )
             traced |= {"THAPI_SPAWNED_JOB": "1"} if launchers.was_spawned(inherited) else {}
             _note_if_untraceable(path, Path(ready["warnings"]))
             _stop_if_interrupted(relay)

@@ -20,7 +20,7 @@
 #define CUDA_LOCK(take, lock)                              \
   ({                                                       \
     struct timespec deadline = thapi_deadline(1000000000); \
-    !take(lock, &deadline);               \
+    !take(lock, &deadline);                                \
   })
 
 /* ---- contexts.c */

@@ -1,6 +1,6 @@
 /* Processes in separate pid namespaces can have the same pid, and the kernel gives a pid out again. So each process
- * claims a number by making a link of that name in $THAPI_LTTNG_HOME/pids, which thapi_py/record/lttng/session.py prepares.
- * The link's target describes the process, which thus finds its claim again after an exec.
+ * claims a number by making a link of that name in $THAPI_LTTNG_HOME/pids, which thapi_py/record/lttng/session.py
+ * prepares. The link's target describes the process, which thus finds its claim again after an exec.
  *
  * LTTng asks for the pid once in each process, and writes that in every event. Where the claimed number is not the
  * pid, LTTng gets it as the answer. No event costs more, and the program's own getpid is untouched. */

@@ -101,8 +101,8 @@ int unwind(void **return_addresses, int most, unsigned unloads) {
 }
 
 bool load_unwinder(void) {
-  void *library = THAPI_BUNDLED ? thapi_open_beside_us(LIBUNWIND_PATH, thapi_open_privately)
-                                : thapi_open_privately(LIBUNWIND_PATH);
+  void *library =
+      THAPI_BUNDLED ? thapi_open_beside_us(LIBUNWIND_PATH, thapi_open_privately) : thapi_open_privately(LIBUNWIND_PATH);
   bool has_all = library && (libunwind.space = dlsym(library, SYMBOL_OF(unw_local_addr_space)));
 #define LOOK_UP(name) has_all = has_all && (libunwind.name = (__typeof__(name) *)dlsym(library, SYMBOL_OF(name)));
   FUNCTIONS(LOOK_UP)

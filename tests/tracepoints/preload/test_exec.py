@@ -19,7 +19,18 @@ def starter(build):
 def test_every_way_to_start_a_child_with_its_own_environment(same_as_untraced, starter, build, tmp_path):
     commands = {way: [starter, way] for way in WAYS}
     commands["replaced"] = ["env", "LD_PRELOAD=libm.so.6", starter, "replaced", "x"]
-    commands["removed"] = ["env", "-u", "LD_PRELOAD", "-u", "LTTNG_HOME", "-u", "THAPI_LTTNG_HOME", starter, "removed", "x"]
+    commands["removed"] = [
+        "env",
+        "-u",
+        "LD_PRELOAD",
+        "-u",
+        "LTTNG_HOME",
+        "-u",
+        "THAPI_LTTNG_HOME",
+        starter,
+        "removed",
+        "x",
+    ]
     without_libc = build("process/provider.c", "-shared", "-fPIC", "-DANSWER=0", "-nodefaultlibs")
     linked = ["-Wl,--no-as-needed", "-lOpenCL", "-lc", without_libc]
     commands["before_libc"] = [build("process/starter.c", *linked), "execve"]

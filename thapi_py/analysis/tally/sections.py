@@ -155,12 +155,12 @@ def arrange(
 
     ``rank_count`` includes the ranks that have no row at all, and so are in no partial.
     """
-    held = [partial(TOTALS.to_frame(), options)]
+    held: list[Partial] = []
     for each in partials:
         held.append(each)
         if len(held) > _PARTS_BETWEEN_MERGES and not options.per_thread:
             held = [_merged(held, options)]
-    whole = _merged(held, options)
+    whole = _merged(held or [partial(TOTALS.to_frame(), options)], options)
     whole = whole._replace(by_rank=whole.by_rank._replace(members=max(whole.by_rank.members, rank_count)))
 
     selection = options.selection

@@ -7,7 +7,6 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +23,7 @@ from thapi_py.store import folders, manifest, ranks
 from thapi_py.store.manifest import Manifest
 
 if TYPE_CHECKING:
+    from thapi_py.cli.standby import Standby
     from thapi_py.reader.decoder import Decoder
     from thapi_py.record.config import RecordingConfig
     from thapi_py.store.sources import TraceFiles
@@ -73,18 +73,15 @@ def _replay(options: Options, selection: Selection, words: list[str]) -> int:
 
 
 def _record(options: Options, selection: Selection, command: list[str]) -> int:
+    from thapi_py.cli.standby import Standby
+
     config = _config(options, selection, command)
 
     def conclude(root: str, failed: bool) -> None:
         _conclude(Path(root), options, selection, failed)
 
-    # A job's supervisor prints its report. Under tight limits the program has first call on threads.
-    if config.rank_info or not options.analysis or limits.are_tight():
-        return _run(config, _Hooks(options, selection), conclude)
-    from thapi_py.cli.standby import Standby
-
     with contextlib.closing(Standby(lambda: _prepare(options, selection), conclude)) as standby:
-        return _run(config, _Hooks(options, selection), standby.run)
+        return _run(config, _Hooks(options, selection, standby))
 
 
 def _prepare(options: Options, selection: Selection) -> None:
@@ -99,7 +96,7 @@ def _prepare(options: Options, selection: Selection) -> None:
         tally.prepare(selection)
 
 
-def _run(config: RecordingConfig, hooks: _Hooks, conclude: Callable[[str, bool], None]) -> int:
+def _run(config: RecordingConfig, hooks: _Hooks) -> int:
     from thapi_py.record.run import record
 
     recording, command = record(config, hooks), config.command
@@ -116,7 +113,7 @@ def _run(config: RecordingConfig, hooks: _Hooks, conclude: Callable[[str, bool],
     problem = recording.failure
     if not config.rank_info and recording.has_trace:
         try:
-            conclude(str(recording.root), problem is not None)
+            hooks.standby.run(str(recording.root), problem is not None)
         except ThapiError as error:
             problem = f"{problem}; {error}" if problem else str(error)
     status = INTERRUPTED if recording.interrupted else recording.status
@@ -180,9 +177,12 @@ class _Hooks:
 
     options: Options
     selection: Selection
+    standby: Standby
 
     def prepare(self) -> None:
-        importlib.import_module("multiprocessing.connection")  # for the standby's result
+        # Under tight limits the program has first call on memory and threads.
+        if self.options.analysis and not limits.are_tight():
+            self.standby.start()
 
     def announce(self, root: Path) -> None:
         _announce(root)

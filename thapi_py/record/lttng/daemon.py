@@ -91,7 +91,9 @@ class Daemon:
     def take(self, folder: Path) -> bool:
         """Gives the daemon a new folder. Returns False if the daemon's user cannot write to it."""
         self.identity.give(folder)
-        if self.identity == Identity() or all(each.stat().st_mode & stat.S_IXOTH for each in folder.resolve().parents):
+        if self.identity == Identity() or all(
+            each.stat().st_mode & stat.S_IXOTH for each in folder.resolve().parents
+        ):
             return True
         with contextlib.suppress(ThapiError):
             self._run(["/bin/sh", "-c", 'test -w "$0"', str(folder)], self.identity)
@@ -113,7 +115,9 @@ class Daemon:
             try:
                 self.identity.give(self._home)
                 with self._log.open("wb") as log:
-                    self._process = self._spawn(["lttng-sessiond", "--no-kernel"], log, self._prepare_child, lock)
+                    self._process = self._spawn(
+                        ["lttng-sessiond", "--no-kernel"], log, self._prepare_child, lock
+                    )
                 return
             except (subprocess.SubprocessError, OSError) as error:
                 if limits.shortage_behind(error):
