@@ -285,7 +285,7 @@ def test_iprof_names_every_variable_of_ours_that_the_tracers_read():
     trees = (ast.parse((REPOSITORY / f"thapi_py/record/{name}.py").read_text()) for name in files)
     keys = (key for tree in trees for node in ast.walk(tree) for key in assigned_keys(node))
     names = {key.value for key in keys if isinstance(key, ast.Constant)}
-    ours = {name for name in names if re.match("THAPI_|LTTNG_HOME", name)}
+    ours = {name for name in names if name.startswith("THAPI_")}
     assert read == ours | {"THAPI_CUPTI", "THAPI_RANK"}  # which the user and the tracer set
 
 

@@ -48,8 +48,8 @@ def run(command: Command, output: IO[str] | int = subprocess.DEVNULL) -> Measure
         seconds = time.perf_counter() - began
         errors.seek(0)
         said = errors.read()
-        # That is how an analysis reports lost events, too.
-        if status or "iprof: " in said.replace("iprof: no traced call" if "sleep" in command else "", ""):
+        expected = said.count("iprof: no traced call") if "sleep" in command else 0
+        if status or said.count("iprof: ") > expected:  # which is how an analysis reports lost events, too
             sys.exit(f"bench: {' '.join(map(str, command))} went wrong:\n{said}")
         time.sleep(0.6 if "bash" in command else 0)  # for the plain daemon to go
     return Measured(seconds, usage.ru_maxrss * 1024 / MILLION)

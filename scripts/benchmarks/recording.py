@@ -52,11 +52,10 @@ def start() -> Iterator[Figure]:
     polars = [Path(IPROF).with_name("python"), "-c", "import polars"]
     runs = (polars, quiet, [IPROF, "--", *quiet], calling, [IPROF, "--", *calling])
     importing, *times = (each.seconds for each in medians(*runs, repeats=9))
-    work = "Time added to {}, against importing Polars"
-    yield at_most(work.format("a run of one second"), times[1] - times[0], importing, 1, "{:.3f} s")
-    figure = at_most(
-        work.format("one that begins with `clinfo`"), times[3] - times[2], importing, 1, "{:.3f} s"
-    )
+    work = "Time added to a run of one second, against importing Polars"
+    yield at_most(work, times[1] - times[0], importing, 1, "{:.3f} s")
+    work = "The same if the run begins with `clinfo`, which loads a tracer and gives a tally"
+    figure = at_most(work, times[3] - times[2], importing, 1, "{:.3f} s")
     yield figure._replace(target="none", holds=True)
 
 

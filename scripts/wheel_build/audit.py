@@ -1,4 +1,4 @@
-"""Checks what auditwheel does not: that the wheel is whole, and keeps apart from other copies of its libraries."""
+"""Checks what auditwheel does not: that the wheel is whole, and shares nothing with another LTTng."""
 
 import re
 from collections.abc import Iterator

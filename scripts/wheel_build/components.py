@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-# The prefix that the programs are configured for. It must not exist, so that they read no settings of a system's LTTng.
+# The programs are configured for a prefix that does not exist, so they read no settings of a system's LTTng.
 PREFIX = "/nonexistent"
 _LTTNG = ("--disable-man-pages", "--disable-static", f"--with-lttng-system-rundir={PREFIX}/run")
 

@@ -47,13 +47,17 @@ def _compile(toolchain: Toolchain, bundle: Bundle, out: Path) -> None:
     environment = toolchain.environment() | bundle.settings() | {"CFLAGS": flags, "ASMFLAGS": flags}
     # CMake does not see a header change if the file is older than the objects.
     folder = step("cmake", (flags, bundle.patch.stat().st_mtime_ns), lambda _: None)
-    options = [f"-Cbuild-dir={folder}", *(f"-Ccmake.define.{each}=ON" for each in _SWITCHES)]
+    options = [
+        "--no-isolation",
+        f"-Cbuild-dir={folder}",
+        *(f"-Ccmake.define.{each}=ON" for each in _SWITCHES),
+    ]
     for goal in ("--sdist", "--wheel"):
         run(toolchain.python, "-m", "build", goal, *options, "--outdir", out, ROOT, env=environment)
 
 
 def _add_bundle(toolchain: Toolchain, bundle: Bundle, package: Path) -> None:
-    """Puts the tracers' libraries beside them, and LTTng's programs with theirs into a folder of their own."""
+    """Puts the tracers' libraries beside them, and LTTng's programs with theirs into a subfolder."""
     libraries, programs = package / "lib", package / "lib" / "lttng"
     programs.mkdir()
     for name in (*_PROGRAMS, "share/xml/lttng/session.xsd"):

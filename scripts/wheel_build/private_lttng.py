@@ -25,7 +25,7 @@ class _Edit(NamedTuple):
     file: str
     pattern: str
     replacement: str
-    count: int
+    matches: int
 
 
 _EDITS = (
@@ -60,9 +60,9 @@ def apply(tree: Path, symbols: Iterable[str]) -> str:
     after = before | {NAMES_HEADER: f"#ifndef __ASSEMBLER__\n{renames}#endif\n"}
     for edit in _EDITS:
         after[edit.file], count = re.subn(edit.pattern, edit.replacement, after[edit.file])
-        if count != edit.count:
-            raise Failure(f"/{edit.pattern}/ should match {edit.count} times in {edit.file}, not {count}")
-    patch = []
+        if count != edit.matches:
+            raise Failure(f"/{edit.pattern}/ should match {edit.matches} times in {edit.file}, not {count}")
+    patch: list[str] = []
     for file, text in after.items():
         # The LGPL asks for this in each changed file.
         text = f"/* Changed for thapi-py on {datetime.date.today()}. */\n{text}"

@@ -36,8 +36,8 @@ def download() -> list[Download]:
 def _download(folder: Path) -> None:
     say("downloading the sources")
     state = folder / "apt"
-    for each in ("lists/partial", "cache/archives/partial", "parts"):
-        (state / each).mkdir(parents=True)
+    for name in ("lists/partial", "cache/archives/partial", "parts"):
+        (state / name).mkdir(parents=True)
     # apt keeps its lists here, so that this needs no root and leaves the system's alone.
     settings = state / "apt.conf"
     settings.write_text(

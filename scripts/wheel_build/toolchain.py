@@ -5,14 +5,16 @@ import platform
 import re
 import shutil
 import sys
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheel_build.commands import WORK, Failure, run, say, step
+from wheel_build.commands import ROOT, WORK, Failure, run, say, step
 
 PLATFORM = "manylinux_2_28_x86_64"
 CONDA_PACKAGES = ("sysroot_linux-64=2.28", "gxx_impl_linux-64=12", "make", "patchelf", "pkg-config")
-_PYPI_PACKAGES = ("auditwheel>=6,<7", "build>=1", "wheel>=0.40")
+_PYTHON = "python=3.11"  # the oldest that is supported. Debian's headers would need those of its own libc
+_PYPI_PACKAGES = ("auditwheel>=6,<7", "build>=1", "wheel>=0.40", "cmake", "ninja")
 _TRIPLET = "x86_64-conda-linux-gnu"
 # All else is dropped, so that no module's headers or libraries get into the build.
 _KEPT = re.compile(r"HOME|TMPDIR|SOURCE_DATE_EPOCH|PIP_.*|.*_PROXY|SSL_.*|.*_CA_BUNDLE", re.IGNORECASE)
@@ -21,7 +23,7 @@ _KEPT = re.compile(r"HOME|TMPDIR|SOURCE_DATE_EPOCH|PIP_.*|.*_PROXY|SSL_.*|.*_CA_
 @dataclass(frozen=True)
 class Toolchain:
     prefix: Path
-    python: Path  # has auditwheel, build and wheel
+    python: Path  # has the tools that build and check a wheel
 
     @classmethod
     def install(cls) -> "Toolchain":
@@ -30,8 +32,10 @@ class Toolchain:
         if not re.fullmatch(r"[\w/.+@~-]+", str(WORK), re.ASCII):
             raise Failure(f"autotools cannot build in {WORK}; use a clone with a plain path")
         conda = step("toolchain", CONDA_PACKAGES, _install_compiler)
-        venv = step("venv", (_PYPI_PACKAGES, sys.executable), _install_python_tools)
-        return cls(conda / "prefix", venv / "bin" / "python")
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+        tools = [*_PYPI_PACKAGES, *project["build-system"]["requires"]]
+        python = step("python", (_PYTHON, tools), lambda folder: _install_python(folder, tools))
+        return cls(conda / "prefix", python / "prefix" / "bin" / "python")
 
     def tool(self, name: str) -> Path:
         """Returns the path of the compiler or of one of binutils."""
@@ -40,7 +44,7 @@ class Toolchain:
     def environment(self) -> dict[str, str]:
         return {
             **{name: value for name, value in os.environ.items() if _KEPT.fullmatch(name)},
-            "PATH": f"{self.prefix}/bin:/usr/bin:/bin",
+            "PATH": f"{self.prefix}/bin:{self.python.parent}:/usr/bin:/bin",
             "LC_ALL": "C.UTF-8",
             "PKG_CONFIG": f"{self.prefix}/bin/pkg-config.bin",  # its wrapper would search the system too
             "CC": str(self.tool("gcc")),
@@ -54,13 +58,17 @@ class Toolchain:
 
 
 def _install_compiler(folder: Path) -> None:
+    say("installing a compiler for glibc 2.28")
+    _create(folder / "prefix", *CONDA_PACKAGES)
+
+
+def _install_python(folder: Path, tools: list[str]) -> None:
+    _create(folder / "prefix", _PYTHON, "pip")
+    run(folder / "prefix" / "bin" / "python", "-I", "-m", "pip", "install", "--quiet", *tools)
+
+
+def _create(prefix: Path, *packages: str) -> None:
     if not (conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)):
         raise Failure("the toolchain comes from conda-forge; install micromamba, mamba or conda")
-    say("installing a compiler for glibc 2.28")
     channel = ("--override-channels", "--channel", "conda-forge")
-    run(conda, "create", "--quiet", "--yes", "--prefix", folder / "prefix", *channel, *CONDA_PACKAGES)
-
-
-def _install_python_tools(folder: Path) -> None:
-    run(sys.executable, "-m", "venv", folder)
-    run(folder / "bin" / "python", "-m", "pip", "install", "--quiet", *_PYPI_PACKAGES)
+    run(conda, "create", "--quiet", "--yes", "--prefix", prefix, *channel, *packages)

@@ -13,7 +13,7 @@ from support import IPROF, TIMEOUT, messages
 SURROUNDINGS = r"""
 grep -E '^Sig(Blk|Ign)' /proc/self/status
 ls /proc/self/fd; umask; pwd; ulimit -n
-env | grep -vE '^(LD_PRELOAD|LTTNG_|THAPI_WARNINGS|[AT]SAN_OPTIONS|OMP_TOOL_LIBRARIES|_=)' |
+env | grep -vE '^(LD_PRELOAD|(THAPI_)?LTTNG_|THAPI_WARNINGS|[AT]SAN_OPTIONS|OMP_TOOL_LIBRARIES|_=)' |
     grep -vE '^THAPI_(AHEAD|BEHIND|DEFAULT)_' |
     grep -vE '^(NVTX_INJECTION64_PATH|INTEL_LIBITTNOTIFY64|THAPI_DEVICE_TIMER|THAPI_CUPTI_PATH)=' | sort
 """

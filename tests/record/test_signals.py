@@ -105,9 +105,9 @@ def test_status_130_is_not_an_interruption(iprof):
     iprof("sh", "-c", "exit 130", status=130)
 
 
-def test_ctrl_c_while_the_trace_is_saved_is_not_forgotten(launch, held_lttng, tmp_path):
+def test_ctrl_c_while_the_trace_is_saved_is_not_forgotten(launch, held_lttng, queries, tmp_path):
     stopping, gate = tmp_path / "waiting", tmp_path / "gate"
-    run = launch("true", env=held_lttng("stop"))
+    run = launch("sh", "-c", '"$0" 1 </dev/null', queries, env=held_lttng("stop"))
     wait_until(stopping.exists, "the recording stops")
     os.killpg(run.process.pid, signal.SIGINT)
     gate.touch()

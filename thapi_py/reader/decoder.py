@@ -171,7 +171,7 @@ def _open_with_babeltrace(
     try:
         from thapi_py.reader._babeltrace import Reader
     except ImportError as error:
-        cure = "install libbabeltrace2-dev, then reinstall thapi-py"
+        cure = "install libbabeltrace2-dev, then install thapi-py from source"
         if not isinstance(error, ModuleNotFoundError):
             cure = f"load its module, or {cure}"
         raise ThapiError(f"this needs babeltrace2 ({error}); {cure}") from None

@@ -21,6 +21,7 @@ from thapi_py.registry import BACKENDS
 _OWN_COPY = "a program that brings its own copy uses that"
 _STARTING_SDK = ("ROCP_TOOL_LIBRARIES", "ROCPROFILER_REGISTER_LIBRARY", "ROCPROFILER_REGISTER_FORCE_LOAD")
 
+_NO_WAIT = {"LTTNG_UST_REGISTER_TIMEOUT": "0", "THAPI_LTTNG_UST_REGISTER_TIMEOUT": "0"}
 _SECONDS = 60
 _GRACE_SECONDS = 3  # for the trial recording to clean up
 
@@ -97,6 +98,7 @@ class Finding:
     name: str
     found: bool
     detail: str  # where it was found, or else how to get it
+    is_optional: bool = False
 
 
 def components() -> list[Finding]:
@@ -226,7 +228,7 @@ def _under_limits(cure: str) -> str:
 
 def _output(*command: str) -> str | None:
     try:
-        done = children.output_of(command, _SECONDS, {"LTTNG_UST_REGISTER_TIMEOUT": "0"})
+        done = children.output_of(command, _SECONDS, _NO_WAIT)
     except subprocess.TimeoutExpired:
         return None
     except OSError as error:
@@ -270,7 +272,10 @@ def _tracers() -> Finding:
 
 def _reader() -> Finding:
     where = _python("import thapi_py.reader._babeltrace as reader; print(reader.__file__)")
-    return _finding("babeltrace2 reader", where, "install libbabeltrace2-dev, then reinstall thapi-py")
+    cure = "install libbabeltrace2-dev, then install thapi-py from source"
+    if lttng_tools.bundled():
+        cure = f"the wheel reads its own and upstream's traces without it; for others, {cure}"
+    return Finding("babeltrace2 reader", bool(where), where or cure, is_optional=bool(lttng_tools.bundled()))
 
 
 def _stacks() -> Finding:

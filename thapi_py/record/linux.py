@@ -16,6 +16,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_NEWUSER = 0x10000000
 _FALLOC_FL_KEEP_SIZE = 1
 _FALLOC_FL_PUNCH_HOLE = 2
+_MFD_CLOEXEC = 1
 _PF_EXITING = 0x4
 _PF_SIGNALED = 0x400
 
@@ -109,6 +110,13 @@ def free_start(descriptor: int, size: int) -> None:
     """Frees the storage of a file's first ``size`` bytes, without changing its length."""
     mode = _FALLOC_FL_KEEP_SIZE | _FALLOC_FL_PUNCH_HOLE
     _check(_libc.fallocate(descriptor, mode, ctypes.c_int64(0), ctypes.c_int64(size)))
+
+
+def memory_file(name: str) -> int:
+    """Returns the descriptor of a new file in memory. conda's Python lacks ``os.memfd_create``."""
+    descriptor = int(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+    _check(descriptor < 0)
+    return descriptor
 
 
 def appear_as(uid: int) -> None:

@@ -1,9 +1,13 @@
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
+from support import TIMEOUT
 
 import thapi_py
+from thapi_py.record import environment
 from thapi_py.record.lttng import tools as lttng_tools
 
 
@@ -50,3 +54,58 @@ def test_records_where_the_metadata_channel_cannot_be_tuned(record, queries, tmp
     (tmp_path / "lttng").chmod(0o755)
     run = record(queries, "9", input="", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
     assert run.calls()["clGetPlatformInfo"] == 9
+
+
+@pytest.fixture
+def wheel(tmp_path, monkeypatch):
+    """The files by which an installation is known to be the wheel. scripts/check-install tries the real one."""
+    (tmp_path / "lib/lttng").mkdir(parents=True)
+    for name in ("libthapi_preload.so", "lttng/lttng-sessiond"):
+        (tmp_path / "lib" / name).touch(0o755)
+    monkeypatch.setattr(thapi_py, "__path__", [str(tmp_path)])
+    return tmp_path / "lib"
+
+
+def test_the_wheel_uses_no_part_of_another_lttng(wheel, monkeypatch):
+    monkeypatch.setenv("LTTNG_CONSUMERD64_BIN", "/other")
+    monkeypatch.setenv("LTTNG_KMOD_PROBES", "other")
+    assert shutil.which("lttng") and not lttng_tools.find("lttng")
+    assert lttng_tools.find("lttng-sessiond") == f"{wheel}/lttng/lttng-sessiond"
+    settings = lttng_tools.environment("/ours")
+    assert {name: value for name, value in settings.items() if name.startswith(("LTTNG_", "PATH"))} == {
+        "PATH": "/ours/lttng",
+        "LTTNG_CONSUMERD64_BIN": "/ours/lttng/lttng-consumerd",
+        "LTTNG_SESSION_CONFIG_XSD_PATH": "/ours/lttng",
+    }
+
+
+def test_the_wheel_leaves_the_programs_lttng_its_settings(wheel, tmp_path):
+    own = {"LTTNG_HOME": "/own", "LTTNG_RUNDIR": "/run/own", "LTTNG_UST_REGISTER_TIMEOUT": "0"}
+    traced = environment.traced(own, [], tmp_path / "home", tmp_path / "warnings")
+    assert {name: value for name, value in traced.items() if name.startswith("LTTNG_")} == own
+    assert traced["THAPI_LTTNG_HOME"] == f"{tmp_path}/home"
+    assert traced["THAPI_LTTNG_UST_REGISTER_TIMEOUT"] == "30000"
+
+
+def with_shortcuts(code):
+    preload = lttng_tools.environment(str(lttng_tools.library_folder()))["LD_PRELOAD"]
+    command = [sys.executable, "-c", code]
+    return subprocess.check_output(command, env={"LD_PRELOAD": preload}, text=True, timeout=TIMEOUT)
+
+
+def test_lttngs_programs_do_not_sleep_for_long():
+    assert with_shortcuts("import ctypes; print(ctypes.CDLL(None).usleep(2_000_000_000))") == "0\n"
+
+
+def test_a_worker_closes_all_open_descriptors_and_few_others():
+    code = """
+import os, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (4000, 4000))
+os.dup2(1, 700)
+print(os.sysconf("SC_OPEN_MAX"), flush=True)
+if not os.fork():
+    print(os.sysconf("SC_OPEN_MAX"))
+"""
+    in_daemon, in_worker = map(int, with_shortcuts(code).split())
+    assert in_daemon == 4000
+    assert 700 < in_worker < 2000

@@ -21,5 +21,6 @@ def doctor() -> None:
     ]
     lines = ["Components", *lines[: len(components)], "Runtimes", *lines[len(components) :]]
     console.write("".join(f"{line}\n" for line in lines))
-    if not all(each.found for each in components):  # a missing runtime is no failure: nobody has them all
+    # A missing runtime is no failure: nobody has them all.
+    if not all(each.found or each.is_optional for each in components):
         raise typer.Exit(1)

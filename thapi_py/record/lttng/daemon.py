@@ -73,8 +73,8 @@ class Daemon:
         self._home = home
         self._log = home / "daemon.log"
         self._process: subprocess.Popen[bytes] | None = None
-        # By a descriptor, since the daemon's user may be unable to enter the folders above, and since a list of
-        # paths has no way to quote one.
+        # By a descriptor, since the daemon's user may be unable to enter the folders above, and since a list
+        # of paths has no way to quote one.
         self._libraries = os.open(lttng_tools.library_folder(), os.O_PATH)
         self._environment = lttng_tools.environment(f"/proc/self/fd/{self._libraries}")
         self._environment |= {"LTTNG_HOME": str(home), UNTRACED: "1"}
@@ -91,9 +91,8 @@ class Daemon:
     def take(self, folder: Path) -> bool:
         """Gives the daemon a new folder. Returns False if the daemon's user cannot write to it."""
         self.identity.give(folder)
-        if self.identity == Identity() or all(
-            each.stat().st_mode & stat.S_IXOTH for each in folder.resolve().parents
-        ):
+        is_in_the_open = (each.stat().st_mode & stat.S_IXOTH for each in folder.resolve().parents)
+        if self.identity == Identity() or all(is_in_the_open):
             return True
         with contextlib.suppress(ThapiError):
             self._run(["/bin/sh", "-c", 'test -w "$0"', str(folder)], self.identity)
@@ -110,7 +109,7 @@ class Daemon:
         signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])
 
     def start(self, lock: int) -> None:
-        """Starts the daemon, and does not wait for it. It and its consumer keep the descriptor ``lock`` open."""
+        """Does not wait for the daemon. It and its consumer keep the descriptor ``lock`` open."""
         for self.identity in Identity.candidates():
             try:
                 self.identity.give(self._home)
@@ -196,7 +195,8 @@ class Daemon:
         lines = ["trap '' TERM"]  # a shell may clear the mask that it was given
         for step in steps:
             for number, command in enumerate(step):
-                lines.append(f"lttng --no-sessiond {shlex.join(command)} >/dev/null & job{number}=$!")
+                words = shlex.join(["lttng", "--no-sessiond", *command])
+                lines.append(f"{words} >/dev/null & job{number}=$!")
             lines += (f"echo lttng {command[0]}; wait $job{number}" for number, command in enumerate(step))
         self._run(["/bin/sh", "-ec", "\n".join(lines)], self.identity)
 

@@ -46,7 +46,7 @@ def environment(libraries: str) -> dict[str, str]:
 
 
 def settings() -> dict[str, str]:
-    """Returns the variables that a system's LTTng needs. An unpacked copy would look for its parts in /usr."""
+    """Returns what a system's LTTng needs. An unpacked copy would look for its parts in /usr."""
     needed = {"PATH": _search_path()}
     if (daemon := find("lttng-sessiond")) and (prefix := Path(daemon).resolve().parent.parent) != Path(
         "/usr"

@@ -122,7 +122,7 @@ def _vdso() -> Module | None:
     with contextlib.suppress(OSError, ValueError, StopIteration), open("/proc/self/mem", "rb") as memory:
         mappings = executable_mappings(Path("/proc/self/maps").read_bytes())
         own = next(each for each in mappings if each.path == VDSO)
-        descriptor = os.memfd_create("vdso")
+        descriptor = linux.memory_file("vdso")
         os.write(descriptor, os.pread(memory.fileno(), own.end - own.start, own.start))
         return _of_file(VDSO, descriptor)
     return None
