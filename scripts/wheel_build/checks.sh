@@ -56,7 +56,7 @@ on_old_system() {
 make_old_system() {
   conda_create glibc sysroot_linux-64=2.28 bubblewrap
   CONDA_OVERRIDE_GLIBC=2.28 conda_create system bash coreutils python=3.11 pip pipx uv pocl-cpu ocl-icd mpich
-  CONDA_OVERRIDE_GLIBC=2.28 conda_create newest python=3.14
+  CONDA_OVERRIDE_GLIBC=2.28 conda_create newest python=3.14 libstdcxx # which manylinux takes for granted
   ln -sf bash system/bin/sh
   mkdir -p etc home/cache
   echo "user:x:$((EUID ? EUID : NOT_ROOT_ID)):$NOT_ROOT_ID::/home:/bin/sh" >etc/passwd
@@ -120,14 +120,15 @@ check_wheel() {
   expect 0 iprof on_old_system env PIP_NO_INDEX=1 PIP_FIND_LINKS=/home/cache pipx install "/home/$own"
   expect 0 "$SAXPY_ROW" on_old_system .local/bin/iprof -- ./saxpy
   on_old_system env UV_TOOL_BIN_DIR=/home/uv uv tool install --quiet --python "$PWD/newest/bin/python" "${cache[@]}" "$own"
-  expect 0 "$SAXPY_ROW" on_old_system uv/iprof --by-site -- ./saxpy
+  expect 0 'saxpy at .*saxpy\.c:[0-9]+.* 100 \|' on_old_system uv/iprof --by-site -- ./saxpy
   expect 0 "$BROADCAST_ROW" on_old_system mpiexec -n 2 uv/iprof -- ./broadcast
 }
 
 # Records fixtures/launcher/own_lttng.c inside a session of the user's own. Prints our tally, and that session's count.
 inside_own_session() {
   local user=()
-  ((EUID)) || user=(unshare --user --map-user=$NOT_ROOT_ID --map-group=$NOT_ROOT_ID) # root's daemon serves the machine
+  # Root's daemon would serve the machine. This is the id that iprof gives root's: see Identity in daemon.py.
+  ((EUID)) || user=(unshare --user --map-user=65533 --map-group=65533)
   rm -rf own && mkdir own
   LTTNG_HOME=$PWD/own "${user[@]}" bash -ec '
     lttng-sessiond --no-kernel --daemonize

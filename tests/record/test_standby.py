@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from support import TIMEOUT, wait_until
 
-# The work says which process does it, and whether `colorsys` was imported beforehand. No core is free while the
-# file `busy` exists.
+# The work says which process does it, and whether `colorsys` was imported beforehand. No core is free
+# while the file `busy` exists.
 SCRIPT = """
 import os, sys
 from thapi_py.cli.standby import Standby

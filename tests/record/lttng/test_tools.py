@@ -58,7 +58,7 @@ def test_records_where_the_metadata_channel_cannot_be_tuned(record, queries, tmp
 
 @pytest.fixture
 def wheel(tmp_path, monkeypatch):
-    """The files by which an installation is known to be the wheel. scripts/check-install tries the real one."""
+    """The files that mark an installation as the wheel. scripts/check-install tries the real one."""
     (tmp_path / "lib/lttng").mkdir(parents=True)
     for name in ("libthapi_preload.so", "lttng/lttng-sessiond"):
         (tmp_path / "lib" / name).touch(0o755)
