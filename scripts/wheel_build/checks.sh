@@ -154,7 +154,7 @@ check_beside-lttng() {
   done
 
   # Another ABI, whose symbols and sockets clash with those of 2.13.
-  conda_create old lttng-ust=2.10
+  conda_create old lttng-ust=2.10 liburcu=0.12
   cc -shared -fPIC -DLIBRARY -Iold/include -o libold.so "$source" -Lold/lib "-Wl,-rpath,$PWD/old/lib" -llttng-ust
   expect 0 'liblttng-ust\.so\.0' readelf --dynamic libold.so
   cc -o linked "$source" -lOpenCL -Wl,--no-as-needed ./libold.so
