@@ -45,5 +45,9 @@ def _faults(file: Path, elf: Elf, files: dict[Path, Elf], not_bundled: str) -> I
         for name in elf.defined:
             if not name.startswith(private_lttng.SYMBOL_PREFIX):
                 yield f"exports {name}, as another LTTng does"
+    if file.name.startswith("libthapi_"):
+        for name in (*elf.defined, *elf.undefined):
+            if private_lttng.SYMBOL_PREFIX + name in offered:
+                yield f"has {name}, which is another LTTng's name"
     if bytes(ROOT) in file.read_bytes():
         yield f"names the folder that it was built in, {ROOT}"

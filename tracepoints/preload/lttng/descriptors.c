@@ -71,6 +71,10 @@ static int really_close_range(unsigned first, unsigned last, int flags) {
 
 /* ---- LTTng's side */
 
+/* The wheel gives LTTng's functions other names, which GCC does only for one that is declared before it is defined. */
+THAPI_PUBLIC int lttng_ust_add_fd_to_tracker(int descriptor);
+THAPI_PUBLIC void lttng_ust_delete_fd_from_tracker(int descriptor);
+
 struct errand {
   int descriptor, copy;
   struct rlimit limits;

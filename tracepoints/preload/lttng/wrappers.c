@@ -39,6 +39,7 @@ void wake_wrappers(void) {
       {"read", -1, nothing},
       {"write", -1, nothing},
       {"fstat", -1, nothing},
+      {"__fxstat", 1, -1}, /* its name before glibc 2.33 */
       {"fcntl", -1, F_GETFD},
       {"ftruncate", -1, 0},
       {"setsockopt", -1, 0},
