@@ -25,7 +25,7 @@ check_contents() {
     [[ -e unpacked/${part#"$checkout"/} ]] || die "the wheel lacks ${part#"$checkout"/}"
   done
   expect 0 'Tag: cp311-abi3-manylinux_2_28_x86_64' cat "$info/WHEEL"
-  expect 0 'License-Expression: BSD-3-Clause' cat "$info/METADATA"
+  expect 0 '^License-Expression: BSD-3-Clause AND .*GPL-2.0-only' cat "$info/METADATA"
   tar -tf "$work"/dist/*-wheel-sources.tar >sources
   expect 0 '/thapi_py-.*\.tar\.gz$' cat sources
   expect 0 '\.patch$' cat sources
@@ -115,7 +115,7 @@ check_wheel() {
   printed '^CPU samples'
   expect 0 '^ *twice \|[^|]*\|[^|]*\| +2 \|' on_old_system iprof -b cuda --device-timer events -- ./launches once twice
   printed '^Device profiling'
-  expect 0 'lttng-sessiond +found +/home/env/' on_old_system thapi doctor
+  expect 0 'lttng-sessiond +found +/home/env/.* 2\.13\.[0-9]+$' on_old_system thapi doctor
 
   expect 0 iprof on_old_system env PIP_NO_INDEX=1 PIP_FIND_LINKS=/home/cache pipx install "/home/$own"
   expect 0 "$SAXPY_ROW" on_old_system .local/bin/iprof -- ./saxpy
@@ -127,7 +127,7 @@ check_wheel() {
 # Records fixtures/launcher/own_lttng.c inside a session of the user's own. Prints our tally, and that session's count.
 inside_own_session() {
   local user=()
-  # Root's daemon would serve the machine. This is the id that iprof gives root's: see Identity in daemon.py.
+  # Root's daemon would serve the machine. No real user has this id, and so none owns LTTng's files for it.
   ((EUID)) || user=(unshare --user --map-user=65533 --map-group=65533)
   rm -rf own && mkdir own
   LTTNG_HOME=$PWD/own "${user[@]}" bash -ec '
@@ -162,6 +162,9 @@ check_beside-lttng() {
     expect 0 "$row" env/bin/iprof -- ./$program ./libold.so
     ! grep -iE '^iprof: |lttng' output || die "LTTng 2.10 in the program gave a warning"
   done
+
+  LTTNG_UST_DEBUG=1 expect 0 '^unset$' env/bin/iprof -- env -u LTTNG_UST_DEBUG sh -c 'echo ${LTTNG_UST_DEBUG-unset}'
+  expect 0 'clGetDeviceInfo \|' timeout 60 "$checkout/.venv/bin/iprof" -- env/bin/iprof -- clinfo
 
   # As after `module load` of an LTTng that does not suit the tracers.
   mkdir module

@@ -22,6 +22,7 @@ and the source of thapi-py with the script that built them all: scripts/build-wh
 thapi-py runs the GPL programs only as separate processes. It links the LGPL libraries dynamically, so you can
 replace them. Paths are from the thapi_py package.
 """
+_BUNDLED_LICENCES = b" AND GPL-2.0-only AND LGPL-2.1-only AND LGPL-2.1-or-later AND MIT"
 _CHANGES = "Changed: {patch} gives it names and settings of its own; see docs/internals/wheel.md\n"
 
 
@@ -48,7 +49,9 @@ def add(bundle: Bundle, downloads: list[Download], dist_info: Path) -> None:
     added = sorted(each for each in folder.rglob("*") if each.is_file() and each != folder / "LICENSE")
     fields = "".join(f"License-File: {each.relative_to(folder)}\n" for each in added)
     metadata, own = dist_info / "METADATA", b"License-File: LICENSE\n"
-    metadata.write_bytes(metadata.read_bytes().replace(own, own + fields.encode(), 1))
+    described = metadata.read_bytes().replace(own, own + fields.encode(), 1)
+    licence = b"License-Expression: BSD-3-Clause"
+    metadata.write_bytes(described.replace(licence, licence + _BUNDLED_LICENCES, 1))
 
 
 def save_sources(bundle: Bundle, downloads: list[Download], sdist: Path) -> Path:

@@ -63,7 +63,7 @@ def calls_in(output):
     return int(row.split("|")[3])
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_during_the_run_does_not_cost_the_tally(launch, queries, number):
     run = launch(queries, "7")
     assert run.line() == "ready"

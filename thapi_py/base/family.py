@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer")
 
 # A recording's supervisor ends by itself soon after its iprof. Killed, it would leave its folders behind.
-STANDBY = "thapi-analyse"
 SUPERVISOR = "thapi-supervise"
 _SUPERVISOR_SECONDS = 30
 

@@ -117,12 +117,18 @@ class Child(Generic[Result]):
             raise outcome.error
         return cast(Result, outcome.result)
 
+    def send(self, number: int) -> None:
+        """Sends it a signal, unless its result has been asked for."""
+        if self._pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, number)
+
     def end(self) -> None:
         """Kills the process, unless its result has been asked for."""
+        self.send(signal.SIGKILL)
         if child := self._pid:
             self._pid = None
-            with contextlib.suppress(ProcessLookupError, ChildProcessError):
-                os.kill(child, signal.SIGKILL)
+            with contextlib.suppress(ChildProcessError):
                 os.waitpid(child, 0)
             os.close(self._reports)
             os.close(self._noise)

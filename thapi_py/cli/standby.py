@@ -16,7 +16,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 
-from thapi_py.base import family, interrupts
+from thapi_py.base import interrupts
 from thapi_py.cli import guard
 from thapi_py.record import linux
 
@@ -48,7 +48,7 @@ class Standby:
     def _serve(self, parent: socket.socket, unwanted: list[int]) -> None:
         for each in unwanted:  # the program and the supervisor wait for some of them to close
             os.close(each)
-        linux.set_name(family.STANDBY)
+        linux.set_name("thapi-analyse")
         with contextlib.suppress(Exception):  # the work will meet the same error, and report it
             _on_free_core(self._prepare, parent)
         parent.recv(1)
@@ -63,7 +63,7 @@ class Standby:
 
     def run(self, *arguments: object) -> None:
         """Has the work done with these arguments, which JSON must hold."""
-        if not self._link or not _is_listening(self._link[1]):
+        if not self._link or not _is_listening(*self._link):
             self.close()
             return self._work(*arguments)
         child, connection = self._link
@@ -81,11 +81,12 @@ class Standby:
             connection.close()
 
 
-def _is_listening(child: socket.socket) -> bool:
+def _is_listening(child: guard.Child[None], connection: socket.socket) -> bool:
     """Waits until the child is ready, and has dropped the program's signals. Returns False if it has died."""
+    child.send(signal.SIGCONT)  # it may have been stopped with the others, and not continued with them
     with contextlib.suppress(ConnectionError):
-        child.send(b".")
-        return bool(child.recv(1))
+        connection.send(b".")
+        return bool(connection.recv(1))
     return False
 
 

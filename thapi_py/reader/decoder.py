@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -166,13 +167,19 @@ def _require_whole(metadata: Metadata, files: Sequence[Path]) -> None:
 def _open_with_babeltrace(
     trace: extensions.BabeltraceTrace, settings: extensions.Settings
 ) -> _direct.AnyReader:
+    require_babeltrace()
     # Its Python plugin loader would start a second interpreter inside this one.
     os.environ.setdefault("LIBBABELTRACE2_DISABLE_PYTHON_PLUGINS", "1")
+    from thapi_py.reader._babeltrace import Reader
+
+    return Reader(trace=trace, settings=settings)
+
+
+def require_babeltrace() -> None:
     try:
-        from thapi_py.reader._babeltrace import Reader
+        importlib.import_module("thapi_py.reader._babeltrace")
     except ImportError as error:
         cure = "install libbabeltrace2-dev, then install thapi-py from source"
         if not isinstance(error, ModuleNotFoundError):
             cure = f"load its module, or {cure}"
         raise ThapiError(f"this needs babeltrace2 ({error}); {cure}") from None
-    return Reader(trace=trace, settings=settings)

@@ -247,7 +247,8 @@ def _python(code: str, *arguments: str) -> str | None:
 
 def _tool(name: str) -> Finding:
     path = lttng_tools.find(name)
-    version = re.search(r"\d+\.\d+(\.\d+)?", _output(path or name, "--version") or "")
+    said = _output(path or name, "--version") or ""
+    version = re.search(r"\d+\.\d+(\.\d+)?", said.removeprefix(path or name))  # which may have a number too
     cure = f"{path} does not run; load its module, or reinstall it" if path else "install lttng-tools"
     return _finding(name, f"{path} {version[0]}" if version else None, cure)
 

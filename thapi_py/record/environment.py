@@ -48,7 +48,7 @@ def traced(
     stacks: bool = False,
     cpu_samples: bool = False,
 ) -> dict[str, str]:
-    folder = library_folder()
+    environment, folder = _without_additions(environment), library_folder()
     if re.search(r"[\s:$]", str(folder)):  # LD_PRELOAD has no way to quote these
         with contextlib.suppress(FileExistsError):  # another rank has made it
             (home / "lib").symlink_to(folder)
@@ -62,7 +62,7 @@ def traced(
     asan_options = ["intercept_tls_get_addr=0"] if stacks else []
     ompt_tools = [folder / each.ompt_tool for each in backends if each.ompt_tool]
     return {
-        **_for_lttng(_without_additions(environment), home),
+        **_for_lttng(environment, home),
         **_added(environment, "LD_PRELOAD", "AHEAD", preload),
         # A program built with AddressSanitizer would refuse to start behind a preloaded library.
         **_added(environment, "ASAN_OPTIONS", "AHEAD", ["verify_asan_link_order=0", *asan_options]),
@@ -107,7 +107,11 @@ def _added(
 
 
 def _without_additions(environment: dict[str, str]) -> dict[str, str]:
-    """Drops what an outer iprof has said about children."""
+    """Drops what an outer iprof has added. The tracers of two installations cannot share a process."""
+    environment = dict(environment)
+    for setting, added in list(environment.items()):
+        if (found := re.fullmatch(r"THAPI_(?:AHEAD|BEHIND)_(\w+)", setting)) and found[1] in environment:
+            environment[found[1]] = f":{environment[found[1]]}:".replace(f":{added}:", ":", 1)[1:-1]
     outer = ("THAPI_AHEAD_", "THAPI_BEHIND_", "THAPI_DEFAULT_", "THAPI_RANK", UNTRACED)
     return {name: value for name, value in environment.items() if not name.startswith(outer)}
 

@@ -129,6 +129,10 @@ def traced_environment(
 
 def _check_lttng() -> None:
     environment.library_folder()
+    if folder := lttng_tools.bundled():
+        for path in (folder / name for name in ("lttng", "lttng-sessiond", "lttng-consumerd")):
+            if not os.access(path, os.X_OK):
+                raise ThapiError(f"{path} is missing or not executable; reinstall thapi-py")
     for tool in ("lttng", "lttng-sessiond"):
         if not lttng_tools.find(tool):
             raise ThapiError(f"LTTng is not installed ({tool} is not on PATH); install lttng-tools")

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import TIMEOUT
@@ -109,3 +110,23 @@ if not os.fork():
     in_daemon, in_worker = map(int, with_shortcuts(code).split())
     assert in_daemon == 4000
     assert 700 < in_worker < 2000
+
+
+def test_our_daemon_leaves_the_file_through_which_the_users_own_announces_itself(launch, queries):
+    run = launch("--no-analysis", queries, "1")
+    assert run.line() == "ready"
+    maps = [Path(f"/proc/{pid}/maps").read_text() for pid in run.processes("lttng-sessiond")]
+    assert maps and not any("lttng-ust-wait" in each for each in maps)
+    assert run.finish() == 0, run.errors
+
+
+def test_an_inner_iprof_takes_an_outer_ones_tracers_out(tmp_path):
+    outer = {
+        "LD_PRELOAD": "/outer/a.so:/outer/b.so:/own.so",
+        "THAPI_AHEAD_LD_PRELOAD": "/outer/a.so:/outer/b.so",
+        "OMP_TOOL_LIBRARIES": "/tool.so:libarcher.so:/outer/omp.so",
+        "THAPI_BEHIND_OMP_TOOL_LIBRARIES": "libarcher.so:/outer/omp.so",
+    }
+    traced = environment.traced(outer, [], tmp_path, tmp_path / "warnings")
+    assert traced["LD_PRELOAD"] == f"{environment.library_folder()}/libthapi_preload.so:/own.so"
+    assert traced["OMP_TOOL_LIBRARIES"] == "/tool.so"

@@ -78,7 +78,13 @@ def _record(options: Options, selection: Selection, command: list[str]) -> int:
     config = _config(options, selection, command)
 
     def conclude(root: str, failed: bool) -> None:
-        _conclude(Path(root), options, selection, failed)
+        try:
+            _conclude(Path(root), options, selection, failed)
+        except ImportError as error:
+            if limits.shortage_behind(error):
+                raise
+            cause = f"the analysis does not load ({error}), as when thapi-py is changed during a run"
+            raise ThapiError(f"{cause}; run `iprof -r {root}`") from None
 
     with contextlib.closing(Standby(lambda: _prepare(options, selection), conclude)) as standby:
         return _run(config, _Hooks(options, selection, standby))
@@ -131,6 +137,10 @@ def _config(options: Options, selection: Selection, command: list[str]) -> Recor
 
     if options.scheduler:
         raise ThapiError("--scheduler is for replay; record first, then run `iprof -r --scheduler ADDRESS`")
+    if options.reader == "babeltrace2" and options.analysis:
+        from thapi_py.reader import decoder
+
+        decoder.require_babeltrace()
     if options.keep == "summary" and (options.filters or options.trace or options.timeline):
         raise ThapiError("-t, -l, --region and --time-range need the raw trace; leave out `--keep summary`")
     if options.keep == "summary" and options.max_size:

@@ -37,8 +37,7 @@ _NO_RINGS = re.compile("Error creating UST channel|ask_channel_creation consumer
 class Identity:
     """The user that the daemon runs as. As root it would ignore LTTNG_HOME and serve the whole machine.
 
-    The two ids are in a range that distributions leave unassigned. They differ because each method leaves
-    LTTng's wait file for that id behind with a different owner.
+    The two ids are in a range that distributions leave unassigned.
     """
 
     appears_as: int | None = None  # the id to take inside a user namespace
@@ -124,7 +123,7 @@ class Daemon:
         if os.getuid() == 0:
             raise ThapiError(
                 "cannot run lttng under an id other than root's, which a private daemon needs; "
-                "run iprof as an ordinary user"
+                "let all users read and run LTTng's programs, or run iprof as an ordinary user"
             )
         raise ThapiError(f"lttng-sessiond does not run; {_CURE}")
 

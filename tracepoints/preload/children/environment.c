@@ -1,8 +1,8 @@
 /* Remembers iprof's settings, and puts them into the environment of a child that lacks them.
  *
- * The settings are the variables that begin with THAPI_ or LTTNG_. Some of those say what iprof has added to another
- * variable: THAPI_AHEAD_X and THAPI_BEHIND_X hold its part of the list X, and THAPI_DEFAULT_X its value for X.
- * thapi_py/record/environment.py sets them.
+ * The settings are the variables that begin with THAPI_, and with LTTNG_ too unless LTTng is the wheel's. Some say what
+ * iprof has added to another variable: THAPI_AHEAD_X and THAPI_BEHIND_X hold its part of the list X, and
+ * THAPI_DEFAULT_X its value for X. thapi_py/record/environment.py sets them.
  *
  * A child whose LD_PRELOAD was added to here sees the value that it was given. Otherwise a program that executes itself
  * until that variable is right would never end. */
@@ -60,7 +60,7 @@ static void hide_our_preload(void) {
 }
 
 static bool is_setting(const char *entry) {
-  return (starts_with(entry, "THAPI_") || starts_with(entry, "LTTNG_")) && strchr(entry, '=');
+  return (starts_with(entry, "THAPI_") || (!THAPI_BUNDLED && starts_with(entry, "LTTNG_"))) && strchr(entry, '=');
 }
 
 /* The texts too, which a program that sets its title overwrites. */

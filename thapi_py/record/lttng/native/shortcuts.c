@@ -1,6 +1,10 @@
-/* Preloaded into LTTng's own programs, and never into the traced one. It spares a run their needless waits. */
+/* Preloaded into LTTng's own programs, and never into the traced one. It spares a run their needless waits, and
+ * keeps them from disturbing the user's own LTTng. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -47,4 +51,15 @@ static long descriptor_table_size(void) {
 PUBLIC long sysconf(int name) {
   long size = name == _SC_OPEN_MAX && daemon_pid && getpid() != daemon_pid ? descriptor_table_size() : 0;
   return size ? size : __sysconf(name);
+}
+
+/* ---- A daemon tells all of its user's programs that it is up, through one file for the whole machine. Ours is killed,
+ * and would never take that back: the user's programs would then miss the start of the user's own daemon. Traced
+ * processes need no telling, since they start after ours. */
+
+PUBLIC int shm_open(const char *name, int flags, mode_t mode) {
+  if (strstr(name, "lttng-ust-wait-"))
+    return memfd_create("unshared", MFD_CLOEXEC);
+  int (*real)(const char *, int, mode_t) = dlsym(RTLD_NEXT, "shm_open");
+  return real(name, flags, mode);
 }
