@@ -69,11 +69,13 @@ void release_forks(void) {
   count(&all.working, &own.working, -1);
 }
 
-/* While it maps or unmaps a library. In a program that refers to _r_debug, that name is a copy from start-up. */
+/* While it maps or unmaps a library. In a program that refers to _r_debug, that name is a copy. Then one of the two
+ * stays as it was during start-up, and which one depends on glibc's version. */
 static bool is_loader_busy(void) {
   const Elf64_Dyn *entry = dynamic_entry(_r_debug.r_map, DT_DEBUG);
   const struct r_debug *loader = entry ? (const void *)entry->d_un.d_ptr : NULL;
-  return loader && __atomic_load_n(&loader->r_state, __ATOMIC_RELAXED) != RT_CONSISTENT;
+  return loader && __atomic_load_n(&loader->r_state, __ATOMIC_RELAXED) != RT_CONSISTENT &&
+         __atomic_load_n(&_r_debug.r_state, __ATOMIC_RELAXED) != RT_CONSISTENT;
 }
 
 static bool was_forked_in_work, was_forked_in_loader;

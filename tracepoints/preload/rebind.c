@@ -124,12 +124,13 @@ static void bind_to_hook(struct batch *batch, const struct reference *reference)
     point_at(reference, hook);
 }
 
-/* Our hooks pass calls on to the default version, and the old posix_spawn also runs a script that has no "#!". */
+/* Our hooks pass calls on to the default version, and the old posix_spawn also runs a script that has no "#!". Before
+ * glibc 2.36, dlsym(RTLD_NEXT) would give the oldest version, and not the default. */
 static bool is_to_older_version(const struct reference *reference) {
   void *wanted = find_own(own_object(), reference->name, NULL)
                      ? find_global_version(reference->name, version_wanted(reference))
                      : NULL;
-  return wanted && wanted != find_global(reference->name);
+  return wanted && wanted != find_after(own_object(), reference->name);
 }
 
 static void rebind(const struct reference *reference, void *data) {
@@ -161,14 +162,14 @@ BEFORE_SANITIZERS void expect_deep_binding(bool is_deep) {
 }
 
 /* An indirect function's resolver can open a library while its own is being relocated, and a child can be forked then.
- * libc tells from 2.35 on. */
+ * libc tells from 2.35 on. Before that, it shows in the pages that are made read-only afterwards. */
 static bool is_relocated(const struct link_map *object) {
   static int (*find_object)(void *address, void *result);
   static bool has_looked;
   if (!has_looked)
     find_object = find_after(own_object(), "_dl_find_object"), has_looked = true;
   uint64_t result[32];
-  return !find_object || !find_object(object->l_ld, result);
+  return find_object ? !find_object(object->l_ld, result) : !is_yet_to_be_locked(object->l_ld);
 }
 
 static bool is_new(const struct link_map *object) {

@@ -83,6 +83,9 @@ bool is_data(const void *address);
 
 bool is_overwritable(const void *address);
 
+/* Whether the dynamic linker will make it read-only once it has relocated the object, and has not done so yet. */
+bool is_yet_to_be_locked(void *address);
+
 /* thapi_overwrite, for a part that was never writable. */
 void overwrite_constant(void **slot, void *value);
 

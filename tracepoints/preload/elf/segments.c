@@ -1,4 +1,5 @@
 /* Reads the loaded objects' program headers, and stores into the objects. objects.h has the interface. */
+#include <linux/futex.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -42,6 +43,13 @@ bool is_data(const void *address) {
 }
 
 bool is_overwritable(const void *address) { return place_of(address).flags & PF_W; }
+
+bool is_yet_to_be_locked(void *address) {
+  /* This has the kernel store the value that is there, which fails if the page is read-only. */
+  int unchanged = FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0);
+  return place_of(address).is_locked &&
+         syscall(SYS_futex, &(int){0}, FUTEX_WAKE_OP_PRIVATE, 0, 0, address, unchanged) >= 0;
+}
 
 /* This may run before the constructor of a preload that wraps mprotect. */
 static void store(struct place place, void *value) {
