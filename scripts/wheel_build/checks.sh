@@ -62,14 +62,22 @@ make_old_system() {
   echo "user:x:$((EUID ? EUID : NOT_ROOT_ID)):$NOT_ROOT_ID::/home:/bin/sh" >etc/passwd
   echo "127.0.0.1 localhost $(hostname)" >etc/hosts
 
-  local compiler=("$checkout"/build/wheel/toolchain/prefix/bin/*-gnu-gcc -O1 -g -D_GNU_SOURCE -pthread)
-  local libraries=("-I$PWD/system/include" "-L$PWD/system/lib" "-Wl,-rpath,$PWD/system/lib") version
+  local compiler=("$checkout"/build/wheel/toolchain/prefix/bin/*-gnu-gcc -O1 -g -D_GNU_SOURCE -pthread
+    -include sys/syscall.h '-Dgettid()=(int)syscall(SYS_gettid)')
+  local libraries=("-I$PWD/system/include" "-L$PWD/system/lib" "-Wl,-rpath,$PWD/system/lib") name version
   "${compiler[@]}" "${libraries[@]}" -o home/saxpy "$checkout/fixtures/opencl/saxpy.c" -lOpenCL
   "${compiler[@]}" "${libraries[@]}" -o home/broadcast "$checkout/fixtures/mpi/broadcast.c" -lmpi
   local cuda=("${compiler[@]}" -I"$checkout/thapi_py/include" -isystem "$checkout"/.venv/lib/*/site-packages/nvidia/cu13/include)
   "${cuda[@]}" -shared -fPIC -Wl,-soname,libcuda.so.1,-Bsymbolic-functions -o home/libcuda.so.1 \
-    -include sys/syscall.h '-Dgettid()=syscall(SYS_gettid)' "$checkout"/fixtures/cuda/driver/*.c -ldl
+    "$checkout"/fixtures/cuda/driver/*.c -ldl
   "${cuda[@]}" -o home/launches "$checkout/fixtures/cuda/names.c" home/libcuda.so.1 -Wl,-rpath,/home -ldl
+  # Programs that meet what the dynamic linker did otherwise before 2.36.
+  for name in habits host old_spawn; do
+    "${compiler[@]}" "${libraries[@]}" -D_Fork=fork -o home/$name "$checkout/fixtures/process/$name.c" -lOpenCL -ldl
+  done
+  "${compiler[@]}" -shared -fPIC -Wl,-z,now -o home/resolver.so "$checkout/fixtures/process/resolver.c" -ldl
+  echo 'echo the script ran' >home/script
+  chmod +x home/script
   for version in 3.11 3.14; do
     "$python" -m pip download --quiet --quiet --only-binary :all: --python-version $version --dest home/cache \
       --platform=manylinux_2_{28,27,24,17}_x86_64 --platform=manylinux2014_x86_64 "$wheel" pip # pipx installs one
@@ -115,6 +123,9 @@ check_wheel() {
   printed '^CPU samples'
   expect 0 '^ *twice \|[^|]*\|[^|]*\| +2 \|' on_old_system iprof -b cuda --device-timer events -- ./launches once twice
   printed '^Device profiling'
+  expect 0 '^ *clRetainContext \|[^|]*\|[^|]*\| +7 \|' on_old_system iprof -- ./habits reads_r_debug
+  expect 0 '^42$' on_old_system iprof -- ./host now:./resolver.so run
+  expect 0 '^the script ran$' on_old_system iprof -- ./old_spawn ./script
   expect 0 'lttng-sessiond +found +/home/env/.* 2\.13\.[0-9]+$' on_old_system thapi doctor
 
   expect 0 iprof on_old_system env PIP_NO_INDEX=1 PIP_FIND_LINKS=/home/cache pipx install "/home/$own"
