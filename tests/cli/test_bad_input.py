@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
-from support import messages
+from support import TIMEOUT, messages
 
 
 @pytest.fixture
@@ -200,3 +202,35 @@ def test_newer_format(refused, copy):
 def test_damaged_manifest(refused, copy, text):
     (copy / "thapi_manifest.json").write_text(text)
     assert "is damaged" in refused("-r", copy)
+
+
+def iprof_after(code, *arguments):
+    """Runs iprof in a Python that has first run ``code``."""
+    script = f"import sys; {code}; from thapi_py.cli.iprof import main; main()"
+    command = [sys.executable, "-P", "-c", script, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
+
+
+def test_a_reader_that_is_missing_is_refused_before_the_program_runs(tmp_path):
+    without = "sys.modules['thapi_py.reader._babeltrace'] = None"
+    done = iprof_after(without, "--reader", "babeltrace2", "touch", tmp_path / "ran")
+    assert (done.returncode, (tmp_path / "ran").exists()) == (1, False)
+    assert done.stderr.startswith("iprof: this needs babeltrace2")
+
+
+def test_an_analysis_that_is_gone_by_the_end_of_the_run(tmp_path):
+    done = iprof_after(
+        "sys.modules['thapi_py.store.sources'] = None", "--trace-output", tmp_path / "t", "true"
+    )
+    _, message = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert message.startswith("iprof: the analysis does not load")
+    assert message.endswith(f"run `iprof -r {tmp_path}/t`")
+
+
+def test_a_program_of_the_wheel_that_cannot_run(tmp_path):
+    for name, mode in {"lttng": 0o755, "lttng-sessiond": 0o755, "lttng-consumerd": 0o644}.items():
+        (tmp_path / name).touch(mode)
+    code = f"import pathlib; from thapi_py.record.lttng import tools; folder = pathlib.Path('{tmp_path}')"
+    done = iprof_after(f"{code}; tools.bundled = lambda: folder", "true")
+    assert done.stderr.startswith(f"iprof: {tmp_path}/lttng-consumerd is missing or not executable")
