@@ -20,7 +20,6 @@
 #include <unistd.h>
 
 #include "libraries.h"
-#include "listeners.h"
 
 #ifndef SYS_close_range
 #define SYS_close_range 436
@@ -123,16 +122,6 @@ static int copy_out_of_the_way(int descriptor) {
     copy = fcntl(descriptor, F_DUPFD_CLOEXEC,
                  (limits.rlim_cur / 2 < FD_SETSIZE ? (int)limits.rlim_cur / 2 : FD_SETSIZE) + 1);
   return copy < 0 ? fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : copy;
-}
-
-void make_room_for_descriptors(void) {
-  int any = syscall(SYS_openat, AT_FDCWD, "/", O_PATH | O_CLOEXEC);
-  if (any < 0)
-    return;
-  int copy = copy_out_of_the_way(any);
-  close_unseen(any);
-  if (copy >= 0)
-    close_unseen(copy);
 }
 
 THAPI_PUBLIC int lttng_ust_add_fd_to_tracker(int descriptor) {

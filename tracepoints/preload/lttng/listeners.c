@@ -87,10 +87,7 @@ int wait_for_good(sem_t *semaphore) { return wait_until(semaphore, &(struct time
 
 /* Several threads may be here. */
 void connect_lttng(void) {
-  size_t count = __atomic_exchange_n(&postponed.count, 0, __ATOMIC_ACQ_REL);
-  if (count)
-    make_room_for_descriptors();
-  for (size_t i = 0; i < count; i++)
+  for (size_t i = 0, count = __atomic_exchange_n(&postponed.count, 0, __ATOMIC_ACQ_REL); i < count; i++)
     start(postponed.listeners[i]);
   sem_t *semaphore = __atomic_load_n(&postponed.semaphore, __ATOMIC_ACQUIRE);
   if (semaphore && !wait_unless_short(semaphore, &postponed.deadline))

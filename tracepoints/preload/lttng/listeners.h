@@ -13,8 +13,5 @@ void *map_buffer(void *at, size_t size, int protection, int flags, int file, off
 int wait_until(sem_t *semaphore, const struct timespec *deadline);
 int wait_for_good(sem_t *semaphore);
 
-/* Enlarges the table of descriptors for LTTng's. Once a process has threads, that takes the kernel milliseconds. */
-void make_room_for_descriptors(void);
-
 /* Once LTTng has been loaded. Returns when the daemon has enabled this process's events. */
 void connect_lttng(void);
