@@ -14,9 +14,11 @@ _GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d|ld-linux.*")
 
 def check(toolchain: Toolchain, tree: Path, not_bundled: str) -> None:
     files = {file: Elf.read(toolchain, file) for file in elf_files(tree)}
+    packed = {each.name for each in files} | {not_bundled}
+    offered = {name.partition("@")[0] for each in files.values() for name in each.defined}
     found = [*_missing_parts(tree)]
     for file, elf in files.items():
-        found += (f"{file.relative_to(tree)} {each}" for each in _faults(file, elf, files, not_bundled))
+        found += (f"{file.relative_to(tree)} {each}" for each in _faults(file, elf, packed, offered))
     if found:
         raise Failure("\n".join(["the wheel would be faulty:", *found]))
 
@@ -31,13 +33,11 @@ def _missing_parts(tree: Path) -> Iterator[str]:
             yield f"{part} was not built"
 
 
-def _faults(file: Path, elf: Elf, files: dict[Path, Elf], not_bundled: str) -> Iterator[str]:
-    packed = {each.name for each in files}
+def _faults(file: Path, elf: Elf, packed: set[str], offered: set[str]) -> Iterator[str]:
     for name in elf.needed:
-        if not (name in packed or name == not_bundled or _GLIBC.fullmatch(name)):
+        if not (name in packed or _GLIBC.fullmatch(name)):
             yield f"needs {name}, which is neither glibc's nor in the wheel"
     # A library links even if it calls a function that this glibc lacks. That symbol then has no version.
-    offered = {name.partition("@")[0] for each in files.values() for name in each.defined}
     for name in elf.undefined:
         if "@" not in name and name not in offered and not name.startswith(("Py", "_Py")):
             yield f"calls {name}, which glibc 2.28 does not have"

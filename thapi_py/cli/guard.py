@@ -82,7 +82,7 @@ class Child(Generic[Result]):
     """A forked process that does ``work``, and dies with this one."""
 
     def __init__(self, work: Callable[[], Result]) -> None:
-        (self._reports, reporting), (self._noise, noisy) = _pipe(), _pipe()
+        (self._reports, reporting), (self._noise, noisy) = moved_up(*os.pipe()), moved_up(*os.pipe())
         parent = os.getpid()
         try:
             self._pid: int | None = os.fork()
@@ -134,18 +134,18 @@ class Child(Generic[Result]):
             os.close(self._noise)
 
 
-def copy_of(descriptor: int) -> int:
+def _copy(descriptor: int) -> int:
     """Returns a copy that does not take the number of a closed stdin, stdout or stderr."""
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
 
 
-def _pipe() -> tuple[int, int]:
-    reading, writing = os.pipe()
+def moved_up(*descriptors: int) -> list[int]:
+    """Closes the descriptors, and returns copies that leave a closed stdin, stdout or stderr closed."""
     try:
-        return copy_of(reading), copy_of(writing)
+        return list(map(_copy, descriptors))
     finally:
-        os.close(reading)
-        os.close(writing)
+        for each in descriptors:
+            os.close(each)
 
 
 def _be_child(work: Callable[[], object], parent: int, reports: int, noisy: int) -> NoReturn:
@@ -160,7 +160,7 @@ def _be_child(work: Callable[[], object], parent: int, reports: int, noisy: int)
             os._exit(1)
         if limits.are_tight():
             if sys.stderr:
-                children.stderr = copy_of(2)
+                children.stderr = _copy(2)
             os.dup2(noisy, 2, inheritable=sys.stderr is not None)  # a closed one stays closed for a program
             limits.fit_libraries()
         cleanup.watch(reporting.send)

@@ -41,7 +41,8 @@ class Standby:
                 signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED)
             )
             others = list(_own_descriptors())
-            ours, theirs = _socket_pair()
+            ends = guard.moved_up(*(each.detach() for each in socket.socketpair()))
+            ours, theirs = (socket.socket(fileno=each) for each in ends)
             with theirs:
                 self._link = guard.Child(lambda: self._serve(theirs, [*others, ours.fileno()])), ours
 
@@ -96,12 +97,6 @@ def _own_descriptors() -> Iterator[int]:
         with contextlib.suppress(OSError):
             if not os.get_inheritable(descriptor):
                 yield descriptor
-
-
-def _socket_pair() -> list[socket.socket]:
-    first, second = socket.socketpair()
-    with first, second:
-        return [socket.socket(fileno=guard.copy_of(each.fileno())) for each in (first, second)]
 
 
 def _on_free_core(prepare: Callable[[], object], hurry: socket.socket) -> None:

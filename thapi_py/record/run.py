@@ -133,6 +133,7 @@ def _check_lttng() -> None:
         for path in (folder / name for name in ("lttng", "lttng-sessiond", "lttng-consumerd")):
             if not os.access(path, os.X_OK):
                 raise ThapiError(f"{path} is missing or not executable; reinstall thapi-py")
+        return
     for tool in ("lttng", "lttng-sessiond"):
         if not lttng_tools.find(tool):
             raise ThapiError(f"LTTng is not installed ({tool} is not on PATH); install lttng-tools")

@@ -15,6 +15,7 @@ _SHORTCUTS = "libthapi_lttng_shortcuts.so"
 
 
 def library_folder() -> Path:
+    """Returns where the library for LTTng's programs is. scripts/sanitize keeps its tracers elsewhere."""
     return next(each for each in installation.library_folders() if (each / _SHORTCUTS).exists())
 
 
