@@ -104,7 +104,7 @@ def test_csv_heading_is_aiu_smis(unpublished):
     [(5, 0, 2), (26.7, 0, 14), (34.9, 0, 28), (35, 68, 29), (43, 68, 58), (75, 83, 62), (90, 84, 62)],
 )
 def test_pt_act_is_aiu_smis(watts, decoder, encoder):
-    assert [spyre_activity.from_power(watts - 20, kind) for kind in ("decoder", "encoder")] == [
+    assert [spyre_activity.SHIPPED[kind].from_power(watts) for kind in ("decoder", "encoder")] == [
         decoder,
         encoder,
     ]

@@ -13,7 +13,7 @@ from thapi_py.base import cleanup
 from thapi_py.base.errors import ThapiError
 
 
-def _ours_or_new(path: Path, signature: str, kind: str) -> Path:
+def _ours_or_new(path: Path, signature: str, kind: str, option: str) -> Path:
     target = Path(os.path.realpath(path))
     if not (path.exists() or os.path.lexists(target)):
         return target
@@ -21,7 +21,7 @@ def _ours_or_new(path: Path, signature: str, kind: str) -> Path:
         with target.open("rb") as file:
             if signature.encode() in file.read(2048):
                 return target
-    raise ThapiError(f"{path} exists and is not an earlier {kind}; name a new file with -o")
+    raise ThapiError(f"{path} exists and is not an earlier {kind}; name a new file with {option}")
 
 
 @contextlib.contextmanager
@@ -51,10 +51,10 @@ def write(path: Path, data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def signed(path: Path, signature: str, kind: str) -> Iterator[IO[bytes]]:
-    """Opens the file of ``-o``. An existing file is replaced only if it has ``signature`` near its start."""
+def signed(path: Path, signature: str, kind: str, option: str = "-o") -> Iterator[IO[bytes]]:
+    """Opens the file of ``option``. An existing one is replaced only if ``signature`` is near its start."""
     try:
-        with replacing(lambda: _ours_or_new(path, signature, kind)) as output:
+        with replacing(lambda: _ours_or_new(path, signature, kind, option)) as output:
             yield output
     except OSError as error:
-        raise ThapiError(f"cannot write {path}: {error.strerror}; name another file with -o") from None
+        raise ThapiError(f"cannot write {path}: {error.strerror}; name another file with {option}") from None

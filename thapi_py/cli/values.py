@@ -39,6 +39,14 @@ def time_range(text: str) -> TimeRange:
     return TimeRange(begin, end)
 
 
+def duration(text: str) -> float:
+    """Returns seconds. The unit is required, since latencies are as often given in ms as in s."""
+    found = _TIME.fullmatch(text.strip())
+    if not (found and found[2] and (nanoseconds := _whole(found[1], _UNITS[found[2]]))):
+        raise ValueError(f"{text!r} is not a time above 0 with its unit; write it as in 25ms or 0.9s")
+    return nanoseconds / 1e9
+
+
 def size(text: str) -> int:
     """Returns bytes. A bare K, M, G or T is a power of 1,024, as for ``du`` and Slurm."""
     if not (found := _SIZE.fullmatch(text.strip())):

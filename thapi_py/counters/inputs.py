@@ -1,4 +1,4 @@
-"""Gets at the bytes of what ``--from`` names: a file, a compressed file or a stream."""
+"""Gets at the bytes of a recording that the user names: a file, a compressed file or a stream."""
 
 from __future__ import annotations
 
@@ -119,7 +119,11 @@ def rereadable(path: Path) -> Iterator[Source]:
     if not is_stdin and (path.is_file() or path.is_dir()):
         yield path
         return
-    with open(0 if is_stdin else path, "rb", closefd=not is_stdin) as stream:
+    with contextlib.ExitStack() as stack:
+        try:
+            stream = stack.enter_context(open(0 if is_stdin else path, "rb", closefd=not is_stdin))
+        except OSError as error:
+            raise ThapiError(f"cannot read {path}: {error.strerror}; check the path") from None
         name = "standard input" if is_stdin else str(path)
         with _copied(name, lambda file: shutil.copyfileobj(stream, file)) as copy:
             yield copy

@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+
+from thapi_py.telemetry.spyre_activity import SHIPPED, ActivityModel
 
 # By metric. A metric that the device cannot give just now is left out or None, never zero.
 Values = Mapping[str, float | None]
@@ -24,8 +25,7 @@ class Absent(Exception):
 class Settings:
     sysfs: Path = field(default_factory=lambda: Path(os.environ.get("THAPI_SYSFS") or "/sys"))
     metric_files: tuple[str, ...] = ()  # Spyre's metric files; overrides those that the environment names
-    idle_power: float = 20.0
-    llm_type: Literal["decoder", "encoder"] = "decoder"
+    pt_act: ActivityModel = SHIPPED["decoder"]
     spyre_poll_period: float = 0.1  # seconds; a period of 0.01 takes 4% of a core
     reads_host_power: bool = True
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from thapi_py.telemetry import spyre_activity, spyre_file, spyre_paths
+from thapi_py.telemetry import spyre_file, spyre_paths
 from thapi_py.telemetry.source import Device, Settings, Values
 from thapi_py.telemetry.spyre_file import Content, Rewriting, Snapshot, Unreadable
 
@@ -66,9 +66,8 @@ class Spyre(Device):
             self._add_traffic(self._previous[0], snapshot, now - self._previous[1])
         self._previous, self._latest = (snapshot, now), snapshot
         if snapshot.power is not None:
-            above_idle = snapshot.power - self._settings.idle_power
             self._means.add("pwr", snapshot.power)
-            self._means.add("pt_act", spyre_activity.from_power(above_idle, self._settings.llm_type))
+            self._means.add("pt_act", self._settings.pt_act.from_power(snapshot.power))
 
     def read(self) -> Values:
         if not self._polled:

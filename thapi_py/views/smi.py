@@ -39,6 +39,7 @@ GROUPS = {
     "U": [Column(name, "GiB", 8, 4, _GIB) for name in ("peakmem", "actmem")],
     "P": [Column("pt_act", "%", 8, 2)],
     "S": [Column(name, "%", 6, 1) for name in ("smact", "smocc")],
+    "B": [Column("dram", "%", 6, 1)],
 }
 
 

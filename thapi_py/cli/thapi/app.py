@@ -12,7 +12,9 @@ from thapi_py.cli.thapi import (
     diff,
     doctor,
     export,
+    fit_pt_act,
     include_dir,
+    llm_memory,
     metrics,
     options,
     parsing,
@@ -42,9 +44,11 @@ app.command(cls=parsing.Command)(include_dir.include_dir)
 app.command(cls=parsing.Command)(python_dir.python_dir)
 app.command(cls=parsing.Command)(report.report)
 app.command(cls=smi.Command)(smi.smi)
+app.command(cls=parsing.Command)(llm_memory.llm_memory)
+app.command(cls=parsing.Command)(fit_pt_act.fit_pt_act)
 app.command(cls=parsing.ProgramCommand)(metrics.metrics)
 
-_READ_TRACES = ("export", "query", "diff", "advise", "report")
+_ANALYSE = ("export", "query", "diff", "advise", "report", "llm-memory", "fit-pt-act")
 # These stay on the main thread, to end their programs. The value says whether one may load Polars or NumPy.
 _RUN_PROGRAMS = {"metrics": True, "roofline": True, "peaks": False, "doctor": False}
 
@@ -57,7 +61,7 @@ def _global_options(version: Annotated[bool, options.VERSION] = False) -> None:
 def _main(arguments: list[str]) -> int:
     """Runs a command in a process that is its own."""
     name = arguments[0] if arguments else ""
-    if name in _READ_TRACES:
+    if name in _ANALYSE:
         return analyse(lambda: _thapi(arguments))
     if name in _RUN_PROGRAMS:
         return run_programs(lambda: _thapi(arguments), _RUN_PROGRAMS[name])

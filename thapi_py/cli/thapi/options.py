@@ -40,6 +40,7 @@ def _show_version(ctx: typer.Context, wanted: bool) -> None:
 
 PATH = parser(values.path)
 COUNT = parser(values.count)
+WATTS = parser(values.between("0", "10000"))
 VERSION = typer.Option("-v", "--version", callback=_show_version, is_eager=True, help="Show the version.")
 
 Trace = Annotated[

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +14,7 @@ from thapi_py.base.errors import ThapiError
 from thapi_py.cli import console, values
 from thapi_py.cli.thapi import parsing, peaks
 from thapi_py.cli.thapi.options import PATH, Cpus, parser
+from thapi_py.views.figure_file import FigureFile
 
 if TYPE_CHECKING:
     from thapi_py.counters.results import Results
@@ -43,6 +42,10 @@ class Options:
     cpus: Sequence[int] | None
     no_counters: bool
     timeout: float | None
+
+    @property
+    def picture(self) -> FigureFile:
+        return FigureFile(self.output, "roofline", "roofline")
 
 
 def roofline(
@@ -116,13 +119,11 @@ def roofline(
 
 def _run(command: list[str], options: Options) -> None:
     from thapi_py.counters.results import Unfinished
-    from thapi_py.views.roofline import file as roofline_file
 
     if bool(command) == bool(options.paths):
         raise ThapiError("give either --from PATH or -- PROGRAM; see `thapi roofline --help`")
     if not options.no_plot:
-        roofline_file.check(options.output)
-        _need_matplotlib()
+        options.picture.check()
     try:
         results = _measured(command, options) if command else _recorded(options.paths)
     except Unfinished as unfinished:
@@ -153,7 +154,6 @@ def _measured(command: list[str], options: Options) -> Results:
 
 def _show(results: Results, options: Options) -> None:
     from thapi_py.modelling import roofline
-    from thapi_py.views.roofline import file as roofline_file
     from thapi_py.views.roofline import text as roofline_text
 
     for note in results.notes:
@@ -169,19 +169,12 @@ def _show(results: Results, options: Options) -> None:
     points = [roofline.place(each, roof) for each in work]
     console.write(roofline_text.render(roof, points, left_out, console.width()))
     if not options.no_plot:
-        from thapi_py.views.roofline.plot import render
+        from thapi_py.views import figures
+        from thapi_py.views.roofline.plot import figure
 
         verdicts = roofline_text.render(roof, points, left_out)
-        roofline_file.save(options.output, render(roof, points, verdicts, options.output.suffix.lower()))
+        figures.save(options.picture, lambda: figure(roof, points), "Roofline", verdicts)
         console.say(f"thapi: wrote {options.output}")
-
-
-def _need_matplotlib() -> None:
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # hides its messages about the font cache
-    try:
-        importlib.import_module("matplotlib")
-    except ImportError:
-        raise ThapiError("the plot needs matplotlib; `pip install matplotlib`, or use --no-plot") from None
 
 
 def _nothing_to_place(results: Results) -> str:

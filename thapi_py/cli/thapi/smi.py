@@ -9,6 +9,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -17,8 +18,10 @@ from thapi_py.base import interrupts
 from thapi_py.base.errors import ThapiError
 from thapi_py.cli import console, values
 from thapi_py.cli.thapi import parsing
-from thapi_py.cli.thapi.options import COUNT, VERSION, parser
+from thapi_py.cli.thapi.options import COUNT, PATH, VERSION, WATTS, parser
+from thapi_py.telemetry import spyre_activity
 from thapi_py.telemetry.source import HOST, Device, Settings
+from thapi_py.telemetry.spyre_activity import ActivityModel
 from thapi_py.views import smi as view
 
 if TYPE_CHECKING:
@@ -82,7 +85,7 @@ def smi(
             "--metric-groups",
             parser=parser(_groups),
             metavar="LETTERS",
-            help="D data rates, U memory use, P pt_act, S SM activity and occupancy, A all.",
+            help="D data rates, U memory use, P pt_act, S SM activity and occupancy, B bandwidth use, A all.",
         ),
     ] = "DP",
     delay: Annotated[
@@ -104,16 +107,24 @@ def smi(
         typer.Option("-f", "--filename", metavar="PATH", help="Write to this file, not to stdout."),
     ] = None,
     idle_power: Annotated[
-        float,
+        float | None,
         typer.Option(
-            parser=parser(values.between("0", "10000")),
+            parser=WATTS,
             metavar="WATTS",
             help="An idle Spyre's power, for pt_act.",
+            show_default="20, or the model's",
         ),
-    ] = Settings.idle_power,
+    ] = None,
     llm_type: Annotated[
-        Literal["decoder", "encoder"], typer.Option(help="The kind of model, for pt_act.")
-    ] = Settings.llm_type,
+        Literal["decoder", "encoder"] | None,
+        typer.Option(help="The kind of model, for pt_act.", show_default="decoder"),
+    ] = None,
+    pt_act_model: Annotated[
+        Path | None,
+        typer.Option(
+            parser=PATH, metavar="FILE", help="Estimate pt_act with this model, from `thapi fit-pt-act`."
+        ),
+    ] = None,
     version: Annotated[bool, VERSION] = False,
 ) -> None:
     """Show each device's power, activity and data rates, a line per interval.
@@ -127,10 +138,11 @@ def smi(
     for path in files or ():
         if not path or (os.path.exists(path) and not os.path.isfile(path)):
             ctx.fail(f"{path!r} is not a metric file")
+    if pt_act_model and filename and os.path.realpath(filename) == os.path.realpath(pt_act_model):
+        raise ThapiError(f"{filename} is the model of pt_act, and -f would overwrite it; name another")
     settings = Settings(
         metric_files=tuple(files or ()),
-        idle_power=idle_power,
-        llm_type=llm_type,
+        pt_act=_activity_model(pt_act_model, llm_type, idle_power),
         # The same period as aiu-smi's, because the busy column depends on it.
         spyre_poll_period=0.1 if os.environ.get("FLEX_DEVICE") == "VF" else 0.01,
         reads_host_power=False,  # it has no column, and must not pass for a device's
@@ -146,6 +158,13 @@ def smi(
         except OSError as error:
             target = "stdout" if filename is None else repr(filename)
             raise ThapiError(f"cannot write to {target}: {error.strerror}") from None
+
+
+def _activity_model(path: Path | None, llm_type: str | None, idle_power: float | None) -> ActivityModel:
+    if path and llm_type:  # no error, since one may come from AIUSMI_OPTS
+        console.log.warning("--pt-act-model replaces the curve of --llm-type")
+    model = spyre_activity.load(path) if path else spyre_activity.SHIPPED[llm_type or "decoder"]
+    return model if idle_power is None else model._replace(idle_power=idle_power)
 
 
 @contextlib.contextmanager

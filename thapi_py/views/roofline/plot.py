@@ -2,51 +2,20 @@
 
 from __future__ import annotations
 
-import html
-import io
-import warnings
 from collections.abc import Sequence
 
-import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from thapi_py.modelling.roofline import Point, Roof
-from thapi_py.views.roofline.file import SIGNATURE
 from thapi_py.views.roofline.text import label, number
 
 _LOOKS = {"memory": ("#0072b2", "o"), "compute": ("#d55e00", "s")}
 _NAMED = 20  # as many as fit beside the plot
-# Names stay text that can be searched, and a $ in one starts no formula.
-_STYLE = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "thapi"}
 
 
-def render(roof: Roof, points: Sequence[Point], verdicts: str, suffix: str) -> bytes:
-    output = io.BytesIO()
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = _figure(roof, points)
-        if suffix == ".png":
-            figure.savefig(
-                output, format="png", dpi=150, bbox_inches="tight", metadata={"Software": SIGNATURE}
-            )
-        else:
-            figure.savefig(
-                output, format="svg", bbox_inches="tight", metadata={"Creator": SIGNATURE, "Date": None}
-            )
-    if suffix != ".html":
-        return output.getvalue()
-    picture = output.getvalue().decode()
-    return (
-        f'<!DOCTYPE html>\n<!-- {SIGNATURE} -->\n<html lang="en">\n<meta charset="utf-8">\n'
-        "<title>Roofline</title>\n"
-        "<style>body{margin:2em} svg{max-width:100%;height:auto} pre{overflow-x:auto}</style>\n"
-        f"{picture[picture.index('<svg') :]}<pre>{html.escape(verdicts)}</pre>\n</html>\n"
-    ).encode()
-
-
-def _figure(roof: Roof, points: Sequence[Point]) -> Figure:
+def figure(roof: Roof, points: Sequence[Point]) -> Figure:
     drawn = [
         (index, each, each.gflops)
         for index, each in enumerate(points, 1)
@@ -57,8 +26,8 @@ def _figure(roof: Roof, points: Sequence[Point]) -> Figure:
     intensities += [each.intensity for _, each, _ in drawn]
     left, right = min(intensities) / 3, max(intensities) * 3
     rates = [left * roof.gbytes_per_s, *peaks, *(gflops for _, _, gflops in drawn)]
-    figure = Figure(figsize=(8, 5.5))
-    axes = figure.add_subplot(xscale="log", yscale="log", xlabel="FLOP per byte", ylabel="GFLOP/s")
+    result = Figure(figsize=(8, 5.5))
+    axes = result.add_subplot(xscale="log", yscale="log", xlabel="FLOP per byte", ylabel="GFLOP/s")
     axes.set(xlim=(left, right), ylim=(min(rates) / 2, max(rates) * 3))
     axes.set_title(label(roof.title, 90), fontsize=11)
     for axis in (axes.xaxis, axes.yaxis):
@@ -76,7 +45,7 @@ def _figure(roof: Roof, points: Sequence[Point]) -> Figure:
     if len(drawn) > _NAMED:
         axes.plot([], [], " ", label=f"and {len(drawn) - _NAMED} more")
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9)
-    return figure
+    return result
 
 
 def _draw_roof(axes: Axes, roof: Roof, left: float, right: float) -> None:

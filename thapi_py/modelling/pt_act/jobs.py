@@ -1,0 +1,65 @@
+"""Finds the idle power of samples, and splits them into jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from thapi_py.modelling.pt_act.samples import BUSY, IDLE, Floats, Indices, Samples
+
+STRETCH = 5  # the samples in a row that make a pause between jobs
+
+
+class Jobs(NamedTuple):
+    names: list[str]
+    of_sample: Indices
+
+
+def idle_power(power: Floats, activity: Floats) -> float:
+    """Returns the lowest power at which inactive samples gather or, if they do not, the low end of them.
+
+    Their median would be too high: copies and vector work draw power while the matrix units rest.
+    """
+    inactive = np.sort(power[activity <= IDLE])
+    low_end = float(np.quantile(inactive, 0.02))
+    radius = low_end / 20
+
+    def near(watts: Floats) -> tuple[Indices, Indices]:
+        return inactive.searchsorted(watts - radius), inactive.searchsorted(watts + radius, "right")
+
+    first, end = near(inactive)
+    centre = inactive[np.argmax(end - first >= (end - first).max() / 5)]
+    for _ in range(100):  # moves to the middle of that cluster
+        first, end = near(centre)
+        centre = (inactive[(first + end - 1) // 2] + inactive[(first + end) // 2]) / 2
+    there, above = ((abs(power - each) <= radius).sum() for each in (centre, centre + 3 * radius))
+    return float(centre) if there > 1.5 * above else low_end
+
+
+def split(recordings: Sequence[Samples], idle: float) -> Jobs:
+    """Numbers the jobs of all recordings. Devices of one file that ran the same job share its number."""
+    indices: dict[tuple[str, str], int] = {}
+    parts = []
+    for each in recordings:
+        own = _between_pauses(each, idle) if each.jobs is None else each.jobs
+        present, positions = np.unique(own, return_inverse=True)
+        names = [each.job_names[job] if each.job_names else f"job {job + 1}" for job in present]
+        numbers = [indices.setdefault((each.source, name), len(indices)) for name in names]
+        parts.append(np.array(numbers, np.intp)[positions])
+    has_several = len({source for source, _ in indices}) > 1
+    return Jobs(
+        [f"{name} of {source}" if has_several else name for source, name in indices], np.concatenate(parts)
+    )
+
+
+def _between_pauses(samples: Samples, idle: float) -> Indices:
+    """A pause is at idle power, unlike a gap between kernels. Each job has the pause that follows it."""
+    power, activity = (ndimage.median_filter(each, STRETCH) for each in (samples.power, samples.activity))
+    is_paused = ndimage.binary_opening((power <= 1.15 * idle) & (activity < BUSY), np.ones(STRETCH, np.bool_))
+    stretch = np.cumsum(np.diff(is_paused.astype(np.intp), prepend=0) < 0)
+    has_work = np.bincount(stretch, activity >= BUSY) > 0
+    jobs: Indices = np.maximum(np.cumsum(has_work) - 1, 0)
+    return jobs[stretch]

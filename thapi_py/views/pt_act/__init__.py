@@ -1,0 +1,1 @@
+"""The report and the plot of ``thapi fit-pt-act``."""
