@@ -28,12 +28,16 @@ FLAG = re.compile(r"(?<![\w}\]-])(?:--[a-z][a-z-]*|-[a-zA-Z]\b)")
 # Who shows the messages of these modules. Any other is shared, also with Python, and may name no bare flag.
 SHOWN_BY = {
     **{f"cli/thapi/{name.split()[-1]}": [name] for name in FLAGS},
+    "cli/thapi/fit_pt_act": ["thapi fit-pt-act"],
+    "cli/thapi/llm_memory": ["thapi llm-memory"],
     "cli/iprof/": ["iprof"],
     "analysis/tally/cluster": ["iprof"],
     "base/atomic_write": ["thapi report", "thapi roofline"],
     "counters/cpu/collect": ["thapi metrics", "thapi roofline"],
     "counters/files": ["thapi metrics"],  # roofline passes none of the options that it refuses
     "counters/filters": ["thapi metrics"],
+    "modelling/llm/": ["thapi llm-memory"],
+    "modelling/pt_act/": ["thapi fit-pt-act"],
     "modelling/roofline": ["thapi roofline"],
     "record/job/rendezvous": ["iprof"],
     "record/run": ["iprof"],
@@ -41,6 +45,8 @@ SHOWN_BY = {
     "views/advice_text": ["thapi advise"],
     "views/diff/": ["thapi diff"],
     "views/export": ["thapi export"],
+    "views/figure_file": ["thapi roofline", "thapi fit-pt-act"],
+    "views/llm_memory": ["thapi llm-memory"],
     "views/metrics": ["thapi metrics"],
 }
 # These name another program's flag, or are read by a program.

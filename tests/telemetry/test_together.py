@@ -57,12 +57,29 @@ def test_smi(env):
     assert [row["smact %"] for row in rows] == ["62.5", "", "", "", "", ""]
 
 
+def check_against_theory(in_process, path):
+    config = {"model_type": "gpt2", "n_embd": 8, "n_head": 2, "n_layer": 1, "n_positions": 4, "vocab_size": 9}
+    Path("config.json").write_text(json.dumps(config))
+    answer = json.loads(in_process("llm-memory", ".", "--dtype=fp32", "--json", "--measured", path).out)
+    found = {each["device"]: each for each in answer["measured"]}
+    assert (found["nvidia0"]["share_of_peak"], found["nvidia0"]["memory_bytes"]) == (approx(0.4), 2 * 2**30)
+    return found
+
+
+def test_a_log_of_smi_beside_the_theory(env, in_process):
+    command = [Path(sys.executable).with_name("thapi"), "smi", "-gA", "-d0.25", "-c5", "-f", "log"]
+    subprocess.run(command, env=env, timeout=TIMEOUT, check=True)
+    assert check_against_theory(in_process, "log")["ID 5"]["read_bandwidth"] == approx(400 * 2**30, rel=0.5)
+
+
 def test_sampler(env):
     check(json.loads(subprocess.check_output([sys.executable, "-c", SAMPLER], env=env, timeout=TIMEOUT)))
 
 
-def test_iprof(env, record):
-    check(record("sleep", SECONDS, options=["-s"], env=env).tally["telemetry"])
+def test_iprof(env, record, in_process):
+    run = record("sleep", SECONDS, options=["-s"], env=env)
+    check(run.tally["telemetry"])
+    check_against_theory(in_process, run.folder)
 
 
 def test_the_time_that_a_device_is_silent_adds_no_energy():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from thapi_py.base import units
 from thapi_py.base.names import printable
 from thapi_py.modelling.llm.theory import Theory
-from thapi_py.views.text import tables
+from thapi_py.views.text.fitting import labelled
 from thapi_py.views.text.screen import filled
 
 if TYPE_CHECKING:
@@ -31,16 +31,14 @@ def as_json(theory: Theory, peak: float | None, measured: Sequence[Measured] | N
 
 
 def render(theory: Theory, peak: float | None, measured: Sequence[Measured] | None, width: int | None) -> str:
-    parts = [filled(_heading(theory), width), _table(_footprint(theory)), _table(_traffic(theory))]
+    parts = [filled(_heading(theory), width), labelled(_footprint(theory), width), _traffic(theory, width)]
     if peak:
         parts.append(filled([_at_peak(theory, peak)], width))
     if measured:
-        parts += [_table(_compared(theory, measured)), filled(_verdicts(theory, measured), width)]
+        rows = _compared(theory, measured)
+        droppable = [at for at, heading in enumerate(rows[0]) if heading.endswith("rate")][::-1]
+        parts += [labelled(rows, width, droppable), filled(_verdicts(theory, measured), width)]
     return "\n".join(filter(None, parts))
-
-
-def _table(rows: list[list[str]]) -> str:
-    return "".join(f"{line}\n" for line in tables.aligned(rows, right=range(1, len(rows[0]))))
 
 
 def _size(count: float | None) -> str:
@@ -91,7 +89,7 @@ def _footprint(theory: Theory) -> list[list[str]]:
     return [heading, *([name, *(_size(getattr(each, key)) for each in shown)] for key, name in names.items())]
 
 
-def _traffic(theory: Theory) -> list[list[str]]:
+def _traffic(theory: Theory, width: int | None) -> str:
     phases = (
         {"Prefill": theory.prefill, "Decode step": theory.decode}
         if theory.decode
@@ -102,7 +100,7 @@ def _traffic(theory: Theory) -> list[list[str]]:
     for name, each in phases.items():
         sizes, rates = (each.read_bytes, each.write_bytes), (each.read_bandwidth, each.write_bandwidth)
         rows.append([name, *map(_size, sizes), _time(each.seconds), *map(_rate, rates)])
-    return [row if is_timed else row[:3] for row in rows]
+    return labelled(rows, width, (2, 1)) if is_timed else labelled([row[:3] for row in rows], width)
 
 
 def _step(theory: Theory) -> str:
@@ -174,7 +172,8 @@ def _sentences(theory: Theory, each: Measured) -> Iterator[str]:
     if each.implied_seconds:
         yield f"At this rate, {_step(theory)} takes {_time(each.implied_seconds)}."
     if each.peak_bandwidth and each.peak_source != "given":
-        yield f"At the {each.peak_source}'s peak of {_peak(each.peak_bandwidth)}, it would take {_time(each.least_seconds)}."
+        peak = f"{each.peak_source}'s peak of {_peak(each.peak_bandwidth)}"
+        yield f"At the {peak}, it would take {_time(each.least_seconds)}."
     elif not each.peak_bandwidth:
         missing = "its share of the limit" if share is None else "the rate in bytes"
         yield f"Give --peak-bandwidth for {missing}."

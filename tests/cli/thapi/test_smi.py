@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import re
 import signal
@@ -54,8 +55,60 @@ def test_a_live_file_beside_a_missing_one():
     busy = [row for row in rows[::2] if float(row["rdmem GiB/s"] or 0)]
     keys = ("pwr W", "gtemp C", "wrmem GiB/s", "pt_act %", "actmem GiB", "smact %")
     assert {tuple(map(row.get, keys)) for row in busy} == {("75.0", "50.6", "0.000", "83.00", "", "")}
-    assert list(rows[1].values())[5:] == [""] * 14
+    assert list(rows[1].values())[5:] == [""] * 15
     assert done.stderr.count("spyre1: gone cannot be read") == 1
+
+
+MODEL = {
+    "kind": "thapi pt_act model",
+    "format": 1,
+    "idle_power": 25,
+    "curve": {
+        "threshold": 40,
+        "intercept": 1.5,
+        "slope": 2,
+        "base": 10,
+        "rise": 25,
+        "steepness": 9,
+        "midpoint": 50,
+    },
+}
+
+
+def test_a_fitted_model_gives_pt_act(tmp_path):
+    (tmp_path / "model").write_text(json.dumps(MODEL))
+
+    def shown(*options):
+        lines = smi("-s", "-c4", "--pt-act-model=model", *options, "live").stdout.splitlines()
+        return {row["pt_act %"] for row in csv.DictReader(lines[1:]) if float(row["rdmem GiB/s"] or 0)}
+
+    with subprocess.Popen(
+        [sys.executable, FIXTURES / "spyre/writer.py", "live"], stdout=subprocess.PIPE
+    ) as writer:
+        try:
+            writer.stdout.readline()
+            assert (shown(), shown("--idle-power=55")) == ({"22.50"}, {"41.50"})  # at 75 W
+        finally:
+            writer.kill()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"kind": None}, "is not a model from `thapi fit-pt-act`"),
+        ({"format": 2}, "upgrade thapi-py"),
+        ({"idle_power": float("nan")}, "idle_power must be a number"),
+        ({"curve": []}, "threshold must be a number"),
+        ({}, "-f would overwrite it"),
+    ],
+)
+def test_models_that_are_refused(in_process, tmp_path, changes, message):
+    (tmp_path / "model").write_text(text := json.dumps(MODEL | changes))
+    assert (
+        message
+        in in_process("smi", "-c1", "--pt-act-model=model", "-f", "out" if changes else "model", status=1).err
+    )
+    assert [each.read_text() for each in tmp_path.iterdir()] == [text]
 
 
 def test_ids_and_filename(tmp_path):

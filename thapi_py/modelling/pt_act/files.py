@@ -22,6 +22,7 @@ _HEADINGS = {
     "activity": r"(avg|mean|measured)?(ptact(ive|ivity)?|activity)(percent|pct)?",
     "job": r"job(id|name|index)?",
 }
+_OPTIONS = {"power": "--power-column", "activity": "--activity-column", "job": "--job-column"}
 
 
 class Columns(NamedTuple):
@@ -53,6 +54,8 @@ def read(path: Path, columns: Columns, warn: Callable[[str], object]) -> list[Sa
         table = _table(source, columns)
     if table.column("hostcpu %") is not None and not columns.activity:
         warn(f"{source} is a log of smi, whose pt_act is not measured but computed from the power")
+    if table.column("avg_pt_active") is not None and table.column("event_count") is not None:
+        warn(f"{source} was resampled by aiu-smi's script, which can halve the activity; give the trace")
     return [_samples(table, columns)]
 
 
@@ -75,7 +78,7 @@ def _column(table: CsvTable, columns: Columns, role: str) -> int | None:
     found = columns.matching(role, table.header)
     if len(found) > 1:
         both = " and ".join(repr(table.header[each]) for each in found[:2])
-        raise ThapiError(f"{table.path}: both {both} may be the {role}; choose with --{role}-column")
+        raise ThapiError(f"{table.path}: both {both} may be the {role}; choose with {_OPTIONS[role]}")
     if not found and (role != "job" or columns.job):
         raise ThapiError(f"{table.path} has no column {getattr(columns, role) or role}")
     return next(iter(found), None)

@@ -60,6 +60,7 @@ def _between_pauses(samples: Samples, idle: float) -> Indices:
     power, activity = (ndimage.median_filter(each, STRETCH) for each in (samples.power, samples.activity))
     is_paused = ndimage.binary_opening((power <= 1.15 * idle) & (activity < BUSY), np.ones(STRETCH, np.bool_))
     stretch = np.cumsum(np.diff(is_paused.astype(np.intp), prepend=0) < 0)
-    has_work = np.bincount(stretch, activity >= BUSY) > 0
+    # A job must rise well above a pause, or noise at that border would begin one.
+    has_work = np.bincount(stretch, (activity >= BUSY) & (power > 1.25 * idle)) > 0
     jobs: Indices = np.maximum(np.cumsum(has_work) - 1, 0)
     return jobs[stretch]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from thapi_py.base.names import printable, shortened
 from thapi_py.modelling.pt_act.training import Error, Training
-from thapi_py.views.text import tables
+from thapi_py.views.text.fitting import labelled
 from thapi_py.views.text.screen import filled
 
 _MOST_JOBS = 10
@@ -27,7 +27,7 @@ def record(training: Training) -> dict[str, object]:
 
 
 def render(training: Training, width: int | None = None) -> str:
-    table = "".join(f"{line}\n" for line in tables.aligned(_errors(training), right=range(1, 5)))
+    table = labelled(_errors(training), width, (1, 4))
     parts = filled(_model(training), width), table, filled(_remarks(training), width)
     return "\n".join(filter(None, parts))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from thapi_py.base.names import printable
 from thapi_py.views.text import tables
 from thapi_py.views.text.abbreviation import abbreviated
 from thapi_py.views.text.screen import cells_of, wrapped
@@ -75,3 +76,14 @@ def note(dropped: Iterable[str], width: int | None, cure: str = "pipe the output
     """Returns the lines that name the dropped columns and say how to get them, if there are any."""
     headings = ", ".join(dict.fromkeys(dropped))
     return wrapped(f"No room for {headings}: widen the terminal, or {cure}.", width) if headings else []
+
+
+def labelled(rows: Sequence[Sequence[str]], width: int | None, droppable: Sequence[int] = ()) -> str:
+    """Returns the text of a table without bars, with labels in its first column and numbers in the others."""
+    if width is None:
+        lines = tables.aligned(rows, right=range(1, len(rows[0])))
+    else:
+        cells = [[printable(cell) for cell in row] for row in rows]
+        lines, dropped = fitted(cells, width, 0, droppable, left=[0], bars=False, name_share=1 / 5)
+        lines += note(dropped, width)
+    return "".join(f"{line}\n" for line in lines)
