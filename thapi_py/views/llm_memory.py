@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _NEAR = 0.7  # a plain copy reaches only 80 to 90% of a GPU's peak
 _ABOVE = 1.05
+_SLOWER = 1.25  # caches on the device save a little of the traffic
 
 
 def as_json(theory: Theory, peak: float | None, measured: Sequence[Measured] | None) -> str:
@@ -152,15 +153,15 @@ def _compared(theory: Theory, measured: Sequence[Measured]) -> list[list[str]]:
 
 def _verdicts(theory: Theory, measured: Sequence[Measured]) -> Iterator[str]:
     for each in measured:
-        if each.steady_samples:
+        if each.busy_samples:
             yield printable(f"{_name(each, measured)}: {' '.join(_sentences(theory, each))}")
         elif each.has_traffic_samples:
-            yield printable(f"{_name(each, measured)}: no lasting memory traffic, so no decoding.")
+            yield printable(f"{_name(each, measured)}: too little memory traffic to have run this model.")
 
 
 def _sentences(theory: Theory, each: Measured) -> Iterator[str]:
     work, share = "decoding" if theory.decode else "the model", each.share_of_peak
-    basis = f"over {each.steady_samples:,} samples"
+    basis = f"over {each.busy_samples:,} samples"
     if share is None:
         yield f"{work} moves {_rate(each.bandwidth)} {basis}."
     elif share > _ABOVE:
@@ -177,5 +178,19 @@ def _sentences(theory: Theory, each: Measured) -> Iterator[str]:
     elif not each.peak_bandwidth:
         missing = "its share of the limit" if share is None else "the rate in bytes"
         yield f"Give --peak-bandwidth for {missing}."
+    yield from _doubts(theory, each)
+
+
+def _doubts(theory: Theory, each: Measured) -> Iterator[str]:
+    ratio, seconds = each.lasting_ratio or 0, (theory.decode or theory.prefill).seconds
+    if ratio > 2:
+        yield f"For a while it moved {ratio:.1f} times as much; --time-range can choose that part."
+    elif ratio < 1 / 2:
+        yield "The rate never lasts, so its samples may be partly idle and read low: sample more often."
+    if seconds and each.implied_seconds and each.implied_seconds > _SLOWER * seconds:
+        yield (
+            f"That is too little traffic for {_step(theory)} in {_time(seconds)}: check the time, the types, "
+            "--context, --tensor-parallel and --time-range."
+        )
     if each.memory_bytes and each.memory_bytes < theory.per_device.weight_bytes:
         yield "It held less than the weights alone: check --dtype and --tensor-parallel."

@@ -45,6 +45,7 @@ FORMS = {
     "text": SPYRE.encode(),
     "older units": SPYRE.replace("GiB", "GB").encode(),
     "with warnings, and cut short": (SPYRE + "thapi: a warning\n  0 20270201  02:00:00 9.5 1").encode(),
+    "csv with floats for ids": as_csv(SPYRE).replace("\n0,", "\n0.0,").encode(),
     "csv": as_csv(SPYRE).encode(),
     "csv from a spreadsheet": as_csv(SPYRE, ";").replace("\n", "\r\n").encode("utf-16"),
 }
@@ -60,7 +61,7 @@ def test_the_rate_of_decoding_is_found_among_the_rest(config, answer, tmp_path, 
     assert (busy["implied_seconds"], busy["least_seconds"]) == approx(
         (STEP / 140.01 / GIB, STEP / 200e9), 1e-4
     )
-    assert [idle[key] for key in ("steady_samples", "memory_bytes", "bandwidth")] == [0, None, None]
+    assert [idle[key] for key in ("busy_samples", "memory_bytes", "bandwidth")] == [0, None, None]
 
 
 def test_the_report(config, in_process, tmp_path):
@@ -72,9 +73,9 @@ def test_the_report(config, in_process, tmp_path):
     lines = [" ".join(line.split()) for line in report("--peak-bandwidth=200").out.splitlines()]
     assert "ID 0 16.50 GiB 109.4% 140.00 GiB/s 10.24 MiB/s 140.01 GiB/s 99.3% 75.2%" in lines
     assert lines[-2].startswith(
-        "ID 0: decoding uses 75.2% of the bandwidth over 15 samples, so it is near the"
+        "ID 0: decoding uses 75.2% of the bandwidth over 18 samples, so it is near the"
     )
-    assert lines[-1] == "ID 1: no lasting memory traffic, so no decoding."
+    assert lines[-1] == "ID 1: too little memory traffic to have run this model."
     assert "something else limits it" in report("--peak-bandwidth=2000").out
     assert "that peak is too low" in report("--peak-bandwidth=100").out
     assert "Give --peak-bandwidth for its share" in report().out
@@ -83,10 +84,26 @@ def test_the_report(config, in_process, tmp_path):
     assert "75.2%" in "".join(fitting(64, lambda: report("--peak-bandwidth=200")))
 
 
+@pytest.mark.parametrize(
+    ("percents", "verdict", "doubt"),
+    [
+        ([45] * 3 + [4] * 300, "decoding uses 4.0%", "For a while it moved 11.2 times as much"),
+        ([80, 80, 0] * 9, "decoding uses 80.0%", "sample more often"),
+        ([0.1] * 99 + [50], "too little memory traffic to have run", ""),
+        ([1] * 9, "decoding uses 1.0%", "too little traffic for a decode step in 100.00ms"),
+        ([80] * 9, "decoding uses 80.0%", "takes 9.46ms.\n"),
+    ],
+)
+def test_verdicts(config, in_process, tmp_path, percents, verdict, doubt):
+    (tmp_path / "log").write_text(text_log({"dram": "%"}, [[each] for each in percents]))
+    out = in_process("llm-memory", config(), *RUN, "--measured=log", "--peak-bandwidth=2000").out
+    assert f"ID 0: {verdict}" in out and doubt in out
+
+
 def test_a_time_range_counts_from_the_first_line(config, answer, tmp_path):
     (tmp_path / "log").write_text(SPYRE)
     loading = answer(config(), "--measured=log", "--time-range=4000:4003")["measured"][0]
-    assert [loading[key] for key in ("bandwidth", "steady_samples", "memory_bytes")] == [
+    assert [loading[key] for key in ("bandwidth", "busy_samples", "memory_bytes")] == [
         8 * GIB,
         3,
         16.25 * GIB,

@@ -125,6 +125,7 @@ def test_the_report(config, in_process):
         ("Llama-2-7B", {}, "--tp 3", "32 attention heads cannot be split evenly over 3"),
         ("Llama-2-7B", {}, "--time-range 1:2", "needs --measured"),
         ("Qwen2.5-7B", {}, "--dtype bf16 --tp 7", "4 KV heads"),
+        ("Llama-2-7B", {"architectures": ["LlamaForSequenceClassification"]}, "--itl 1ms", "does not decode"),
         ("BERT-base", {}, "--dtype fp32 --itl 1ms", "does not decode"),
     ],
 )
@@ -134,3 +135,8 @@ def test_what_is_refused(config, in_process, name, changes, options, message):
 
 def test_a_context_that_the_model_was_not_made_for(config, in_process):
     assert "at most 1024" in in_process("llm-memory", config("GPT-2"), "--dtype=fp32", "--context=1025").err
+
+
+def test_a_quantised_model_that_is_counted_in_16_bits(config, in_process):
+    path = config(quantization_config={"bits": 4})
+    assert "is quantised" in in_process("llm-memory", path, "--dtype=bf16").err

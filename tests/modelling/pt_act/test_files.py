@@ -57,6 +57,7 @@ def test_activity_that_cannot_be_trusted(read):
         ("power,activity\n20,900\n", "line 2: 900 is not an activity in percent"),
         ("power,activity\n20,high\n", "line 2: 'high' is not a number"),
         ("power,pt_act,activity\n20,0,0\n", "choose with --activity-column"),
+        ("us_from_start,Power_Watts,PT_Active_Percent\n0,30,4\n900,40,50\n", "idle rows were removed"),
         ('{"traceEvents": [', "not valid JSON"),
         ({"a": 1}, "no list of traceEvents"),
         ([{"name": "add Cmpt Exec", "attr": {"Power": "0x1"}}], "no Power and no PT Active counter; IBM's"),

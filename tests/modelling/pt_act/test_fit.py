@@ -58,6 +58,25 @@ def test_long_pauses_and_copies_do_not_move_the_idle_power_or_the_line(recording
     assert model.idle_power == approx(20, abs=0.1)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_jobs_are_found_with_a_noisy_sensor_and_on_a_warm_card(recording, table, fit, seed):
+    power, activity, job = recording(jobs=6, power_noise=2.5, seed=seed)
+    model, record = fit(table(power=power, activity=activity))
+    assert (model.idle_power, record["jobs"]) == (approx(20, abs=1), 6)
+    power, activity, job = recording(jobs=6, seed=seed)
+    _, record = fit(table(power=power + 5 * (job > 0), activity=activity))
+    assert record["jobs"] == 6
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_activity_that_reaches_100_percent(table, fit, seed):
+    draw = np.random.default_rng(seed)
+    x = np.append([0] * 100, draw.uniform(0, 70, 900))
+    activity = np.minimum(3 * x, 100) + draw.normal(0, 2, 1000)
+    model, _ = fit(table(power=20 + x, activity=activity.clip(0, 100)))
+    assert [model.from_power(20 + each) for each in (0, 10, 25, 60)] == approx([0, 30, 75, 100], abs=2)
+
+
 def test_a_held_out_job_is_not_in_its_own_model(recording, table, fit):
     power, activity, job = recording(jobs=2, noise=0, power_noise=0)
     activity = np.where((job == 1) & (power >= 35), activity + 10, activity)
@@ -72,12 +91,12 @@ def test_each_file_has_its_own_jobs_and_counts_once(recording, table, fit):
     for name, seed in (("a.csv", 0), ("b.csv", 1)):
         power, activity, _ = recording(jobs=1, seed=seed)
         table(name, power=power, activity=activity)
-    _, record = fit("a.csv", "b.csv", "b.csv", "--idle-power=19")
+    model, record = fit("a.csv", "b.csv", "b.csv", "--idle-power=19")
     assert [(each["job"], each["samples"]) for each in record["by_job"]] == [
         ("job 1 of a.csv", 250),
         ("job 1 of b.csv", 250),
     ]
-    assert _.idle_power == 19
+    assert model.idle_power == 19
 
 
 def test_two_levels_of_power_give_a_flat_model_and_a_remark(table, in_process, fit):
@@ -99,9 +118,11 @@ def test_two_levels_of_power_give_a_flat_model_and_a_remark(table, in_process, f
         (lambda p, a: (p[30:70], a[30:70]), "40 samples are too few; it takes 50"),
         (lambda p, a: (p[p < 30], a[p < 30]), "no busy stretch"),
         (lambda p, a: (p[p > 40], a[p > 40]), "no idle stretch"),
+        (lambda *_: (np.linspace(55, 90, 1000), [0, *[75] * 19] * 50), "mostly busy even at"),
+        (lambda *_: (([20] * 99 + [60]) * 25, ([0] * 99 + [70]) * 25), "scattered spikes"),
         (lambda p, a: (p, a / 100), "if it is a fraction"),
         (lambda p, a: (p * 0 + 50, a), "no idle stretch or no busy one"),
-        (lambda p, a: (p, np.random.default_rng(0).permutation(a)), "does not follow the power"),
+        (lambda *_: (np.linspace(20, 90, 1000), [0, 0, 0, 70] * 250), "does not follow the power"),
     ],
 )
 def test_samples_that_give_no_model(recording, table, in_process, tmp_path, change, message):

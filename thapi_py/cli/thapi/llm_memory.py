@@ -129,6 +129,8 @@ def llm_memory(
             "--embedding-dtype bf16 counts",
             types.weights,
         )
+    if dtypes.BITS[types.weights] >= 16 and dtypes.is_quantised(configuration):
+        console.log.warning("the model is quantised, but its weights count as %s", types.weights)
     devices = _compared(theory, measured, time_range, peak) if measured else None
     console.write(
         view.as_json(theory, peak, devices)
@@ -142,7 +144,7 @@ def _compared(
 ) -> list[Measured]:
     import polars as pl
 
-    from thapi_py.modelling.llm.measured import SUSTAINED, compare
+    from thapi_py.modelling.llm.measured import FEWEST_SAMPLES, compare
 
     telemetry = _telemetry(path, window)
     if window:  # that peak is of all the time before
@@ -160,8 +162,8 @@ def _compared(
         )
     if not any(each.has_traffic_samples for each in devices):
         console.log.warning("%s has no samples of memory traffic; %s, on a device that counts it", path, cure)
-    elif not (busy := sum(each.steady_samples > 0 for each in devices)):
-        console.log.warning("no device has memory traffic in %d samples in a row", SUSTAINED)
+    elif not (busy := sum(each.busy_samples > 0 for each in devices)):
+        console.log.warning("no device has %d samples with enough traffic for this model", FEWEST_SAMPLES)
     elif busy < (split := theory.workload.tensor_parallel) or (busy > 1 and split == 1):
         console.log.warning(
             "the number of devices with traffic is %d, and --tensor-parallel is %d", busy, split

@@ -37,12 +37,16 @@ def _known(text: str) -> str | None:
     return _NAMES.get(text.strip().lower().removeprefix("torch."))
 
 
+def is_quantised(config: Config) -> bool:
+    return bool(config.get("quantization_config") or config.get("quantization"))
+
+
 def chosen(config: Config, weights: str | None, embeddings: str | None, kv_cache: str | None) -> Dtypes:
     """Fills in the types that the user did not give. Quantised weights leave a model computing in 16 bits."""
     stated = config.text("dtype") or config.text("torch_dtype")
     own = _known(stated or "")
     if weights is None:
-        if config.get("quantization_config") or config.get("quantization"):
+        if is_quantised(config):
             raise ThapiError(f"{config.where} is of a quantised model; give its type, as in --dtype int4")
         if own is None:
             said = f"has the unknown type {shown(stated)}" if stated else "does not give the weights' type"

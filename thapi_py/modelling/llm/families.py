@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.modelling.llm import classic, decoders, vision
+from thapi_py.modelling.llm import classic, decoders, heads, vision
 from thapi_py.modelling.llm.config import Config, shown
 from thapi_py.modelling.llm.model import Model
 
@@ -59,7 +59,7 @@ def model_of(config: Config) -> Model:
             if part.get(key):
                 raise part.unsupported(key)
     model = family.build(config, known[name.lower()])
-    model.architecture = name
+    model.architecture, model.predicts_tokens = name, known[name.lower()] in heads.GENERATORS
     if config.get("auto_map"):
         model.notes.append(
             f"the model names code of its own (auto_map); the counts are for transformers' {name}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from thapi_py.modelling.llm.config import Config
 from thapi_py.modelling.llm.model import Weights, linear, vocabulary
 
+GENERATORS = ("ForCausalLM", "LMHeadModel", "DoubleHeadsModel", "ForConditionalGeneration")
 CLASSIFIERS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
 
 
@@ -23,7 +24,7 @@ def ends(config: Config, width: int, has_output: bool) -> list[Weights]:
 
 def of_decoder(config: Config, width: int, head: str) -> list[Weights]:
     """Returns the ``ends``, and a classifier's weights."""
-    weights = ends(config, width, has_output=head in ("ForCausalLM", "LMHeadModel", "DoubleHeadsModel"))
+    weights = ends(config, width, has_output=head in GENERATORS)
     if head == "ForSequenceClassification":
         weights.append(linear(width, labels(config), bias=False))
     elif head == "ForTokenClassification":

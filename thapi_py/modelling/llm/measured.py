@@ -11,8 +11,10 @@ import polars as pl
 from thapi_py.modelling.llm.telemetry import METRICS, Telemetry
 from thapi_py.modelling.llm.theory import Theory
 
-SUSTAINED = 3  # samples in a row
-_IDLE_BYTES_PER_SECOND, _IDLE_PERCENT = 10e6, 0.1
+FEWEST_SAMPLES = 3
+_IDLE_PERCENT = 0.1  # a log shows any smaller share as this
+_IDLE_BYTES_PER_SECOND = 10e6
+_SLOWEST_STEP = 10  # seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +25,8 @@ class Measured:
     device: str
     memory_bytes: int | None  # the most in use
     has_traffic_samples: bool
-    steady_samples: int  # those that count as decoding
+    busy_samples: int  # those with enough traffic to be decoding
+    lasting_ratio: float | None  # of the highest rate that lasted for FEWEST_SAMPLES, to the rate of decoding
     read_bandwidth: float | None
     write_bandwidth: float | None
     bandwidth: float | None  # both together
@@ -58,15 +61,6 @@ def _by_time(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.group_by("time", "turn").agg(**columns).sort("time", "turn")
 
 
-def _steady(rows: pl.DataFrame, idle: float) -> pl.DataFrame:
-    """Returns the samples with a tenth or more of the highest ``rate`` that lasted, the slowest first."""
-    rows = rows.drop_nulls("rate")
-    highest = cast("float | None", rows["rate"].rolling_min(SUSTAINED).max())
-    if highest is None or highest < idle:
-        return rows.clear()
-    return rows.filter(pl.col("rate") >= highest / 10).sort("rate")
-
-
 def _device(
     theory: Theory,
     host: str | None,
@@ -78,10 +72,14 @@ def _device(
     counts_bytes = rows["rdmem"].count() > 0
     rate = pl.col("rdmem") + pl.col("wrmem").fill_null(0) if counts_bytes else pl.col("dram")
     rows = rows.with_columns(rate=rate)
-    steady = _steady(rows, _IDLE_BYTES_PER_SECOND if counts_bytes else _IDLE_PERCENT)
+    step = (theory.decode or theory.prefill).moved_bytes
+    idle = max(_IDLE_BYTES_PER_SECOND, step / _SLOWEST_STEP) if counts_bytes else _IDLE_PERCENT
+    busy = rows.filter(pl.col("rate") > idle).sort("rate")
+    busy = busy if busy.height >= FEWEST_SAMPLES else busy.clear()
+    lasting = cast("float | None", rows["rate"].drop_nulls().rolling_min(FEWEST_SAMPLES).max())
     # Decoding moves most of a run's bytes, so it has the rate at which the median byte moved. A mean would
     # count the loading, the prefill and the samples that were partly idle.
-    median = steady.filter(pl.col("rate").cum_sum() >= pl.col("rate").sum() / 2).head(1).to_dicts()
+    median = busy.filter(pl.col("rate").cum_sum() >= pl.col("rate").sum() / 2).head(1).to_dicts()
     read, written, percent, total = (
         median[0][each] if median else None for each in ("rdmem", "wrmem", "dram", "rate")
     )
@@ -89,7 +87,7 @@ def _device(
     source, product = "given" if peak else None, telemetry.products.get((host, device))
     if not peak and counts_bytes and percent:
         # A log rounds the percentage, so take it from all the samples.
-        both = steady.drop_nulls("dram")
+        both = busy.drop_nulls("dram")
         peak, source = 100 * float(both["rate"].sum()) / float(both["dram"].sum()), "driver"
     elif not peak and product and product.peak_gbytes_per_s:
         peak, source = product.peak_gbytes_per_s * 1e9, product.name
@@ -98,7 +96,6 @@ def _device(
     else:
         bandwidth, share = percent / 100 * peak if percent and peak else None, percent and percent / 100
 
-    step = (theory.decode or theory.prefill).moved_bytes
     # aiu-smi writes 0 where it knows nothing of the memory.
     memory = rows.select(pl.max_horizontal("actmem", "peakmem").max()).item()
     return Measured(
@@ -106,7 +103,8 @@ def _device(
         device=device,
         memory_bytes=round(memory) if memory else None,
         has_traffic_samples=rows["rate"].count() > 0,
-        steady_samples=steady.height,
+        busy_samples=busy.height,
+        lasting_ratio=(lasting or 0) / total if total else None,
         read_bandwidth=read,
         write_bandwidth=written,
         bandwidth=bandwidth,

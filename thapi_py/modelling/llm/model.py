@@ -53,11 +53,12 @@ class Model:
     weights: list[Weights] = field(default_factory=list)
     caches: list[Cache] = field(default_factory=list)
     states: list[Block] = field(default_factory=list)  # of Mamba layers, for one sequence
+    predicts_tokens: bool = True  # unlike a classifier, or a model without its output layer
     notes: list[str] = field(default_factory=list)
 
     @property
     def decodes(self) -> bool:
-        return bool(self.caches or self.states)
+        return self.predicts_tokens and bool(self.caches or self.states)
 
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> Weights:

@@ -75,16 +75,18 @@ def _values(table: CsvTable) -> Iterator[tuple[str, str, int, float | None]]:
     )
     numbers = table.numbers(range(len(table.header)))
     for line, row in table.rows:
-        if not cell(row, id_).isdecimal() or len(row) <= clock + 1:  # of the host alone, or cut short
+        where = table.where(line)
+        is_cut_short = len(row) < len(table.header) and line == table.rows[-1][0]
+        if is_cut_short or (device := numbers.read(cell(row, id_), where)) is None:  # or is of the host alone
             continue
-        where, when = table.where(line), f"{row[day]} {row[clock]}"
+        when = f"{numbers.read(cell(row, day), where) or 0:.0f} {cell(row, clock)}"
         if (time := _nanoseconds(when)) is None:
             raise ThapiError(f"{where}: {when!r} is not a date and time, as in 20270131 23:59:00")
         for metric, (position, scale) in columns.items():
             value = numbers.read(cell(row, position), where)
             if value is not None and value < 0:
                 raise ThapiError(f"{where}: {metric} is negative")
-            yield row[id_], metric, time, None if value is None else float(value) * scale
+            yield f"{device:.0f}", metric, time, None if value is None else float(value) * scale
 
 
 @functools.lru_cache(maxsize=1)

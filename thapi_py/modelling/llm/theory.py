@@ -53,7 +53,7 @@ class Theory:
     whole: Footprint
     per_device: Footprint
     prefill: Phase
-    decode: Phase | None  # an encoder has none
+    decode: Phase | None  # an encoder or a classifier has none
 
 
 def compute(model: Model, dtypes: Dtypes, workload: Workload) -> Theory:

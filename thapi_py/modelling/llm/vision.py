@@ -46,7 +46,7 @@ def gemma3(config: Config, head: str) -> Model:
     outer = config.with_defaults(tie_word_embeddings=True)
     of_head = {key: outer.get(key) for key in ("tie_word_embeddings", "id2label", "num_labels")}
     text = replace(text, values={**text.values, **of_head})
-    model = decoders.gemma3(text, "ForCausalLM" if head == "ForConditionalGeneration" else head)
+    model = decoders.gemma3(text, head)
     width = vision.size("hidden_size")
     projector = [rms_norms(width), linear(width, text.size("hidden_size"), bias=False)]
     model.weights += unread([*_siglip(vision), *projector])

@@ -114,6 +114,8 @@ def _samples(table: CsvTable, columns: Columns) -> Samples:
     # The timeline of aiu-smi's scripts has a row for each change, and not for each interval.
     if (time := table.column("us_from_start")) is not None and table.rows:
         power, activity, times = map(np.nan_to_num, _values(table, ranges | {time: (0, 1e19, "a time")}))
+        if activity.all():  # the analyzer returns the activity to 0 after each kernel
+            raise ThapiError(f"{source} is a timeline whose idle rows were removed; give the trace itself")
         order = times.argsort(kind="stable")
         times, power, activity = times[order], power[order], activity[order]
         is_new = np.diff(power, prepend=np.inf) != 0

@@ -28,7 +28,7 @@ def predicted(curve: Curve, above_idle: Floats) -> Floats:
 
 def _line(parameters: Sequence[float] | Floats, watts: Floats) -> Floats:
     intercept, slope = parameters
-    return intercept + slope * watts
+    return np.minimum(intercept + slope * watts, 100)
 
 
 def _logistic(parameters: Sequence[float] | Floats, watts: Floats) -> Floats:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from thapi_py.modelling.pt_act.samples import BUSY, IDLE, Floats, Indices, Samples
+from thapi_py.modelling.pt_act.samples import BUSY, IDLE, Flags, Floats, Indices, Samples
 
-STRETCH = 5  # the samples in a row that make a pause between jobs
+_SHORT_PAUSE, _LONG_PAUSE = 5, 20  # samples
 
 
 class Jobs(NamedTuple):
@@ -25,18 +25,26 @@ def idle_power(power: Floats, activity: Floats) -> float:
     """
     inactive = np.sort(power[activity <= IDLE])
     low_end = float(np.quantile(inactive, 0.02))
-    radius = low_end / 20
+    for radius in (low_end / 20, low_end / 10, low_end / 5):  # for ever noisier sensors
+        centre = _lowest_cluster(inactive, radius)
+        there, above = ((abs(power - each) <= radius).sum() for each in (centre, centre + 3 * radius))
+        if there > 2 * above:
+            return centre
+    return low_end
+
+
+def _lowest_cluster(ordered: Floats, radius: float) -> float:
+    """Starts at the first value with many others near it, and moves to their middle."""
 
     def near(watts: Floats) -> tuple[Indices, Indices]:
-        return inactive.searchsorted(watts - radius), inactive.searchsorted(watts + radius, "right")
+        return ordered.searchsorted(watts - radius), ordered.searchsorted(watts + radius, "right")
 
-    first, end = near(inactive)
-    centre = inactive[np.argmax(end - first >= (end - first).max() / 5)]
-    for _ in range(100):  # moves to the middle of that cluster
+    first, end = near(ordered)
+    centre = ordered[np.argmax(end - first >= (end - first).max() / 5)]
+    for _ in range(100):
         first, end = near(centre)
-        centre = (inactive[(first + end - 1) // 2] + inactive[(first + end) // 2]) / 2
-    there, above = ((abs(power - each) <= radius).sum() for each in (centre, centre + 3 * radius))
-    return float(centre) if there > 1.5 * above else low_end
+        centre = (ordered[(first + end - 1) // 2] + ordered[(first + end) // 2]) / 2
+    return float(centre)
 
 
 def split(recordings: Sequence[Samples], idle: float) -> Jobs:
@@ -56,11 +64,19 @@ def split(recordings: Sequence[Samples], idle: float) -> Jobs:
 
 
 def _between_pauses(samples: Samples, idle: float) -> Indices:
-    """A pause is at idle power, unlike a gap between kernels. Each job has the pause that follows it."""
-    power, activity = (ndimage.median_filter(each, STRETCH) for each in (samples.power, samples.activity))
-    is_paused = ndimage.binary_opening((power <= 1.15 * idle) & (activity < BUSY), np.ones(STRETCH, np.bool_))
+    """A pause is near idle power, unlike a gap between kernels. A job has the pause that follows it."""
+    power, activity = (
+        ndimage.median_filter(each, _SHORT_PAUSE) for each in (samples.power, samples.activity)
+    )
+    is_paused = lasting((power <= 1.15 * idle) & (activity < BUSY), _SHORT_PAUSE)
+    is_paused |= lasting((power <= 1.5 * idle) & (activity <= IDLE), _LONG_PAUSE)  # a warm card draws more
     stretch = np.cumsum(np.diff(is_paused.astype(np.intp), prepend=0) < 0)
     # A job must rise well above a pause, or noise at that border would begin one.
     has_work = np.bincount(stretch, (activity >= BUSY) & (power > 1.25 * idle)) > 0
     jobs: Indices = np.maximum(np.cumsum(has_work) - 1, 0)
     return jobs[stretch]
+
+
+def lasting(is_so: Flags, count: int) -> Flags:
+    """Keeps only the runs of at least ``count`` in a row."""
+    return ndimage.binary_opening(is_so, np.ones(count, np.bool_))

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 Floats = npt.NDArray[np.float64]
+Flags = npt.NDArray[np.bool_]
 Indices = npt.NDArray[np.intp]
 
 IDLE = 5  # percent. Not 0, since the shipped encoder's curve begins at 2.64 and measurements have noise

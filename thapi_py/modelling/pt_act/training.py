@@ -104,11 +104,18 @@ def _check(power: Floats, activity: Floats, share: float) -> None:
             f"there is no idle stretch: {len(idle)} samples have an activity of {IDLE}% or less, "
             f"and it takes {_FEWEST_IDLE}; also record the time before or between jobs"
         )
+    if len(busy) < len(power) / 50 and not jobs.lasting(activity >= BUSY, 3).any():
+        raise Unfit(f"there is no busy stretch: the {len(busy)} busy samples are only scattered spikes")
     # Noise alone carries some samples of an idle device past BUSY, and some of a busy one below IDLE.
     if np.median(busy) < 1.1 * (lowest := jobs.idle_power(power, activity)):
         raise Unfit(
             f"there is no idle stretch or no busy one: the device draws {lowest:.1f} W when it is inactive, "
             f"and {np.median(busy):.1f} W when it is active"
+        )
+    if np.median(activity[power <= 1.05 * lowest]) >= BUSY:
+        raise Unfit(
+            f"there is no idle stretch: the device is mostly busy even at {lowest:.1f} W, its lowest power "
+            "without activity; also record the time before or between jobs"
         )
 
 
