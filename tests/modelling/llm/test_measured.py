@@ -43,7 +43,7 @@ SPYRE = text_log(
 )
 FORMS = {
     "text": SPYRE.encode(),
-    "older units": SPYRE.replace("GiB", "GB").encode(),
+    "units as in the manual": SPYRE.replace("GiB", "GB").encode(),
     "with warnings, and cut short": (SPYRE + "thapi: a warning\n  0 20270201  02:00:00 9.5 1").encode(),
     "csv with floats for ids": as_csv(SPYRE).replace("\n0,", "\n0.0,").encode(),
     "csv": as_csv(SPYRE).encode(),

@@ -18,7 +18,7 @@ from thapi_py.counters.text import mentions, text_of
 from thapi_py.modelling.llm.telemetry import METRICS, Telemetry
 from thapi_py.tables.schemas import SAMPLES
 
-# Older releases of aiu-smi head the same numbers GB.
+# aiu-smi's manual has GB above the same columns.
 _SCALES = {"gib/s": 2**30, "gb/s": 2**30, "gib": 2**30, "gb": 2**30, "%": 1}
 _ROWS = pl.Schema({"device": pl.String(), "metric": pl.String(), "time": pl.Int64(), "value": pl.Float64()})
 _TIME_FORMS = ("%Y%m%d %H:%M:%S", "%Y%m%d %I:%M:%S %p")  # the second is a spreadsheet's
