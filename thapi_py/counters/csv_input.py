@@ -91,8 +91,12 @@ def cell(row: list[str], column: int | None) -> str:
 
 
 def read_csv_table(path: Source, is_header: Callable[[set[str]], bool]) -> CsvTable | None:
+    return table_in(path, text_of(path), is_header)
+
+
+def table_in(path: Source, text: str, is_header: Callable[[set[str]], bool]) -> CsvTable | None:
     """Returns the table under the first line whose cells' keys satisfy ``is_header``, or None."""
-    lines = io.StringIO(text_of(path)).readlines()
+    lines = io.StringIO(text).readlines()
     for start, line in enumerate(lines):
         for delimiter in ",;\t|":
             if is_header({key(part).strip("\"'") for part in line.split(delimiter)}):

@@ -25,11 +25,8 @@ def load(
     peak_bandwidth: float | None = None,
 ) -> Results:
     """Returns the results at ``path``. Without ``metrics``, they have all that the recording allows."""
-    try:
-        with inputs.rereadable(path) as source:
-            results = _read(source)
-    except OSError as error:
-        raise ThapiError(f"cannot read {error.filename or path}: {error.strerror}; check the path") from None
+    with inputs.rereadable(path) as source:
+        results = _read(source)
     if not isinstance(results, Results):
         return evaluate.evaluate(
             [[each] for each in results],

@@ -114,19 +114,18 @@ def _copied(name: str, write: Callable[[io.BufferedWriter], object]) -> Iterator
 
 @contextlib.contextmanager
 def rereadable(path: Path) -> Iterator[Source]:
-    """Yields ``path`` or, if that is a stream or ``-``, a temporary copy."""
+    """Yields ``path`` or, if that is a stream or ``-``, a temporary copy. An OSError becomes a ThapiError."""
     is_stdin = str(path) == "-"
-    if not is_stdin and (path.is_file() or path.is_dir()):
-        yield path
-        return
-    with contextlib.ExitStack() as stack:
-        try:
-            stream = stack.enter_context(open(0 if is_stdin else path, "rb", closefd=not is_stdin))
-        except OSError as error:
-            raise ThapiError(f"cannot read {path}: {error.strerror}; check the path") from None
-        name = "standard input" if is_stdin else str(path)
-        with _copied(name, lambda file: shutil.copyfileobj(stream, file)) as copy:
-            yield copy
+    try:
+        if not is_stdin and (path.is_file() or path.is_dir()):
+            yield path
+            return
+        with open(0 if is_stdin else path, "rb", closefd=not is_stdin) as stream:
+            name = "standard input" if is_stdin else str(path)
+            with _copied(name, lambda file: shutil.copyfileobj(stream, file)) as copy:
+                yield copy
+    except OSError as error:
+        raise ThapiError(f"cannot read {error.filename or path}: {error.strerror}; check the path") from None
 
 
 def is_compressed(source: Source) -> bool:

@@ -25,7 +25,7 @@ def as_json(theory: Theory, peak: float | None, measured: Sequence[Measured] | N
     fields = asdict(theory)
     head = {key: fields.pop(key) for key in ("architecture", "parameters", "active_parameters")}
     whole = fields.pop("whole")
-    least = (theory.decode or theory.prefill).moved_bytes / peak if peak else None
+    least = theory.step.moved_bytes / peak if peak else None
     devices = None if measured is None else [asdict(each) for each in measured]
     rest = {"peak_bandwidth": peak, "least_seconds": least, "measured": devices}
     return json.dumps(head | whole | fields | rest, indent=2) + "\n"
@@ -109,7 +109,7 @@ def _step(theory: Theory) -> str:
 
 
 def _at_peak(theory: Theory, peak: float) -> str:
-    phase = theory.decode or theory.prefill
+    phase = theory.step
     least = phase.moved_bytes / peak
     sentence = f"At the peak of {_peak(peak)}, {_step(theory)} takes at least {_time(least)}."
     if phase.seconds:
@@ -129,7 +129,7 @@ def _name(each: Measured, everyone: Sequence[Measured]) -> str:
 
 
 def _compared(theory: Theory, measured: Sequence[Measured]) -> list[list[str]]:
-    phase, memory = theory.decode or theory.prefill, theory.per_device.total_bytes
+    phase, memory = theory.step, theory.per_device.total_bytes
     expected = phase.moved_bytes / phase.seconds if phase.seconds else None
     rows = [
         ["Measured", "Memory", "Of theory", "Read rate", "Write rate", "Both", "Of theory", "Of peak"],
@@ -182,7 +182,7 @@ def _sentences(theory: Theory, each: Measured) -> Iterator[str]:
 
 
 def _doubts(theory: Theory, each: Measured) -> Iterator[str]:
-    ratio, seconds = each.lasting_ratio or 0, (theory.decode or theory.prefill).seconds
+    ratio, seconds = each.lasting_ratio or 0, theory.step.seconds
     if ratio > 2:
         yield f"For a while it moved {ratio:.1f} times as much; --time-range can choose that part."
     elif ratio < 1 / 2:

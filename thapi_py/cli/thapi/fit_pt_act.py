@@ -12,7 +12,7 @@ import typer
 from thapi_py.base import atomic_write
 from thapi_py.base.errors import ThapiError
 from thapi_py.cli import console
-from thapi_py.cli.thapi.options import PATH, WATTS, at_most_one
+from thapi_py.cli.thapi.options import PATH, WATTS, at_most_one, output_file
 from thapi_py.telemetry import spyre_activity
 
 
@@ -26,16 +26,9 @@ def fit_pt_act(
             help="Samples of power and measured activity: CSV, or FLEX traces.",
         ),
     ],
-    output: Annotated[
-        Path,
-        typer.Option(
-            "-o",
-            "--output",
-            parser=PATH,
-            metavar="FILE",
-            help="The model. Only an earlier model is replaced.",
-        ),
-    ] = Path("pt_act.json"),
+    output: Annotated[Path, output_file("The model. Only an earlier model is replaced.")] = Path(
+        "pt_act.json"
+    ),
     plot: Annotated[
         Path | None,
         typer.Option(

@@ -10,7 +10,7 @@ import typer
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Filters
 from thapi_py.cli import console, traces, values
-from thapi_py.cli.thapi.options import COUNT, PATH, parser
+from thapi_py.cli.thapi.options import COUNT, PATH, POSITIVE, parser
 from thapi_py.modelling.llm import dtypes
 
 if TYPE_CHECKING:
@@ -92,9 +92,7 @@ def llm_memory(
     ] = None,
     peak_bandwidth: Annotated[
         float | None,
-        typer.Option(
-            parser=parser(values.between("1e-6", "1e9")), metavar="RATE", help="One device's limit, in GB/s."
-        ),
+        typer.Option(parser=POSITIVE, metavar="RATE", help="One device's limit, in GB/s."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, in bytes and seconds.")] = False,
 ) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -40,8 +40,14 @@ def _show_version(ctx: typer.Context, wanted: bool) -> None:
 
 PATH = parser(values.path)
 COUNT = parser(values.count)
+POSITIVE = parser(values.between("1e-6", "1e9"))
 WATTS = parser(values.between("0", "10000"))
 VERSION = typer.Option("-v", "--version", callback=_show_version, is_eager=True, help="Show the version.")
+
+
+def output_file(help_text: str) -> Any:
+    return typer.Option("-o", "--output", parser=PATH, metavar="FILE", help=help_text)
+
 
 Trace = Annotated[
     Path | None,

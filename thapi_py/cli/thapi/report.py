@@ -3,25 +3,16 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from thapi_py.base.filters import Filters
 from thapi_py.cli import console, traces
-from thapi_py.cli.thapi.options import PATH, Region, TimeRange, Trace
+from thapi_py.cli.thapi.options import Region, TimeRange, Trace, output_file
 
 
 def report(
     trace: Trace = None,
-    path: Annotated[
-        Path,
-        typer.Option(
-            "-o",
-            "--output",
-            parser=PATH,
-            metavar="FILE",
-            help="The page to write. Only an earlier report is replaced.",
-        ),
-    ] = Path("report.html"),
+    path: Annotated[Path, output_file("The page to write. Only an earlier report is replaced.")] = Path(
+        "report.html"
+    ),
     region: Region = None,
     time_range: TimeRange = None,
 ) -> None:

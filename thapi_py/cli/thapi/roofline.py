@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from thapi_py.base.errors import ThapiError
-from thapi_py.cli import console, values
+from thapi_py.cli import console
 from thapi_py.cli.thapi import parsing, peaks
-from thapi_py.cli.thapi.options import PATH, Cpus, parser
+from thapi_py.cli.thapi.options import PATH, POSITIVE, Cpus, output_file
 from thapi_py.views.figure_file import FigureFile
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from thapi_py.modelling.roofline import Roof
 
 _GROUPS = {"double": ("MEM_DP", "FLOPS_DP"), "single": ("MEM_SP", "FLOPS_SP")}  # the better first
-_POSITIVE = parser(values.between("1e-6", "1e9"))
 
 
 class Command(parsing.ProgramCommand):
@@ -63,24 +62,17 @@ def roofline(
         ),
     ] = None,
     output: Annotated[
-        Path,
-        typer.Option(
-            "-o",
-            "--output",
-            parser=PATH,
-            metavar="FILE",
-            help="A .svg, .png or .html file. Only an earlier roofline is replaced.",
-        ),
+        Path, output_file("A .svg, .png or .html file. Only an earlier roofline is replaced.")
     ] = Path("roofline.svg"),
     no_plot: Annotated[
         bool, typer.Option("--no-plot", help="Only print the verdicts, which needs no matplotlib.")
     ] = False,
     peak_gflops: Annotated[
         float | None,
-        typer.Option(parser=_POSITIVE, metavar="RATE", help="The compute peak for all work, in GFLOP/s."),
+        typer.Option(parser=POSITIVE, metavar="RATE", help="The compute peak for all work, in GFLOP/s."),
     ] = None,
     peak_bandwidth: Annotated[
-        float | None, typer.Option(parser=_POSITIVE, metavar="RATE", help="The memory peak, in GB/s.")
+        float | None, typer.Option(parser=POSITIVE, metavar="RATE", help="The memory peak, in GB/s.")
     ] = None,
     this_machine: Annotated[
         bool, typer.Option("--this-machine", help="Use this machine's peaks for recorded CPU regions.")
@@ -95,7 +87,7 @@ def roofline(
     ] = False,
     timeout: Annotated[
         float | None,
-        typer.Option(parser=_POSITIVE, metavar="SECONDS", help="End the program after this long."),
+        typer.Option(parser=POSITIVE, metavar="SECONDS", help="End the program after this long."),
     ] = None,
 ) -> None:
     """Plot kernels or regions against the peaks, and say whether memory or compute bounds each.

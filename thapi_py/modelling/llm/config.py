@@ -78,6 +78,11 @@ class Config:
             raise ThapiError(f"{self.where}: {key} ({whole}) is not a multiple of {other} ({part})")
         return whole // part
 
+    def require_regular_layers(self) -> None:
+        for key in ("per_layer_config", "pruned_heads"):
+            if self.get(key):
+                raise self.unsupported(key)
+
     def wrong(self, key: str, expected: str) -> ThapiError:
         return ThapiError(f"{self.where}: {key} is {shown(self.get(key))}, and must be {expected}")
 

@@ -95,9 +95,8 @@ def _add_mamba(config: Config, model: Model) -> None:
     bias = config.flag("mamba_proj_bias")
     projected, convolved = width + bias, kernel + config.flag("mamba_conv_bias")
     model.weights += [
-        Weights(
-            head_size * (2 * projected + convolved + 1 + width), head_count
-        ),  # x, its gate, norm and output
+        # x, and its gate, norm and output
+        Weights(head_size * (2 * projected + convolved + 1 + width), head_count),
         Weights(projected + 3, head_count),  # the time step and its bias, A and D
         Weights(2 * state * (projected + convolved), groups),  # B and C
         Weights(width * bias),

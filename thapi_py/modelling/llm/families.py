@@ -54,12 +54,10 @@ def model_of(config: Config) -> Model:
     if name.lower() not in known:
         others = ", ".join(family.prefixes[0] + head for head in family.heads)
         raise ThapiError(f"{config.where}: unknown architecture {named}; known are {others}")
-    for part in (config, *([config.nested("text_config")] if kind == "gemma3" else [])):
-        for key in ("per_layer_config", "pruned_heads"):
-            if part.get(key):
-                raise part.unsupported(key)
-    model = family.build(config, known[name.lower()])
-    model.architecture, model.predicts_tokens = name, known[name.lower()] in heads.GENERATORS
+    config.require_regular_layers()
+    head = known[name.lower()]
+    model = family.build(config, head)
+    model.architecture, model.predicts_tokens = name, head in heads.GENERATORS
     if config.get("auto_map"):
         model.notes.append(
             f"the model names code of its own (auto_map); the counts are for transformers' {name}"

@@ -72,7 +72,7 @@ def _device(
     counts_bytes = rows["rdmem"].count() > 0
     rate = pl.col("rdmem") + pl.col("wrmem").fill_null(0) if counts_bytes else pl.col("dram")
     rows = rows.with_columns(rate=rate)
-    step = (theory.decode or theory.prefill).moved_bytes
+    step = theory.step.moved_bytes
     idle = max(_IDLE_BYTES_PER_SECOND, step / _SLOWEST_STEP) if counts_bytes else _IDLE_PERCENT
     busy = rows.filter(pl.col("rate") > idle).sort("rate")
     busy = busy if busy.height >= FEWEST_SAMPLES else busy.clear()

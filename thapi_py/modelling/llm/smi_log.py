@@ -12,7 +12,7 @@ import polars as pl
 from thapi_py.base.errors import ThapiError
 from thapi_py.base.filters import Window
 from thapi_py.counters import inputs
-from thapi_py.counters.csv_input import CsvTable, cell, key, read_csv_table
+from thapi_py.counters.csv_input import CsvTable, cell, key, table_in
 from thapi_py.counters.gpu import devices
 from thapi_py.counters.text import mentions, text_of
 from thapi_py.modelling.llm.telemetry import METRICS, Telemetry
@@ -29,7 +29,7 @@ def read(path: inputs.Source, window: Window) -> Telemetry:
     """``window`` counts from the first line."""
     text = text_of(path) if mentions(path, rb"hostcpu") else ""
     tables = list(_text_tables(path, text))
-    if text and not tables and (table := read_csv_table(path, lambda keys: {"id", "hostcpu%"} <= keys)):
+    if not tables and (table := table_in(path, text, lambda keys: {"id", "hostcpu%"} <= keys)):
         tables = [table]
     if not tables:
         raise ThapiError(f"{path} is not a log of `thapi smi`: it has no heading that begins ID, Date, Time")

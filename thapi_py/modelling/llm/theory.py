@@ -55,6 +55,11 @@ class Theory:
     prefill: Phase
     decode: Phase | None  # an encoder or a classifier has none
 
+    @property
+    def step(self) -> Phase:
+        """The pass that a run repeats."""
+        return self.decode or self.prefill
+
 
 def compute(model: Model, dtypes: Dtypes, workload: Workload) -> Theory:
     _check(model, workload)

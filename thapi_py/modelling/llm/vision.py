@@ -30,6 +30,7 @@ def gemma3(config: Config, head: str) -> Model:
         num_attention_heads=8,
         max_position_embeddings=131_072,
     )
+    text.require_regular_layers()
     vision = config.nested("vision_config").with_defaults(
         hidden_size=768,
         intermediate_size=3072,

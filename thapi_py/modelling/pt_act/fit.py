@@ -13,15 +13,15 @@ import numpy as np
 from scipy import ndimage, optimize, special
 
 from thapi_py.modelling.pt_act.samples import Floats
-from thapi_py.telemetry.spyre_activity import Curve
+from thapi_py.telemetry.spyre_activity import ActivityModel, Curve
 
-FEWEST_IN_PIECE = 5
+_FEWEST_IN_PIECE = 5
 _BINS = 200
 _STEEPEST = 10.0  # per watt. Steeper is a step within the noise of any power sensor
 
 
-def predicted(curve: Curve, above_idle: Floats) -> Floats:
-    watts = np.maximum(above_idle, 0)
+def predicted(model: ActivityModel, power: Floats) -> Floats:
+    curve, watts = model.curve, np.maximum(power - model.idle_power, 0)
     line, logistic = _line(curve[1:3], watts), _logistic(curve[3:], watts)
     return np.clip(np.where(watts < curve.threshold, line, logistic), 0, 100)
 
@@ -94,7 +94,7 @@ def _threshold(curve: Curve, watts: Floats, percent: Floats) -> tuple[int, float
         np.clip(each, 0, 100) for each in (_line(curve[1:3], watts), _logistic(curve[3:], watts))
     )
     cuts = np.flatnonzero(np.diff(watts)) + 1
-    allowed = cuts[(cuts >= FEWEST_IN_PIECE) & (cuts <= len(watts) - FEWEST_IN_PIECE)]
+    allowed = cuts[(cuts >= _FEWEST_IN_PIECE) & (cuts <= len(watts) - _FEWEST_IN_PIECE)]
     cuts = allowed if len(allowed) else cuts
     cut = int(cuts[np.cumsum(abs(line - percent) - abs(logistic - percent))[cuts - 1].argmin()])
     return cut, float(watts[cut - 1] + watts[cut]) / 2

@@ -45,7 +45,7 @@ class Steps(NamedTuple):
 
 
 def resampled(power: Steps, activity: Steps) -> tuple[Floats, Floats, Floats]:
-    """Returns the middle, mean power and mean activity of windows. A power is NaN where it was not read.
+    """Returns the middle, mean power and mean activity of windows. A power is 0 where it was not read.
 
     A power is a mean until the next reading, so a window holds whole readings: about 1 ms of them.
     """
@@ -56,7 +56,6 @@ def resampled(power: Steps, activity: Steps) -> tuple[Floats, Floats, Floats]:
     edges = np.unique(power.times[is_first | is_long | changes])
     lengths = np.diff(edges)
     watts, percent = (np.diff(each.integral(edges)) / lengths for each in (power, activity))
-    watts[~is_read[np.searchsorted(power.times, edges[:-1], "right") - 1]] = np.nan
     # The whole pause between two jobs may be one reading, and must still count as a stretch.
     repeats = np.where(percent <= IDLE, np.clip(lengths // _WINDOW, 1, _MOST_REPEATS), 1).astype(np.intp)
     return (edges[:-1] + lengths / 2).repeat(repeats), watts.repeat(repeats), percent.repeat(repeats)

@@ -55,7 +55,7 @@ def train(recordings: Sequence[Samples], idle_power: float | None) -> Training:
     power = np.concatenate([each.power for each in recordings])
     activity = np.concatenate([each.activity for each in recordings])
     model = _model(power, activity, idle_power)
-    fitted = _error(_estimates(model, power) - activity)
+    fitted = _error(fit.predicted(model, power) - activity)
     if fitted.rms**2 > (1 - _LEAST_EXPLAINED) * activity.var():
         raise Unfit("the activity does not follow the power; check that both are of one device and one time")
 
@@ -83,13 +83,13 @@ def train(recordings: Sequence[Samples], idle_power: float | None) -> Training:
             if holds_out_jobs and not np.isnan(each).any()
         ],
         fitted,
-        {name: _error(_estimates(each, power) - activity) for name, each in SHIPPED.items()},
+        {name: _error(fit.predicted(each, power) - activity) for name, each in SHIPPED.items()},
         _gaps(power, model.idle_power),
     )
 
 
-def _check(power: Floats, activity: Floats, share: float) -> None:
-    """``share`` lowers the least numbers of samples, for a fit to a part of them."""
+def _checked_idle_power(power: Floats, activity: Floats, share: float) -> float:
+    """Raises Unfit if the samples cannot give a model. ``share`` lowers the least numbers, for a part."""
     idle, busy = power[activity <= IDLE], power[activity >= BUSY]
     if len(power) < share * _FEWEST:
         raise Unfit(f"{len(power)} samples are too few; it takes {_FEWEST}")
@@ -117,18 +117,15 @@ def _check(power: Floats, activity: Floats, share: float) -> None:
             f"there is no idle stretch: the device is mostly busy even at {lowest:.1f} W, its lowest power "
             "without activity; also record the time before or between jobs"
         )
+    return lowest
 
 
 def _model(power: Floats, activity: Floats, idle_power: float | None, share: float = 1) -> ActivityModel:
-    _check(power, activity, share)
-    idle = jobs.idle_power(power, activity) if idle_power is None else idle_power
+    found = _checked_idle_power(power, activity, share)
+    idle = found if idle_power is None else idle_power
     if (power > idle).sum() < share * _FEWEST_BUSY:
         raise Unfit(f"hardly any sample is above the idle power of {idle:g} W")
     return ActivityModel(idle, fit.fitted(power - idle, activity))
-
-
-def _estimates(model: ActivityModel, power: Floats) -> Floats:
-    return fit.predicted(model.curve, power - model.idle_power)
 
 
 def _error(misses: Floats) -> Error:
@@ -145,7 +142,7 @@ def _cross_validated(power: Floats, activity: Floats, groups: Indices, idle_powe
             model = _model(power[~is_held], activity[~is_held], idle_power, share=0.5)
         except Unfit:
             continue
-        estimates[is_held] = _estimates(model, power[is_held])
+        estimates[is_held] = fit.predicted(model, power[is_held])
     return estimates
 
 

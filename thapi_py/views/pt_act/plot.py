@@ -27,9 +27,9 @@ def figure(training: Training) -> Figure:
     )
     watts = np.linspace(min(training.power.min(), idle), training.power.max(), 1000)
     for (name, each), style in zip(SHIPPED.items(), ("--", ":"), strict=True):
-        estimates = predicted(each.curve, watts - each.idle_power)
+        estimates = predicted(each, watts)
         above.plot(watts, estimates, style, color="grey", linewidth=1, label=f"Shipped {name} curve")
-    estimates = predicted(curve, watts - idle)
+    estimates = predicted(training.model, watts)
     for piece, label in ((watts - idle < curve.threshold, "Fit"), (watts - idle >= curve.threshold, None)):
         above.plot(watts[piece], estimates[piece], color="#d55e00", linewidth=2, label=label)
     above.axvline(idle, color="black", linewidth=0.8, label=f"Idle: {idle:.1f} W")
