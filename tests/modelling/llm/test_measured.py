@@ -46,6 +46,7 @@ FORMS = {
     "units as in the manual": SPYRE.replace("GiB", "GB").encode(),
     "with warnings, and cut short": (SPYRE + "thapi: a warning\n  0 20270201  02:00:00 9.5 1").encode(),
     "csv with floats for ids": as_csv(SPYRE).replace("\n0,", "\n0.0,").encode(),
+    "csv with a warning and a total": (as_csv(SPYRE) + "thapi: a warning\nTotal,,,1,2,3,4,5\n").encode(),
     "csv": as_csv(SPYRE).encode(),
     "csv from a spreadsheet": as_csv(SPYRE, ";").replace("\n", "\r\n").encode("utf-16"),
 }

@@ -77,8 +77,9 @@ def _values(table: CsvTable) -> Iterator[tuple[str, str, int, float | None]]:
     for line, row in table.rows:
         where = table.where(line)
         is_cut_short = len(row) < len(table.header) and line == table.rows[-1][0]
-        if is_cut_short or (device := numbers.read(cell(row, id_), where)) is None:  # or is of the host alone
+        if is_cut_short or not cell(row, id_)[:1].isdecimal():  # as for the host alone, a warning or a total
             continue
+        device = numbers.read(row[id_], where)
         when = f"{numbers.read(cell(row, day), where) or 0:.0f} {cell(row, clock)}"
         if (time := _nanoseconds(when)) is None:
             raise ThapiError(f"{where}: {when!r} is not a date and time, as in 20270131 23:59:00")
